@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(tessera VERSION 0.1.0 DESCRIPTION "Typed, sharded training of large language models" LANGUAGES CXX)
+
+option(TESSERA_BUILD_PROGRAMS "Build tessera, tessera-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/TopLevelDefaults.cmake)
+endif()
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(src)
+if(TESSERA_BUILD_PROGRAMS)
+  add_subdirectory(src/cli)
+  add_subdirectory(benchmarks)
+  add_subdirectory(examples)
+endif()
+if(TESSERA_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

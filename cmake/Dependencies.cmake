@@ -1,0 +1,22 @@
+# The one place where each third-party library is found.
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# Debian's CMake file for oneDNN demands the OpenCL headers, which the CPU engine does not need.
+find_path(TESSERA_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
+find_library(TESSERA_DNNL_LIBRARY dnnl REQUIRED)
+add_library(tessera::dnnl UNKNOWN IMPORTED)
+set_target_properties(tessera::dnnl PROPERTIES
+  IMPORTED_LOCATION ${TESSERA_DNNL_LIBRARY}
+  INTERFACE_INCLUDE_DIRECTORIES ${TESSERA_DNNL_INCLUDE_DIR})
+
+if(TESSERA_BUILD_PROGRAMS)
+  find_package(CLI11 REQUIRED)
+endif()
+if(TESSERA_BUILD_TESTS)
+  find_package(Catch2 REQUIRED)
+endif()

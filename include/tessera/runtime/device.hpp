@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tessera/runtime/array.hpp"
+#include "tessera/runtime/kernels.hpp"
+
+namespace tessera {
+
+/// What a device has been asked for so far.
+struct DeviceUsage {
+  std::int64_t live_bytes = 0;  ///< In arrays that still exist.
+  std::int64_t peak_bytes = 0;  ///< The most that `live_bytes` has been.
+  std::int64_t kernels = 0;
+  double product_flops = 0;       ///< Of matrix products and attention, at two per multiply-add.
+  std::int64_t fp8_products = 0;  ///< Matrix products with an fp8 operand.
+};
+
+/// Holds one rank's arrays and runs kernels on them. Nothing else touches elements. One thread uses it at a time.
+class Device {
+ public:
+  Device();
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device();
+
+  /// "cpu" or "shape".
+  virtual std::string_view name() const = 0;
+  /// False if the device only keeps shapes, so that nothing can be read from it.
+  virtual bool holds_values() const { return true; }
+
+  /// An array whose elements are not set. It may outlive the device.
+  Array empty(DType dtype, const Dims& shape);
+  /// An array with every element equal to `value`.
+  Array full(DType dtype, const Dims& shape, float value);
+  /// `array` in another element type, or itself if it has that type.
+  Array convert(const Array& array, DType dtype);
+
+  /// Copies host memory into all of `to`.
+  void write(std::span<const std::byte> from, const Array& to);
+  /// Copies all of `from` into host memory.
+  void read(const Array& from, std::span<std::byte> to);
+
+  /// A new array that holds `values`.
+  template <Element T>
+  Array upload(std::span<const T> values, const Dims& shape) {
+    Array array = empty(dtype_of<T>, shape);
+    write(std::as_bytes(values), array);
+    return array;
+  }
+  /// The elements of `array`, converted to `T`.
+  template <Element T>
+  std::vector<T> download(const Array& array) {
+    std::vector<T> values(static_cast<std::size_t>(array.size()));
+    read(convert(array, dtype_of<T>), std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
+  /// Runs one of the library's kernels.
+  void run(const detail::kernels::Kernel& kernel);
+
+  DeviceUsage usage() const;
+  /// Starts measuring `peak_bytes` again from what is live now.
+  void reset_peak();
+
+ private:
+  virtual std::shared_ptr<std::byte> allocate(std::int64_t bytes) = 0;
+  virtual void copy_in(std::span<const std::byte> from, const detail::View& to) = 0;
+  virtual void copy_out(const detail::View& from, std::span<std::byte> to) = 0;
+  virtual void execute(const detail::kernels::Kernel& kernel) = 0;
+
+  struct Meter;
+  std::shared_ptr<Meter> meter_;
+};
+
+/// The number of threads that this process should compute with: `OMP_NUM_THREADS`, or else its cores.
+int available_threads();
+
+/// The host's processor, on `threads` threads.
+std::unique_ptr<Device> make_cpu_device(int threads);
+
+/// A device that computes nothing and allocates nothing, but counts both. Reading from it throws.
+std::unique_ptr<Device> make_shape_device();
+
+}  // namespace tessera

@@ -1,0 +1,58 @@
+#pragma once
+// Element types, as run-time values and as C++ types.
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+
+namespace tessera {
+
+/// An element type. `e4m3` is the finite variant, e4m3fn.
+enum class DType : std::uint8_t { float32, bfloat16, float16, e4m3, e5m2, int32 };
+
+/// Bytes per element.
+constexpr std::int64_t size_of(DType dtype) {
+  switch (dtype) {
+    case DType::e4m3:
+    case DType::e5m2: return 1;
+    case DType::bfloat16:
+    case DType::float16: return 2;
+    default: return 4;
+  }
+}
+
+/// The enumerator's name, such as "bfloat16".
+std::string_view to_string(DType dtype);
+
+/// The upper half of a float. It only stores: arithmetic is done in float.
+struct bfloat16 {
+  std::uint16_t bits = 0;
+
+  constexpr bfloat16() = default;
+
+  /// Rounds to nearest, ties to even.
+  constexpr explicit bfloat16(float value) {
+    const auto wide = std::bit_cast<std::uint32_t>(value);
+    const bool is_nan = (wide & 0x7FFFFFFFU) > 0x7F800000U;
+    bits = static_cast<std::uint16_t>((is_nan ? wide | 0x400000U : wide + 0x7FFFU + ((wide >> 16) & 1U)) >> 16);
+  }
+
+  constexpr explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+};
+
+/// A type that tensors compute in.
+template <class T>
+concept Real = std::same_as<T, float> || std::same_as<T, bfloat16>;
+
+/// A type that a tensor can hold.
+template <class T>
+concept Element = Real<T> || std::same_as<T, std::int32_t>;
+
+/// The run-time name of `T`.
+template <Element T>
+inline constexpr DType dtype_of = std::same_as<T, float>      ? DType::float32
+                                  : std::same_as<T, bfloat16> ? DType::bfloat16
+                                                              : DType::int32;
+
+}  // namespace tessera

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace tessera {
+
+/// The base of everything that the library throws.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// An argument, option or file is wrong. The message names it and says why.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Ranks disagree about a collective, or one did not arrive in time.
+class CommunicationError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace tessera

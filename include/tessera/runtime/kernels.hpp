@@ -1,0 +1,230 @@
+#pragma once
+// Everything that a device can be asked to compute.
+//
+// Unless a kernel says otherwise: views are contiguous; each may be float32 or bfloat16, independently of the others;
+// arithmetic is float32; outputs are overwritten in full; and any extent may be zero. The caller has checked shapes.
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "tessera/runtime/scale_block.hpp"
+#include "tessera/runtime/view.hpp"
+
+namespace tessera {
+
+/// How values are combined, along a dimension or across ranks. A NaN wins a maximum.
+enum class Reduction : std::uint8_t { sum, max };
+
+}  // namespace tessera
+
+namespace tessera::detail::kernels {
+
+/// Sets every element, of any type.
+struct Fill {
+  View out;
+  float value = 0;
+};
+
+/// Copies between views of one shape with any strides, converting between any two types. Narrowing rounds to nearest
+/// even and does not saturate; a float becomes an int32 by truncation.
+struct Copy {
+  View from, to;
+};
+
+/// Normal values that depend on the seed and on each element's position in a larger array, and on nothing else.
+struct RandomNormal {
+  View out;
+  Dims origin;  ///< Of `out` in the larger array.
+  Dims whole;   ///< The larger array's extents.
+  std::uint64_t seed = 0;
+  float deviation = 1;
+};
+
+enum class Unary : std::uint8_t { exp, log, sqrt, rsqrt, tanh, sigmoid, silu };
+
+/// `out = op(x)`.
+struct Map {
+  Unary op;
+  View x, out;
+};
+
+/// `dx = grad * op'(x)`.
+struct MapGradient {
+  Unary op;
+  View x, grad, dx;
+};
+
+/// `out = x * factor + shift`; `out` may be `x`.
+struct Affine {
+  View x, out;
+  float factor = 1;
+  float shift = 0;
+};
+
+/// `equal` gives 1 or 0. A NaN wins `maximum`.
+enum class Binary : std::uint8_t { add, subtract, multiply, divide, maximum, equal };
+
+/// `out = op(a, b)` for views of one shape. `a` and `b` have any strides, and `out` may be `a`. With `add` and
+/// `maximum`, all three may be int32.
+struct Zip {
+  Binary op;
+  View a, b, out;
+};
+
+/// Reduces the middle dimension. Over no elements a sum is 0 and a maximum is minus infinity.
+struct Reduce {
+  Reduction op;
+  View x;    ///< [outer, count, inner]
+  View out;  ///< [outer, inner]
+};
+
+/// Adds the sum of the squares of `x` to `total`, one float32.
+struct SumSquares {
+  View x, total;
+};
+
+/// A matrix of float32, bfloat16, e4m3 or e5m2 with a unit stride along its rows or its columns. It stands for
+/// `values[i, j] * scales[i / block.rows, j / block.columns]`.
+struct Matrix {
+  View values;
+  std::optional<View> scales;  ///< float32 with any strides, of shape `block.grid(rows, columns)`.
+  ScaleBlock block;
+
+  Matrix transposed() const {
+    return {values.transposed(), scales ? std::optional(scales->transposed()) : std::nullopt,
+            ScaleBlock{block.columns, block.rows}};
+  }
+};
+
+/// `out = a b`, or `out += a b`. Without scales, all three may have a leading batch dimension.
+struct Gemm {
+  Matrix a;  ///< [m, k]
+  Matrix b;  ///< [k, n]
+  View out;  ///< [m, n], with a unit stride along n.
+  bool accumulate = false;
+};
+
+/// The largest magnitude in each block of `x`: 0 over no elements, and NaN if the block holds one.
+struct AbsMax {
+  Matrix x;  ///< Contiguous float32 or bfloat16.
+  ScaleBlock block;
+  View out;  ///< float32, `block.grid(rows, columns)`.
+};
+
+/// `scales = amax / largest finite value of codes`, or 1 if that is below 2^-63, or NaN if `amax` is not finite.
+struct ScalesFromAbsMax {
+  View amax, scales;  ///< float32; may be the same.
+  DType codes;
+};
+
+/// `codes.values = saturate(round(x / codes.scales))`, by true division. A NaN stays a NaN.
+struct Quantize {
+  Matrix x;      ///< Contiguous float32 or bfloat16.
+  Matrix codes;  ///< Contiguous e4m3 or e5m2. Its scales are read, and count as 1 if absent.
+};
+
+/// `out = x * inverse_rms * scale`, with `inverse_rms = 1 / sqrt(mean(x^2) + epsilon)` for each row.
+struct RmsNorm {
+  View x;            ///< [rows, width]
+  View scale;        ///< [width]
+  View out;          ///< [rows, width]
+  View inverse_rms;  ///< float32 [rows], an output.
+  float epsilon = 0;
+};
+
+struct RmsNormGradient {
+  View x, scale, inverse_rms, grad;
+  View dx;
+  View dscale;  ///< float32 [width]
+};
+
+/// Rotates pair i at position p by the float32 angle `p * frequencies[i]`, and multiplies it by `amplitude`.
+/// Elements past the last pair are copied.
+struct Rope {
+  View x, out;       ///< [batch, length, heads, width]
+  View frequencies;  ///< float32 [pairs]
+  std::int64_t first_position = 0;
+  float amplitude = 1;
+  bool interleaved = false;  ///< Pair i is (2i, 2i + 1), not (i, i + pairs).
+  bool inverse = false;      ///< Rotates the other way, which gives the gradient.
+};
+
+/// `out = silu(gate) * up`.
+struct SwiGlu {
+  View gate, up, out;
+};
+
+struct SwiGluGradient {
+  View gate, up, grad;
+  View dgate, dup;
+};
+
+/// Causal attention, in memory linear in the length. Query i sees key j if `j <= first_query + i` and their segments
+/// are equal. Head h reads KV head `h / (heads / kv_heads)`. A query that sees no key gives zeros.
+struct Attention {
+  View q;                        ///< [batch, length, heads, width]
+  View k;                        ///< [batch, kv_length, kv_heads, width]
+  View v;                        ///< [batch, kv_length, kv_heads, v_width]
+  View out;                      ///< [batch, length, heads, v_width]
+  View log_sum_exp;              ///< float32 [batch, heads, length], an output.
+  std::optional<View> segments;  ///< int32 [batch, kv_length]. Query i has that of key `first_query + i`.
+  std::int64_t first_query = 0;
+  float scale = 1;
+};
+
+struct AttentionGradient {
+  Attention forward;  ///< As it was run: its outputs are read.
+  View grad;
+  View dq, dk, dv;
+};
+
+/// `out[i] = table[ids[i] - first_id]`, or zeros if another shard holds that row. An id outside `[0, vocabulary)` is
+/// an `InputError`.
+struct Lookup {
+  View table;  ///< [rows, width]
+  View ids;    ///< int32 [count]
+  View out;    ///< [count, width]
+  std::int64_t first_id = 0;
+  std::int64_t vocabulary = 0;
+};
+
+/// `dtable[ids[i] - first_id] += grad[i]` for the rows that this shard holds, in the order of `ids`.
+struct LookupGradient {
+  View grad, ids;
+  View dtable;  ///< float32
+  std::int64_t first_id = 0;
+};
+
+/// For each row of one shard of the vocabulary: the log of the sum of the exponentials (minus infinity over none), and
+/// the target's logit (0 if it is not here). A target of `vocabulary` or more is an `InputError`.
+struct LogitStatistics {
+  View logits;      ///< float32 [rows, columns]
+  View targets;     ///< int32 [rows]; a negative one is ignored.
+  View statistics;  ///< float32 [rows, 2]
+  std::int64_t first_id = 0;
+  std::int64_t vocabulary = 0;
+};
+
+/// Each row's cross-entropy, from every shard's statistics. Loss and gradient are 0 where the target is ignored.
+struct CrossEntropy {
+  View logits, targets;
+  View statistics;  ///< float32 [shards, rows, 2]
+  View losses;      ///< float32 [rows]
+  std::int64_t first_id = 0;
+  bool gradient = false;  ///< Replaces the logits by `softmax - one_hot(target)`.
+};
+
+/// One step of AdamW with decoupled decay and bias correction, in place. All views are float32.
+struct AdamW {
+  View weights, grad, first_moment, second_moment;
+  float grad_factor = 1;  ///< Multiplies the gradient first.
+  double learning_rate = 0, beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0;
+  std::int64_t step = 1;  ///< Counts from 1.
+};
+
+using Kernel = std::variant<Fill, Copy, RandomNormal, Map, MapGradient, Affine, Zip, Reduce, SumSquares, Gemm, AbsMax,
+                            ScalesFromAbsMax, Quantize, RmsNorm, RmsNormGradient, Rope, SwiGlu, SwiGluGradient,
+                            Attention, AttentionGradient, Lookup, LookupGradient, LogitStatistics, CrossEntropy, AdamW>;
+
+}  // namespace tessera::detail::kernels

@@ -1,0 +1,19 @@
+add_library(tessera STATIC
+  runtime/array.cpp
+  runtime/device.cpp
+  runtime/dims.cpp
+  runtime/dtype.cpp
+  runtime/view.cpp)
+add_library(tessera::tessera ALIAS tessera)
+tessera_configure_target(tessera)
+set_target_properties(tessera PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(tessera
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tessera
+  PUBLIC Threads::Threads
+  PRIVATE OpenMP::OpenMP_CXX fmt::fmt hwy::hwy nlohmann_json::nlohmann_json tessera::dnnl)
+
+add_subdirectory(cpu)
+add_subdirectory(cpu/product)
+add_subdirectory(io)

@@ -1,0 +1,35 @@
+#pragma once
+// The CPU's form of each kernel. tessera/runtime/kernels.hpp says what they compute.
+
+#include "cpu/context.hpp"
+#include "tessera/runtime/kernels.hpp"
+
+namespace tessera::detail::cpu {
+
+void run(const kernels::Fill& kernel, const Context& context);
+void run(const kernels::Copy& kernel, const Context& context);
+void run(const kernels::RandomNormal& kernel, const Context& context);
+void run(const kernels::Map& kernel, const Context& context);
+void run(const kernels::MapGradient& kernel, const Context& context);
+void run(const kernels::Affine& kernel, const Context& context);
+void run(const kernels::Zip& kernel, const Context& context);
+void run(const kernels::Reduce& kernel, const Context& context);
+void run(const kernels::SumSquares& kernel, const Context& context);
+void run(const kernels::Gemm& kernel, const Context& context);
+void run(const kernels::AbsMax& kernel, const Context& context);
+void run(const kernels::ScalesFromAbsMax& kernel, const Context& context);
+void run(const kernels::Quantize& kernel, const Context& context);
+void run(const kernels::RmsNorm& kernel, const Context& context);
+void run(const kernels::RmsNormGradient& kernel, const Context& context);
+void run(const kernels::Rope& kernel, const Context& context);
+void run(const kernels::SwiGlu& kernel, const Context& context);
+void run(const kernels::SwiGluGradient& kernel, const Context& context);
+void run(const kernels::Attention& kernel, const Context& context);
+void run(const kernels::AttentionGradient& kernel, const Context& context);
+void run(const kernels::Lookup& kernel, const Context& context);
+void run(const kernels::LookupGradient& kernel, const Context& context);
+void run(const kernels::LogitStatistics& kernel, const Context& context);
+void run(const kernels::CrossEntropy& kernel, const Context& context);
+void run(const kernels::AdamW& kernel, const Context& context);
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,39 @@
+#include "tessera/runtime/array.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera {
+
+Array::Array(std::shared_ptr<std::byte> memory, DType dtype, const Dims& shape)
+    : memory_(std::move(memory)), dtype_(dtype), shape_(shape) {}
+
+Array Array::reshaped(const Dims& shape) const {
+  if (element_count(shape) != size()) {
+    throw InputError(fmt::format("reshape: {} and {} differ in size", to_string(shape_), to_string(shape)));
+  }
+  Array array = *this;
+  array.shape_ = shape;
+  return array;
+}
+
+Array Array::flat_part(std::int64_t first, std::int64_t count) const {
+  if (first < 0 || count < 0 || first + count > size()) {
+    throw InputError(fmt::format("flat_part: {} elements from {} are not within {}", count, first, size()));
+  }
+  Array array = *this;
+  array.offset_ += first;
+  array.shape_ = {count};
+  return array;
+}
+
+detail::View Array::view() const {
+  auto elements = detail::View::of(memory_.get(), dtype_, shape_);
+  elements.offset = offset_;
+  return elements;
+}
+
+}  // namespace tessera

@@ -1,0 +1,131 @@
+#include "tessera/runtime/device.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera {
+namespace {
+
+namespace kernels = detail::kernels;
+
+std::int64_t checked_bytes(DType dtype, const Dims& shape) {
+  std::int64_t bytes = size_of(dtype);
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) {
+      throw InputError(fmt::format("an array cannot have the shape {}", to_string(shape)));
+    }
+  }
+  return bytes;
+}
+
+void require_bytes(std::string_view operation, const Array& array, std::size_t bytes) {
+  if (std::cmp_equal(array.bytes(), bytes)) return;
+  throw InputError(fmt::format("{}: a {} array of shape {} has {} bytes, not {}", operation, to_string(array.dtype()),
+                               to_string(array.shape()), array.bytes(), bytes));
+}
+
+/// Of one product with the scores' shape, per element of width. Causality hides the keys after each query.
+double score_flops(const kernels::Attention& attention) {
+  const Dims& q = attention.q.shape;
+  const double keys_seen = static_cast<double>(attention.first_query) + static_cast<double>(q[1] + 1) / 2;
+  return 2 * static_cast<double>(q[0] * q[1] * q[2]) * keys_seen;
+}
+
+void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
+  ++usage.kernels;
+  if (const auto* gemm = std::get_if<kernels::Gemm>(&kernel)) {
+    usage.product_flops += 2 * static_cast<double>(gemm->out.size()) * static_cast<double>(gemm->a.values.shape.back());
+    if (size_of(gemm->a.values.dtype) == 1 || size_of(gemm->b.values.dtype) == 1) ++usage.fp8_products;
+  } else if (const auto* attention = std::get_if<kernels::Attention>(&kernel)) {
+    usage.product_flops += score_flops(*attention) * static_cast<double>(attention->k.shape[3] + attention->v.shape[3]);
+  } else if (const auto* gradient = std::get_if<kernels::AttentionGradient>(&kernel)) {
+    const kernels::Attention& forward = gradient->forward;
+    usage.product_flops += score_flops(forward) * static_cast<double>(3 * forward.k.shape[3] + 2 * forward.v.shape[3]);
+  }
+}
+
+class ShapeDevice final : public Device {
+ public:
+  std::string_view name() const override { return "shape"; }
+  bool holds_values() const override { return false; }
+
+ private:
+  std::shared_ptr<std::byte> allocate(std::int64_t /*bytes*/) override { return nullptr; }
+  void copy_in(std::span<const std::byte> /*from*/, const detail::View& /*to*/) override {}
+  void copy_out(const detail::View& from, std::span<std::byte> /*to*/) override {
+    throw Error(fmt::format("read: the shape-only device holds no values for this {} array", to_string(from.shape)));
+  }
+  void execute(const kernels::Kernel& /*kernel*/) override {}
+};
+
+}  // namespace
+
+struct Device::Meter {
+  std::atomic<std::int64_t> live_bytes = 0;  // An array's last owner may be another rank's thread.
+  DeviceUsage usage;
+};
+
+Device::Device() : meter_(std::make_shared<Meter>()) {}
+Device::~Device() = default;
+
+Array Device::empty(DType dtype, const Dims& shape) {
+  struct Metered {
+    Metered(std::shared_ptr<std::byte> allocation, std::shared_ptr<Meter> owner, std::int64_t size)
+        : memory(std::move(allocation)), meter(std::move(owner)), bytes(size) {
+      meter->usage.peak_bytes = std::max(meter->usage.peak_bytes, meter->live_bytes += bytes);
+    }
+    ~Metered() { meter->live_bytes -= bytes; }
+
+    std::shared_ptr<std::byte> memory;
+    std::shared_ptr<Meter> meter;
+    std::int64_t bytes;
+  };
+  const std::int64_t bytes = checked_bytes(dtype, shape);
+  const auto metered = std::make_shared<Metered>(allocate(bytes), meter_, bytes);
+  return {std::shared_ptr<std::byte>(metered, metered->memory.get()), dtype, shape};
+}
+
+Array Device::full(DType dtype, const Dims& shape, float value) {
+  Array array = empty(dtype, shape);
+  run(kernels::Fill{array.view(), value});
+  return array;
+}
+
+Array Device::convert(const Array& array, DType dtype) {
+  if (array.dtype() == dtype) return array;
+  Array converted = empty(dtype, array.shape());
+  run(kernels::Copy{array.view(), converted.view()});
+  return converted;
+}
+
+void Device::write(std::span<const std::byte> from, const Array& to) {
+  require_bytes("write", to, from.size());
+  copy_in(from, to.view());
+}
+
+void Device::read(const Array& from, std::span<std::byte> to) {
+  require_bytes("read", from, to.size());
+  copy_out(from.view(), to);
+}
+
+void Device::run(const kernels::Kernel& kernel) {
+  count(kernel, meter_->usage);
+  execute(kernel);
+}
+
+DeviceUsage Device::usage() const {
+  DeviceUsage now = meter_->usage;
+  now.live_bytes = meter_->live_bytes;
+  return now;
+}
+
+void Device::reset_peak() { meter_->usage.peak_bytes = meter_->live_bytes; }
+
+std::unique_ptr<Device> make_shape_device() { return std::make_unique<ShapeDevice>(); }
+
+}  // namespace tessera

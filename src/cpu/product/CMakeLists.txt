@@ -1,0 +1,1 @@
+target_sources(tessera PRIVATE convert.cpp)

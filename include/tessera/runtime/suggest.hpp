@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tessera::detail {
+
+/// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if none is near enough to be a slip.
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates);
+
+}  // namespace tessera::detail

@@ -1,0 +1,160 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "io/refuse.hpp"
+
+namespace tessera::detail {
+namespace fs = std::filesystem;
+namespace {
+
+// A wrong path is the user's to fix; a full or failing disk is not bad input.
+[[noreturn]] void throw_system_error(const fs::path& path, std::string_view action, int code) {
+  const std::string message =
+      fmt::format("{}: cannot {}: {}", path.string(), action, std::generic_category().message(code));
+  for (const int wrong_path : {ENOENT, ENOTDIR, EISDIR, EEXIST, EACCES, EPERM, EROFS, ELOOP, ENAMETOOLONG}) {
+    if (code == wrong_path) throw InputError(message);
+  }
+  throw Error(message);
+}
+
+}  // namespace
+
+bool Descriptor::reset(int number) {
+  const int old = std::exchange(number_, number);
+  return old < 0 || ::close(old) == 0;
+}
+
+SharedBytes SharedBytes::of(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {owner, *owner};
+}
+
+InputFile::InputFile(fs::path path) : path_(std::move(path)) {
+  // Without O_NONBLOCK, opening a named pipe would wait for its writer.
+  descriptor_.reset(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!descriptor_ || ::fstat(descriptor_.get(), &status) != 0) {
+    const int code = errno;
+    std::error_code not_a_link;
+    const fs::path target = fs::read_symlink(path_, not_a_link);
+    if (code == ENOENT && !not_a_link) refuse(path_, "is a link to {}, which does not exist", target.string());
+    throw_system_error(path_, "open it", code);
+  }
+  if (S_ISDIR(status.st_mode)) refuse(path_, "is a folder, not a file");
+  if (!S_ISREG(status.st_mode)) refuse(path_, "is a pipe or a device; save its contents to a file first");
+  size_ = status.st_size;
+}
+
+void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const auto count = ::pread(descriptor_.get(), out.data(), out.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw_system_error(path_, "read it", errno);
+    if (count == 0) refuse(path_, "has no byte {}, though it had {} bytes when it was opened", offset, size_);
+    out = out.subspan(count);
+    offset += count;
+  }
+}
+
+std::string InputFile::read_text(std::int64_t offset, std::int64_t count) const {
+  std::string text(std::max<std::int64_t>(std::min(count, size_ - offset), 0), '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+SharedBytes InputFile::map() const {
+  if (size_ == 0) return {};
+  const auto size = static_cast<std::size_t>(size_);
+  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_.get(), 0);
+  if (start == MAP_FAILED) throw_system_error(path_, "map it", errno);
+  return {std::shared_ptr<void>(start, [size](void* mapping) { ::munmap(mapping, size); }),
+          {static_cast<const char*>(start), size}};
+}
+
+AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path_, ignored);
+  if (!path_.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
+    refuse(path_, "cannot write it: it is a folder, a pipe or a device");
+  }
+  for (int attempt = 0; !descriptor_; ++attempt) {
+    temporary_ = path_.parent_path() / fmt::format(".{}.{}-{}.tmp", path_.filename().string(), ::getpid(), attempt);
+    descriptor_.reset(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!descriptor_ && errno != EEXIST) throw_system_error(path_, "create it", errno);
+  }
+}
+
+AtomicFile::~AtomicFile() {
+  if (stage_ != Stage::committed) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::fail() {
+  stage_ = Stage::failed;
+  throw_system_error(path_, "write it", errno);
+}
+
+void AtomicFile::append(std::span<const std::byte> bytes) {
+  if (stage_ != Stage::open) throw Error(path_.string() + ": cannot append to a file that is sealed or has failed");
+  while (!bytes.empty()) {
+    const auto count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail();
+    bytes = bytes.subspan(count);
+  }
+}
+
+void AtomicFile::seal() {
+  if (stage_ == Stage::failed) throw Error(path_.string() + ": is incomplete, because an earlier write failed");
+  if (stage_ != Stage::open) return;
+  if (::fsync(descriptor_.get()) != 0 || !descriptor_.reset()) fail();
+  stage_ = Stage::sealed;
+}
+
+void AtomicFile::commit() {
+  seal();
+  if (stage_ == Stage::committed) return;
+  if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+  stage_ = Stage::committed;
+  sync_folder(path_.parent_path());
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.append(bytes);
+  file.commit();
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw_system_error(folder, "create the folder", error.value());
+}
+
+void sync_folder(const fs::path& folder) {
+  const Descriptor descriptor(::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Some network file systems cannot flush a folder, and say so with EINVAL.
+  if (!descriptor || (::fsync(descriptor.get()) != 0 && errno != EINVAL)) {
+    throw_system_error(folder, "flush the folder", errno);
+  }
+}
+
+bool entry_exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,107 @@
+#pragma once
+// Files as the formats need them: positioned reads, mappings and all-or-nothing writes.
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tessera::detail {
+
+/// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { reset(); }
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+  /// Closes the old descriptor, and returns false if that failed.
+  bool reset(int number = -1);
+
+ private:
+  int number_;
+};
+
+/// Read-only bytes that live as long as any copy of this.
+struct SharedBytes {
+  std::shared_ptr<const void> owner;
+  std::string_view bytes;
+
+  static SharedBytes of(std::string bytes);
+};
+
+/// A regular file that any number of threads may read at once.
+class InputFile {
+ public:
+  /// Throws `InputError` if the path is missing, unreadable, a dangling link or not a regular file.
+  explicit InputFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  /// When it was opened.
+  std::int64_t size() const { return size_; }
+
+  /// Fills `out` from `offset` on, or throws.
+  void read(std::int64_t offset, std::span<std::byte> out) const;
+  /// Up to `count` bytes from `offset`: fewer at the end of the file.
+  std::string read_text(std::int64_t offset, std::int64_t count) const;
+  /// The whole file, paged in on demand. The mapping outlives this object.
+  SharedBytes map() const;
+
+ private:
+  std::filesystem::path path_;
+  Descriptor descriptor_;
+  std::int64_t size_ = 0;
+};
+
+/// A file that appears under its name whole or not at all. It replaces a symbolic link, not the link's target.
+class AtomicFile {
+ public:
+  /// Creates a hidden temporary file beside `path`.
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  /// Removes the temporary file, unless it was committed.
+  ~AtomicFile();
+
+  const std::filesystem::path& path() const { return path_; }
+
+  /// After a failure, `append`, `seal` and `commit` all throw.
+  void append(std::span<const std::byte> bytes);
+  void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// Flushes to the disk and closes, which is where a full disk may first show.
+  void seal();
+  /// Seals, renames and flushes the folder.
+  void commit();
+
+ private:
+  enum class Stage : std::uint8_t { open, sealed, committed, failed };
+
+  [[noreturn]] void fail();
+
+  std::filesystem::path path_, temporary_;
+  Descriptor descriptor_;
+  Stage stage_ = Stage::open;
+};
+
+/// Creates or replaces a file through an `AtomicFile`.
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Creates a folder and its parents, unless they exist.
+void make_folder(const std::filesystem::path& folder);
+
+/// Makes the renames and removals in a folder durable.
+void sync_folder(const std::filesystem::path& folder);
+
+/// Whether the name is taken, even if by a dangling link.
+bool entry_exists(const std::filesystem::path& path);
+
+/// Whether the path leads to a folder.
+bool is_folder(const std::filesystem::path& path);
+
+}  // namespace tessera::detail

@@ -1,0 +1,174 @@
+#include "io/json.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "io/file.hpp"
+#include "io/refuse.hpp"
+#include "io/signature.hpp"
+
+namespace tessera::detail {
+namespace {
+
+using Kind = Json::Kind;
+
+// Receives the parser's events, so that a limit stops it at once.
+class Builder {
+ public:
+  explicit Builder(const std::string& origin) : origin_(origin) {}
+
+  Json take() { return std::move(open_.front().items.front()); }
+
+  bool null() { return add({}); }
+  bool boolean(bool value) { return add({Kind::boolean, value ? "true" : "false"}); }
+  bool number_integer(std::int64_t value) { return add(Json::integer(value)); }
+  bool number_unsigned(std::uint64_t value) { return add({Kind::number, std::to_string(value)}); }
+  bool number_float(double /*value*/, std::string literal) {
+    std::ranges::replace(literal, ',', '.');  // The parser substitutes the locale's decimal point.
+    return add({Kind::number, std::move(literal)});
+  }
+  bool string(std::string& value) { return add(Json::string(value)); }
+  static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
+  bool key(std::string& name) {
+    key_ = name;
+    return true;
+  }
+  bool start_array(std::size_t /*size*/) { return open(Kind::array); }
+  bool start_object(std::size_t /*size*/) { return open(Kind::object); }
+  bool end_array() { return close(); }
+  bool end_object() {
+    std::vector<std::string_view> keys;
+    for (const Json& member : open_.back().items) keys.emplace_back(member.key);
+    std::ranges::sort(keys);
+    const auto repeated = std::ranges::adjacent_find(keys);
+    if (repeated != keys.end()) refuse(origin_, "'{}' appears twice", *repeated);
+    return close();
+  }
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
+    const std::string_view message = error.what();
+    refuse(origin_, "not valid JSON: {}", message.substr(message.find("] ") + 2, 240));
+  }
+
+ private:
+  bool add(Json value) {
+    if (++values_ > max_json_values) refuse(origin_, "has more than {} JSON values", max_json_values);
+    open_.back().add(std::exchange(key_, {}), std::move(value));
+    return true;
+  }
+  bool open(Kind kind) {
+    if (open_.size() > max_json_depth) refuse(origin_, "JSON is nested more than {} deep", max_json_depth);
+    open_.push_back({.kind = kind, .key = std::exchange(key_, {})});
+    return true;
+  }
+  bool close() {
+    Json done = std::move(open_.back());
+    open_.pop_back();
+    key_ = done.key;
+    return add(std::move(done));
+  }
+
+  const std::string& origin_;
+  std::vector<Json> open_{Json::array()};
+  std::string key_;
+  std::int64_t values_ = 0;
+};
+
+template <class T>
+std::optional<T> parse_literal(const std::string& text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+std::string quote(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+void print(const Json& value, std::size_t indent, std::size_t depth, std::string& out) {
+  const auto new_line = [&](std::size_t level) {
+    if (indent > 0 && !value.items.empty()) out.append("\n").append(level * indent, ' ');
+  };
+  const bool object = value.kind == Kind::object;
+  if (!object && value.kind != Kind::array) {
+    out += value.kind == Kind::null ? "null" : value.kind == Kind::string ? quote(value.text) : value.text;
+    return;
+  }
+  out += object ? '{' : '[';
+  for (const Json& item : value.items) {
+    if (&item != value.items.data()) out += ',';
+    new_line(depth + 1);
+    if (object) out.append(quote(item.key)).append(indent > 0 ? ": " : ":");
+    print(item, indent, depth + 1, out);
+  }
+  new_line(depth);
+  out += object ? '}' : ']';
+}
+
+void check_size(std::int64_t bytes, const std::string& origin) {
+  if (bytes > max_json_bytes) refuse(origin, "has {} bytes, and the limit for JSON is {}", bytes, max_json_bytes);
+}
+
+}  // namespace
+
+Json Json::parse(std::string_view source, const std::string& origin) {
+  check_size(std::ssize(source), origin);
+  if (const auto format = foreign_format(source)) refuse(origin, "is not JSON but {}", *format);
+  Builder builder(origin);
+  nlohmann::json::sax_parse(source.data(), source.data() + source.size(), &builder);
+  return builder.take();
+}
+
+Json Json::read(const std::filesystem::path& path) {
+  const InputFile file(path);
+  check_size(file.size(), path);
+  if (file.size() == 0) refuse(path, "is empty");
+  return parse(file.read_text(0, file.size()), path);
+}
+
+const Json* Json::find(std::string_view name) const {
+  const auto found = std::ranges::find(items, name, &Json::key);
+  return kind == Kind::object && found != items.end() ? &*found : nullptr;
+}
+
+Json& Json::member(std::string_view name) {
+  const auto found = std::ranges::find(items, name, &Json::key);
+  return found != items.end() ? *found : items.emplace_back(Json{.key = std::string(name)});
+}
+
+void Json::set(std::string_view name, Json value) {
+  value.key = name;
+  member(name) = std::move(value);
+}
+
+void Json::add(std::string name, Json value) {
+  value.key = std::move(name);
+  items.push_back(std::move(value));
+}
+
+std::optional<double> Json::as_number() const {
+  return kind == Kind::number ? parse_literal<double>(text) : std::nullopt;
+}
+
+std::optional<std::int64_t> Json::as_integer() const {
+  const std::optional<double> number = as_number();
+  if (!number) return std::nullopt;
+  if (const auto exact = parse_literal<std::int64_t>(text)) return exact;
+  if (std::trunc(*number) != *number || std::abs(*number) > 0x1p53) return std::nullopt;
+  return static_cast<std::int64_t>(*number);
+}
+
+std::string Json::dump(int indent) const {
+  std::string out;
+  print(*this, indent, 0, out);
+  return out;
+}
+
+std::string Json::excerpt() const {
+  constexpr std::size_t longest = 80;
+  const std::string line = dump();
+  return line.size() > longest ? line.substr(0, longest) + "..." : line;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera::detail {
+
+/// Throws an `InputError` that reads "origin: cause".
+template <class... Args>
+[[noreturn]] void refuse(const std::string& origin, fmt::format_string<Args...> cause, Args&&... args) {
+  throw InputError(origin + ": " + fmt::vformat(cause, fmt::make_format_args(args...)));
+}
+
+}  // namespace tessera::detail

@@ -33,11 +33,6 @@ bool Descriptor::reset(int number) {
   return old < 0 || ::close(old) == 0;
 }
 
-SharedBytes SharedBytes::of(std::string bytes) {
-  const auto owner = std::make_shared<const std::string>(std::move(bytes));
-  return {owner, *owner};
-}
-
 InputFile::InputFile(fs::path path) : path_(std::move(path)) {
   // Without O_NONBLOCK, opening a named pipe would wait for its writer.
   descriptor_.reset(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));

@@ -32,8 +32,6 @@ class Descriptor {
 struct SharedBytes {
   std::shared_ptr<const void> owner;
   std::string_view bytes;
-
-  static SharedBytes of(std::string bytes);
 };
 
 /// A regular file that any number of threads may read at once.
@@ -70,6 +68,7 @@ class AtomicFile {
   ~AtomicFile();
 
   const std::filesystem::path& path() const { return path_; }
+  bool committed() const { return stage_ == Stage::committed; }
 
   /// After a failure, `append`, `seal` and `commit` all throw.
   void append(std::span<const std::byte> bytes);

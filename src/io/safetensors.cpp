@@ -4,6 +4,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "io/checked_shape.hpp"
 #include "io/file.hpp"
 #include "io/refuse.hpp"
 #include "io/safetensors_header.hpp"

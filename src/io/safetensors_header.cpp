@@ -4,6 +4,7 @@
 #include <cstring>
 #include <set>
 
+#include "io/checked_shape.hpp"
 #include "io/json.hpp"
 #include "io/refuse.hpp"
 #include "io/signature.hpp"
@@ -12,7 +13,6 @@ namespace tessera::detail {
 namespace {
 
 constexpr std::int64_t length_bytes = 8;
-constexpr std::int64_t max_elements = std::int64_t{1} << 48;
 constexpr const char* metadata_key = "__metadata__";
 
 struct StoredType {
@@ -133,15 +133,6 @@ Json integer_list(const Dims& values) {
 }
 
 }  // namespace
-
-std::optional<std::int64_t> checked_element_count(const Dims& shape) {
-  std::int64_t product = 1;  // Leaves out zeros, which would hide an overflow of the strides.
-  for (const std::int64_t extent : shape) {
-    if (extent < 0 || extent > max_elements / product) return std::nullopt;
-    product *= std::max<std::int64_t>(extent, 1);
-  }
-  return element_count(shape);
-}
 
 std::int64_t entry_bytes(const SafetensorsWriter::Entry& entry, const std::string& origin) {
   return possible_element_count(entry.name, entry.shape, origin) * size_of(entry.dtype);

@@ -24,7 +24,4 @@ std::string encode_header(const std::vector<SafetensorsWriter::Entry>& entries,
 /// The size of an entry's elements. Throws `InputError` if its shape is impossible.
 std::int64_t entry_bytes(const SafetensorsWriter::Entry& entry, const std::string& origin);
 
-/// The product of the extents, unless one is negative or they are too large for any file.
-std::optional<std::int64_t> checked_element_count(const Dims& shape);
-
 }  // namespace tessera::detail

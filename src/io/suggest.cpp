@@ -1,17 +1,12 @@
 #include "tessera/runtime/suggest.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
+
+#include "io/letter_case.hpp"
 
 namespace tessera::detail {
 namespace {
-
-std::string folded(std::string_view word) {
-  std::string text(word);
-  for (char& c : text) c = c == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 // Counts insertions, deletions, replacements and swaps of neighbours.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -33,11 +28,11 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates) {
-  const std::string typed = folded(word);
+  const std::string typed = lower_case(word);
   const std::string* best = nullptr;
   std::size_t best_distance = std::string::npos;
   for (const std::string& candidate : candidates) {
-    const std::string meant = folded(candidate);
+    const std::string meant = lower_case(candidate);
     const std::size_t distance = edit_distance(typed, meant);
     const bool slip = distance <= std::max<std::size_t>(1, std::max(typed.size(), meant.size()) / 3);
     const bool shortened = typed.size() >= 3 && meant.find(typed) != std::string::npos;

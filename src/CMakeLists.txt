@@ -1,9 +1,30 @@
 add_library(tessera STATIC
+  comm/communicator.cpp
+  comm/launch.cpp
+  comm/shared_memory_collectives.cpp
+  comm/thread_transport.cpp
   runtime/array.cpp
   runtime/device.cpp
   runtime/dims.cpp
   runtime/dtype.cpp
-  runtime/view.cpp)
+  runtime/mesh.cpp
+  runtime/rank.cpp
+  runtime/view.cpp
+  tensor/attention.cpp
+  tensor/create.cpp
+  tensor/einsum.cpp
+  tensor/elementwise.cpp
+  tensor/layout_error.cpp
+  tensor/local.cpp
+  tensor/movement.cpp
+  tensor/norm.cpp
+  tensor/reduce.cpp
+  tensor/reshape.cpp
+  tensor/reshard.cpp
+  tensor/shape.cpp
+  tensor/tape.cpp
+  tensor/value.cpp
+  tensor/vocabulary.cpp)
 add_library(tessera::tessera ALIAS tessera)
 tessera_configure_target(tessera)
 set_target_properties(tessera PROPERTIES POSITION_INDEPENDENT_CODE ON)

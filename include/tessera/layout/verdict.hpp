@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "tessera/layout/layout.hpp"
+
+namespace tessera {
+
+/// Why an operation is refused. docs/layouts.md explains each.
+enum class Fault : std::uint8_t {
+  none,
+  invalid_layout,
+  axis_used_twice,
+  mismatched_dimensions,
+  mismatched_sharding,
+  mismatched_reduced,
+  mismatched_unreduced,
+  unreduced_operand,
+  ambiguous_contraction,
+  bad_unreduced_output,
+  bad_permutation,
+  unshardable_reshape,
+  hidden_communication,
+  // These three depend on the mesh or the extents, and so are found at run time.
+  unknown_axis,
+  indivisible,
+  mismatched_extents,
+};
+
+/// The enumerator's name.
+constexpr std::string_view to_string(Fault fault) {
+  switch (fault) {
+    case Fault::none: break;
+    case Fault::invalid_layout: return "invalid_layout";
+    case Fault::axis_used_twice: return "axis_used_twice";
+    case Fault::mismatched_dimensions: return "mismatched_dimensions";
+    case Fault::mismatched_sharding: return "mismatched_sharding";
+    case Fault::mismatched_reduced: return "mismatched_reduced";
+    case Fault::mismatched_unreduced: return "mismatched_unreduced";
+    case Fault::unreduced_operand: return "unreduced_operand";
+    case Fault::ambiguous_contraction: return "ambiguous_contraction";
+    case Fault::bad_unreduced_output: return "bad_unreduced_output";
+    case Fault::bad_permutation: return "bad_permutation";
+    case Fault::unshardable_reshape: return "unshardable_reshape";
+    case Fault::hidden_communication: return "hidden_communication";
+    case Fault::unknown_axis: return "unknown_axis";
+    case Fault::indivisible: return "indivisible";
+    case Fault::mismatched_extents: return "mismatched_extents";
+  }
+  return "none";
+}
+
+/// A rule's answer: the result's layout, or why there is none.
+struct Verdict {
+  Layout layout{};
+  Fault fault = Fault::none;
+  std::string_view reason{};  ///< The cause and the remedy. `{axis}`, `{dim}` and `{other}` stand for the names below.
+  Name axis{}, dim{}, other{};
+
+  constexpr explicit operator bool() const { return fault == Fault::none; }
+};
+
+namespace detail {
+
+constexpr Verdict refuse(Fault fault, std::string_view reason, Name axis = {}, Name dim = {}, Name other = {}) {
+  return {{}, fault, reason, axis, dim, other};
+}
+
+/// Accepts a result unless it uses an axis or a dimension name twice.
+constexpr Verdict accept(const Layout& layout) {
+  for (std::size_t i = 0; i < layout.rank(); ++i) {
+    if (layout.names().find(layout.names()[i]) == i) continue;
+    return refuse(Fault::mismatched_dimensions, "two dimensions would be called '{dim}'. Give one another name.", {},
+                  layout.names()[i]);
+  }
+  const Layout::Clash clash = layout.clash();
+  if (clash.axis.empty()) return {layout};
+  return refuse(Fault::axis_used_twice,
+                "mesh axis '{axis}' would be on both '{dim}' and '{other}', and an axis can do only one thing to a "
+                "tensor. Reshard an operand so that '{other}' or '{dim}' is not on '{axis}'.",
+                clash.axis, clash.first, clash.second);
+}
+
+}  // namespace detail
+}  // namespace tessera

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tessera/layout/name.hpp"
+
+namespace tessera {
+
+/// Ranks arranged along named axes.
+///
+/// Every mesh has the standard axes, major to minor `data`, `fsdp`, `context`, `expert` and `tensor`, with size 1 unless
+/// given. Axes with other names are more major than those, in the order given.
+class Mesh {
+ public:
+  struct Axis {
+    Name name;
+    int size = 1;
+
+    friend bool operator==(const Axis&, const Axis&) = default;
+  };
+
+  static constexpr Axes standard_axes{"data", "fsdp", "context", "expert", "tensor"};
+
+  /// One rank.
+  Mesh() = default;
+  /// Such as `{{"data", 2}, {"tensor", 4}}`.
+  Mesh(std::initializer_list<Axis> axes) : Mesh(std::vector<Axis>(axes)) {}
+  explicit Mesh(const std::vector<Axis>& axes);
+  /// Reads "data=2,tensor=4". Only standard axes are accepted, so that a typing error is caught.
+  static Mesh parse(std::string_view text);
+
+  /// The number of ranks.
+  int size() const { return size_; }
+  bool has(const Name& axis) const;
+  /// Throws `InputError` for an axis that the mesh lacks.
+  int size(const Name& axis) const;
+  /// The product of the axes' sizes.
+  int size_of(const Axes& axes) const;
+  /// The axes larger than 1, major first.
+  const Axes& active_axes() const { return active_; }
+  /// This mesh with another size for one axis.
+  Mesh with_size(const Name& axis, int size) const;
+
+  /// Where `rank` is along `axis`.
+  int coordinate(int rank, const Name& axis) const;
+  /// Where `rank` is in its group along `axes`, of which the first is major.
+  int index_in_group(int rank, const Axes& axes) const;
+  /// The ranks that differ from `rank` only along `axes`, in the order of `index_in_group`.
+  std::vector<int> group(int rank, const Axes& axes) const;
+
+  friend bool operator==(const Mesh&, const Mesh&) = default;
+
+ private:
+  int stride(const Name& axis) const;
+
+  std::vector<Axis> axes_;  // Major first, without standard axes of size 1.
+  Axes active_;
+  int size_ = 1;
+};
+
+/// Such as "data=2,tensor=4"; "data=1" for one rank.
+std::string to_string(const Mesh& mesh);
+
+}  // namespace tessera

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "tessera/runtime/communicator.hpp"
+#include "tessera/runtime/device.hpp"
+#include "tessera/runtime/mesh.hpp"
+
+namespace tessera {
+namespace detail {
+
+/// Numbers the operations that are recorded for gradients. The records themselves live as long as their tensors.
+struct Tape {
+  std::uint64_t length = 0;
+  bool recording = true;
+};
+
+}  // namespace detail
+
+/// One place on a mesh, with its device, communicator and tape. It must outlive the use of its tensors, and one thread
+/// uses it at a time.
+class Rank {
+ public:
+  /// The only rank of a one-rank mesh, on the CPU. `launch` makes the ranks of larger meshes.
+  Rank();
+  Rank(Mesh mesh, int index, std::unique_ptr<Device> device, std::unique_ptr<detail::Transport> transport);
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+
+  /// One rank of `mesh` with the shape-only device and no peers: running a program on it only counts bytes,
+  /// operations and traffic.
+  static Rank dry_run(const Mesh& mesh, int index = 0);
+
+  const Mesh& mesh() const { return mesh_; }
+  int index() const { return index_; }
+  /// Whether this is rank 0, which by convention reports and writes.
+  bool is_first() const { return index_ == 0; }
+  /// Where this rank is along `axis`.
+  int coordinate(const Name& axis) const { return mesh_.coordinate(index_, axis); }
+
+  Device& device() { return *device_; }
+  Communicator& communicator() { return communicator_; }
+  detail::Tape& tape() { return tape_; }
+
+  /// Returns once every rank has called it.
+  void barrier();
+
+ private:
+  Mesh mesh_;
+  int index_;
+  std::unique_ptr<Device> device_;
+  Communicator communicator_;
+  detail::Tape tape_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,59 @@
+#pragma once
+// What moves bytes between ranks. `Communicator` checks and counts each request before it gets here.
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tessera/layout/name.hpp"
+#include "tessera/runtime/device.hpp"
+
+namespace tessera {
+
+/// The kinds of communication.
+enum class Collective : std::uint8_t { all_reduce, all_gather, reduce_scatter, all_to_all, send, receive };
+
+/// Such as "all-reduce".
+std::string_view to_string(Collective collective);
+
+/// How long a rank waits for the others before it gives up.
+using Deadline = std::chrono::duration<double>;
+
+namespace detail {
+
+/// One rank's side of a collective, or of a message.
+struct Exchange {
+  Collective kind = Collective::all_reduce;
+  Reduction reduction = Reduction::sum;
+  Axes axes{};
+  std::vector<int> group{};  ///< The ranks that take part; for a message, the sender and then the receiver.
+  int member = 0;            ///< This rank's place in `group`.
+  Array input{}, output{};
+  /// Elements per member. `input` is cut for a reduce-scatter and an all-to-all, and `output` for an all-gather and an
+  /// all-to-all; otherwise the list is empty.
+  std::vector<std::int64_t> input_counts{}, output_counts{};
+
+  /// Such as "all-reduce (sum) of 12 float32 over data".
+  std::string describe() const;
+};
+
+/// An exchange that has started. It may be dropped without waiting.
+class Request {
+ public:
+  virtual ~Request() = default;
+  /// Returns once the output is ready and the input is no longer read.
+  virtual void wait() = 0;
+};
+
+class Transport {
+ public:
+  virtual ~Transport() = default;
+  /// Never waits for another rank. The members of a group start their exchanges in the same order.
+  virtual std::unique_ptr<Request> start(Exchange exchange, Device& device) = 0;
+};
+
+}  // namespace detail
+}  // namespace tessera

@@ -1,0 +1,186 @@
+#pragma once
+// Element-by-element operations. Dimensions meet by name, and one operand must have all of the other's.
+
+#include "tessera/layout/elementwise_rules.hpp"
+#include "tessera/tensor/sharded_tensor.hpp"
+
+namespace tessera {
+namespace detail {
+
+using kernels::Binary;
+using kernels::Unary;
+
+Value binary(Binary op, const Value& a, const Value& b);
+Value unary(Unary op, const Value& x);
+/// `x * factor + shift`.
+Value affine(const Value& x, float factor, float shift);
+/// A scalar that may multiply or divide `x`, whatever its marks.
+Value constant_for(const Value& x, float value);
+Value cast(const Value& x, DType dtype);
+Value swiglu(const Value& gate, const Value& up);
+
+template <class T, class Spec>
+using WithNumber = ShardedTensor<T, Result<"arithmetic with a number", rules::nonlinear, Spec>>;
+
+}  // namespace detail
+
+/// Whether tensors with these specs can be added or subtracted.
+template <class A, class B>
+concept Addable = detail::Allowed<rules::add, A, B>;
+
+/// Whether tensors with these specs can be multiplied element by element.
+template <class A, class B>
+concept Multipliable = detail::Allowed<rules::multiply, A, B>;
+
+/// Whether a tensor with this spec has no pending sum, as `exp` and its like require.
+template <class Spec>
+concept Finished = detail::Allowed<rules::nonlinear, Spec>;
+
+/// The sum.
+template <Real T, class A, class B>
+auto operator+(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+  using Out = detail::Result<"add", rules::add, A, B>;
+  return ShardedTensor<T, Out>(detail::binary(detail::Binary::add, a.untyped(), b.untyped()));
+}
+
+/// The difference.
+template <Real T, class A, class B>
+auto operator-(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+  using Out = detail::Result<"sub", rules::add, A, B>;
+  return ShardedTensor<T, Out>(detail::binary(detail::Binary::subtract, a.untyped(), b.untyped()));
+}
+
+/// The product.
+template <Real T, class A, class B>
+auto operator*(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+  using Out = detail::Result<"mul", rules::multiply, A, B>;
+  return ShardedTensor<T, Out>(detail::binary(detail::Binary::multiply, a.untyped(), b.untyped()));
+}
+
+/// The quotient.
+template <Real T, class A, class B>
+auto operator/(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+  using Out = detail::Result<"div", rules::divide, A, B>;
+  return ShardedTensor<T, Out>(detail::binary(detail::Binary::divide, a.untyped(), b.untyped()));
+}
+
+/// The larger of each pair. Where they are equal, each gets half the gradient.
+template <Real T, class A, class B>
+auto maximum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+  using Out = detail::Result<"maximum", rules::nonlinear_pair, A, B>;
+  return ShardedTensor<T, Out>(detail::binary(detail::Binary::maximum, a.untyped(), b.untyped()));
+}
+
+/// `silu(gate) * up`, in one pass.
+template <Real T, class A, class B>
+auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
+  using Out = detail::Result<"swiglu", rules::nonlinear_pair, A, B>;
+  return ShardedTensor<T, Out>(detail::swiglu(gate.untyped(), up.untyped()));
+}
+
+/// `e^x`.
+template <Real T, class Spec>
+auto exp(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"exp", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::exp, x.untyped()));
+}
+
+/// The natural logarithm.
+template <Real T, class Spec>
+auto log(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"log", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::log, x.untyped()));
+}
+
+/// The square root.
+template <Real T, class Spec>
+auto sqrt(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"sqrt", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::sqrt, x.untyped()));
+}
+
+/// `1 / sqrt(x)`.
+template <Real T, class Spec>
+auto rsqrt(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"rsqrt", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::rsqrt, x.untyped()));
+}
+
+/// The hyperbolic tangent.
+template <Real T, class Spec>
+auto tanh(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"tanh", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::tanh, x.untyped()));
+}
+
+/// `1 / (1 + e^-x)`.
+template <Real T, class Spec>
+auto sigmoid(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"sigmoid", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::sigmoid, x.untyped()));
+}
+
+/// `x * sigmoid(x)`.
+template <Real T, class Spec>
+auto silu(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"silu", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::silu, x.untyped()));
+}
+
+/// `x` with another element type.
+template <Real To, Element T, class Spec>
+ShardedTensor<To, Spec> cast(const ShardedTensor<T, Spec>& x) {
+  return ShardedTensor<To, Spec>(detail::cast(x.untyped(), dtype_of<To>));
+}
+
+// Arithmetic with numbers. Scaling distributes over a pending sum, and so keeps any layout; the rest does not.
+
+template <Real T, class Spec>
+ShardedTensor<T, Spec> operator*(const ShardedTensor<T, Spec>& x, float factor) {
+  return ShardedTensor<T, Spec>(detail::affine(x.untyped(), factor, 0));
+}
+
+template <Real T, class Spec>
+ShardedTensor<T, Spec> operator*(float factor, const ShardedTensor<T, Spec>& x) {
+  return x * factor;
+}
+
+template <Real T, class Spec>
+ShardedTensor<T, Spec> operator-(const ShardedTensor<T, Spec>& x) {
+  return x * -1.0F;
+}
+
+template <Real T, class Spec>
+ShardedTensor<T, Spec> operator/(const ShardedTensor<T, Spec>& x, float divisor) {
+  const detail::Value& value = x.untyped();
+  return ShardedTensor<T, Spec>(detail::binary(detail::Binary::divide, value, detail::constant_for(value, divisor)));
+}
+
+template <Real T, class Spec>
+auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
+  const detail::Value& value = x.untyped();
+  return detail::WithNumber<T, Spec>(
+      detail::binary(detail::Binary::divide, detail::constant_for(value, dividend), value));
+}
+
+template <Real T, class Spec>
+auto operator+(const ShardedTensor<T, Spec>& x, float shift) {
+  return detail::WithNumber<T, Spec>(detail::affine(x.untyped(), 1, shift));
+}
+
+template <Real T, class Spec>
+auto operator+(float shift, const ShardedTensor<T, Spec>& x) {
+  return x + shift;
+}
+
+template <Real T, class Spec>
+auto operator-(const ShardedTensor<T, Spec>& x, float shift) {
+  return x + -shift;
+}
+
+template <Real T, class Spec>
+auto operator-(float shift, const ShardedTensor<T, Spec>& x) {
+  return detail::WithNumber<T, Spec>(detail::affine(x.untyped(), -1, shift));
+}
+
+}  // namespace tessera

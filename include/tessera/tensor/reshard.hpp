@@ -1,0 +1,71 @@
+#pragma once
+// Moving a tensor across the mesh. Its value stays the same.
+
+#include <utility>
+
+#include "tessera/layout/shape_rules.hpp"
+#include "tessera/tensor/sharded_tensor.hpp"
+
+namespace tessera {
+namespace detail {
+
+Value reshard(const Value& x, const Layout& to);
+/// Returns a lazy value that waits for the transfer. `finish_reshard` takes it, with the layout that it came from.
+Value start_reshard(const Value& x, const Layout& to);
+Value finish_reshard(const Value& started, const Layout& from);
+Value checked(const Value& x, const Layout& expected);
+Value rotate_shards(const Value& x, const Name& dim, int steps);
+
+template <class Target, class Spec>
+using Resharded = Named<Target, Result<"reshard", rules::reshard, Spec, Target>>;
+
+}  // namespace detail
+
+/// `x` in the layout `Target`, by the cheapest of a slice, an all-gather, a reduce-scatter, an all-reduce and an
+/// all-to-all, or a few of them. Its gradient is a reshard the other way.
+template <NamesLayout Target, Element T, class Spec>
+auto reshard(const ShardedTensor<T, Spec>& x) {
+  return ShardedTensor<T, detail::Resharded<Target, Spec>>(detail::reshard(x.untyped(), Target::layout));
+}
+
+/// The same, for a layout that is known only at run time.
+template <Element T, class Spec>
+ShardedTensor<T, Auto> reshard(const ShardedTensor<T, Spec>& x, const Layout& to) {
+  return ShardedTensor<T, Auto>(detail::reshard(x.untyped(), to));
+}
+
+/// Puts the layout of `x` back in its type. It moves no data, and throws `LayoutError` if the layout is another.
+template <NamesLayout Target, Element T, class Spec>
+TensorIn<T, Target> checked(const ShardedTensor<T, Spec>& x) {
+  return TensorIn<T, Target>(detail::checked(x.untyped(), Target::layout));
+}
+
+/// A reshard that is under way.
+template <Element T, class Spec>
+class [[nodiscard]] Pending {
+ public:
+  Pending(detail::Value started, const Layout& from) : started_(std::move(started)), from_(from) {}
+
+  /// The resharded tensor. Work between `start_reshard` and this overlaps the transfer, in the backward pass too.
+  ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(detail::finish_reshard(started_, from_)); }
+
+ private:
+  detail::Value started_;
+  Layout from_;
+};
+
+/// Starts a `reshard` without waiting for it.
+template <NamesLayout Target, Element T, class Spec>
+auto start_reshard(const ShardedTensor<T, Spec>& x) {
+  return Pending<T, detail::Resharded<Target, Spec>>(detail::start_reshard(x.untyped(), Target::layout), x.layout());
+}
+
+/// Sends each shard of `Dim` to the rank `steps` further round the ring of ranks that split it.
+template <Text Dim, Element T, class Spec>
+auto rotate_shards(const ShardedTensor<T, Spec>& x, int steps = 1) {
+  using Along = detail::OneName<Dim>;
+  using Out = detail::Result<"rotate_shards", rules::rotate_shards, Spec, Along>;
+  return ShardedTensor<T, Out>(detail::rotate_shards(x.untyped(), detail::argument<Along>, steps));
+}
+
+}  // namespace tessera

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <utility>
+
+#include "tessera/layout/partition_spec.hpp"
+#include "tessera/tensor/value.hpp"
+
+namespace tessera {
+
+/// One rank's handle to a tensor that lies across a mesh as `Spec` says: `P<"...">`, or `Auto`.
+///
+/// It is immutable and cheap to copy. Every rank makes the same calls on its handles, in the same order.
+template <Element T, class Spec>
+class ShardedTensor {
+  static_assert(std::same_as<Spec, typename Spec::Carried>, "a tensor's spec is P<...> or Auto; use TensorIn<T, Spec>");
+
+ public:
+  using element_type = T;
+  using spec = Spec;
+
+  /// Any tensor can become `Auto`. `checked` converts back.
+  template <class Other>
+    requires(std::same_as<Spec, Auto> || std::same_as<Other, detail::Refused>)
+  ShardedTensor(const ShardedTensor<T, Other>& other) : value_(other.untyped()) {}
+
+  Rank& rank() const { return value_.rank(); }
+  const Layout& layout() const { return value_.layout(); }
+  /// The extents over all ranks.
+  const Shape& shape() const { return value_.shape(); }
+  std::int64_t extent(const Name& dim) const { return value_.form().extent(dim).size; }
+
+  /// This rank's elements, which must not be changed.
+  Array local() const { return value_.local(); }
+  /// Where those lie in the whole.
+  Box local_box() const { return value_.form().box(); }
+
+  // For the library's own layers.
+  explicit ShardedTensor(detail::Value value) : value_(std::move(value)) {}
+  const detail::Value& untyped() const { return value_; }
+  const detail::Value& untyped(DType /*compute*/) const { return value_; }
+
+ private:
+  detail::Value value_;
+};
+
+/// The tensor that an operation returns when asked for `Target`, which may be a `Constraint`.
+template <Element T, class Target>
+using TensorIn = ShardedTensor<T, typename Target::Carried>;
+
+/// A tensor of real numbers, or a `Weight`, which gives its elements only when an operation needs them.
+template <class X>
+concept Operand = requires(const X& x) {
+  typename X::spec;
+  { x.untyped(DType::float32) } -> std::convertible_to<detail::Value>;
+} && !std::same_as<X, ShardedTensor<std::int32_t, typename X::spec>>;
+
+}  // namespace tessera

@@ -1,0 +1,68 @@
+#pragma once
+// The untyped tensor beneath `ShardedTensor`. Operations on it are compiled once.
+
+#include <functional>
+#include <memory>
+
+#include "tessera/runtime/rank.hpp"
+#include "tessera/tensor/layout_error.hpp"
+#include "tessera/tensor/shape.hpp"
+
+namespace tessera::detail {
+
+struct Node;
+
+/// All of a tensor but its elements.
+struct Form {
+  Rank* rank = nullptr;
+  Layout layout{};
+  Shape shape{};
+
+  Device& device() const { return rank->device(); }
+  const Extent& extent(const Name& dim) const;
+  /// This rank's part.
+  Box box() const { return shard_of(rank->mesh(), rank->index(), layout, shape); }
+  /// A layout with some or all of these dimensions, in any order.
+  Form in(const Layout& other) const;
+  /// Room for this rank's part.
+  Array empty(DType dtype) const { return device().empty(dtype, box().extents); }
+};
+
+/// An immutable handle to a form, this rank's elements, and the record of where they came from.
+class Value {
+ public:
+  Value(const Form& form, const Array& local);
+  /// A value that holds no elements, and calls `fetch` each time they are wanted. That is how a weight is gathered
+  /// for a product, released, and gathered again for the product's gradient.
+  static Value lazy(const Form& form, DType dtype, std::function<Array()> fetch);
+
+  const Form& form() const { return state_->form; }
+  Rank& rank() const { return *form().rank; }
+  Device& device() const { return form().device(); }
+  const Layout& layout() const { return form().layout; }
+  const Shape& shape() const { return form().shape; }
+  DType dtype() const { return state_->dtype; }
+
+  bool is_lazy() const { return static_cast<bool>(state_->fetch); }
+  /// This rank's elements. If the value is lazy, every rank must call this together.
+  Array local() const { return is_lazy() ? state_->fetch() : state_->local; }
+
+  /// Null unless a gradient is wanted for this value or for one that it came from.
+  const std::shared_ptr<Node>& node() const { return node_; }
+  Value with_node(std::shared_ptr<Node> node) const;
+  Value detached() const { return with_node(nullptr); }
+
+ private:
+  struct State {
+    Form form;
+    DType dtype;
+    Array local;
+    std::function<Array()> fetch;
+  };
+  explicit Value(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+  std::shared_ptr<Node> node_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,173 @@
+#include "tessera/runtime/communicator.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera {
+namespace {
+
+using Counts = Communicator::Counts;
+
+std::int64_t total(const Counts& counts) { return std::accumulate(counts.begin(), counts.end(), std::int64_t{0}); }
+
+void require(bool holds, const detail::Exchange& exchange, std::string_view rule) {
+  if (!holds) throw InputError(fmt::format("{}: {}", exchange.describe(), rule));
+}
+
+/// `counts`, checked, or `each` for every member if there are none.
+Counts or_equal(Counts counts, std::int64_t each, const detail::Exchange& exchange) {
+  if (counts.empty()) counts.assign(exchange.group.size(), each);
+  require(counts.size() == exchange.group.size() && std::ranges::min(counts) >= 0, exchange,
+          "it needs one count for each member, and none may be negative");
+  return counts;
+}
+
+void cut_input(detail::Exchange& exchange, Counts counts) {
+  const std::int64_t size = exchange.input.size();
+  exchange.input_counts = or_equal(std::move(counts), size / std::ssize(exchange.group), exchange);
+  require(total(exchange.input_counts) == size, exchange, "the members' parts do not add up to the input");
+}
+
+std::int64_t bytes_for_others(const detail::Exchange& exchange) {
+  return (exchange.input.size() - exchange.input_counts[exchange.member]) * size_of(exchange.input.dtype());
+}
+
+void require_summable(const detail::Exchange& exchange) {
+  require(size_of(exchange.input.dtype()) > 1 && exchange.input.dtype() != DType::float16, exchange,
+          "only float32, bfloat16 and int32 can be combined");
+}
+
+}  // namespace
+
+std::string_view to_string(Collective collective) {
+  switch (collective) {
+    case Collective::all_reduce: return "all-reduce";
+    case Collective::all_gather: return "all-gather";
+    case Collective::reduce_scatter: return "reduce-scatter";
+    case Collective::all_to_all: return "all-to-all";
+    case Collective::send: return "send";
+    case Collective::receive: return "receive";
+  }
+  return "unknown";
+}
+
+std::string detail::Exchange::describe() const {
+  const Array& array = input ? input : output;
+  return fmt::format("{}{} of {} {} over {}", to_string(kind), reduction == Reduction::max ? " (max)" : "", array.size(),
+                     to_string(array.dtype()), to_string(axes));
+}
+
+Transfer::Transfer(Array result, std::shared_ptr<detail::Request> request)
+    : result_(std::move(result)), request_(std::move(request)) {}
+
+Array Transfer::wait() {
+  if (request_) request_->wait();
+  request_.reset();
+  return result_;
+}
+
+Communicator::Communicator(const Mesh& mesh, int rank, Device& device, std::unique_ptr<detail::Transport> transport)
+    : mesh_(mesh), rank_(rank), device_(device), transport_(std::move(transport)) {}
+
+detail::Exchange Communicator::prepare(Collective kind, const Axes& axes, const Array& input) const {
+  if ((Axes{} | axes) != axes) {
+    throw InputError(fmt::format("{}: an axis is named twice in {}", to_string(kind), to_string(axes)));
+  }
+  return {.kind = kind,
+          .axes = axes & mesh_.active_axes(),
+          .group = mesh_.group(rank_, axes),
+          .member = mesh_.index_in_group(rank_, axes),
+          .input = input};
+}
+
+detail::Exchange Communicator::prepare_message(Collective kind, const Axes& axes, int peer) const {
+  detail::Exchange exchange = prepare(kind, axes, {});
+  if (peer < 0 || peer >= std::ssize(exchange.group) || peer == exchange.member) {
+    throw InputError(fmt::format("{}: member {} of {} over {} has no peer {}", to_string(kind), exchange.member,
+                                 exchange.group.size(), to_string(axes), peer));
+  }
+  const int other = exchange.group[peer];
+  exchange.member = kind == Collective::send ? 0 : 1;
+  exchange.group = kind == Collective::send ? std::vector{rank_, other} : std::vector{other, rank_};
+  return exchange;
+}
+
+Transfer Communicator::start(detail::Exchange exchange, std::int64_t bytes) {
+  const Traffic entry{exchange.kind, mesh_.active_axes() & exchange.axes,
+                      (exchange.input ? exchange.input : exchange.output).dtype()};
+  auto found = std::ranges::find_if(traffic_, [&](const Traffic& other) {
+    return other.kind == entry.kind && other.axes == entry.axes && other.dtype == entry.dtype;
+  });
+  if (found == traffic_.end()) found = traffic_.insert(found, entry);
+  found->calls += 1;
+  found->bytes += bytes;
+  Array result = exchange.output;
+  return {std::move(result), transport_->start(std::move(exchange), device_)};
+}
+
+Transfer Communicator::all_reduce(const Array& input, const Axes& axes, Reduction reduction) {
+  detail::Exchange exchange = prepare(Collective::all_reduce, axes, input);
+  exchange.reduction = reduction;
+  require_summable(exchange);
+  const std::int64_t members = std::ssize(exchange.group);
+  if (members == 1) return {input, nullptr};
+  exchange.output = device_.empty(input.dtype(), input.shape());
+  return start(std::move(exchange), 2 * input.bytes() * (members - 1) / members);
+}
+
+Transfer Communicator::all_gather(const Array& input, const Axes& axes, Counts counts) {
+  detail::Exchange exchange = prepare(Collective::all_gather, axes, input);
+  exchange.output_counts = or_equal(std::move(counts), input.size(), exchange);
+  require(exchange.output_counts[exchange.member] == input.size(), exchange, "this member's count is not its size");
+  const std::int64_t members = std::ssize(exchange.group);
+  if (members == 1) return {input.flat_part(0, input.size()), nullptr};
+  exchange.output = device_.empty(input.dtype(), {total(exchange.output_counts)});
+  return start(std::move(exchange), input.bytes() * (members - 1));
+}
+
+Transfer Communicator::reduce_scatter(const Array& input, const Axes& axes, Counts counts) {
+  detail::Exchange exchange = prepare(Collective::reduce_scatter, axes, input);
+  require_summable(exchange);
+  cut_input(exchange, std::move(counts));
+  if (exchange.group.size() == 1) return {input.flat_part(0, input.size()), nullptr};
+  exchange.output = device_.empty(input.dtype(), {exchange.input_counts[exchange.member]});
+  const std::int64_t bytes = bytes_for_others(exchange);
+  return start(std::move(exchange), bytes);
+}
+
+Transfer Communicator::all_to_all(const Array& input, const Axes& axes, Counts send_counts, Counts receive_counts) {
+  detail::Exchange exchange = prepare(Collective::all_to_all, axes, input);
+  cut_input(exchange, std::move(send_counts));
+  const std::int64_t kept = exchange.input_counts[exchange.member];
+  exchange.output_counts = or_equal(std::move(receive_counts), kept, exchange);
+  require(exchange.output_counts[exchange.member] == kept, exchange, "this member's two counts for itself differ");
+  if (exchange.group.size() == 1) return {input.flat_part(0, input.size()), nullptr};
+  exchange.output = device_.empty(input.dtype(), {total(exchange.output_counts)});
+  const std::int64_t bytes = bytes_for_others(exchange);
+  return start(std::move(exchange), bytes);
+}
+
+Transfer Communicator::send(const Array& input, const Axes& axes, int to_member) {
+  detail::Exchange exchange = prepare_message(Collective::send, axes, to_member);
+  exchange.input = input;
+  return start(std::move(exchange), input.bytes());
+}
+
+Transfer Communicator::receive(DType dtype, const Dims& shape, const Axes& axes, int from_member) {
+  detail::Exchange exchange = prepare_message(Collective::receive, axes, from_member);
+  exchange.output = device_.empty(dtype, shape);
+  return start(std::move(exchange), 0);
+}
+
+std::int64_t Communicator::bytes_sent(const Name& axis) const {
+  std::int64_t bytes = 0;
+  for (const Traffic& entry : traffic_) bytes += entry.axes.contains(axis) ? entry.bytes : 0;
+  return bytes;
+}
+
+}  // namespace tessera

@@ -1,0 +1,91 @@
+#include "comm/shared_memory_collectives.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+#include <vector>
+
+namespace tessera::detail {
+namespace {
+
+View flat(const Array& array) { return array.view({array.size()}); }
+
+/// Part number `index` of an array that is cut into `counts`.
+View part(const Array& array, const std::vector<std::int64_t>& counts, std::size_t index) {
+  const auto before = std::span(counts).first(index);
+  return flat(array).slice(0, std::accumulate(before.begin(), before.end(), std::int64_t{0}), counts[index]);
+}
+
+bool agree(const Exchange& a, const Exchange& b) {
+  if (a.kind == Collective::send) return a.input.dtype() == b.output.dtype() && a.input.size() == b.output.size();
+  if (a.kind != b.kind || a.reduction != b.reduction || a.group != b.group || a.input.dtype() != b.input.dtype()) {
+    return false;
+  }
+  if (a.kind == Collective::all_reduce) return a.input.size() == b.input.size();
+  if (a.kind != Collective::all_to_all) return a.input_counts == b.input_counts && a.output_counts == b.output_counts;
+  return a.input_counts[b.member] == b.output_counts[a.member] && b.input_counts[a.member] == a.output_counts[b.member];
+}
+
+}  // namespace
+
+std::string find_disagreement(std::span<const Exchange> sides) {
+  const std::size_t compared = sides[0].kind == Collective::all_to_all ? sides.size() : 1;
+  for (std::size_t i = 0; i < compared; ++i) {
+    for (const Exchange& other : sides.subspan(i + 1)) {
+      if (agree(sides[i], other)) continue;
+      const std::string first = sides[i].describe();
+      return fmt::format("ranks disagree: rank {} is in {}, and rank {} in {}{}", sides[i].group[sides[i].member], first,
+                         other.group[other.member], other.describe(),
+                         first == other.describe() ? " with other counts" : "");
+    }
+  }
+  return {};
+}
+
+void combine(Reduction reduction, std::span<const View> terms, const View& out, Device& device) {
+  const auto op = reduction == Reduction::sum ? kernels::Binary::add : kernels::Binary::maximum;
+  const Array wide = out.dtype == DType::bfloat16 && terms.size() > 2 ? device.empty(DType::float32, out.shape) : Array();
+  View so_far = terms[0];
+  for (std::size_t i = 1; i < terms.size(); ++i) {
+    const View next = wide && i + 1 < terms.size() ? wide.view() : out;
+    device.run(kernels::Zip{op, so_far, terms[i], next});
+    so_far = next;
+  }
+}
+
+void do_share(std::span<const Exchange> sides, std::size_t share, Device& device) {
+  const Exchange& own = sides[share];
+  std::vector<View> terms;
+  switch (own.kind) {
+    case Collective::all_reduce: {
+      const std::int64_t size = own.input.size();
+      const auto index = static_cast<std::int64_t>(share);
+      const std::int64_t first = size * index / std::ssize(sides);
+      const std::int64_t count = size * (index + 1) / std::ssize(sides) - first;
+      for (const Exchange& side : sides) terms.push_back(flat(side.input).slice(0, first, count));
+      const View result = flat(own.output).slice(0, first, count);
+      combine(own.reduction, terms, result, device);
+      for (const Exchange& side : sides) {
+        if (&side != &own) device.run(kernels::Copy{result, flat(side.output).slice(0, first, count)});
+      }
+      break;
+    }
+    case Collective::reduce_scatter:
+      for (const Exchange& side : sides) terms.push_back(part(side.input, side.input_counts, share));
+      combine(own.reduction, terms, flat(own.output), device);
+      break;
+    case Collective::all_gather:
+    case Collective::all_to_all:
+      for (std::size_t from = 0; from < sides.size(); ++from) {
+        const Exchange& side = sides[from];
+        const bool whole = own.kind == Collective::all_gather;
+        device.run(kernels::Copy{whole ? flat(side.input) : part(side.input, side.input_counts, share),
+                                 part(own.output, own.output_counts, from)});
+      }
+      break;
+    case Collective::receive: device.run(kernels::Copy{flat(sides[0].input), flat(own.output)}); break;
+    case Collective::send: break;
+  }
+}
+
+}  // namespace tessera::detail

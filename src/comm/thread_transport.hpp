@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "tessera/runtime/transport.hpp"
+
+namespace tessera::detail {
+
+/// Where the ranks of one process meet.
+///
+/// Once every member has started an exchange, those that wait for it divide the work among them. So a rank waits only
+/// for the others to start, never for them to wait, and no thread is spent on communication alone.
+class ThreadHub {
+ public:
+  ThreadHub(int ranks, Deadline deadline);
+
+  /// The transport for one rank. The hub must outlive it.
+  std::unique_ptr<Transport> connect();
+  /// Makes every wait, now and later, throw `reason`. The first reason stands.
+  void abort(const std::string& reason);
+  /// Says that a rank's program has returned, so that nobody waits for it.
+  void leave(int rank);
+
+ private:
+  class Endpoint;
+  class Ticket;
+  struct Meeting;
+
+  /// The sorted ranks of a collective, or the sender, the receiver and -1 for a message.
+  using Channel = std::vector<int>;
+
+  std::shared_ptr<Meeting> arrive(const Channel& channel, std::int64_t number, Exchange side);
+  void complete(Meeting& meeting, int member, Device& device);
+  void await_members(std::unique_lock<std::mutex>& lock, const Meeting& meeting);
+  void await_change(std::unique_lock<std::mutex>& lock, Deadline at_most);
+  void announce();
+  void fail(const std::string& reason);
+  void throw_if_failed() const;
+
+  Deadline deadline_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<std::uint64_t> changes_ = 0;
+  std::map<std::pair<Channel, std::int64_t>, std::shared_ptr<Meeting>> gathering_;
+  std::vector<bool> left_;
+  std::string failure_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,103 @@
+#include "tessera/tensor/attention.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+
+#include "tensor/local.hpp"
+#include "tensor/movement.hpp"
+#include "tensor/tape.hpp"
+#include "tessera/tensor/reshard.hpp"
+
+namespace tessera::detail {
+namespace {
+
+void require_extents(const Value& q, const Value& k, const Value& v) {
+  const Dims in_q = sizes(q.shape());
+  const Dims in_k = sizes(k.shape());
+  const Dims in_v = sizes(v.shape());
+  const bool keys_fit = in_k[0] == in_q[0] && in_k[1] >= in_q[1] && in_k[2] > 0 && in_q[2] % in_k[2] == 0 && in_k[3] == in_q[3];
+  if (!keys_fit || in_v[0] != in_k[0] || in_v[1] != in_k[1] || in_v[2] != in_k[2]) {
+    throw LayoutError(Fault::mismatched_extents,
+                      fmt::format("attention: the shapes {}, {} and {} do not fit. The keys need the queries' batch and "
+                                  "width, at least their length, and a divisor of their heads; the values differ from "
+                                  "the keys only in width.",
+                                  to_string(in_q), to_string(in_k), to_string(in_v)));
+  }
+  // A query head finds its keys on its own rank only if the key heads are cut evenly, whatever their extent allows.
+  require_fit("attention with keys", q.rank().mesh(), Layout().with_dim(k.layout().names()[2], q.layout().axes_at(2)), {in_k[2]});
+}
+
+/// The ids of this rank's rows, at all the keys' positions.
+Array local_segments(const Value& segments, const Value& keys) {
+  const Names& names = segments.layout().names();
+  require_same_rank("attention", segments, keys);
+  if (segments.shape() != Shape{keys.shape()[0], keys.shape()[1]}) {
+    throw LayoutError(Fault::mismatched_extents,
+                      fmt::format("attention: the segments have the shape {}, not the batch and length of the keys {}.",
+                                  to_string(sizes(segments.shape())), to_string(sizes(keys.shape()))));
+  }
+  return moved(segments, Layout(names).with_axes(names[0], keys.layout().axes_at(0))).local();
+}
+
+}  // namespace
+
+Value rope(const Value& operand, const Value& frequencies, const RopeOptions& options) {
+  const Layout& layout = operand.layout();
+  const Value x = curable(rules::rope(layout)) ? reshard(operand, layout.without_axes(layout.axes_at(3))) : operand;
+  require(rules::rope(x.layout()), "rope", {&layout});
+  require_same_rank("rope", x, frequencies);
+  if (2 * frequencies.shape()[0].size > x.shape()[3].size) {
+    throw LayoutError(Fault::mismatched_extents, fmt::format("rope of [{}]: {} pairs do not fit in the width {}.", to_string(layout),
+                                                             frequencies.shape()[0].size, x.shape()[3].size));
+  }
+  if (is_recorded(frequencies)) throw InputError("rope: the frequencies get no gradient. Detach them.");
+  const auto rotate = [table = frequencies.local(), options](const Value& in, bool inverse) {
+    const Array out = in.form().empty(in.dtype());
+    in.device().run(kernels::Rope{in.local().view(), out.view(), table.view(), options.first_position + in.form().box().origin[1],
+                                  options.amplitude, options.interleaved, inverse});
+    return Value(in.form(), out);
+  };
+  return record(rotate(x, false), {&x},
+                [rotate](const Value& gradient, const Inputs& inputs) { inputs.give(0, rotate(gradient, true)); });
+}
+
+Value attention(const Value& queries, const Value& k, const Value& v, const AttentionOptions& options) {
+  const Verdict verdict = rules::attention(queries.layout(), k.layout(), v.layout());
+  if (!curable(verdict)) require(verdict, "attention", {&queries.layout(), &k.layout(), &v.layout()});
+  require_same_rank("attention", queries, k);
+  require_same_rank("attention", queries, v);
+  const Value q = reshard(queries, queries.layout().without_axes(queries.layout().axes_at(3) | queries.layout().unreduced()));
+  require_extents(q, k, v);
+  const Value keys = moved(k, shared_with(keys_for(q.layout(), k.layout()), q.layout()));
+  const Value values = moved(v, shared_with(keys_for(q.layout(), v.layout()), q.layout()));
+
+  Form result{&q.rank(), require(rules::attention(q.layout(), keys.layout(), values.layout()), "attention", {&q.layout()}), q.shape()};
+  result.shape[3] = v.shape()[3];
+  const Box box = q.form().box();
+  const Array out = result.empty(q.dtype());
+  const Array log_sum_exp = q.device().empty(DType::float32, {box.extents[0], box.extents[2], box.extents[1]});
+  const Array segments = options.segments ? local_segments(options.segments->untyped(), keys) : Array();
+  const kernels::Attention forward{
+      .q = q.local().view(),
+      .k = keys.local().view(),
+      .v = values.local().view(),
+      .out = out.view(),
+      .log_sum_exp = log_sum_exp.view(),
+      .segments = segments ? std::optional(segments.view()) : std::nullopt,
+      .first_query = k.shape()[1].size - q.shape()[1].size + box.origin[1],
+      .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size)))};
+  q.device().run(forward);
+
+  const std::array operands{q.detached(), keys, values};
+  const std::array viewed_by_forward{out, log_sum_exp, segments};
+  return record({result, out}, {&q, &k, &v}, [forward, operands, viewed_by_forward](const Value& gradient, const Inputs& inputs) {
+    std::array<Array, 3> terms;
+    for (std::size_t i = 0; i < 3; ++i) terms[i] = operands[i].form().empty(operands[i].dtype());
+    gradient.device().run(kernels::AttentionGradient{forward, gradient.local().view(), terms[0].view(), terms[1].view(), terms[2].view()});
+    for (std::size_t i = 0; i < 3; ++i) inputs.give(i, {operands[i].form().in(operands[i].layout().gradient()), terms[i]});
+  });
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,134 @@
+#include "tessera/tensor/elementwise.hpp"
+
+#include <array>
+
+#include "tensor/local.hpp"
+#include "tensor/movement.hpp"
+#include "tensor/tape.hpp"
+#include "tessera/tensor/create.hpp"
+#include "tessera/tensor/reshard.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Auto mode's choice for operands that do not fit: the wider one's axes, then what is left of the other's.
+Layout settle(const Layout& a, const Layout& b) {
+  Layout out = wider(a, b).unmarked();
+  const Layout& other = &wider(a, b) == &a ? b : a;
+  for (const Name& dim : other.names()) {
+    if (out.axes_of(dim).empty() && (other.axes_of(dim) & out.axes()).empty()) out = out.with_axes(dim, other.axes_of(dim));
+  }
+  return out;
+}
+
+/// Two operands, split like the result that they are to give.
+struct Aligned {
+  Form result;
+  Value a, b;
+};
+
+Aligned align(std::string_view operation, const Verdict& verdict, const Value& a, const Value& b) {
+  const Layout out = curable(verdict) ? settle(a.layout(), b.layout()) : require(verdict, operation, {&a.layout(), &b.layout()});
+  const auto aligned = [&out](const Value& x) {
+    return moved(x, out.select(x.layout().names()).with_unreduced(x.layout().unreduced() & out.unreduced()));
+  };
+  return {joined(operation, a, b, out), aligned(a), aligned(b)};
+}
+
+Aligned align(Binary op, const Value& a, const Value& b) {
+  switch (op) {
+    case Binary::add: return align("add", rules::add(a.layout(), b.layout()), a, b);
+    case Binary::subtract: return align("sub", rules::add(a.layout(), b.layout()), a, b);
+    case Binary::multiply: return align("mul", rules::multiply(a.layout(), b.layout()), a, b);
+    case Binary::divide: return align("div", rules::divide(a.layout(), b.layout()), a, b);
+    default: return align("maximum", rules::nonlinear_pair(a.layout(), b.layout()), a, b);
+  }
+}
+
+/// A term of the gradient of operand `which`, in the result's dimensions.
+Value binary_gradient(Binary op, std::size_t which, const Value& gradient, const Aligned& in) {
+  const auto apply = [&in](Binary with, const Value& x, const Value& y) { return zip(with, x, y, in.result); };
+  const Value& own = which == 0 ? in.a : in.b;
+  const Value& other = which == 0 ? in.b : in.a;
+  if (op == Binary::multiply) return apply(op, gradient, other);
+  if (op == Binary::divide) {
+    const Value over_divisor = apply(op, gradient, in.b);
+    return which == 0 ? over_divisor : affine(apply(Binary::multiply, over_divisor, apply(op, in.a, in.b)), -1, 0);
+  }
+  const Value wins = apply(Binary::equal, own, apply(Binary::maximum, own, other));
+  const Value sharers = affine(apply(Binary::equal, own, other), 1, 1);
+  return apply(Binary::multiply, gradient, apply(Binary::divide, wins, sharers));
+}
+
+Value finished(const Value& x) { return reshard(x, x.layout().with_unreduced({})); }
+
+}  // namespace
+
+Value binary(Binary op, const Value& a, const Value& b) {
+  const Aligned in = align(op, a, b);
+  const Value result(in.result, zip(op, in.a, in.b, in.result).local());
+  const std::array names{a.layout().names(), b.layout().names()};
+  if (op == Binary::add || op == Binary::subtract) {
+    return record(result, {&a, &b}, [op, names](const Value& gradient, const Inputs& inputs) {
+      for (std::size_t i = 0; i < 2; ++i) {
+        if (!inputs.wants(i)) continue;
+        const Value term = reduced_locally(Reduction::sum, gradient, names[i]);
+        inputs.give(i, op == Binary::subtract && i == 1 ? affine(term, -1, 0) : term);
+      }
+    });
+  }
+  return record(result, {&a, &b}, [op, names, in](const Value& gradient, const Inputs& inputs) {
+    for (std::size_t i = 0; i < 2; ++i) {
+      if (inputs.wants(i)) inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, in), names[i]));
+    }
+  });
+}
+
+Value unary(Unary op, const Value& operand) {
+  const Value x = finished(operand);
+  const Array in = x.local();
+  const Array out = x.form().empty(x.dtype());
+  x.device().run(kernels::Map{op, in.view(), out.view()});
+  return record({x.form(), out}, {&x}, [op, in](const Value& gradient, const Inputs& inputs) {
+    const Array dx = gradient.form().empty(in.dtype());
+    gradient.device().run(kernels::MapGradient{op, in.view(), gradient.local().view(), dx.view()});
+    inputs.give(0, {gradient.form(), dx});
+  });
+}
+
+Value affine(const Value& operand, float factor, float shift) {
+  const Value x = shift == 0 ? operand : finished(operand);
+  const Array out = x.form().empty(x.dtype());
+  x.device().run(kernels::Affine{x.local().view(), out.view(), factor, shift});
+  return record({x.form(), out}, {&x}, [factor](const Value& gradient, const Inputs& inputs) {
+    inputs.give(0, factor == 1 ? gradient : affine(gradient, factor, 0));
+  });
+}
+
+Value constant_for(const Value& x, float value) {
+  const Layout& layout = x.layout();
+  return full({&x.rank(), Layout().with_reduced(layout.unreduced() | layout.reduced()), {}}, x.dtype(), value);
+}
+
+Value cast(const Value& x, DType dtype) { return x.dtype() == dtype ? x : record(converted(x, dtype), {&x}, pass_on); }
+
+Value swiglu(const Value& gate, const Value& up) {
+  if (gate.layout().names() != up.layout().names()) {
+    return binary(Binary::multiply, unary(Unary::silu, gate), finished(up));
+  }
+  const Aligned in = align("swiglu", rules::nonlinear_pair(gate.layout(), up.layout()), gate, up);
+  const Array gates = in.a.local();
+  const Array ups = in.b.local();
+  const Array out = in.result.empty(gate.dtype());
+  gate.device().run(kernels::SwiGlu{gates.view(), ups.view(), out.view()});
+  return record({in.result, out}, {&gate, &up}, [gates, ups](const Value& gradient, const Inputs& inputs) {
+    const Array dgate = gradient.form().empty(gates.dtype());
+    const Array dup = gradient.form().empty(ups.dtype());
+    gradient.device().run(
+        kernels::SwiGluGradient{gates.view(), ups.view(), gradient.local().view(), dgate.view(), dup.view()});
+    inputs.give(0, {gradient.form(), dgate});
+    inputs.give(1, {gradient.form(), dup});
+  });
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,192 @@
+#include "tensor/movement.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "comm/shared_memory_collectives.hpp"
+#include "tessera/layout/reshard_plan.hpp"
+
+namespace tessera::detail {
+namespace {
+
+using Boxes = std::vector<Box>;
+using Kind = ReshardStep::Kind;
+
+/// The part `piece` of an array that holds `whole`.
+View part_of(const Array& array, const Box& whole, Box piece) {
+  for (std::size_t dim = 0; dim < piece.origin.size(); ++dim) piece.origin[dim] -= whole.origin[dim];
+  return array.view(whole.extents).part(piece);
+}
+
+Communicator::Counts counts_of(const Boxes& pieces) {
+  Communicator::Counts counts;
+  for (const Box& piece : pieces) counts.push_back(element_count(piece.extents));
+  return counts;
+}
+
+/// Each piece's place in a buffer that holds them one after another.
+std::vector<View> places_in(const Array& buffer, const Boxes& pieces) {
+  std::vector<View> places;
+  std::int64_t next = 0;
+  for (const Box& piece : pieces) {
+    places.push_back(buffer.flat_part(next, element_count(piece.extents)).view(piece.extents));
+    next += places.back().size();
+  }
+  return places;
+}
+
+/// Whether the pieces, one after another, are just the elements of `whole`, so that nothing needs copying.
+bool in_memory_order(const Box& whole, const Boxes& pieces) {
+  const Array layout_only(nullptr, DType::float32, whole.extents);
+  std::int64_t next = 0;
+  for (const Box& piece : pieces) {
+    const View view = part_of(layout_only, whole, piece);
+    if (view.size() > 0 && (view.offset != next || !view.contiguous())) return false;
+    next += view.size();
+  }
+  return next == layout_only.size();
+}
+
+Array pack(Device& device, const Array& local, const Box& held, const Boxes& pieces) {
+  if (in_memory_order(held, pieces)) return local;
+  std::int64_t size = 0;
+  for (const Box& piece : pieces) size += element_count(piece.extents);
+  Array buffer = device.empty(local.dtype(), {size});
+  const std::vector<View> places = places_in(buffer, pieces);
+  for (std::size_t i = 0; i < pieces.size(); ++i) device.run(kernels::Copy{part_of(local, held, pieces[i]), places[i]});
+  return buffer;
+}
+
+/// Two pieces are either apart or, if `may_repeat`, the same.
+Array unpack(Device& device, const Array& buffer, const Box& wanted, const Boxes& pieces, bool may_repeat) {
+  if (in_memory_order(wanted, pieces)) return buffer.reshaped(wanted.extents);
+  const bool covered = !may_repeat && buffer.size() == element_count(wanted.extents);
+  Array local = covered ? device.empty(buffer.dtype(), wanted.extents) : device.full(buffer.dtype(), wanted.extents, 0);
+  const std::vector<View> places = places_in(buffer, pieces);
+  std::vector<bool> done(pieces.size(), false);
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    if (done[i] || places[i].size() == 0) continue;
+    std::vector<View> terms{places[i]};
+    for (std::size_t other = i + 1; may_repeat && other < pieces.size(); ++other) {
+      if (pieces[other] != pieces[i]) continue;
+      terms.push_back(places[other]);
+      done[other] = true;
+    }
+    combine(Reduction::sum, terms, places[i], device);
+    device.run(kernels::Copy{places[i], part_of(local, wanted, pieces[i])});
+  }
+  return local;
+}
+
+Boxes of_group(Rank& rank, const Axes& group, const BoxOfRank& box) {
+  Boxes boxes;
+  for (const int member : rank.mesh().group(rank.index(), group)) boxes.push_back(box(member));
+  return boxes;
+}
+
+Array run_local(const Form& from, const Layout& to, const Array& local) {
+  const Box held = from.box();
+  const Box wanted = from.in(to).box();
+  const Axes newly_pending = to.unreduced() - from.layout.axes();
+  const bool holds_the_term = from.rank->mesh().index_in_group(from.rank->index(), newly_pending) == 0;
+  if (holds_the_term && held == wanted) return local;
+
+  // A slice is copied even when it is contiguous, so that it does not keep the whole alive.
+  const Box common = intersect(held, wanted);
+  Device& device = from.device();
+  Array result = holds_the_term && common == wanted ? device.empty(local.dtype(), wanted.extents)
+                                                    : device.full(local.dtype(), wanted.extents, 0);
+  if (holds_the_term) device.run(kernels::Copy{part_of(local, held, common), part_of(result, wanted, common)});
+  return result;
+}
+
+Arrival start_step(const Form& from, const ReshardStep& step, const Array& local) {
+  Rank& rank = *from.rank;
+  const BoxOfRank held = [&](int member) { return shard_of(rank.mesh(), member, from.layout, from.shape); };
+  const BoxOfRank wanted = [&](int member) { return shard_of(rank.mesh(), member, step.result, from.shape); };
+  switch (step.kind) {
+    case Kind::local: return [result = run_local(from, step.result, local)] { return result; };
+    case Kind::all_reduce:
+      return [transfer = rank.communicator().all_reduce(local, step.group)]() mutable { return transfer.wait(); };
+    case Kind::reduce_scatter: {
+      const Boxes pieces = of_group(rank, step.group, wanted);
+      const Array buffer = pack(rank.device(), local, from.box(), pieces);
+      return [transfer = rank.communicator().reduce_scatter(buffer, step.group, counts_of(pieces)),
+              extents = wanted(rank.index()).extents]() mutable { return transfer.wait().reshaped(extents); };
+    }
+    case Kind::all_gather: {
+      const Boxes pieces = of_group(rank, step.group, held);
+      return [transfer = rank.communicator().all_gather(local, step.group, counts_of(pieces)), pieces, &rank,
+              box = wanted(rank.index())]() mutable {
+        return unpack(rank.device(), transfer.wait(), box, pieces, false);
+      };
+    }
+    case Kind::all_to_all: break;
+  }
+  return start_exchange(rank, local, step.group, held, wanted);
+}
+
+/// Whether the two layouts put the same bytes on every rank.
+bool same_bytes(const Layout& a, const Layout& b, const Mesh& mesh) {
+  return mesh.size() == 1 || a == b || effective(a, mesh).with_reduced({}) == effective(b, mesh).with_reduced({});
+}
+
+}  // namespace
+
+Layout effective(const Layout& layout, const Mesh& mesh) {
+  return layout.without_axes(layout.axes() - mesh.active_axes());
+}
+
+Arrival start_exchange(Rank& rank, const Array& local, const Axes& group, const BoxOfRank& held,
+                       const BoxOfRank& wanted) {
+  const Box own = held(rank.index());
+  const Box box = wanted(rank.index());
+  const Boxes sent = of_group(rank, group, [&](int member) { return intersect(own, wanted(member)); });
+  const Boxes received = of_group(rank, group, [&](int member) { return intersect(held(member), box); });
+  const Array buffer = pack(rank.device(), local, own, sent);
+  return [transfer = rank.communicator().all_to_all(buffer, group, counts_of(sent), counts_of(received)), received, box,
+          &rank]() mutable { return unpack(rank.device(), transfer.wait(), box, received, true); };
+}
+
+Arrival start_move(const Value& x, const Layout& to) {
+  const Mesh& mesh = x.rank().mesh();
+  Form now = x.form().in(effective(x.layout(), mesh));
+  const ReshardPlan plan = plan_reshard(now.layout, effective(to, mesh));
+  now.layout = now.layout.with_reduced({});
+
+  // The first collective starts now. Any steps after it run when the result is asked for.
+  Arrival arrival = [local = x.local()] { return local; };
+  std::size_t next = 0;
+  for (bool communicating = false; next < plan.size() && !communicating; ++next) {
+    arrival = start_step(now, plan[next], arrival());
+    now.layout = plan[next].result;
+    communicating = plan[next].kind != Kind::local;
+  }
+  return [arrival = std::move(arrival), now, rest = std::vector(plan.begin() + next, plan.end()),
+          result = Array()]() mutable {
+    if (result) return result;
+    result = std::exchange(arrival, nullptr)();
+    for (const ReshardStep& step : rest) {
+      result = start_step(now, step, result)();
+      now.layout = step.result;
+    }
+    return result;
+  };
+}
+
+Value moved(const Value& x, const Layout& to) {
+  if (x.layout() == to) return x.detached();
+  const Form form{&x.rank(), to, x.shape()};
+  const bool stays = same_bytes(x.layout(), to, x.rank().mesh());
+  const auto fetch = [x = x.detached(), to, stays] { return stays ? x.local() : start_move(x, to)(); };
+  return x.is_lazy() ? Value::lazy(form, x.dtype(), fetch) : Value(form, fetch());
+}
+
+Value finish_maximum(const Value& x, const Axes& axes) {
+  return {x.form().in(x.layout().without_axes(axes)),
+          x.rank().communicator().all_reduce(x.local(), axes, Reduction::max).wait()};
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,56 @@
+#include "tessera/tensor/reduce.hpp"
+
+#include "tensor/local.hpp"
+#include "tensor/movement.hpp"
+#include "tensor/tape.hpp"
+#include "tessera/tensor/elementwise.hpp"
+#include "tessera/tensor/reshard.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Sums this rank's part in float32, which leaves a pending sum over the axes that split what was summed.
+Value partial_sum(const Value& x, const Names& kept) {
+  const Form form = x.form().in(x.layout().gradient());
+  return record(reduced_locally(Reduction::sum, x, kept), {&x}, [form](const Value& gradient, const Inputs& inputs) {
+    const Array from = gradient.local();
+    const Array to = form.empty(inputs.dtype(0));
+    form.device().run(
+        kernels::Copy{broadcast(from, gradient.layout().names(), form.layout.names(), to.shape()), to.view()});
+    inputs.give(0, {form, to});
+  });
+}
+
+Value wide_sum(std::string_view operation, const Value& x, const Names& over) {
+  const Layout out = require(rules::sum(x.layout(), over), operation, {&x.layout()});
+  return reshard(partial_sum(x, out.names()), out);
+}
+
+}  // namespace
+
+Value sum(const Value& x, const Names& over) { return cast(wide_sum("sum", x, over), x.dtype()); }
+
+Value sum_to(const Value& x, const Layout& to) {
+  if (const Verdict verdict = rules::sum_to(x.layout(), to); !curable(verdict)) require(verdict, "sum", {&x.layout(), &to});
+  return cast(reshard(partial_sum(x, to.names()), to), x.dtype());
+}
+
+Value mean(const Value& x, const Names& over) {
+  const Value total = wide_sum("mean", x, over);
+  const auto count = static_cast<float>(element_count(sizes(x.form().in(Layout(over)).shape)));
+  return cast(binary(Binary::divide, total, constant_for(total, count)), x.dtype());
+}
+
+Value max(const Value& operand, const Names& over) {
+  const Value x = reshard(operand, operand.layout().with_unreduced({}));
+  const Layout out = require(rules::max(x.layout(), over), "max", {&x.layout()});
+  const Value local = reduced_locally(Reduction::max, x, out.names());
+  const Value largest = converted(finish_maximum(local, x.layout().axes_of_all(over)), x.dtype());
+  return record(largest, {&x}, [x = x.detached(), largest, over](const Value& gradient, const Inputs& inputs) {
+    const Value wins = converted(zip(Binary::equal, x, largest, x.form()), DType::float32);
+    const Value share = zip(Binary::divide, converted(gradient, DType::float32), sum(wins, over), gradient.form());
+    inputs.give(0, zip(Binary::multiply, wins, share, x.form()));
+  });
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,67 @@
+#pragma once
+// How an operation records its backward rule.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tessera/tensor/value.hpp"
+
+namespace tessera::detail {
+
+/// Where a backward rule leaves the gradients of its operation's inputs.
+class Inputs {
+ public:
+  explicit Inputs(const Node& node) : node_(node) {}
+
+  bool wants(std::size_t input) const;
+  /// The element type that the input's gradient is kept in.
+  DType dtype(std::size_t input) const;
+  /// Adds a term to the gradient, if it is wanted. It may be in whatever layout the rule produced locally: the tape
+  /// reshards it.
+  void give(std::size_t input, const Value& term) const;
+
+ private:
+  const Node& node_;
+};
+
+/// Gets the result's gradient, in the result's layout with the marks exchanged. Every rank runs every rule.
+using BackwardRule = std::function<void(const Value& gradient, const Inputs& inputs)>;
+
+struct Node {
+  std::uint64_t order = 0;
+  Layout gradient_layout;
+  DType gradient_dtype = DType::float32;
+  std::vector<std::shared_ptr<Node>> inputs;  ///< Null where no gradient is wanted.
+  BackwardRule rule;                          ///< Empty for a tracked tensor that came from nothing tracked.
+  std::optional<Value> gradient;              ///< During a backward pass.
+  bool kept = false;                          ///< The gradient is one of the results of `backward`.
+  bool spent = false;
+
+  ~Node();
+};
+
+/// The next node on a rank's tape.
+std::shared_ptr<Node> make_node(Rank& rank, const Layout& gradient_layout, DType gradient_dtype, BackwardRule rule);
+
+/// Whether an operation on this value is recorded.
+inline bool is_recorded(const Value& x) { return x.node() && x.rank().tape().recording; }
+
+/// `result`, with `rule` on the tape if an input is recorded. A rule should capture a `Form`, not a `Value`, where it
+/// needs no elements, since what it captures lives until the backward pass.
+template <class Rule>
+Value record(const Value& result, std::initializer_list<const Value*> inputs, Rule&& rule) {
+  bool needed = false;
+  for (const Value* input : inputs) needed = needed || is_recorded(*input);
+  if (!needed) return result.detached();
+  auto node = make_node(result.rank(), result.layout().gradient(), result.dtype(), std::forward<Rule>(rule));
+  for (const Value* input : inputs) node->inputs.push_back(input->node());
+  return result.with_node(std::move(node));
+}
+
+/// The rule of an operation that changes no value.
+inline void pass_on(const Value& gradient, const Inputs& inputs) { inputs.give(0, gradient); }
+
+}  // namespace tessera::detail

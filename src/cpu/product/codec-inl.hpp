@@ -56,6 +56,8 @@ HWY_INLINE Pair splat_pair(float value) { return {hn::Set(f32, value), hn::Set(f
 
 HWY_INLINE Pair times(const Pair& a, const Pair& b) { return {hn::Mul(a.low, b.low), hn::Mul(a.high, b.high)}; }
 
+HWY_INLINE Pair plus(const Pair& a, const Pair& b) { return {hn::Add(a.low, b.low), hn::Add(a.high, b.high)}; }
+
 /// `sum += a * b`.
 HWY_INLINE void add_product(const Pair& a, const Pair& b, Pair& sum) {
   sum = {hn::MulAdd(a.low, b.low, sum.low), hn::MulAdd(a.high, b.high, sum.high)};

@@ -1,0 +1,156 @@
+// Chooses between oneDNN and the widening kernels, and divides a product among threads.
+
+#include <fmt/core.h>
+#include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+
+#include "cpu/kernels.hpp"
+#include "cpu/product/region.hpp"
+#include "tessera/runtime/error.hpp"
+
+namespace tessera::detail::cpu {
+namespace product {
+namespace {
+
+/// Fewer multiply-adds than this do not pay for waking a thread.
+constexpr double least_work_per_thread = 1 << 17;
+/// Threads part at multiples of this many columns: whole panels, and whole cache lines of any type.
+constexpr std::int64_t column_step = 64;
+
+/// The products of a `Gemm`, which differ only in where their matrices start.
+class Batch {
+ public:
+  explicit Batch(const kernels::Gemm& kernel)
+      : kernel_(kernel), first_{first_of(kernel.a), first_of(kernel.b), first_of({kernel.out}), kernel.accumulate} {}
+
+  std::int64_t size() const { return batched(kernel_.out) ? kernel_.out.shape[0] : 1; }
+
+  Product operator[](std::int64_t index) const {
+    Product product = first_;
+    product.a.data += index * bytes_between(kernel_.a.values);
+    product.b.data += index * bytes_between(kernel_.b.values);
+    product.out.data += index * bytes_between(kernel_.out);
+    return product;
+  }
+
+  /// How many of `available` threads the work is enough for.
+  int useful_threads(int available) const {
+    const double work = static_cast<double>(kernel_.out.size()) * static_cast<double>(first_.a.columns);
+    return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, available));
+  }
+
+ private:
+  static bool batched(const View& view) { return view.shape.size() == 3; }
+  static std::int64_t bytes_between(const View& view) {
+    return batched(view) ? view.strides[0] * size_of(view.dtype) : 0;
+  }
+  static Operand first_of(const kernels::Matrix& matrix) {
+    return Operand::of(batched(matrix.values) ? kernels::Matrix{matrix.values.at(0)} : matrix);
+  }
+
+  const kernels::Gemm& kernel_;
+  Product first_;
+};
+
+/// Equal regions of an output.
+struct Split {
+  std::int64_t height, width;
+};
+
+/// The split into at most `parts` regions whose largest takes the least time.
+Split split_output(const Operand& out, std::int64_t parts) {
+  // Packing a row of a or a column of b takes about as long as multiplying this many.
+  constexpr std::int64_t packing_cost = 8;
+  const auto cost = [](Split split) { return (split.height + packing_cost) * (split.width + packing_cost); };
+  Split best{out.rows, out.columns};
+  for (std::int64_t down = 1; down <= parts; ++down) {
+    const Split split{divide_up(out.rows, down), round_up(divide_up(out.columns, parts / down), column_step)};
+    if (cost(split) < cost(best)) best = split;
+  }
+  return best;
+}
+
+void multiply_widening(const Batch& batch, const Context& context) {
+  const Operand out = batch[0].out;
+  const int threads = batch.useful_threads(context.threads);
+  const Split split = split_output(out, threads / std::gcd<std::int64_t>(threads, batch.size()));
+  const std::int64_t across = divide_up(out.columns, split.width);
+  const std::int64_t regions = divide_up(out.rows, split.height) * across;
+  const std::int64_t floats = workspace_floats(out.dtype, split.height, split.width);
+  const std::shared_ptr<float> workspace = context.scratch<float>(floats * threads);
+#pragma omp parallel for schedule(static) num_threads(threads) if (threads > 1)
+  for (std::int64_t task = 0; task < batch.size() * regions; ++task) {
+    const std::int64_t index = task % regions;
+    const Region region{Range{0, out.rows}.piece(index / across * split.height, split.height),
+                        Range{0, out.columns}.piece(index % across * split.width, split.width)};
+    multiply_region(batch[task / regions], region, workspace.get() + omp_get_thread_num() * floats);
+  }
+}
+
+/// A float32 matrix as BLAS describes it.
+struct BlasMatrix {
+  explicit BlasMatrix(const Operand& operand)
+      : data(reinterpret_cast<float*>(operand.data)), order(operand.row_major() ? 'N' : 'T') {
+    const Operand stored = operand.row_major() ? operand : operand.transposed();
+    leading = stored.rows == 1 ? stored.columns : stored.row_bytes / size_of(DType::float32);
+    valid = operand.dtype == DType::float32 && stored.rows > 0 && stored.columns > 0 && leading >= stored.columns;
+  }
+
+  float* data;
+  char order;
+  std::int64_t leading;
+  bool valid;  ///< False for other types, for no elements, and for rows that overlap.
+};
+
+bool suits_onednn(const kernels::Gemm& kernel, const Product& product) {
+  return !kernel.a.scales && !kernel.b.scales && BlasMatrix(product.a).valid && BlasMatrix(product.b).valid &&
+         BlasMatrix(product.out).valid;
+}
+
+dnnl_status_t sgemm(const Product& product) {
+  const BlasMatrix a(product.a);
+  const BlasMatrix b(product.b);
+  const BlasMatrix out(product.out);
+  return dnnl_sgemm(a.order, b.order, product.out.rows, product.out.columns, product.a.columns, 1, a.data, a.leading,
+                    b.data, b.leading, product.accumulate ? 1 : 0, out.data, out.leading);
+}
+
+void multiply_with_onednn(const Batch& batch, const Context& context) {
+  std::atomic<dnnl_status_t> failure = dnnl_success;
+  const auto multiply = [&](std::int64_t index) {
+    if (const dnnl_status_t status = sgemm(batch[index]); status != dnnl_success) failure = status;
+  };
+  // oneDNN starts threads of its own, unless it is called from a parallel region.
+  if (const int threads = batch.useful_threads(context.threads); threads > 1 && batch.size() >= threads) {
+#pragma omp parallel for schedule(static) num_threads(threads)
+    for (std::int64_t index = 0; index < batch.size(); ++index) multiply(index);
+  } else {
+    for (std::int64_t index = 0; index < batch.size(); ++index) multiply(index);
+  }
+  if (failure != dnnl_success) {
+    throw Error(fmt::format("gemm: oneDNN failed with status {}", static_cast<int>(failure.load())));
+  }
+}
+
+}  // namespace
+}  // namespace product
+
+void run(const kernels::Gemm& kernel, const Context& context) {
+  if (kernel.out.size() == 0) return;
+  const product::Batch batch(kernel);
+  if (!batch[0].out.row_major()) {
+    throw Error(
+        fmt::format("gemm: the output needs a unit stride along its rows, not {}", to_string(kernel.out.strides)));
+  }
+  if (product::suits_onednn(kernel, batch[0])) {
+    product::multiply_with_onednn(batch, context);
+  } else {
+    product::multiply_widening(batch, context);
+  }
+}
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,78 @@
+#pragma once
+// A matrix as the inner loops take it: a few plain numbers, cheap to copy and to transpose.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "tessera/runtime/kernels.hpp"
+
+namespace tessera::detail::cpu::product {
+
+constexpr std::int64_t divide_up(std::int64_t value, std::int64_t step) { return (value + step - 1) / step; }
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) { return divide_up(value, step) * step; }
+
+/// `position / block`. The usual blocks need no division, which takes some processors 90 cycles.
+constexpr std::int64_t block_index(std::int64_t position, std::int64_t block) {
+  if (position < block) return 0;
+  const auto size = static_cast<std::uint64_t>(block);
+  return (size & (size - 1)) == 0 ? position >> std::countr_zero(size) : position / block;
+}
+
+/// The positions from `position` to the end of its block.
+constexpr std::int64_t rest_of_block(std::int64_t position, std::int64_t block) {
+  return block - (position - block_index(position, block) * block);
+}
+
+/// Consecutive rows or columns.
+struct Range {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+
+  constexpr std::int64_t end() const { return first + count; }
+  /// At most `limit` positions, from `offset` into this range.
+  constexpr Range piece(std::int64_t offset, std::int64_t limit) const {
+    return {first + offset, count - offset < limit ? count - offset : limit};
+  }
+};
+
+/// A rectangle of a matrix.
+struct Region {
+  Range rows, columns;
+};
+
+/// A matrix's scales. By default there is one, equal to 1.
+struct Scales {
+  static constexpr float one = 1;
+
+  const float* data = &one;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+  ScaleBlock block;
+
+  /// The scale of an element of the matrix.
+  const float* at(std::int64_t row, std::int64_t column) const {
+    return data + block_index(row, block.rows) * row_stride + block_index(column, block.columns) * column_stride;
+  }
+  Scales transposed() const { return {data, column_stride, row_stride, {block.columns, block.rows}}; }
+};
+
+/// One of `row_bytes` and `column_bytes` is the size of an element.
+struct Operand {
+  std::byte* data = nullptr;
+  DType dtype = DType::float32;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t row_bytes = 0;
+  std::int64_t column_bytes = 0;
+  Scales scales;
+
+  /// Of a matrix without a batch dimension.
+  static Operand of(const kernels::Matrix& matrix);
+
+  std::byte* at(std::int64_t row, std::int64_t column) const { return data + row * row_bytes + column * column_bytes; }
+  bool row_major() const { return column_bytes == size_of(dtype); }
+  Operand transposed() const { return {data, dtype, columns, rows, column_bytes, row_bytes, scales.transposed()}; }
+};
+
+}  // namespace tessera::detail::cpu::product

@@ -1,0 +1,23 @@
+#pragma once
+// One thread's part of a product. Any schedule can be built from it: over a batch, or over the groups of experts.
+
+#include <cstdint>
+
+#include "cpu/product/operand.hpp"
+
+namespace tessera::detail::cpu::product {
+
+/// `out = a b`, or `out += a b`. `out` is row-major float32 or bfloat16.
+struct Product {
+  Operand a, b, out;
+  bool accumulate = false;
+};
+
+/// The floats of workspace that `multiply_region` needs for an output of this type, in regions of up to this size.
+/// It is a whole number of cache lines, and has a bound that no extent can raise.
+std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns);
+
+/// Computes a region of the output on the calling thread. It neither allocates nor throws.
+void multiply_region(const Product& product, Region region, float* workspace);
+
+}  // namespace tessera::detail::cpu::product

@@ -1,0 +1,237 @@
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "product/reference.hpp"
+#include "support/catch.hpp"
+
+namespace tessera::test {
+namespace {
+
+struct Problem {
+  std::int64_t m = 0, n = 0, k = 0;
+  Storage a, b, out;
+  bool accumulate = false;
+  std::int64_t batch = 1;
+  int threads = 1;
+};
+
+Storage random_storage(Dice& dice) {
+  Storage storage{dice.one_of({DType::float32, DType::bfloat16, DType::e4m3, DType::e5m2}), dice.flip()};
+  if (dice.between(0, 3) > 0) storage.block = dice.block();
+  storage.padding = dice.one_of({0, 0, 3});
+  return storage;
+}
+
+Problem random_problem(Dice& dice, std::int64_t m, std::int64_t n, std::int64_t k) {
+  Problem problem{m, n, k, random_storage(dice), random_storage(dice)};
+  problem.out = {.dtype = dice.one_of({DType::float32, DType::bfloat16}), .padding = dice.one_of({0, 5})};
+  problem.accumulate = dice.flip();
+  problem.threads = dice.one_of({1, 2, 3, 4});
+  return problem;
+}
+
+Problem without_scales(Problem problem) {
+  problem.a.block = problem.b.block = std::nullopt;
+  return problem;
+}
+
+Problem in_float32(Problem problem) {
+  problem.a.dtype = problem.b.dtype = problem.out.dtype = DType::float32;
+  return without_scales(problem);
+}
+
+/// A problem with its random operands.
+struct Trial {
+  Trial(Dice& dice, const Problem& chosen)
+      : problem(chosen),
+        a(dice, chosen.a, chosen.m, chosen.k, chosen.batch),
+        b(dice, chosen.b, chosen.k, chosen.n, chosen.batch),
+        out(dice, chosen.out, chosen.m, chosen.n, chosen.batch) {}
+
+  std::vector<float> run() {
+    const auto device = make_cpu_device(problem.threads);
+    device->run(kernels::Gemm{a.upload(*device), b.upload(*device), out.upload(*device).values, problem.accumulate});
+    return out.read_back(*device);
+  }
+
+  Problem problem;
+  HostMatrix a, b, out;
+};
+
+struct Expected {
+  double value = 0;
+  double tolerance = 0;
+
+  bool admits(double result) const {
+    if (std::isnan(value)) return std::isnan(result);
+    return std::isinf(value) ? result == value : std::abs(result - value) <= tolerance;
+  }
+};
+
+/// Every element of the output's memory, computed in double precision. The padding must stay as it was.
+std::vector<Expected> expected_output(const Trial& trial) {
+  const Problem& problem = trial.problem;
+  std::vector<Expected> expected;
+  expected.reserve(trial.out.codes.size());
+  for (const std::uint32_t code : trial.out.codes) expected.push_back({value_of(code, problem.out.dtype)});
+  std::vector<double> a(problem.m * problem.k);
+  std::vector<double> b(problem.n * problem.k);
+  for (std::int64_t index = 0; index < problem.batch; ++index) {
+    for (std::int64_t k = 0; k < problem.k; ++k) {
+      for (std::int64_t i = 0; i < problem.m; ++i)
+        a[i * problem.k + k] = double{trial.a.value(i, k, index)} * trial.a.scale(i, k);
+      for (std::int64_t j = 0; j < problem.n; ++j)
+        b[j * problem.k + k] = double{trial.b.value(k, j, index)} * trial.b.scale(k, j);
+    }
+    for (std::int64_t element = 0; element < problem.m * problem.n; ++element) {
+      const std::int64_t i = element / problem.n;
+      const std::int64_t j = element % problem.n;
+      Expected& entry = expected[trial.out.position(i, j, index)];
+      double sum = problem.accumulate ? entry.value : 0;
+      double magnitude = std::abs(sum);
+      for (std::int64_t k = 0; k < problem.k; ++k) {
+        const double term = a[i * problem.k + k] * b[j * problem.k + k];
+        sum += term;
+        magnitude += std::abs(term);
+      }
+      // Float32 sums, and for bfloat16 half a unit in the last place: one rounding.
+      entry = {sum, 4e-6 * magnitude};
+      if (problem.out.dtype == DType::bfloat16 && magnitude > 0 && std::isfinite(magnitude)) {
+        entry.tolerance += std::ldexp(1, std::ilogb(std::abs(sum) + entry.tolerance) - 8);
+      }
+    }
+  }
+  return expected;
+}
+
+void check(Trial trial) {
+  const Problem& problem = trial.problem;
+  CAPTURE(problem.m, problem.n, problem.k, problem.batch, problem.accumulate, problem.threads);
+  CAPTURE(describe(problem.a), describe(problem.b), describe(problem.out));
+  const std::vector<Expected> expected = expected_output(trial);
+  for_each_target([&] {
+    const std::vector<float> result = trial.run();
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      if (expected[i].admits(result[i])) continue;
+      FAIL("element " << i << " is " << result[i] << ", not " << expected[i].value << " +- " << expected[i].tolerance);
+    }
+  });
+}
+
+TEST_CASE("a product of any types, orientations and scales matches double precision") {
+  Dice dice(1);
+  for (int round = 0; round < 150; ++round) {
+    check({dice, random_problem(dice, dice.between(5, 140), dice.between(1, 200), dice.between(1, 400))});
+  }
+}
+
+TEST_CASE("a product of few rows matches double precision") {
+  Dice dice(2);
+  for (int round = 0; round < 400; ++round) {
+    check({dice, random_problem(dice, dice.between(1, 9), dice.between(1, 280), dice.between(1, 400))});
+  }
+}
+
+TEST_CASE("a product that spans several cache blocks matches double precision") {
+  Dice dice(3);
+  for (int round = 0; round < 8; ++round) {
+    check({dice, random_problem(dice, dice.between(520, 1100), dice.between(1, 40), dice.between(1, 300))});
+    check({dice, random_problem(dice, dice.between(33, 50), dice.between(1030, 2200), dice.between(1, 70))});
+    check({dice, random_problem(dice, dice.between(1, 12), dice.between(4100, 8300), dice.between(1, 40))});
+    check({dice, random_problem(dice, dice.between(1, 4), dice.between(1, 70), dice.between(4100, 8300))});
+    check({dice, random_problem(dice, dice.between(5, 40), dice.between(1, 70), dice.between(2050, 4500))});
+  }
+}
+
+TEST_CASE("float32 products and batches match double precision") {
+  Dice dice(4);
+  for (int round = 0; round < 60; ++round) {
+    const auto extent = [&] { return dice.between(0, 4) == 0 ? 1 : dice.between(2, 90); };
+    const Dims extents{extent(), extent(), extent()};
+    Problem problem = without_scales(random_problem(dice, extents[0], extents[1], extents[2]));
+    problem.batch = dice.between(1, 5);
+    check({dice, problem});
+    check({dice, in_float32(problem)});
+  }
+}
+
+TEST_CASE("any extent may be zero") {
+  Dice dice(5);
+  for (int round = 0; round < 60; ++round) {
+    Problem problem = random_problem(dice, dice.one_of({0, 1, 20}), dice.one_of({0, 1, 20}), dice.one_of({0, 0, 20}));
+    check({dice, problem});
+    problem.batch = dice.between(0, 2);
+    check({dice, in_float32(problem)});
+  }
+}
+
+TEST_CASE("a NaN or infinite code reaches its own row or column and no other") {
+  Dice dice(6);
+  for (int round = 0; round < 150; ++round) {
+    Problem problem = random_problem(dice, dice.one_of({1, 3, 8, 20}), dice.between(1, 80), dice.between(1, 150));
+    const bool left = dice.flip();
+    const DType dtype = (left ? problem.a : problem.b).dtype = dice.one_of({DType::e4m3, DType::e5m2});
+    Trial trial(dice, problem);
+    const std::uint32_t code = dtype == DType::e4m3 ? dice.one_of({0x7F, 0xFF}) : dice.one_of({0x7C, 0xFC, 0x7D, 0xFF});
+    const std::int64_t k = dice.flip() ? problem.k - 1 : dice.between(0, problem.k - 1);
+    if (left) {
+      trial.a.codes[trial.a.position(dice.between(0, problem.m - 1), k)] = code;
+    } else {
+      trial.b.codes[trial.b.position(k, dice.between(0, problem.n - 1))] = code;
+    }
+    check(trial);
+  }
+}
+
+TEST_CASE("an output that is overwritten may hold NaN before") {
+  Dice dice(7);
+  for (const std::int64_t m : {1, 20}) {
+    for (const DType dtype : {DType::float32, DType::e4m3}) {
+      Trial trial(dice, {.m = m, .n = 45, .k = 30, .b = {dtype}});
+      std::ranges::fill(trial.out.codes, 0x7FC00000);
+      check(trial);
+    }
+  }
+}
+
+TEST_CASE("a stride of zero repeats a row") {
+  const auto device = make_cpu_device(1);
+  const Array row = device->upload<float>(std::vector<float>{1, 2}, {1, 2});
+  const Array b = device->upload<float>(std::vector<float>{3, 4, 5, 6}, {2, 2});
+  const Array out = device->empty(DType::float32, {3, 2});
+  detail::View a = row.view();
+  a.shape[0] = 3;
+  a.strides[0] = 0;
+  device->run(kernels::Gemm{{a}, {b.view()}, out.view()});
+  CHECK(read_values(*device, out) == std::vector<float>{13, 16, 13, 16, 13, 16});
+}
+
+TEST_CASE("a product refuses operands that it cannot read") {
+  const auto device = make_cpu_device(1);
+  const detail::View square = device->empty(DType::float32, {4, 4}).view();
+  const detail::View integers = device->empty(DType::int32, {4, 4}).view();
+  detail::View sparse = square;
+  sparse.strides = {2, 2};
+  CHECK_THROWS_WITH(device->run(kernels::Gemm{{integers}, {square}, square}), says("not int32"));
+  CHECK_THROWS_WITH(device->run(kernels::Gemm{{square}, {sparse}, square}), says("strides are [2, 2]"));
+  CHECK_THROWS_WITH(device->run(kernels::Gemm{{square}, {square}, square.transposed()}), says("the output needs"));
+}
+
+TEST_CASE("ranks that multiply at the same time get the same bits as one alone") {
+  Dice dice(8);
+  for (int round = 0; round < 12; ++round) {
+    const Problem problem = random_problem(dice, dice.one_of({2, 150}), 300, 520);
+    Trial trial(dice, round % 3 == 0 ? in_float32(problem) : problem);
+    const std::vector<float> alone = trial.run();
+    std::vector<std::vector<float>> results(3);
+    std::vector<std::thread> ranks;
+    ranks.reserve(results.size());
+    for (auto& result : results) ranks.emplace_back([trial, &result]() mutable { result = trial.run(); });
+    for (std::thread& rank : ranks) rank.join();
+    for (const auto& result : results) require_identical(result, alone);
+  }
+}
+
+}  // namespace
+}  // namespace tessera::test

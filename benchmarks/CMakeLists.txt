@@ -1,0 +1,2 @@
+tessera_add_program(tessera-bench gemm_benchmark.cpp main.cpp onednn_peer.cpp)
+target_link_libraries(tessera-bench PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX fmt::fmt tessera::dnnl)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace tessera::bench {
+
+/// The best time of one of tessera's kernels, and of its fastest peer in float32.
+struct Measurement {
+  std::string_view kernel;
+  std::string_view weights;
+  std::string_view pass;    ///< Which of a linear layer's three products this is.
+  std::string_view scales;  ///< The granularity of the weights' scales.
+  std::int64_t m = 0, n = 0, k = 0, groups = 1;
+  double seconds = 0;
+  std::string_view peer;
+  double peer_seconds = 0;
+};
+
+/// Times matrix products with fp8 and bfloat16 weights, for about `seconds_each`, and reports each when it is done.
+void benchmark_gemm(int threads, double seconds_each, const std::function<void(const Measurement&)>& report);
+
+}  // namespace tessera::bench

@@ -1,1 +1,19 @@
-target_sources(tessera PRIVATE device.cpp memory_pool.cpp)
+target_sources(tessera PRIVATE
+  attention.cpp
+  attention_gradient.cpp
+  attention_tiles.cpp
+  device.cpp
+  elementwise.cpp
+  memory_pool.cpp
+  random.cpp
+  reduce.cpp
+  rms_norm.cpp
+  rope.cpp
+  row_math.cpp
+  strided.cpp
+  tile_math.cpp
+  tiles.cpp
+  vocabulary.cpp)
+
+# Only explicit multiply-adds are fused, so an element's value does not depend on where in a run it lies.
+set_source_files_properties(row_math.cpp TARGET_DIRECTORY tessera PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -1,0 +1,62 @@
+// Kernels that treat each element of contiguous views alike.
+
+#include <cmath>
+
+#include "cpu/float_runs.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/row_math.hpp"
+
+namespace tessera::detail::cpu {
+
+void run(const kernels::Map& kernel, const Context& context) {
+  const RowMath& math = row_math();
+  transform_floats(context, {&kernel.x}, {&kernel.out},
+                   [&](auto in, auto out, std::int64_t count) { math.map(kernel.op, in[0], out[0], count); });
+}
+
+void run(const kernels::MapGradient& kernel, const Context& context) {
+  const RowMath& math = row_math();
+  transform_floats(context, {&kernel.x, &kernel.grad}, {&kernel.dx}, [&](auto in, auto out, std::int64_t count) {
+    math.map_gradient(kernel.op, in[0], in[1], out[0], count);
+  });
+}
+
+void run(const kernels::Affine& kernel, const Context& context) {
+  const RowMath& math = row_math();
+  transform_floats(context, {&kernel.x}, {&kernel.out}, [&](auto in, auto out, std::int64_t count) {
+    math.affine(in[0], kernel.factor, kernel.shift, out[0], count);
+  });
+}
+
+void run(const kernels::SwiGlu& kernel, const Context& context) {
+  const RowMath& math = row_math();
+  transform_floats(context, {&kernel.gate, &kernel.up}, {&kernel.out},
+                   [&](auto in, auto out, std::int64_t count) { math.swiglu(in[0], in[1], out[0], count); });
+}
+
+void run(const kernels::SwiGluGradient& kernel, const Context& context) {
+  const RowMath& math = row_math();
+  transform_floats(
+      context, {&kernel.gate, &kernel.up, &kernel.grad}, {&kernel.dgate, &kernel.dup},
+      [&](auto in, auto out, std::int64_t count) { math.swiglu_gradient(in[0], in[1], in[2], out[0], out[1], count); });
+}
+
+void run(const kernels::AdamW& kernel, const Context& context) {
+  const auto step = static_cast<double>(kernel.step);
+  const AdamWFactors factors{
+      .grad = kernel.grad_factor,
+      .weight = static_cast<float>(1 - kernel.learning_rate * kernel.weight_decay),
+      .first_rate = static_cast<float>(1 - kernel.beta1),
+      .beta2 = static_cast<float>(kernel.beta2),
+      .second_rate = static_cast<float>(1 - kernel.beta2),
+      .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(kernel.beta2, step))),
+      .epsilon = static_cast<float>(kernel.epsilon),
+      .step_size = static_cast<float>(kernel.learning_rate / (1 - std::pow(kernel.beta1, step)))};
+  const RowMath& math = row_math();
+  for_each_range(context, kernel.weights.size(), task_elements, [&](std::int64_t first, std::int64_t count, int) {
+    math.adamw(factors, kernel.grad.data<float>() + first, kernel.weights.data<float>() + first,
+               kernel.first_moment.data<float>() + first, kernel.second_moment.data<float>() + first, count);
+  });
+}
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,71 @@
+#pragma once
+// Loops over a context's threads. A body must not throw.
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "cpu/context.hpp"
+
+namespace tessera::detail::cpu {
+
+/// About the fewest elements that are worth waking a thread for.
+inline constexpr std::int64_t task_elements = 32768;
+
+constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t step) { return (count + step - 1) / step; }
+constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) { return ceil_div(count, step) * step; }
+
+/// How many items of `elements` each make one task.
+constexpr std::int64_t items_per_task(std::int64_t elements) {
+  return ceil_div(task_elements, std::max<std::int64_t>(elements, 1));
+}
+
+/// Calls `body(first, count, thread)` on consecutive ranges of `step` items. The ranges do not depend on the number of
+/// threads, so neither does a result that is summed range by range.
+template <class Body>
+void for_each_range(const Context& context, std::int64_t items, std::int64_t step, const Body& body) {
+  if (context.threads == 1 || items <= step) {
+    for (std::int64_t first = 0; first < items; first += step) body(first, std::min(step, items - first), 0);
+    return;
+  }
+#pragma omp parallel for num_threads(context.threads) schedule(static)
+  for (std::int64_t first = 0; first < items; first += step) {
+    body(first, std::min(step, items - first), omp_get_thread_num());
+  }
+}
+
+/// Calls `body(item, thread)` for items of about `elements` each.
+template <class Body>
+void for_each_item(const Context& context, std::int64_t items, std::int64_t elements, const Body& body) {
+  for_each_range(context, items, items_per_task(elements), [&](std::int64_t first, std::int64_t count, int thread) {
+    for (std::int64_t item = first; item < first + count; ++item) body(item, thread);
+  });
+}
+
+/// Calls `body(task, thread)` for tasks of unequal cost. They are handed out in order, so put the costly ones first.
+template <class Body>
+void for_each_uneven_task(int threads, std::int64_t tasks, const Body& body) {
+  if (threads == 1 || tasks <= 1) {
+    for (std::int64_t task = 0; task < tasks; ++task) body(task, 0);
+    return;
+  }
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+  for (std::int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+}
+
+/// Unset floats for each thread, on separate cache lines.
+class ThreadScratch {
+ public:
+  ThreadScratch(const Context& context, std::int64_t floats)
+      : stride_(round_up(floats, 16)), memory_(context.scratch<float>(stride_ * context.threads)) {}
+
+  float* of(int thread) const { return memory_.get() + thread * stride_; }
+
+ private:
+  std::int64_t stride_;
+  std::shared_ptr<float> memory_;
+};
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,69 @@
+// Counter-based normal values: SplitMix64 at each element's position, then the Box-Muller transform.
+
+#include <algorithm>
+
+#include "cpu/float_runs.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/row_math.hpp"
+
+namespace tessera::detail::cpu {
+namespace {
+
+/// Output `position` of the SplitMix64 stream that starts at `state`.
+std::uint64_t split_mix(std::uint64_t state, std::uint64_t position) {
+  std::uint64_t bits = state + (position + 1) * 0x9E3779B97F4A7C15U;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+  return bits ^ (bits >> 31);
+}
+
+/// In (0, 1].
+float uniform(std::uint32_t bits) { return (static_cast<float>(bits) + 0.5F) * 0x1p-32F; }
+
+/// The row-major position in the larger array of element `index` of `out`.
+std::uint64_t position_in_whole(const kernels::RandomNormal& kernel, std::int64_t index) {
+  std::uint64_t position = 0;
+  std::uint64_t stride = 1;
+  for (std::size_t dim = kernel.whole.size(); dim-- > 0;) {
+    position += (kernel.origin[dim] + index % kernel.out.shape[dim]) * stride;
+    index /= kernel.out.shape[dim];
+    stride *= kernel.whole[dim];
+  }
+  return position;
+}
+
+/// How many elements of `out` at a time are neighbours in the larger array too.
+std::int64_t run_length(const kernels::RandomNormal& kernel) {
+  std::int64_t length = 1;
+  for (std::size_t dim = kernel.whole.size(); dim-- > 0;) {
+    length *= kernel.out.shape[dim];
+    if (kernel.out.shape[dim] != kernel.whole[dim]) break;
+  }
+  return length;
+}
+
+}  // namespace
+
+void run(const kernels::RandomNormal& kernel, const Context& context) {
+  const RowMath& math = row_math();
+  const std::uint64_t stream = split_mix(kernel.seed, 0);  // Related seeds must not give overlapping streams.
+  const std::int64_t length = run_length(kernel);
+  for_each_range(context, kernel.out.size(), task_elements, [&](std::int64_t start, std::int64_t total, int) {
+    Chunk for_radius, for_angle;
+    for_each_chunk(start, total, [&](std::int64_t first, std::int64_t count) {
+      for (std::int64_t i = 0; i < count;) {
+        std::uint64_t position = position_in_whole(kernel, first + i);
+        for (const std::int64_t end = std::min(count, i + length - (first + i) % length); i < end; ++i) {
+          const std::uint64_t bits = split_mix(stream, position++);
+          for_radius[i] = uniform(static_cast<std::uint32_t>(bits >> 32));
+          for_angle[i] = uniform(static_cast<std::uint32_t>(bits));
+        }
+      }
+      float* out = place_for_floats(kernel.out, first, for_radius.data());
+      math.box_muller(for_radius.data(), for_angle.data(), kernel.deviation, out, count);
+      write_floats(kernel.out, first, count, out);
+    });
+  });
+}
+
+}  // namespace tessera::detail::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <tuple>
 
 #include "io/checked_shape.hpp"
 #include "io/json.hpp"
@@ -152,7 +153,7 @@ SafetensorsHeader SafetensorsHeader::read(const InputFile& file) {
       header.tensors.push_back(parse_tensor(item, origin));
     }
   }
-  std::ranges::stable_sort(header.tensors, {}, [](const TensorInfo& t) { return std::pair(t.offset, t.bytes); });
+  std::ranges::sort(header.tensors, {}, [](const TensorInfo& t) { return std::tie(t.offset, t.bytes, t.name); });
   check_tiling(header.tensors, file.size() - length_bytes - length, origin);
   for (TensorInfo& tensor : header.tensors) tensor.offset += length_bytes + length;
   return header;

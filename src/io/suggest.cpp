@@ -25,6 +25,19 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// Whether `word` is `candidate` with some of its start, its end or its underscored parts left out.
+bool is_shortened(std::string_view word, std::string_view candidate) {
+  if (word.size() < 3) return false;
+  for (std::size_t at = 0; !word.empty();) {
+    const std::string_view part = word.substr(0, word.find('_'));
+    at = candidate.find(part, at);
+    if (at == std::string_view::npos) return false;
+    at += part.size();
+    word.remove_prefix(std::min(part.size() + 1, word.size()));
+  }
+  return true;
+}
+
 }  // namespace
 
 std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates) {
@@ -35,8 +48,7 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
     const std::string meant = lower_case(candidate);
     const std::size_t distance = edit_distance(typed, meant);
     const bool slip = distance <= std::max<std::size_t>(1, std::max(typed.size(), meant.size()) / 3);
-    const bool shortened = typed.size() >= 3 && meant.find(typed) != std::string::npos;
-    if ((slip || shortened) && distance < best_distance) {
+    if ((slip || is_shortened(typed, meant)) && distance < best_distance) {
       best = &candidate;
       best_distance = distance;
     }

@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/trial.hpp"
+#include "support/catch.hpp"
+
+namespace tessera::test {
+namespace {
+
+enum class Segments : std::uint8_t { none, runs, scattered };
+
+struct Problem {
+  std::int64_t batch, length, kv_length, heads, kv_heads, width, v_width;
+  std::int64_t first_query = 0;
+  Segments segments = Segments::none;
+  float scale = 0.25F;
+};
+
+struct Operands {
+  Values q, k, v, segments;
+};
+
+/// Where one query's numbers are, and the keys that it sees.
+struct Query {
+  std::int64_t row, statistic;
+  std::vector<std::int64_t> key_rows;
+  Values probabilities;
+  double log_total = 0;
+};
+
+double dot(const Values& a, std::int64_t a_row, const Values& b, std::int64_t b_row, std::int64_t width) {
+  return std::inner_product(a.data() + a_row * width, a.data() + (a_row + 1) * width, b.data() + b_row * width, 0.0);
+}
+
+std::vector<Query> softmax_twin(const Problem& p, const Operands& in) {
+  std::vector<Query> queries;
+  for (std::int64_t row = 0; row < p.batch * p.length * p.heads; ++row) {
+    const std::int64_t head = row % p.heads, position = row / p.heads % p.length, batch = row / p.heads / p.length;
+    const std::int64_t first = batch * p.kv_length, own = first + p.first_query + position;
+    Query query{row, (batch * p.heads + head) * p.length + position};
+    for (std::int64_t key = first; key <= own && key < first + p.kv_length; ++key) {
+      if (p.segments != Segments::none && in.segments[key] != in.segments[own]) continue;
+      query.key_rows.push_back(key * p.kv_heads + head / (p.heads / p.kv_heads));
+      query.probabilities.push_back(std::exp(p.scale * dot(in.q, row, in.k, query.key_rows.back(), p.width)));
+    }
+    const double total = std::accumulate(query.probabilities.begin(), query.probabilities.end(), 0.0);
+    for (double& probability : query.probabilities) probability /= total;
+    query.log_total = std::log(total);
+    queries.push_back(std::move(query));
+  }
+  return queries;
+}
+
+/// Adds `factor` times a row of `from` to a row of `to`. `magnitude` is that of the factor.
+void add_row(Expected& to, std::int64_t to_row, const Values& from, std::int64_t from_row, std::int64_t width,
+             double factor, double magnitude) {
+  for (std::int64_t i = 0; i < width; ++i) {
+    to.values[to_row * width + i] += factor * from[from_row * width + i];
+    to.magnitudes[to_row * width + i] += magnitude * std::abs(from[from_row * width + i]);
+  }
+}
+
+Expected attention_twin(const Problem& p, const std::vector<Query>& queries, const Values& v) {
+  Expected out(std::ssize(queries) * p.v_width);
+  for (const Query& query : queries) {
+    for (std::size_t j = 0; j < query.key_rows.size(); ++j) {
+      add_row(out, query.row, v, query.key_rows[j], p.v_width, query.probabilities[j], query.probabilities[j]);
+    }
+  }
+  return out;
+}
+
+struct Gradients {
+  Expected dq, dk, dv;
+};
+
+/// `out` is as the forward pass stored it.
+Gradients gradient_twin(const Problem& p, const std::vector<Query>& queries, const Operands& in, const Values& out,
+                        const Values& grad) {
+  Gradients result{Expected(std::ssize(in.q)), Expected(std::ssize(in.k)), Expected(std::ssize(in.v))};
+  for (const Query& query : queries) {
+    const double mean = dot(out, query.row, grad, query.row, p.v_width);
+    const double grad_norm = std::sqrt(dot(grad, query.row, grad, query.row, p.v_width));
+    for (std::size_t j = 0; j < query.key_rows.size(); ++j) {
+      const std::int64_t key = query.key_rows[j];
+      const double probability = query.probabilities[j], weight = p.scale * probability;
+      const double change = dot(in.v, key, grad, query.row, p.v_width) - mean;
+      const double magnitude = std::abs(weight) * (std::abs(change) + grad_norm);
+      add_row(result.dv, key, grad, query.row, p.v_width, probability, probability);
+      add_row(result.dq, query.row, in.k, key, p.width, weight * change, magnitude);
+      add_row(result.dk, key, in.q, query.row, p.width, weight * change, magnitude);
+    }
+  }
+  return result;
+}
+
+Values segments_for(Trial& trial, const Problem& p) {
+  if (p.segments == Segments::scattered) return trial.uniform(p.batch * p.kv_length, -2, 3);
+  Values ids(p.batch * p.kv_length);
+  for (std::size_t i = 1; i < ids.size(); ++i) ids[i] = ids[i - 1] + (trial.between(0, p.kv_length / 3) == 0 ? 1 : 0);
+  return ids;
+}
+
+/// Both passes on random operands, of float32 or of `mixed` types.
+struct Run {
+  Run(Trial& trial, const Problem& p, bool mixed) {
+    const auto type = [&] { return mixed ? trial.real_type() : DType::float32; };
+    const Input q = trial.random({p.batch, p.length, p.heads, p.width}, type(), 1);
+    const Input k = trial.random({p.batch, p.kv_length, p.kv_heads, p.width}, type(), 1);
+    const Input v = trial.random({p.batch, p.kv_length, p.kv_heads, p.v_width}, type(), 1);
+    const Input segments = trial.input(segments_for(trial, p), {p.batch, p.kv_length}, DType::int32);
+    in = {q.values, k.values, v.values, segments.values};
+    grad = trial.random({p.batch, p.length, p.heads, p.v_width}, type(), 1);
+    out = trial.output(grad.shape(), type());
+    log_sum_exp = trial.output({p.batch, p.heads, p.length}, DType::float32);
+    dq = trial.output(q.shape(), type());
+    dk = trial.output(k.shape(), type());
+    dv = trial.output(v.shape(), type());
+    kernels::Attention forward{q.view(),           k.view(), v.view(),      out.view(),
+                               log_sum_exp.view(), {},       p.first_query, p.scale};
+    if (p.segments != Segments::none) forward.segments = segments.view();
+    trial.device.run(forward);
+    trial.device.run(kernels::AttentionGradient{forward, grad.view(), dq.view(), dk.view(), dv.view()});
+  }
+
+  Operands in;
+  Input grad;
+  Array out, log_sum_exp, dq, dk, dv;
+};
+
+void check_against_twin(Trial& trial, const Problem& p, bool mixed) {
+  const Run run(trial, p, mixed);
+  const std::vector<Query> queries = softmax_twin(p, run.in);
+  // An error in a score is a relative error in its probability, and the terms of a score add up to at most this.
+  const double score_bound = std::abs(p.scale) * static_cast<double>(p.width);
+  const double roundings = 16 + 2 * score_bound;
+  Expected log_totals(std::ssize(queries));
+  for (const Query& query : queries) log_totals.add(query.statistic, query.log_total, 1);
+  trial.expect(run.log_sum_exp, log_totals, roundings);
+  trial.expect(run.out, attention_twin(p, queries, run.in.v), roundings);
+  const Gradients expected = gradient_twin(p, queries, run.in, trial.read(run.out), run.grad.values);
+  trial.expect(run.dq, expected.dq, 2 * roundings);
+  trial.expect(run.dk, expected.dk, 2 * roundings);
+  trial.expect(run.dv, expected.dv, 2 * roundings);
+}
+
+Problem random_problem(Dice& dice, std::int64_t longest, std::int64_t widest) {
+  Problem p{dice.between(1, 2), dice.between(1, longest)};
+  p.first_query = dice.flip() ? 0 : dice.between(0, longest);
+  p.kv_length = p.first_query + p.length + dice.one_of({0, 0, 3});
+  p.kv_heads = dice.between(1, 2);
+  p.heads = p.kv_heads * dice.between(1, 3);
+  p.width = dice.between(1, widest);
+  p.v_width = dice.between(1, widest);
+  p.segments = dice.one_of({Segments::none, Segments::runs, Segments::scattered});
+  p.scale = dice.one_of({0.25F, 1.0F, -0.5F});
+  return p;
+}
+
+TEST_CASE("Attention and its gradient match their twins on random shapes") {
+  run_trials(24, [](Trial& trial) { check_against_twin(trial, random_problem(trial, 110, 24), trial.flip()); });
+}
+
+TEST_CASE("Attention and its gradient match their twins at the edges") {
+  const std::vector<Problem> problems{
+      {0, 3, 3, 2, 1, 4, 4},                             // No rows.
+      {2, 0, 5, 2, 1, 4, 4},                             // No queries.
+      {2, 3, 3, 0, 0, 4, 4},                             // No heads.
+      {2, 3, 0, 2, 1, 4, 4},                             // No keys.
+      {1, 3, 3, 2, 1, 0, 4},                             // Scores of nothing.
+      {1, 3, 3, 2, 1, 4, 0},                             // Values of nothing.
+      {1, 50, 40, 2, 2, 8, 8, -35},                      // Queries before the first key.
+      {1, 20, 9, 2, 1, 8, 8},                            // Queries after the last key.
+      {1, 10, 300, 1, 1, 8, 8},                          // Keys that no query sees.
+      {1, 35, 35, 2, 1, 256, 128},                       // Wide heads.
+      {1, 70, 70, 2, 2, 64, 64, 0, Segments::none, 12},  // Scores whose exponentials overflow a float.
+      {1, 400, 400, 2, 1, 8, 5},                         // One group for all threads.
+      {1, 850, 850, 1, 1, 3, 2, 0, Segments::runs},      // Several blocks of queries and of keys.
+      {2, 1, 2000, 4, 2, 32, 16, 1990},                  // One query against a cache.
+      {1, 3, 2400, 5, 1, 7, 9, 2390, Segments::runs},    // The same, where it sees nothing of some spans.
+      {1, 40, 900, 1, 1, 4, 4, 750}};                    // A span that only later queries see.
+  run_trials(2 * static_cast<int>(problems.size()),
+             [&](Trial& trial) { check_against_twin(trial, problems[trial.index / 2], trial.index % 2 == 1); });
+}
+
+TEST_CASE("AttentionGradient is the derivative of Attention") {
+  run_trials(8, [](Trial& trial) {
+    const Problem p = random_problem(trial, 5, 4);
+    const Run run(trial, p, false);
+    const auto check = [&](const Array& actual, Values Operands::* operand) {
+      const auto forward = [&](const Values& values) {
+        Operands in = run.in;
+        in.*operand = values;
+        return attention_twin(p, softmax_twin(p, in), in.v).values;
+      };
+      trial.expect(actual, numerical_gradient(forward, run.in.*operand, run.grad.values), 32);
+    };
+    check(run.dq, &Operands::q);
+    check(run.dk, &Operands::k);
+    check(run.dv, &Operands::v);
+  });
+}
+
+TEST_CASE("Attention passes a NaN on, and never reads the unwritten end of a cache") {
+  run_trials(1, [](Trial& trial) {
+    const Input q = trial.input({1, 1}, {1, 2, 1, 1}, DType::float32);
+    const Input k = trial.input({2, not_a_number, not_a_number}, {1, 3, 1, 1}, DType::float32);
+    const Input v = trial.input({5, 6, not_a_number}, {1, 3, 1, 1}, DType::float32);
+    const Array out = trial.output(q.shape(), DType::float32), log_sum_exp = trial.output({1, 1, 2}, DType::float32);
+    trial.device.run(kernels::Attention{q.view(), k.view(), v.view(), out.view(), log_sum_exp.view()});
+    trial.expect(out, Expected(Values{5, not_a_number}), 0);
+    trial.expect(log_sum_exp, Expected(Values{2, not_a_number}), 0);
+  });
+}
+
+}  // namespace
+}  // namespace tessera::test

@@ -1,0 +1,322 @@
+// Kernels that move, map and reduce elements.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/trial.hpp"
+#include "support/catch.hpp"
+
+namespace tessera::test {
+namespace {
+
+using kernels::Binary;
+using kernels::Unary;
+
+/// Scalars, empty shapes, many small dimensions, and enough elements for several tiles and threads.
+Dims shape_for(const Trial& trial) {
+  const std::vector<Dims> shapes{{},        {0},       {3, 0, 2},   {1, 1},          {37},      {5, 7},
+                                 {2, 3, 4}, {67, 131}, {3, 45, 33}, {2, 3, 1, 5, 4}, {2, 4099}, {9, 70, 3, 41}};
+  return shapes[trial.index % shapes.size()];
+}
+
+DType any_type(Dice& dice) {
+  return dice.one_of({DType::float32, DType::bfloat16, DType::float16, DType::e4m3, DType::e5m2, DType::int32});
+}
+
+/// A place for a view of `shape` in a larger array, perhaps with its dimensions reordered, spread out or repeated.
+struct Placement {
+  Placement(Dice& dice, const Dims& extents, bool may_repeat) : shape(extents), strides(extents) {
+    std::vector<std::size_t> order(shape.size());
+    std::iota(order.rbegin(), order.rend(), 0);
+    if (dice.flip()) {
+      for (std::int64_t i = 1; i < std::ssize(order); ++i) std::swap(order[i], order[dice.between(0, i)]);
+    }
+    const bool has_gaps = dice.flip(), repeats = may_repeat && dice.flip();
+    span = has_gaps ? dice.one_of({1, 1, 2}) : 1;
+    for (const std::size_t dim : order) {
+      strides[dim] = repeats && dice.flip() ? 0 : span;
+      if (strides[dim] != 0) span *= shape[dim] + (has_gaps ? dice.between(0, 1) : 0);
+    }
+    offset = dice.between(0, 3);
+    span += offset;
+  }
+
+  View in(const Array& array) const {
+    View view = array.view();
+    view.offset += offset;
+    view.shape = shape;
+    view.strides = strides;
+    return view;
+  }
+
+  Dims shape, strides;
+  std::int64_t offset = 0, span = 0;
+};
+
+double zip_twin(Binary op, double a, double b) {
+  switch (op) {
+    case Binary::add: return a + b;
+    case Binary::subtract: return a - b;
+    case Binary::multiply: return a * b;
+    case Binary::divide: return a / b;
+    case Binary::maximum: return std::isnan(b) ? b : std::max(a, b);
+    default: return a == b ? 1 : 0;
+  }
+}
+
+double map_twin(Unary op, double x) {
+  switch (op) {
+    case Unary::exp: return std::exp(x);
+    case Unary::log: return std::log(x);
+    case Unary::sqrt: return std::sqrt(x);
+    case Unary::rsqrt: return 1 / std::sqrt(x);
+    case Unary::tanh: return std::tanh(x);
+    case Unary::sigmoid: return 1 / (1 + std::exp(-x));
+    default: return x == -infinity ? 0 : x / (1 + std::exp(-x));
+  }
+}
+
+constexpr Unary unary_ops[] = {Unary::exp,  Unary::log,     Unary::sqrt, Unary::rsqrt,
+                               Unary::tanh, Unary::sigmoid, Unary::silu};
+
+std::vector<std::byte> bytes_of(Device& device, const Array& array) {
+  std::vector<std::byte> bytes(array.bytes());
+  device.read(array, bytes);
+  return bytes;
+}
+
+TEST_CASE("Fill sets its view and nothing else") {
+  run_trials(36, [](Trial& trial) {
+    const std::int64_t size = element_count(shape_for(trial));
+    const Input array = trial.random({size + 2}, any_type(trial), 9);
+    trial.device.run(kernels::Fill{array.flat_part(1, size).view(shape_for(trial)), -6});
+    Values expected = array.values;
+    std::fill_n(expected.begin() + 1, size, -6);
+    trial.expect(array, Expected(expected), 0);
+  });
+}
+
+TEST_CASE("Copy keeps every bit between views of one type") {
+  run_trials(96, [](Trial& trial) {
+    const DType dtype = any_type(trial);
+    const Placement source(trial, shape_for(trial), true), target(trial, shape_for(trial), false);
+    const Array from = trial.device.empty(dtype, {source.span}), to = trial.output({target.span}, dtype);
+    std::vector<std::byte> noise(from.bytes()), expected = bytes_of(trial.device, to);
+    for (std::byte& byte : noise) byte = static_cast<std::byte>(trial.between(0, 255));
+    trial.device.write(noise, from);
+    trial.device.run(kernels::Copy{source.in(from), target.in(to)});
+    const auto reads = positions(source.in(from)), writes = positions(target.in(to));
+    const std::int64_t size = size_of(dtype);
+    for (std::size_t i = 0; i < reads.size(); ++i)
+      std::copy_n(&noise[reads[i] * size], size, &expected[writes[i] * size]);
+    REQUIRE((bytes_of(trial.device, to) == expected));
+  });
+}
+
+TEST_CASE("Copy converts between any two types with any strides") {
+  run_trials(96, [](Trial& trial) {
+    const Placement source(trial, shape_for(trial), true), target(trial, shape_for(trial), false);
+    const Values whole = trial.input(trial.uniform(source.span, -8, 8), {source.span}, DType::int32).values;
+    const Input from = trial.input(whole, {source.span}, any_type(trial));  // Every type holds these exactly.
+    const Array to = trial.output({target.span}, any_type(trial));
+    Values expected = trial.read(to);
+    trial.device.run(kernels::Copy{source.in(from), target.in(to)});
+    const auto reads = positions(source.in(from)), writes = positions(target.in(to));
+    for (std::size_t i = 0; i < reads.size(); ++i) expected[writes[i]] = whole[reads[i]];
+    trial.expect(to, Expected(expected), 0);
+  });
+}
+
+TEST_CASE("Zip combines views with any strides") {
+  run_trials(120, [](Trial& trial) {
+    const bool integers = trial.between(0, 4) == 0;
+    const auto op = integers ? trial.one_of({Binary::add, Binary::maximum}) : static_cast<Binary>(trial.between(0, 5));
+    const auto operand = [&](std::int64_t size) {
+      if (integers) return trial.random({size}, DType::int32, 1e9);
+      Values values = trial.uniform(size, -2, 2);
+      for (double& value : values) value = trial.one_of({value, value, value, value, 1.0, 0.0, infinity, not_a_number});
+      return trial.input(values, {size}, trial.real_type());
+    };
+    const Dims shape = shape_for(trial);
+    const Placement left(trial, shape, true), right(trial, shape, true);
+    const bool in_place = trial.between(0, 2) == 0;
+    const Input a = operand(in_place ? element_count(shape) : left.span), b = operand(right.span);
+    const View a_view = in_place ? a.view(shape) : left.in(a);
+    const Array out = in_place ? Array(a) : trial.output(shape, integers ? DType::int32 : trial.real_type());
+    trial.device.run(kernels::Zip{op, a_view, right.in(b), out.view(shape)});
+    const auto in_a = positions(a_view), in_b = positions(right.in(b));
+    Expected expected(out.size());
+    for (std::int64_t i = 0; i < out.size(); ++i) expected.add(i, zip_twin(op, a[in_a[i]], b[in_b[i]]));
+    if (integers) {
+      REQUIRE((trial.read(out) == expected.values));
+    } else {
+      trial.expect(out, expected, 1);
+    }
+  });
+}
+
+TEST_CASE("Affine scales and shifts, in place too") {
+  run_trials(24, [](Trial& trial) {
+    const Input x = trial.random(shape_for(trial), trial.real_type());
+    const Array out = trial.flip() ? Array(x) : trial.output(x.shape(), trial.real_type());
+    trial.device.run(kernels::Affine{x.view(), out.view(), -1.75F, 0.625F});
+    Expected expected(Values(x.size(), 0.625));
+    for (std::int64_t i = 0; i < x.size(); ++i) expected.add(i, -1.75 * x[i]);
+    trial.expect(out, expected, 2);
+  });
+}
+
+TEST_CASE("Map is accurate over the whole range of floats") {
+  run_trials(4, [](Trial& trial) {
+    Values values = trial.uniform(trial.index == 0 ? 40000 : trial.between(0, 999), -110, 110);
+    for (const double exponent : trial.uniform(2000, -149, 127)) values.push_back(std::exp2(exponent));
+    for (const double exponent : trial.uniform(2000, -30, 127)) values.push_back(-std::exp2(exponent));
+    for (const double small : trial.uniform(4000, -3, 3)) values.push_back(small);
+    values.insert(values.end(), {0.0, -0.0, 1, 88.72, 88.73, -87.3, 3e38, -3e38, infinity, -infinity, not_a_number});
+    const Input x = trial.input(values, {std::ssize(values)}, trial.index % 2 == 0 ? DType::float32 : DType::bfloat16);
+    for (const Unary op : unary_ops) {
+      INFO("operation " << static_cast<int>(op));
+      const Array out = trial.output(x.shape(), trial.index < 2 ? DType::float32 : DType::bfloat16);
+      trial.device.run(kernels::Map{op, x.view(), out.view()});
+      Expected expected(x.size());
+      for (std::int64_t i = 0; i < x.size(); ++i) expected.add(i, map_twin(op, x[i]));
+      trial.expect(out, expected, 6);
+    }
+  });
+}
+
+TEST_CASE("MapGradient is the derivative of Map") {
+  run_trials(12, [](Trial& trial) {
+    const Dims shape{trial.index == 0 ? 0 : trial.between(1, 40)};
+    for (const Unary op : unary_ops) {
+      INFO("operation " << static_cast<int>(op));
+      const bool positive = op == Unary::log || op == Unary::sqrt || op == Unary::rsqrt;
+      const Input x = trial.input(trial.uniform(shape[0], positive ? 0.2 : -4, 4), shape, trial.real_type());
+      const Input grad = trial.random(shape, trial.real_type());
+      const Array dx = trial.output(shape, trial.real_type());
+      trial.device.run(kernels::MapGradient{op, x.view(), grad.view(), dx.view()});
+      const auto forward = [&](Values values) {
+        for (double& value : values) value = map_twin(op, value);
+        return values;
+      };
+      trial.expect(dx, numerical_gradient(forward, x.values, grad.values), 8);
+    }
+  });
+}
+
+TEST_CASE("Gradients of saturating functions reach their limits") {
+  run_trials(1, [](Trial& trial) {
+    const Input x = trial.input({-infinity, -1e30, 1e30, infinity, not_a_number}, {5}, DType::float32);
+    const Array grad = trial.device.full(DType::float32, {5}, 3), dx = trial.output({5}, DType::float32);
+    for (const Unary op : {Unary::tanh, Unary::sigmoid, Unary::silu}) {
+      trial.device.run(kernels::MapGradient{op, x.view(), grad.view(), dx.view()});
+      const double far_right = op == Unary::silu ? 3 : 0;
+      trial.expect(dx, Expected(Values{0, 0, far_right, far_right, not_a_number}), 0);
+    }
+  });
+}
+
+TEST_CASE("Reduce sums and maximises the middle dimension") {
+  const std::vector<Dims> shapes{{0, 3, 2},     {2, 0, 3},  {2, 3, 0},    {1, 1, 1},      {7, 13, 1},    {900, 77, 1},
+                                 {2, 70001, 1}, {3, 5, 19}, {2, 4500, 3}, {1, 130, 1100}, {40, 2, 2050}, {3, 1, 5}};
+  run_trials(24, [&](Trial& trial) {
+    const Dims shape = shapes[trial.index / 2];
+    const std::int64_t count = shape[1], inner = shape[2];
+    Values values = trial.uniform(element_count(shape), -3, trial.one_of({-1.0, 3.0}));
+    if (shape[0] > 1 && !values.empty()) values[trial.between(0, count * inner - 1)] = not_a_number;
+    const Input x = trial.input(values, shape, trial.real_type());
+    const Array out = trial.output({shape[0], inner}, trial.real_type());
+    const Reduction op = trial.index % 2 == 0 ? Reduction::sum : Reduction::max;
+    trial.device.run(kernels::Reduce{op, x.view(), out.view()});
+    Expected expected(out.size());
+    if (op == Reduction::max) std::ranges::fill(expected.values, -infinity);
+    for (std::int64_t i = 0; i < x.size(); ++i) {
+      const std::int64_t at = i / (count * inner) * inner + i % inner;
+      if (op == Reduction::sum) {
+        expected.add(at, x[i]);
+      } else {
+        expected.values[at] = zip_twin(Binary::maximum, expected.values[at], x[i]);
+      }
+    }
+    trial.expect(out, expected, 8);
+  });
+}
+
+TEST_CASE("SumSquares adds to its total") {
+  run_trials(24, [](Trial& trial) {
+    const Input x = trial.random(shape_for(trial), trial.real_type());
+    const Array total = trial.device.full(DType::float32, {}, 2.5F);
+    trial.device.run(kernels::SumSquares{x.view(), total.view()});
+    Expected expected(Values{2.5});
+    for (const double value : x.values) expected.add(0, value * value);
+    trial.expect(total, expected, 4);
+  });
+}
+
+TEST_CASE("Sums keep growing where one running float would stall") {
+  run_trials(1, [](Trial& trial) {
+    constexpr std::int64_t count = 40'000'000;
+    const Array x = trial.device.full(DType::bfloat16, {count}, 1.0078125F);
+    const Array total = trial.device.full(DType::float32, {}, 0);
+    trial.device.run(kernels::SumSquares{x.view(), total.view()});
+    trial.expect(total, Expected(Values{count * 1.0078125 * 1.0078125}), 8);
+    for (const std::int64_t inner : {1, 40}) {
+      const Array sums = trial.output({1, inner}, DType::float32);
+      const std::int64_t rows = count / inner;
+      trial.device.run(kernels::Reduce{Reduction::sum, x.view({1, rows, inner}), sums.view()});
+      trial.expect(sums, Expected(Values(inner, static_cast<double>(rows) * 1.0078125)), 16);
+    }
+  });
+}
+
+Array normal_values(Trial& trial, const Box& box, const Dims& whole, std::uint64_t seed, DType dtype) {
+  Array out = trial.output(box.extents, dtype);
+  trial.device.run(kernels::RandomNormal{out.view(), box.origin, whole, seed, 0.5F});
+  return out;
+}
+
+TEST_CASE("A part of RandomNormal equals that part of the whole") {
+  run_trials(36, [](Trial& trial) {
+    const Dims shape = shape_for(trial);
+    Box box = Box::whole(shape);
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      if (trial.flip()) continue;
+      box.origin[dim] = trial.between(0, shape[dim] / 2);
+      box.extents[dim] = trial.between(shape[dim] / 3, shape[dim] - box.origin[dim]);
+    }
+    const DType dtype = trial.real_type();
+    const Array whole = normal_values(trial, Box::whole(shape), shape, 7, DType::float32);
+    const Values all = trial.read(trial.device.convert(whole, dtype));
+    Values expected;
+    for (const std::int64_t at : positions(whole.view().part(box))) expected.push_back(all[at]);
+    REQUIRE((trial.read(normal_values(trial, box, shape, 7, dtype)) == expected));
+  });
+}
+
+TEST_CASE("RandomNormal is normal, and independent across positions and seeds") {
+  run_trials(1, [](Trial& trial) {
+    constexpr std::int64_t count = 200'000;
+    const auto draw = [&](std::int64_t first, std::uint64_t seed) {
+      return trial.read(normal_values(trial, {{first}, {count}}, {std::int64_t{1} << 40}, seed, DType::float32));
+    };
+    Values x = draw(0, 1);
+    const double limit = 5 / std::sqrt(count);  // Five standard errors.
+    const auto correlation = [&](const Values& y) {
+      return std::inner_product(x.begin(), x.end(), y.begin(), 0.0) / (0.25 * count);
+    };
+    CHECK(std::abs(correlation(x) - 1) < std::sqrt(2) * limit);
+    for (const Values& other : {draw(1, 1), draw(std::int64_t{1} << 32, 1), draw(0, 2), draw(1, 0)}) {
+      CHECK(std::abs(correlation(other)) < limit);
+    }
+    std::ranges::sort(x);
+    double distance = 0;  // Kolmogorov and Smirnov's, which exceeds half the limit once in 100,000 times.
+    for (std::int64_t i = 0; i < count; ++i) {
+      distance = std::max(distance, std::abs(std::erfc(-x[i] * std::sqrt(2)) / 2 - static_cast<double>(i) / count));
+    }
+    CHECK(distance < limit / 2);
+  });
+}
+
+}  // namespace
+}  // namespace tessera::test

@@ -21,8 +21,8 @@ Tile keys_in(const View& view, const GroupRange& range) {
   return rows_in(view, (range.group / heads * length + range.first) * heads + range.group % heads, range.count, heads);
 }
 
-Tile shaped_like(const Tile& other, const PaddedRows& rows, std::int64_t first) {
-  return {reinterpret_cast<std::byte*>(rows.row(first)), DType::float32, other.rows, other.columns, rows.stride, 1};
+Tile shaped_like(const Tile& other, const PaddedRows& rows) {
+  return {reinterpret_cast<std::byte*>(rows.data), DType::float32, other.rows, other.columns, rows.stride, 1};
 }
 
 /// Padding never reaches a result, but stale subnormals in it would slow the arithmetic down.
@@ -58,30 +58,33 @@ std::int64_t AttentionTiles::keys_seen(std::int64_t end_query) const {
   return std::clamp<std::int64_t>(kernel.first_query + ceil_div(end_query, heads_per_group), 0, keys);
 }
 
-void AttentionTiles::read_queries(const View& view, const GroupRange& range, const PaddedRows& rows) const {
-  for_each_query(range, [&](std::int64_t index, std::int64_t row, std::int64_t) {
-    const Tile stored = rows_in(view, row, 1, 1);
-    copy_tile(stored, shaped_like(stored, rows, index));
+template <class Body>
+void AttentionTiles::for_each_head(const View& view, const GroupRange& range, const PaddedRows& rows,
+                                   const Body& body) const {
+  for_each_query(range.part(range.first, heads_per_group), [&](std::int64_t index, std::int64_t row, std::int64_t) {
+    const Tile stored = rows_in(view, row, ceil_div(range.count - index, heads_per_group), view.shape[2]);
+    body(stored, shaped_like(stored, {rows.row(index), rows.stride * heads_per_group}));
   });
+}
+
+void AttentionTiles::read_queries(const View& view, const GroupRange& range, const PaddedRows& rows) const {
+  for_each_head(view, range, rows, [](const Tile& stored, const Tile& packed) { copy_tile(stored, packed); });
   clear_padding(rows, range.count, view.shape[3]);
 }
 
 void AttentionTiles::write_queries(const PaddedRows& rows, const GroupRange& range, const View& view) const {
-  for_each_query(range, [&](std::int64_t index, std::int64_t row, std::int64_t) {
-    const Tile stored = rows_in(view, row, 1, 1);
-    copy_tile(shaped_like(stored, rows, index), stored);
-  });
+  for_each_head(view, range, rows, [](const Tile& stored, const Tile& packed) { copy_tile(packed, stored); });
 }
 
 void AttentionTiles::read_keys(const View& view, const GroupRange& range, const PaddedRows& rows) const {
   const Tile stored = keys_in(view, range);
-  copy_tile(stored, shaped_like(stored, rows, 0));
+  copy_tile(stored, shaped_like(stored, rows));
   clear_padding(rows, range.count, view.shape[3]);
 }
 
 void AttentionTiles::write_keys(const PaddedRows& rows, const GroupRange& range, const View& view) const {
   const Tile stored = keys_in(view, range);
-  copy_tile(shaped_like(stored, rows, 0), stored);
+  copy_tile(shaped_like(stored, rows), stored);
 }
 
 PaddedRows AttentionTiles::keys_in_place(const View& view, const GroupRange& range, const PaddedRows& buffer) const {

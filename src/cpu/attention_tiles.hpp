@@ -106,6 +106,9 @@ class AttentionTiles {
   ScoreTile score(const QueryTile& tile, const GroupRange& range, const PaddedRows& k, float* values) const;
 
  private:
+  /// Calls `body(stored, packed)` with each head's tile of `view` and of `rows`.
+  template <class Body>
+  void for_each_head(const View& view, const GroupRange& range, const PaddedRows& rows, const Body& body) const;
   const std::int32_t* segments_of(std::int64_t group) const;
 };
 

@@ -70,18 +70,10 @@ void multiply(const TileProduct& product) {
 
 void transpose(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride, std::int64_t rows,
                std::int64_t columns) {
-  const auto move_singly = [&](std::int64_t first_row, std::int64_t end_row, std::int64_t first_column) {
-    for (std::int64_t j = first_column; j < columns; ++j) {
-      for (std::int64_t i = first_row; i < end_row; ++i) {
-        std::memcpy(to + j * to_stride + i, from + i * from_stride + j, sizeof(float));
-      }
-    }
-  };
-  std::int64_t row = 0;
   const hn::Full128<float> four;
-  for (; row + 4 <= rows; row += 4) {
-    std::int64_t column = 0;
-    for (; column + 4 <= columns; column += 4) {
+  const std::int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  for (std::int64_t column = 0; column < whole_columns; column += 4) {
+    for (std::int64_t row = 0; row < whole_rows; row += 4) {
       const float* in = from + row * from_stride + column;
       float* out = to + column * to_stride + row;
       const auto a = hn::LoadU(four, in), b = hn::LoadU(four, in + from_stride);
@@ -93,9 +85,12 @@ void transpose(const float* from, std::int64_t from_stride, float* to, std::int6
       hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four, out + 2 * to_stride);
       hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four, out + 3 * to_stride);
     }
-    move_singly(row, row + 4, column);
   }
-  move_singly(row, rows, 0);
+  for (std::int64_t column = whole_rows == rows ? whole_columns : 0; column < columns; ++column) {
+    for (std::int64_t row = column < whole_columns ? whole_rows : 0; row < rows; ++row) {
+      std::memcpy(to + column * to_stride + row, from + row * from_stride + column, sizeof(float));
+    }
+  }
 }
 
 void hide(const ScoreTile& scores, const std::int32_t* last_keys, const std::int32_t* key_segments,

@@ -13,6 +13,15 @@
 namespace tessera::detail::cpu {
 namespace {
 
+/// The processor does not foresee short rows that lie far apart, and would wait for each in turn.
+inline __attribute__((always_inline)) void prefetch_ahead(const Tile& tile, std::int64_t row) {
+  constexpr std::int64_t rows_ahead = 8, cache_line = 64, most_bytes = 512;
+  if (row + rows_ahead >= tile.rows || tile.row_stride <= tile.columns) return;
+  const std::int64_t size = size_of(tile.dtype), bytes = std::min(tile.columns * size, most_bytes);
+  const std::byte* start = tile.data + (row + rows_ahead) * tile.row_stride * size;
+  for (std::int64_t offset = 0; offset < bytes; offset += cache_line) __builtin_prefetch(start + offset);
+}
+
 /// Copies elements as opaque `Bits`. `memcpy` makes that legal whatever their type.
 template <class Bits>
 void copy_bits_as(const Tile from, const Tile to) {
@@ -21,6 +30,8 @@ void copy_bits_as(const Tile from, const Tile to) {
     const std::byte* in = from.data + row * from.row_stride * size;
     std::byte* out = to.data + row * to.row_stride * size;
     if (from.column_stride == 1 && to.column_stride == 1) {
+      prefetch_ahead(from, row);
+      prefetch_ahead(to, row);
       std::memmove(out, in, to.columns * size);
     } else if (from.column_stride == 0 && to.column_stride == 1) {
       Bits repeated;
@@ -76,6 +87,7 @@ void copy_tile(const Tile& from, const Tile& to) {
     convert_run(from.data, from.dtype, to.data, to.dtype, to.size());
   } else {
     for (std::int64_t row = 0; row < to.rows; ++row) {
+      prefetch_ahead(from, row);
       convert_run(from.data + row * from.row_stride * size_of(from.dtype), from.dtype,
                   to.data + row * to.row_stride * size_of(to.dtype), to.dtype, to.columns);
     }

@@ -1,0 +1,14 @@
+tessera_add_program(tessera-cli
+  console.cpp
+  eval.cpp
+  generate.cpp
+  job.cpp
+  main.cpp
+  record.cpp
+  train.cpp)
+set_target_properties(tessera-cli PROPERTIES OUTPUT_NAME tessera)
+target_include_directories(tessera-cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tessera-cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_compile_definitions(tessera-cli PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
+# Nothing here is hot, and the argument parser is slow to optimise.
+target_compile_options(tessera-cli PRIVATE -Og)

@@ -58,8 +58,8 @@ std::string_view to_string(Collective collective) {
 
 std::string detail::Exchange::describe() const {
   const Array& array = input ? input : output;
-  return fmt::format("{}{} of {} {} over {}", to_string(kind), reduction == Reduction::max ? " (max)" : "", array.size(),
-                     to_string(array.dtype()), to_string(axes));
+  return fmt::format("{}{} of {} {} over {}", to_string(kind), reduction == Reduction::max ? " (max)" : "",
+                     array.size(), to_string(array.dtype()), to_string(axes));
 }
 
 Transfer::Transfer(Array result, std::shared_ptr<detail::Request> request)

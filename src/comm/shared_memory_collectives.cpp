@@ -34,8 +34,8 @@ std::string find_disagreement(std::span<const Exchange> sides) {
     for (const Exchange& other : sides.subspan(i + 1)) {
       if (agree(sides[i], other)) continue;
       const std::string first = sides[i].describe();
-      return fmt::format("ranks disagree: rank {} is in {}, and rank {} in {}{}", sides[i].group[sides[i].member], first,
-                         other.group[other.member], other.describe(),
+      return fmt::format("ranks disagree: rank {} is in {}, and rank {} in {}{}", sides[i].group[sides[i].member],
+                         first, other.group[other.member], other.describe(),
                          first == other.describe() ? " with other counts" : "");
     }
   }
@@ -44,7 +44,8 @@ std::string find_disagreement(std::span<const Exchange> sides) {
 
 void combine(Reduction reduction, std::span<const View> terms, const View& out, Device& device) {
   const auto op = reduction == Reduction::sum ? kernels::Binary::add : kernels::Binary::maximum;
-  const Array wide = out.dtype == DType::bfloat16 && terms.size() > 2 ? device.empty(DType::float32, out.shape) : Array();
+  const Array wide =
+      out.dtype == DType::bfloat16 && terms.size() > 2 ? device.empty(DType::float32, out.shape) : Array();
   View so_far = terms[0];
   for (std::size_t i = 1; i < terms.size(); ++i) {
     const View next = wide && i + 1 < terms.size() ? wide.view() : out;

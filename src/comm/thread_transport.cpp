@@ -46,7 +46,8 @@ class ThreadHub::Endpoint final : public Transport {
       std::ranges::sort(channel);
     }
     const int member = exchange.member;
-    return std::make_unique<Ticket>(hub_, hub_.arrive(channel, started_[channel]++, std::move(exchange)), member, device);
+    return std::make_unique<Ticket>(hub_, hub_.arrive(channel, started_[channel]++, std::move(exchange)), member,
+                                    device);
   }
 
  private:

@@ -5,17 +5,10 @@
 #include "cpu/float_runs.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/row_math.hpp"
+#include "runtime/hash.hpp"
 
 namespace tessera::detail::cpu {
 namespace {
-
-/// Output `position` of the SplitMix64 stream that starts at `state`.
-std::uint64_t split_mix(std::uint64_t state, std::uint64_t position) {
-  std::uint64_t bits = state + (position + 1) * 0x9E3779B97F4A7C15U;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-  return bits ^ (bits >> 31);
-}
 
 /// In (0, 1].
 float uniform(std::uint32_t bits) { return (static_cast<float>(bits) + 0.5F) * 0x1p-32F; }
@@ -46,7 +39,7 @@ std::int64_t run_length(const kernels::RandomNormal& kernel) {
 
 void run(const kernels::RandomNormal& kernel, const Context& context) {
   const RowMath& math = row_math();
-  const std::uint64_t stream = split_mix(kernel.seed, 0);  // Related seeds must not give overlapping streams.
+  const std::uint64_t stream = hash_step(kernel.seed, 0);  // Related seeds must not give overlapping streams.
   const std::int64_t length = run_length(kernel);
   for_each_range(context, kernel.out.size(), task_elements, [&](std::int64_t start, std::int64_t total, int) {
     Chunk for_radius, for_angle;
@@ -54,7 +47,7 @@ void run(const kernels::RandomNormal& kernel, const Context& context) {
       for (std::int64_t i = 0; i < count;) {
         std::uint64_t position = position_in_whole(kernel, first + i);
         for (const std::int64_t end = std::min(count, i + length - (first + i) % length); i < end; ++i) {
-          const std::uint64_t bits = split_mix(stream, position++);
+          const std::uint64_t bits = hash_step(stream, position++);
           for_radius[i] = uniform(static_cast<std::uint32_t>(bits >> 32));
           for_angle[i] = uniform(static_cast<std::uint32_t>(bits));
         }

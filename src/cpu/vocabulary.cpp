@@ -90,7 +90,7 @@ void run(const kernels::LookupGradient& kernel, const Context& context) {
   for_each_range(context, owners, 1, [&](std::int64_t owner, std::int64_t, int thread) {
     for (std::int64_t token = 0; token < std::ssize(ids); ++token) {
       const auto row = local_index(ids[token], kernel.first_id, kernel.dtable.shape[0]);
-      if (!row || *row % owners != owner) continue;
+      if (!row || *row % owners != owner || ids[token] == kernel.padding_id) continue;
       float* sum = kernel.dtable.data<float>() + *row * width;
       math.zip(kernels::Binary::add, sum, read_floats(kernel.grad, token * width, width, buffers.of(thread)), sum,
                width);

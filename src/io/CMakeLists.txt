@@ -7,12 +7,10 @@ target_sources(tessera PRIVATE
   npy_ids.cpp
   presets.cpp
   rope_reader.cpp
-  rope_table.cpp
   safetensors.cpp
   safetensors_header.cpp
   signature.cpp
-  suggest.cpp
   text_ids.cpp
-  token_batch.cpp
   token_data.cpp
-  weight_folder.cpp)
+  weight_folder.cpp
+  weights.cpp)

@@ -117,6 +117,12 @@ DenseConfig DenseConfig::from(const ModelConfig& config) {
   dense.norm_epsilon = static_cast<float>(detail::read_in_range<double>(config, "rms_norm_eps", 1e-6, 1e-30, 1));
   dense.initializer_range = static_cast<float>(detail::read_in_range<double>(config, "initializer_range", 0.02, 0, 1));
   dense.qk_norm = &family == &qwen3;
+  if (const auto padding = config.find<std::int64_t>("pad_token_id")) {
+    if (*padding < -dense.vocab_size || *padding >= dense.vocab_size)
+      config.refuse("pad_token_id", "it is outside the vocabulary");
+    dense.padding_id =
+        *padding < 0 ? *padding + dense.vocab_size : *padding;  // PyTorch counts a negative id from the end.
+  }
   dense.tied_head = config.get<bool>("tie_word_embeddings", false);
   dense.attention_bias = config.get<bool>("attention_bias", false);
   dense.mlp_bias = config.get<bool>("mlp_bias", false);

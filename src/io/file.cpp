@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "io/refuse.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace fs = std::filesystem;

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "io/file.hpp"
-#include "io/refuse.hpp"
 #include "io/signature.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
-#include "io/refuse.hpp"
+#include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 
 namespace tessera {

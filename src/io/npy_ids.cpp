@@ -5,7 +5,7 @@
 
 #include "io/checked_shape.hpp"
 #include "io/id_source.hpp"
-#include "io/refuse.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace {

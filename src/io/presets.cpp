@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "io/letter_case.hpp"
+#include "runtime/letter_case.hpp"
 
 namespace tessera {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "io/checked_shape.hpp"
 #include "io/file.hpp"
-#include "io/refuse.hpp"
 #include "io/safetensors_header.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera {
 namespace {

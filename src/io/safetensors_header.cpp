@@ -7,8 +7,8 @@
 
 #include "io/checked_shape.hpp"
 #include "io/json.hpp"
-#include "io/refuse.hpp"
 #include "io/signature.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace {

@@ -1,20 +1,14 @@
 #pragma once
-// Counter-based hashing and shuffling. Saved runs depend on these exact values.
+// Counter-based shuffling. Saved runs depend on these exact values.
 
 #include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <utility>
 
-namespace tessera::detail {
+#include "runtime/hash.hpp"
 
-/// Folds `value` into `state`, with SplitMix64's mixing function.
-constexpr std::uint64_t hash_step(std::uint64_t state, std::uint64_t value) {
-  std::uint64_t bits = state + (value + 1) * 0x9E3779B97F4A7C15U;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-  return bits ^ (bits >> 31);
-}
+namespace tessera::detail {
 
 /// Where `index` goes in the permutation of `[0, count)` that `key` selects.
 constexpr std::int64_t shuffled(std::int64_t index, std::int64_t count, std::uint64_t key) {

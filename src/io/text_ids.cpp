@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "io/id_source.hpp"
-#include "io/refuse.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace {

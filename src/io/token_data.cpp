@@ -4,10 +4,10 @@
 #include <limits>
 
 #include "io/id_source.hpp"
-#include "io/letter_case.hpp"
-#include "io/refuse.hpp"
 #include "io/shuffle.hpp"
 #include "io/signature.hpp"
+#include "runtime/letter_case.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera {
 namespace {

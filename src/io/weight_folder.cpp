@@ -7,8 +7,8 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
-#include "io/refuse.hpp"
 #include "io/safetensors_header.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera {
 namespace fs = std::filesystem;

@@ -11,6 +11,19 @@ namespace tessera {
 Array::Array(std::shared_ptr<std::byte> memory, DType dtype, const Dims& shape)
     : memory_(std::move(memory)), dtype_(dtype), shape_(shape) {}
 
+Array Array::borrow(const std::byte* elements, DType dtype, const Dims& shape) {
+  if (elements == nullptr && element_count(shape) != 0) throw InputError("borrow: the pointer is null");
+  Array array({const_cast<std::byte*>(elements), [](std::byte* /*not_ours*/) {}}, dtype, shape);
+  array.borrowed_ = true;
+  return array;
+}
+
+const std::byte* Array::address_as(DType dtype) const {
+  if (dtype != dtype_)
+    throw InputError(fmt::format("data: the array holds {}, not {}", to_string(dtype_), to_string(dtype)));
+  return memory_ ? view().data() : nullptr;
+}
+
 Array Array::reshaped(const Dims& shape) const {
   if (element_count(shape) != size()) {
     throw InputError(fmt::format("reshape: {} and {} differ in size", to_string(shape_), to_string(shape)));

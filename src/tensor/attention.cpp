@@ -17,16 +17,19 @@ void require_extents(const Value& q, const Value& k, const Value& v) {
   const Dims in_q = sizes(q.shape());
   const Dims in_k = sizes(k.shape());
   const Dims in_v = sizes(v.shape());
-  const bool keys_fit = in_k[0] == in_q[0] && in_k[1] >= in_q[1] && in_k[2] > 0 && in_q[2] % in_k[2] == 0 && in_k[3] == in_q[3];
+  const bool keys_fit =
+      in_k[0] == in_q[0] && in_k[1] >= in_q[1] && in_k[2] > 0 && in_q[2] % in_k[2] == 0 && in_k[3] == in_q[3];
   if (!keys_fit || in_v[0] != in_k[0] || in_v[1] != in_k[1] || in_v[2] != in_k[2]) {
-    throw LayoutError(Fault::mismatched_extents,
-                      fmt::format("attention: the shapes {}, {} and {} do not fit. The keys need the queries' batch and "
-                                  "width, at least their length, and a divisor of their heads; the values differ from "
-                                  "the keys only in width.",
-                                  to_string(in_q), to_string(in_k), to_string(in_v)));
+    throw LayoutError(
+        Fault::mismatched_extents,
+        fmt::format("attention: the shapes {}, {} and {} do not fit. The keys need the queries' batch and "
+                    "width, at least their length, and a divisor of their heads; the values differ from "
+                    "the keys only in width.",
+                    to_string(in_q), to_string(in_k), to_string(in_v)));
   }
   // A query head finds its keys on its own rank only if the key heads are cut evenly, whatever their extent allows.
-  require_fit("attention with keys", q.rank().mesh(), Layout().with_dim(k.layout().names()[2], q.layout().axes_at(2)), {in_k[2]});
+  require_fit("attention with keys", q.rank().mesh(), Layout().with_dim(k.layout().names()[2], q.layout().axes_at(2)),
+              {in_k[2]});
 }
 
 /// The ids of this rank's rows, at all the keys' positions.
@@ -49,14 +52,16 @@ Value rope(const Value& operand, const Value& frequencies, const RopeOptions& op
   require(rules::rope(x.layout()), "rope", {&layout});
   require_same_rank("rope", x, frequencies);
   if (2 * frequencies.shape()[0].size > x.shape()[3].size) {
-    throw LayoutError(Fault::mismatched_extents, fmt::format("rope of [{}]: {} pairs do not fit in the width {}.", to_string(layout),
-                                                             frequencies.shape()[0].size, x.shape()[3].size));
+    throw LayoutError(Fault::mismatched_extents,
+                      fmt::format("rope of [{}]: {} pairs do not fit in the width {}.", to_string(layout),
+                                  frequencies.shape()[0].size, x.shape()[3].size));
   }
   if (is_recorded(frequencies)) throw InputError("rope: the frequencies get no gradient. Detach them.");
   const auto rotate = [table = frequencies.local(), options](const Value& in, bool inverse) {
     const Array out = in.form().empty(in.dtype());
-    in.device().run(kernels::Rope{in.local().view(), out.view(), table.view(), options.first_position + in.form().box().origin[1],
-                                  options.amplitude, options.interleaved, inverse});
+    in.device().run(kernels::Rope{in.local().view(), out.view(), table.view(),
+                                  options.first_position + in.form().box().origin[1], options.amplitude,
+                                  options.interleaved, inverse});
     return Value(in.form(), out);
   };
   return record(rotate(x, false), {&x},
@@ -68,12 +73,15 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
   if (!curable(verdict)) require(verdict, "attention", {&queries.layout(), &k.layout(), &v.layout()});
   require_same_rank("attention", queries, k);
   require_same_rank("attention", queries, v);
-  const Value q = reshard(queries, queries.layout().without_axes(queries.layout().axes_at(3) | queries.layout().unreduced()));
+  const Value q =
+      reshard(queries, queries.layout().without_axes(queries.layout().axes_at(3) | queries.layout().unreduced()));
   require_extents(q, k, v);
   const Value keys = moved(k, shared_with(keys_for(q.layout(), k.layout()), q.layout()));
   const Value values = moved(v, shared_with(keys_for(q.layout(), v.layout()), q.layout()));
 
-  Form result{&q.rank(), require(rules::attention(q.layout(), keys.layout(), values.layout()), "attention", {&q.layout()}), q.shape()};
+  Form result{&q.rank(),
+              require(rules::attention(q.layout(), keys.layout(), values.layout()), "attention", {&q.layout()}),
+              q.shape()};
   result.shape[3] = v.shape()[3];
   const Box box = q.form().box();
   const Array out = result.empty(q.dtype());
@@ -92,12 +100,15 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
 
   const std::array operands{q.detached(), keys, values};
   const std::array viewed_by_forward{out, log_sum_exp, segments};
-  return record({result, out}, {&q, &k, &v}, [forward, operands, viewed_by_forward](const Value& gradient, const Inputs& inputs) {
-    std::array<Array, 3> terms;
-    for (std::size_t i = 0; i < 3; ++i) terms[i] = operands[i].form().empty(operands[i].dtype());
-    gradient.device().run(kernels::AttentionGradient{forward, gradient.local().view(), terms[0].view(), terms[1].view(), terms[2].view()});
-    for (std::size_t i = 0; i < 3; ++i) inputs.give(i, {operands[i].form().in(operands[i].layout().gradient()), terms[i]});
-  });
+  return record({result, out}, {&q, &k, &v},
+                [forward, operands, viewed_by_forward](const Value& gradient, const Inputs& inputs) {
+                  std::array<Array, 3> terms;
+                  for (std::size_t i = 0; i < 3; ++i) terms[i] = operands[i].form().empty(operands[i].dtype());
+                  gradient.device().run(kernels::AttentionGradient{forward, gradient.local().view(), terms[0].view(),
+                                                                   terms[1].view(), terms[2].view()});
+                  for (std::size_t i = 0; i < 3; ++i)
+                    inputs.give(i, {operands[i].form().in(operands[i].layout().gradient()), terms[i]});
+                });
 }
 
 }  // namespace tessera::detail

@@ -30,7 +30,8 @@ void append_elements(const View& view, std::vector<std::byte>& bytes) {
 }  // namespace
 
 Value full(const Form& form, DType dtype, float value) {
-  return create("full", form, dtype, [&](const Array& local) { form.device().run(kernels::Fill{local.view(), value}); });
+  return create("full", form, dtype,
+                [&](const Array& local) { form.device().run(kernels::Fill{local.view(), value}); });
 }
 
 Value random_normal(const Form& form, DType dtype, std::uint64_t seed, float deviation) {

@@ -38,7 +38,8 @@ Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DTy
   const MatrixStack right = as_matrices(b.values, batch, inner, columns);
   const Form natural = result.in(result.layout.select(batch | rows | columns).with_marks_of(result.layout));
   const Array product = natural.empty(dtype);
-  kernels::Gemm gemm{{left.view}, {right.view}, product.view({left.view.shape[0], left.view.shape[1], right.view.shape[2]})};
+  kernels::Gemm gemm{
+      {left.view}, {right.view}, product.view({left.view.shape[0], left.view.shape[1], right.view.shape[2]})};
   if (batch.empty()) gemm = {{left.view.at(0)}, {right.view.at(0)}, gemm.out.at(0)};
 
   const Array row_scales = a.scales ? a.scales->local() : Array();

@@ -16,7 +16,8 @@ Layout settle(const Layout& a, const Layout& b) {
   Layout out = wider(a, b).unmarked();
   const Layout& other = &wider(a, b) == &a ? b : a;
   for (const Name& dim : other.names()) {
-    if (out.axes_of(dim).empty() && (other.axes_of(dim) & out.axes()).empty()) out = out.with_axes(dim, other.axes_of(dim));
+    if (out.axes_of(dim).empty() && (other.axes_of(dim) & out.axes()).empty())
+      out = out.with_axes(dim, other.axes_of(dim));
   }
   return out;
 }
@@ -28,7 +29,8 @@ struct Aligned {
 };
 
 Aligned align(std::string_view operation, const Verdict& verdict, const Value& a, const Value& b) {
-  const Layout out = curable(verdict) ? settle(a.layout(), b.layout()) : require(verdict, operation, {&a.layout(), &b.layout()});
+  const Layout out =
+      curable(verdict) ? settle(a.layout(), b.layout()) : require(verdict, operation, {&a.layout(), &b.layout()});
   const auto aligned = [&out](const Value& x) {
     return moved(x, out.select(x.layout().names()).with_unreduced(x.layout().unreduced() & out.unreduced()));
   };
@@ -79,7 +81,8 @@ Value binary(Binary op, const Value& a, const Value& b) {
   }
   return record(result, {&a, &b}, [op, names, in](const Value& gradient, const Inputs& inputs) {
     for (std::size_t i = 0; i < 2; ++i) {
-      if (inputs.wants(i)) inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, in), names[i]));
+      if (inputs.wants(i))
+        inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, in), names[i]));
     }
   });
 }

@@ -15,7 +15,8 @@ Layout detail::require(const Verdict& verdict, std::string_view operation,
   if (verdict) return verdict.layout;
   std::string subject(operation);
   std::string_view joint = " of [";
-  for (const Layout* operand : operands) subject.append(std::exchange(joint, " and [")).append(to_string(*operand)) += ']';
+  for (const Layout* operand : operands)
+    subject.append(std::exchange(joint, " and [")).append(to_string(*operand)) += ']';
   throw LayoutError(verdict.fault, std::string(describe(subject, {}, verdict).view()));
 }
 

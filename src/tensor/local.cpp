@@ -12,10 +12,10 @@ Form joined(std::string_view operation, const Value& a, const Value& b, const La
   require_same_rank(operation, a, b);
   for (const Name& dim : a.layout().names() & b.layout().names()) {
     if (a.form().extent(dim) == b.form().extent(dim)) continue;
-    throw LayoutError(Fault::mismatched_extents,
-                      fmt::format("{} of [{}] and [{}]: the shapes {} and {} disagree on '{}'.", operation,
-                                  to_string(a.layout()), to_string(b.layout()), to_string(sizes(a.shape())),
-                                  to_string(sizes(b.shape())), to_string(dim)));
+    throw LayoutError(
+        Fault::mismatched_extents,
+        fmt::format("{} of [{}] and [{}]: the shapes {} and {} disagree on '{}'.", operation, to_string(a.layout()),
+                    to_string(b.layout()), to_string(sizes(a.shape())), to_string(sizes(b.shape())), to_string(dim)));
   }
   Form form{&a.rank(), layout, {}};
   for (const Name& dim : layout.names()) {

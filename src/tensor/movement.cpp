@@ -118,25 +118,23 @@ Arrival start_step(const Form& from, const ReshardStep& step, const Array& local
     }
     case Kind::all_gather: {
       const Boxes pieces = of_group(rank, step.group, held);
-      return [transfer = rank.communicator().all_gather(local, step.group, counts_of(pieces)), pieces, &rank,
-              box = wanted(rank.index())]() mutable {
-        return unpack(rank.device(), transfer.wait(), box, pieces, false);
-      };
+      return
+          [transfer = rank.communicator().all_gather(local, step.group, counts_of(pieces)), pieces, &rank,
+           box = wanted(rank.index())]() mutable { return unpack(rank.device(), transfer.wait(), box, pieces, false); };
     }
     case Kind::all_to_all: break;
   }
   return start_exchange(rank, local, step.group, held, wanted);
 }
 
-/// Whether the two layouts put the same bytes on every rank.
-bool same_bytes(const Layout& a, const Layout& b, const Mesh& mesh) {
-  return mesh.size() == 1 || a == b || effective(a, mesh).with_reduced({}) == effective(b, mesh).with_reduced({});
-}
-
 }  // namespace
 
 Layout effective(const Layout& layout, const Mesh& mesh) {
   return layout.without_axes(layout.axes() - mesh.active_axes());
+}
+
+bool same_bytes(const Layout& a, const Layout& b, const Mesh& mesh) {
+  return mesh.size() == 1 || a == b || effective(a, mesh).with_reduced({}) == effective(b, mesh).with_reduced({});
 }
 
 Arrival start_exchange(Rank& rank, const Array& local, const Axes& group, const BoxOfRank& held,

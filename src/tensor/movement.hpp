@@ -19,12 +19,16 @@ Value moved(const Value& x, const Layout& to);
 /// `layout` without the axes of size 1, which change nothing.
 Layout effective(const Layout& layout, const Mesh& mesh);
 
+/// Whether the two layouts put the same bytes on every rank.
+bool same_bytes(const Layout& a, const Layout& b, const Mesh& mesh);
+
 /// The part of a tensor that belongs to a rank.
 using BoxOfRank = std::function<Box(int rank)>;
 
 /// One all-to-all over `group`, in which each rank sends every other what that wants of what it holds. Terms that
 /// several ranks hold for the same place are added, and places that none holds are zero.
-Arrival start_exchange(Rank& rank, const Array& local, const Axes& group, const BoxOfRank& held, const BoxOfRank& wanted);
+Arrival start_exchange(Rank& rank, const Array& local, const Axes& group, const BoxOfRank& held,
+                       const BoxOfRank& wanted);
 
 /// The largest of the ranks' values where `x` is marked as a pending sum over `axes`.
 Value finish_maximum(const Value& x, const Axes& axes);

@@ -45,7 +45,8 @@ Value rms_norm(const Value& operand, const Value& stored_scale, const Name& dim,
   require(rules::rms_norm(layout, stored_scale.layout().with_unreduced({}), dim), "rms_norm",
           {&layout, &stored_scale.layout()});
   joined("rms_norm", x, stored_scale, layout);
-  const Value scale = cast(reshard(stored_scale, rules::realigned_scale(layout, stored_scale.layout())), DType::float32);
+  const Value scale =
+      cast(reshard(stored_scale, rules::realigned_scale(layout, stored_scale.layout())), DType::float32);
   const bool contiguous = layout.names().back() == dim && x.rank().mesh().size_of(layout.axes_of(dim)) == 1;
   return contiguous ? fused_norm(x, scale, epsilon) : composed_norm(x, scale, dim, epsilon);
 }

@@ -31,7 +31,8 @@ Value wide_sum(std::string_view operation, const Value& x, const Names& over) {
 Value sum(const Value& x, const Names& over) { return cast(wide_sum("sum", x, over), x.dtype()); }
 
 Value sum_to(const Value& x, const Layout& to) {
-  if (const Verdict verdict = rules::sum_to(x.layout(), to); !curable(verdict)) require(verdict, "sum", {&x.layout(), &to});
+  if (const Verdict verdict = rules::sum_to(x.layout(), to); !curable(verdict))
+    require(verdict, "sum", {&x.layout(), &to});
   return cast(reshard(partial_sum(x, to.names()), to), x.dtype());
 }
 

@@ -37,12 +37,13 @@ void require_even(std::string_view operation, const Form& form, const Name& majo
   const Axes axes = form.layout.axes_of(major);
   const int shards = form.rank->mesh().size_of(axes);
   if (form.extent(major).size % shards == 0) return;
-  throw LayoutError(Fault::unshardable_reshape,
-                    fmt::format("{} [{}]: the first part '{}' has the extent {}, which {} shards over {} do not divide. "
-                                "Reshard first, or put a larger part first.",
-                                operation, to_string(form.layout), to_string(major), form.extent(major).size, shards,
-                                to_string(axes)),
-                    axes & form.rank->mesh().active_axes());
+  throw LayoutError(
+      Fault::unshardable_reshape,
+      fmt::format("{} [{}]: the first part '{}' has the extent {}, which {} shards over {} do not divide. "
+                  "Reshard first, or put a larger part first.",
+                  operation, to_string(form.layout), to_string(major), form.extent(major).size, shards,
+                  to_string(axes)),
+      axes & form.rank->mesh().active_axes());
 }
 
 Array copy_of(Device& device, const View& elements) {
@@ -56,7 +57,8 @@ Value copy_heads(const Value& x, const Form& result, const Name& whole, std::int
   const Form from = x.form();
   const Axes axes = from.layout.axes_of(whole);
   const BoxOfRank shard = [from](int rank) { return shard_of(from.rank->mesh(), rank, from.layout, from.shape); };
-  const BoxOfRank head = [shard, dim = from.layout.names().find(whole), width = from.extent(whole).size / heads](int rank) {
+  const BoxOfRank head = [shard, dim = from.layout.names().find(whole),
+                          width = from.extent(whole).size / heads](int rank) {
     Box box = shard(rank);
     box.origin[dim] -= box.origin[dim] % width;
     box.extents[dim] = width;
@@ -64,7 +66,8 @@ Value copy_heads(const Value& x, const Form& result, const Name& whole, std::int
   };
   const Array copies = start_exchange(x.rank(), x.local(), axes, shard, head)();
   return record({result, copies}, {&x}, [from, axes, shard, head](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, {from.in(from.layout.gradient()), start_exchange(*from.rank, gradient.local(), axes, head, shard)()});
+    inputs.give(0,
+                {from.in(from.layout.gradient()), start_exchange(*from.rank, gradient.local(), axes, head, shard)()});
   });
 }
 
@@ -85,9 +88,10 @@ Value split(const Value& x, const Name& whole, const Names& parts, const Shape& 
   const Layout out = require(rules::split(x.layout(), whole, parts), "split", {&x.layout()});
   require_fit("split into", x.rank().mesh(), Layout(parts), extents);
   if (element_count(sizes(extents)) != x.form().extent(whole).size) {
-    throw LayoutError(Fault::mismatched_extents,
-                      fmt::format("split of [{}]: the extents {} do not multiply to the {} of '{}'.", to_string(x.layout()),
-                                  to_string(sizes(extents)), x.form().extent(whole).size, to_string(whole)));
+    throw LayoutError(
+        Fault::mismatched_extents,
+        fmt::format("split of [{}]: the extents {} do not multiply to the {} of '{}'.", to_string(x.layout()),
+                    to_string(sizes(extents)), x.form().extent(whole).size, to_string(whole)));
   }
   const Form form{&x.rank(), out, replaced(x.shape(), x.layout().names().find(whole), 1, extents)};
   require_even("split to", form, parts[0]);
@@ -107,8 +111,9 @@ Value split_heads(const Value& x, const Name& whole, const Names& parts, std::in
   const Layout out = require(rules::split_heads(x.layout(), whole, parts), "split_heads", {&x.layout()});
   const std::int64_t extent = x.form().extent(whole).size;
   if (heads < 1 || extent % heads != 0 || extent == 0) {
-    throw LayoutError(Fault::mismatched_extents, fmt::format("split_heads of [{}]: the {} of '{}' do not make {} heads.",
-                                                             to_string(x.layout()), extent, to_string(whole), heads));
+    throw LayoutError(Fault::mismatched_extents,
+                      fmt::format("split_heads of [{}]: the {} of '{}' do not make {} heads.", to_string(x.layout()),
+                                  extent, to_string(whole), heads));
   }
   const Mesh& mesh = x.rank().mesh();
   const int shards = mesh.size_of(x.layout().axes_of(whole));
@@ -120,12 +125,14 @@ Value split_heads(const Value& x, const Name& whole, const Names& parts, std::in
 }
 
 Value merge(const Value& operand, const Names& parts, const Name& whole) {
-  const Value x = curable(rules::merge(operand.layout(), parts, whole)) ? gathered(operand, parts - Names{parts[0]}) : operand;
+  const Value x =
+      curable(rules::merge(operand.layout(), parts, whole)) ? gathered(operand, parts - Names{parts[0]}) : operand;
   const Layout out = require(rules::merge(x.layout(), parts, whole), "merge", {&x.layout()});
   require_even("merge of", x.form(), parts[0]);
   const Shape merged = x.form().in(Layout(parts)).shape;
   const Extent extent(element_count(sizes(merged)), merged[0].uneven);
-  return reinterpret(x, {&x.rank(), out, replaced(x.shape(), x.layout().names().find(parts[0]), parts.size(), {extent})});
+  return reinterpret(x,
+                     {&x.rank(), out, replaced(x.shape(), x.layout().names().find(parts[0]), parts.size(), {extent})});
 }
 
 Value concatenate(const Value& first, const Value& second, const Name& dim) {
@@ -141,9 +148,10 @@ Value concatenate(const Value& first, const Value& second, const Name& dim) {
   Form form = a.form();
   form.shape[index].size = in_b;
   if (form.shape != b.shape()) {
-    throw LayoutError(Fault::mismatched_extents,
-                      fmt::format("concatenate of [{}]: the shapes {} and {} differ in more than '{}'.", to_string(a.layout()),
-                                  to_string(sizes(a.shape())), to_string(sizes(b.shape())), to_string(dim)));
+    throw LayoutError(
+        Fault::mismatched_extents,
+        fmt::format("concatenate of [{}]: the shapes {} and {} differ in more than '{}'.", to_string(a.layout()),
+                    to_string(sizes(a.shape())), to_string(sizes(b.shape())), to_string(dim)));
   }
   form.shape[index].size = in_a + in_b;
   const Array out = form.empty(a.dtype());
@@ -167,11 +175,12 @@ Value slice(const Value& operand, const Name& dim, std::int64_t first, std::int6
   Form form = x.form();
   form.shape[index].size = count;
   const Array part = copy_of(x.device(), x.local().view().slice(index, first, count));
-  return record({form, part}, {&x}, [whole = x.form(), index, first, count](const Value& gradient, const Inputs& inputs) {
-    const Array padded = whole.device().full(gradient.dtype(), whole.box().extents, 0);
-    whole.device().run(kernels::Copy{gradient.local().view(), padded.view().slice(index, first, count)});
-    inputs.give(0, {whole.in(whole.layout.gradient()), padded});
-  });
+  return record({form, part}, {&x},
+                [whole = x.form(), index, first, count](const Value& gradient, const Inputs& inputs) {
+                  const Array padded = whole.device().full(gradient.dtype(), whole.box().extents, 0);
+                  whole.device().run(kernels::Copy{gradient.local().view(), padded.view().slice(index, first, count)});
+                  inputs.give(0, {whole.in(whole.layout.gradient()), padded});
+                });
 }
 
 }  // namespace tessera::detail

@@ -13,7 +13,9 @@ void require_reachable(const Value& x, const Layout& to) {
   require_fit("reshard to", x.rank().mesh(), to, x.shape());
 }
 
-Value started_move(const Value& x, const Layout& to) { return Value::lazy(x.form().in(to), x.dtype(), start_move(x, to)); }
+Value started_move(const Value& x, const Layout& to) {
+  return Value::lazy(x.form().in(to), x.dtype(), start_move(x, to));
+}
 
 Value arrived(const Value& started) { return {started.form(), started.local()}; }
 

@@ -27,12 +27,14 @@ std::vector<std::shared_ptr<Node>> history_of(const std::shared_ptr<Node>& root,
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     Node& node = *nodes[i];
     if (node.spent) {
-      throw InputError("backward: part of this computation was differentiated before, which freed its records. Add "
-                       "the losses and call backward once, or compute that part again.");
+      throw InputError(
+          "backward: part of this computation was differentiated before, which freed its records. Add "
+          "the losses and call backward once, or compute that part again.");
     }
     if (node.order < oldest_allowed) {
-      throw InputError("remat: the function uses a tensor that needs a gradient but is not one of its inputs. Pass it "
-                       "as an input.");
+      throw InputError(
+          "remat: the function uses a tensor that needs a gradient but is not one of its inputs. Pass it "
+          "as an input.");
     }
     node.gradient.reset();
     for (const auto& input : node.inputs) {
@@ -102,17 +104,20 @@ Value track(const Value& x) {
 
 GradientMap backward(const Value& result, const Value* seed) {
   if (!result.node()) {
-    throw InputError("backward: the result depends on no tracked tensor and no trainable parameter, or was computed "
-                     "under NoGradients");
+    throw InputError(
+        "backward: the result depends on no tracked tensor and no trainable parameter, or was computed "
+        "under NoGradients");
   }
   const Form form = result.form().in(result.layout().gradient());
   if (seed == nullptr && form.layout.rank() > 0) {
     throw InputError("backward: [" + to_string(result.layout()) + "] is no scalar. Sum it, or pass its gradient too.");
   }
-  if (seed == nullptr) return run_backward(result, full(form, result.dtype(), 1), 0);
-  require(rules::reshard(seed->layout(), form.layout), "backward", {&result.layout(), &seed->layout()});
-  joined("backward", result, *seed, form.layout);
-  return run_backward(result, seed->detached(), 0);
+  const Value first = seed != nullptr ? seed->detached() : full(form, result.dtype(), 1);
+  require(rules::reshard(first.layout(), form.layout), "backward", {&result.layout(), &first.layout()});
+  joined("backward", result, first, form.layout);
+  GradientMap gradients = run_backward(result, first, 0);
+  ++result.rank().tape().backward_passes;
+  return gradients;
 }
 
 Value gradient_of(const GradientMap& gradients, const Value& x) {
@@ -136,7 +141,8 @@ Value remat(std::function<Value(std::span<const Value>)> function, const std::ve
   const auto replay = [&rank, function = std::move(function), inputs](const Value& gradient, const Inputs& to) {
     const std::uint64_t start = rank.tape().length;
     std::vector<Value> fresh;
-    for (std::size_t i = 0; i < inputs.size(); ++i) fresh.push_back(to.wants(i) ? track(inputs[i].detached()) : inputs[i]);
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      fresh.push_back(to.wants(i) ? track(inputs[i].detached()) : inputs[i]);
     rank.tape().recording = true;  // The backward pass that called this rule puts it back if the function throws.
     const Value again = function(fresh);
     rank.tape().recording = false;

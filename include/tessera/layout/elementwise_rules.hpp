@@ -31,9 +31,9 @@ constexpr Verdict refuse_sharding(const Name& dim, const Axes& a, const Axes& b)
 
 /// How a binary operation treats a pending sum.
 enum class Linearity : std::uint8_t {
-  joint,       ///< Both operands are terms, as in a sum.
-  in_either,   ///< One may be a term, as in a product.
-  in_first,    ///< The first may be a term, as in a quotient.
+  joint,      ///< Both operands are terms, as in a sum.
+  in_either,  ///< One may be a term, as in a product.
+  in_first,   ///< The first may be a term, as in a quotient.
   in_neither,
 };
 
@@ -86,7 +86,8 @@ constexpr Verdict binary_rule(const Layout& a, const Layout& b, Linearity linear
 
 namespace rules {
 
-/// Also subtraction. One operand has all the other's dimensions; where only one splits a dimension, the other is sliced.
+/// Also subtraction. One operand has all the other's dimensions; where only one splits a dimension, the other is
+/// sliced.
 constexpr Verdict add(const Layout& a, const Layout& b) { return detail::binary_rule(a, b, detail::Linearity::joint); }
 
 /// As `add`, but a pending sum may meet a factor that is reduced over the same axes.

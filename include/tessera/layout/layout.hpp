@@ -156,8 +156,8 @@ class Layout {
     const bool is_mark = place >= unreduced_place;
     for (const Name& axis : replacement) {
       std::size_t at = uses_.size();
-      while (at > 0 && (uses_[at - 1].place > place ||
-                        (is_mark && uses_[at - 1].place == place && axis < uses_[at - 1].axis))) {
+      while (at > 0 &&
+             (uses_[at - 1].place > place || (is_mark && uses_[at - 1].place == place && axis < uses_[at - 1].axis))) {
         --at;
       }
       uses_.insert(at, {axis, place});

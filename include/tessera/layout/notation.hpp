@@ -145,8 +145,9 @@ constexpr Verdict try_parse_layout(std::string_view text) {
   if (!in.mistake().empty()) return detail::refuse(Fault::invalid_layout, in.mistake());
   Verdict verdict = detail::accept(layout);
   if (verdict.fault == Fault::axis_used_twice) {
-    verdict.reason = "mesh axis '{axis}' is on both '{dim}' and '{other}', and an axis can do only one thing to a "
-                     "tensor. Keep one of the two.";
+    verdict.reason =
+        "mesh axis '{axis}' is on both '{dim}' and '{other}', and an axis can do only one thing to a "
+        "tensor. Keep one of the two.";
   }
   return verdict;
 }

@@ -96,8 +96,8 @@ constexpr Verdict merge(const Layout& x, const Names& parts, const Name& whole) 
     if (!x.has(parts[i])) return detail::refuse_missing(parts[i]);
     if (i == 0) continue;
     if (x.names().find(parts[i]) != x.names().find(parts[i - 1]) + 1) {
-      return detail::refuse(Fault::mismatched_dimensions, "'{dim}' does not directly follow '{other}'. Transpose first.",
-                            {}, parts[i], parts[i - 1]);
+      return detail::refuse(Fault::mismatched_dimensions,
+                            "'{dim}' does not directly follow '{other}'. Transpose first.", {}, parts[i], parts[i - 1]);
     }
     const Axes axes = x.axes_of(parts[i]);
     if (axes.empty()) continue;

@@ -42,5 +42,11 @@ class TextBuffer {
   std::size_t size_ = 0;
 };
 
+/// The two texts with a space between them.
+template <std::size_t A, std::size_t B>
+constexpr Text<A + B> spaced(const Text<A>& a, const Text<B>& b) {
+  return Text<A + B>((TextBuffer<A + B>() << a.view() << ' ' << b.view()).view());
+}
+
 }  // namespace detail
 }  // namespace tessera

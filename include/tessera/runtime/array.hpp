@@ -18,6 +18,13 @@ class Array {
   /// An array in `memory`, which must belong to the device that will use it.
   Array(std::shared_ptr<std::byte> memory, DType dtype, const Dims& shape);
 
+  /// The caller's own memory, without a copy. It must suit the device, and stay as it is while the array or anything
+  /// computed from it is in use. The library never writes to it.
+  template <Element T>
+  static Array borrow(const T* elements, const Dims& shape) {
+    return borrow(reinterpret_cast<const std::byte*>(elements), dtype_of<T>, shape);
+  }
+
   explicit operator bool() const { return memory_.use_count() > 0; }
   DType dtype() const { return dtype_; }
   const Dims& shape() const { return shape_; }
@@ -29,16 +36,26 @@ class Array {
   /// `count` consecutive elements from `first`, as one dimension.
   Array flat_part(std::int64_t first, std::int64_t count) const;
   /// Whether no other array refers to this memory, so that writing to it surprises nobody.
-  bool sole_owner() const { return memory_.use_count() == 1; }
+  bool sole_owner() const { return !borrowed_ && memory_.use_count() == 1; }
+
+  /// The first element, in the device's memory; null on the shape-only device. Throws if the type is not `T`.
+  template <Element T>
+  const T* data() const {
+    return reinterpret_cast<const T*>(address_as(dtype_of<T>));
+  }
 
   /// The elements as a kernel takes them.
   detail::View view() const;
   detail::View view(const Dims& shape) const { return view().reshaped(shape); }
 
  private:
+  static Array borrow(const std::byte* elements, DType dtype, const Dims& shape);
+  const std::byte* address_as(DType dtype) const;
+
   std::shared_ptr<std::byte> memory_;
   std::int64_t offset_ = 0;
   DType dtype_ = DType::float32;
+  bool borrowed_ = false;
   Dims shape_;
 };
 

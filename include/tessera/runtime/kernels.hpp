@@ -161,7 +161,8 @@ struct SwiGluGradient {
 };
 
 /// Causal attention, in memory linear in the length. Query i sees key j if `j <= first_query + i` and their segments
-/// are equal. Head h reads KV head `h / (heads / kv_heads)`. A query that sees no key gives zeros.
+/// are equal. Head h reads KV head `h / (heads / kv_heads)`. A query that sees no key gives zeros, and minus
+/// infinity for `log_sum_exp`; with segments, so does one whose own key is not among the keys.
 struct Attention {
   View q;                        ///< [batch, length, heads, width]
   View k;                        ///< [batch, kv_length, kv_heads, width]
@@ -194,6 +195,7 @@ struct LookupGradient {
   View grad, ids;
   View dtable;  ///< float32
   std::int64_t first_id = 0;
+  std::int64_t padding_id = -1;  ///< Adds nothing.
 };
 
 /// For each row of one shard of the vocabulary: the log of the sum of the exponentials (minus infinity over none), and

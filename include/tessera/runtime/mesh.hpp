@@ -11,8 +11,8 @@ namespace tessera {
 
 /// Ranks arranged along named axes.
 ///
-/// Every mesh has the standard axes, major to minor `data`, `fsdp`, `context`, `expert` and `tensor`, with size 1 unless
-/// given. Axes with other names are more major than those, in the order given.
+/// Every mesh has the standard axes, major to minor `data`, `fsdp`, `context`, `expert` and `tensor`, with size 1
+/// unless given. Axes with other names are more major than those, in the order given.
 class Mesh {
  public:
   struct Axis {

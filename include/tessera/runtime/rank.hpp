@@ -10,10 +10,14 @@
 namespace tessera {
 namespace detail {
 
+class Prefetcher;
+
 /// Numbers the operations that are recorded for gradients. The records themselves live as long as their tensors.
 struct Tape {
   std::uint64_t length = 0;
   bool recording = true;
+  std::uint64_t backward_passes = 0;
+  std::shared_ptr<Prefetcher> prefetcher;  ///< Made when a parameter is first gathered.
 };
 
 }  // namespace detail

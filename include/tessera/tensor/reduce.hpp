@@ -22,7 +22,8 @@ auto sum(const ShardedTensor<T, Spec>& x) {
   return ShardedTensor<T, Out>(detail::sum(x.untyped(), detail::argument<List>));
 }
 
-/// The sum over the dimensions that `Target` lacks, in that layout: `sum<P<"embed | unreduced(data)">>(x)` sends nothing.
+/// The sum over the dimensions that `Target` lacks, in that layout: `sum<P<"embed | unreduced(data)">>(x)` sends
+/// nothing.
 template <NamesLayout Target, Real T, class Spec>
 auto sum(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Named<Target, detail::Result<"sum", rules::sum_to, Spec, Target>>;

@@ -21,7 +21,8 @@ struct Extent {
   friend constexpr bool operator==(const Extent& a, const Extent& b) { return a.size == b.size; }
 };
 
-/// An extent that fits any mesh. Each axis in turn cuts it into parts of equal size, of which the last are short or empty.
+/// An extent that fits any mesh. Each axis in turn cuts it into parts of equal size, of which the last are short or
+/// empty.
 constexpr Extent uneven(std::int64_t size) { return {size, true}; }
 
 /// A tensor's extents over all ranks, in the order of its layout's dimensions.

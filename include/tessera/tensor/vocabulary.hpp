@@ -2,6 +2,7 @@
 // Into and out of a vocabulary, which may be split, evenly or not.
 
 #include <cstdint>
+#include <optional>
 
 #include "tessera/layout/network_rules.hpp"
 #include "tessera/tensor/sharded_tensor.hpp"
@@ -9,17 +10,19 @@
 namespace tessera {
 namespace detail {
 
-Value lookup(const Value& table, const Value& ids, DType dtype);
+Value lookup(const Value& table, const Value& ids, DType dtype, std::int64_t padding_id);
 Value cross_entropy(const Value& hidden, const Value& head, const Value& targets);
 
 }  // namespace detail
 
 /// The rows of `table` that `ids` name. Where the rows are split, the result is a pending sum. An id outside the table
-/// is an `InputError`.
+/// is an `InputError`. Looking up `padding_id` adds nothing to the table's gradient.
 template <Real T, Operand Table, class Ids>
-auto lookup(const Table& table, const ShardedTensor<std::int32_t, Ids>& ids) {
+auto lookup(const Table& table, const ShardedTensor<std::int32_t, Ids>& ids,
+            std::optional<std::int64_t> padding_id = {}) {
   using Out = detail::Result<"lookup", rules::lookup, typename Table::spec, Ids>;
-  return ShardedTensor<T, Out>(detail::lookup(table.untyped(dtype_of<T>), ids.untyped(), dtype_of<T>));
+  return ShardedTensor<T, Out>(
+      detail::lookup(table.untyped(dtype_of<T>), ids.untyped(), dtype_of<T>, padding_id.value_or(-1)));
 }
 
 /// The summed cross-entropy of the logits `hidden * head` against `targets`; a negative target counts for nothing.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "io/letter_case.hpp"
+#include "runtime/letter_case.hpp"
 
 namespace tessera::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/refuse.hpp"
+#include "runtime/refuse.hpp"
 
 namespace tessera {
 

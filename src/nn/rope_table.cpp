@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "io/refuse.hpp"
+#include "runtime/refuse.hpp"
 #include "tessera/nn/rope_config.hpp"
 
 namespace tessera {

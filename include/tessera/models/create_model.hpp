@@ -1,0 +1,36 @@
+#pragma once
+// From a `config.json` to a model of the family that it names, and back to a folder.
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tessera/io/model_config.hpp"
+#include "tessera/io/weights.hpp"
+#include "tessera/models/language_model.hpp"
+
+namespace tessera {
+
+struct ModelOptions {
+  DType compute = DType::float32;  ///< float32 or bfloat16.
+  bool auto_mode = false;          ///< Uses `AutoRules`. The numbers are the same.
+  bool recompute = false;          ///< The backward pass runs each layer again instead of keeping its activations.
+};
+
+/// A model whose parameters have no values yet. Throws `InputError` for a config that tessera cannot follow exactly,
+/// and `LayoutError`, with the sizes that would fit, for a mesh that does not.
+std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& config, const ModelOptions& options = {});
+
+/// The model of a Hugging Face folder, with its weights.
+std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::path& folder,
+                                          const ModelOptions& options = {});
+
+/// Writes the weights and `config.json`, as tessera and transformers load them. Every rank must call it.
+void save_model(const LanguageModel& model, ModelConfig config, const std::filesystem::path& folder,
+                const SaveOptions& options = {});
+
+/// Every key that the config's family reads or passes over knowingly.
+std::vector<std::string> config_keys(const ModelConfig& config);
+
+}  // namespace tessera

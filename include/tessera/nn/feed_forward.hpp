@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tessera/nn/block.hpp"
+#include "tessera/nn/linear.hpp"
+
+namespace tessera {
+
+/// The gated feed-forward block: `down(silu(gate(x)) * up(x))`.
+template <Real T, class Rules = DefaultRules>
+class FeedForward {
+ public:
+  FeedForward(Rank& rank, std::int64_t width, std::int64_t hidden_width, const LinearOptions& options = {})
+      : gate_(rank, {hidden_width}, {width}, options),
+        up_(rank, {hidden_width}, {width}, options),
+        down_(rank, {width}, {hidden_width}, options) {}
+
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
+    using Hidden = InUse<Rules, "batch length mlp">;
+    const auto gate = project<Hidden>(x, gate_);
+    const auto up = project<Hidden>(x, up_);
+    return project<StreamSpec<Rules>>(swiglu(gate, up), down_);  // A reduce-scatter over `tensor`.
+  }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("gate_proj", gate_);
+    visitor("up_proj", up_);
+    visitor("down_proj", down_);
+  }
+
+ private:
+  Linear<Rules, "mlp", "embed"> gate_, up_;
+  Linear<Rules, "embed", "mlp"> down_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+
+#include "tessera/layout/logical_rules.hpp"
+#include "tessera/layout/network_rules.hpp"
+#include "tessera/nn/module.hpp"
+#include "tessera/quant/product.hpp"
+#include "tessera/tensor/elementwise.hpp"
+
+namespace tessera {
+namespace detail {
+
+constexpr Verdict bias_rule(const Layout& result, const Names& dims) {
+  return {shared_with(result.select(dims), result)};
+}
+
+constexpr Shape join_shapes(Shape first, const Shape& second) {
+  for (const Extent& extent : second) first.push_back(extent);
+  return first;
+}
+
+}  // namespace detail
+
+struct LinearOptions {
+  bool bias = false;
+  float deviation = 0.02F;  ///< Of the random initial weights.
+};
+
+/// A linear layer from the dimensions `In` to the dimensions `Out`. `project` applies it.
+///
+/// The weight has `Out` and then `In`, which is how Hugging Face files hold it and how fp8 hardware wants it.
+template <class Rules, Text Out, Text In>
+struct Linear {
+  static constexpr Text dimensions = detail::spaced(Out, In);
+
+  Parameter<Stored<Rules, dimensions>> weight;
+  std::optional<Parameter<Stored<Rules, Out>>> bias;
+
+  Linear(Rank& rank, const Shape& out, const Shape& in, const LinearOptions& options = {})
+      : weight(rank, detail::join_shapes(out, in),
+               {.deviation = options.deviation,
+                .saved_shape = Dims{element_count(sizes(out)), element_count(sizes(in))}}) {
+    if (options.bias)
+      bias.emplace(rank, out,
+                   ParameterOptions{.kind = ParameterKind::bias, .saved_shape = Dims{element_count(sizes(out))}});
+  }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("weight", weight);
+    visitor("bias", bias);
+  }
+};
+
+/// Applies `linear` to `x`, and leaves the result in the layout `Target`.
+template <NamesLayout Target, Real T, class Spec, class Rules, Text Out, Text In>
+TensorIn<T, Target> project(const ShardedTensor<T, Spec>& x, const Linear<Rules, Out, In>& linear) {
+  const auto y = einsum<Target>(x, linear.weight.template as<Shared<Rules, Linear<Rules, Out, In>::dimensions>>());
+  if (!linear.bias) return y;
+  using Bias = detail::SpecOf<detail::Applied<"bias", detail::bias_rule, Target, detail::NameList<Out>>>;
+  return y + materialize<T>(linear.bias->template as<Bias>());
+}
+
+}  // namespace tessera

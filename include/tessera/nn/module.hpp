@@ -1,0 +1,91 @@
+#pragma once
+// A module is any class with a `visit` that names its parameters and child modules.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tessera/quant/parameter.hpp"
+
+namespace tessera {
+
+class ParameterVisitor;
+
+/// A class with `void visit(ParameterVisitor& visitor) const`, which calls `visitor(name, member)` for its members.
+template <class M>
+concept Module = requires(const M& module, ParameterVisitor& visitor) { module.visit(visitor); };
+
+/// A parameter and its dotted path, which is also its name in files.
+struct NamedParameter {
+  std::string path;
+  AnyParameter parameter;
+  std::vector<std::string> aliases{};  ///< Its later paths, if it is tied.
+};
+
+/// Walks a tree of modules. Members may be parameters or modules, or optionals or vectors of them.
+class ParameterVisitor {
+ public:
+  void operator()(std::string_view name, const AnyParameter& parameter);
+
+  template <Module M>
+  void operator()(std::string_view name, const M& module) {
+    const std::size_t length = prefix_.size();
+    prefix_.append(name) += '.';
+    module.visit(*this);
+    prefix_.resize(length);
+  }
+
+  template <class Member>
+  void operator()(std::string_view name, const std::optional<Member>& member) {
+    if (member) (*this)(name, *member);
+  }
+
+  template <class Member>
+  void operator()(std::string_view name, const std::vector<Member>& members) {
+    for (std::size_t i = 0; i < members.size(); ++i) (*this)(std::string(name) + '.' + std::to_string(i), members[i]);
+  }
+
+ private:
+  friend class ParameterList;
+
+  std::string prefix_;
+  std::vector<NamedParameter> found_;
+};
+
+/// Every parameter of a module, once each, in the order visited. Functions that take one take a module too.
+class ParameterList {
+ public:
+  template <Module M>
+  ParameterList(const M& module) {
+    ParameterVisitor visitor;
+    module.visit(visitor);
+    parameters_ = std::move(visitor.found_);
+  }
+  ParameterList(std::vector<NamedParameter> parameters) : parameters_(std::move(parameters)) {}
+
+  auto begin() const { return parameters_.begin(); }
+  auto end() const { return parameters_.end(); }
+  std::size_t size() const { return parameters_.size(); }
+
+  /// The parameter with this path. Throws `InputError` if there is none.
+  const AnyParameter& at(std::string_view path) const;
+  /// The number of weights, over all ranks.
+  std::int64_t weight_count() const;
+
+ private:
+  std::vector<NamedParameter> parameters_;
+};
+
+/// Gives every parameter its first values. They depend on the seed and the path, not on the mesh.
+void initialize(const ParameterList& parameters, std::uint64_t seed);
+
+/// Sets `recipe` on the weights of all linear layers, and returns how many there are. Embeddings and output heads stay.
+int quantize(const ParameterList& parameters, const Recipe& recipe);
+
+/// Stops training the parameters in whose path the regular expression `pattern` is found, and returns how many there
+/// are. Finding none is an `InputError`.
+int freeze(const ParameterList& parameters, const std::string& pattern);
+
+}  // namespace tessera

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tessera/nn/block.hpp"
+#include "tessera/nn/linear.hpp"
+#include "tessera/nn/norm.hpp"
+#include "tessera/nn/rope_config.hpp"
+#include "tessera/tensor/attention.hpp"
+#include "tessera/tensor/create.hpp"
+#include "tessera/tensor/reshape.hpp"
+
+namespace tessera {
+
+/// Rotary positions for heads of one width.
+class Rotary {
+ public:
+  Rotary(Rank& rank, const RopeConfig& config, std::int64_t width) : Rotary(rank, rope_table(config, width)) {}
+
+  template <Real T, class Spec>
+  auto operator()(const ShardedTensor<T, Spec>& x) const {
+    return rope(x, frequencies_, {.amplitude = amplitude_});
+  }
+
+ private:
+  Rotary(Rank& rank, const RopeTable& table)
+      : frequencies_(distribute<P<"pairs">>(rank, {std::ssize(table.frequencies)}, table.frequencies)),
+        amplitude_(table.amplitude) {}
+
+  ShardedTensor<float, P<"pairs">> frequencies_;
+  float amplitude_;
+};
+
+struct SelfAttentionOptions {
+  std::int64_t width = 0;     ///< Of the residual stream.
+  std::int64_t heads = 0;     ///< Of queries: a multiple of `kv_heads`.
+  std::int64_t kv_heads = 0;  ///< There may be fewer than ranks along `tensor`.
+  std::int64_t head_dim = 0;
+  std::optional<float> qk_norm_epsilon{};  ///< If set, each query and key head is normalised before it is rotated.
+  RopeConfig rope{};
+  LinearOptions linear{};
+};
+
+/// Causal self-attention with grouped key and value heads.
+template <Real T, class Rules = DefaultRules>
+class SelfAttention {
+ public:
+  SelfAttention(Rank& rank, const SelfAttentionOptions& options)
+      : q_(rank, {options.heads, options.head_dim}, {options.width}, options.linear),
+        k_(rank, {options.kv_heads * options.head_dim}, {options.width}, options.linear),
+        v_(rank, {options.kv_heads * options.head_dim}, {options.width}, options.linear),
+        o_(rank, {options.width}, {options.heads, options.head_dim}, options.linear),
+        rotary_(rank, options.rope, options.head_dim),
+        kv_heads_(options.kv_heads) {
+    detail::require_heads_fit("keys and values", rank.mesh(), Flat::layout.axes_of("kv"), kv_heads_);
+    if (!options.qk_norm_epsilon) return;
+    q_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
+    k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
+  }
+
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x,
+                                            const AttentionOptions& options = {}) const {
+    auto q = project<InUse<Rules, "batch length heads head_dim">>(x, q_);
+    auto k = heads_of(project<Flat>(x, k_));
+    const auto v = heads_of(project<Flat>(x, v_));
+    if (q_norm_) q = (*q_norm_)(q);
+    if (k_norm_) k = (*k_norm_)(k);
+    q = rotary_(q);
+    const auto keys = at_all_positions(rotary_(k));
+    const auto values = at_all_positions(v);
+    return project<StreamSpec<Rules>>(attention(q, keys, values, options), o_);  // A reduce-scatter over `tensor`.
+  }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("q_proj", q_);
+    visitor("k_proj", k_);
+    visitor("v_proj", v_);
+    visitor("o_proj", o_);
+    visitor("q_norm", q_norm_);
+    visitor("k_norm", k_norm_);
+  }
+
+ private:
+  // Keys and values are projected flat, so that ranks can share a head without copies of its weights.
+  using Flat = InUse<Rules, "batch length kv">;
+
+  auto heads_of(const TensorIn<T, Flat>& x) const { return split_heads<"kv", "kv_heads head_dim">(x, kv_heads_); }
+
+  /// An all-gather over `context`.
+  static auto at_all_positions(const auto& x) {
+    return reshard<Shared<Rules, "batch kv_length kv_heads head_dim">>(rename<"length", "kv_length">(x));
+  }
+
+  Linear<Rules, "heads head_dim", "embed"> q_;
+  Linear<Rules, "kv", "embed"> k_, v_;
+  Linear<Rules, "embed", "heads head_dim"> o_;
+  std::optional<RmsNorm<Rules, "head_dim">> q_norm_, k_norm_;
+  Rotary rotary_;
+  std::int64_t kv_heads_;
+};
+
+}  // namespace tessera

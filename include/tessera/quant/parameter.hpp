@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tessera/quant/recipe.hpp"
+#include "tessera/tensor/reshard.hpp"
+
+namespace tessera {
+namespace detail {
+
+class ParameterState;
+
+/// The parameter as a lazy value in `layout`, no wider than `compute`, whose gradient goes to its accumulator.
+Value use_parameter(ParameterState& state, const Layout& layout, DType compute);
+Value weight_tensor(ParameterState& state, const Layout& layout, DType dtype);
+
+}  // namespace detail
+
+/// What a parameter is for, which decides how it starts and how optimizers and recipes treat it.
+enum class ParameterKind : std::uint8_t {
+  matrix,  ///< A linear layer's weight: starts random, decays, and is quantized by a model-wide recipe.
+  table,   ///< An embedding or an output head: starts random and decays.
+  scale,   ///< A norm's scale: starts at 1.
+  bias,    ///< Starts at 0.
+};
+
+struct ParameterOptions {
+  ParameterKind kind = ParameterKind::matrix;
+  /// Of random initial values.
+  float deviation = 0.02F;
+  /// Its shape in files, if that joins dimensions: `[heads * head_dim, embed]`, say.
+  std::optional<Dims> saved_shape{};
+};
+
+/// A parameter, whatever its layout. Copies refer to the same one.
+///
+/// It has no element type of its own. It holds master weights, from which it derives a working copy or quantized codes
+/// once per change, and a float32 accumulator that is a pending sum over every axis that does not split it.
+class AnyParameter {
+ public:
+  /// It has no values until it is initialised, loaded or assigned. Throws `LayoutError` if it does not fit the mesh.
+  AnyParameter(Rank& rank, const Layout& layout, const Shape& shape, const ParameterOptions& options = {});
+
+  Rank& rank() const;
+  /// How it is stored.
+  const Layout& layout() const;
+  const Shape& shape() const;
+  const ParameterOptions& options() const;
+  /// Its path in the first module tree that listed it.
+  const std::string& name() const;
+
+  /// Whether `backward` gives it a gradient. It starts so.
+  bool trainable() const;
+  void set_trainable(bool trainable) const;
+
+  /// What products with it run in, unless they are given a recipe.
+  const Recipe& recipe() const;
+  void set_recipe(const Recipe& recipe) const;
+
+  bool has_values() const;
+  /// Gives it the first values of its kind, which depend on `seed` and not on the mesh.
+  void initialize(std::uint64_t seed) const;
+  /// The master weights.
+  ShardedTensor<float, Auto> value() const;
+  /// Replaces the master weights. `weights` has the same dimensions, in any layout.
+  void assign(const ShardedTensor<float, Auto>& weights) const;
+
+  /// Splits the master weights further, over `axis`: that is ZeRO-1 if the axis is `data`. `value` and `gradient` then
+  /// have this finer layout, and the working copy is gathered once per change.
+  void split_master_over(const Name& axis) const;
+
+  /// Finishes the accumulated sum, which takes one collective however many backward passes added to it.
+  ShardedTensor<float, Auto> gradient() const;
+  /// Frees the accumulator.
+  void clear_gradient() const;
+
+  friend bool operator==(const AnyParameter&, const AnyParameter&) = default;
+
+  // For the library's own layers.
+  detail::ParameterState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<detail::ParameterState> state_;
+};
+
+/// A parameter as an operand in the layout `Spec`. An operation gathers it, releases it, and gathers it again backward.
+template <class Spec>
+class Weight {
+ public:
+  using spec = Spec;
+
+  Weight(AnyParameter parameter, const Layout& layout) : parameter_(std::move(parameter)), layout_(layout) {}
+
+  const AnyParameter& parameter() const { return parameter_; }
+  const Layout& layout() const { return layout_; }
+
+  // For the library's own layers.
+  detail::Value untyped(DType compute) const { return detail::use_parameter(parameter_.state(), layout_, compute); }
+
+ private:
+  AnyParameter parameter_;
+  Layout layout_;
+};
+
+/// Gathers a weight now, as a tensor through which its gradient still flows.
+template <Real T, class Spec>
+ShardedTensor<T, Spec> materialize(const Weight<Spec>& weight) {
+  return ShardedTensor<T, Spec>(detail::weight_tensor(weight.parameter().state(), weight.layout(), dtype_of<T>));
+}
+
+/// A parameter that is stored in the layout `Spec`.
+template <NamesLayout Spec>
+class Parameter : public AnyParameter {
+ public:
+  Parameter(Rank& rank, const Shape& shape, const ParameterOptions& options = {})
+      : AnyParameter(rank, Spec::layout, shape, options) {}
+
+  /// As an operand in the layout `Target`. Nothing moves until an operation needs the elements.
+  template <NamesLayout Target>
+  auto as() const {
+    return Weight<detail::Resharded<Target, Spec>>(*this, Target::layout);
+  }
+};
+
+}  // namespace tessera

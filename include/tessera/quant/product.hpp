@@ -1,0 +1,44 @@
+#pragma once
+// Products that a recipe may quantize. Scales that span shards are reduced across them, so the mesh changes no code.
+
+#include "tessera/quant/parameter.hpp"
+#include "tessera/tensor/einsum.hpp"
+
+namespace tessera {
+namespace detail {
+
+Value einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe);
+Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, const Layout& out, const Recipe& recipe);
+
+}  // namespace detail
+
+/// `einsum` with a weight, under `recipe` or else under the parameter's own.
+template <Text Out, Real T, class A, class B>
+auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
+  const Layout out = detail::infer_einsum(x.layout(), weight.layout(), detail::argument<detail::NameList<Out>>);
+  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::einsum(
+      x.untyped(), weight.parameter(), weight.layout(), out, recipe.value_or(weight.parameter().recipe())));
+}
+
+/// The same, given the result's layout.
+template <NamesLayout Target, Real T, class A, class B>
+auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
+  return ShardedTensor<T, detail::Requested<Target, A, B>>(detail::einsum(
+      x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe.value_or(weight.parameter().recipe())));
+}
+
+/// `einsum` of an activation and a weight that is a plain tensor, under `recipe`.
+template <Text Out, Real T, class A, class B>
+auto einsum(const ShardedTensor<T, A>& x, const ShardedTensor<T, B>& weight, const Recipe& recipe) {
+  const Layout out = detail::infer_einsum(x.layout(), weight.layout(), detail::argument<detail::NameList<Out>>);
+  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::einsum(x.untyped(), weight.untyped(), out, recipe));
+}
+
+/// The same, given the result's layout.
+template <NamesLayout Target, Real T, class A, class B>
+auto einsum(const ShardedTensor<T, A>& x, const ShardedTensor<T, B>& weight, const Recipe& recipe) {
+  return ShardedTensor<T, detail::Requested<Target, A, B>>(
+      detail::einsum(x.untyped(), weight.untyped(), Target::layout, recipe));
+}
+
+}  // namespace tessera

@@ -1,0 +1,64 @@
+#include "tessera/train/generate.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "cli/console.hpp"
+#include "cli/job.hpp"
+
+namespace tessera::cli {
+namespace {
+
+std::vector<std::int32_t> prompt_of(const Job& job, const GenerateOptions& options) {
+  std::vector<std::int32_t> ids = options.prompt_ids;
+  if (options.prompt) {
+    job.require_bytes("--prompt", "--prompt-ids");
+    for (const char c : *options.prompt) ids.push_back(static_cast<unsigned char>(c));
+  }
+  if (ids.empty()) throw InputError("generate needs at least one token, from --prompt or --prompt-ids");
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] >= 0 && ids[i] < job.vocabulary()) continue;
+    throw InputError(fmt::format("the prompt's id {} at position {} is outside the vocabulary of {} in {}", ids[i], i,
+                                 job.vocabulary(), job.config().origin()));
+  }
+  return ids;
+}
+
+/// A token of a model that reads bytes. A larger vocabulary has ids that stand for none.
+std::string text_of(std::int32_t id) {
+  return id < 256 ? std::string(1, static_cast<char>(id)) : fmt::format("<{}>", id);
+}
+
+}  // namespace
+
+void run_generate(const CommonOptions& common, const GenerateOptions& options) {
+  const Job job(common);
+  const std::vector<std::int32_t> prompt = prompt_of(job, options);
+  job.launch([&](Rank& rank) {
+    const auto model = job.create(rank);
+    job.fill(*model);
+
+    tessera::GenerateOptions settings{.max_tokens = options.max_tokens,
+                                      .temperature = options.temperature,
+                                      .seed = common.seed,
+                                      .context = job.max_positions()};
+    if (!options.ignore_eos) settings.stop_ids = job.config().end_of_sequence_ids();
+    if (options.prompt && !common.json && rank.is_first()) {
+      print(printable(*options.prompt));
+      settings.on_token = [](std::int32_t id) { print(printable(text_of(id))); };
+    }
+    const Clock::time_point start = Clock::now();
+    const std::vector<std::int32_t> ids = generate(*model, prompt, settings);
+
+    Record record;
+    record.list("ids", ids).number("tokens_per_s", static_cast<double>(ids.size()) / seconds_since(start));
+    if (options.prompt) {
+      std::string text;
+      for (const std::int32_t id : ids) text += text_of(id);
+      record.text("text", text);
+    }
+    job.report(rank, record, options.prompt ? "\n" : fmt::format("{}\n", fmt::join(ids, ",")));
+  });
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,115 @@
+#include "cli/job.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "cli/console.hpp"
+#include "tessera/io/dense_config.hpp"
+#include "tessera/io/presets.hpp"
+#include "tessera/io/weight_folder.hpp"
+#include "tessera/runtime/launch.hpp"
+#include "tessera/runtime/suggest.hpp"
+
+namespace tessera::cli {
+namespace {
+
+std::optional<std::filesystem::path> folder_named(const std::string& model) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(model, ignored)) return model;
+  if (find_preset(model)) return std::nullopt;
+  if (std::filesystem::exists(model, ignored)) {
+    throw InputError(fmt::format("--model: '{}' is a file. Name the folder that holds config.json.", model));
+  }
+  throw InputError(fmt::format("--model: '{}' is neither a folder nor one of the presets ({}){}", model,
+                               fmt::join(preset_names(), ", "), detail::did_you_mean(model, preset_names())));
+}
+
+ModelConfig with_settings(ModelConfig config, const std::vector<std::string>& settings) {
+  for (const std::string& setting : settings) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) throw InputError(fmt::format("--set: '{}' is not of the form key=value", setting));
+    config.check_key(setting.substr(0, equals), config_keys(config));
+    config.set(setting.substr(0, equals), setting.substr(equals + 1));
+  }
+  return config;
+}
+
+DType dtype_named(const std::string& name) {
+  return name == "bfloat16" ? DType::bfloat16 : name == "float16" ? DType::float16 : DType::float32;
+}
+
+}  // namespace
+
+Job::Job(const CommonOptions& options)
+    : options_(options),
+      mesh_(Mesh::parse(options.mesh)),
+      recipe_(Recipe::named(options.quantization)),
+      folder_(folder_named(options.model)),
+      config_(
+          with_settings(folder_ ? ModelConfig::read(*folder_) : find_preset(options.model).value(), options.settings)) {
+  const DenseConfig sizes = DenseConfig::from(config_);
+  vocabulary_ = sizes.vocab_size;
+  max_positions_ = sizes.max_positions;
+  Rank rank = Rank::dry_run(mesh_);
+  create(rank);
+}
+
+bool Job::reads_bytes() const { return !folder_ || !has_tokenizer(*folder_); }
+
+void Job::require_bytes(const std::string& what, const std::string& instead) const {
+  if (reads_bytes()) return;
+  throw InputError(fmt::format("{} is text, and {} has a tokenizer, which tessera does not read. Give {} instead.",
+                               what, options_.model, instead));
+}
+
+TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) const {
+  const DataOptions options{.vocabulary = vocabulary_,
+                            .length = choice.length,
+                            .default_length = std::min(default_length, max_positions_),
+                            .document_end = choice.document_end,
+                            .seed = options_.seed};
+  if (choice.source == "synthetic") return TokenData::synthetic(options);
+  TokenData data = TokenData::open(choice.source, options);
+  if (data.is_text()) require_bytes(choice.source, "its ids as a .npy file");
+  return data;
+}
+
+void Job::launch(const std::function<void(Rank&)>& program) const {
+  tessera::launch(mesh_, {.threads = options_.threads, .deadline = Deadline(options_.deadline)}, program);
+}
+
+std::unique_ptr<LanguageModel> Job::create(Rank& rank, bool recompute) const {
+  auto model = create_model(rank, config_, {dtype_named(options_.dtype), options_.shard_mode == "auto", recompute});
+  quantize(*model, recipe_);
+  return model;
+}
+
+void Job::fill(const LanguageModel& model) const {
+  const bool speaks = model.rank().is_first();
+  if (!folder_ || !WeightFolder::has_weights(*folder_)) {
+    if (speaks) note(fmt::format("{} has no weights, so they are random (seed {})", options_.model, options_.seed));
+    return initialize(model, options_.seed);
+  }
+  const std::vector<std::string> unused = load_weights(model, *folder_);
+  if (speaks && !unused.empty()) {
+    note(fmt::format("{} has {} tensors that its config does not call for, such as {}; they are not used",
+                     options_.model, unused.size(), unused[0]));
+  }
+}
+
+void Job::save(const LanguageModel& model, const ExportOptions& options) const {
+  save_model(model, config_, options.out, {dtype_named(options.weights), options.max_file_bytes});
+  if (folder_ && model.rank().is_first()) copy_companion_files(*folder_, options.out);
+}
+
+void Job::report(Rank& rank, Record& result, const std::string& summary) const {
+  if (!rank.is_first()) return;
+  if (!options_.json) return print(summary);
+  Record bytes;
+  for (const Name& axis : Mesh::standard_axes) bytes.integer(to_string(axis), rank.communicator().bytes_sent(axis));
+  print(result.integer("ranks", mesh_.size()).object("collective_bytes", bytes).line());
+}
+
+}  // namespace tessera::cli

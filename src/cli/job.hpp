@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "cli/options.hpp"
+#include "cli/record.hpp"
+#include "tessera/io/token_data.hpp"
+#include "tessera/models/create_model.hpp"
+
+namespace tessera::cli {
+
+/// What the common options name: a model, a mesh and how to run. It is checked before any rank starts.
+class Job {
+ public:
+  explicit Job(const CommonOptions& options);
+
+  const CommonOptions& options() const { return options_; }
+  const ModelConfig& config() const { return config_; }
+  std::int64_t vocabulary() const { return vocabulary_; }
+  std::int64_t max_positions() const { return max_positions_; }
+  /// Whether text can be given to the model as bytes, since it has no tokenizer of its own.
+  bool reads_bytes() const;
+  /// Throws unless it can. `what` and `instead` go into the message.
+  void require_bytes(const std::string& what, const std::string& instead) const;
+
+  /// Flat data gets rows of `default_length`, or the model's context if that is less, unless the user chose.
+  TokenData open_data(const DataChoice& choice, std::int64_t default_length) const;
+
+  /// Runs `program` on each rank.
+  void launch(const std::function<void(Rank&)>& program) const;
+  /// The model, with its recipe but no values.
+  std::unique_ptr<LanguageModel> create(Rank& rank, bool recompute = false) const;
+  /// Loads its weights, or makes random ones and says so.
+  void fill(const LanguageModel& model) const;
+  /// Writes it as a Hugging Face folder, with the files that came with it.
+  void save(const LanguageModel& model, const ExportOptions& options) const;
+
+  /// On the first rank, prints `result` with the ranks and their traffic if JSON was asked for, or else `summary`.
+  void report(Rank& rank, Record& result, const std::string& summary) const;
+
+ private:
+  CommonOptions options_;
+  Mesh mesh_;
+  Recipe recipe_;
+  std::optional<std::filesystem::path> folder_;  ///< None for a preset.
+  ModelConfig config_;
+  std::int64_t vocabulary_ = 0;
+  std::int64_t max_positions_ = 0;
+};
+
+}  // namespace tessera::cli

@@ -1,0 +1,160 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <new>
+#include <sstream>
+
+#include "cli/console.hpp"
+#include "cli/options.hpp"
+#include "tessera/runtime/error.hpp"
+
+namespace tessera::cli {
+namespace {
+
+constexpr int failed = 1;
+constexpr int bad_input = 2;
+
+/// Unlike CLI11's own ranges, this refuses NaN and says its limits in few words.
+CLI::Validator at_least(double least, double most = 1e15) {
+  const auto check = [least, most](const std::string& text) -> std::string {
+    double value = 0;
+    if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) return "";
+    std::ostringstream message;
+    message << "'" << text << "' is not a number from " << least << " to " << most;
+    return message.str();
+  };
+  return {check, ""};
+}
+
+void add_common(CLI::App& command, CommonOptions& options) {
+  command.add_option("--model", options.model, "A Hugging Face folder, a folder with only config.json, or a preset")
+      ->required();
+  command.add_option("--set", options.settings, "Overrides a field of the config: key=value")
+      ->allow_extra_args(false)
+      ->take_all();
+  command.add_option("--mesh", options.mesh, "Axis sizes, such as data=2,tensor=2; also fsdp, context and expert");
+  command.add_option("--dtype", options.dtype, "The compute type")->check(CLI::IsMember({"float32", "bfloat16"}));
+  command.add_option("--shard-mode", options.shard_mode, "Whether layouts are checked in types or at run time")
+      ->check(CLI::IsMember({"explicit", "auto"}));
+  command.add_option("--device", options.device, "Where to compute")->check(CLI::IsMember({"cpu"}));
+  command.add_option("--quantization", options.quantization, "A recipe for the layers' products: none or fp8_full");
+  command.add_option("--threads", options.threads, "Compute threads of this process; 0 means all cores")
+      ->check(at_least(0, 4096));
+  command.add_option("--seed", options.seed, "Of random weights, data order and sampling")->check(at_least(0, 0x1p64));
+  command.add_option("--deadline", options.deadline, "Seconds that a rank waits for the others")
+      ->check(at_least(0.001, 1e9));
+  command.add_flag("--json", options.json, "Prints the result as one JSON object on the last line");
+}
+
+void add_data(CLI::App& command, DataChoice& options) {
+  command.add_option("--data", options.source, "A text file, a .npy file of ids, or 'synthetic'")->required();
+  command.add_option("--batch", options.batch, "Rows per step, over all ranks")->check(at_least(1, 1e7));
+  command.add_option("--seq", options.length, "Positions per row, for data that is not stored in rows")
+      ->check(at_least(1, 1e8));
+  command
+      .add_option("--document-end", options.document_end, "The id that ends a document; attention stays within each")
+      ->check(at_least(0));
+}
+
+void add_export(CLI::App& command, ExportOptions& options) {
+  command.add_option("--out", options.out, "The folder to write the model to");
+  command.add_option("--weights", options.weights, "The type of the written weights")
+      ->check(CLI::IsMember({"float32", "bfloat16", "float16"}));
+  command.add_option("--max-file-size", options.max_file_bytes, "Larger weights are written as several files")
+      ->transform(CLI::AsSizeValue(true))
+      ->check(at_least(1));
+}
+
+void add_eval(CLI::App& command, EvalOptions& options) {
+  add_data(command, options.data);
+  command.add_option("--logits", options.logits, "Writes all logits to this safetensors file");
+}
+
+void add_train(CLI::App& command, TrainOptions& options) {
+  add_data(command, options.data);
+  command.add_option("--steps", options.steps, "Optimizer steps to reach")->check(at_least(1, 1e11));
+  command.add_flag("--no-shuffle", options.no_shuffle, "Takes the rows in order");
+  command.add_option("--accumulate", options.accumulate, "Microbatches per step")->check(at_least(1));
+  command.add_flag("--zero1", options.zero1, "Splits master weights and optimizer state over data");
+  command.add_flag("--remat", options.remat, "Computes each layer again in the backward pass, to save memory");
+  command
+      .add_option("--freeze", options.freeze,
+                  "Leaves parameters untrained if this regular expression is found in their names")
+      ->allow_extra_args(false)
+      ->take_all();
+  command.add_option("--lr", options.rate, "The peak learning rate")->check(at_least(0));
+  command.add_option("--schedule", options.schedule, "How the rate changes")
+      ->check(CLI::IsMember({"constant", "cosine"}));
+  command.add_option("--warmup", options.warmup, "Steps of linear warm-up; by default 5% for cosine")
+      ->check(at_least(0));
+  command.add_option("--final-lr", options.final_rate, "Where cosine ends; by default a tenth of --lr")
+      ->check(at_least(0));
+  command.add_option("--beta1", options.beta1, "AdamW's decay of the first moment");
+  command.add_option("--beta2", options.beta2, "AdamW's decay of the second moment");
+  command.add_option("--weight-decay", options.weight_decay, "On matrices and embeddings")->check(at_least(0));
+  command.add_option("--clip", options.clip, "The largest gradient norm; 0 turns clipping off")->check(at_least(0));
+  command.add_option("--aux-loss", options.aux_loss, "The balance loss's weight; nothing to a dense model")
+      ->check(at_least(0));
+  command
+      .add_option("--router-bias-rate", options.router_bias_rate, "The router bias's step; nothing to a dense model")
+      ->check(at_least(0));
+  command.add_option("--metrics", options.metrics, "Writes one JSON object per step to this file");
+  add_export(command, options.output);
+}
+
+void add_generate(CLI::App& command, GenerateOptions& options) {
+  CLI::Option* text = command.add_option("--prompt", options.prompt, "Text, for a model whose tokens are bytes");
+  command.add_option("--prompt-ids", options.prompt_ids, "Token ids, such as 1,2,3")
+      ->delimiter(',')
+      ->take_all()
+      ->excludes(text);
+  command.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(at_least(0));
+  command.add_option("--temperature", options.temperature, "0 takes the likeliest token")->check(at_least(0));
+  command.add_flag("--ignore-eos", options.ignore_eos, "Goes on after an end-of-sequence token");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Trains, evaluates and samples sharded language models.", "tessera");
+  app.set_version_flag("--version", TESSERA_VERSION);
+  app.option_defaults()->always_capture_default()->take_last();
+  app.require_subcommand(1);
+
+  CommonOptions common;
+  const auto add_command = [&](const char* name, const char* purpose, auto& options, auto add_options,
+                               auto run_command) {
+    CLI::App& command = *app.add_subcommand(name, purpose);
+    add_common(command, common);
+    add_options(command, options);
+    command.callback([&common, &options, run_command] { run_command(common, options); });
+  };
+  TrainOptions train;
+  EvalOptions eval;
+  GenerateOptions generate;
+  add_command("train", "Trains a model with AdamW", train, add_train, run_train);
+  add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
+  add_command("generate", "Continues a prompt", generate, add_generate, run_generate);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : bad_input;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace tessera::cli
+
+int main(int argc, char** argv) {
+  using namespace tessera;
+  try {
+    return cli::run(argc, argv);
+  } catch (const InputError& error) {
+    cli::report_error(error.what());
+    return cli::bad_input;
+  } catch (const std::bad_alloc&) {
+    cli::report_error("out of memory");
+  } catch (const std::exception& error) {
+    cli::report_error(error.what());
+  }
+  return cli::failed;
+}

@@ -1,0 +1,82 @@
+#pragma once
+// The command line, as values.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tessera::cli {
+
+/// What every command that runs a model takes.
+struct CommonOptions {
+  std::string model;
+  std::vector<std::string> settings;
+  std::string mesh;
+  std::string dtype = "float32";
+  std::string shard_mode = "explicit";
+  std::string device = "cpu";
+  std::string quantization = "none";
+  int threads = 0;
+  std::uint64_t seed = 0;
+  double deadline = 600;
+  bool json = false;
+};
+
+struct DataChoice {
+  std::string source;
+  std::int64_t batch = 8;
+  std::optional<std::int64_t> length;
+  std::optional<std::int32_t> document_end;
+};
+
+struct ExportOptions {
+  std::string out;
+  std::string weights = "float32";
+  std::int64_t max_file_bytes = std::int64_t{4} << 30;
+};
+
+struct EvalOptions {
+  DataChoice data;
+  std::string logits;
+};
+
+struct TrainOptions {
+  DataChoice data;
+  std::int64_t steps = 100;
+  bool no_shuffle = false;
+  std::int64_t accumulate = 1;
+  bool zero1 = false;
+  bool remat = false;
+  std::vector<std::string> freeze;
+
+  double rate = 3e-4;
+  std::string schedule = "cosine";
+  std::optional<std::int64_t> warmup;
+  std::optional<double> final_rate;
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double weight_decay = 0.1;
+  double clip = 1;
+
+  // These two act on routed experts, so a dense model has no use for them.
+  double aux_loss = 0;
+  double router_bias_rate = 0;
+
+  std::string metrics;
+  ExportOptions output;
+};
+
+struct GenerateOptions {
+  std::optional<std::string> prompt;
+  std::vector<std::int32_t> prompt_ids;
+  std::int64_t max_tokens = 64;
+  double temperature = 0.8;
+  bool ignore_eos = false;
+};
+
+void run_eval(const CommonOptions& common, const EvalOptions& options);
+void run_train(const CommonOptions& common, const TrainOptions& options);
+void run_generate(const CommonOptions& common, const GenerateOptions& options);
+
+}  // namespace tessera::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tessera::cli {
+
+/// A JSON object that is being put together. It keeps the JSON library in one source file.
+class Record {
+ public:
+  Record();
+  Record(Record&&) noexcept;
+  ~Record();
+
+  /// A number that is not finite becomes null.
+  Record& number(const std::string& key, double value);
+  Record& integer(const std::string& key, std::int64_t value);
+  Record& flag(const std::string& key, bool value);
+  /// Bytes that are not UTF-8 become U+FFFD.
+  Record& text(const std::string& key, std::string_view value);
+  Record& list(const std::string& key, const std::vector<std::int32_t>& values);
+  Record& list(const std::string& key, const std::vector<std::string>& values);
+  Record& object(const std::string& key, const Record& value);
+
+  /// With its line feed.
+  std::string line() const;
+
+ private:
+  struct Fields;
+  std::unique_ptr<Fields> fields_;
+};
+
+}  // namespace tessera::cli

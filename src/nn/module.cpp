@@ -1,0 +1,75 @@
+#include "tessera/nn/module.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <regex>
+
+#include "quant/parameter_state.hpp"
+#include "runtime/hash.hpp"
+#include "tessera/runtime/suggest.hpp"
+
+namespace tessera {
+
+void ParameterVisitor::operator()(std::string_view name, const AnyParameter& parameter) {
+  std::string path = prefix_ + std::string(name);
+  if (std::ranges::find(found_, path, &NamedParameter::path) != found_.end()) {
+    throw InputError(fmt::format("visit: two parameters have the path '{}'", path));
+  }
+  if (const auto tied = std::ranges::find(found_, parameter, &NamedParameter::parameter); tied != found_.end()) {
+    tied->aliases.push_back(std::move(path));
+    return;
+  }
+  if (parameter.name().empty()) parameter.state().name = path;
+  found_.push_back({std::move(path), parameter});
+}
+
+const AnyParameter& ParameterList::at(std::string_view path) const {
+  std::vector<std::string> paths;
+  for (const NamedParameter& entry : parameters_) {
+    if (entry.path == path || std::ranges::count(entry.aliases, path) > 0) return entry.parameter;
+    paths.push_back(entry.path);
+  }
+  throw InputError(fmt::format("there is no parameter '{}'{}", path, detail::did_you_mean(path, paths)));
+}
+
+std::int64_t ParameterList::weight_count() const {
+  std::int64_t count = 0;
+  for (const NamedParameter& entry : parameters_) count += element_count(sizes(entry.parameter.shape()));
+  return count;
+}
+
+void initialize(const ParameterList& parameters, std::uint64_t seed) {
+  for (const NamedParameter& entry : parameters) entry.parameter.initialize(detail::hash_text(seed, entry.path));
+}
+
+int quantize(const ParameterList& parameters, const Recipe& recipe) {
+  int count = 0;
+  for (const NamedParameter& entry : parameters) {
+    if (entry.parameter.options().kind != ParameterKind::matrix) continue;
+    entry.parameter.set_recipe(recipe);
+    ++count;
+  }
+  return count;
+}
+
+int freeze(const ParameterList& parameters, const std::string& pattern) {
+  std::regex expression;
+  try {
+    expression.assign(pattern);
+  } catch (const std::regex_error& error) {
+    throw InputError(fmt::format("freeze: '{}' is not a regular expression: {}", pattern, error.what()));
+  }
+  const auto matches = [&expression](const std::string& path) { return std::regex_search(path, expression); };
+  int count = 0;
+  for (const NamedParameter& entry : parameters) {
+    if (!matches(entry.path) && std::ranges::none_of(entry.aliases, matches)) continue;
+    entry.parameter.set_trainable(false);
+    ++count;
+  }
+  if (count > 0) return count;
+  throw InputError(fmt::format("freeze: '{}' is found in no parameter's path{}", pattern,
+                               parameters.size() > 0 ? ", such as " + (parameters.end() - 1)->path : ""));
+}
+
+}  // namespace tessera

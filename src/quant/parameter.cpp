@@ -1,0 +1,71 @@
+#include "tessera/quant/parameter.hpp"
+
+#include "quant/parameter_state.hpp"
+#include "tensor/local.hpp"
+#include "tensor/tape.hpp"
+#include "tessera/tensor/create.hpp"
+
+namespace tessera {
+
+detail::Value detail::use_parameter(ParameterState& state, const Layout& layout, DType compute) {
+  Rank& rank = *state.form.rank;
+  require_fit("a weight", rank.mesh(), layout, state.form.shape);
+  Value weights = state.working_copy(layout, compute);
+  if (!state.trainable || !rank.tape().recording) return weights;
+  const auto accumulate = [owner = state.shared_from_this()](const Value& gradient, const Inputs& /*inputs*/) {
+    owner->accumulate(gradient);
+  };
+  return weights.with_node(make_node(rank, state.accumulator_layout(), DType::float32, accumulate));
+}
+
+detail::Value detail::weight_tensor(ParameterState& state, const Layout& layout, DType dtype) {
+  const Value lazy = use_parameter(state, layout, dtype);
+  return record({lazy.form(), lazy.device().convert(lazy.local(), dtype)}, {&lazy}, pass_on);
+}
+
+AnyParameter::AnyParameter(Rank& rank, const Layout& layout, const Shape& shape, const ParameterOptions& options)
+    : state_(std::make_shared<detail::ParameterState>(detail::Form{&rank, layout, shape}, options)) {
+  require_fit("a parameter", rank.mesh(), layout, shape);
+  if (layout != layout.unmarked()) {
+    throw InputError("a parameter is stored without marks, not as [" + to_string(layout) + "]. Put them in as<...>().");
+  }
+  if (options.saved_shape && element_count(*options.saved_shape) != element_count(sizes(shape))) {
+    throw InputError("a parameter of the shape " + to_string(sizes(shape)) + " cannot be saved as " +
+                     to_string(*options.saved_shape));
+  }
+}
+
+Rank& AnyParameter::rank() const { return *state_->form.rank; }
+const Layout& AnyParameter::layout() const { return state_->form.layout; }
+const Shape& AnyParameter::shape() const { return state_->form.shape; }
+const ParameterOptions& AnyParameter::options() const { return state_->options; }
+const std::string& AnyParameter::name() const { return state_->name; }
+bool AnyParameter::trainable() const { return state_->trainable; }
+void AnyParameter::set_trainable(bool trainable) const { state_->trainable = trainable; }
+const Recipe& AnyParameter::recipe() const { return state_->recipe; }
+void AnyParameter::set_recipe(const Recipe& recipe) const { state_->recipe = recipe; }
+bool AnyParameter::has_values() const { return state_->has_values(); }
+void AnyParameter::split_master_over(const Name& axis) const { state_->split_master_over(axis); }
+void AnyParameter::clear_gradient() const { state_->clear_gradient(); }
+
+void AnyParameter::initialize(std::uint64_t seed) const {
+  const detail::Form& form = state_->master_form();
+  const ParameterKind kind = options().kind;
+  if (kind == ParameterKind::matrix || kind == ParameterKind::table) {
+    state_->set_master(detail::random_normal(form, DType::float32, seed, options().deviation));
+  } else {
+    state_->set_master(detail::full(form, DType::float32, kind == ParameterKind::scale ? 1 : 0));
+  }
+}
+
+ShardedTensor<float, Auto> AnyParameter::value() const {
+  return ShardedTensor<float, Auto>(detail::converted(state_->master(), DType::float32));
+}
+
+void AnyParameter::assign(const ShardedTensor<float, Auto>& weights) const { state_->set_master(weights.untyped()); }
+
+ShardedTensor<float, Auto> AnyParameter::gradient() const {
+  return ShardedTensor<float, Auto>(state_->finished_gradient());
+}
+
+}  // namespace tessera

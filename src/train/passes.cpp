@@ -1,0 +1,46 @@
+#include "tessera/train/passes.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "tessera/tensor/create.hpp"
+#include "tessera/tensor/elementwise.hpp"
+#include "tessera/tensor/gradient.hpp"
+
+namespace tessera {
+
+float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches) {
+  if (microbatches < 1 || microbatches > batch.rows) {
+    throw InputError(fmt::format("a batch of {} rows cannot be cut into {} microbatches", batch.rows, microbatches));
+  }
+  const auto targets = static_cast<float>(std::max<std::int64_t>(batch.counted_targets(), 1));
+  std::optional<ShardedTensor<float, Auto>> total;
+  for (std::int64_t i = 0; i < microbatches; ++i) {
+    const std::int64_t first = batch.rows * i / microbatches;
+    const auto loss = model.summed_loss(batch.slice(first, batch.rows * (i + 1) / microbatches - first)) / targets;
+    backward(loss);
+    total = total ? *total + detach(loss) : detach(loss);
+  }
+  const auto finished = reshard<P<"">>(*total);
+  return model.rank().device().holds_values() ? item(finished) : 0;
+}
+
+Evaluation evaluate(const LanguageModel& model, const TokenData& data, std::int64_t batch_rows,
+                    const std::function<void(const TokenBatch&, const Evaluation&)>& after_batch) {
+  if (batch_rows < 1) throw InputError(fmt::format("evaluate: a batch has at least one row, not {}", batch_rows));
+  const NoGradients untracked(model.rank());
+  Evaluation result;
+  double total = 0;
+  for (std::int64_t first = 0; first < data.rows(); first += std::min(batch_rows, data.rows())) {
+    const TokenBatch batch = data.batch(first, batch_rows);
+    total += item(model.summed_loss(batch));
+    result.targets += batch.counted_targets();
+    result.loss = total / static_cast<double>(std::max<std::int64_t>(result.targets, 1));
+    if (after_batch) after_batch(batch, result);
+  }
+  return result;
+}
+
+}  // namespace tessera

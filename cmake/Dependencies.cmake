@@ -16,6 +16,7 @@ set_target_properties(tessera::dnnl PROPERTIES
 
 if(TESSERA_BUILD_PROGRAMS)
   find_package(CLI11 REQUIRED)
+  find_package(Eigen3 REQUIRED NO_MODULE)
 endif()
 if(TESSERA_BUILD_TESTS)
   find_package(Catch2 REQUIRED)

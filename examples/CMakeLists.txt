@@ -1,0 +1,6 @@
+# Each example is a program in bin/. tests/examples runs them.
+foreach(example auto_mode custom_trainer own_operation own_rules qk_norm)
+  tessera_add_program(${example} ${example}.cpp)
+  target_compile_options(${example} PRIVATE -Og)  # The work is in the library.
+endforeach()
+target_link_libraries(own_operation PRIVATE Eigen3::Eigen)

@@ -14,6 +14,7 @@ add_library(tessera STATIC
   comm/thread_transport.cpp
   tensor/attention.cpp
   tensor/create.cpp
+  tensor/custom.cpp
   tensor/einsum.cpp
   tensor/elementwise.cpp
   tensor/layout_error.cpp

@@ -5,6 +5,7 @@
 #include "tessera/runtime/launch.hpp"
 #include "tessera/tensor/attention.hpp"
 #include "tessera/tensor/create.hpp"
+#include "tessera/tensor/custom.hpp"
 #include "tessera/tensor/einsum.hpp"
 #include "tessera/tensor/elementwise.hpp"
 #include "tessera/tensor/gradient.hpp"

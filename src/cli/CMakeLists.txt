@@ -1,6 +1,8 @@
 tessera_add_program(tessera-cli
   console.cpp
   eval.cpp
+  explain.cpp
+  explain_operations.cpp
   generate.cpp
   job.cpp
   main.cpp

@@ -112,6 +112,26 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
   command.add_flag("--ignore-eos", options.ignore_eos, "Goes on after an end-of-sequence token");
 }
 
+void add_explain(CLI::App& command, ExplainOptions& options) {
+  CLI::Option* operation = command.add_option(
+      "operation", options.operation,
+      "add, sub, mul, div, exp, einsum, sum, max, transpose, split, merge, concatenate, reshard or layout");
+  command.add_option("operands", options.operands, "Their layouts, such as 'batch@data embed'")
+      ->take_all()
+      ->default_str("");
+  command.add_option("--to", options.to, "The result's layout, for reshard, einsum and sum");
+  command.add_option("--out", options.out, "The result's dimension names, for einsum and transpose");
+  command.add_option("--over", options.over, "The dimensions that sum and max drop");
+  command.add_option("--whole", options.whole, "The dimension that split cuts, or that merge makes");
+  command.add_option("--parts", options.parts, "The dimensions that split makes, or that merge joins");
+  command.add_option("--dim", options.dim, "The dimension along which to concatenate");
+  command.add_option("--size", options.sizes, "An extent, as name=8")->allow_extra_args(false)->take_all();
+  command.add_option("--rows", options.rows, "A JSON Lines file of questions")->excludes(operation);
+  command.add_option("--mesh", options.mesh, "Axis sizes; by default 2 for each axis that the question names");
+  command.add_flag("--json", options.json, "Prints each answer as a JSON object");
+  command.callback([&options] { run_explain(options); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Trains, evaluates and samples sharded language models.", "tessera");
   app.set_version_flag("--version", TESSERA_VERSION);
@@ -132,6 +152,8 @@ int run(int argc, char** argv) {
   add_command("train", "Trains a model with AdamW", train, add_train, run_train);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
   add_command("generate", "Continues a prompt", generate, add_generate, run_generate);
+  ExplainOptions explain;
+  add_explain(*app.add_subcommand("explain", "Says what an operation does with layouts"), explain);
 
   try {
     app.parse(argc, argv);

@@ -75,6 +75,18 @@ struct GenerateOptions {
   bool ignore_eos = false;
 };
 
+/// One question, or a file of them.
+struct ExplainOptions {
+  std::string operation;
+  std::vector<std::string> operands;
+  std::optional<std::string> to, out, over, whole, parts, dim;
+  std::vector<std::string> sizes;
+  std::string rows;
+  std::string mesh;
+  bool json = false;
+};
+
+void run_explain(const ExplainOptions& options);
 void run_eval(const CommonOptions& common, const EvalOptions& options);
 void run_train(const CommonOptions& common, const TrainOptions& options);
 void run_generate(const CommonOptions& common, const GenerateOptions& options);

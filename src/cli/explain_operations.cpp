@@ -1,0 +1,174 @@
+#include "cli/explain_operations.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "tessera/runtime/suggest.hpp"
+#include "tessera/tensor.hpp"
+
+namespace tessera::cli {
+namespace {
+
+using detail::Binary;
+using detail::Value;
+
+/// A question's operands on a rank, and its arguments on demand.
+class Case {
+ public:
+  Case(const Question& question, Rank& rank) : question_(question), usual_extent_(std::lcm(16, rank.mesh().size())) {
+    for (const Layout& layout : question.operands) {
+      const Shape shape = extents(layout.names());
+      require_fit("the operand", rank.mesh(), layout, shape);
+      operands.push_back(detail::track(detail::full({&rank, layout, shape}, DType::float32, 0)));
+    }
+  }
+
+  std::vector<Value> operands;
+
+  const Value& a() const { return operands[0]; }
+  const Value& b() const { return operands[1]; }
+  const std::optional<Layout>& to() const { return question_.to; }
+
+  const Names& list(const std::string& key) const {
+    const auto found = question_.lists.find(key);
+    if (found == question_.lists.end()) lacks(key);
+    return found->second;
+  }
+  const Name& one(const std::string& key) const {
+    if (list(key).size() != 1) throw InputError(fmt::format("explain: '{}' takes one name", key));
+    return list(key)[0];
+  }
+  [[noreturn]] void lacks(const std::string& key) const {
+    throw InputError(fmt::format("explain: {} needs '{}'", question_.operation, key));
+  }
+
+  Shape extents(const Names& dims) const {
+    Shape shape;
+    for (const Name& dim : dims) shape.push_back(extent(dim));
+    return shape;
+  }
+
+  /// Throws if the rule refused.
+  void check(const Verdict& verdict) const {
+    if (operands.size() == 1) detail::require(verdict, question_.operation, {&a().layout()});
+    if (operands.size() == 2) detail::require(verdict, question_.operation, {&a().layout(), &b().layout()});
+  }
+
+ private:
+  std::int64_t extent(const Name& dim) const {
+    if (const auto given = question_.sizes.find(to_string(dim)); given != question_.sizes.end()) return given->second;
+    const bool is_whole = question_.operation == "split" && dim == one("whole") && !list("parts").contains(dim);
+    return is_whole ? element_count(sizes(extents(list("parts")))) : usual_extent_;
+  }
+
+  const Question& question_;
+  std::int64_t usual_extent_;
+};
+
+template <Binary Op, auto Rule>
+Value binary(const Case& in) {
+  in.check(Rule(in.a().layout(), in.b().layout()));
+  return detail::binary(Op, in.a(), in.b());
+}
+
+Value exp(const Case& in) {
+  in.check(rules::nonlinear(in.a().layout()));
+  return detail::unary(detail::Unary::exp, in.a());
+}
+
+Value einsum(const Case& in) {
+  const Verdict verdict = in.to() ? rules::einsum_to(in.a().layout(), in.b().layout(), *in.to())
+                                  : rules::einsum(in.a().layout(), in.b().layout(), in.list("out"));
+  in.check(verdict);
+  return detail::einsum(in.a(), in.b(), verdict.layout);
+}
+
+Value sum(const Case& in) {
+  const Verdict verdict =
+      in.to() ? rules::sum_to(in.a().layout(), *in.to()) : rules::sum(in.a().layout(), in.list("over"));
+  in.check(verdict);
+  return detail::sum_to(in.a(), verdict.layout);
+}
+
+Value max(const Case& in) {
+  in.check(rules::max(in.a().layout(), in.list("over")));
+  return detail::max(in.a(), in.list("over"));
+}
+
+Value merge(const Case& in) {
+  in.check(rules::merge(in.a().layout(), in.list("parts"), in.one("whole")));
+  return detail::merge(in.a(), in.list("parts"), in.one("whole"));
+}
+
+Value concatenate(const Case& in) {
+  in.check(rules::concatenate(in.a().layout(), in.b().layout(), in.one("dim")));
+  return detail::concatenate(in.a(), in.b(), in.one("dim"));
+}
+
+// These need no check of their own, since auto mode cures none of their faults.
+
+Value transpose(const Case& in) { return detail::transpose(in.a(), in.list("out")); }
+
+Value split(const Case& in) {
+  return detail::split(in.a(), in.one("whole"), in.list("parts"), in.extents(in.list("parts")));
+}
+
+Value reshard(const Case& in) {
+  if (!in.to()) in.lacks("to");
+  return detail::reshard(in.a(), in.to().value_or(Layout()));
+}
+
+struct Operation {
+  std::string_view name;
+  std::size_t operands;
+  Value (*run)(const Case&);
+};
+
+constexpr Operation operations[] = {{"add", 2, binary<Binary::add, rules::add>},
+                                    {"sub", 2, binary<Binary::subtract, rules::add>},
+                                    {"mul", 2, binary<Binary::multiply, rules::multiply>},
+                                    {"div", 2, binary<Binary::divide, rules::divide>},
+                                    {"exp", 1, exp},
+                                    {"einsum", 2, einsum},
+                                    {"sum", 1, sum},
+                                    {"max", 1, max},
+                                    {"transpose", 1, transpose},
+                                    {"split", 1, split},
+                                    {"merge", 1, merge},
+                                    {"concatenate", 2, concatenate},
+                                    {"reshard", 1, reshard},
+                                    {"layout", 1, [](const Case& in) { return in.a(); }}};
+
+const Operation& operation_of(const Question& question) {
+  std::vector<std::string> names;
+  for (const Operation& operation : operations) {
+    names.emplace_back(operation.name);
+    if (operation.name != question.operation) continue;
+    if (operation.operands == question.operands.size()) return operation;
+    throw InputError(fmt::format("explain: {} takes {} layout{}, not {}. Put each in quotes.", operation.name,
+                                 operation.operands, operation.operands == 1 ? "" : "s", question.operands.size()));
+  }
+  throw InputError(fmt::format("explain: there is no operation '{}', only {}{}", question.operation,
+                               fmt::join(names, ", "), detail::did_you_mean(question.operation, names)));
+}
+
+}  // namespace
+
+Answer answer(const Question& question, const Mesh& mesh) {
+  const Operation& operation = operation_of(question);
+  Rank rank = Rank::dry_run(mesh);
+  const Case in(question, rank);
+  const Value result = operation.run(in);
+  Answer found{.out = result.layout(), .forward = rank.communicator().traffic()};
+
+  rank.communicator().reset_traffic();
+  const Value seed = detail::full(result.form().in(result.layout().gradient()), DType::float32, 1);
+  const detail::GradientMap gradients = detail::backward(result, &seed);
+  for (const Value& operand : in.operands) found.gradients.push_back(detail::gradient_of(gradients, operand).layout());
+  found.backward = rank.communicator().traffic();
+  return found;
+}
+
+}  // namespace tessera::cli

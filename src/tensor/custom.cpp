@@ -1,0 +1,59 @@
+#include "tessera/tensor/custom.hpp"
+
+#include <algorithm>
+
+#include "tensor/local.hpp"
+#include "tensor/movement.hpp"
+#include "tensor/tape.hpp"
+
+namespace tessera::detail {
+namespace {
+
+void call(const CustomOperation::Body& body, const std::vector<Value>& arguments) {
+  if (!arguments[0].device().holds_values()) return;
+  std::vector<View> views;
+  std::vector<Box> boxes;
+  for (const Value& argument : arguments) {
+    views.push_back(argument.local().view());
+    boxes.push_back(argument.form().box());
+  }
+  body(views, boxes);
+}
+
+Value zeros_in(const Form& form, DType dtype) { return {form, form.device().full(dtype, form.box().extents, 0)}; }
+
+}  // namespace
+
+Value apply_custom(const CustomOperation& operation, const std::vector<Value>& inputs) {
+  const Layout& output = operation.output;
+  std::vector<Value> arguments;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Layout& wanted = operation.inputs[i];
+    require(rules::reshard(inputs[i].layout(), wanted), "apply_operation", {&inputs[i].layout(), &wanted});
+    require(custom_rule(wanted, wanted, output), "apply_operation", {&wanted, &output});
+    require_fit("an operation's input", inputs[i].rank().mesh(), wanted, inputs[i].shape());
+    for (std::size_t other = 0; other < i; ++other) joined("apply_operation", inputs[other], inputs[i], {});
+    // Wherever the output is not plainly replicated and this input is, each rank's gradient is only a term.
+    arguments.push_back(moved(inputs[i], wanted.with_reduced(output.axes() - wanted.with_reduced({}).axes())));
+  }
+  const Form form{&inputs[0].rank(), output, operation.shape};
+  require_fit("an operation's output", form.rank->mesh(), output, form.shape);
+  Value result = zeros_in(form, inputs[0].dtype());
+  arguments.push_back(result);
+  call(operation.forward, arguments);
+  arguments.pop_back();
+
+  if (std::ranges::none_of(inputs, is_recorded)) return result;
+  const auto rule = [backward = operation.backward, arguments](const Value& gradient, const Inputs& to) {
+    std::vector<Value> all = arguments;
+    all.emplace_back(gradient.form(), gradient.local());
+    for (const Value& x : arguments) all.push_back(zeros_in(x.form().in(x.layout().gradient()), x.dtype()));
+    call(backward, all);
+    for (std::size_t i = 0; i < arguments.size(); ++i) to.give(i, all[arguments.size() + 1 + i]);
+  };
+  auto node = make_node(*form.rank, output.gradient(), result.dtype(), rule);
+  for (const Value& input : inputs) node->inputs.push_back(input.node());
+  return result.with_node(std::move(node));
+}
+
+}  // namespace tessera::detail

@@ -23,16 +23,20 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using FloatTag = hn::ScalableTag<float>;
 using IntTag = hn::ScalableTag<std::int32_t>;
+using ShortTag = hn::ScalableTag<std::int16_t>;
 using Floats = hn::Vec<FloatTag>;
 using Ints = hn::Vec<IntTag>;
+using Shorts = hn::Vec<ShortTag>;
 inline constexpr FloatTag f32;
 inline constexpr IntTag i32;
+inline constexpr ShortTag i16;
 
 inline constexpr std::int64_t lanes = hn::MaxLanes(f32);
 static_assert(lanes >= 4, "tessera's products need 128-bit vectors or wider");
 inline constexpr int vector_registers = lanes == 16 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 /// The unit of conversion: fp8 is decoded in 16-bit lanes, and one vector of those fills two of floats.
+/// Initialise aggregates of vectors with braces: on Arm, GCC cannot compile their implicit constructors for the target.
 struct Pair {
   Floats low, high;
 };
@@ -75,11 +79,24 @@ HWY_INLINE Floats from_float16(Bits bits) {
   return hn::Or(values, hn::IfThenElseZero(special, hn::BitCast(f32, hn::Set(i32, 0x7F800000))));
 }
 
+HWY_INLINE Pair from_float16_pair(Shorts bits) {
+  const hn::Half<ShortTag> half;
+  if constexpr (lanes == 4) return {from_float16(hn::LowerHalf(half, bits)), from_float16(hn::UpperHalf(half, bits))};
+  // The upper half goes through memory, because extracting it needs the same unit as the conversions.
+  alignas(sizeof(Shorts)) std::array<std::int16_t, pair_lanes> stored;
+  hn::Store(bits, i16, stored.data());
+  asm("" : "+m"(stored));
+  return {from_float16(hn::LowerHalf(half, bits)), from_float16(hn::Load(half, stored.data() + lanes))};
+}
+
+HWY_INLINE Shorts load_sign_extended(const std::int8_t* codes) {
+  return hn::PromoteTo(i16, hn::LoadU(hn::Rebind<std::int8_t, ShortTag>(), codes));
+}
+
 /// `pair_lanes` elements, divided by `decode_gain`.
 template <DType Type>
 HWY_INLINE Pair decode(const std::byte* from) {
-  const hn::ScalableTag<std::int16_t> i16;
-  const hn::Half<decltype(i16)> half;
+  const hn::Half<ShortTag> half;
   const auto* words = reinterpret_cast<const std::int16_t*>(from);
   if constexpr (Type == DType::float32) {
     return load_pair(reinterpret_cast<const float*>(from));
@@ -89,8 +106,7 @@ HWY_INLINE Pair decode(const std::byte* from) {
   } else if constexpr (Type == DType::float16) {
     return {from_float16(hn::LoadU(half, words)), from_float16(hn::LoadU(half, words + lanes))};
   } else {
-    const hn::Rebind<std::int8_t, decltype(i16)> i8;
-    auto bits = hn::PromoteTo(i16, hn::LoadU(i8, reinterpret_cast<const std::int8_t*>(from)));
+    Shorts bits = load_sign_extended(reinterpret_cast<const std::int8_t*>(from));
     if constexpr (Type == DType::e5m2) {
       bits = hn::ShiftLeft<8>(bits);
     } else {
@@ -99,7 +115,7 @@ HWY_INLINE Pair decode(const std::byte* from) {
       bits = hn::ShiftLeft<7>(bits);
       bits = hn::Xor(bits, hn::And(hn::Add(bits, hn::Set(i16, 0x80)), hn::Set(i16, 0x4000)));
     }
-    return {from_float16(hn::LowerHalf(half, bits)), from_float16(hn::UpperHalf(half, bits))};
+    return from_float16_pair(bits);
   }
 }
 

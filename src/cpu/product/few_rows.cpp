@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "cpu/product/paths.hpp"
 #include "cpu/product/targets.hpp"
@@ -11,193 +12,222 @@
 #define HWY_TARGET_INCLUDE "cpu/product/few_rows.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/product/quad_reader-inl.hpp"
 #include "cpu/product/scale_line-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t max_rows = 4;
-/// The widened rows of a take half of the first-level cache.
-constexpr std::int64_t widened_floats = 4096;
+/// The rows that one pass over b serves. Each takes four registers when b is row-major.
+constexpr std::int64_t rows_per_pass(bool row_major) { return row_major ? vector_registers / 8 : 4; }
+/// Beyond this, packing b once is faster.
+constexpr std::int64_t max_passes = 2;
 /// Rows of a row-major b that are read side by side.
 constexpr std::int64_t streams = 8;
+constexpr std::int64_t prefetch_columns = 384;
 constexpr std::int64_t strip_columns = 4096;
 
-/// The widened rows of a, for one range of k.
+/// The widened rows of a, for one range of k. They take half of the first-level cache.
 template <std::int64_t Rows>
 struct Widened {
-  static constexpr std::int64_t stride = widened_floats / Rows / packed_depth * packed_depth;
+  static constexpr std::int64_t stride = 4096 / Rows / packed_depth * packed_depth;
 
   alignas(cache_line) std::array<float, Rows * stride> values;
-  Range depth;
 
   const float* at(std::int64_t row, std::int64_t offset) const { return &values[row * stride + offset]; }
 };
 
-template <std::size_t Rows, std::size_t Columns>
-using Accumulators = std::array<std::array<Floats, Rows>, Columns>;
+/// Puts each quad in the order of `QuadReader::read_split`.
+void split_quads(float* values, std::int64_t count) {
+  for (float* quad = values; quad < values + count; quad += quad_lanes) {
+    const Pair first = load_pair(quad);
+    const Pair second = load_pair(quad + pair_lanes);
+    store_pair({hn::ConcatEven(f32, first.high, first.low), hn::ConcatEven(f32, second.high, second.low)}, quad);
+    store_pair({hn::ConcatOdd(f32, first.high, first.low), hn::ConcatOdd(f32, second.high, second.low)},
+               quad + pair_lanes);
+  }
+}
 
-template <std::size_t Rows, std::size_t Columns>
-HWY_INLINE void clear(Accumulators<Rows, Columns>& sums) {
+template <DType Type>
+HWY_INLINE void prefetch_quad(const std::byte* first) {
+  for (std::int64_t offset = 0; offset < 2 * pair_bytes<Type>; offset += cache_line) hwy::Prefetch(first + offset);
+}
+
+template <std::size_t Count>
+HWY_INLINE void clear(std::array<Floats, Count>& sums) {
   HWY_UNROLL(16)
-  for (std::size_t i = 0; i < Rows * Columns; ++i) sums[i / Rows][i % Rows] = hn::Zero(f32);
+  for (std::size_t i = 0; i < Count; ++i) sums[i] = hn::Zero(f32);
 }
 
 /// Adds the products of one pair of a column of b with the same pair of every row of a.
 template <std::int64_t Rows>
 HWY_INLINE void add_dots(const Widened<Rows>& a, std::int64_t k, const Pair& b, Floats* sums) {
-  HWY_UNROLL(8)
+  HWY_UNROLL(4)
   for (std::int64_t i = 0; i < Rows; ++i) {
     const Pair row = load_pair(a.at(i, k));
     sums[i] = hn::MulAdd(row.high, b.high, hn::MulAdd(row.low, b.low, sums[i]));
   }
 }
 
-/// Dot products with a few columns of a column-major b. Each block's sum is scaled once.
+/// Dot products with the columns of a column-major b, over whole quads of k. Each block's sum is scaled once.
+/// For an fp8 b, the quads of a must be split. Returns whether a NaN was missed.
 template <DType Type, std::int64_t Rows>
-HWY_NOINLINE void add_column_major(const Widened<Rows>& a, const Operand& b, Range columns, const Sums& sums) {
+HWY_NOINLINE bool add_column_major(const Widened<Rows>& a, const Operand& b, Region part, const Sums& sums) {
   constexpr std::int64_t width = Rows <= 2 || vector_registers == 32 ? 4 : 2;
   constexpr std::int64_t size = size_of(Type);
-  const std::int64_t depth = a.depth.count;
-  const std::int64_t first_run = rest_of_block(a.depth.first, b.scales.block.rows);
-  const std::int64_t ahead = width * b.column_bytes;
-  for (std::int64_t j = 0; j < columns.count; j += width) {
+  const std::int64_t depth = part.rows.count;
+  const std::int64_t first_run = rest_of_block(part.rows.first, b.scales.block.rows);
+  const std::int64_t ahead = b.column_bytes;
+  // The columns of a group are far apart, so that each reads on where it stopped: memory is fastest in long runs.
+  const std::int64_t spacing = ceil_div(part.columns.count, width);
+  QuadReader<Type> reader;
+  for (std::int64_t j = 0; j < spacing; ++j) {
     std::array<const std::byte*, width> from;
     std::array<const float*, width> scales;
     for (std::int64_t c = 0; c < width; ++c) {
-      const std::int64_t column = std::min(columns.first + j + c, columns.end() - 1);  // The last group repeats one.
-      from[c] = b.at(a.depth.first, column);
-      scales[c] = b.scales.at(a.depth.first, column);
+      const std::int64_t column = part.columns.first + std::min(j + c * spacing, part.columns.count - 1);
+      from[c] = b.at(part.rows.first, column);
+      scales[c] = b.scales.at(part.rows.first, column);
     }
-    Accumulators<Rows, width> totals;
+    std::array<Floats, width * Rows> totals{};
     clear(totals);
-    for (std::int64_t k = 0, run = first_run, block = 0; k < depth; run = b.scales.block.rows, ++block) {
-      const std::int64_t end = k + std::min(run, depth - k);
-      Accumulators<Rows, width> dots;
+    for (std::int64_t k = 0, run = first_run, scale = 0; k < depth;
+         run = b.scales.block.rows, scale += b.scales.row_stride) {
+      std::array<Floats, width * Rows> dots{};
       clear(dots);
-      for (; k + pair_lanes <= end; k += pair_lanes) {
+      for (const std::int64_t end = k + std::min(run, depth - k); k < end; k += quad_lanes) {
         HWY_UNROLL(4)
         for (std::int64_t c = 0; c < width; ++c) {
-          hwy::Prefetch(from[c] + k * size + ahead);
-          add_dots(a, k, decode<Type>(from[c] + k * size), dots[c].data());
+          prefetch_quad<Type>(from[c] + k * size + ahead);
+          Quad values{};
+          if constexpr (size == 1) {
+            values = reader.read_split(from[c] + k);
+          } else {
+            values = reader.read(from[c] + k * size);
+          }
+          add_dots(a, k, values.first, &dots[c * Rows]);
+          add_dots(a, k + pair_lanes, values.second, &dots[c * Rows]);
         }
       }
       HWY_UNROLL(16)
-      for (std::int64_t e = 0; e < Rows * width; ++e) {
-        const Floats scale = hn::Set(f32, scales[e / Rows][block * b.scales.row_stride]);
-        totals[e / Rows][e % Rows] = hn::MulAdd(dots[e / Rows][e % Rows], scale, totals[e / Rows][e % Rows]);
+      for (std::int64_t e = 0; e < width * Rows; ++e) {
+        totals[e] = hn::MulAdd(dots[e], hn::Set(f32, scales[e / Rows][scale]), totals[e]);
       }
-      if (k == end) continue;
-      for (std::int64_t c = 0; c < width; ++c) {
-        const Pair scale = splat_pair(scales[c][block * b.scales.row_stride]);
-        add_dots(a, k, times(decode_first<Type>(from[c] + k * size, end - k), scale), totals[c].data());
-      }
-      break;
     }
-    for (std::int64_t c = 0; c < std::min(width, columns.count - j); ++c) {
-      for (std::int64_t i = 0; i < Rows; ++i) {
-        sums.data[i * sums.stride + j + c] += hn::GetLane(hn::SumOfLanes(f32, totals[c][i])) * decode_gain<Type>;
-      }
+    HWY_UNROLL(16)
+    for (std::int64_t e = 0; e < width * Rows; ++e) {
+      const std::int64_t column = j + e / Rows * spacing;
+      const float dot = hn::GetLane(hn::SumOfLanes(f32, totals[e])) * decode_gain<Type>;
+      if (column < part.columns.count) sums.data[e % Rows * sums.stride + column] += dot;
     }
   }
+  return reader.missed_nan();
 }
 
-/// Weighted sums of the rows of a row-major b, over at most `strip_columns` columns that make whole pairs.
+/// Weighted sums of the rows of a row-major b, over whole quads of at most `strip_columns` columns.
+/// Returns whether a NaN was missed.
 template <DType Type, std::int64_t Rows>
-HWY_NOINLINE void add_row_major(const Widened<Rows>& a, const Operand& b, Range columns, const Sums& sums) {
-  ScaleLine<strip_columns> line(b.scales, columns, decode_gain<Type>);
+HWY_NOINLINE bool add_row_major(const Widened<Rows>& a, const Operand& b, Region part, Sums sums) {
+  ScaleLine<strip_columns> line(b.scales, part.columns, decode_gain<Type>);
   const std::int64_t row_bytes = b.row_bytes;
-  float* const out = sums.data;
-  const std::int64_t stride = sums.stride;
-  for (std::int64_t k = 0; k < a.depth.count;) {
-    const std::int64_t row = a.depth.first + k;
-    const std::int64_t count = std::min({streams, a.depth.count - k, rest_of_block(row, b.scales.block.rows)});
+  const std::int64_t lead = std::min(prefetch_columns, part.columns.count);
+  QuadReader<Type> reader;
+  for (std::int64_t k = 0, count = 0; k < part.rows.count; k += count) {
+    const std::int64_t row = part.rows.first + k;
+    count = std::min({streams, part.rows.count - k, rest_of_block(row, b.scales.block.rows)});
     const Factors factors = line.of_row(row);
-    const std::byte* first = b.at(row, columns.first);
-    for (std::int64_t j = 0; j < columns.count; j += pair_lanes, first += pair_bytes<Type>) {
-      std::array<Pair, Rows> partial;
+    const std::byte* first = b.at(row, part.columns.first);
+    for (std::int64_t j = 0; j < part.columns.count; j += quad_lanes, first += 2 * pair_bytes<Type>) {
+      std::array<Pair, 2 * Rows> partial{};
       HWY_UNROLL(8)
-      for (std::int64_t i = 0; i < Rows; ++i) partial[i] = splat_pair(0);
+      for (std::int64_t e = 0; e < 2 * Rows; ++e) partial[e] = splat_pair(0);
+      // Near the end of the rows, the prefetches move on to the start of the next ones.
+      const std::int64_t wrap =
+          j + lead < part.columns.count ? 0 : count * row_bytes - part.columns.count * size_of(Type);
+      const std::int64_t ahead = lead * size_of(Type) + wrap;
       const std::byte* from = first;
+      HWY_UNROLL(8)
       for (std::int64_t s = 0; s < count; ++s, from += row_bytes) {
-        hwy::Prefetch(from + streams * row_bytes);
-        const Pair values = decode<Type>(from);
+        prefetch_quad<Type>(from + ahead);
+        Quad values = reader.read(from);
         HWY_UNROLL(8)
-        for (std::int64_t i = 0; i < Rows; ++i) add_product(splat_pair(*a.at(i, k + s)), values, partial[i]);
+        for (std::int64_t i = 0; i < Rows; ++i) {
+          add_product(splat_pair(*a.at(i, k + s)), values.first, partial[2 * i]);
+          add_product(splat_pair(*a.at(i, k + s)), values.second, partial[2 * i + 1]);
+        }
       }
       HWY_UNROLL(8)
-      for (std::int64_t i = 0; i < Rows; ++i) {
-        Pair total = load_pair(out + i * stride + j);
-        add_product(partial[i], factors.at(j), total);
-        store_pair(total, out + i * stride + j);
+      for (std::int64_t e = 0; e < 2 * Rows; ++e) {
+        const std::int64_t column = j + e % 2 * pair_lanes;
+        float* out = sums.data + e / 2 * sums.stride + column;
+        Pair total = load_pair(out);
+        add_product(partial[e], factors.at(column), total);
+        store_pair(total, out);
       }
     }
-    k += count;
   }
+  return reader.missed_nan();
 }
 
-/// The columns after the last whole pair of a row-major b.
-template <std::int64_t Rows>
-void add_last_columns(const Widened<Rows>& a, const Operand& b, Range columns, const Sums& sums) {
-  std::array<float, packed_depth * pair_lanes> panel;
-  for (std::int64_t done = 0; done < a.depth.count; done += packed_depth) {
-    const Range depth = a.depth.piece(done, packed_depth);
-    pack(b, {depth, columns}, panel.data(), pair_lanes);
-    for (std::int64_t i = 0; i < Rows; ++i) {
-      Pair total = splat_pair(0);
-      for (std::int64_t k = 0; k < depth.count; ++k) {
-        add_product(splat_pair(*a.at(i, done + k)), load_pair(&panel[k * pair_lanes]), total);
-      }
-      std::array<float, pair_lanes> values;
-      store_pair(total, values.data());
-      for (std::int64_t j = 0; j < columns.count; ++j) sums.data[i * sums.stride + j] += values[j];
+/// Makes the sums NaN in each column where this part of an e4m3 b holds a NaN. That is rare, so it may be slow.
+void mark_nans(const Operand& b, Region part, std::int64_t rows, const Sums& sums) {
+  for (std::int64_t j = 0; j < part.columns.count; ++j) {
+    for (std::int64_t k = part.rows.first; k < part.rows.end(); ++k) {
+      if ((*b.at(k, part.columns.first + j) | std::byte{0x80}) != std::byte{0xFF}) continue;
+      for (std::int64_t i = 0; i < rows; ++i) sums.data[i * sums.stride + j] = std::numeric_limits<float>::quiet_NaN();
     }
   }
 }
 
 template <DType Type, std::int64_t Rows>
-void add_products(const Widened<Rows>& a, const Operand& b, Range columns, const Sums& sums) {
-  if (!b.row_major()) return add_column_major<Type>(a, b, columns, sums);
-  const Range whole = columns.piece(0, columns.count / pair_lanes * pair_lanes);
-  for (std::int64_t j = 0; j < whole.count; j += strip_columns) {
-    add_row_major<Type>(a, b, whole.piece(j, strip_columns), {sums.data + j, sums.stride});
+bool add_part(const Widened<Rows>& a, const Operand& b, Region part, const Sums& sums) {
+  if constexpr (Rows <= rows_per_pass(true)) {
+    if (b.row_major()) return add_row_major<Type>(a, b, part, sums);
   }
-  if (whole.count == columns.count) return;
-  add_last_columns(a, b, columns.piece(whole.count, pair_lanes), {sums.data + whole.count, sums.stride});
+  return add_column_major<Type>(a, b, part, sums);
 }
 
 template <std::int64_t Rows>
-void multiply_rows(const Operand& a, const Operand& b, Region region, const Sums& sums) {
+void add_pass(const Operand& a, const Operand& b, Region region, Range all_k, const Sums& sums) {
+  const auto add = b.dtype == DType::e4m3       ? add_part<DType::e4m3, Rows>
+                   : b.dtype == DType::e5m2     ? add_part<DType::e5m2, Rows>
+                   : b.dtype == DType::bfloat16 ? add_part<DType::bfloat16, Rows>
+                                                : add_part<DType::float32, Rows>;
   Widened<Rows> widened;
-  const Range all_k{0, a.columns};
   for (std::int64_t k = 0; k < all_k.count; k += widened.stride) {
-    widened.depth = all_k.piece(k, widened.stride);
-    for (std::int64_t done = 0; done < widened.depth.count; done += packed_depth) {
-      pack(a, {region.rows, widened.depth.piece(done, packed_depth)}, &widened.values[done], widened.stride);
+    const Range depth = all_k.piece(k, widened.stride);
+    for (std::int64_t done = 0; done < depth.count; done += packed_depth) {
+      pack(a, {region.rows, depth.piece(done, packed_depth)}, &widened.values[done], widened.stride);
     }
-    switch (b.dtype) {
-      case DType::e4m3: add_products<DType::e4m3>(widened, b, region.columns, sums); break;
-      case DType::e5m2: add_products<DType::e5m2>(widened, b, region.columns, sums); break;
-      case DType::bfloat16: add_products<DType::bfloat16>(widened, b, region.columns, sums); break;
-      default: add_products<DType::float32>(widened, b, region.columns, sums);
+    if (!b.row_major() && size_of(b.dtype) == 1) {
+      for (std::int64_t i = 0; i < Rows; ++i) split_quads(&widened.values[i * widened.stride], depth.count);
+    }
+    for (std::int64_t j = 0; j < region.columns.count; j += strip_columns) {
+      const Region part{depth, region.columns.piece(j, strip_columns)};
+      const Sums part_sums{sums.data + j, sums.stride};
+      if (add(widened, b, part, part_sums)) mark_nans(b, part, Rows, part_sums);
     }
   }
 }
 
-void multiply_few_rows_for_target(const Operand& a, const Operand& b, Region region, Sums sums) {
-  static constexpr std::array kernels{&multiply_rows<1>, &multiply_rows<2>, &multiply_rows<3>,
-                                      &multiply_rows<max_rows>};
-  if (!sums.accumulate) {
-    for (std::int64_t i = 0; i < region.rows.count; ++i)
-      std::fill_n(sums.data + i * sums.stride, region.columns.count, 0);
-  }
-  kernels[region.rows.count - 1](a, b, region, sums);
-}
-
-bool suits_target(std::int64_t rows, const Operand& b) {
+Region few_rows_part_for_target(std::int64_t rows, const Operand& b, Range columns) {
   const std::int64_t block_depth = b.scales.block.rows;
-  return rows <= max_rows && (b.row_major() || block_depth == ScaleBlock::all || block_depth % pair_lanes == 0);
+  const auto whole_quads = [](Range range) { return range.piece(0, range.count / quad_lanes * quad_lanes); };
+  const Range all_k{0, b.rows};
+  if (rows > max_passes * rows_per_pass(b.row_major())) return {};
+  if (b.row_major()) return {all_k, whole_quads(columns)};
+  if (block_depth != ScaleBlock::all && block_depth % quad_lanes != 0) return {};
+  return {whole_quads(all_k), columns};
+}
+
+void add_few_rows_for_target(const Operand& a, const Operand& b, Region region, Range depth, Sums sums) {
+  static constexpr std::array passes{&add_pass<1>, &add_pass<2>, &add_pass<3>, &add_pass<4>};
+  const std::int64_t height = even_step(region.rows.count, rows_per_pass(b.row_major()));
+  for (std::int64_t i = 0; i < region.rows.count; i += height) {
+    const Range rows = region.rows.piece(i, height);
+    passes[rows.count - 1](a, b, {rows, region.columns}, depth, {sums.data + i * sums.stride, sums.stride});
+  }
 }
 
 }  // namespace
@@ -207,13 +237,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tessera::detail::cpu::product {
 
-HWY_EXPORT(suits_target);
-HWY_EXPORT(multiply_few_rows_for_target);
+HWY_EXPORT(few_rows_part_for_target);
+HWY_EXPORT(add_few_rows_for_target);
 
-bool suits_few_rows(std::int64_t rows, const Operand& b) { return HWY_DYNAMIC_DISPATCH(suits_target)(rows, b); }
+Region few_rows_part(std::int64_t rows, const Operand& b, Range columns) {
+  return HWY_DYNAMIC_DISPATCH(few_rows_part_for_target)(rows, b, columns);
+}
 
-void multiply_few_rows(const Operand& a, const Operand& b, Region region, Sums sums) {
-  HWY_DYNAMIC_DISPATCH(multiply_few_rows_for_target)(a, b, region, sums);
+void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth, Sums sums) {
+  HWY_DYNAMIC_DISPATCH(add_few_rows_for_target)(a, b, region, depth, sums);
 }
 
 }  // namespace tessera::detail::cpu::product

@@ -1,7 +1,6 @@
 // Chooses between oneDNN and the widening kernels, and divides a product among threads.
 
 #include <fmt/core.h>
-#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <numeric>
 
 #include "cpu/kernels.hpp"
+#include "cpu/parallel.hpp"
 #include "cpu/product/region.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -68,7 +68,7 @@ Split split_output(const Operand& out, std::int64_t parts) {
   const auto cost = [](Split split) { return (split.height + packing_cost) * (split.width + packing_cost); };
   Split best{out.rows, out.columns};
   for (std::int64_t down = 1; down <= parts; ++down) {
-    const Split split{divide_up(out.rows, down), round_up(divide_up(out.columns, parts / down), column_step)};
+    const Split split{ceil_div(out.rows, down), round_up(ceil_div(out.columns, parts / down), column_step)};
     if (cost(split) < cost(best)) best = split;
   }
   return best;
@@ -78,17 +78,15 @@ void multiply_widening(const Batch& batch, const Context& context) {
   const Operand out = batch[0].out;
   const int threads = batch.useful_threads(context.threads);
   const Split split = split_output(out, threads / std::gcd<std::int64_t>(threads, batch.size()));
-  const std::int64_t across = divide_up(out.columns, split.width);
-  const std::int64_t regions = divide_up(out.rows, split.height) * across;
-  const std::int64_t floats = workspace_floats(out.dtype, split.height, split.width);
-  const std::shared_ptr<float> workspace = context.scratch<float>(floats * threads);
-#pragma omp parallel for schedule(static) num_threads(threads) if (threads > 1)
-  for (std::int64_t task = 0; task < batch.size() * regions; ++task) {
+  const std::int64_t across = ceil_div(out.columns, split.width);
+  const std::int64_t regions = ceil_div(out.rows, split.height) * across;
+  const ThreadScratch workspace(context, workspace_floats(out.dtype, split.height, split.width));
+  for_each_uneven_task(threads == 1 ? 1 : context.threads, batch.size() * regions, [&](std::int64_t task, int thread) {
     const std::int64_t index = task % regions;
     const Region region{Range{0, out.rows}.piece(index / across * split.height, split.height),
                         Range{0, out.columns}.piece(index % across * split.width, split.width)};
-    multiply_region(batch[task / regions], region, workspace.get() + omp_get_thread_num() * floats);
-  }
+    multiply_region(batch[task / regions], region, workspace.of(thread));
+  });
 }
 
 /// A float32 matrix as BLAS describes it.
@@ -121,16 +119,11 @@ dnnl_status_t sgemm(const Product& product) {
 
 void multiply_with_onednn(const Batch& batch, const Context& context) {
   std::atomic<dnnl_status_t> failure = dnnl_success;
-  const auto multiply = [&](std::int64_t index) {
-    if (const dnnl_status_t status = sgemm(batch[index]); status != dnnl_success) failure = status;
-  };
   // oneDNN starts threads of its own, unless it is called from a parallel region.
-  if (const int threads = batch.useful_threads(context.threads); threads > 1 && batch.size() >= threads) {
-#pragma omp parallel for schedule(static) num_threads(threads)
-    for (std::int64_t index = 0; index < batch.size(); ++index) multiply(index);
-  } else {
-    for (std::int64_t index = 0; index < batch.size(); ++index) multiply(index);
-  }
+  const bool across_batch = batch.size() >= context.threads && batch.useful_threads(context.threads) > 1;
+  for_each_uneven_task(across_batch ? context.threads : 1, batch.size(), [&](std::int64_t index, int /*thread*/) {
+    if (const dnnl_status_t status = sgemm(batch[index]); status != dnnl_success) failure = status;
+  });
   if (failure != dnnl_success) {
     throw Error(fmt::format("gemm: oneDNN failed with status {}", static_cast<int>(failure.load())));
   }

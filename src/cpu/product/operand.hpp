@@ -5,12 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/parallel.hpp"
 #include "tessera/runtime/kernels.hpp"
 
 namespace tessera::detail::cpu::product {
 
-constexpr std::int64_t divide_up(std::int64_t value, std::int64_t step) { return (value + step - 1) / step; }
-constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) { return divide_up(value, step) * step; }
+/// The step that covers `count` in as few pieces of at most `limit` as can be, of nearly equal size.
+constexpr std::int64_t even_step(std::int64_t count, std::int64_t limit) {
+  return ceil_div(count, ceil_div(count, limit));
+}
 
 /// `position / block`. The usual blocks need no division, which takes some processors 90 cycles.
 constexpr std::int64_t block_index(std::int64_t position, std::int64_t block) {
@@ -30,6 +33,7 @@ struct Range {
   std::int64_t count = 0;
 
   constexpr std::int64_t end() const { return first + count; }
+  constexpr Range from(std::int64_t offset) const { return {first + offset, count - offset}; }
   /// At most `limit` positions, from `offset` into this range.
   constexpr Range piece(std::int64_t offset, std::int64_t limit) const {
     return {first + offset, count - offset < limit ? count - offset : limit};

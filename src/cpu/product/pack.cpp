@@ -33,12 +33,12 @@ HWY_INLINE void transpose_squares(const std::byte* from, std::int64_t from_strid
                                   std::int64_t to_stride) {
   constexpr int side = 16 / sizeof(Word);
   const hn::ScalableTag<Word> tag;
-  std::array<hn::Vec<decltype(tag)>, side> lines;
+  std::array<hn::Vec<decltype(tag)>, side> lines{};
   HWY_UNROLL(16)
   for (int i = 0; i < side; ++i) lines[i] = hn::LoadU(tag, reinterpret_cast<const Word*>(from + i * from_stride));
   HWY_UNROLL(4)
   for (int span = 1; span < side; span *= 2) {
-    decltype(lines) shuffled;
+    decltype(lines) shuffled{};
     HWY_UNROLL(8)
     for (int i = 0; i < side; i += 2) {
       shuffled[i] = hn::InterleaveLower(tag, lines[i / 2], lines[(i + side) / 2]);

@@ -23,7 +23,6 @@ namespace {
 constexpr std::int64_t tile_rows = vector_registers == 32 ? 12 : 6;
 /// Processors with AVX-512 have a second-level cache of 1 MiB or more, and others may have half of that.
 constexpr std::int64_t block_rows = lanes == 16 ? 516 : 258;
-constexpr std::int64_t floats_per_line = cache_line / sizeof(float);
 
 template <std::size_t Rows>
 HWY_INLINE void add_outer_product(const float* a, const float* panel, std::array<Pair, Rows>& tile) {
@@ -34,7 +33,7 @@ HWY_INLINE void add_outer_product(const float* a, const float* panel, std::array
 
 template <std::int64_t Rows>
 HWY_NOINLINE void multiply_tile(const float* a, const float* panel, std::int64_t depth, const Sums& sums) {
-  std::array<Pair, Rows> tile;
+  std::array<Pair, Rows> tile{};
   float* out = sums.data;
   const std::int64_t stride = sums.stride;
   HWY_UNROLL(12)
@@ -80,7 +79,7 @@ class Prefetcher {
         stride_(b.row_major() ? b.row_bytes : b.column_bytes),
         runs_(b.row_major() ? region.rows.count : region.columns.count),
         run_bytes_((b.row_major() ? region.columns.count : region.rows.count) * size_of(b.dtype)),
-        runs_per_step_(divide_up(runs_, steps)) {}
+        runs_per_step_(ceil_div(runs_, steps)) {}
 
   HWY_INLINE void step() {
     for (std::int64_t run = std::min(runs_, runs_per_step_); run > 0; --run, --runs_, next_ += stride_) {
@@ -113,10 +112,10 @@ void multiply_panel(const float* a, std::int64_t rows, const float* panel, Regio
   }
 }
 
-void multiply_packed_for_target(const Operand& a, const Operand& b, Region region, Sums sums, float* packed_a) {
+void multiply_packed_for_target(const Operand& a, const Operand& b, Region region, Range all_k, Sums sums,
+                                float* packed_a) {
   alignas(cache_line) std::array<float, packed_depth * pair_lanes> panel;
-  const Range all_k{0, a.columns};
-  const std::int64_t tiles = divide_up(region.rows.count, tile_rows);
+  const std::int64_t tiles = ceil_div(region.rows.count, tile_rows);
   // Panels that share the cache lines of a row-major b are prefetched together.
   const std::int64_t group = b.row_major() ? std::max(pair_lanes, cache_line / size_of(b.dtype)) : pair_lanes;
   for (std::int64_t k = 0; k < all_k.count; k += packed_depth) {
@@ -149,8 +148,8 @@ HWY_EXPORT(multiply_packed_for_target);
 
 std::int64_t max_packed_rows() { return HWY_DYNAMIC_DISPATCH(block_rows_for_target)(); }
 
-void multiply_packed(const Operand& a, const Operand& b, Region region, Sums sums, float* packed_a) {
-  HWY_DYNAMIC_DISPATCH(multiply_packed_for_target)(a, b, region, sums, packed_a);
+void multiply_packed(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a) {
+  HWY_DYNAMIC_DISPATCH(multiply_packed_for_target)(a, b, region, depth, sums, packed_a);
 }
 
 }  // namespace tessera::detail::cpu::product

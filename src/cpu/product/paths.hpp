@@ -18,18 +18,20 @@ struct Sums {
 /// How much of k is packed at a time.
 inline constexpr std::int64_t packed_depth = max_pack_width;
 /// The padding keeps the rows of a tile out of each other's cache sets.
-inline constexpr std::int64_t packed_row_stride = packed_depth + 16;
+inline constexpr std::int64_t packed_row_stride = packed_depth + floats_per_line;
 
 /// The most rows that `multiply_packed` takes: as many as stay in this processor's second-level cache when packed.
 std::int64_t max_packed_rows();
 
-/// Packs both operands and multiplies them in register tiles. `packed_a` has room for `max_packed_rows()` rows.
-void multiply_packed(const Operand& a, const Operand& b, Region region, Sums sums, float* packed_a);
+/// Packs both operands and multiplies them in register tiles, over a range of k that is not empty. `packed_a` has
+/// `packed_row_stride` floats for each of the region's rows.
+void multiply_packed(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
 
-/// Whether `multiply_few_rows` can take `rows` rows with this right operand, and is the faster.
-bool suits_few_rows(std::int64_t rows, const Operand& b);
+/// The part of these columns of `b` that `add_few_rows` should take. It leaves out a ragged edge along b's unit stride,
+/// and is empty if packing is faster for so many rows or such scales.
+Region few_rows_part(std::int64_t rows, const Operand& b, Range columns);
 
-/// Reads `b` once and widens it in registers.
-void multiply_few_rows(const Operand& a, const Operand& b, Region region, Sums sums);
+/// Widens `b` in registers, and always adds to the sums.
+void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth, Sums sums);
 
 }  // namespace tessera::detail::cpu::product

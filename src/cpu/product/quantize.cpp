@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "cpu/kernels.hpp"
+#include "cpu/parallel.hpp"
 #include "cpu/product/targets.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -154,45 +155,35 @@ Operand wide_operand(std::string_view operation, const kernels::Matrix& x) {
   return operand;
 }
 
-/// The rows of a matrix that has elements, divided among as many threads as they keep busy.
-struct Bands {
-  Bands(const Operand& x, std::int64_t row_step, int threads) : rows{0, x.rows} {
-    constexpr std::int64_t least_per_thread = 1 << 15;
-    const std::int64_t useful = std::clamp<std::int64_t>(x.rows * x.columns / least_per_thread, 1, threads);
-    height = round_up(divide_up(x.rows, useful), row_step);
-    count = static_cast<int>(divide_up(x.rows, height));
-  }
-  Range operator[](int band) const { return rows.piece(band * height, height); }
-
-  Range rows;
-  std::int64_t height;
-  int count;
-};
+/// How many rows of x to give each thread.
+std::int64_t band_height(const Operand& x, const Context& context) {
+  return std::max(ceil_div(x.rows, context.threads), items_per_task(x.columns));
+}
 
 void find_maxima(const Operand& x, ScaleBlock block, const View& out, const Context& context) {
   // Bands hold whole blocks. If a block spans all rows, each band has maxima of its own, which are merged.
   const bool shared = block.rows >= x.rows;
-  const Bands bands(x, shared ? 1 : block.rows, context.threads);
+  const std::int64_t height = round_up(band_height(x, context), shared ? 1 : block.rows);
+  const std::int64_t bands = ceil_div(x.rows, height);
   const std::int64_t across = block.grid(x.rows, x.columns)[1];
   const std::int64_t band_stride = shared ? round_up(across, 16) : 0;  // No two bands share a cache line.
-  const std::int64_t count = out.size() + (bands.count - 1) * band_stride;
+  const std::int64_t count = out.size() + (bands - 1) * band_stride;
   const std::shared_ptr<std::int32_t> scratch = context.scratch<std::int32_t>(count);
   std::int32_t* maxima = scratch.get();
   std::fill_n(maxima, count, 0);
-#pragma omp parallel for schedule(static) num_threads(bands.count) if (bands.count > 1)
-  for (int band = 0; band < bands.count; ++band) {
-    HWY_DYNAMIC_DISPATCH(raise_maxima)(x, bands[band], block, maxima + band * band_stride, across);
-  }
-  for (int band = 1; shared && band < bands.count; ++band) {
+  for_each_range(context, x.rows, height, [&](std::int64_t first, std::int64_t rows, int /*thread*/) {
+    HWY_DYNAMIC_DISPATCH(raise_maxima)(x, {first, rows}, block, maxima + first / height * band_stride, across);
+  });
+  for (std::int64_t band = 1; shared && band < bands; ++band) {
     for (std::int64_t j = 0; j < across; ++j) maxima[j] = std::max(maxima[j], maxima[band * band_stride + j]);
   }
   std::memcpy(out.data(), maxima, out.size() * sizeof(float));
 }
 
-void quantize(const Operand& x, const Operand& codes, int threads) {
-  const Bands bands(x, 1, threads);
-#pragma omp parallel for schedule(static) num_threads(bands.count) if (bands.count > 1)
-  for (int band = 0; band < bands.count; ++band) HWY_DYNAMIC_DISPATCH(quantize_rows)(x, bands[band], codes);
+void quantize(const Operand& x, const Operand& codes, const Context& context) {
+  for_each_range(context, x.rows, band_height(x, context), [&](std::int64_t first, std::int64_t rows, int /*thread*/) {
+    HWY_DYNAMIC_DISPATCH(quantize_rows)(x, {first, rows}, codes);
+  });
 }
 
 }  // namespace
@@ -222,7 +213,7 @@ void run(const kernels::ScalesFromAbsMax& kernel, const Context& /*context*/) {
 void run(const kernels::Quantize& kernel, const Context& context) {
   product::require_fp8("quantize", kernel.codes.values.dtype);
   const product::Operand x = product::wide_operand("quantize", kernel.x);
-  if (kernel.x.values.size() > 0) product::quantize(x, product::Operand::of(kernel.codes), context.threads);
+  if (kernel.x.values.size() > 0) product::quantize(x, product::Operand::of(kernel.codes), context);
 }
 
 }  // namespace tessera::detail::cpu

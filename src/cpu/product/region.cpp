@@ -8,26 +8,34 @@
 namespace tessera::detail::cpu::product {
 namespace {
 
-/// Blocks of output are this wide at most, so that one stays in cache while all of k is added to it.
+/// A block of output is at most this wide, so that it stays in cache while all of k is added to it.
 constexpr std::int64_t block_columns = 1024;
-/// A few rows need little cache, and wide blocks let them read b in long runs.
-constexpr std::int64_t few_rows_block_columns = 4096;
-constexpr std::int64_t floats_per_line = cache_line / sizeof(float);
+/// A low block needs little cache, so it may be wider, and then reads b in longer runs.
+constexpr std::int64_t low_block_rows = 32;
+constexpr std::int64_t low_block_columns = 4096;
 
-std::int64_t columns_per_block(std::int64_t rows) { return rows <= 32 ? few_rows_block_columns : block_columns; }
+std::int64_t columns_per_block(std::int64_t rows) { return rows <= low_block_rows ? low_block_columns : block_columns; }
 
 /// The extra line keeps the rows of a tile out of each other's cache sets.
 std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats_per_line) + floats_per_line; }
 
 void add_up(const Product& product, Region block, Sums sums, float* packed_a) {
-  if (product.a.columns == 0) {
-    if (sums.accumulate) return;
-    for (std::int64_t i = 0; i < block.rows.count; ++i)
-      std::fill_n(sums.data + i * sums.stride, block.columns.count, 0);
-  } else if (suits_few_rows(block.rows.count, product.b)) {
-    multiply_few_rows(product.a, product.b, block, sums);
-  } else {
-    multiply_packed(product.a, product.b, block, sums, packed_a);
+  const auto& [a, b, out, accumulate] = product;
+  const Range all_k{0, a.columns};
+  const auto [depth, columns] = few_rows_part(block.rows.count, b, block.columns);
+  if (all_k.count > 0 && (depth.count == 0 || columns.count == 0))
+    return multiply_packed(a, b, block, all_k, sums, packed_a);
+
+  for (std::int64_t i = 0; !accumulate && i < block.rows.count; ++i) {
+    std::fill_n(sums.data + i * sums.stride, block.columns.count, 0);
+  }
+  if (all_k.count == 0) return;
+  add_few_rows(a, b, {block.rows, columns}, depth, sums);
+  if (depth.count < all_k.count) {
+    multiply_packed(a, b, block, all_k.from(depth.count), {sums.data, sums.stride, true}, packed_a);
+  } else if (columns.count < block.columns.count) {
+    multiply_packed(a, b, {block.rows, block.columns.from(columns.count)}, all_k,
+                    {sums.data + columns.count, sums.stride, true}, packed_a);
   }
 }
 
@@ -54,17 +62,18 @@ void multiply_block(const Product& product, Region block, float* workspace) {
 
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns) {
   const std::int64_t height = std::min(rows, max_packed_rows());
+  const std::int64_t packed_a = height * packed_row_stride;
+  if (out == DType::float32) return packed_a;
   const auto sums = [&](std::int64_t count) {
     return count * sums_stride(std::min(columns, columns_per_block(count)));
   };
-  return height * packed_row_stride +
-         (out == DType::float32 ? 0 : std::max(sums(height), sums(std::min<std::int64_t>(height, 32))));
+  return packed_a + std::max(sums(height), sums(std::min(height, low_block_rows)));
 }
 
 void multiply_region(const Product& product, Region region, float* workspace) {
   if (region.rows.count == 0) return;
   // Blocks of equal height, since each pays for packing all of b.
-  const std::int64_t height = divide_up(region.rows.count, divide_up(region.rows.count, max_packed_rows()));
+  const std::int64_t height = even_step(region.rows.count, max_packed_rows());
   const std::int64_t width = columns_per_block(height);
   for (std::int64_t j = 0; j < region.columns.count; j += width) {
     for (std::int64_t i = 0; i < region.rows.count; i += height) {

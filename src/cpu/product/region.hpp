@@ -14,7 +14,7 @@ struct Product {
 };
 
 /// The floats of workspace that `multiply_region` needs for an output of this type, in regions of up to this size.
-/// It is a whole number of cache lines, and has a bound that no extent can raise.
+/// It stays below 3 MiB whatever the extents.
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns);
 
 /// Computes a region of the output on the calling thread. It neither allocates nor throws.

@@ -1,0 +1,88 @@
+// The cheapest way to widen weights that are used once. Compiled once for each Highway target.
+// target.
+
+#if defined(TESSERA_PRODUCT_QUAD_READER_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TESSERA_PRODUCT_QUAD_READER_INL
+#undef TESSERA_PRODUCT_QUAD_READER_INL
+#else
+#define TESSERA_PRODUCT_QUAD_READER_INL
+#endif
+#include "cpu/product/codec-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+
+/// What one whole vector of fp8 codes widens to.
+struct Quad {
+  Pair first, second;
+};
+inline constexpr std::int64_t quad_lanes = 2 * pair_lanes;
+
+/// Like `decode`, but an e4m3 NaN comes out finite and is only noted, which costs a third as much.
+template <DType Type>
+class QuadReader {
+ public:
+  HWY_INLINE QuadReader() : largest_signed_(hn::Zero(i8)), largest_unsigned_(hn::Zero(u8)) {}
+
+  HWY_INLINE Quad read(const std::byte* from) {
+    if constexpr (size_of(Type) > 1) {
+      return {decode<Type>(from), decode<Type>(from + pair_bytes<Type>)};
+    } else {
+      const auto* codes = reinterpret_cast<const std::int8_t*>(from);
+      const auto all = load_and_check(from);
+      if constexpr (lanes == 8) {
+        // With AVX2, conversions queue for the unit that crosses 128-bit blocks, so these shuffles stay within them.
+        Pair first = from_high_bytes(hn::BitCast(i16, hn::InterleaveLower(i8, hn::Zero(i8), all)));
+        Pair second = from_high_bytes(hn::BitCast(i16, hn::InterleaveUpper(i8, hn::Zero(i8), all)));
+        return {Pair{first.low, second.low}, Pair{first.high, second.high}};
+      } else {
+        return {from_codes(codes), from_codes(codes + pair_lanes)};
+      }
+    }
+  }
+
+  /// The even elements and then the odd ones, which for fp8 takes no shuffle at all.
+  HWY_INLINE Quad read_split(const std::byte* from) {
+    static_assert(size_of(Type) == 1);
+    const Shorts both = hn::BitCast(i16, load_and_check(from));
+    return {from_high_bytes(hn::ShiftLeft<8>(both)), from_high_bytes(both)};
+  }
+
+  /// Whether any value so far should have been a NaN and was not.
+  HWY_INLINE bool missed_nan() const {
+    return !hn::AllFalse(i8, hn::Eq(largest_signed_, hn::Set(i8, 0x7F))) ||
+           !hn::AllFalse(u8, hn::Eq(largest_unsigned_, hn::Set(u8, 0xFF)));
+  }
+
+ private:
+  static constexpr hn::ScalableTag<std::int8_t> i8{};
+  static constexpr hn::ScalableTag<std::uint8_t> u8{};
+
+  HWY_INLINE auto load_and_check(const std::byte* from) {
+    const auto codes = hn::LoadU(i8, reinterpret_cast<const std::int8_t*>(from));
+    if constexpr (Type == DType::e4m3) {
+      largest_signed_ = hn::Max(largest_signed_, codes);
+      largest_unsigned_ = hn::Max(largest_unsigned_, hn::BitCast(u8, codes));
+    }
+    return codes;
+  }
+
+  // Both shift an e4m3 code to its place in a float16, and clear the copy of the sign that this leaves.
+  static HWY_INLINE Pair from_high_bytes(Shorts bits) {
+    return from_float16_pair(Type == DType::e5m2 ? hn::AndNot(hn::Set(i16, 0xFF), bits)
+                                                 : hn::AndNot(hn::Set(i16, 0x407F), hn::ShiftRight<1>(bits)));
+  }
+  static HWY_INLINE Pair from_codes(const std::int8_t* codes) {
+    const Shorts bits = load_sign_extended(codes);
+    return from_float16_pair(Type == DType::e5m2 ? hn::ShiftLeft<8>(bits)
+                                                 : hn::AndNot(hn::Set(i16, 0x4000), hn::ShiftLeft<7>(bits)));
+  }
+
+  hn::Vec<hn::ScalableTag<std::int8_t>> largest_signed_;
+  hn::Vec<hn::ScalableTag<std::uint8_t>> largest_unsigned_;
+};
+
+}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

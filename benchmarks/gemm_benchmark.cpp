@@ -142,9 +142,12 @@ class Bench {
     const Array out = device_->empty(DType::float32, {problem.m, problem.n});
     kernels::Gemm gemm{{left(fp8 ? problem.pass.a_with_fp8 : problem.weights)}, {right(problem.weights)}, out.view()};
     const Array a_scales = unit_scales({problem.m, 1});
-    const Array b_scales = unit_scales(problem.scales.block.grid(problem.k, problem.n));
+    const Dims grid = problem.scales.block.grid(problem.k, problem.n);
+    const Array b_scales = unit_scales(grid);
+    const View stored_like_b =
+        problem.pass.b_transposed ? b_scales.view({grid[1], grid[0]}).transposed() : b_scales.view();
     if (size_of(gemm.a.values.dtype) == 1) gemm.a = {gemm.a.values, a_scales.view(), ScaleBlock::per_row()};
-    if (fp8) gemm.b = {gemm.b.values, b_scales.view(), problem.scales.block};
+    if (fp8) gemm.b = {gemm.b.values, stored_like_b, problem.scales.block};
 
     std::vector<std::function<void()>> contestants{[&] {
       if (cold) gemm.b.values = right(problem.weights);

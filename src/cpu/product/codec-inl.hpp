@@ -89,8 +89,9 @@ HWY_INLINE Pair from_float16_pair(Shorts bits) {
   return {from_float16(hn::LowerHalf(half, bits)), from_float16(hn::Load(half, stored.data() + lanes))};
 }
 
-HWY_INLINE Shorts load_sign_extended(const std::int8_t* codes) {
-  return hn::PromoteTo(i16, hn::LoadU(hn::Rebind<std::int8_t, ShortTag>(), codes));
+HWY_INLINE Shorts load_sign_extended(const std::byte* codes) {
+  return hn::PromoteTo(i16,
+                       hn::LoadU(hn::Rebind<std::int8_t, ShortTag>(), reinterpret_cast<const std::int8_t*>(codes)));
 }
 
 /// `pair_lanes` elements, divided by `decode_gain`.
@@ -106,7 +107,7 @@ HWY_INLINE Pair decode(const std::byte* from) {
   } else if constexpr (Type == DType::float16) {
     return {from_float16(hn::LoadU(half, words)), from_float16(hn::LoadU(half, words + lanes))};
   } else {
-    Shorts bits = load_sign_extended(reinterpret_cast<const std::int8_t*>(from));
+    Shorts bits = load_sign_extended(from);
     if constexpr (Type == DType::e5m2) {
       bits = hn::ShiftLeft<8>(bits);
     } else {

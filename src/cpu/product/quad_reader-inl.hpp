@@ -18,7 +18,7 @@ struct Quad {
 };
 inline constexpr std::int64_t quad_lanes = 2 * pair_lanes;
 
-/// Like `decode`, but an e4m3 NaN comes out finite and is only noted, which costs a third as much.
+/// Like `decode`, but an e4m3 NaN comes out finite and is only noted, which takes fewer instructions.
 template <DType Type>
 class QuadReader {
  public:
@@ -27,24 +27,20 @@ class QuadReader {
   HWY_INLINE Quad read(const std::byte* from) {
     if constexpr (size_of(Type) > 1) {
       return {decode<Type>(from), decode<Type>(from + pair_bytes<Type>)};
+    } else if constexpr (lanes == 8) {
+      return read_within_blocks(from);
     } else {
-      const auto* codes = reinterpret_cast<const std::int8_t*>(from);
-      const auto all = load_and_check(from);
-      if constexpr (lanes == 8) {
-        // With AVX2, conversions queue for the unit that crosses 128-bit blocks, so these shuffles stay within them.
-        Pair first = from_high_bytes(hn::BitCast(i16, hn::InterleaveLower(i8, hn::Zero(i8), all)));
-        Pair second = from_high_bytes(hn::BitCast(i16, hn::InterleaveUpper(i8, hn::Zero(i8), all)));
-        return {Pair{first.low, second.low}, Pair{first.high, second.high}};
-      } else {
-        return {from_codes(codes), from_codes(codes + pair_lanes)};
-      }
+      check(load(from));
+      return {from_codes(from), from_codes(from + pair_lanes)};
     }
   }
 
   /// The even elements and then the odd ones, which for fp8 takes no shuffle at all.
   HWY_INLINE Quad read_split(const std::byte* from) {
     static_assert(size_of(Type) == 1);
-    const Shorts both = hn::BitCast(i16, load_and_check(from));
+    const Bytes codes = load(from);
+    check(codes);
+    const Shorts both = hn::BitCast(i16, codes);
     return {from_high_bytes(hn::ShiftLeft<8>(both)), from_high_bytes(both)};
   }
 
@@ -58,13 +54,32 @@ class QuadReader {
   static constexpr hn::ScalableTag<std::int8_t> i8{};
   static constexpr hn::ScalableTag<std::uint8_t> u8{};
 
-  HWY_INLINE auto load_and_check(const std::byte* from) {
-    const auto codes = hn::LoadU(i8, reinterpret_cast<const std::int8_t*>(from));
+  using Bytes = hn::Vec<hn::ScalableTag<std::int8_t>>;
+
+  static HWY_INLINE Bytes load(const std::byte* from) {
+    return hn::LoadU(i8, reinterpret_cast<const std::int8_t*>(from));
+  }
+
+  HWY_INLINE void check(Bytes codes) {
     if constexpr (Type == DType::e4m3) {
       largest_signed_ = hn::Max(largest_signed_, codes);
       largest_unsigned_ = hn::Max(largest_unsigned_, hn::BitCast(u8, codes));
     }
-    return codes;
+  }
+
+  /// With AVX2, conversions queue for the unit that crosses 128-bit blocks, so these shuffles stay within them.
+  HWY_INLINE Quad read_within_blocks(const std::byte* from) {
+    Bytes low = hn::Zero(i8);
+    Bytes high = load(from);
+    if constexpr (Type == DType::e4m3) {
+      low = hn::And(high, hn::Set(i8, 0x7F));
+      high = hn::VecFromMask(i8, hn::Gt(hn::Zero(i8), high));
+      largest_signed_ = hn::Max(largest_signed_, low);
+    }
+    constexpr int shift = Type == DType::e4m3 ? 7 : 0;
+    Pair first = from_float16_pair(hn::ShiftLeft<shift>(hn::BitCast(i16, hn::InterleaveLower(i8, low, high))));
+    Pair second = from_float16_pair(hn::ShiftLeft<shift>(hn::BitCast(i16, hn::InterleaveUpper(i8, low, high))));
+    return {Pair{first.low, second.low}, Pair{first.high, second.high}};
   }
 
   // Both shift an e4m3 code to its place in a float16, and clear the copy of the sign that this leaves.
@@ -72,13 +87,13 @@ class QuadReader {
     return from_float16_pair(Type == DType::e5m2 ? hn::AndNot(hn::Set(i16, 0xFF), bits)
                                                  : hn::AndNot(hn::Set(i16, 0x407F), hn::ShiftRight<1>(bits)));
   }
-  static HWY_INLINE Pair from_codes(const std::int8_t* codes) {
+  static HWY_INLINE Pair from_codes(const std::byte* codes) {
     const Shorts bits = load_sign_extended(codes);
     return from_float16_pair(Type == DType::e5m2 ? hn::ShiftLeft<8>(bits)
                                                  : hn::AndNot(hn::Set(i16, 0x4000), hn::ShiftLeft<7>(bits)));
   }
 
-  hn::Vec<hn::ScalableTag<std::int8_t>> largest_signed_;
+  Bytes largest_signed_;
   hn::Vec<hn::ScalableTag<std::uint8_t>> largest_unsigned_;
 };
 

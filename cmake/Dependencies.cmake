@@ -14,6 +14,11 @@ set_target_properties(tessera::dnnl PROPERTIES
   IMPORTED_LOCATION ${TESSERA_DNNL_LIBRARY}
   INTERFACE_INCLUDE_DIRECTORIES ${TESSERA_DNNL_INCLUDE_DIR})
 
+# xxHash is compiled in from its header, so consumers have nothing more to link.
+find_path(TESSERA_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+add_library(tessera::xxhash INTERFACE IMPORTED)
+target_include_directories(tessera::xxhash INTERFACE ${TESSERA_XXHASH_INCLUDE_DIR})
+
 if(TESSERA_BUILD_PROGRAMS)
   find_package(CLI11 REQUIRED)
   find_package(Eigen3 REQUIRED NO_MODULE)

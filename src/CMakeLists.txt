@@ -53,6 +53,7 @@ target_link_libraries(tessera
   PRIVATE OpenMP::OpenMP_CXX fmt::fmt hwy::hwy nlohmann_json::nlohmann_json tessera::dnnl)
 
 add_subdirectory(io)
+add_subdirectory(train/checkpoint)
 
 # Nothing so far loops over elements, and -O3 would double its build time.
 get_target_property(bookkeeping tessera SOURCES)

@@ -9,6 +9,7 @@
 #include "tessera/models/dense.hpp"
 #include "tessera/tensor.hpp"
 #include "tessera/train/adamw.hpp"
+#include "tessera/train/checkpoint.hpp"
 #include "tessera/train/generate.hpp"
 #include "tessera/train/passes.hpp"
 #include "tessera/train/schedule.hpp"

@@ -1,12 +1,17 @@
 tessera_add_program(tessera-cli
   console.cpp
+  convert.cpp
   eval.cpp
   explain.cpp
   explain_operations.cpp
   generate.cpp
   job.cpp
   main.cpp
+  metrics_file.cpp
   record.cpp
+  run.cpp
+  run_record.cpp
+  stop_signals.cpp
   train.cpp)
 set_target_properties(tessera-cli PROPERTIES OUTPUT_NAME tessera)
 target_include_directories(tessera-cli PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cli/console.hpp"
+#include "io/file.hpp"
 #include "tessera/io/dense_config.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/io/weight_folder.hpp"
@@ -15,9 +16,28 @@
 namespace tessera::cli {
 namespace {
 
+/// A run that was killed before it exported a model still has its checkpoints.
+std::filesystem::path newest_if_unexported(const std::filesystem::path& folder) {
+  if (detail::entry_exists(folder / "config.json")) return folder;
+  const std::vector<std::int64_t> steps = CheckpointFolder::steps_in(checkpoints_of(folder));
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    try {
+      return Checkpoint(CheckpointFolder::path_of(checkpoints_of(folder), *step)).path();
+    } catch (const DamagedCheckpoint& damage) {
+      if (step + 1 == steps.rend()) throw;
+      note(fmt::format("--model: {}", damage.what()));
+    }
+  }
+  return folder;
+}
+
+std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::path>& folder) {
+  return folder && Checkpoint::is_at(*folder) ? std::optional(Checkpoint(*folder)) : std::nullopt;
+}
+
 std::optional<std::filesystem::path> folder_named(const std::string& model) {
   std::error_code ignored;
-  if (std::filesystem::is_directory(model, ignored)) return model;
+  if (std::filesystem::is_directory(model, ignored)) return newest_if_unexported(model);
   if (find_preset(model)) return std::nullopt;
   if (std::filesystem::exists(model, ignored)) {
     throw InputError(fmt::format("--model: '{}' is a file. Name the folder that holds config.json.", model));
@@ -42,11 +62,18 @@ DType dtype_named(const std::string& name) {
 
 }  // namespace
 
+void require_model_destination(const std::string& out) {
+  if (out.empty()) throw InputError("--out: the folder's name is empty");
+  if (Checkpoint::is_at(out)) throw InputError(fmt::format("--out: {} is a checkpoint, which must stay as it is", out));
+}
+
 Job::Job(const CommonOptions& options)
     : options_(options),
       mesh_(Mesh::parse(options.mesh)),
       recipe_(Recipe::named(options.quantization)),
       folder_(folder_named(options.model)),
+      checkpoint_(checkpoint_at(folder_)),
+      companions_(folder_),
       config_(
           with_settings(folder_ ? ModelConfig::read(*folder_) : find_preset(options.model).value(), options.settings)) {
   const DenseConfig sizes = DenseConfig::from(config_);
@@ -54,6 +81,19 @@ Job::Job(const CommonOptions& options)
   max_positions_ = sizes.max_positions;
   Rank rank = Rank::dry_run(mesh_);
   create(rank);
+}
+
+Job Job::with_precision(const std::string& dtype, const std::string& quantization) const {
+  Job job = *this;
+  job.options_.dtype = dtype;
+  job.options_.quantization = quantization;
+  job.recipe_ = Recipe::named(quantization);
+  return job;
+}
+
+bool Job::reads_from(const std::filesystem::path& checkpoints) const {
+  std::error_code ignored;
+  return checkpoint_ && std::filesystem::equivalent(checkpoint_->path() / "..", checkpoints, ignored);
 }
 
 bool Job::reads_bytes() const { return !folder_ || !has_tokenizer(*folder_); }
@@ -88,11 +128,15 @@ std::unique_ptr<LanguageModel> Job::create(Rank& rank, bool recompute) const {
 
 void Job::fill(const LanguageModel& model) const {
   const bool speaks = model.rank().is_first();
-  if (!folder_ || !WeightFolder::has_weights(*folder_)) {
+  if (!folder_ || (!checkpoint_ && !WeightFolder::has_weights(*folder_))) {
     if (speaks) note(fmt::format("{} has no weights, so they are random (seed {})", options_.model, options_.seed));
     return initialize(model, options_.seed);
   }
-  const std::vector<std::string> unused = load_weights(model, *folder_);
+  if (speaks && *folder_ != options_.model) {
+    note(fmt::format("{} has no exported model, so the weights are those of {}", options_.model, folder_->string()));
+  }
+  const std::vector<std::string> unused =
+      checkpoint_ ? checkpoint_->load(model_group, model) : load_weights(model, *folder_);
   if (speaks && !unused.empty()) {
     note(fmt::format("{} has {} tensors that its config does not call for, such as {}; they are not used",
                      options_.model, unused.size(), unused[0]));
@@ -101,7 +145,16 @@ void Job::fill(const LanguageModel& model) const {
 
 void Job::save(const LanguageModel& model, const ExportOptions& options) const {
   save_model(model, config_, options.out, {dtype_named(options.weights), options.max_file_bytes});
-  if (folder_ && model.rank().is_first()) copy_companion_files(*folder_, options.out);
+  if (companions_ && model.rank().is_first()) copy_companion_files(*companions_, options.out);
+}
+
+void Job::describe_in(const std::filesystem::path& folder) const {
+  config_.write(folder);
+  if (companions_) copy_companion_files(*companions_, folder);
+}
+
+void Job::follow(const std::filesystem::path& checkpoint) {
+  if (!folder_ || checkpoint_) companions_ = checkpoint;
 }
 
 void Job::report(Rank& rank, Record& result, const std::string& summary) const {

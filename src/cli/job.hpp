@@ -9,18 +9,33 @@
 #include "cli/record.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/models/create_model.hpp"
+#include "tessera/train/checkpoint.hpp"
 
 namespace tessera::cli {
+
+/// The group of a checkpoint that has the weights.
+inline constexpr const char* model_group = "model";
+
+/// Where a run with this `--out` keeps its checkpoints.
+inline std::filesystem::path checkpoints_of(const std::filesystem::path& out) { return out / "checkpoints"; }
+
+/// Throws unless `--out` names a place where a model may be written.
+void require_model_destination(const std::string& out);
 
 /// What the common options name: a model, a mesh and how to run. It is checked before any rank starts.
 class Job {
  public:
   explicit Job(const CommonOptions& options);
 
+  /// The same with another `--dtype` and `--quantization`.
+  Job with_precision(const std::string& dtype, const std::string& quantization) const;
+
   const CommonOptions& options() const { return options_; }
   const ModelConfig& config() const { return config_; }
   std::int64_t vocabulary() const { return vocabulary_; }
   std::int64_t max_positions() const { return max_positions_; }
+  /// Whether the model is a checkpoint in this folder.
+  bool reads_from(const std::filesystem::path& checkpoints) const;
   /// Whether text can be given to the model as bytes, since it has no tokenizer of its own.
   bool reads_bytes() const;
   /// Throws unless it can. `what` and `instead` go into the message.
@@ -37,6 +52,11 @@ class Job {
   void fill(const LanguageModel& model) const;
   /// Writes it as a Hugging Face folder, with the files that came with it.
   void save(const LanguageModel& model, const ExportOptions& options) const;
+  /// Writes the config and those files into a checkpoint.
+  void describe_in(const std::filesystem::path& folder) const;
+  /// Takes those files from the run's newest checkpoint from now on, unless `--model` is a model folder. An older
+  /// checkpoint may be pruned.
+  void follow(const std::filesystem::path& checkpoint);
 
   /// On the first rank, prints `result` with the ranks and their traffic if JSON was asked for, or else `summary`.
   void report(Rank& rank, Record& result, const std::string& summary) const;
@@ -45,7 +65,9 @@ class Job {
   CommonOptions options_;
   Mesh mesh_;
   Recipe recipe_;
-  std::optional<std::filesystem::path> folder_;  ///< None for a preset.
+  std::optional<std::filesystem::path> folder_;      ///< None for a preset.
+  std::optional<Checkpoint> checkpoint_;             ///< If `folder_` is one.
+  std::optional<std::filesystem::path> companions_;  ///< The folder with the tokenizer and the like.
   ModelConfig config_;
   std::int64_t vocabulary_ = 0;
   std::int64_t max_positions_ = 0;

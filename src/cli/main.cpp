@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <exception>
 #include <new>
 #include <sstream>
@@ -26,7 +27,9 @@ CLI::Validator at_least(double least, double most = 1e15) {
 }
 
 void add_common(CLI::App& command, CommonOptions& options) {
-  command.add_option("--model", options.model, "A Hugging Face folder, a folder with only config.json, or a preset")
+  command
+      .add_option("--model", options.model,
+                  "A Hugging Face folder, a checkpoint, a folder with only config.json, or a preset")
       ->required();
   command.add_option("--set", options.settings, "Overrides a field of the config: key=value")
       ->allow_extra_args(false)
@@ -64,6 +67,32 @@ void add_export(CLI::App& command, ExportOptions& options) {
       ->check(at_least(1));
 }
 
+void add_convert(CLI::App& command, ExportOptions& options) {
+  add_export(command, options);
+  command.get_option("--out")->required();
+}
+
+void add_checkpoints(CLI::App& command, TrainOptions& options) {
+  CLI::Option* out = command.get_option("--out");
+  command.add_option("--save-every", options.save_every, "Steps between checkpoints; 0 saves only at the end")
+      ->check(at_least(0))
+      ->needs(out);
+  command.add_option("--keep", options.keep, "Removes all but so many of the newest checkpoints; 0 keeps all")
+      ->check(at_least(0))
+      ->needs(out);
+  CLI::Option* resume =
+      command.add_flag("--resume", options.resume, "Continues from the newest whole checkpoint in --out, if any")
+          ->needs(out);
+  command.add_flag("--overwrite", options.overwrite, "Discards the checkpoints of an earlier run in --out")
+      ->needs(out)
+      ->excludes(resume);
+  command.add_option("--accept-changed", options.accept_changed, "Resumes although this differs from the checkpoint's")
+      ->delimiter(',')
+      ->take_all()
+      ->check(CLI::IsMember({"model", "data"}))
+      ->needs(resume);
+}
+
 void add_eval(CLI::App& command, EvalOptions& options) {
   add_data(command, options.data);
   command.add_option("--logits", options.logits, "Writes all logits to this safetensors file");
@@ -99,6 +128,7 @@ void add_train(CLI::App& command, TrainOptions& options) {
       ->check(at_least(0));
   command.add_option("--metrics", options.metrics, "Writes one JSON object per step to this file");
   add_export(command, options.output);
+  add_checkpoints(command, options);
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {
@@ -133,6 +163,7 @@ void add_explain(CLI::App& command, ExplainOptions& options) {
 }
 
 int run(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported like a full disk.
   CLI::App app("Trains, evaluates and samples sharded language models.", "tessera");
   app.set_version_flag("--version", TESSERA_VERSION);
   app.option_defaults()->always_capture_default()->take_last();
@@ -144,14 +175,19 @@ int run(int argc, char** argv) {
     CLI::App& command = *app.add_subcommand(name, purpose);
     add_common(command, common);
     add_options(command, options);
-    command.callback([&common, &options, run_command] { run_command(common, options); });
+    command.callback([&command, &common, &options, run_command] {
+      for (const CLI::Option* option : command.parse_order()) common.given.insert(option->get_name());
+      run_command(common, options);
+    });
   };
   TrainOptions train;
   EvalOptions eval;
   GenerateOptions generate;
+  ExportOptions convert;
   add_command("train", "Trains a model with AdamW", train, add_train, run_train);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
   add_command("generate", "Continues a prompt", generate, add_generate, run_generate);
+  add_command("convert", "Writes a model or a checkpoint as a Hugging Face folder", convert, add_convert, run_convert);
   ExplainOptions explain;
   add_explain(*app.add_subcommand("explain", "Says what an operation does with layouts"), explain);
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct CommonOptions {
   std::uint64_t seed = 0;
   double deadline = 600;
   bool json = false;
+  std::set<std::string> given;  ///< The options that the command line names, such as "--lr".
 };
 
 struct DataChoice {
@@ -65,6 +67,11 @@ struct TrainOptions {
 
   std::string metrics;
   ExportOptions output;
+  std::int64_t save_every = 0;
+  std::int64_t keep = 0;
+  bool resume = false;
+  bool overwrite = false;
+  std::vector<std::string> accept_changed;
 };
 
 struct GenerateOptions {
@@ -87,6 +94,7 @@ struct ExplainOptions {
 };
 
 void run_explain(const ExplainOptions& options);
+void run_convert(const CommonOptions& common, const ExportOptions& options);
 void run_eval(const CommonOptions& common, const EvalOptions& options);
 void run_train(const CommonOptions& common, const TrainOptions& options);
 void run_generate(const CommonOptions& common, const GenerateOptions& options);

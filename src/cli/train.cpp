@@ -1,30 +1,20 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
-#include <cmath>
-#include <fstream>
-
 #include "cli/console.hpp"
-#include "cli/job.hpp"
+#include "cli/metrics_file.hpp"
+#include "cli/run.hpp"
+#include "cli/stop_signals.hpp"
 #include "io/file.hpp"
-#include "tessera/train/adamw.hpp"
-#include "tessera/train/passes.hpp"
-#include "tessera/train/schedule.hpp"
+#include "train/checkpoint/agreement.hpp"
 
 namespace tessera::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 /// After so many steps in a row whose gradient is not finite, a run is not going to recover.
 constexpr int most_skipped_in_a_row = 10;
-
-Schedule schedule_of(const TrainOptions& options) {
-  const bool constant = options.schedule == "constant";
-  if (constant && options.final_rate) throw InputError("--final-lr belongs to --schedule cosine");
-  Schedule schedule = constant ? Schedule::constant(options.rate) : Schedule::cosine(options.rate, options.steps);
-  schedule.warmup_steps = options.warmup.value_or(schedule.warmup_steps);
-  schedule.final_rate = options.final_rate.value_or(schedule.final_rate);
-  return schedule;
-}
 
 std::int64_t peak_mebibytes() {
   rusage usage{};
@@ -32,81 +22,166 @@ std::int64_t peak_mebibytes() {
   return usage.ru_maxrss / 1024;
 }
 
-/// One JSON object per line, flushed as it comes.
-class MetricsFile {
+/// Takes `--out` for this run, and finds out now what would otherwise fail after hours.
+std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const TrainOptions& options) {
+  const fs::path out = options.output.out;
+  if (out.empty()) return nullptr;
+  auto checkpoints = std::make_unique<CheckpointFolder>(rank, checkpoints_of(out));
+  if (!checkpoints->steps().empty() && !options.resume && !options.overwrite) {
+    throw InputError(
+        fmt::format("--out: {} holds a run that reached step {}. Continue it with --resume, discard it with "
+                    "--overwrite, or choose another folder.",
+                    out.string(), checkpoints->steps().back()));
+  }
+  if (options.overwrite && job.reads_from(checkpoints_of(out))) {
+    throw InputError("--overwrite would remove the checkpoint that --model names. Choose another --out.");
+  }
+  detail::together(rank, [&] {
+    if (!rank.is_first()) return;
+    detail::AtomicFile::remove_leftovers(out, "model");
+    for (const char* name : {"config.json", "model.safetensors"}) const detail::AtomicFile probe(out / name);
+  });
+  return checkpoints;
+}
+
+std::unique_ptr<Run> start_or_resume(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options,
+                                     CheckpointFolder* checkpoints) {
+  std::unique_ptr<Run> run;
+  if (options.resume) {
+    const bool found = checkpoints->resume(
+        [&](const Checkpoint& checkpoint) { run = Run::resume(rank, job, data, options, checkpoint); },
+        [&](const DamagedCheckpoint& damage) {
+          if (rank.is_first()) note(fmt::format("passing over a damaged checkpoint: {}", damage.what()));
+        });
+    if (found) return run;
+    if (rank.is_first()) note(fmt::format("{} has no checkpoint, so the run starts at step 1", options.output.out));
+  }
+  return Run::start(rank, job, data, options);
+}
+
+/// Steps a run to its end, and keeps its metrics and checkpoints.
+class Trainer {
  public:
-  explicit MetricsFile(const std::string& path) : path_(path) {
-    if (path.empty()) return;
-    stream_.open(path);
-    if (!stream_) throw InputError(fmt::format("--metrics: cannot create {}", path));
+  /// `checkpoints` is null if nothing is to be saved.
+  Trainer(Run& run, const TokenData& data, CheckpointFolder* checkpoints)
+      : run_(run),
+        rank_(run.model().rank()),
+        options_(run.options().train),
+        progress_(run.progress()),
+        row_length_(data.length()),
+        checkpoints_(checkpoints),
+        metrics_(rank_.is_first() ? options_.metrics : "", progress_.step),
+        saved_step_(progress_.step) {}
+
+  /// Returns early if any rank gets a signal.
+  void train() {
+    ProgressBar bar(rank_.is_first(), "step", progress_.step, options_.steps);
+    while (progress_.step < options_.steps) {
+      step(bar);
+      if (save_is_due()) save();
+      if (on_any_rank(rank_, stop_requested())) break;
+    }
   }
 
-  void write(const Record& record) {
-    if (!path_.empty() && !(stream_ << record.line() << std::flush))
-      throw Error(fmt::format("cannot write to {}", path_));
+  /// Saves and exports. A run whose last gradient was not finite is saved too, but fails, and displaces nothing.
+  void finish() {
+    if (checkpoints_ != nullptr && saved_step_ < progress_.step) save();
+    if (progress_.skipped_in_a_row > 0) {
+      if (checkpoints_ == nullptr) throw Error(not_finite());
+      throw Error(fmt::format("{}. The model was not exported; its weights are in {}", not_finite(),
+                              CheckpointFolder::path_of(checkpoints_of(options_.output.out), saved_step_).string()));
+    }
+    if (checkpoints_ != nullptr) run_.export_model();
   }
 
  private:
-  std::string path_;
-  std::ofstream stream_;
+  void step(ProgressBar& bar) {
+    const Clock::time_point start = Clock::now();
+    const StepResult result = run_.step();
+    const double speed = static_cast<double>(options_.data.batch * row_length_) / seconds_since(start);
+
+    Record record;
+    record.integer("step", progress_.step).number("loss", progress_.loss).number("grad_norm", result.grad_norm);
+    metrics_.write(record.number("tokens_per_s", speed).number("lr", run_.rate()).flag("skipped", !result.applied));
+    if (!result.applied) {
+      bar.note(fmt::format("step {}: the gradient is not finite, so the weights stay as they were", progress_.step));
+    }
+    if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
+    bar.update(progress_.step, fmt::format("loss {:.4f}  {:.0f} tokens/s", progress_.loss, speed));
+  }
+
+  /// A save waits for a finite gradient, so that a diverging run does not push out its good checkpoints.
+  bool save_is_due() const {
+    return checkpoints_ != nullptr && options_.save_every > 0 && progress_.skipped_in_a_row == 0 &&
+           progress_.step / options_.save_every > saved_step_ / options_.save_every;
+  }
+
+  void save() {
+    metrics_.sync();
+    run_.save(*checkpoints_);
+    saved_step_ = progress_.step;
+    if (options_.keep > 0 && progress_.skipped_in_a_row == 0) checkpoints_->keep_newest(options_.keep);
+  }
+
+  std::string not_finite() const {
+    if (progress_.skipped_in_a_row == 1)
+      return fmt::format("the gradient was not finite in step {}, the last", progress_.step);
+    return fmt::format("the gradient was not finite in {} steps in a row, up to step {}", progress_.skipped_in_a_row,
+                       progress_.step);
+  }
+
+  Run& run_;
+  Rank& rank_;
+  const TrainOptions& options_;
+  const Progress& progress_;
+  std::int64_t row_length_;
+  CheckpointFolder* checkpoints_;
+  MetricsFile metrics_;
+  std::int64_t saved_step_;
 };
 
-void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
-  const Schedule schedule = schedule_of(options);
-  const auto model = job.create(rank, options.remat);
-  for (const std::string& pattern : options.freeze) freeze(*model, pattern);
-  AdamW optimizer(*model, {.beta1 = options.beta1,
-                           .beta2 = options.beta2,
-                           .weight_decay = options.weight_decay,
-                           .clip_norm = options.clip,
-                           .zero1 = options.zero1});
-  job.fill(*model);
-  if (rank.is_first()) {
-    if (!options.output.out.empty()) detail::make_folder(options.output.out);
-    note(fmt::format("training {:.2f}M weights on {} rows of {} tokens, mesh {}, {}, quantization {}",
-                     static_cast<double>(ParameterList(*model).weight_count()) / 1e6, data.rows(), data.length(),
-                     to_string(rank.mesh()), job.options().dtype, job.options().quantization));
+void announce(const Run& run, const TokenData& data) {
+  const RunOptions& options = run.options();
+  if (run.progress().step >= options.train.steps) {
+    return note(fmt::format("--steps {} has been reached, so there is nothing to train", options.train.steps));
   }
+  note(fmt::format("training {:.2f}M weights on {} rows of {} tokens, mesh {}, {}, quantization {}",
+                   static_cast<double>(ParameterList(run.model()).weight_count()) / 1e6, data.rows(), data.length(),
+                   to_string(run.model().rank().mesh()), options.common.dtype, options.common.quantization));
+}
 
-  MetricsFile metrics(rank.is_first() ? options.metrics : "");
-  const std::optional<std::uint64_t> shuffle = options.no_shuffle ? std::nullopt : std::optional(job.options().seed);
-  float loss = 0;
-  int skipped_in_a_row = 0;
-  {
-    ProgressBar bar(rank.is_first(), "step", 0, options.steps);
-    for (std::int64_t step = 1; step <= options.steps; ++step) {
-      const Clock::time_point start = Clock::now();
-      const TokenBatch batch = data.training_batch((step - 1) * options.data.batch, options.data.batch, shuffle);
-      loss = accumulate_gradients(*model, batch, options.accumulate);
-      const StepResult result = optimizer.step(schedule.rate(step));
-      const double speed = static_cast<double>(batch.rows * batch.length) / seconds_since(start);
-
-      Record record;
-      record.integer("step", step).number("loss", loss).number("grad_norm", result.grad_norm);
-      metrics.write(
-          record.number("tokens_per_s", speed).number("lr", schedule.rate(step)).flag("skipped", !result.applied));
-      if (!result.applied)
-        bar.note(fmt::format("step {}: the gradient is not finite, so the weights stay as they were", step));
-      skipped_in_a_row = result.applied ? 0 : skipped_in_a_row + 1;
-      if (skipped_in_a_row == most_skipped_in_a_row) {
-        throw Error(
-            fmt::format("the gradient was not finite in {} steps in a row, up to step {}", skipped_in_a_row, step));
-      }
-      bar.update(step, fmt::format("loss {:.4f}  {:.0f} tokens/s", loss, speed));
-    }
+void report(const Job& job, const Run& run) {
+  const Progress& progress = run.progress();
+  const TrainOptions& options = run.options().train;
+  const bool interrupted = progress.step < options.steps;
+  std::string summary = fmt::format("loss {:.4f} after {} steps", progress.loss, progress.step);
+  if (interrupted) {
+    summary += fmt::format(" of {}: interrupted; {}", options.steps,
+                           options.output.out.empty() ? "without --out, nothing was saved" : "continue with --resume");
   }
-  if (!options.output.out.empty()) job.save(*model, options.output);
-
   Record record;
-  record.number("loss", loss).integer("steps", options.steps).integer("peak_mib", peak_mebibytes());
-  job.report(rank, record, fmt::format("loss {:.4f} after {} steps\n", loss, options.steps));
+  record.number("loss", progress.loss).integer("steps", progress.step).flag("interrupted", interrupted);
+  job.report(run.model().rank(), record.integer("peak_mib", peak_mebibytes()), summary + '\n');
+}
+
+void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
+  const std::unique_ptr<CheckpointFolder> checkpoints = claim_output(rank, job, options);
+  const std::unique_ptr<Run> run = start_or_resume(rank, job, data, options, checkpoints.get());
+  Trainer trainer(*run, data, checkpoints.get());
+  if (options.overwrite) checkpoints->keep_newest(0);  // Only now, when nothing is left to refuse.
+  if (rank.is_first()) announce(*run, data);
+  trainer.train();
+  trainer.finish();
+  report(job, *run);
 }
 
 }  // namespace
 
 void run_train(const CommonOptions& common, const TrainOptions& options) {
+  if (common.given.contains("--out")) require_model_destination(options.output.out);
   const Job job(common);
   const TokenData data = job.open_data(options.data, 256);
+  catch_stop_signals();
   job.launch([&](Rank& rank) { train_on(rank, job, data, options); });
 }
 

@@ -1,6 +1,7 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -75,6 +76,10 @@ SharedBytes InputFile::map() const {
           {static_cast<const char*>(start), size}};
 }
 
+void InputFile::sync() const {
+  if (::fsync(descriptor_.get()) != 0) throw_system_error(path_, "flush it", errno);
+}
+
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
   std::error_code ignored;
   const fs::file_status status = fs::status(path_, ignored);
@@ -90,6 +95,12 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
 
 AtomicFile::~AtomicFile() {
   if (stage_ != Stage::committed) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::remove_leftovers(const fs::path& folder, std::string_view prefix) {
+  for (const std::string& name : list_folder(folder)) {
+    if (name.starts_with(fmt::format(".{}", prefix)) && name.ends_with(".tmp")) remove_entry(folder / name);
+  }
 }
 
 void AtomicFile::fail() {
@@ -140,6 +151,37 @@ void sync_folder(const fs::path& folder) {
   if (!descriptor || (::fsync(descriptor.get()) != 0 && errno != EINVAL)) {
     throw_system_error(folder, "flush the folder", errno);
   }
+}
+
+std::set<std::string> list_folder(const fs::path& folder) {
+  std::error_code error;
+  std::set<std::string> names;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    names.insert(entry->path().filename());
+  }
+  if (error) refuse(folder, "cannot list the folder: {}", error.message());
+  return names;
+}
+
+void rename_entry(const fs::path& from, const fs::path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) throw_system_error(from, "rename it", errno);
+  sync_folder(to.parent_path());
+}
+
+void remove_entry(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) throw_system_error(path, "remove it", error.value());
+}
+
+bool try_lock(const fs::path& file, Descriptor& holder) {
+  holder.reset(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!holder) throw_system_error(file, "create it", errno);
+  if (::flock(holder.get(), LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno == EWOULDBLOCK) return false;
+  // Some cluster file systems are mounted without locks, and are still fit to train on.
+  if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return true;
+  throw_system_error(file, "lock it", errno);
 }
 
 bool entry_exists(const fs::path& path) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -50,6 +51,8 @@ class InputFile {
   std::string read_text(std::int64_t offset, std::int64_t count) const;
   /// The whole file, paged in on demand. The mapping outlives this object.
   SharedBytes map() const;
+  /// Flushes to the disk what was written to it by other means.
+  void sync() const;
 
  private:
   std::filesystem::path path_;
@@ -66,6 +69,9 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   /// Removes the temporary file, unless it was committed.
   ~AtomicFile();
+
+  /// Removes the temporary files that killed processes left in `folder`, for names that start with `prefix`.
+  static void remove_leftovers(const std::filesystem::path& folder, std::string_view prefix);
 
   const std::filesystem::path& path() const { return path_; }
   bool committed() const { return stage_ == Stage::committed; }
@@ -96,6 +102,18 @@ void make_folder(const std::filesystem::path& folder);
 
 /// Makes the renames and removals in a folder durable.
 void sync_folder(const std::filesystem::path& folder);
+
+/// The names in a folder.
+std::set<std::string> list_folder(const std::filesystem::path& folder);
+
+/// Renames a file or a folder, durably.
+void rename_entry(const std::filesystem::path& from, const std::filesystem::path& to);
+
+/// Removes a file, or a folder with all that is in it, if it exists. Links are not followed.
+void remove_entry(const std::filesystem::path& path);
+
+/// Creates `file` if need be and locks it until `holder` is closed. False if somebody else has the lock.
+bool try_lock(const std::filesystem::path& file, Descriptor& holder);
 
 /// Whether the name is taken, even if by a dangling link.
 bool entry_exists(const std::filesystem::path& path);

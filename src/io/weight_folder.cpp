@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 namespace {
 
 using detail::Json;
+using detail::list_folder;
 using detail::refuse;
 
 constexpr std::string_view single_name = "model.safetensors";
@@ -34,16 +35,6 @@ bool looks_like_weights(const std::string& name) {
   static const std::set<std::string> extensions = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth"};
   return name.find(".safetensors") != std::string::npos || name.starts_with("pytorch_model") ||
          (extensions.contains(fs::path(name).extension()) && name != "training_args.bin");
-}
-
-std::set<std::string> list_folder(const fs::path& folder) {
-  std::error_code error;
-  std::set<std::string> names;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    names.insert(entry->path().filename());
-  }
-  if (error) refuse(folder, "cannot list the folder: {}", error.message());
-  return names;
 }
 
 // The file that says which tensors there are. As in transformers, a single file wins over an index.

@@ -69,6 +69,14 @@ Source find_source(const WeightFolder& folder, const NamedParameter& entry) {
   return source;
 }
 
+/// A weight above 65504 becomes infinite in float16, which would make every output NaN.
+void require_within_float16(std::span<const std::byte> bytes, const std::string& name) {
+  for (std::size_t i = 0; i < bytes.size(); i += 2) {
+    if (bytes[i] != std::byte{0} || (bytes[i + 1] & std::byte{0x7F}) != std::byte{0x7C}) continue;
+    throw InputError(fmt::format("'{}' has a weight that is too large for float16; save it as bfloat16", name));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder) {
@@ -111,6 +119,7 @@ void save_weights(const ParameterList& parameters, const std::filesystem::path& 
     if (!writer) continue;
     bytes.resize(whole.bytes());
     rank.device().read(whole, bytes);
+    if (options.dtype == DType::float16) require_within_float16(bytes, entry.path);
     writer->append(bytes);
   }
   if (writer) writer->commit();

@@ -1,0 +1,149 @@
+#pragma once
+// Saving a run so that it can continue on any mesh. docs/checkpoints.md describes the files.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "tessera/nn/module.hpp"
+
+namespace tessera {
+namespace detail {
+class Descriptor;
+struct Manifest;
+}  // namespace detail
+
+/// The format that this release writes. It reads this one and all earlier ones.
+inline constexpr int checkpoint_format = 1;
+
+/// A checkpoint's files are missing, cut short or changed.
+class DamagedCheckpoint : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Named integers, numbers and UTF-8 texts that are stored with a checkpoint and come back exactly.
+class CheckpointValues {
+ public:
+  /// One value, which keeps its type.
+  using Value = std::variant<std::int64_t, double, std::string>;
+
+  /// Adds or replaces a value.
+  CheckpointValues& set(const std::string& name, Value value);
+  /// Whether there is a value with this name.
+  bool contains(std::string_view name) const { return values_.contains(name); }
+  /// `T` is `std::int64_t`, `double` or `std::string`. Throws `InputError` if the value is absent or of another type.
+  template <class T>
+  const T& get(std::string_view name) const;
+  /// Every value, by name.
+  const std::map<std::string, Value, std::less<>>& all() const { return values_; }
+
+ private:
+  std::map<std::string, Value, std::less<>> values_;
+};
+
+/// Parameters that are stored and loaded together, such as a model's or an optimizer's.
+struct ParameterGroup {
+  std::string name;          ///< Not empty, and without a slash.
+  ParameterList parameters;  ///< Each must have values.
+};
+
+/// What a checkpoint is to hold.
+struct CheckpointContents {
+  /// Such as `{{"model", model}, {"optimizer", optimizer}}`.
+  std::vector<ParameterGroup> groups;
+  /// Those of the first rank are stored.
+  CheckpointValues values{};
+  /// Called on the first rank to put further files, such as `config.json`, in the folder. They get checksums too.
+  std::function<void(const std::filesystem::path& folder)> add_files{};
+};
+
+/// One saved step. Copies share what was read.
+class Checkpoint {
+ public:
+  /// Whether the folder is meant as a checkpoint, whole or not.
+  static bool is_at(const std::filesystem::path& folder);
+
+  /// Reads the manifest and verifies the added files, without communicating. Throws `DamagedCheckpoint`, or
+  /// `InputError` for a newer format.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  /// As given to the constructor.
+  const std::filesystem::path& path() const { return path_; }
+  /// The step that it was saved under.
+  std::int64_t step() const;
+  /// The values that were saved with it.
+  const CheckpointValues& values() const;
+  /// Whether the group has a parameter with this path.
+  bool contains(std::string_view group, std::string_view parameter) const;
+
+  /// Fills `parameters`, on any mesh and in any layout, and returns the group's paths that none of them has. Every rank
+  /// must call it; each reads and verifies the pieces that overlap its part, and all throw if one does.
+  ///
+  /// A parameter that is missing or has another shape is an `InputError`, raised before any changes. After a
+  /// `DamagedCheckpoint` their values are unspecified.
+  std::vector<std::string> load(std::string_view group, const ParameterList& parameters) const;
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<const detail::Manifest> manifest_;
+};
+
+/// How checkpoints are written.
+struct CheckpointOptions {
+  /// A rank's part of a parameter is cut into pieces of at most this size. Saving and loading buffer one at a time.
+  std::int64_t max_piece_bytes = std::int64_t{16} << 20;
+};
+
+/// The checkpoints of one run: `step-N` in a folder that all ranks see.
+///
+/// Every rank makes the constructor's and each non-const call, with the same arguments, and all throw if one does.
+class CheckpointFolder {
+ public:
+  /// The steps that a folder holds, oldest first, without locking it. None if it does not exist.
+  static std::vector<std::int64_t> steps_in(const std::filesystem::path& folder);
+  /// Where a folder has, or would have, this step.
+  static std::filesystem::path path_of(const std::filesystem::path& folder, std::int64_t step);
+
+  /// Creates the folder if need be, locks it for as long as this lives, and removes what killed saves left. Throws
+  /// `InputError` if another run has the lock, or a rank cannot write there.
+  CheckpointFolder(Rank& rank, std::filesystem::path folder, const CheckpointOptions& options = {});
+  CheckpointFolder(CheckpointFolder&&) noexcept;
+  ~CheckpointFolder();
+
+  /// The steps that it holds, oldest first.
+  const std::vector<std::int64_t>& steps() const { return steps_; }
+
+  /// Writes a checkpoint, which appears whole or not at all, and returns its path. `step` must be above all `steps()`.
+  std::filesystem::path save(std::int64_t step, const CheckpointContents& contents);
+  /// Removes all but the newest `count` checkpoints.
+  void keep_newest(std::int64_t count);
+
+  /// Calls `restore` with the newest checkpoint, or returns false if there are none.
+  ///
+  /// If that one is damaged, `on_damage` is told and the one before is tried. Once one is whole, the damaged ones are
+  /// renamed to `damaged-step-N`. If none is, nothing is renamed and this throws `DamagedCheckpoint`.
+  bool resume(const std::function<void(const Checkpoint&)>& restore,
+              const std::function<void(const DamagedCheckpoint&)>& on_damage);
+
+ private:
+  void change_on_first_rank(const std::function<void()>& change);
+
+  Rank* rank_;
+  std::filesystem::path folder_;
+  CheckpointOptions options_;
+  std::unique_ptr<detail::Descriptor> lock_;
+  std::vector<std::int64_t> steps_;
+};
+
+/// Whether any rank passes true, by one small all-reduce. Call it once per step with a flag that a signal handler sets,
+/// and all ranks stop after the same step.
+bool on_any_rank(Rank& rank, bool flag);
+
+}  // namespace tessera

@@ -1,0 +1,205 @@
+// The names and types of the values here are part of the checkpoint format. A name that is added later needs a meaning
+// for checkpoints that lack it.
+#include "cli/run_record.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "io/json.hpp"
+#include "tessera/io/dense_config.hpp"
+#include "tessera/models/create_model.hpp"
+
+namespace tessera::cli {
+namespace {
+
+using detail::Json;
+using Texts = std::vector<std::string>;
+
+/// The options that a resumed run takes over unless they are given. They are stored under their own names.
+template <class Visit>
+void visit_settings(RunOptions& options, Visit visit) {
+  TrainOptions& train = options.train;
+  visit("--steps", train.steps);
+  visit("--batch", train.data.batch);
+  visit("--lr", train.rate);
+  visit("--schedule", train.schedule);
+  visit("--warmup", train.warmup);
+  visit("--final-lr", train.final_rate);
+  visit("--beta1", train.beta1);
+  visit("--beta2", train.beta2);
+  visit("--weight-decay", train.weight_decay);
+  visit("--clip", train.clip);
+  visit("--aux-loss", train.aux_loss);
+  visit("--router-bias-rate", train.router_bias_rate);
+  visit("--dtype", options.common.dtype);
+  visit("--quantization", options.common.quantization);
+  visit("--save-every", train.save_every);
+  visit("--keep", train.keep);
+  visit("--weights", train.output.weights);
+  visit("--max-file-size", train.output.max_file_bytes);
+}
+
+template <class T>
+std::optional<T> as_optional(const T& value) {
+  return value;
+}
+template <class T>
+std::optional<T> as_optional(const std::optional<T>& value) {
+  return value;
+}
+
+/// What decides which rows there are and in what order, apart from the ids.
+std::map<std::string, std::string> data_options(const RunOptions& options, const TokenData& data) {
+  const std::optional<std::int32_t> document_end = options.train.data.document_end;
+  return {{"--seq", std::to_string(data.length())},
+          {"--document-end", document_end ? std::to_string(*document_end) : "not given"},
+          {"--seed", std::to_string(options.common.seed)},
+          {"--no-shuffle", options.train.no_shuffle ? "given" : "not given"}};
+}
+
+std::string fingerprint_of(const TokenData& data) { return fmt::format("{:016x}", data.fingerprint()); }
+
+void flatten(const Json& object, const std::string& prefix, std::map<std::string, std::string>& values) {
+  for (const Json& member : object.items) {
+    if (member.kind == Json::Kind::object) {
+      flatten(member, prefix + member.key + ".", values);
+    } else {
+      values[prefix + member.key] = member.excerpt();
+    }
+  }
+}
+
+Texts config_changes(const ModelConfig& before, const ModelConfig& now) {
+  // Comparing what the configs mean lets spellings, defaults and unknown keys differ.
+  DenseConfig meaning = DenseConfig::from(now);
+  const DenseConfig stored = DenseConfig::from(before);
+  meaning.initializer_range = stored.initializer_range;
+  if (meaning == stored) return {};
+
+  std::map<std::string, std::string> old_values, new_values;
+  flatten(Json::parse(before.json(), before.origin()), "", old_values);
+  flatten(Json::parse(now.json(), now.origin()), "", new_values);
+  const Texts known = config_keys(now);
+  Texts changes;
+  for (const std::string& key : std::set(known.begin(), known.end())) {
+    const std::string& was = old_values.try_emplace(key, "not set").first->second;
+    const std::string& is = new_values.try_emplace(key, "not set").first->second;
+    if (was != is && !key.ends_with("dtype")) changes.push_back(fmt::format("{} was {} and is {}", key, was, is));
+  }
+  if (changes.empty()) changes.emplace_back("config.json differs");
+  return changes;
+}
+
+void describe_freezing(const Texts& paths, std::string_view change, Texts& changes) {
+  if (paths.empty()) return;
+  const std::string others = paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "";
+  changes.push_back(fmt::format("--freeze {} {}{}", change, paths[0], others));
+}
+
+}  // namespace
+
+Schedule schedule_of(const TrainOptions& options) {
+  const bool constant = options.schedule == "constant";
+  if (constant && options.final_rate) throw InputError("--final-lr belongs to --schedule cosine");
+  Schedule schedule = constant ? Schedule::constant(options.rate) : Schedule::cosine(options.rate, options.steps);
+  schedule.warmup_steps = options.warmup.value_or(schedule.warmup_steps);
+  schedule.final_rate = options.final_rate.value_or(schedule.final_rate);
+  return schedule;
+}
+
+CheckpointValues record_run(RunOptions options, const Progress& progress, const TokenData& data,
+                            const ParameterList& model) {
+  CheckpointValues values;
+  values.set("rows", progress.rows).set("loss", progress.loss).set("skipped_in_a_row", progress.skipped_in_a_row);
+  // The default warm-up follows --steps, and a run that is made longer must not warm up again.
+  options.train.warmup = schedule_of(options.train).warmup_steps;
+  visit_settings(options, [&](const char* name, const auto& setting) {
+    if (const auto value = as_optional(setting)) values.set(name, *value);
+  });
+  for (const auto& [name, text] : data_options(options, data)) values.set(name, text);
+  values.set("data_fingerprint", fingerprint_of(data));
+  for (const NamedParameter& entry : model) {
+    if (!entry.parameter.trainable()) values.set("frozen/" + entry.path, 1);
+  }
+  return values;
+}
+
+Progress progress_in(const Checkpoint& checkpoint) {
+  const CheckpointValues& values = checkpoint.values();
+  return {checkpoint.step(), values.get<std::int64_t>("rows"), values.get<double>("loss"),
+          values.get<std::int64_t>("skipped_in_a_row")};
+}
+
+Texts continue_settings(RunOptions& options, const Checkpoint& checkpoint) {
+  const CheckpointValues& values = checkpoint.values();
+  const std::set<std::string>& given = options.common.given;
+  const bool new_schedule =
+      given.contains("--schedule") && options.train.schedule != values.get<std::string>("--schedule");
+  const std::optional<std::int64_t> default_warmup = schedule_of(options.train).warmup_steps;
+
+  Texts kept, notes;
+  RunOptions stored;
+  visit_settings(stored, [&]<class Setting>(const char* name, Setting& setting) {
+    using T = typename decltype(as_optional(setting))::value_type;
+    if (values.contains(name)) setting = values.get<T>(name);
+  });
+  visit_settings(options, [&]<class Setting>(const std::string& name, Setting& setting) {
+    const auto now = as_optional(setting);
+    if (!values.contains(name)) {
+      if (now && given.contains(name)) notes.push_back(fmt::format("{} is now {}", name, *now));
+      return;
+    }
+    const auto& was = values.get<typename decltype(now)::value_type>(name);
+    if (now == was) return;
+    if (now && given.contains(name)) {
+      notes.push_back(fmt::format("{} changes from {} to {}", name, was, *now));
+    } else if (!new_schedule || (name != "--warmup" && name != "--final-lr")) {
+      setting = was;
+      if (name != "--warmup" || options.train.warmup != default_warmup) kept.push_back(fmt::format("{} {}", name, was));
+    }
+  });
+  if (!kept.empty()) notes.insert(notes.begin(), fmt::format("keeping the run's {}", fmt::join(kept, " ")));
+
+  const std::int64_t next = checkpoint.step() + 1;
+  const double planned = schedule_of(stored.train).rate(next);
+  const double rate = schedule_of(options.train).rate(next);
+  if (rate != planned && next <= options.train.steps) {
+    notes.push_back(fmt::format("so step {} has the rate {:.4g} instead of {:.4g}", next, rate, planned));
+  }
+  return notes;
+}
+
+Texts model_changes(const Checkpoint& checkpoint, const ModelConfig& config, const ParameterList& model) {
+  Texts changes = config_changes(ModelConfig::read(checkpoint.path()), config);
+  Texts frozen, thawed;
+  for (const NamedParameter& entry : model) {
+    const bool was_frozen = checkpoint.values().contains("frozen/" + entry.path);
+    if (was_frozen == entry.parameter.trainable()) (was_frozen ? thawed : frozen).push_back(entry.path);
+  }
+  describe_freezing(frozen, "now covers", changes);
+  describe_freezing(thawed, "no longer covers", changes);
+  return changes;
+}
+
+Texts data_changes(const Checkpoint& checkpoint, const RunOptions& options, const TokenData& data) {
+  Texts changes;
+  bool explained = false;
+  for (const auto& [name, is] : data_options(options, data)) {
+    const auto& was = checkpoint.values().get<std::string>(name);
+    if (was == is) continue;
+    changes.push_back(fmt::format("{} was {} and is {}", name, was, is));
+    explained |=
+        name == "--seq" || name == "--document-end" || (name == "--seed" && options.train.data.source == "synthetic");
+  }
+  // The fingerprint also covers how ids become rows.
+  if (!explained && checkpoint.values().get<std::string>("data_fingerprint") != fingerprint_of(data)) {
+    changes.push_back(fmt::format("the contents of --data {} differ", options.train.data.source));
+  }
+  return changes;
+}
+
+}  // namespace tessera::cli

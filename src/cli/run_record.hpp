@@ -1,0 +1,47 @@
+#pragma once
+// What `train` stores about a run besides its tensors, and how a later command line is held against it.
+
+#include <string>
+#include <vector>
+
+#include "cli/options.hpp"
+#include "tessera/io/model_config.hpp"
+#include "tessera/io/token_data.hpp"
+#include "tessera/train/checkpoint.hpp"
+#include "tessera/train/schedule.hpp"
+
+namespace tessera::cli {
+
+/// A `train` command line.
+struct RunOptions {
+  CommonOptions common;
+  TrainOptions train;
+};
+
+/// How far a run has come.
+struct Progress {
+  std::int64_t step = 0;
+  std::int64_t rows = 0;  ///< Taken from the data's endless stream.
+  double loss = 0;        ///< Of the last step.
+  std::int64_t skipped_in_a_row = 0;
+};
+
+Schedule schedule_of(const TrainOptions& options);
+
+CheckpointValues record_run(RunOptions options, const Progress& progress, const TokenData& data,
+                            const ParameterList& model);
+
+Progress progress_in(const Checkpoint& checkpoint);
+
+/// Gives the settings that the command line leaves out their stored values. Returns notes on those, and on the ones
+/// that it changes.
+std::vector<std::string> continue_settings(RunOptions& options, const Checkpoint& checkpoint);
+
+/// In words, how the config and the frozen parameters differ from the checkpoint's. Empty if they do not.
+std::vector<std::string> model_changes(const Checkpoint& checkpoint, const ModelConfig& config,
+                                       const ParameterList& model);
+
+/// The same for the data and its order.
+std::vector<std::string> data_changes(const Checkpoint& checkpoint, const RunOptions& options, const TokenData& data);
+
+}  // namespace tessera::cli

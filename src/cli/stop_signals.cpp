@@ -1,0 +1,30 @@
+#include "cli/stop_signals.hpp"
+
+#include <atomic>
+#include <csignal>
+
+namespace tessera::cli {
+namespace {
+
+std::atomic<bool> requested = false;
+static_assert(decltype(requested)::is_always_lock_free, "a signal handler may set it");
+
+void catch_signal(int number, int flags) {
+  struct sigaction action{};
+  action.sa_handler = [](int /*number*/) { requested = true; };
+  action.sa_flags = SA_RESTART | flags;
+  sigemptyset(&action.sa_mask);
+  sigaction(number, &action, nullptr);
+}
+
+}  // namespace
+
+void catch_stop_signals() {
+  catch_signal(SIGINT, static_cast<int>(SA_RESETHAND));
+  // A scheduler and a launcher may each send SIGTERM, and the second must not cut the save short.
+  catch_signal(SIGTERM, 0);
+}
+
+bool stop_requested() { return requested; }
+
+}  // namespace tessera::cli

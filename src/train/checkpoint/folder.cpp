@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <optional>
+
+#include "io/file.hpp"
+#include "runtime/refuse.hpp"
+#include "tessera/train/checkpoint.hpp"
+#include "train/checkpoint/agreement.hpp"
+#include "train/checkpoint/manifest.hpp"
+#include "train/checkpoint/writer.hpp"
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::refuse;
+using detail::together;
+
+constexpr std::string_view damaged_prefix = "damaged-";
+constexpr std::string_view probe_name = "write-probe";
+
+fs::path with_prefix(std::string_view prefix, const fs::path& checkpoint) {
+  return checkpoint.parent_path() / (std::string(prefix) + checkpoint.filename().string());
+}
+
+void remove_leftovers(const fs::path& folder) {
+  for (const std::string& name : detail::list_folder(folder)) {
+    if (name.starts_with(detail::partial_prefix) && detail::step_named(name.substr(detail::partial_prefix.size()))) {
+      detail::remove_entry(folder / name);
+    }
+  }
+  detail::AtomicFile::remove_leftovers(folder, probe_name);
+}
+
+/// Renaming comes first, so that a kill never leaves half a checkpoint under a whole one's name.
+void remove_checkpoint(const fs::path& checkpoint) {
+  const fs::path partial = with_prefix(detail::partial_prefix, checkpoint);
+  detail::rename_entry(checkpoint, partial);
+  detail::remove_entry(partial);
+}
+
+/// What is still whole in a damaged checkpoint may be wanted, so it is kept.
+void set_aside(const fs::path& checkpoint) {
+  fs::path target = with_prefix(damaged_prefix, checkpoint);
+  while (detail::entry_exists(target)) target = with_prefix(damaged_prefix, target);
+  detail::rename_entry(checkpoint, target);
+}
+
+Checkpoint open_step(Rank& rank, const fs::path& folder, std::int64_t step) {
+  std::vector<Checkpoint> opened;
+  together(rank, [&] { opened.emplace_back(CheckpointFolder::path_of(folder, step)); });
+  const Checkpoint& checkpoint = opened.front();
+  if (checkpoint.step() != step) {
+    refuse(checkpoint.path(), "holds step {}; rename it, or move it out of {}", checkpoint.step(), folder.string());
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+std::vector<std::int64_t> CheckpointFolder::steps_in(const fs::path& folder) {
+  std::vector<std::int64_t> steps;
+  if (!detail::is_folder(folder)) return steps;
+  for (const std::string& name : detail::list_folder(folder)) {
+    if (const std::optional<std::int64_t> step = detail::step_named(name)) steps.push_back(*step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+fs::path CheckpointFolder::path_of(const fs::path& folder, std::int64_t step) {
+  return folder / fmt::format("{}{}", detail::step_prefix, step);
+}
+
+CheckpointFolder::CheckpointFolder(Rank& rank, fs::path folder, const CheckpointOptions& options)
+    : rank_(&rank), folder_(std::move(folder)), options_(options), lock_(std::make_unique<detail::Descriptor>()) {
+  if (options.max_piece_bytes < size_of(DType::float32)) {
+    refuse(folder_, "a piece of {} bytes has no room for an element", options.max_piece_bytes);
+  }
+  change_on_first_rank([&] {
+    detail::make_folder(folder_);
+    detail::sync_folder(folder_ / "..");
+    if (!detail::try_lock(folder_ / ".lock", *lock_)) {
+      refuse(folder_, "another run is using this folder. Wait for it to end, or choose another.");
+    }
+    remove_leftovers(folder_);
+  });
+  together(rank, [&] { const detail::AtomicFile probe(folder_ / probe_name); });
+}
+
+CheckpointFolder::CheckpointFolder(CheckpointFolder&&) noexcept = default;
+CheckpointFolder::~CheckpointFolder() = default;
+
+// Only the first rank lists the folder, since on a network file system the others may see an older state.
+void CheckpointFolder::change_on_first_rank(const std::function<void()>& change) {
+  std::vector<std::uint64_t> listed;
+  together(*rank_, [&] {
+    if (!rank_->is_first()) return;
+    change();
+    for (const std::int64_t step : steps_in(folder_)) listed.push_back(step);
+  });
+  listed = detail::gather_numbers(*rank_, listed).front();
+  steps_.assign(listed.begin(), listed.end());
+}
+
+fs::path CheckpointFolder::save(std::int64_t step, const CheckpointContents& contents) {
+  if (step < 0) refuse(folder_, "cannot save step {}, which is negative", step);
+  if (!steps_.empty() && step <= steps_.back()) {
+    refuse(folder_, "already has step {}, so saving step {} there would mix two runs", steps_.back(), step);
+  }
+  fs::path published = path_of(folder_, step);
+  const fs::path partial = with_prefix(detail::partial_prefix, published);
+  try {
+    change_on_first_rank([&] {
+      detail::remove_entry(partial);
+      detail::make_folder(partial);
+    });
+    detail::write_checkpoint(*rank_, partial, step, contents, options_);
+    change_on_first_rank([&] { detail::rename_entry(partial, published); });
+  } catch (...) {
+    // A full disk gets its space back at once. If this fails too, the next run removes the folder.
+    std::error_code ignored;
+    if (rank_->is_first()) fs::remove_all(partial, ignored);
+    throw;
+  }
+  return published;
+}
+
+void CheckpointFolder::keep_newest(std::int64_t count) {
+  if (count < 0) refuse(folder_, "cannot keep {} checkpoints", count);
+  change_on_first_rank([&] {
+    for (std::int64_t i = 0; i < std::ssize(steps_) - count; ++i) remove_checkpoint(path_of(folder_, steps_[i]));
+  });
+}
+
+bool CheckpointFolder::resume(const std::function<void(const Checkpoint&)>& restore,
+                              const std::function<void(const DamagedCheckpoint&)>& on_damage) {
+  if (steps_.empty()) return false;
+  for (std::size_t index = steps_.size(); index-- > 0;) {
+    try {
+      restore(open_step(*rank_, folder_, steps_[index]));
+    } catch (const DamagedCheckpoint& damage) {
+      if (on_damage) on_damage(damage);
+      continue;
+    }
+    change_on_first_rank([&] {
+      for (std::size_t later = index + 1; later < steps_.size(); ++later) set_aside(path_of(folder_, steps_[later]));
+    });
+    return true;
+  }
+  throw DamagedCheckpoint(folder_.string() + ": every checkpoint is damaged. To start again, move the folder away.");
+}
+
+}  // namespace tessera

@@ -1,0 +1,238 @@
+#include "train/checkpoint/manifest.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "io/checked_shape.hpp"
+#include "io/file.hpp"
+#include "io/json.hpp"
+#include "runtime/refuse.hpp"
+
+namespace tessera::detail {
+namespace {
+
+using Kind = Json::Kind;
+
+constexpr std::string_view format_name = "tessera-checkpoint";
+
+template <class T, class... Base>
+std::optional<T> parse_whole(std::string_view text, Base... base) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+Json checksum_json(std::uint64_t sum) { return Json::string(fmt::format("{:016x}", sum)); }
+
+Json object_of(std::initializer_list<std::pair<const char*, Json>> members) {
+  Json object = Json::object();
+  for (const auto& [name, value] : members) object.add(name, value);
+  return object;
+}
+
+template <class List, class Encode>
+Json list_of(const List& items, Encode encode) {
+  Json list = Json::array();
+  for (const auto& item : items) list.items.push_back(encode(item));
+  return list;
+}
+
+/// Numbers are stored as text, because JSON has no infinity, and many readers round large integers.
+Json value_line(const std::string& name, const CheckpointValues::Value& value) {
+  const auto line = [&name](const char* type, const std::string& text) {
+    return object_of({{"value", Json::string(name)}, {type, Json::string(text)}});
+  };
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) return line("integer", std::to_string(*integer));
+  if (const auto* number = std::get_if<double>(&value)) return line("number", fmt::format("{}", *number));
+  return line("text", std::get<std::string>(value));
+}
+
+Json tensor_line(const std::string& name, const StoredTensor& tensor) {
+  const auto integers = [](const auto& list) { return list_of(list, Json::integer); };
+  return object_of({{"tensor", Json::string(name)},
+                    {"dtype", Json::string(std::string(to_string(tensor.dtype)))},
+                    {"shape", integers(tensor.grid.shape())},
+                    {"cuts", list_of(tensor.grid.cuts, integers)},
+                    {"shards", integers(tensor.shards)},
+                    {"checksums", list_of(tensor.checksums, checksum_json)}});
+}
+
+/// The lines that are not empty. A checkout or a copy in text mode may have changed their ends.
+std::vector<std::string_view> lines_of(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    if (end > 0) lines.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return lines;
+}
+
+/// One line of a manifest. Whatever is wrong with it is damage.
+class Line {
+ public:
+  Line(std::string_view text, std::string origin) : origin_(std::move(origin)) {
+    try {
+      json_ = Json::parse(text, origin_);
+    } catch (const InputError& error) {
+      throw DamagedCheckpoint(error.what());
+    }
+  }
+
+  void require(bool holds, std::string_view fault) const {
+    if (!holds) throw DamagedCheckpoint(fmt::format("{}: {}", origin_, fault));
+  }
+
+  bool has(std::string_view key) const { return json_.find(key) != nullptr; }
+  const Json& at(std::string_view key) const {
+    require(has(key), fmt::format("'{}' is missing", key));
+    return *json_.find(key);
+  }
+
+  const std::string& text(const Json& value) const { return of_kind(value, Kind::string, "a string").text; }
+  const std::vector<Json>& list(const Json& value) const { return of_kind(value, Kind::array, "a list").items; }
+  std::int64_t count(const Json& value) const {
+    const std::int64_t number = value.as_integer().value_or(-1);
+    if (number < 0) reject(value, "a whole number");
+    return number;
+  }
+  std::vector<std::int64_t> counts(const Json& value) const {
+    std::vector<std::int64_t> numbers;
+    for (const Json& item : list(value)) numbers.push_back(count(item));
+    return numbers;
+  }
+  template <class T, class... Base>
+  T spelled(const Json& value, std::string_view expected, Base... base) const {
+    if (const std::optional<T> parsed = parse_whole<T>(text(value), base...)) return *parsed;
+    reject(value, expected);
+  }
+  std::uint64_t checksum(const Json& value) const { return spelled<std::uint64_t>(value, "a checksum", 16); }
+
+ private:
+  [[noreturn]] void reject(const Json& value, std::string_view expected) const {
+    throw DamagedCheckpoint(fmt::format("{}: {} is not {}", origin_, value.excerpt(), expected));
+  }
+  const Json& of_kind(const Json& value, Kind kind, std::string_view expected) const {
+    if (value.kind != kind) reject(value, expected);
+    return value;
+  }
+
+  std::string origin_;
+  Json json_;
+};
+
+CheckpointValues::Value read_value(const Line& line) {
+  if (line.has("integer")) return line.spelled<std::int64_t>(line.at("integer"), "an integer");
+  if (line.has("number")) return line.spelled<double>(line.at("number"), "a number");
+  return line.text(line.at("text"));
+}
+
+PieceGrid read_grid(const Line& line) {
+  PieceGrid grid;
+  for (const Json& item : line.list(line.at("cuts"))) {
+    const std::vector<std::int64_t>& cuts = grid.cuts.emplace_back(line.counts(item));
+    line.require(!cuts.empty() && cuts[0] == 0 && std::ranges::adjacent_find(cuts, std::greater_equal()) == cuts.end(),
+                 "the cuts do not rise from 0");
+  }
+  line.require(grid.cuts.size() <= max_dimensions && checked_element_count(grid.shape()), "the tensor is too large");
+  line.require(std::ranges::equal(grid.shape(), line.counts(line.at("shape"))), "the cuts do not end at the shape");
+  return grid;
+}
+
+StoredTensor read_tensor(const Line& line) {
+  const std::string& dtype = line.text(line.at("dtype"));
+  line.require(dtype == "float32" || dtype == "bfloat16", "the dtype is neither float32 nor bfloat16");
+  StoredTensor tensor{dtype == "float32" ? DType::float32 : DType::bfloat16, read_grid(line),
+                      line.counts(line.at("shards"))};
+  for (const Json& item : line.list(line.at("checksums"))) tensor.checksums.push_back(line.checksum(item));
+  line.require(
+      std::ssize(tensor.shards) == tensor.grid.piece_count() && tensor.checksums.size() == tensor.shards.size(),
+      "there is not one shard and one checksum for each piece");
+  return tensor;
+}
+
+void read_entry(const Line& line, Manifest& manifest) {
+  if (line.has("value")) {
+    manifest.values.set(line.text(line.at("value")), read_value(line));
+  } else if (line.has("file")) {
+    const std::string& name = line.text(line.at("file"));
+    line.require(name.find('/') == std::string::npos, "the file is not in the checkpoint's folder");
+    manifest.file_checksums[name] = line.checksum(line.at("checksum"));
+  } else {
+    const bool is_new = manifest.tensors.emplace(line.text(line.at("tensor")), read_tensor(line)).second;
+    line.require(is_new, "the tensor is listed twice");
+  }
+}
+
+std::uint64_t checksum_of_text(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
+
+}  // namespace
+
+std::optional<std::int64_t> step_named(std::string_view name) {
+  if (!name.starts_with(step_prefix)) return std::nullopt;
+  name.remove_prefix(step_prefix.size());
+  const std::int64_t step = parse_whole<std::int64_t>(name).value_or(-1);
+  return step >= 0 && std::to_string(step) == name ? std::optional(step) : std::nullopt;
+}
+
+std::string shard_name(std::int64_t shard) { return fmt::format("shard-{:05}.safetensors", shard); }
+std::string tensor_name(std::string_view group, std::string_view path) { return fmt::format("{}/{}", group, path); }
+std::string piece_name(std::string_view tensor, std::int64_t piece) { return fmt::format("{}/{}", tensor, piece); }
+
+std::uint64_t checksum(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+std::uint64_t checksum_of_file(const std::filesystem::path& file) {
+  return checksum_of_text(InputFile(file).map().bytes);
+}
+
+Manifest Manifest::parse(std::string_view text, const std::string& origin) {
+  const std::vector<std::string_view> lines = lines_of(text);
+  if (lines.empty()) throw DamagedCheckpoint(origin + ": is empty");
+  const auto line = [&](std::size_t index) {
+    return Line(lines[index], fmt::format("{}, line {}", origin, index + 1));
+  };
+
+  // The version comes before the checksum, which a later format may compute in another way.
+  const Line head = line(0);
+  head.require(head.text(head.at("format")) == format_name, "it is not the manifest of a tessera checkpoint");
+  const std::int64_t version = head.count(head.at("version"));
+  if (version > checkpoint_format) {
+    refuse(origin, "has format version {}, and this release reads up to {}. Use a newer release of tessera.", version,
+           checkpoint_format);
+  }
+  head.require(version > 0, "there is no format version 0");
+
+  const Line tail = line(lines.size() - 1);
+  tail.require(tail.has("manifest_checksum"), "the manifest is cut short");
+  std::string covered;
+  for (std::size_t i = 0; i + 1 < lines.size(); ++i) covered.append(lines[i]) += '\n';
+  if (tail.checksum(tail.at("manifest_checksum")) != checksum_of_text(covered)) {
+    throw DamagedCheckpoint(origin + ": does not match its checksum");
+  }
+
+  Manifest manifest{.step = head.count(head.at("step"))};
+  for (std::size_t i = 1; i + 1 < lines.size(); ++i) read_entry(line(i), manifest);
+  return manifest;
+}
+
+std::string Manifest::text() const {
+  std::string out;
+  const auto add = [&out](const Json& line) { out.append(line.dump()) += '\n'; };
+  add(object_of({{"format", Json::string(std::string(format_name))},
+                 {"version", Json::integer(checkpoint_format)},
+                 {"step", Json::integer(step)}}));
+  for (const auto& [name, value] : values.all()) add(value_line(name, value));
+  for (const auto& [name, sum] : file_checksums) {
+    add(object_of({{"file", Json::string(name)}, {"checksum", checksum_json(sum)}}));
+  }
+  for (const auto& [name, tensor] : tensors) add(tensor_line(name, tensor));
+  add(object_of({{"manifest_checksum", checksum_json(checksum_of_text(out))}}));
+  return out;
+}
+
+}  // namespace tessera::detail

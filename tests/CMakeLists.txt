@@ -1,6 +1,6 @@
 add_library(tessera-test-support STATIC support/main.cpp)
 tessera_configure_target(tessera-test-support)
-target_include_directories(tessera-test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(tessera-test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera-test-support PUBLIC tessera::tessera Catch2::Catch2)
 target_compile_options(tessera-test-support PRIVATE -O0)
 

@@ -1,0 +1,10 @@
+tessera_add_program_test(cli cli_test.cpp explain_test.cpp)
+
+if(TESSERA_BUILD_PROGRAMS)
+  foreach(example auto_mode own_operation own_rules qk_norm)
+    add_test(NAME example-${example} COMMAND ${example})
+    set_tests_properties(example-${example} PROPERTIES PASS_REGULAR_EXPRESSION " agree\n")
+  endforeach()
+  add_test(NAME example-custom_trainer COMMAND custom_trainer ${PROJECT_SOURCE_DIR}/LICENSE 60)
+  set_tests_properties(example-custom_trainer PROPERTIES PASS_REGULAR_EXPRESSION "step 1: loss 5\\..*step 60: loss 2\\.")
+endif()

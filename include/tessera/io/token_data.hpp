@@ -15,11 +15,11 @@ struct DataOptions {
   /// Every id must lie below it.
   std::int64_t vocabulary = 0;
   /// Positions in a row. Data that is stored in rows must agree.
-  std::optional<std::int64_t> length;
+  std::optional<std::int64_t> length{};
   /// Stands in for an absent `length`, unless the data is shorter or is stored in rows.
   std::int64_t default_length = 256;
   /// If set, batches carry segments. A new one starts after each such id, whose own target is ignored.
-  std::optional<std::int32_t> document_end;
+  std::optional<std::int32_t> document_end{};
   /// Of synthetic ids.
   std::uint64_t seed = 0;
 };

@@ -11,18 +11,18 @@ enum class RopeKind : std::uint8_t { none, linear, llama3, yarn };
 
 /// Rotary position settings. Each kind reads only the members that name it.
 struct RopeConfig {
-  double base = 10000;                     ///< Pair i of a width r turns by `base^(-2i/r)` per position.
-  RopeKind kind = RopeKind::none;          ///< The scaling.
-  double factor = 1;                       ///< linear, llama3, yarn: what scaled frequencies are divided by.
-  std::int64_t original_positions = 0;     ///< llama3, yarn: the context of pre-training.
-  double low_frequency_factor = 1;         ///< llama3: a pair with fewer turns in that context is scaled.
-  double high_frequency_factor = 4;        ///< llama3: one with more is kept, and those between are blended.
-  double beta_slow = 1;                    ///< yarn: a pair with fewer turns in that context is scaled.
-  double beta_fast = 32;                   ///< yarn: one with more is kept, and those between are blended.
-  bool truncate = true;                    ///< yarn: widens the blended range to whole pairs.
-  std::optional<double> attention_factor;  ///< yarn: the amplitude, if it is not to be derived.
-  double mscale = 0;                       ///< yarn: weighs the amplitude's numerator, if neither weight is 0.
-  double mscale_all_dim = 0;               ///< yarn: weighs its denominator.
+  double base = 10000;                       ///< Pair i of a width r turns by `base^(-2i/r)` per position.
+  RopeKind kind = RopeKind::none;            ///< The scaling.
+  double factor = 1;                         ///< linear, llama3, yarn: what scaled frequencies are divided by.
+  std::int64_t original_positions = 0;       ///< llama3, yarn: the context of pre-training.
+  double low_frequency_factor = 1;           ///< llama3: a pair with fewer turns in that context is scaled.
+  double high_frequency_factor = 4;          ///< llama3: one with more is kept, and those between are blended.
+  double beta_slow = 1;                      ///< yarn: a pair with fewer turns in that context is scaled.
+  double beta_fast = 32;                     ///< yarn: one with more is kept, and those between are blended.
+  bool truncate = true;                      ///< yarn: widens the blended range to whole pairs.
+  std::optional<double> attention_factor{};  ///< yarn: the amplitude, if it is not to be derived.
+  double mscale = 0;                         ///< yarn: weighs the amplitude's numerator, if neither weight is 0.
+  double mscale_all_dim = 0;                 ///< yarn: weighs its denominator.
 
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };

@@ -10,11 +10,11 @@ inline constexpr std::int32_t ignored_target = -1;
 
 /// Rows of token ids in host memory, with the id that should follow each.
 struct TokenBatch {
-  std::int64_t rows = 0;               ///< Sequences.
-  std::int64_t length = 0;             ///< Positions in each.
-  std::vector<std::int32_t> inputs;    ///< [rows, length]
-  std::vector<std::int32_t> targets;   ///< [rows, length]; may hold `ignored_target`.
-  std::vector<std::int32_t> segments;  ///< Empty, or [rows, length]: positions attend only within equal ids.
+  std::int64_t rows = 0;                 ///< Sequences.
+  std::int64_t length = 0;               ///< Positions in each.
+  std::vector<std::int32_t> inputs{};    ///< [rows, length]
+  std::vector<std::int32_t> targets{};   ///< [rows, length]; may hold `ignored_target`.
+  std::vector<std::int32_t> segments{};  ///< Empty, or [rows, length]: positions attend only within equal ids.
 
   /// How many targets are scored.
   std::int64_t counted_targets() const;

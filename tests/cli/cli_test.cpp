@@ -1,0 +1,175 @@
+// The `tessera` program, as a user runs it.
+
+#include <filesystem>
+
+#include "support/catch.hpp"
+#include "support/program.hpp"
+#include "support/ranks.hpp"
+#include "support/reference_files.hpp"
+
+using namespace tessera;
+using namespace tessera::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+const std::string qwen3 = "data/models/qwen3";
+const Words on_tokens{"--data", qwen3 + "/tokens.npy"};
+const Words tiny{"--model", "qwen3-tiny", "--set", "num_hidden_layers=1", "--set", "hidden_size=32"};
+
+Json result_of(const Words& arguments) {
+  const Outcome outcome = run_program(arguments + Words{"--json"});
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  return json_lines(outcome.out).back();
+}
+
+/// The message of a run that must end as bad input does.
+std::string refusal_of(const Words& arguments) {
+  const Outcome outcome = run_program(arguments);
+  INFO(outcome.err);
+  CHECK(outcome.status == 2);
+  CHECK(outcome.out.empty());
+  return outcome.err;
+}
+
+/// A copy of the golden model that a test may spoil.
+struct ModelCopy : ScratchFolder {
+  ModelCopy() {
+    for (const char* name : {"config.json", "model.safetensors"}) write(name, read_bytes(fs::path(qwen3) / name));
+  }
+  void replace(const std::string& file, const std::string& from, const std::string& to) const {
+    std::string bytes = read_bytes(path() / file);
+    write(file, bytes.replace(bytes.find(from), from.size(), to));
+  }
+  std::string refusal() const { return refusal_of(Words{"eval", "--model", path(), "--mesh", "tensor=2"} + on_tokens); }
+};
+
+}  // namespace
+
+TEST_CASE("eval gives the loss, the logits and the traffic") {
+  const ScratchFolder folder;
+  const Json result = result_of(
+      Words{"eval", "--model", qwen3, "--mesh", "data=3,tensor=2", "--batch", "5", "--logits", folder / "logits"} +
+      on_tokens);
+  CHECK(std::abs(number(at(result, "loss")) - number(at(Json::read(qwen3 + "/expected.json"), "eval_loss"))) <= 5e-5);
+  CHECK(number(at(result, "ranks")) == 6);
+  CHECK(number(at(at(result, "collective_bytes"), "tensor")) > 0);
+  CHECK(number(at(at(result, "collective_bytes"), "fsdp")) == 0);
+
+  const SafetensorsFile logits(folder / "logits");
+  CHECK(logits.at("logits").shape == Dims{64, 32, 256});
+  const std::vector<float> expected = read_floats(SafetensorsFile(qwen3 + "/expected.safetensors"), "logits");
+  std::vector<float> actual = read_floats(logits, "logits");
+  actual.resize(expected.size());
+  CHECK(largest_error(actual, expected) <= 1e-3);
+}
+
+TEST_CASE("A model learns a text in fp8, is saved, and recites it") {
+  const ScratchFolder folder;
+  std::string text;
+  for (int i = 0; i < 40; ++i) text += "d\xC3\xA9j\xC3\xA0 vu, \x1B all over again. ";
+  const std::string data = folder.write("a text.txt", text);
+  const Json trained =
+      result_of(Words{"train", "--data", data, "--seq", "32", "--steps", "120", "--lr", "1e-2", "--mesh", "data=2",
+                      "--quantization", "fp8_full", "--out", folder / "out", "--metrics", folder / "metrics"} +
+                tiny);
+  const std::vector<Json> steps = json_lines(read_bytes(folder / "metrics"));
+  REQUIRE(steps.size() == 120);
+  CHECK(number(at(steps.front(), "loss")) > 5);
+  CHECK(number(at(steps.back(), "step")) == 120);
+  CHECK(number(at(steps.back(), "tokens_per_s")) > 0);
+  CHECK(number(at(trained, "loss")) == number(at(steps.back(), "loss")));
+  CHECK(number(at(trained, "peak_mib")) > 0);
+  CHECK(number(at(result_of({"eval", "--model", folder / "out", "--data", data, "--seq", "32"}), "loss")) < 0.2);
+
+  const Words recite{"generate",     "--model", folder / "out",  "--prompt", "again. ",
+                     "--max-tokens", "16",      "--temperature", "0"};
+  CHECK(at(result_of(recite), "text").text == "d\xC3\xA9j\xC3\xA0 vu, \x1B all");
+  CHECK(run_program(recite).out == "again. d\xC3\xA9j\xC3\xA0 vu, \\x1b all\n");
+}
+
+TEST_CASE("Each training option changes the run") {
+  const auto final_loss = [](const Words& options) {
+    return number(at(result_of(Words{"train", "--model", qwen3, "--steps", "4", "--batch", "2", "--lr", "1e-2"} +
+                               on_tokens + options),
+                     "loss"));
+  };
+  const double usual = final_loss({});
+  CHECK(final_loss({"--aux-loss", "1", "--router-bias-rate", "1", "--remat", "--shard-mode", "auto"}) == usual);
+  for (const Words& option : std::vector<Words>{{"--warmup", "2"},
+                                                {"--final-lr", "0"},
+                                                {"--beta1", "0.5"},
+                                                {"--beta2", "0.5"},
+                                                {"--weight-decay", "0"},
+                                                {"--clip", "0"},
+                                                {"--freeze", "mlp"},
+                                                {"--seed", "1"},
+                                                {"--no-shuffle"},
+                                                {"--schedule", "constant"},
+                                                {"--dtype", "bfloat16"},
+                                                {"--quantization", "fp8_full"},
+                                                {"--document-end", "0"}}) {
+    INFO(option[0]);
+    CHECK(final_loss(option) != usual);
+  }
+}
+
+TEST_CASE("Random weights are announced") {
+  CHECK_THAT(run_program(Words{"generate", "--prompt-ids", "1,2", "--max-tokens", "1"} + tiny).err, says("random"));
+}
+
+TEST_CASE("A broken model folder is refused with the file and the item") {
+  const ModelCopy model;
+  const std::string weights = model / "model.safetensors", config = model / "config.json";
+  SECTION("a missing tensor") {
+    model.replace("model.safetensors", "layers.2.mlp.up_proj", "layers.2.mlp.xx_proj");
+    CHECK_THAT(model.refusal(), says(weights) && says("model.layers.2.mlp.up_proj.weight"));
+  }
+  SECTION("a truncated tensor") {
+    fs::resize_file(weights, fs::file_size(weights) - 10);
+    CHECK_THAT(model.refusal(), says(weights) && says("model.norm.weight"));
+  }
+  SECTION("a tensor of the right size and the wrong shape") {
+    model.replace("model.safetensors", "[64,96]", "[96,64]");
+    CHECK_THAT(model.refusal(), says(weights) && says("down_proj.weight") && says("[96, 64]") && says("[64, 96]"));
+  }
+  SECTION("a config value that changes the maths") {
+    model.replace("config.json", "silu", "gelu");
+    CHECK_THAT(model.refusal(), says(config) && says("hidden_act") && says("gelu"));
+  }
+  SECTION("ids outside the vocabulary") {
+    model.replace("config.json", "\"vocab_size\": 256", "\"vocab_size\": 200");
+    CHECK_THAT(model.refusal(), says("tokens.npy") && says("200"));
+  }
+  SECTION("text for a model with a tokenizer") {
+    model.write("tokenizer.json", "{}");
+    CHECK_THAT(refusal_of({"eval", "--model", model.path(), "--data", "../LICENSE"}), says("has a tokenizer"));
+    CHECK_THAT(refusal_of({"generate", "--model", model.path(), "--prompt", "a"}), says("--prompt-ids"));
+  }
+}
+
+TEST_CASE("Bad arguments are refused with their cause") {
+  const auto [arguments, cause] = GENERATE(table<Words, const char*>({
+      {{"--mesh", "tensr=2"}, "did you mean 'tensor'"},
+      {{"--mesh", "tensor=3"}, "1, 2, 4, 8"},
+      {{"--set", "hiden_size=8"}, "did you mean 'hidden_size'"},
+      {{"--model", "qwen3-tin"}, "did you mean 'qwen3-tiny'"},
+      {{"--data", "nowhere.txt"}, "nowhere.txt"},
+      {{"--quantization", "fp4"}, "fp8_full"},
+      {{"--lr", "nan"}, "--lr"},
+      {{"--steps", "0"}, "--steps"},
+      {{"--beta2", "1"}, "beta2"},
+      {{"--accumulate", "9"}, "8 rows"},
+      {{"--freeze", "."}, "no parameter is trainable"},
+      {{"--seq", "16"}, "32"},
+      {{"--metrics", "/nowhere/metrics"}, "/nowhere/metrics"},
+      {{"--wrong"}, "--wrong"},
+  }));
+  CHECK_THAT(refusal_of(Words{"train", "--model", qwen3} + on_tokens + arguments), says(cause));
+}
+
+TEST_CASE("A prompt must have ids in the vocabulary") {
+  CHECK_THAT(refusal_of({"generate", "--model", qwen3, "--prompt-ids", "1,256"}), says("id 256 at position 1"));
+  CHECK_THAT(refusal_of({"generate", "--model", qwen3, "--prompt", ""}), says("at least one token"));
+}

@@ -1,0 +1,129 @@
+#include <random>
+#include <type_traits>
+
+#include "support/catch.hpp"
+#include "tessera/layout/reshard_plan.hpp"
+#include "tessera/tensor.hpp"
+
+using namespace tessera;
+
+namespace {
+
+template <class A, class B>
+constexpr bool same = std::is_same_v<A, B>;
+
+// Spellings.
+static_assert(same<P<"a@x  b | reduced(z,y)">, PartitionSpec<" a @ (x) b|reduced(y, z)">>);
+static_assert(same<P<"a | reduced(x) | unreduced(y)">, P<"a | unreduced(y) | reduced(x)">>);
+static_assert(!same<P<"a@(x,y)">, P<"a@(y,x)">>);
+static_assert(ValidLayout<""> && ValidLayout<" | reduced(data)"> && !ValidLayout<"a@x b@x"> && !ValidLayout<"a@">);
+static_assert(same<GradientSpec<P<"a@x | unreduced(y) | reduced(z)">>, P<"a@x | unreduced(z) | reduced(y)">>);
+static_assert(same<GradientSpec<Auto>, Auto>);
+
+// Asking without failing.
+static_assert(!Multipliable<P<"heads@tensor head_dim">, P<"head_dim@tensor">>);
+static_assert(Multipliable<P<"heads@tensor head_dim">, P<"head_dim | reduced(tensor)">>);
+static_assert(Multipliable<Auto, P<"head_dim@tensor">>);
+static_assert(!Addable<P<"a | unreduced(x)">, P<"a">> && Addable<P<"a | unreduced(x)">, P<"a | unreduced(x)">>);
+static_assert(!Addable<P<"a b">, P<"a c">>);
+static_assert(Finished<P<"a | reduced(x)">> && !Finished<P<"a | unreduced(x)">>);
+static_assert(Contractible<P<"m@x k">, P<"k n@y">, "m n"> && !Contractible<P<"m k@x">, P<"k@x n">, "m n">);
+
+// The default placement.
+using D = DefaultRules;
+static_assert(same<OnStream<D, "batch length embed">, P<"batch@(data,fsdp,expert) length@(context,tensor) embed">>);
+static_assert(
+    same<Shared<D, "batch length embed">, P<"batch@(data,fsdp,expert) length@context embed | reduced(tensor)">>);
+static_assert(same<Stored<D, "heads head_dim embed">, P<"heads@tensor head_dim embed@(fsdp,context,expert)">>);
+static_assert(
+    same<Shared<D, "heads head_dim embed">, P<"heads@tensor head_dim embed | reduced(data,fsdp,expert,context)">>);
+static_assert(same<Shared<D, "batch kv_length kv_heads head_dim">,
+                   P<"batch@(data,fsdp,expert) kv_length kv_heads@tensor head_dim | reduced(context)">>);
+static_assert(same<Stored<D, "experts mlp embed">, P<"experts@expert mlp@tensor embed@(fsdp,context)">>);
+static_assert(same<Stored<D, "norm">, P<"norm">>);
+static_assert(same<InUse<AutoRules<>, "mlp">, Constraint<P<"mlp@tensor">>>);
+
+std::string route(std::string_view from, std::string_view to) {
+  constexpr const char* kinds[] = {"local", "all-reduce", "reduce-scatter", "all-gather", "all-to-all"};
+  std::string text;
+  for (const auto& step : detail::plan_reshard(parse_layout(from), parse_layout(to))) {
+    text.append(text.empty() ? "" : " ").append(kinds[static_cast<int>(step.kind)]);
+    if (!step.group.empty()) text.append("(").append(to_string(step.group)).append(")");
+  }
+  return text;
+}
+
+}  // namespace
+
+TEST_CASE("A layout prints in one spelling") {
+  CHECK(to_string(parse_layout("b@( y , x )  a|reduced(w,v)| unreduced(u)")) ==
+        "b@(y,x) a | unreduced(u) | reduced(v,w)");
+  CHECK(to_string(parse_layout("|reduced(x)")) == " | reduced(x)");
+  CHECK(to_string(parse_layout("a_name_of_24_characters_@x")) == "a_name_of_24_characters_@x");
+}
+
+TEST_CASE("Text that is no layout is refused with the cause") {
+  const auto [text, cause] = GENERATE(table<const char*, const char*>({{"a@", "a name is missing"},
+                                                                       {"a,b", "a name is missing"},
+                                                                       {"1a", "a name is missing"},
+                                                                       {"a@(x", "not closed"},
+                                                                       {"a@()", "a name is missing"},
+                                                                       {"a | summed(x)", "only marks"},
+                                                                       {"a | reduced", "only marks"},
+                                                                       {"a | reduced(x) b", "only marks"},
+                                                                       {"a | reduced(x) | reduced(y)", "twice"},
+                                                                       {"a_name_of_25_characters__", "24 characters"},
+                                                                       {"a b c d e f g h i", "at most 8"},
+                                                                       {"a@(p,q,r,s,t) b@(u,v,w,x)", "at most 8"},
+                                                                       {"a a", "two dimensions would be called 'a'"},
+                                                                       {"a@x | reduced(x)", "axis_used_twice"}}));
+  CHECK_THROWS_WITH(parse_layout(text), says(cause) && says(text));
+}
+
+TEST_CASE("Any text is refused, or is a layout that reads back from its spelling") {
+  const std::vector<std::string> pieces{
+      "a", "b", " ", " ", "@", "@x", "@y", "(", ")", ",", "|", "| reduced(", "| unreduced(", "z)", {'\0'}};
+  std::mt19937 engine(1);
+  int accepted = 0;
+  for (int trial = 0; trial < 20000; ++trial) {
+    std::string text;
+    for (auto count = engine() % 9; count > 0; --count) text += pieces[engine() % pieces.size()];
+    const Verdict verdict = try_parse_layout(text);
+    if (!verdict) continue;
+    ++accepted;
+    REQUIRE(parse_layout(to_string(verdict.layout)) == verdict.layout);
+  }
+  CHECK(accepted > 2000);
+}
+
+TEST_CASE("A reshard takes the cheap route") {
+  CHECK(route("a@x b", "a@x b | reduced(y)").empty());
+  CHECK(route("a b", "a@x b@y") == "local");
+  CHECK(route("a@x b", "a b | unreduced(x)") == "local");
+  CHECK(route("a@(x,y) b", "a@x b") == "all-gather(y)");
+  CHECK(route("a@x b@y", "a b") == "all-gather(x,y)");
+  CHECK(route("a@x b", "a b@x") == "all-to-all(x)");
+  CHECK(route("a@(x,y)", "a@(y,x)") == "all-to-all(x,y)");
+  CHECK(route("a@x", "a@y") == "all-to-all(x)");
+  CHECK(route("a | unreduced(x)", "a") == "all-reduce(x)");
+  CHECK(route("a@y | unreduced(x)", "a@(y,x)") == "reduce-scatter(x)");
+  CHECK(route("a | unreduced(x,y)", "a@x | unreduced(y)") == "reduce-scatter(x)");
+  CHECK(route("a b | unreduced(x,y)", "a@z b@x") == "local reduce-scatter(x) all-reduce(y)");
+  CHECK(route("a@x | unreduced(y)", "a@y") == "all-to-all(x,y)");
+}
+
+TEST_CASE("A norm's scale is realigned with its marks") {
+  const auto realigned = [](std::string_view x, std::string_view scale) {
+    return to_string(rules::realigned_scale(parse_layout(x), parse_layout(scale)));
+  };
+  CHECK(realigned("b@data h@tensor d", "d@tensor | reduced(data)") == "d | reduced(data,tensor)");
+  CHECK(realigned("b@data d@tensor", "d@tensor | reduced(data)") == "d@tensor | reduced(data)");
+  CHECK(realigned("b@data d@tensor", "d | reduced(data,tensor)") == "d@tensor | reduced(data)");
+}
+
+TEST_CASE("Rules apply in order, all or nothing, with fallbacks") {
+  const auto placed = [](std::string_view table, const Names& names) { return to_string(place(table, names).layout); };
+  CHECK(placed("heads@t head_dim@t", {"head_dim", "heads"}) == "head_dim heads@t");
+  CHECK(placed("a@x b@(y,x) b@z", {"a", "b"}) == "a@x b@z");
+  CHECK(place("a@x b", {"a"}).fault == Fault::invalid_layout);
+}

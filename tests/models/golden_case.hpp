@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "support/reference_files.hpp"
+#include "tessera/tessera.hpp"
+
+namespace tessera::test {
+
+/// One of the tiny checkpoints, with what transformers computes from it.
+struct GoldenCase {
+  explicit GoldenCase(const std::string& name)
+      : folder("data/models/" + name),
+        config(ModelConfig::read(folder)),
+        data(TokenData::open(folder / "tokens.npy", {.vocabulary = DenseConfig::from(config).vocab_size})),
+        tensors(folder / "expected.safetensors"),
+        results(Json::read(folder / "expected.json")) {}
+
+  std::filesystem::path folder;
+  ModelConfig config;
+  TokenData data;
+  SafetensorsFile tensors;
+  Json results;
+};
+
+inline TokenBatch random_batch(std::int64_t rows, std::int64_t length) {
+  return TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows);
+}
+
+}  // namespace tessera::test

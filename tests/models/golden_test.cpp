@@ -1,0 +1,173 @@
+// The dense models against transformers.
+
+#include <map>
+
+#include "golden_case.hpp"
+#include "support/catch.hpp"
+#include "support/ranks.hpp"
+#include "support/scratch_folder.hpp"
+
+using namespace tessera;
+using namespace tessera::test;
+
+namespace {
+
+using Floats = std::vector<float>;
+using Tensors = std::map<std::string, Floats>;
+
+/// MaxText's placement: norm scales and the stream's width are split over `tensor`.
+struct NormsOnTensor : DefaultRules {
+  static constexpr std::string_view stored = "heads@tensor kv@tensor mlp@tensor vocab@tensor norm@tensor embed@fsdp";
+  static constexpr std::string_view stream = "batch@(data,fsdp,expert) length@context embed@tensor";
+};
+
+Tensors logits_and_gradients(const LanguageModel& model, const GoldenCase& golden) {
+  Tensors found{{"logits", to_vector(model.logits(golden.data.batch(0, 2), 0))}};
+  accumulate_gradients(model, golden.data.batch(0, 8));
+  for (const NamedParameter& entry : ParameterList(model))
+    found["grad." + entry.path] = to_vector(entry.parameter.gradient());
+  return found;
+}
+
+void check_tensors(const std::vector<Tensors>& by_rank, const GoldenCase& golden) {
+  REQUIRE(by_rank[0].size() == golden.tensors.tensors().size());
+  for (const auto& [name, actual] : by_rank[0]) {
+    INFO(name);
+    const Floats expected = read_floats(golden.tensors, name);
+    CHECK(largest_error(actual, expected) <= (name == "logits" ? 1e-3 : 2e-4 * largest_magnitude(expected)));
+  }
+  for (const Tensors& copy : by_rank) CHECK((copy == by_rank[0]));
+}
+
+std::vector<std::int32_t> ids_in(const Json& list) {
+  std::vector<std::int32_t> ids;
+  ids.reserve(list.items.size());
+  for (const Json& id : list.items) ids.push_back(std::stoi(id.text));
+  return ids;
+}
+
+Tensors weights_of(const LanguageModel& model) {
+  Tensors weights;
+  for (const NamedParameter& entry : ParameterList(model)) weights[entry.path] = to_vector(entry.parameter.value());
+  return weights;
+}
+
+}  // namespace
+
+TEST_CASE("Logits and every gradient match transformers on every mesh") {
+  const GoldenCase golden(GENERATE("llama", "qwen3", "llama_biased"));
+  const Mesh mesh = Mesh::parse(GENERATE("data=1", "data=2", "fsdp=2", "tensor=2", "tensor=4", "data=2,fsdp=2,tensor=2",
+                                         "context=2", "context=2,tensor=2", "data=3,expert=2"));
+  INFO(golden.folder << " on " << to_string(mesh));
+  check_tensors(
+      on_each_rank(mesh, [&](Rank& rank) { return logits_and_gradients(*load_model(rank, golden.folder), golden); }),
+      golden);
+}
+
+TEST_CASE("Qwen3 matches under rules that store norm scales on tensor") {
+  const GoldenCase golden("qwen3");
+  const Mesh mesh = Mesh::parse(GENERATE("tensor=2", "tensor=4", "data=2,fsdp=2,tensor=2"));
+  INFO(to_string(mesh));
+  check_tensors(on_each_rank(mesh,
+                             [&](Rank& rank) {
+                               const Qwen3<float, NormsOnTensor> model(rank, DenseConfig::from(golden.config));
+                               if (ParameterList(model).at("model.layers.0.self_attn.q_norm.weight").layout() !=
+                                   P<"head_dim@tensor">::layout) {
+                                 throw Error("the scale is not split");
+                               }
+                               load_weights(model, golden.folder);
+                               return logits_and_gradients(model, golden);
+                             }),
+                golden);
+}
+
+TEST_CASE("Evaluation, greedy ids and eight training steps match transformers") {
+  const GoldenCase golden(GENERATE("llama", "qwen3", "llama_biased"));
+  const Mesh mesh = Mesh::parse(GENERATE("data=1", "tensor=4", "data=2,fsdp=2,tensor=2"));
+  INFO(golden.folder << " on " << to_string(mesh));
+  struct Run {
+    double loss = 0;
+    std::vector<std::int32_t> greedy;
+    Floats losses, norms;
+  };
+  const Run run = on_first_rank(mesh, [&](Rank& rank) {
+    const auto model = load_model(rank, golden.folder);
+    Run found{evaluate(*model, golden.data, 7).loss,
+              generate(*model, ids_in(at(golden.results, "prompt")), {.max_tokens = 16})};
+    AdamW optimizer(*model);
+    for (std::int64_t step = 0; step < 8; ++step) {
+      found.losses.push_back(accumulate_gradients(*model, golden.data.batch(8 * step, 8)));
+      found.norms.push_back(optimizer.step(1e-3).grad_norm);
+    }
+    return found;
+  });
+  CHECK(std::abs(run.loss - number(at(golden.results, "eval_loss"))) <= 5e-5);
+  CHECK(run.greedy == ids_in(at(golden.results, "greedy")));
+  for (std::size_t step = 0; step < 8; ++step) {
+    CHECK(std::abs(run.losses[step] - number(at(golden.results, "train_loss").items[step])) <= 5e-4);
+    CHECK(std::abs(run.norms[step] / number(at(golden.results, "grad_norm").items[step]) - 1) <= 1e-3);
+  }
+}
+
+TEST_CASE("A saved model has the source's tensors, and loads on another mesh") {
+  // Each type is at least as wide as the case's own, so nothing is rounded.
+  const auto [name, dtype, file_bytes] =
+      GENERATE(table<const char*, DType, std::int64_t>({{"qwen3", DType::float32, 1 << 30},
+                                                        {"llama", DType::bfloat16, 100000},
+                                                        {"llama_biased", DType::float16, 20000}}));
+  const GoldenCase golden(name);
+  const ScratchFolder out;
+  const SaveOptions options{dtype, file_bytes};
+  const Tensors before = on_first_rank({{"fsdp", 2}, {"tensor", 4}}, [&](Rank& rank) {
+    const auto model = load_model(rank, golden.folder);
+    save_model(*model, golden.config, out.path(), options);
+    return weights_of(*model);
+  });
+  CHECK((before ==
+         on_first_rank({{"tensor", 2}}, [&](Rank& rank) { return weights_of(*load_model(rank, out.path())); })));
+
+  const WeightFolder source(golden.folder), saved(out.path());
+  REQUIRE(saved.names() == source.names());
+  for (const std::string& tensor : saved.names()) {
+    CHECK(saved.file_of(tensor).at(tensor).shape == source.file_of(tensor).at(tensor).shape);
+    CHECK(saved.file_of(tensor).at(tensor).dtype == dtype);
+  }
+  CHECK(std::filesystem::exists(out / "model.safetensors.index.json") == (dtype != DType::float32));
+}
+
+TEST_CASE("A tied model loads from either name, but not from two that differ") {
+  const GoldenCase golden("llama");
+  ModelConfig tied = golden.config;
+  tied.set("tie_word_embeddings", "true");
+  Rank rank;
+  const auto model = create_model(rank, tied);
+  CHECK_THROWS_WITH(load_weights(*model, golden.folder), says("'lm_head.weight' differ") && says("model.safetensors"));
+
+  initialize(*model, 1);
+  const Tensors before = weights_of(*model);
+  const ParameterList parameters(*model);
+  std::vector<NamedParameter> renamed(parameters.begin(), parameters.end());
+  renamed[0].path = "lm_head.weight";
+  const ScratchFolder out;
+  save_weights(renamed, out.path());
+  initialize(*model, 2);
+  CHECK(load_weights(*model, out.path()).empty());
+  CHECK((weights_of(*model) == before));
+}
+
+TEST_CASE("A mesh that does not fit is refused with the sizes that would") {
+  const GoldenCase golden("qwen3");
+  const auto refusal = [&](const Mesh& mesh, const char* key = "vocab_size", const char* value = "257") {
+    ModelConfig config = golden.config;
+    config.set(key, value);
+    Rank rank = Rank::dry_run(mesh);
+    create_model(rank, config);
+  };
+  CHECK_NOTHROW(refusal({{"tensor", 8}, {"data", 5}}));
+  CHECK_THROWS_WITH(refusal({{"tensor", 3}}), says("config.json") && says("tensor is one of 1, 2, 4, 8."));
+  CHECK_THROWS_WITH(refusal({{"tensor", 8}}, "intermediate_size", "100"), says("'mlp'") && says("one of 1, 2, 4."));
+  CHECK_THROWS_WITH(refusal({{"fsdp", 2}, {"context", 3}}), says("fsdp x context is one of 1, 2, 4, 8, 16, 32, 64."));
+
+  Rank rank = Rank::dry_run({{"tensor", 2}});
+  CHECK_THROWS_WITH(Qwen3<>(rank, {.heads = 6, .kv_heads = 3}), says("3 heads cannot lie on 2 shards"));
+}

@@ -1,0 +1,199 @@
+// The way a run is sharded, cut or recomputed changes only its speed and memory.
+
+#include <limits>
+
+#include "golden_case.hpp"
+#include "support/catch.hpp"
+#include "support/ranks.hpp"
+
+using namespace tessera;
+using namespace tessera::test;
+
+namespace {
+
+using Floats = std::vector<float>;
+
+struct Way {
+  const char* mesh = "data=1";
+  ModelOptions model{};
+  bool zero1 = false;
+  std::int64_t microbatches = 1;
+  Recipe recipe{};
+};
+
+/// The losses of four steps of 16 rows, whose rows count very different numbers of targets.
+Floats losses(const Way& way) {
+  const GoldenCase golden("qwen3");
+  return on_first_rank(Mesh::parse(way.mesh), [&](Rank& rank) {
+    const auto model = load_model(rank, golden.folder, way.model);
+    quantize(*model, way.recipe);
+    AdamW optimizer(*model, {.zero1 = way.zero1});
+    Floats found;
+    for (std::int64_t step = 0; step < 4; ++step) {
+      TokenBatch batch = golden.data.batch(16 * step, 16);
+      for (std::int64_t row = 0; row < 16; ++row) {
+        std::fill_n(batch.targets.begin() + row * 32, std::min<std::int64_t>(3 * row, 32), ignored_target);
+      }
+      found.push_back(accumulate_gradients(*model, batch, way.microbatches));
+      optimizer.step(1e-3);
+    }
+    return found;
+  });
+}
+
+const DenseConfig small{
+    .hidden_size = 32, .intermediate_size = 32, .layers = 2, .head_dim = 8, .initializer_range = 0.3F};
+
+}  // namespace
+
+TEST_CASE("Auto and explicit mode give the same bits") {
+  const char* mesh = GENERATE("tensor=4", "data=2,fsdp=2", "context=2,tensor=2");
+  CHECK(losses({mesh, {.auto_mode = true}}) == losses({mesh}));
+}
+
+TEST_CASE("Recomputing gives the same bits") {
+  const Recipe recipe = GENERATE(Recipe(), Recipe::fp8_full());
+  CHECK(losses({.mesh = "fsdp=2,tensor=2", .model = {.recompute = true}, .recipe = recipe}) ==
+        losses({.mesh = "fsdp=2,tensor=2", .recipe = recipe}));
+}
+
+TEST_CASE("ZeRO-1 and microbatches change nothing, however the targets fall") {
+  const Floats plain = losses({});
+  const Floats accumulated = losses({.mesh = "data=2", .microbatches = 8});
+  CHECK(largest_error(accumulated, plain) <= 1e-4);
+  CHECK(largest_error(losses({.mesh = "data=2", .zero1 = true, .microbatches = 8}), accumulated) <= 1e-4);
+  CHECK(largest_error(losses({.mesh = "data=3,fsdp=2,tensor=2", .zero1 = true, .microbatches = 5}), plain) <= 1e-4);
+}
+
+TEST_CASE("bfloat16 and fp8 follow float32, and are not float32") {
+  const Floats plain = losses({});
+  const char* mesh = GENERATE("data=1", "data=2,fsdp=2,tensor=2");
+  // The case's weights are large, which makes its loss sensitive: a step takes off more than 0.3.
+  const double narrow =
+      largest_error(losses({.mesh = mesh, .model = {.compute = DType::bfloat16}, .zero1 = true}), plain);
+  const double fp8 = largest_error(losses({.mesh = mesh, .zero1 = true, .recipe = Recipe::fp8_full()}), plain);
+  CHECK((1e-4 < narrow && narrow < 0.03));
+  CHECK((1e-3 < fp8 && fp8 < 0.15));
+}
+
+TEST_CASE("Each packed document gives what it gives alone") {
+  const Mesh mesh = Mesh::parse(GENERATE("data=1", "context=2,tensor=2"));
+  const auto [packed, apart] = on_first_rank(mesh, [](Rank& rank) {
+    const Qwen3<> model(rank, small);
+    initialize(model, 1);
+    TokenBatch row = random_batch(1, 11);
+    row.segments = {0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 2};
+    Floats alone;
+    for (const auto& [first, end] : {std::pair{0, 3}, {3, 10}, {10, 11}}) {
+      const Floats logits =
+          to_vector(model.logits({1, end - first, {row.inputs.begin() + first, row.inputs.begin() + end}}, 0));
+      alone.insert(alone.end(), logits.begin(), logits.end());
+    }
+    return std::pair(to_vector(model.logits(row, 0)), alone);
+  });
+  CHECK(largest_error(packed, apart) < 1e-4);
+}
+
+TEST_CASE("Initial weights depend on the seed, not on the mesh") {
+  const auto draw = [](const Mesh& mesh, std::uint64_t seed, const char* path) {
+    return on_first_rank(mesh, [&](Rank& rank) {
+      const Qwen3<> model(rank, small);
+      initialize(model, seed);
+      return to_vector(ParameterList(model).at(path).value());
+    });
+  };
+  const Floats first = draw({}, 1, "model.layers.0.mlp.up_proj.weight");
+  CHECK(first == draw({{"fsdp", 2}, {"tensor", 2}}, 1, "model.layers.0.mlp.up_proj.weight"));
+  CHECK(first != draw({}, 2, "model.layers.0.mlp.up_proj.weight"));
+  CHECK(first != draw({}, 1, "model.layers.1.mlp.up_proj.weight"));
+}
+
+TEST_CASE("A batch without targets has loss and gradient 0") {
+  Rank rank;
+  const Qwen3<> model(rank, small);
+  initialize(model, 1);
+  TokenBatch batch = random_batch(2, 4);
+  std::ranges::fill(batch.targets, ignored_target);
+  CHECK(accumulate_gradients(model, batch, 2) == 0);
+  CHECK(gradient_norm(model) == 0);
+}
+
+TEST_CASE("A gradient that is not finite on one rank reaches no rank's weights, and the next step is as without it") {
+  const float poison = GENERATE(std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity());
+  const auto run = [&](bool poisoned) {
+    return on_each_rank({{"data", 2}, {"tensor", 2}}, [&](Rank& rank) {
+      const Qwen3<> model(rank, small);
+      initialize(model, 1);
+      AdamW optimizer(model, {.zero1 = true});
+      if (poisoned) {
+        backward(model.summed_loss(random_batch(4, 8)) * (rank.index() == 3 ? poison : 1));
+        if (optimizer.step(1e-2).applied) throw Error("the step was applied");
+      }
+      accumulate_gradients(model, random_batch(4, 8));
+      optimizer.step(1e-2);
+      return to_vector(ParameterList(model).at("lm_head.weight").value());
+    });
+  };
+  CHECK((run(true) == run(false)));
+}
+
+TEST_CASE("Frozen parameters stay, and have no optimizer state") {
+  Rank rank;
+  const Qwen3<> model(rank, small);
+  initialize(model, 1);
+  const ParameterList parameters(model);
+  CHECK(freeze(model, R"(layers\.0\.|lm_head)") == 12);
+  CHECK_THROWS_WITH(freeze(model, "layers.7"), says("is found in no parameter"));
+  CHECK_THROWS_WITH(freeze(model, "("), says("not a regular expression"));
+  AdamW optimizer(model);
+  CHECK(ParameterList(optimizer).size() == 2 * (parameters.size() - 12));
+
+  std::vector<ShardedTensor<float, Auto>> before;  // They share the weights' memory, and must not change with them.
+  for (const NamedParameter& entry : parameters) before.push_back(entry.parameter.value());
+  accumulate_gradients(model, random_batch(2, 8));
+  optimizer.step(1e-2);
+  auto old = before.begin();
+  for (const NamedParameter& entry : parameters) {
+    INFO(entry.path);
+    CHECK((to_vector(entry.parameter.value()) != to_vector(*old++)) == entry.parameter.trainable());
+  }
+}
+
+TEST_CASE("An id outside the vocabulary stops every rank with its message") {
+  const bool is_target = GENERATE(false, true);
+  CHECK_THROWS_WITH(launch({{"data", 2}, {"tensor", 2}},
+                           [&](Rank& rank) {
+                             const Qwen3<> model(rank, small);
+                             initialize(model, 1);
+                             TokenBatch batch = random_batch(2, 4);
+                             (is_target ? batch.targets : batch.inputs).back() = 999;
+                             accumulate_gradients(model, batch);
+                           }),
+                    says("999") && says("256"));
+}
+
+TEST_CASE("The schedule warms up, peaks, and ends at its final rate") {
+  const Schedule schedule{.peak_rate = 1, .final_rate = 0.2, .warmup_steps = 4, .total_steps = 10};
+  CHECK(schedule.rate(1) == 0.25);
+  CHECK(schedule.rate(4) == 1);
+  CHECK(std::abs(schedule.rate(7) - 0.6) < 1e-12);
+  CHECK(schedule.rate(10) == 0.2);
+  CHECK(schedule.rate(99) == 0.2);
+  CHECK(Schedule::cosine(1, 1).rate(1) == 1);
+  CHECK(Schedule::constant(0.5).rate(1) == Schedule::constant(0.5).rate(1000));
+}
+
+TEST_CASE("Sampling repeats for a seed on any mesh, and stops where it is told to") {
+  const auto sample = [](const Mesh& mesh, const GenerateOptions& options) {
+    return on_first_rank(mesh, [&](Rank& rank) {
+      const Qwen3<> model(rank, small);
+      initialize(model, 1);
+      return generate(model, {5}, options);
+    });
+  };
+  const auto ids = sample({}, {.max_tokens = 12, .temperature = 1, .seed = 3});
+  CHECK(ids == sample({{"data", 2}, {"context", 2}}, {.max_tokens = 12, .temperature = 1, .seed = 3}));
+  CHECK(ids != sample({}, {.max_tokens = 12, .temperature = 1, .seed = 4}));
+  CHECK(sample({}, {.max_tokens = 12, .temperature = 1, .seed = 3, .stop_ids = {ids[0]}}) == std::vector{ids[0]});
+  CHECK(sample({}, {.max_tokens = 12, .temperature = 1e-6}) == sample({}, {.max_tokens = 12}));
+}

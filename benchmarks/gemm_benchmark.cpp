@@ -100,13 +100,13 @@ class Supply {
   std::int64_t used_ = 0;
 };
 
-/// The shortest time of each contestant. They take turns, so that a disturbance falls on all alike.
-std::vector<double> best_seconds(const std::vector<std::function<void()>>& contestants, double budget) {
-  constexpr int least_rounds = 5;
+/// Lowers `best` to the shortest time of each contestant. They take turns, so that a disturbance falls on all alike.
+void race(const std::vector<std::function<void()>>& contestants, double budget, std::vector<double>& best) {
+  constexpr int least_rounds = 2;
   const auto now = [] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   };
-  std::vector<double> best(contestants.size(), std::numeric_limits<double>::infinity());
+  best.resize(contestants.size(), std::numeric_limits<double>::infinity());
   const double deadline = now() + budget;
   for (int round = 0; round < least_rounds || now() < deadline; ++round) {
     for (std::size_t turn = 0; turn < contestants.size(); ++turn) {
@@ -116,7 +116,6 @@ std::vector<double> best_seconds(const std::vector<std::function<void()>>& conte
       best[index] = std::min(best[index], now() - start);
     }
   }
-  return best;
 }
 
 class Bench {
@@ -128,7 +127,8 @@ class Bench {
     supplies_.try_emplace(DType::e5m2, *device_, DType::e5m2, 16 << 20);
   }
 
-  Measurement measure(const Case& problem, double budget) {
+  /// `seconds` holds the best times from earlier calls for this case, and is updated.
+  Measurement measure(const Case& problem, double budget, std::vector<double>& seconds) {
     const bool fp8 = problem.weights == DType::e4m3;
     const auto left = [&](DType dtype) {
       return supplies_.at(dtype).next(problem.m, problem.k, problem.pass.a_transposed);
@@ -159,7 +159,7 @@ class Bench {
       contestants.emplace_back([&] { peer.multiply((cold ? right(DType::float32) : peer_b).data<float>()); });
     }
 
-    const std::vector<double> seconds = best_seconds(contestants, budget);
+    race(contestants, budget, seconds);
     const auto fastest_peer = std::min_element(seconds.begin() + 1, seconds.end());
     return {.kernel = "gemm",
             .weights = fp8 ? "fp8" : "bfloat16",
@@ -187,7 +187,16 @@ class Bench {
 void benchmark_gemm(int threads, double seconds_each, const std::function<void(const Measurement&)>& report) {
   omp_set_num_threads(threads);  // For the peers.
   Bench bench(threads);
-  for (const Case& problem : all_cases()) report(bench.measure(problem, seconds_each));
+  // A shared machine can be slow for seconds on end, so each case's time is spread over the whole run.
+  constexpr int sweeps = 4;
+  const std::vector<Case> cases = all_cases();
+  std::vector<std::vector<double>> best(cases.size());
+  for (int sweep = 1; sweep <= sweeps; ++sweep) {
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      const Measurement so_far = bench.measure(cases[i], seconds_each / sweeps, best[i]);
+      if (sweep == sweeps) report(so_far);
+    }
+  }
 }
 
 }  // namespace tessera::bench

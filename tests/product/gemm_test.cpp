@@ -144,6 +144,16 @@ TEST_CASE("a product that spans several cache blocks matches double precision") 
   }
 }
 
+TEST_CASE("threads that divide k among them match double precision") {
+  Dice dice(9);
+  for (int round = 0; round < 25; ++round) {
+    Problem problem = random_problem(dice, dice.between(1, 4), dice.between(400, 500), dice.between(700, 900));
+    problem.b.column_major = false;
+    problem.threads = dice.one_of({2, 3, 5});
+    check({dice, problem});
+  }
+}
+
 TEST_CASE("float32 products and batches match double precision") {
   Dice dice(4);
   for (int round = 0; round < 60; ++round) {

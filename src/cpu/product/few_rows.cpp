@@ -211,14 +211,14 @@ void add_pass(const Operand& a, const Operand& b, Region region, Range all_k, co
   }
 }
 
-Region few_rows_part_for_target(std::int64_t rows, const Operand& b, Range columns) {
+Region few_rows_part_for_target(std::int64_t rows, const Operand& b, Region wanted) {
   const std::int64_t block_depth = b.scales.block.rows;
   const auto whole_quads = [](Range range) { return range.piece(0, range.count / quad_lanes * quad_lanes); };
-  const Range all_k{0, b.rows};
   if (rows > max_passes * rows_per_pass(b.row_major())) return {};
-  if (b.row_major()) return {all_k, whole_quads(columns)};
-  if (block_depth != ScaleBlock::all && block_depth % quad_lanes != 0) return {};
-  return {whole_quads(all_k), columns};
+  if (b.row_major()) return {wanted.rows, whole_quads(wanted.columns)};
+  if (block_depth != ScaleBlock::all && (block_depth % quad_lanes != 0 || wanted.rows.first % quad_lanes != 0))
+    return {};
+  return {whole_quads(wanted.rows), wanted.columns};
 }
 
 void add_few_rows_for_target(const Operand& a, const Operand& b, Region region, Range depth, Sums sums) {
@@ -240,8 +240,8 @@ namespace tessera::detail::cpu::product {
 HWY_EXPORT(few_rows_part_for_target);
 HWY_EXPORT(add_few_rows_for_target);
 
-Region few_rows_part(std::int64_t rows, const Operand& b, Range columns) {
-  return HWY_DYNAMIC_DISPATCH(few_rows_part_for_target)(rows, b, columns);
+Region few_rows_part(std::int64_t rows, const Operand& b, Region wanted) {
+  return HWY_DYNAMIC_DISPATCH(few_rows_part_for_target)(rows, b, wanted);
 }
 
 void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth, Sums sums) {

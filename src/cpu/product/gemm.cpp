@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <numeric>
+#include <vector>
 
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
@@ -74,9 +75,9 @@ Split split_output(const Operand& out, std::int64_t parts) {
   return best;
 }
 
-void multiply_widening(const Batch& batch, const Context& context) {
+/// Each thread computes regions of the output.
+void multiply_split_output(const Batch& batch, int threads, const Context& context) {
   const Operand out = batch[0].out;
-  const int threads = batch.useful_threads(context.threads);
   const Split split = split_output(out, threads / std::gcd<std::int64_t>(threads, batch.size()));
   const std::int64_t across = ceil_div(out.columns, split.width);
   const std::int64_t regions = ceil_div(out.rows, split.height) * across;
@@ -87,6 +88,40 @@ void multiply_widening(const Batch& batch, const Context& context) {
                         Range{0, out.columns}.piece(index % across * split.width, split.width)};
     multiply_region(batch[task / regions], region, workspace.of(thread));
   });
+}
+
+/// With few rows, reading b is the cost. Threads that shared its rows would each read runs too short for full speed.
+bool suits_split_depth(const Batch& batch, int threads) {
+  constexpr std::int64_t most_rows = 4;
+  constexpr std::int64_t most_columns = 32768;
+  constexpr std::int64_t long_run_bytes = 4096;
+  const Operand b = batch[0].b;
+  return threads > 1 && batch.size() == 1 && batch[0].out.rows <= most_rows && b.row_major() &&
+         b.columns <= most_columns && b.columns * b.column_bytes < threads * long_run_bytes;
+}
+
+/// Each thread sums over a part of k.
+void multiply_split_depth(const Product& product, int threads, const Context& context) {
+  const std::int64_t rows = product.out.rows;
+  const std::int64_t columns = product.out.columns;
+  const std::int64_t step = ceil_div(product.depth.count, threads);
+  const std::int64_t parts = ceil_div(product.depth.count, step);
+  const std::shared_ptr<float> sums = context.scratch<float>(rows * parts * columns);
+  const View by_part = View::of(sums.get(), DType::float32, {parts, rows * columns});
+  const ThreadScratch workspace(context, workspace_floats(product.out.dtype, rows, columns));
+  for_each_uneven_task(context.threads, parts, [&](std::int64_t part, int thread) {
+    const Operand out = Operand::of({View::of(sums.get() + part * rows * columns, DType::float32, {rows, columns})});
+    multiply_region({product.a, product.b, out, false, product.depth.piece(part * step, step)},
+                    {{0, rows}, {0, columns}}, workspace.of(thread));
+  });
+  // A product with a row of ones adds up the parts, and rounds and accumulates like any other.
+  std::vector<float> ones(parts, 1);
+  Product total{Operand::of({View::of(ones.data(), DType::float32, {1, parts})}), {}, product.out, product.accumulate};
+  for (std::int64_t i = 0; i < rows; ++i) {
+    total.b = Operand::of({by_part.slice(1, i * columns, columns)});
+    total.out.data = product.out.at(i, 0);
+    multiply_region(total, {{0, 1}, {0, columns}}, workspace.of(0));
+  }
 }
 
 /// A float32 matrix as BLAS describes it.
@@ -139,10 +174,13 @@ void run(const kernels::Gemm& kernel, const Context& context) {
     throw Error(
         fmt::format("gemm: the output needs a unit stride along its rows, not {}", to_string(kernel.out.strides)));
   }
+  const int threads = batch.useful_threads(context.threads);
   if (product::suits_onednn(kernel, batch[0])) {
     product::multiply_with_onednn(batch, context);
+  } else if (product::suits_split_depth(batch, threads)) {
+    product::multiply_split_depth(batch[0], threads, context);
   } else {
-    product::multiply_widening(batch, context);
+    product::multiply_split_output(batch, threads, context);
   }
 }
 

@@ -27,9 +27,9 @@ std::int64_t max_packed_rows();
 /// `packed_row_stride` floats for each of the region's rows.
 void multiply_packed(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
 
-/// The part of these columns of `b` that `add_few_rows` should take. It leaves out a ragged edge along b's unit stride,
+/// The part of a region of `b` that `add_few_rows` should take. It leaves out a ragged edge along b's unit stride,
 /// and is empty if packing is faster for so many rows or such scales.
-Region few_rows_part(std::int64_t rows, const Operand& b, Range columns);
+Region few_rows_part(std::int64_t rows, const Operand& b, Region wanted);
 
 /// Widens `b` in registers, and always adds to the sums.
 void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth, Sums sums);

@@ -20,9 +20,8 @@ std::int64_t columns_per_block(std::int64_t rows) { return rows <= low_block_row
 std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats_per_line) + floats_per_line; }
 
 void add_up(const Product& product, Region block, Sums sums, float* packed_a) {
-  const auto& [a, b, out, accumulate] = product;
-  const Range all_k{0, a.columns};
-  const auto [depth, columns] = few_rows_part(block.rows.count, b, block.columns);
+  const auto& [a, b, out, accumulate, all_k] = product;
+  const auto [depth, columns] = few_rows_part(block.rows.count, b, {all_k, block.columns});
   if (all_k.count > 0 && (depth.count == 0 || columns.count == 0))
     return multiply_packed(a, b, block, all_k, sums, packed_a);
 

@@ -11,6 +11,7 @@ namespace tessera::detail::cpu::product {
 struct Product {
   Operand a, b, out;
   bool accumulate = false;
+  Range depth{0, a.columns};  ///< The part of k to sum over.
 };
 
 /// The floats of workspace that `multiply_region` needs for an output of this type, in regions of up to this size.

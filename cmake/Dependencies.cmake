@@ -19,6 +19,15 @@ find_path(TESSERA_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 add_library(tessera::xxhash INTERFACE IMPORTED)
 target_include_directories(tessera::xxhash INTERFACE ${TESSERA_XXHASH_INCLUDE_DIR})
 
+set(MPI_CXX_SKIP_MPICXX ON)  # Only the C interface is used.
+if(NOT DEFINED TESSERA_WITH_MPI)
+  find_package(MPI COMPONENTS CXX)
+endif()
+option(TESSERA_WITH_MPI "Run ranks as the processes of mpirun" ${MPI_CXX_FOUND})
+if(TESSERA_WITH_MPI AND NOT TARGET MPI::MPI_CXX)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+endif()
+
 if(TESSERA_BUILD_PROGRAMS)
   find_package(CLI11 REQUIRED)
   find_package(Eigen3 REQUIRED NO_MODULE)

@@ -4,3 +4,9 @@ foreach(example auto_mode custom_trainer own_operation own_rules qk_norm)
   target_compile_options(${example} PRIVATE -Og)  # The work is in the library.
 endforeach()
 target_link_libraries(own_operation PRIVATE Eigen3::Eigen)
+
+if(TESSERA_WITH_MPI)
+  tessera_add_program(own_communicator own_communicator.cpp)
+  target_compile_options(own_communicator PRIVATE -Og)
+  target_link_libraries(own_communicator PRIVATE MPI::MPI_CXX)
+endif()

@@ -59,5 +59,6 @@ add_subdirectory(train/checkpoint)
 get_target_property(bookkeeping tessera SOURCES)
 set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
+add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
 add_subdirectory(cpu/product)

@@ -1,12 +1,16 @@
 #include <CLI/CLI.hpp>
+#include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <sstream>
+#include <thread>
 
 #include "cli/console.hpp"
 #include "cli/options.hpp"
 #include "tessera/runtime/error.hpp"
+#include "tessera/runtime/launch.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -204,15 +208,21 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace tessera;
+  const auto fail = [](const char* message, int status) {
+    const ProcessPlace place = this_process();
+    // Processes nearly always fail together, and mpirun ends them all once one has left: so the first speaks alone.
+    if (place.index > 0) std::this_thread::sleep_for(std::chrono::seconds(4));
+    cli::report_error(message);
+    if (place.count > 1) std::_Exit(status);  // An orderly exit would wait for the others.
+    return status;
+  };
   try {
     return cli::run(argc, argv);
   } catch (const InputError& error) {
-    cli::report_error(error.what());
-    return cli::bad_input;
+    return fail(error.what(), cli::bad_input);
   } catch (const std::bad_alloc&) {
-    cli::report_error("out of memory");
+    return fail("out of memory", cli::failed);
   } catch (const std::exception& error) {
-    cli::report_error(error.what());
+    return fail(error.what(), cli::failed);
   }
-  return cli::failed;
 }

@@ -19,6 +19,10 @@ void require(bool holds, const detail::Exchange& exchange, std::string_view rule
   if (!holds) throw InputError(fmt::format("{}: {}", exchange.describe(), rule));
 }
 
+void require_array(Collective kind, const Array& input) {
+  if (!input) throw InputError(fmt::format("{}: it was given no array", to_string(kind)));
+}
+
 /// `counts`, checked, or `each` for every member if there are none.
 Counts or_equal(Counts counts, std::int64_t each, const detail::Exchange& exchange) {
   if (counts.empty()) counts.assign(exchange.group.size(), each);
@@ -75,6 +79,7 @@ Communicator::Communicator(const Mesh& mesh, int rank, Device& device, std::uniq
     : mesh_(mesh), rank_(rank), device_(device), transport_(std::move(transport)) {}
 
 detail::Exchange Communicator::prepare(Collective kind, const Axes& axes, const Array& input) const {
+  if (kind != Collective::send && kind != Collective::receive) require_array(kind, input);
   if ((Axes{} | axes) != axes) {
     throw InputError(fmt::format("{}: an axis is named twice in {}", to_string(kind), to_string(axes)));
   }
@@ -153,6 +158,7 @@ Transfer Communicator::all_to_all(const Array& input, const Axes& axes, Counts s
 }
 
 Transfer Communicator::send(const Array& input, const Axes& axes, int to_member) {
+  require_array(Collective::send, input);
   detail::Exchange exchange = prepare_message(Collective::send, axes, to_member);
   exchange.input = input;
   return start(std::move(exchange), input.bytes());

@@ -10,12 +10,6 @@ namespace {
 
 View flat(const Array& array) { return array.view({array.size()}); }
 
-/// Part number `index` of an array that is cut into `counts`.
-View part(const Array& array, const std::vector<std::int64_t>& counts, std::size_t index) {
-  const auto before = std::span(counts).first(index);
-  return flat(array).slice(0, std::accumulate(before.begin(), before.end(), std::int64_t{0}), counts[index]);
-}
-
 bool agree(const Exchange& a, const Exchange& b) {
   if (a.kind == Collective::send) return a.input.dtype() == b.output.dtype() && a.input.size() == b.output.size();
   if (a.kind != b.kind || a.reduction != b.reduction || a.group != b.group || a.input.dtype() != b.input.dtype()) {
@@ -27,6 +21,16 @@ bool agree(const Exchange& a, const Exchange& b) {
 }
 
 }  // namespace
+
+Array part(const Array& array, const std::vector<std::int64_t>& counts, std::size_t index) {
+  const auto before = std::span(counts).first(index);
+  return array.flat_part(std::accumulate(before.begin(), before.end(), std::int64_t{0}), counts[index]);
+}
+
+Array even_part(const Array& array, std::size_t parts, std::size_t index) {
+  const auto boundary = [&](std::size_t i) { return static_cast<std::int64_t>(array.size() * i / parts); };
+  return array.flat_part(boundary(index), boundary(index + 1) - boundary(index));
+}
 
 std::string find_disagreement(std::span<const Exchange> sides) {
   const std::size_t compared = sides[0].kind == Collective::all_to_all ? sides.size() : 1;
@@ -59,20 +63,17 @@ void do_share(std::span<const Exchange> sides, std::size_t share, Device& device
   std::vector<View> terms;
   switch (own.kind) {
     case Collective::all_reduce: {
-      const std::int64_t size = own.input.size();
-      const auto index = static_cast<std::int64_t>(share);
-      const std::int64_t first = size * index / std::ssize(sides);
-      const std::int64_t count = size * (index + 1) / std::ssize(sides) - first;
-      for (const Exchange& side : sides) terms.push_back(flat(side.input).slice(0, first, count));
-      const View result = flat(own.output).slice(0, first, count);
+      const auto share_of = [&](const Array& array) { return even_part(array, sides.size(), share).view(); };
+      for (const Exchange& side : sides) terms.push_back(share_of(side.input));
+      const View result = share_of(own.output);
       combine(own.reduction, terms, result, device);
       for (const Exchange& side : sides) {
-        if (&side != &own) device.run(kernels::Copy{result, flat(side.output).slice(0, first, count)});
+        if (&side != &own) device.run(kernels::Copy{result, share_of(side.output)});
       }
       break;
     }
     case Collective::reduce_scatter:
-      for (const Exchange& side : sides) terms.push_back(part(side.input, side.input_counts, share));
+      for (const Exchange& side : sides) terms.push_back(part(side.input, side.input_counts, share).view());
       combine(own.reduction, terms, flat(own.output), device);
       break;
     case Collective::all_gather:
@@ -80,8 +81,8 @@ void do_share(std::span<const Exchange> sides, std::size_t share, Device& device
       for (std::size_t from = 0; from < sides.size(); ++from) {
         const Exchange& side = sides[from];
         const bool whole = own.kind == Collective::all_gather;
-        device.run(kernels::Copy{whole ? flat(side.input) : part(side.input, side.input_counts, share),
-                                 part(own.output, own.output_counts, from)});
+        device.run(kernels::Copy{whole ? flat(side.input) : part(side.input, side.input_counts, share).view(),
+                                 part(own.output, own.output_counts, from).view()});
       }
       break;
     case Collective::receive: device.run(kernels::Copy{flat(sides[0].input), flat(own.output)}); break;

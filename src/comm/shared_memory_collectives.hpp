@@ -3,10 +3,17 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tessera/runtime/transport.hpp"
 
 namespace tessera::detail {
+
+/// Part number `index` of an array that is cut into `counts`.
+Array part(const Array& array, const std::vector<std::int64_t>& counts, std::size_t index);
+
+/// Part number `index` of `parts` whose sizes differ by one at most.
+Array even_part(const Array& array, std::size_t parts, std::size_t index);
 
 /// How the members' sides of one exchange disagree, or nothing if they fit. `sides[i]` is from member i of the group.
 std::string find_disagreement(std::span<const Exchange> sides);

@@ -1,7 +1,5 @@
 #include "comm/thread_transport.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <thread>
 #include <utility>
@@ -39,12 +37,7 @@ class ThreadHub::Endpoint final : public Transport {
   explicit Endpoint(ThreadHub& hub) : hub_(hub) {}
 
   std::unique_ptr<Request> start(Exchange exchange, Device& device) override {
-    Channel channel = exchange.group;
-    if (exchange.kind == Collective::send || exchange.kind == Collective::receive) {
-      channel.push_back(-1);
-    } else {
-      std::ranges::sort(channel);
-    }
+    const Channel channel = channel_of(exchange);
     const int member = exchange.member;
     return std::make_unique<Ticket>(hub_, hub_.arrive(channel, started_[channel]++, std::move(exchange)), member,
                                     device);
@@ -68,6 +61,11 @@ void ThreadHub::leave(int rank) {
   const std::lock_guard lock(mutex_);
   left_[rank] = true;
   announce();
+}
+
+void ThreadHub::check() {
+  const std::lock_guard lock(mutex_);
+  throw_if_failed();
 }
 
 void ThreadHub::announce() {
@@ -110,10 +108,9 @@ void ThreadHub::await_members(std::unique_lock<std::mutex>& lock, const Meeting&
     const Deadline waited = Clock::now() - start;
     const auto gone = std::ranges::find_if(meeting.missing, [this](int rank) { return left_[rank]; });
     if (gone != meeting.missing.end()) {
-      fail(fmt::format("rank {} ended without joining the {}", *gone, meeting.sides[0].describe()));
+      fail(ended_without_joining(*gone, meeting.sides[0]));
     } else if (waited >= deadline_) {
-      fail(fmt::format("rank {} did not join the {} within {:g} s", meeting.missing[0], meeting.sides[0].describe(),
-                       deadline_.count()));
+      fail(did_not_join(meeting.missing[0], meeting.sides[0], deadline_));
     } else {
       await_change(lock, deadline_ - waited);
     }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/protocol.hpp"
 #include "tessera/runtime/transport.hpp"
 
 namespace tessera::detail {
@@ -27,14 +28,13 @@ class ThreadHub {
   void abort(const std::string& reason);
   /// Says that a rank's program has returned, so that nobody waits for it.
   void leave(int rank);
+  /// Throws if the run has failed, even in an exchange that nobody waited for.
+  void check();
 
  private:
   class Endpoint;
   class Ticket;
   struct Meeting;
-
-  /// The sorted ranks of a collective, or the sender, the receiver and -1 for a message.
-  using Channel = std::vector<int>;
 
   std::shared_ptr<Meeting> arrive(const Channel& channel, std::int64_t number, Exchange side);
   void complete(Meeting& meeting, int member, Device& device);

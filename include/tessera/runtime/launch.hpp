@@ -6,19 +6,34 @@
 
 namespace tessera {
 
+/// How `launch` runs its ranks.
 struct LaunchOptions {
-  /// Compute threads for this process, which its ranks divide among them; 0 means `available_threads()`.
+  /// Compute threads for this process, which its ranks divide among them. 0 means `available_threads()`, divided among
+  /// the processes that share this one's cores unless `OMP_NUM_THREADS` is set.
   int threads = 0;
-  /// How long a rank waits in one collective.
+  /// How long a rank waits in one collective, and a process for the others to start or end.
   Deadline deadline{600};
+  /// Makes every rank a thread of this process, even under `mpirun`.
+  bool force_threads = false;
 };
 
-/// Runs `program` once for each rank of `mesh`, each on its own thread, and returns when all have.
+/// A process among those that `mpirun` started.
+struct ProcessPlace {
+  int index = 0;
+  int count = 1;
+};
+
+/// This process's place, read from its environment without touching MPI. It is 0 of 1 without `mpirun`.
+ProcessPlace this_process();
+
+/// Runs `program` once for each rank of `mesh`, and returns when all have. The ranks are threads, unless `mpirun`
+/// started several processes: then each is one rank, and MPI is initialised until exit if the caller has not done so.
 ///
 /// If a rank throws, the others get a `CommunicationError` with its message from their next collective, and the first
-/// exception is thrown again here.
+/// exception is thrown again here. Other processes throw its message, as an `InputError` if it was one.
 void launch(const Mesh& mesh, const LaunchOptions& options, const std::function<void(Rank&)>& program);
 
+/// The same, with default options.
 inline void launch(const Mesh& mesh, const std::function<void(Rank&)>& program) { launch(mesh, {}, program); }
 
 }  // namespace tessera

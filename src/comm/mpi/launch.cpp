@@ -1,0 +1,144 @@
+#include "comm/mpi/launch.hpp"
+
+#include <fmt/core.h>
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/mpi/cores.hpp"
+#include "comm/mpi/process_hub.hpp"
+#include "comm/mpi/waiting.hpp"
+#include "tessera/mpi.hpp"
+
+namespace tessera {
+namespace detail::mpi {
+namespace {
+
+using Program = std::function<void(Rank&)>;
+
+bool holds(int (*question)(int*)) {
+  int answer = 0;
+  question(&answer);
+  return answer != 0;
+}
+
+/// All the memory of one launch that MPI may touch.
+struct Connection {
+  Mailbox mailbox;
+  Cores own_cores = Cores::of_this_process();
+  std::vector<Cores> all_cores;
+
+  bool open(MPI_Comm parent, Deadline deadline) {
+    if (!mailbox.open(parent, deadline)) return false;
+    all_cores.resize(mailbox.size());
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(MPI_Iallgather(&own_cores, sizeof(Cores), MPI_BYTE, all_cores.data(), sizeof(Cores), MPI_BYTE,
+                         mailbox.communicator(), &request),
+          "MPI_Iallgather");
+    return completes(request, deadline);
+  }
+};
+
+/// MPI cannot take back what was sent to a rank that does not respond, so that memory is left to it for good.
+struct DeleteIfClosed {
+  void operator()(Connection* connection) const {
+    if (connection->mailbox.closed()) delete connection;
+  }
+};
+
+void check_communicator(MPI_Comm communicator, const Mesh& mesh) {
+  if (!holds(MPI_Initialized) || holds(MPI_Finalized)) {
+    throw InputError("launch: MPI must be initialised, and not yet finalised");
+  }
+  if (communicator == MPI_COMM_NULL) throw InputError("launch: the communicator is MPI_COMM_NULL");
+  int two_sided = 0;
+  check(MPI_Comm_test_inter(communicator, &two_sided), "MPI_Comm_test_inter");
+  if (two_sided != 0) throw InputError("launch: the communicator is an intercommunicator; merge it first");
+  int processes = 0;
+  check(MPI_Comm_size(communicator, &processes), "MPI_Comm_size");
+  check_process_count(mesh, processes);
+}
+
+/// `all_responded` turns false if this leaves messages open with some rank.
+void run(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options, const Program& program,
+         bool& all_responded) {
+  check_communicator(communicator, mesh);
+  const bool responded_before = std::exchange(all_responded, false);
+  const std::unique_ptr<Connection, DeleteIfClosed> connection(new Connection);
+  if (!connection->open(communicator, options.deadline)) {
+    throw CommunicationError(fmt::format("launch: not every process joined within {:g} s", options.deadline.count()));
+  }
+  const int threads =
+      options.threads > 0 ? options.threads : fair_threads(connection->own_cores, connection->all_cores);
+
+  ProcessHub hub(connection->mailbox, options.deadline);
+  std::optional<Rank> rank;
+  std::exception_ptr own_failure;
+  try {
+    program(rank.emplace(mesh, connection->mailbox.rank(), make_cpu_device(threads), hub.connect()));
+  } catch (const CommunicationError&) {
+    hub.abort(std::current_exception());  // It only echoes the hub's failure, of which leaving may tell more.
+  } catch (...) {
+    own_failure = std::current_exception();
+    hub.abort(own_failure);
+  }
+  hub.leave();
+  all_responded = responded_before && connection->mailbox.closed();
+
+  if (own_failure) std::rethrow_exception(own_failure);
+  if (const std::optional<Alarm>& failure = hub.failure()) {
+    if (failure->cause == Alarm::Cause::bad_input) throw InputError(failure->reason);
+    throw CommunicationError(failure->reason);
+  }
+}
+
+/// Initialises MPI if nobody has, and then finalises it too.
+struct Lifetime {
+  bool ours = !holds(MPI_Initialized);
+  bool all_responded = true;
+  Deadline deadline{};
+
+  Lifetime() {
+    int provided = 0;
+    if (ours) check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+  }
+  Lifetime(const Lifetime&) = delete;
+  Lifetime& operator=(const Lifetime&) = delete;
+
+  /// `MPI_Finalize` waits for every process without a deadline. If one exits without it, mpirun ends the others.
+  ~Lifetime() {
+    if (ours && all_responded && !holds(MPI_Finalized) && everyone_exits()) MPI_Finalize();
+  }
+
+  bool everyone_exits() const noexcept {
+    try {
+      MPI_Request request = MPI_REQUEST_NULL;
+      check(MPI_Ibarrier(MPI_COMM_WORLD, &request), "MPI_Ibarrier");
+      return completes(request, deadline);
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+};
+
+}  // namespace
+
+void launch_on_world(const Mesh& mesh, const LaunchOptions& options, const Program& program) {
+  static Lifetime lifetime;  // A process can initialise MPI only once, so this has to outlive every launch.
+  lifetime.deadline = std::max(lifetime.deadline, options.deadline);
+  run(MPI_COMM_WORLD, mesh, options, program, lifetime.all_responded);
+}
+
+}  // namespace detail::mpi
+
+void launch(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
+            const std::function<void(Rank&)>& program) {
+  if (options.force_threads) throw InputError("launch: force_threads cannot be combined with a communicator");
+  detail::check_launch(options, 1);
+  bool all_responded = true;
+  detail::mpi::run(communicator, mesh, options, program, all_responded);
+}
+
+}  // namespace tessera

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tessera/runtime/transport.hpp"
+
+namespace tessera::detail::mpi {
+
+/// Bytes on their way to or from one rank. The mailbox keeps it, and so its memory, for as long as MPI needs that.
+struct Parcel {
+  int peer = 0;
+  bool incoming = false;
+  Array array{};
+  std::string text{};
+  int pieces_left = 0;
+
+  bool done() const { return pieces_left == 0; }
+};
+
+/// Messages that never block, on a private duplicate of a communicator.
+///
+/// An array is received under the tag that its sender chose. Texts come unasked, in order from each rank. Unless it is
+/// `closed`, MPI may still use a mailbox's memory, so it must not be destroyed.
+class Mailbox {
+ public:
+  using Receipt = std::shared_ptr<const Parcel>;
+
+  /// Joins the other processes of `parent`; false if they do not all come in time.
+  bool open(MPI_Comm parent, Deadline deadline);
+  MPI_Comm communicator() const { return communicator_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// A tag that no array in flight from this rank has.
+  int fresh_tag();
+  Receipt send(int peer, int tag, const Array& array);
+  /// The sender's array must be known to have the same size.
+  Receipt receive(int peer, int tag, const Array& array);
+  Receipt send_text(int peer, std::string text);
+
+  /// Moves everything along, and says whether anything came or completed.
+  bool poll();
+  /// The next text that has arrived whole, or null.
+  Receipt take_text();
+
+  /// Gives up all receives, and from now on discards arrays. Nothing may be sent afterwards. MPI would hand a message
+  /// that was left behind to some later communicator.
+  void start_closing();
+  /// A rank with which messages are still open, once closing has started.
+  std::optional<int> unsettled_rank() const;
+  /// Frees the duplicate. No rank may be unsettled.
+  void close();
+  bool closed() const { return closed_; }
+
+ private:
+  Receipt post_array(int tag, Parcel contents);
+  Receipt post_text(int tag, Parcel contents);
+  void post_piece(const std::shared_ptr<Parcel>& parcel, int tag, void* bytes, int count);
+  bool accept_unasked();
+  bool retire_completed();
+
+  MPI_Comm communicator_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 0;
+  int largest_tag_ = 0;
+  int last_tag_ = 0;
+  std::vector<MPI_Request> requests_;
+  std::vector<std::shared_ptr<Parcel>> parcels_;  // One for each request.
+  std::vector<int> completed_;
+  std::map<int, std::deque<Receipt>> texts_;  // By sender; no queue is empty.
+  std::vector<int> still_sending_;            // Ranks whose last message has not come.
+  bool closing_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace tessera::detail::mpi

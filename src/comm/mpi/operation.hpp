@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "comm/mpi/mailbox.hpp"
+#include "comm/mpi/notice.hpp"
+
+namespace tessera::detail::mpi {
+
+/// One rank's side of an exchange, as messages to and from each other member.
+///
+/// It sends at once, but receives only when every member has arrived and they agree, so a size is never taken on trust.
+/// Terms are combined in member order, which gives the bits that threads give.
+class Operation {
+ public:
+  /// Tells the other members, and sends what they need. `number` counts the exchanges on its channel.
+  Operation(Exchange exchange, std::int64_t number, Mailbox& mailbox, Device& device);
+
+  const Exchange& exchange() const { return own_; }
+  /// The members' ranks that have not arrived.
+  const std::vector<int>& missing() const { return missing_; }
+  /// A rank to or from which a message is still under way.
+  std::optional<int> awaited_rank() const;
+  bool done() const { return stage_ == Stage::done; }
+
+  /// Notes another member's side. After the last, returns how they disagree, or else starts to receive.
+  std::string admit(Arrival arrival);
+  /// Does what has become possible, and says whether anything had.
+  bool advance();
+
+ private:
+  enum class Stage : std::uint8_t { meeting, collecting_terms, delivering, done };
+
+  bool reduces() const;
+  bool reduces_in_parts() const;
+  Array input_for(std::size_t member) const;
+  Array combined_here() const;
+  void receive_from(std::size_t member, int tag);
+  void combine_terms();
+
+  Exchange own_;
+  Mailbox& mailbox_;
+  Device& device_;
+  std::size_t member_;
+  int tag_;
+  Stage stage_ = Stage::meeting;
+  std::vector<int> missing_;
+  std::vector<Arrival> arrivals_;
+  std::vector<Array> terms_;  // By member.
+  std::vector<Mailbox::Receipt> term_parcels_;
+  std::vector<Mailbox::Receipt> parcels_;  // All others.
+};
+
+}  // namespace tessera::detail::mpi

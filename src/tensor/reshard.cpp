@@ -24,7 +24,10 @@ Value arrived(const Value& started) { return {started.form(), started.local()}; 
 Value reshard(const Value& x, const Layout& to) {
   if (x.layout() == to) return x;
   require_reachable(x, to);
-  return record(moved(x, to), {&x}, pass_on);
+  Value result = record(moved(x, to), {&x}, pass_on);
+  // A weight may be stored narrower than its gradient is kept.
+  if (result.node()) result.node()->gradient_dtype = x.node()->gradient_dtype;
+  return result;
 }
 
 // Starting and finishing are each other's backward rule. Between them lies a transfer, in either pass.

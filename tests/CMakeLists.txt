@@ -1,8 +1,9 @@
-add_library(tessera-test-support STATIC support/main.cpp)
+add_library(tessera-test-support STATIC support/main.cpp support/narrow_types.cpp)
 tessera_configure_target(tessera-test-support)
 target_include_directories(tessera-test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tessera-test-support PUBLIC tessera::tessera Catch2::Catch2)
-target_compile_options(tessera-test-support PRIVATE -O0)
+target_link_libraries(tessera-test-support PUBLIC tessera::tessera Catch2::Catch2 hwy::hwy)
+target_compile_options(tessera-test-support PRIVATE -Og)
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # One Catch2 program, run from this folder so that it finds data/. Light optimisation keeps the build short.
 function(tessera_add_test name)

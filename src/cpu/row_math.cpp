@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "cpu/product/targets.hpp"
+#include "cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/row_math.cpp"

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "cpu/product/targets.hpp"
+#include "cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/tile_math.cpp"

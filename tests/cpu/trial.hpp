@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "product/reference.hpp"
+#include "support/narrow_types.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace tessera::test {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "cpu/convert.hpp"
-#include "product/reference.hpp"
 #include "support/catch.hpp"
+#include "support/narrow_types.hpp"
 #include "tessera/io/safetensors.hpp"
 
 namespace tessera::test {

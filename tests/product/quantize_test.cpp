@@ -2,8 +2,8 @@
 #include <cmath>
 #include <limits>
 
-#include "product/reference.hpp"
 #include "support/catch.hpp"
+#include "support/narrow_types.hpp"
 
 namespace tessera::test {
 namespace {

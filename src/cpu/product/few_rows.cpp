@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "cpu/product/paths.hpp"
-#include "cpu/product/targets.hpp"
+#include "cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/product/few_rows.cpp"

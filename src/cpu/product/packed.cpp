@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "cpu/product/paths.hpp"
-#include "cpu/product/targets.hpp"
+#include "cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/product/packed.cpp"

@@ -8,7 +8,7 @@
 
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
-#include "cpu/product/targets.hpp"
+#include "cpu/targets.hpp"
 #include "tessera/runtime/error.hpp"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,5 +1,5 @@
 #pragma once
-// Chooses the instruction sets that this folder is compiled for. Include it before any Highway header.
+// Chooses the instruction sets that the kernels are compiled for. Include it before any Highway header.
 //
 // The kernels need vectors of a fixed size and at least four floats, so SSSE3 is the baseline on x86, and SVE is off.
 

@@ -1,6 +1,6 @@
-#include "product/reference.hpp"
+#include "support/narrow_types.hpp"
 
-#include "cpu/product/targets.hpp"
+#include "cpu/targets.hpp"
 
 #include <hwy/targets.h>
 

@@ -27,7 +27,7 @@ bool multiply(MPI_Comm team) {
 
   bool correct = false;
   launch(team, {{"tensor", size}}, {.threads = 1}, [&](Rank& rank) {
-    // Neither tensor copies its elements, so the buffers must outlive them.
+    // Neither tensor copies its elements, so the buffers outlive the launch.
     const auto matrix = from_local<float, P<"row column@tensor">>(
         rank, {rows, columns_each * size}, Array::borrow(own_matrix.data(), {rows, columns_each}));
     const auto vector = from_local<float, P<"column@tensor">>(rank, {columns_each * size},

@@ -13,7 +13,8 @@ namespace tessera {
 /// have. Failures are reported as by the other `launch`, and `options.force_threads` is refused.
 ///
 /// MPI must be initialised, and is called from this thread only. Messages travel on a duplicate of `communicator`, so
-/// they never meet the caller's. If a rank stopped responding, `MPI_Finalize` would wait for it: exit without that.
+/// they never meet the caller's. Borrowed memory may be read until this returns, if a transfer was dropped or failed.
+/// If a rank stopped responding, `MPI_Finalize` would wait for it: exit without that.
 void launch(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
             const std::function<void(Rank&)>& program);
 

@@ -1,6 +1,5 @@
 #include "comm/mpi/notice.hpp"
 
-#include <cstring>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -40,8 +39,7 @@ struct Reader {
   T next() {
     if (bytes.size() < sizeof(T)) throw CommunicationError("a message is cut short; do all processes run one build?");
     T value;
-    std::memcpy(&value, bytes.data(), sizeof value);
-    bytes.remove_prefix(sizeof value);
+    bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&value), sizeof value));
     return value;
   }
 

@@ -30,6 +30,14 @@ void run(const kernels::Lookup& kernel, const Context& context);
 void run(const kernels::LookupGradient& kernel, const Context& context);
 void run(const kernels::LogitStatistics& kernel, const Context& context);
 void run(const kernels::CrossEntropy& kernel, const Context& context);
+void run(const kernels::GroupedGemm& kernel, const Context& context);
+void run(const kernels::GroupedOuterGemm& kernel, const Context& context);
+void run(const kernels::TopK& kernel, const Context& context);
+void run(const kernels::TakeAlong& kernel, const Context& context);
+void run(const kernels::SortKeys& kernel, const Context& context);
+void run(const kernels::GatherRows& kernel, const Context& context);
+void run(const kernels::SumRows& kernel, const Context& context);
+void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
 
 }  // namespace tessera::detail::cpu

@@ -25,6 +25,15 @@ enum class ParameterKind : std::uint8_t {
   table,   ///< An embedding or an output head: starts random and decays.
   scale,   ///< A norm's scale: starts at 1.
   bias,    ///< Starts at 0.
+  state,   ///< Starts at 0, gets no gradient, and is float32 in files too: a router's bias, say.
+};
+
+/// How files hold a parameter whose first dimension is the experts, given a path such as `experts.up_proj.weight`.
+/// It is written as one tensor per expert, `experts.7.up_proj.weight`, and is read so or from a stacked tensor.
+struct ExpertStorage {
+  std::string stacked_name;  ///< Of that tensor, beside the experts' numbers: `gate_up_proj`, say.
+  int part = 0;              ///< Which of the equal parts of its second dimension this parameter is.
+  int parts = 1;
 };
 
 struct ParameterOptions {
@@ -33,6 +42,8 @@ struct ParameterOptions {
   float deviation = 0.02F;
   /// Its shape in files, if that joins dimensions: `[heads * head_dim, embed]`, say.
   std::optional<Dims> saved_shape{};
+  /// Set for the stacked weights of experts.
+  std::optional<ExpertStorage> experts{};
 };
 
 /// A parameter, whatever its layout. Copies refer to the same one.

@@ -33,6 +33,12 @@ struct Traffic {
   std::int64_t bytes = 0;  ///< Sent by this rank. An all-reduce counts as a reduce-scatter and an all-gather.
 };
 
+/// A network to imitate: each transfer takes at least the latency, plus its bytes over the bandwidth.
+struct SimulatedLink {
+  double latency_seconds = 0;
+  double bytes_per_second = 0;  ///< 0 means no limit. A rank's transfers take turns on it.
+};
+
 /// Collectives on local arrays, among the ranks that differ from this one only along some axes.
 ///
 /// The members of a group are ordered with its first axis major, and must make the same calls in the same order. In a
@@ -60,6 +66,8 @@ class Communicator {
   const std::vector<Traffic>& traffic() const { return traffic_; }
   /// The bytes of all traffic that involves `axis`.
   std::int64_t bytes_sent(const Name& axis) const;
+  /// Makes later transfers last as they would on `link`, to see how much of that a schedule hides.
+  void simulate(const SimulatedLink& link) { link_ = link; }
   void reset_traffic() { traffic_.clear(); }
 
  private:
@@ -72,6 +80,8 @@ class Communicator {
   Device& device_;
   std::unique_ptr<detail::Transport> transport_;
   std::vector<Traffic> traffic_;
+  SimulatedLink link_;
+  double link_busy_until_ = 0;
 };
 
 }  // namespace tessera

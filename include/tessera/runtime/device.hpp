@@ -5,10 +5,12 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tessera/runtime/array.hpp"
 #include "tessera/runtime/kernels.hpp"
+#include "tessera/runtime/timeline.hpp"
 
 namespace tessera {
 
@@ -64,6 +66,10 @@ class Device {
   /// Runs one of the library's kernels.
   void run(const detail::kernels::Kernel& kernel);
 
+  /// From now on, notes each kernel and transfer of this device's rank on `timeline`; null stops that.
+  void record_to(std::shared_ptr<Timeline> timeline) { timeline_ = std::move(timeline); }
+  const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
+
   DeviceUsage usage() const;
   /// Starts measuring `peak_bytes` again from what is live now.
   void reset_peak();
@@ -76,6 +82,7 @@ class Device {
 
   struct Meter;
   std::shared_ptr<Meter> meter_;
+  std::shared_ptr<Timeline> timeline_;
 };
 
 /// The number of threads that this process should compute with: `OMP_NUM_THREADS`, or else its cores.

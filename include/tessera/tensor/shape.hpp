@@ -14,6 +14,9 @@ namespace tessera {
 struct Extent {
   std::int64_t size = 0;
   bool uneven = false;
+  /// Each rank has its own number of positions, as after `dispatch`, and `size` is this rank's. Such a dimension cannot
+  /// be resharded.
+  bool ragged = false;
 
   constexpr Extent() = default;
   constexpr Extent(std::int64_t extent, bool may_be_uneven = false) : size(extent), uneven(may_be_uneven) {}
@@ -24,6 +27,13 @@ struct Extent {
 /// An extent that fits any mesh. Each axis in turn cuts it into parts of equal size, of which the last are short or
 /// empty.
 constexpr Extent uneven(std::int64_t size) { return {size, true}; }
+
+/// An extent of which this rank has `own_size` positions, whatever the others have.
+constexpr Extent ragged(std::int64_t own_size) {
+  Extent extent(own_size, true);
+  extent.ragged = true;
+  return extent;
+}
 
 /// A tensor's extents over all ranks, in the order of its layout's dimensions.
 using Shape = FixedList<Extent, max_dimensions>;

@@ -4,15 +4,19 @@ target_sources(tessera PRIVATE
   attention_tiles.cpp
   device.cpp
   elementwise.cpp
+  indexed_rows.cpp
   memory_pool.cpp
   random.cpp
   reduce.cpp
   rms_norm.cpp
   rope.cpp
   row_math.cpp
+  sort_keys.cpp
   strided.cpp
+  take_along.cpp
   tile_math.cpp
   tiles.cpp
+  top_k.cpp
   vocabulary.cpp)
 
 # Only explicit multiply-adds are fused, so an element's value does not depend on where in a run it lies.

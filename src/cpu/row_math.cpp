@@ -100,6 +100,10 @@ void affine(const float* x, float factor, float shift, float* out, std::int64_t 
   apply(out, count, [=](Floats v) HWY_ATTR { return hn::MulAdd(v, splat(factor), splat(shift)); }, x);
 }
 
+void add_scaled(const float* x, float factor, float* sum, std::int64_t count) {
+  apply(sum, count, [=](Floats v, Floats before) HWY_ATTR { return hn::MulAdd(v, splat(factor), before); }, x, sum);
+}
+
 void zip(Binary op, const float* a, const float* b, float* out, std::int64_t count) {
   const auto each = [&](const auto& function) HWY_ATTR { apply(out, count, function, a, b); };
   switch (op) {
@@ -253,6 +257,7 @@ const RowMath* row_functions() {
   static constexpr RowMath functions{.map = map,
                                      .map_gradient = map_gradient,
                                      .affine = affine,
+                                     .add_scaled = add_scaled,
                                      .zip = zip,
                                      .swiglu = swiglu,
                                      .swiglu_gradient = swiglu_gradient,

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "cpu/float_runs.hpp"
+#include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/row_math.hpp"
 #include "cpu/tiles.hpp"
@@ -21,10 +22,6 @@ namespace {
 
 /// An exponential costs about as much as moving this many elements.
 constexpr std::int64_t elements_per_exp = 2;
-
-std::span<const std::int32_t> ids_in(const View& view) {
-  return {view.data<std::int32_t>(), static_cast<std::size_t>(view.size())};
-}
 
 /// `what` names the operation and the kind of id.
 void require_ids(std::string_view what, std::span<const std::int32_t> ids, std::int64_t lowest,
@@ -67,7 +64,7 @@ RowStatistics combine_shards(const View& statistics, std::int64_t row) {
 }  // namespace
 
 void run(const kernels::Lookup& kernel, const Context& context) {
-  const auto ids = ids_in(kernel.ids);
+  const auto ids = indices_in(kernel.ids);
   require_ids("lookup: token id", ids, 0, kernel.vocabulary);
   const std::int64_t width = kernel.out.shape[1];
   for_each_item(context, std::ssize(ids), width, [&](std::int64_t token, int) {
@@ -82,7 +79,7 @@ void run(const kernels::Lookup& kernel, const Context& context) {
 
 void run(const kernels::LookupGradient& kernel, const Context& context) {
   const RowMath& math = row_math();
-  const auto ids = ids_in(kernel.ids);
+  const auto ids = indices_in(kernel.ids);
   const std::int64_t width = kernel.dtable.shape[1];
   const ThreadScratch buffers(context, width);
   // Each row of the table has one owner, which adds to it in the order of the ids.
@@ -100,7 +97,7 @@ void run(const kernels::LookupGradient& kernel, const Context& context) {
 
 void run(const kernels::LogitStatistics& kernel, const Context& context) {
   const RowMath& math = row_math();
-  const auto targets = ids_in(kernel.targets);
+  const auto targets = indices_in(kernel.targets);
   require_ids("cross_entropy: target", targets, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary);
   const std::int64_t columns = kernel.logits.shape[1];
   for_each_item(context, std::ssize(targets), columns * elements_per_exp, [&](std::int64_t row, int) {
@@ -114,7 +111,7 @@ void run(const kernels::LogitStatistics& kernel, const Context& context) {
 
 void run(const kernels::CrossEntropy& kernel, const Context& context) {
   const RowMath& math = row_math();
-  const auto targets = ids_in(kernel.targets);
+  const auto targets = indices_in(kernel.targets);
   const std::int64_t columns = kernel.gradient ? kernel.logits.shape[1] : 0;  // To be rewritten.
   for_each_item(context, std::ssize(targets), columns * elements_per_exp, [&](std::int64_t row, int) {
     float& loss = kernel.losses.data<float>()[row];

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <oneapi/dnnl/dnnl.h>
 
-#include <algorithm>
 #include <atomic>
 #include <numeric>
 #include <vector>
@@ -11,16 +10,12 @@
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/product/region.hpp"
+#include "cpu/product/split.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
 namespace product {
 namespace {
-
-/// Fewer multiply-adds than this do not pay for waking a thread.
-constexpr double least_work_per_thread = 1 << 17;
-/// Threads part at multiples of this many columns: whole panels, and whole cache lines of any type.
-constexpr std::int64_t column_step = 64;
 
 /// The products of a `Gemm`, which differ only in where their matrices start.
 class Batch {
@@ -41,7 +36,7 @@ class Batch {
   /// How many of `available` threads the work is enough for.
   int useful_threads(int available) const {
     const double work = static_cast<double>(kernel_.out.size()) * static_cast<double>(first_.a.columns);
-    return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, available));
+    return product::useful_threads(work, available);
   }
 
  private:
@@ -57,36 +52,14 @@ class Batch {
   Product first_;
 };
 
-/// Equal regions of an output.
-struct Split {
-  std::int64_t height, width;
-};
-
-/// The split into at most `parts` regions whose largest takes the least time.
-Split split_output(const Operand& out, std::int64_t parts) {
-  // Packing a row of a or a column of b takes about as long as multiplying this many.
-  constexpr std::int64_t packing_cost = 8;
-  const auto cost = [](Split split) { return (split.height + packing_cost) * (split.width + packing_cost); };
-  Split best{out.rows, out.columns};
-  for (std::int64_t down = 1; down <= parts; ++down) {
-    const Split split{ceil_div(out.rows, down), round_up(ceil_div(out.columns, parts / down), column_step)};
-    if (cost(split) < cost(best)) best = split;
-  }
-  return best;
-}
-
 /// Each thread computes regions of the output.
 void multiply_split_output(const Batch& batch, int threads, const Context& context) {
   const Operand out = batch[0].out;
-  const Split split = split_output(out, threads / std::gcd<std::int64_t>(threads, batch.size()));
-  const std::int64_t across = ceil_div(out.columns, split.width);
-  const std::int64_t regions = ceil_div(out.rows, split.height) * across;
-  const ThreadScratch workspace(context, workspace_floats(out.dtype, split.height, split.width));
+  const Split split({{0, out.rows}, {0, out.columns}}, threads / std::gcd<std::int64_t>(threads, batch.size()));
+  const std::int64_t regions = split.size();
+  const ThreadScratch workspace(context, workspace_floats(out.dtype, split.height(), split.width()));
   for_each_uneven_task(threads == 1 ? 1 : context.threads, batch.size() * regions, [&](std::int64_t task, int thread) {
-    const std::int64_t index = task % regions;
-    const Region region{Range{0, out.rows}.piece(index / across * split.height, split.height),
-                        Range{0, out.columns}.piece(index % across * split.width, split.width)};
-    multiply_region(batch[task / regions], region, workspace.of(thread));
+    multiply_region(batch[task / regions], split[task % regions], workspace.of(thread));
   });
 }
 

@@ -1,0 +1,70 @@
+// Kernels that reach whole rows through an index: tokens on their way to the experts and back.
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/float_runs.hpp"
+#include "cpu/indices.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/row_math.hpp"
+
+namespace tessera::detail::cpu {
+
+void run(const kernels::GatherRows& kernel, const Context& context) {
+  const auto index =
+      checked_indices("gather_rows: index", kernel.index, nowhere, kernel.from.shape[0] * kernel.divisor);
+  if (kernel.out.size() == 0) return;
+  const RowMath& math = row_math();
+  const std::int64_t width = kernel.out.shape[1], row_bytes = width * size_of(kernel.out.dtype);
+  const ThreadScratch buffers(context, kernel.weights ? width : 0);
+  for_each_item(context, std::ssize(index), width, [&](std::int64_t row, int thread) {
+    const std::int64_t source = index[row] / kernel.divisor;
+    if (index[row] == nowhere) {  // What `SortKeys` leaves after the last key.
+      std::memset(kernel.out.data() + row * row_bytes, 0, row_bytes);
+    } else if (kernel.weights) {
+      const float* in = read_floats(kernel.from, source * width, width, buffers.of(thread));
+      float* out = place_for_floats(kernel.out, row * width, buffers.of(thread));
+      math.affine(in, kernel.weights->data<float>()[index[row]], 0, out, width);
+      write_floats(kernel.out, row * width, width, out);
+    } else {
+      std::memcpy(kernel.out.data() + row * row_bytes, kernel.from.data() + source * row_bytes, row_bytes);
+    }
+  });
+}
+
+void run(const kernels::SumRows& kernel, const Context& context) {
+  const auto places = checked_indices("sum_rows: place", kernel.places, nowhere, kernel.from.shape[0]);
+  if (kernel.out.size() == 0) return;
+  const RowMath& math = row_math();
+  const std::int64_t width = kernel.out.shape[1], k = kernel.places.shape[1];
+  const ThreadScratch terms(context, width), sums(context, width);
+  for_each_item(context, kernel.out.shape[0], k * width, [&](std::int64_t token, int thread) {
+    float* sum = place_for_floats(kernel.out, token * width, sums.of(thread));
+    std::fill_n(sum, width, 0.0F);
+    for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+      if (places[slot] == nowhere) continue;
+      const float* term = read_floats(kernel.from, places[slot] * width, width, terms.of(thread));
+      math.add_scaled(term, kernel.weights ? kernel.weights->data<float>()[slot] : 1, sum, width);
+    }
+    write_floats(kernel.out, token * width, width, sum);
+  });
+}
+
+void run(const kernels::RowDots& kernel, const Context& context) {
+  const auto places = checked_indices("row_dots: place", kernel.places, nowhere, kernel.rows.shape[0]);
+  const RowMath& math = row_math();
+  const std::int64_t width = kernel.tokens.shape[1], k = kernel.places.shape[1];
+  const ThreadScratch tokens(context, width), rows(context, width);
+  auto* out = kernel.out.data<float>();
+  for_each_item(context, kernel.out.shape[0], k * width, [&](std::int64_t token, int thread) {
+    const float* values = read_floats(kernel.tokens, token * width, width, tokens.of(thread));
+    for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+      out[slot] = 0;
+      if (places[slot] == nowhere) continue;
+      const float* row = read_floats(kernel.rows, places[slot] * width, width, rows.of(thread));
+      out[slot] = static_cast<float>(math.dot(values, row, width));
+    }
+  });
+}
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,31 @@
+// A counting sort on one thread: each key stands for a row that takes a thousand times as long to move.
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "cpu/indices.hpp"
+#include "cpu/kernels.hpp"
+
+namespace tessera::detail::cpu {
+
+void run(const kernels::SortKeys& kernel, const Context& /*context*/) {
+  const auto keys = checked_indices("sort_keys: key", kernel.keys, 0, kernel.key_limit);
+  const auto order = indices_in(kernel.order), places = indices_in(kernel.places), counts = indices_in(kernel.counts);
+  const auto in_range = [&](std::int32_t key) {
+    return key >= kernel.first_key && key - kernel.first_key < std::ssize(counts);
+  };
+  std::ranges::fill(counts, 0);
+  for (const std::int32_t key : keys) {
+    if (in_range(key)) ++counts[key - kernel.first_key];
+  }
+  std::vector<std::int32_t> next_place(counts.size());
+  std::exclusive_scan(counts.begin(), counts.end(), next_place.begin(), 0);
+  std::ranges::fill(order, nowhere);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    places[i] = in_range(keys[i]) ? next_place[keys[i] - kernel.first_key]++ : nowhere;
+    if (places[i] != nowhere) order[places[i]] = static_cast<std::int32_t>(i);
+  }
+}
+
+}  // namespace tessera::detail::cpu

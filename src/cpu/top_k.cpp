@@ -1,0 +1,117 @@
+// Chooses each token's experts.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <span>
+
+#include "cpu/indices.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/row_math.hpp"
+
+namespace tessera::detail::cpu {
+namespace {
+
+/// Ranking a score costs about as much as moving this many elements.
+constexpr std::int64_t elements_per_score = 8;
+
+/// A score above its inverted index, so that one comparison of integers settles ties and NaNs too. It is never 0.
+using Standing = std::uint64_t;
+
+Standing standing_of(float score, std::int64_t index) {
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // The addition makes both zeros alike.
+  const std::uint32_t ordered = bits ^ (bits >> 31 == 0 ? 0x80000000U : 0xFFFFFFFFU);
+  return Standing{std::isnan(score) ? 0 : ordered} << 32 | ~static_cast<std::uint32_t>(index);
+}
+
+std::int32_t index_of(Standing standing) { return static_cast<std::int32_t>(~standing); }
+
+/// The best entries so far, best first, in at least one place.
+class Podium {
+ public:
+  Podium(Standing* memory, std::int64_t places) : places_(memory, places) { std::ranges::fill(places_, 0); }
+
+  void enter(Standing entry) {
+    if (entry < places_.back()) return;
+    for (Standing& holder : places_) {
+      const Standing better = std::max(holder, entry);
+      entry = std::min(holder, entry);
+      holder = better;
+    }
+  }
+
+  void enter_columns(const float* scores, std::int64_t first, std::int64_t count) {
+    for (std::int64_t column = first; column < first + count; ++column) enter(standing_of(scores[column], column));
+  }
+
+  std::span<const Standing> winners() const { return places_; }
+
+ private:
+  std::span<Standing> places_;
+};
+
+float group_score(const float* scores, std::int64_t size, std::int64_t scored) {
+  std::array<Standing, 2> memory{};
+  Podium best(memory.data(), std::min(scored, size));
+  best.enter_columns(scores, 0, size);
+  float sum = 0;
+  for (const Standing winner : best.winners()) sum += scores[index_of(winner)];
+  return sum;
+}
+
+/// `memory` has room for `kept_groups + k` entries.
+void choose(const kernels::TopK& kernel, const float* scores, Standing* memory, std::span<std::int32_t> choices) {
+  const std::int64_t columns = kernel.scores.shape[1], size = columns / kernel.groups;
+  Podium best(memory + kernel.kept_groups, std::ssize(choices));
+  if (kernel.kept_groups == kernel.groups) {
+    best.enter_columns(scores, 0, columns);
+  } else {
+    Podium kept(memory, kernel.kept_groups);
+    for (std::int64_t group = 0; group < kernel.groups; ++group) {
+      kept.enter(standing_of(group_score(scores + group * size, size, kernel.scored_per_group), group));
+    }
+    for (const Standing group : kept.winners()) best.enter_columns(scores, index_of(group) * size, size);
+  }
+  std::ranges::transform(best.winners(), choices.begin(), index_of);
+}
+
+void require_enough_columns(const kernels::TopK& kernel) {
+  const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
+  if (kernel.kept_groups < 1 || kernel.kept_groups > kernel.groups || columns % kernel.groups != 0 ||
+      k > columns / kernel.groups * kernel.kept_groups) {
+    throw InputError(fmt::format("top_k: cannot choose {} of {} columns from {} of {} equal groups", k, columns,
+                                 kernel.kept_groups, kernel.groups));
+  }
+  if (kernel.scored_per_group != 1 && kernel.scored_per_group != 2) {
+    throw InputError(fmt::format("top_k: a group is scored by its 1 or 2 best, not {}", kernel.scored_per_group));
+  }
+}
+
+}  // namespace
+
+void run(const kernels::TopK& kernel, const Context& context) {
+  require_enough_columns(kernel);
+  const auto choices = indices_in(kernel.choices), counts = indices_in(kernel.counts);
+  std::ranges::fill(counts, 0);
+  if (choices.empty()) return;
+  const RowMath& math = row_math();
+  const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
+  const ThreadScratch biased(context, columns);
+  const std::int64_t stride = round_up(kernel.kept_groups + k, 8);  // Whole cache lines for each thread.
+  const std::shared_ptr<Standing> podiums = context.scratch<Standing>(stride * context.threads);
+  for_each_item(context, kernel.scores.shape[0], columns * elements_per_score, [&](std::int64_t row, int thread) {
+    const float* scores = kernel.scores.data<float>() + row * columns;
+    if (kernel.bias) {
+      math.zip(kernels::Binary::add, scores, kernel.bias->data<float>(), biased.of(thread), columns);
+      scores = biased.of(thread);
+    }
+    choose(kernel, scores, podiums.get() + thread * stride, choices.subspan(row * k, k));
+  });
+  for (const std::int32_t column : choices) ++counts[column];
+}
+
+}  // namespace tessera::detail::cpu

@@ -1,11 +1,15 @@
 target_sources(tessera PRIVATE
+  any_config.cpp
   companion_files.cpp
+  deepseek_config.cpp
   dense_config.cpp
+  family.cpp
   file.cpp
   json.cpp
   model_config.cpp
   npy_ids.cpp
   presets.cpp
+  qwen3_moe_config.cpp
   rope_reader.cpp
   safetensors.cpp
   safetensors_header.cpp
@@ -13,4 +17,5 @@ target_sources(tessera PRIVATE
   text_ids.cpp
   token_data.cpp
   weight_folder.cpp
+  weight_source.cpp
   weights.cpp)

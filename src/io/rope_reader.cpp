@@ -9,6 +9,7 @@ namespace tessera {
 namespace {
 
 using Names = std::vector<std::string>;
+using detail::spelling_in_use;
 
 constexpr const char* old_section = "rope_scaling";
 constexpr const char* new_section = "rope_parameters";
@@ -38,7 +39,7 @@ class SectionReader {
     RopeConfig rope;
     rope.kind = read_kind();
     check_keys(rope.kind);
-    const std::string base = either<double>(inner(base_key), base_key);
+    const std::string base = spelling_in_use<double>(config_, inner(base_key), base_key);
     rope.base = detail::read_in_range<double>(config_, base, rope.base, 2, 1e30);
     if (rope.kind == RopeKind::linear) rope.factor = positive("factor");
     if (rope.kind == RopeKind::llama3) read_llama3(rope);
@@ -49,21 +50,12 @@ class SectionReader {
  private:
   std::string inner(std::string_view name) const { return fmt::format("{}.{}", section_, name); }
 
-  // The spelling that is in use. Ignoring one of two that differ would hide an edit or an override.
-  template <class T>
-  std::string either(const std::string& key, const std::string& other) const {
-    if (!config_.contains(other)) return key;
-    const T value = config_.get<T>(other);
-    if (config_.get<T>(key, value) != value) config_.refuse(key, fmt::format("'{}' is {}; keep one", other, value));
-    return other;
-  }
-
   double positive(std::string_view name, std::optional<double> fallback = std::nullopt) const {
     return detail::read_in_range<double>(config_, inner(name), fallback, 1e-6, 1e9);
   }
 
   RopeKind read_kind() const {
-    const std::string key = either<std::string>(inner("rope_type"), inner("type"));
+    const std::string key = spelling_in_use<std::string>(config_, inner("rope_type"), inner("type"));
     const auto name = config_.get<std::string>(key, "default");
     const Names names = {"default", "linear", "llama3", "yarn"};  // In the order of RopeKind.
     if (!has(names, name)) {
@@ -81,12 +73,12 @@ class SectionReader {
       config_.refuse(inner(name), reason + detail::did_you_mean(name, known));
     }
     if (has(family_keys_, partial_key)) return;
-    const std::string partial = either<double>(inner(partial_key), partial_key);
+    const std::string partial = spelling_in_use<double>(config_, inner(partial_key), partial_key);
     if (config_.get<double>(partial, 1) != 1) config_.refuse(partial, "this model rotates whole heads");
   }
 
   std::int64_t original_positions() const {
-    const std::string key = either<std::int64_t>(inner(original_key), original_key);
+    const std::string key = spelling_in_use<std::int64_t>(config_, inner(original_key), original_key);
     return detail::read_size(config_, key, max_positions_, detail::max_context);
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "nn/yarn_gain.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/nn/rope_config.hpp"
 
@@ -56,7 +57,7 @@ float yarn_kept_share(const RopeConfig& config, std::int64_t width, std::int64_t
 
 double yarn_amplitude(const RopeConfig& config) {
   if (config.attention_factor) return *config.attention_factor;
-  const auto gain = [&](double weight) { return 0.1 * weight * std::log(std::max(config.factor, 1.0)) + 1; };
+  const auto gain = [&](double weight) { return detail::yarn_gain(config.factor, weight); };
   return config.mscale != 0 && config.mscale_all_dim != 0 ? gain(config.mscale) / gain(config.mscale_all_dim) : gain(1);
 }
 

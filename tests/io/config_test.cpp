@@ -141,7 +141,7 @@ TEST_CASE("absent keys have each family's defaults, and harmless ones pass") {
 }
 
 TEST_CASE("a value that asks for other maths is refused by file and key") {
-  check_refusals("qwen2", {{"", "'model_type' is \"qwen2\", but only qwen3 and llama are implemented"}});
+  check_refusals("qwen2", {{"", "'model_type' is \"qwen2\", but it must be one of qwen3, llama"}});
   check_refusals("qwen3", {{R"("hidden_act": "gelu")", "'hidden_act' is \"gelu\", but only silu"},
                            {R"("architectures": ["Qwen3ForSequenceClassification"])", "only Qwen3ForCausalLM"},
                            {R"("auto_map": {"AutoModelForCausalLM": "a.B"})", "own code is not run"},
@@ -263,7 +263,8 @@ TEST_CASE("presets have their published numbers of parameters") {
       {"qwen3-4b", 4'022'468'096},  {"qwen3-8b", 8'190'735'360}, {"qwen3-14b", 14'768'307'200},
       {"qwen3-32b", 32'762'123'264}};
   for (const std::string& name : preset_names()) {
-    if (name == "qwen3-tiny") continue;
+    const std::string type = find_preset(name).value_or(parse("{}")).model_type();
+    if (name == "qwen3-tiny" || (type != "qwen3" && type != "llama")) continue;
     INFO(name);
     const auto* size = std::ranges::find_if(published, [&](const auto& item) { return name.starts_with(item.first); });
     REQUIRE(size != std::end(published));

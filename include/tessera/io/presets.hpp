@@ -9,7 +9,7 @@
 
 namespace tessera {
 
-/// The config of a named model size, such as "qwen3-0.6b". Case does not matter.
+/// The config of a named size, such as "qwen3-0.6b", in any case. Qwen3-VL, -Omni and DeepSeek-V3.2 are `InputError`s.
 std::optional<ModelConfig> find_preset(std::string_view name);
 
 /// Every name that `find_preset` knows.

@@ -1,0 +1,59 @@
+#pragma once
+// The model families, and the part of a config that they all read alike.
+
+#include <initializer_list>
+
+#include "tessera/io/dense_config.hpp"
+
+namespace tessera::detail {
+
+/// A `model_type`, with what transformers assumes where its config is silent.
+struct Family {
+  enum class Attention : std::uint8_t { llama, qwen3, qwen3_moe, latent };
+
+  std::string_view model_type, architecture;
+  Attention attention;
+  std::int64_t vocab_size, hidden_size, intermediate_size, layers, heads, max_positions;
+  std::optional<std::int64_t> kv_heads{};  ///< Otherwise as many as there are query heads.
+  std::optional<std::int64_t> head_dim{};  ///< Otherwise the heads divide the hidden size among them.
+};
+
+namespace families {
+
+// clang-format off
+inline constexpr Family qwen3{"qwen3", "Qwen3ForCausalLM", Family::Attention::qwen3,
+                              151936, 4096, 22016, 32, 32, 32768, 32, 128};
+inline constexpr Family llama{"llama", "LlamaForCausalLM", Family::Attention::llama,
+                              32000, 4096, 11008, 32, 32, 2048};
+inline constexpr Family qwen3_moe{"qwen3_moe", "Qwen3MoeForCausalLM", Family::Attention::qwen3_moe,
+                                  151936, 2048, 6144, 24, 32, 32768, 4};
+inline constexpr Family qwen3_custom_moe{"qwen3_custom_moe", "Qwen3CustomMoeForCausalLM", Family::Attention::qwen3_moe,
+                                         151936, 2048, 6144, 24, 32, 32768, 4};
+inline constexpr Family deepseek_v2{"deepseek_v2", "DeepseekV2ForCausalLM", Family::Attention::latent,
+                                    102400, 4096, 11008, 32, 32, 2048};
+inline constexpr Family deepseek_v3{"deepseek_v3", "DeepseekV3ForCausalLM", Family::Attention::latent,
+                                    129280, 7168, 18432, 61, 128, 4096};
+// clang-format on
+
+}  // namespace families
+
+/// A family whose names are so close to an implemented one's that a refusal has to say what sets it apart.
+struct AbsentFamily {
+  std::string_view type_prefix, preset_prefix, reason;
+};
+
+inline constexpr AbsentFamily absent_families[] = {
+    {"qwen3_vl", "qwen3-vl", "Qwen3-VL is not implemented: it needs a vision encoder and multimodal positions"},
+    {"qwen3_omni", "qwen3-omni", "Qwen3-Omni is not implemented: it needs audio and vision encoders"},
+    {"deepseek_v32", "deepseek3.2", "DeepSeek-V3.2 is not implemented: it needs the indexer of its sparse attention"}};
+
+/// The one of `candidates` that `model_type` names. Any other is refused.
+const Family* family_of(const ModelConfig& config, std::initializer_list<const Family*> candidates);
+
+/// Reads what every family has. Under latent attention, `head_dim` is the rotated width, as in transformers.
+DenseConfig read_base(const ModelConfig& config, const Family& family);
+
+/// The keys that `read_base` knows in every family, and then `more`.
+std::vector<std::string> base_keys_and(std::initializer_list<const char*> more);
+
+}  // namespace tessera::detail

@@ -2,8 +2,7 @@
 #include <cmath>
 #include <thread>
 
-#include "support/catch.hpp"
-#include "support/narrow_types.hpp"
+#include "product/product_twin.hpp"
 
 namespace tessera::test {
 namespace {
@@ -15,13 +14,6 @@ struct Problem {
   std::int64_t batch = 1;
   int threads = 1;
 };
-
-Storage random_storage(Dice& dice) {
-  Storage storage{dice.one_of({DType::float32, DType::bfloat16, DType::e4m3, DType::e5m2}), dice.flip()};
-  if (dice.between(0, 3) > 0) storage.block = dice.block();
-  storage.padding = dice.one_of({0, 0, 3});
-  return storage;
-}
 
 Problem random_problem(Dice& dice, std::int64_t m, std::int64_t n, std::int64_t k) {
   Problem problem{m, n, k, random_storage(dice), random_storage(dice)};
@@ -59,47 +51,21 @@ struct Trial {
   HostMatrix a, b, out;
 };
 
-struct Expected {
-  double value = 0;
-  double tolerance = 0;
-
-  bool admits(double result) const {
-    if (std::isnan(value)) return std::isnan(result);
-    return std::isinf(value) ? result == value : std::abs(result - value) <= tolerance;
-  }
-};
-
 /// Every element of the output's memory, computed in double precision. The padding must stay as it was.
-std::vector<Expected> expected_output(const Trial& trial) {
+std::vector<Element> expected_output(const Trial& trial) {
   const Problem& problem = trial.problem;
-  std::vector<Expected> expected;
+  std::vector<Element> expected;
   expected.reserve(trial.out.codes.size());
   for (const std::uint32_t code : trial.out.codes) expected.push_back({value_of(code, problem.out.dtype)});
-  std::vector<double> a(problem.m * problem.k);
-  std::vector<double> b(problem.n * problem.k);
   for (std::int64_t index = 0; index < problem.batch; ++index) {
-    for (std::int64_t k = 0; k < problem.k; ++k) {
-      for (std::int64_t i = 0; i < problem.m; ++i)
-        a[i * problem.k + k] = double{trial.a.value(i, k, index)} * trial.a.scale(i, k);
-      for (std::int64_t j = 0; j < problem.n; ++j)
-        b[j * problem.k + k] = double{trial.b.value(k, j, index)} * trial.b.scale(k, j);
-    }
+    const std::vector<double> a = scaled_lines(trial.a, true, problem.m, problem.k, index);
+    const std::vector<double> b = scaled_lines(trial.b, false, problem.n, problem.k, index);
     for (std::int64_t element = 0; element < problem.m * problem.n; ++element) {
       const std::int64_t i = element / problem.n;
       const std::int64_t j = element % problem.n;
-      Expected& entry = expected[trial.out.position(i, j, index)];
-      double sum = problem.accumulate ? entry.value : 0;
-      double magnitude = std::abs(sum);
-      for (std::int64_t k = 0; k < problem.k; ++k) {
-        const double term = a[i * problem.k + k] * b[j * problem.k + k];
-        sum += term;
-        magnitude += std::abs(term);
-      }
-      // Float32 sums, and for bfloat16 half a unit in the last place: one rounding.
-      entry = {sum, 4e-6 * magnitude};
-      if (problem.out.dtype == DType::bfloat16 && magnitude > 0 && std::isfinite(magnitude)) {
-        entry.tolerance += std::ldexp(1, std::ilogb(std::abs(sum) + entry.tolerance) - 8);
-      }
+      Element& entry = expected[trial.out.position(i, j, index)];
+      entry = Element::of_dot(a.data() + i * problem.k, b.data() + j * problem.k, problem.k, problem.out.dtype,
+                              problem.accumulate ? entry.value : 0);
     }
   }
   return expected;
@@ -109,14 +75,8 @@ void check(Trial trial) {
   const Problem& problem = trial.problem;
   CAPTURE(problem.m, problem.n, problem.k, problem.batch, problem.accumulate, problem.threads);
   CAPTURE(describe(problem.a), describe(problem.b), describe(problem.out));
-  const std::vector<Expected> expected = expected_output(trial);
-  for_each_target([&] {
-    const std::vector<float> result = trial.run();
-    for (std::size_t i = 0; i < result.size(); ++i) {
-      if (expected[i].admits(result[i])) continue;
-      FAIL("element " << i << " is " << result[i] << ", not " << expected[i].value << " +- " << expected[i].tolerance);
-    }
-  });
+  const std::vector<Element> expected = expected_output(trial);
+  for_each_target([&] { require_admitted(trial.run(), expected); });
 }
 
 TEST_CASE("a product of any types, orientations and scales matches double precision") {

@@ -1,0 +1,64 @@
+#include "kernels_benchmark.hpp"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+
+#include "contests.hpp"
+
+namespace tessera::bench {
+namespace {
+
+/// Lowers `best` to the shortest time of each contestant. They take turns, so that a disturbance falls on all alike.
+void race(const Contest& contest, double budget, std::vector<double>& best) {
+  const std::vector<Contestant>& contestants = contest.contestants;
+  const auto now = [] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  };
+  best.resize(contestants.size(), std::numeric_limits<double>::infinity());
+  const double deadline = now() + budget;
+  for (int round = 0; round < contest.least_rounds || now() < deadline; ++round) {
+    for (std::size_t turn = 0; turn < contestants.size(); ++turn) {
+      const std::size_t index = (turn + round) % contestants.size();
+      const double start = now();
+      contestants[index].run();
+      best[index] = std::min(best[index], now() - start);
+    }
+  }
+}
+
+Measurement result_of(const Contest& contest, const std::vector<double>& seconds) {
+  const auto fastest_peer = std::min_element(seconds.begin() + 1, seconds.end());
+  Measurement row = contest.row;
+  row.seconds = seconds[0];
+  row.peer = contest.contestants[fastest_peer - seconds.begin()].name;
+  row.peer_seconds = *fastest_peer;
+  return row;
+}
+
+}  // namespace
+
+void benchmark_kernels(const std::vector<std::string>& wanted, int threads, double seconds_each,
+                       const std::function<void(const Measurement&)>& report) {
+  std::vector<ContestMaker> makers;
+  for (const auto& [kernel, list] :
+       {std::pair{"gemm", &gemm_contests}, std::pair{"gmm", &gmm_contests}, std::pair{"tgmm", &tgmm_contests}}) {
+    if (std::ranges::count(wanted, kernel) > 0) std::ranges::move(list(), std::back_inserter(makers));
+  }
+  omp_set_num_threads(threads);  // For the peers.
+  Workbench bench(threads);
+  // A shared machine can be slow for seconds on end, so each row's time is spread over the whole run.
+  constexpr int sweeps = 4;
+  std::vector<std::vector<double>> best(makers.size());
+  for (int sweep = 1; sweep <= sweeps; ++sweep) {
+    for (std::size_t i = 0; i < makers.size(); ++i) {
+      const Contest contest = makers[i](bench);
+      race(contest, seconds_each / sweeps, best[i]);
+      if (sweep == sweeps) report(result_of(contest, best[i]));
+    }
+  }
+}
+
+}  // namespace tessera::bench

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tessera::bench {
+
+/// The best time of one of tessera's kernels, and of its fastest peer in float32.
+struct Measurement {
+  std::string_view kernel;
+  std::string_view weights;
+  std::string_view pass;           ///< Which of a linear layer's three products this is.
+  std::string_view scales;         ///< The granularity of the weights' scales.
+  std::string_view load = "even";  ///< How the rows are spread over the groups.
+  std::int64_t m = 0, n = 0, k = 0, groups = 1;
+  double seconds = 0;
+  std::string_view peer;
+  double peer_seconds = 0;
+};
+
+/// Times those of `gemm`, `gmm` and `tgmm` that are `wanted`, each row for about `seconds_each`, and reports each row
+/// when it is done.
+void benchmark_kernels(const std::vector<std::string>& wanted, int threads, double seconds_each,
+                       const std::function<void(const Measurement&)>& report);
+
+}  // namespace tessera::bench

@@ -6,6 +6,7 @@ add_library(tessera STATIC
   runtime/mesh.cpp
   runtime/rank.cpp
   runtime/suggest.cpp
+  runtime/timeline.cpp
   runtime/token_batch.cpp
   runtime/view.cpp
   comm/communicator.cpp
@@ -13,10 +14,13 @@ add_library(tessera STATIC
   comm/shared_memory_collectives.cpp
   comm/thread_transport.cpp
   tensor/attention.cpp
+  tensor/choose.cpp
   tensor/create.cpp
   tensor/custom.cpp
+  tensor/dispatch.cpp
   tensor/einsum.cpp
   tensor/elementwise.cpp
+  tensor/grouped.cpp
   tensor/layout_error.cpp
   tensor/local.cpp
   tensor/movement.cpp
@@ -24,6 +28,7 @@ add_library(tessera STATIC
   tensor/reduce.cpp
   tensor/reshape.cpp
   tensor/reshard.cpp
+  tensor/route.cpp
   tensor/shape.cpp
   tensor/tape.cpp
   tensor/value.cpp
@@ -36,8 +41,7 @@ add_library(tessera STATIC
   quant/recipe.cpp
   nn/module.cpp
   nn/rope_table.cpp
-  models/create_model.cpp
-  models/dense.cpp
+  nn/router.cpp
   train/adamw.cpp
   train/generate.cpp
   train/passes.cpp
@@ -60,5 +64,11 @@ get_target_property(bookkeeping tessera SOURCES)
 set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 add_subdirectory(comm/mpi)
+# The models only call the operations above, and are instantiated four times each.
+set(models create_model decoder deepseek dense qwen3_custom_moe qwen3_moe)
+list(TRANSFORM models REPLACE ".+" "models/\\0.cpp")
+target_sources(tessera PRIVATE ${models})
+set_source_files_properties(${models} PROPERTIES COMPILE_OPTIONS -Og)
+
 add_subdirectory(cpu)
 add_subdirectory(cpu/product)

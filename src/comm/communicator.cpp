@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "tessera/runtime/error.hpp"
@@ -40,6 +41,29 @@ void cut_input(detail::Exchange& exchange, Counts counts) {
 std::int64_t bytes_for_others(const detail::Exchange& exchange) {
   return (exchange.input.size() - exchange.input_counts[exchange.member]) * size_of(exchange.input.dtype());
 }
+
+/// Ends no earlier than a simulated link would, and notes its times on a timeline if there is one.
+class TimedRequest final : public detail::Request {
+ public:
+  TimedRequest(std::unique_ptr<Request> request, Timeline::Span span, double earliest_end, std::shared_ptr<Timeline> timeline)
+      : request_(std::move(request)), span_(std::move(span)), earliest_end_(earliest_end), timeline_(std::move(timeline)) {}
+
+  void wait() override {
+    const double start = Timeline::now();
+    if (request_) request_->wait();
+    std::this_thread::sleep_for(Deadline(earliest_end_ - Timeline::now()));
+    if (!timeline_) return;
+    span_.end = Timeline::now();
+    timeline_->spans.push_back(span_);
+    timeline_->spans.push_back({Timeline::Track::wait, span_.name, start, span_.end});
+  }
+
+ private:
+  std::unique_ptr<Request> request_;
+  Timeline::Span span_;
+  double earliest_end_;
+  std::shared_ptr<Timeline> timeline_;
+};
 
 void require_summable(const detail::Exchange& exchange) {
   require(size_of(exchange.input.dtype()) > 1 && exchange.input.dtype() != DType::float16, exchange,
@@ -112,7 +136,13 @@ Transfer Communicator::start(detail::Exchange exchange, std::int64_t bytes) {
   found->calls += 1;
   found->bytes += bytes;
   Array result = exchange.output;
-  return {std::move(result), transport_->start(std::move(exchange), device_)};
+  const bool simulated = link_.latency_seconds > 0 || link_.bytes_per_second > 0;
+  if (!simulated && !device_.timeline()) return {std::move(result), transport_->start(std::move(exchange), device_)};
+
+  const Timeline::Span span{Timeline::Track::transfer, exchange.describe(), Timeline::now()};
+  const double sending = link_.bytes_per_second > 0 ? static_cast<double>(bytes) / link_.bytes_per_second : 0;
+  link_busy_until_ = std::max(link_busy_until_, span.start) + sending;
+  return {std::move(result), std::make_shared<TimedRequest>(transport_->start(std::move(exchange), device_), span, link_busy_until_ + link_.latency_seconds, device_.timeline())};
 }
 
 Transfer Communicator::all_reduce(const Array& input, const Axes& axes, Reduction reduction) {

@@ -2,32 +2,44 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <string_view>
 
+#include "tessera/models/deepseek.hpp"
 #include "tessera/models/dense.hpp"
+#include "tessera/models/qwen3_custom_moe.hpp"
+#include "tessera/models/qwen3_moe.hpp"
 
 namespace tessera {
 namespace {
 
+using Model = std::unique_ptr<LanguageModel>;
+
+template <Real T, class Rules>
+struct Builder {
+  Rank& rank;
+  const DecoderOptions& options;
+
+  Model operator()(const DenseConfig& config) const { return std::make_unique<DenseModel<T, Rules>>(rank, config, options); }
+  Model operator()(const Qwen3MoeConfig& config) const { return std::make_unique<Qwen3Moe<T, Rules>>(rank, config, options); }
+  Model operator()(const Qwen3CustomMoeConfig& config) const { return std::make_unique<Qwen3CustomMoe<T, Rules>>(rank, config, options); }
+  Model operator()(const DeepSeekConfig& config) const { return std::make_unique<DeepSeek<T, Rules>>(rank, config, options); }
+};
+
 template <class Rules>
-std::unique_ptr<LanguageModel> build_with(Rank& rank, const DenseConfig& config, const ModelOptions& options) {
-  if (options.compute == DType::float32)
-    return std::make_unique<DenseModel<float, Rules>>(rank, config, options.recompute);
-  if (options.compute == DType::bfloat16)
-    return std::make_unique<DenseModel<bfloat16, Rules>>(rank, config, options.recompute);
+Model build_with(Rank& rank, const AnyConfig& config, const ModelOptions& options) {
+  if (options.compute == DType::float32) return std::visit(Builder<float, Rules>{rank, options.decoder}, config);
+  if (options.compute == DType::bfloat16) return std::visit(Builder<bfloat16, Rules>{rank, options.decoder}, config);
   throw InputError(fmt::format("a model computes in float32 or bfloat16, not in {}", to_string(options.compute)));
 }
 
 /// The sizes of `axis` at which the model can be built, with every other axis at 1.
-std::string fitting_sizes(DenseConfig config, const Name& axis) {
+std::string fitting_sizes(const AnyConfig& config, const Name& axis) {
   constexpr int largest_tried = 1024;
-  config.layers = std::min<std::int64_t>(config.layers, 1);
   std::string fitting;
   for (int size = 1; size <= largest_tried; ++size) {
     Rank rank = Rank::dry_run({{axis, size}});
     try {
-      const DenseModel<float> model(rank, config);
+      build_with<DefaultRules>(rank, config, {});
     } catch (const LayoutError&) {
       continue;
     }
@@ -46,17 +58,21 @@ std::string_view cause_of(const LayoutError& error) {
 }  // namespace
 
 std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& config, const ModelOptions& options) {
-  const DenseConfig dense = DenseConfig::from(config);
+  const AnyConfig family = read_any_config(config);
+  const auto* deepseek = std::get_if<DeepSeekConfig>(&family);
+  if (options.decoder.prediction_weight > 0 && (deepseek == nullptr || deepseek->prediction_depth == 0)) {
+    throw InputError(fmt::format("{}: multi-token prediction needs a DeepSeek model with num_nextn_predict_layers of 1 or more", config.origin()));
+  }
   try {
-    return options.auto_mode ? build_with<AutoRules<>>(rank, dense, options)
-                             : build_with<DefaultRules>(rank, dense, options);
+    return options.auto_mode ? build_with<AutoRules<>>(rank, family, options)
+                             : build_with<DefaultRules>(rank, family, options);
   } catch (const LayoutError& error) {
     if (error.axes().empty()) throw;
     std::string axes;
     for (const Name& axis : error.axes()) axes += (axes.empty() ? "" : " x ") + to_string(axis);
     throw LayoutError(error.fault(),
                       fmt::format("{} does not fit the mesh {}: {}. It fits where {} is one of {}.", config.origin(),
-                                  to_string(rank.mesh()), cause_of(error), axes, fitting_sizes(dense, error.axes()[0])),
+                                  to_string(rank.mesh()), cause_of(error), axes, fitting_sizes(family, error.axes()[0])),
                       error.axes());
   }
 }
@@ -75,7 +91,5 @@ void save_model(const LanguageModel& model, ModelConfig config, const std::files
   if (model.rank().is_first()) config.write(folder);
   model.rank().barrier();
 }
-
-std::vector<std::string> config_keys(const ModelConfig& /*config*/) { return DenseConfig::keys(); }
 
 }  // namespace tessera

@@ -9,7 +9,7 @@
 namespace tessera::detail {
 
 ParameterState::ParameterState(const Form& stored, const ParameterOptions& parameter_options)
-    : form(stored), options(parameter_options), master_form_(stored) {}
+    : form(stored), options(parameter_options), trainable(options.kind != ParameterKind::state), master_form_(stored) {}
 
 std::string ParameterState::subject() const {
   return "the parameter " + (name.empty() ? "[" + to_string(form.layout) + "]" : "'" + name + "'");

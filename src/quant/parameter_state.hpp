@@ -21,7 +21,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   const ParameterOptions options;
   std::string name;
   Recipe recipe;
-  bool trainable = true;
+  bool trainable;
 
   bool has_values() const { return master_.has_value(); }
   /// Of the master weights, which may be split further than `form`.

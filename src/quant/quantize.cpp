@@ -9,6 +9,9 @@ Factor quantize(const Value& x, const Names& scaled, DType codes, const std::opt
   const Layout& layout = x.layout();
   const Names kept = layout.names() & scaled;
   const Names spanned = layout.names() - scaled;
+  if (multiplier && multiplier->layout().rank() < spanned.size()) {
+    return quantize(zip(kernels::Binary::multiply, converted(x, DType::float32), *multiplier, x.form()), scaled, codes);
+  }
   const bool per_row = layout.names() != (spanned | kept);
   const Names& rows = per_row ? kept : spanned;
   const Names& columns = per_row ? spanned : kept;

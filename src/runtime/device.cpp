@@ -13,6 +13,9 @@ namespace {
 
 namespace kernels = detail::kernels;
 
+constexpr const char* kernel_names[] = {"Fill", "Copy", "RandomNormal", "Map", "MapGradient", "Affine", "Zip", "Reduce", "SumSquares", "Gemm", "AbsMax", "ScalesFromAbsMax", "Quantize", "RmsNorm", "RmsNormGradient", "Rope", "SwiGlu", "SwiGluGradient", "Attention", "AttentionGradient", "Lookup", "LookupGradient", "LogitStatistics", "CrossEntropy", "AdamW", "GroupedGemm", "GroupedOuterGemm", "TopK", "TakeAlong", "SortKeys", "GatherRows", "SumRows", "RowDots"};
+static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
+
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {
   std::int64_t bytes = size_of(dtype);
   for (const std::int64_t extent : shape) {
@@ -38,9 +41,16 @@ double score_flops(const kernels::Attention& attention) {
 
 void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
   ++usage.kernels;
+  const auto count_product = [&usage](const auto& product, std::int64_t results) {
+    usage.product_flops += 2 * static_cast<double>(results) * static_cast<double>(product.a.values.shape.back());
+    if (size_of(product.a.values.dtype) == 1 || size_of(product.b.values.dtype) == 1) ++usage.fp8_products;
+  };
   if (const auto* gemm = std::get_if<kernels::Gemm>(&kernel)) {
-    usage.product_flops += 2 * static_cast<double>(gemm->out.size()) * static_cast<double>(gemm->a.values.shape.back());
-    if (size_of(gemm->a.values.dtype) == 1 || size_of(gemm->b.values.dtype) == 1) ++usage.fp8_products;
+    count_product(*gemm, gemm->out.size());
+  } else if (const auto* grouped = std::get_if<kernels::GroupedGemm>(&kernel)) {
+    count_product(*grouped, grouped->out.size());
+  } else if (const auto* outer = std::get_if<kernels::GroupedOuterGemm>(&kernel)) {
+    count_product(*outer, outer->out.shape[1] * outer->out.shape[2]);
   } else if (const auto* attention = std::get_if<kernels::Attention>(&kernel)) {
     usage.product_flops += score_flops(*attention) * static_cast<double>(attention->k.shape[3] + attention->v.shape[3]);
   } else if (const auto* gradient = std::get_if<kernels::AttentionGradient>(&kernel)) {
@@ -115,7 +125,10 @@ void Device::read(const Array& from, std::span<std::byte> to) {
 
 void Device::run(const kernels::Kernel& kernel) {
   count(kernel, meter_->usage);
+  if (!timeline_) return execute(kernel);
+  const double start = Timeline::now();
   execute(kernel);
+  timeline_->spans.push_back({Timeline::Track::kernel, kernel_names[kernel.index()], start, Timeline::now()});
 }
 
 DeviceUsage Device::usage() const {

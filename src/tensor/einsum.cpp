@@ -1,5 +1,7 @@
 #include "tessera/tensor/einsum.hpp"
 
+#include <array>
+
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/product.hpp"
@@ -20,6 +22,8 @@ MatrixStack as_matrices(const Value& x, const Names& batch, const Names& rows, c
   const Array elements = permuted(x, upright).local();
   return {elements, elements.view({count, height, width})};
 }
+
+namespace {
 
 Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DType dtype) {
   const Names& in_a = a.values.layout().names();
@@ -50,30 +54,34 @@ Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DTy
   return permuted({natural, product}, out);
 }
 
+}  // namespace
+
 Layout infer_einsum(const Layout& a, const Layout& b, const Names& out) {
   const Verdict verdict = rules::einsum(a, b, out);
   return curable(verdict) ? plan_einsum(a, b, Layout(out)).product.unmarked() : require(verdict, "einsum", {&a, &b});
 }
 
-EinsumPlan checked_plan(const Value& a, const Value& b, const Layout& out) {
+Product plan_einsum(const Value& a, const Value& b, const Layout& out) {
   const Verdict verdict = einsum_operands(a.layout(), b.layout(), out.names());
   if (!curable(verdict)) require(verdict, "einsum", {&a.layout(), &b.layout(), &out});
   const Mesh& mesh = a.rank().mesh();
-  require_fit("einsum to", mesh, out, joined("einsum", a, b, out).shape);
-  return plan_einsum(effective(a.layout(), mesh), effective(b.layout(), mesh), effective(out, mesh));
+  const Form form = joined("einsum", a, b, out);
+  require_fit("einsum to", mesh, out, form.shape);
+  const EinsumPlan plan = plan_einsum(effective(a.layout(), mesh), effective(b.layout(), mesh), effective(out, mesh));
+  return {plan.a, plan.b, form.in(plan.product), plan.a.names() - plan.b.names(), plan.b.names() - plan.a.names(), multiply_locally};
 }
 
-Value einsum(const Value& a, const Value& b, const Layout& out) {
-  const EinsumPlan plan = checked_plan(a, b, out);
-  const Value left = moved(a, plan.a);
-  const Value right = moved(b, plan.b);
-  const Value product = multiply_locally({left}, {right}, joined("einsum", a, b, plan.product), a.dtype());
-  const auto rule = [left, right](const Value& gradient, const Inputs& inputs) {
-    const auto gradient_form = [](const Value& x) { return x.form().in(x.layout().gradient()); };
-    if (inputs.wants(0)) inputs.give(0, multiply_locally({gradient}, {right}, gradient_form(left), inputs.dtype(0)));
-    if (inputs.wants(1)) inputs.give(1, multiply_locally({gradient}, {left}, gradient_form(right), inputs.dtype(1)));
+Value run_product(const Product& product, const Value& a, const Value& b) {
+  const std::array factors{Factor{moved(a, product.a)}, Factor{moved(b, product.b)}};
+  const auto rule = [factors, multiply = product.multiply](const Value& gradient, const Inputs& inputs) {
+    for (std::size_t i = 0; i < 2; ++i) {
+      const Value& own = factors[i].values;
+      if (inputs.wants(i)) inputs.give(i, multiply({gradient}, factors[1 - i], own.form().in(own.layout().gradient()), inputs.dtype(i)));
+    }
   };
-  return reshard(record(product, {&a, &b}, rule), out);
+  return record(product.multiply(factors[0], factors[1], product.result, a.dtype()), {&a, &b}, rule);
 }
+
+Value einsum(const Value& a, const Value& b, const Layout& out) { return reshard(run_product(plan_einsum(a, b, out), a, b), out); }
 
 }  // namespace tessera::detail

@@ -11,7 +11,8 @@ void require_same_rank(std::string_view operation, const Value& a, const Value& 
 Form joined(std::string_view operation, const Value& a, const Value& b, const Layout& layout) {
   require_same_rank(operation, a, b);
   for (const Name& dim : a.layout().names() & b.layout().names()) {
-    if (a.form().extent(dim) == b.form().extent(dim)) continue;
+    const Extent& extent = a.form().extent(dim);
+    if (extent == b.form().extent(dim) && extent.ragged == b.form().extent(dim).ragged) continue;
     throw LayoutError(
         Fault::mismatched_extents,
         fmt::format("{} of [{}] and [{}]: the shapes {} and {} disagree on '{}'.", operation, to_string(a.layout()),

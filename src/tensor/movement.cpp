@@ -151,7 +151,12 @@ Arrival start_exchange(Rank& rank, const Array& local, const Axes& group, const 
 Arrival start_move(const Value& x, const Layout& to) {
   const Mesh& mesh = x.rank().mesh();
   Form now = x.form().in(effective(x.layout(), mesh));
-  const ReshardPlan plan = plan_reshard(now.layout, effective(to, mesh));
+  const Layout target = effective(to, mesh);
+  for (std::size_t dim = 0; dim < to.rank(); ++dim) {
+    if (!now.shape[dim].ragged || now.layout.axes_at(dim) == target.axes_at(dim)) continue;
+    throw LayoutError(Fault::hidden_communication, "[" + to_string(x.layout()) + "] cannot move to [" + to_string(to) + "], since '" + to_string(to.names()[dim]) + "' is ragged. Combine the rows first.");
+  }
+  const ReshardPlan plan = plan_reshard(now.layout, target);
   now.layout = now.layout.with_reduced({});
 
   // The first collective starts now. Any steps after it run when the result is asked for.

@@ -1,5 +1,7 @@
 #include "tessera/tensor/reduce.hpp"
 
+#include <algorithm>
+
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"
@@ -38,8 +40,16 @@ Value sum_to(const Value& x, const Layout& to) {
 
 Value mean(const Value& x, const Names& over) {
   const Value total = wide_sum("mean", x, over);
-  const auto count = static_cast<float>(element_count(sizes(x.form().in(Layout(over)).shape)));
+  const Shape averaged = x.form().in(Layout(over)).shape;
+  if (std::ranges::any_of(averaged, &Extent::ragged)) throw InputError("mean: a ragged dimension has no one extent. Use sum.");
+  const auto count = static_cast<float>(element_count(sizes(averaged)));
   return cast(binary(Binary::divide, total, constant_for(total, count)), x.dtype());
+}
+
+Value softmax(const Value& operand, const Names& over) {
+  const Value x = cast(reshard(operand, operand.layout().with_unreduced({})), DType::float32);
+  const Value exponentials = unary(Unary::exp, binary(Binary::subtract, x, max(x.detached(), over)));
+  return cast(binary(Binary::divide, exponentials, sum(exponentials, over)), operand.dtype());
 }
 
 Value max(const Value& operand, const Names& over) {

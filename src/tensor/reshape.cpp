@@ -46,6 +46,13 @@ void require_even(std::string_view operation, const Form& form, const Name& majo
       axes & form.rank->mesh().active_axes());
 }
 
+void require_regular(std::string_view operation, const Value& x, const Names& dims) {
+  for (const Name& dim : dims) {
+    if (!x.form().extent(dim).ragged) continue;
+    throw LayoutError(Fault::unshardable_reshape, fmt::format("{} of [{}]: '{}' is ragged. Combine the rows first.", operation, to_string(x.layout()), to_string(dim)));
+  }
+}
+
 Array copy_of(Device& device, const View& elements) {
   Array copy = device.empty(elements.dtype, elements.shape);
   device.run(kernels::Copy{elements, copy.view()});
@@ -93,6 +100,7 @@ Value split(const Value& x, const Name& whole, const Names& parts, const Shape& 
         fmt::format("split of [{}]: the extents {} do not multiply to the {} of '{}'.", to_string(x.layout()),
                     to_string(sizes(extents)), x.form().extent(whole).size, to_string(whole)));
   }
+  require_regular("split", x, {whole});
   const Form form{&x.rank(), out, replaced(x.shape(), x.layout().names().find(whole), 1, extents)};
   require_even("split to", form, parts[0]);
   return reinterpret(x, form);
@@ -128,6 +136,7 @@ Value merge(const Value& operand, const Names& parts, const Name& whole) {
   const Value x =
       curable(rules::merge(operand.layout(), parts, whole)) ? gathered(operand, parts - Names{parts[0]}) : operand;
   const Layout out = require(rules::merge(x.layout(), parts, whole), "merge", {&x.layout()});
+  require_regular("merge", x, parts);
   require_even("merge of", x.form(), parts[0]);
   const Shape merged = x.form().in(Layout(parts)).shape;
   const Extent extent(element_count(sizes(merged)), merged[0].uneven);

@@ -17,8 +17,6 @@ Value started_move(const Value& x, const Layout& to) {
   return Value::lazy(x.form().in(to), x.dtype(), start_move(x, to));
 }
 
-Value arrived(const Value& started) { return {started.form(), started.local()}; }
-
 }  // namespace
 
 Value reshard(const Value& x, const Layout& to) {
@@ -30,19 +28,9 @@ Value reshard(const Value& x, const Layout& to) {
   return result;
 }
 
-// Starting and finishing are each other's backward rule. Between them lies a transfer, in either pass.
-Value start_reshard(const Value& x, const Layout& to) {
+std::function<Value()> start_reshard(const Value& x, const Layout& to) {
   require_reachable(x, to);
-  Value started = record(started_move(x, to), {&x},
-                         [](const Value& gradient, const Inputs& inputs) { inputs.give(0, arrived(gradient)); });
-  if (started.node()) started.node()->gradient_layout = x.layout().gradient();
-  return started;
-}
-
-Value finish_reshard(const Value& started, const Layout& from) {
-  return record(arrived(started), {&started}, [from](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, started_move(gradient, from.gradient()));
-  });
+  return record_transfer(x, started_move(x, to), [back = x.layout().gradient()](const Value& gradient) { return started_move(gradient, back); });
 }
 
 Value checked(const Value& x, const Layout& expected) {

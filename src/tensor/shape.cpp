@@ -32,6 +32,7 @@ Box shard_of(const Mesh& mesh, int rank, const Layout& layout, const Shape& shap
   Box box = Box::whole(sizes(shape));
   if (mesh.size() == 1) return box;
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim].ragged) continue;
     // Cutting axis by axis keeps a shard inside the shard of any major axes, even when the parts are uneven.
     for (const Name& axis : layout.axes_at(dim)) {
       const std::int64_t extent = box.extents[dim];

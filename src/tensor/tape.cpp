@@ -97,6 +97,15 @@ std::shared_ptr<Node> make_node(Rank& rank, const Layout& gradient_layout, DType
   return node;
 }
 
+std::function<Value()> record_transfer(const Value& x, const Value& started, std::function<Value(const Value&)> start_back) {
+  const auto arrived = [](const Value& lazy) { return Value(lazy.form(), lazy.local()); };
+  const Value recorded = record(started, {&x}, [arrived](const Value& gradient, const Inputs& inputs) { inputs.give(0, arrived(gradient)); });
+  if (recorded.node()) recorded.node()->gradient_layout = x.layout().gradient();
+  return [recorded, arrived, start_back = std::move(start_back)] {
+    return record(arrived(recorded), {&recorded}, [start_back](const Value& gradient, const Inputs& inputs) { inputs.give(0, start_back(gradient)); });
+  };
+}
+
 Value track(const Value& x) {
   auto node = make_node(x.rank(), x.layout().gradient(), x.dtype(), is_recorded(x) ? pass_on : BackwardRule());
   if (node->rule) node->inputs = {x.node()};

@@ -15,11 +15,10 @@ float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, 
   if (microbatches < 1 || microbatches > batch.rows) {
     throw InputError(fmt::format("a batch of {} rows cannot be cut into {} microbatches", batch.rows, microbatches));
   }
-  const auto targets = static_cast<float>(std::max<std::int64_t>(batch.counted_targets(), 1));
   std::optional<ShardedTensor<float, Auto>> total;
   for (std::int64_t i = 0; i < microbatches; ++i) {
     const std::int64_t first = batch.rows * i / microbatches;
-    const auto loss = model.summed_loss(batch.slice(first, batch.rows * (i + 1) / microbatches - first)) / targets;
+    const auto loss = model.training_loss(batch.slice(first, batch.rows * (i + 1) / microbatches - first), batch);
     backward(loss);
     total = total ? *total + detach(loss) : detach(loss);
   }

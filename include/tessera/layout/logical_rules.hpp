@@ -15,7 +15,7 @@ struct DefaultRules {
   /// Parameters at rest.
   static constexpr std::string_view stored =
       "experts@expert heads@tensor kv@tensor mlp@tensor vocab@tensor embed@(fsdp,context,expert) embed@(fsdp,context) "
-      "q_lora@(fsdp,context,expert) kv_lora@(fsdp,context,expert) latent@(fsdp,context,expert) latent@(fsdp,context)";
+      "q_lora@(fsdp,context,expert) kv_lora@(fsdp,context,expert)";
   /// The residual stream, and the norms on it.
   static constexpr std::string_view stream = "batch@(data,fsdp,expert) length@(context,tensor)";
   /// Weights and activations inside a block.

@@ -53,6 +53,9 @@ constexpr Verdict sum_to(const Layout& x, const Layout& to) {
 /// As `sum`, but a pending sum has no maximum.
 constexpr Verdict max(const Layout& x, const Names& over) { return nonlinear(x) ? sum(x, over) : nonlinear(x); }
 
+/// The layout stays.
+constexpr Verdict softmax(const Layout& x, const Names& over) { return max(x, over) ? Verdict{x} : max(x, over); }
+
 /// Axes follow their dimensions.
 constexpr Verdict transpose(const Layout& x, const Names& order) {
   const Names stray = (x.names() - order) | (order - x.names());

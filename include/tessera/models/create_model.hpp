@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "tessera/io/model_config.hpp"
+#include "tessera/io/any_config.hpp"
 #include "tessera/io/weights.hpp"
+#include "tessera/models/decoder_options.hpp"
 #include "tessera/models/language_model.hpp"
 
 namespace tessera {
@@ -15,7 +16,7 @@ namespace tessera {
 struct ModelOptions {
   DType compute = DType::float32;  ///< float32 or bfloat16.
   bool auto_mode = false;          ///< Uses `AutoRules`. The numbers are the same.
-  bool recompute = false;          ///< The backward pass runs each layer again instead of keeping its activations.
+  DecoderOptions decoder{};
 };
 
 /// A model whose parameters have no values yet. Throws `InputError` for a config that tessera cannot follow exactly,
@@ -29,8 +30,5 @@ std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::pat
 /// Writes the weights and `config.json`, as tessera and transformers load them. Every rank must call it.
 void save_model(const LanguageModel& model, ModelConfig config, const std::filesystem::path& folder,
                 const SaveOptions& options = {});
-
-/// Every key that the config's family reads or passes over knowingly.
-std::vector<std::string> config_keys(const ModelConfig& config);
 
 }  // namespace tessera

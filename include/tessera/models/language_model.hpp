@@ -1,9 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
+#include "tessera/nn/experts_config.hpp"
 #include "tessera/nn/module.hpp"
 #include "tessera/runtime/token_batch.hpp"
+#include "tessera/tensor/elementwise.hpp"
 
 namespace tessera {
 
@@ -12,13 +16,25 @@ namespace tessera {
 /// Every rank passes the whole batch and computes its own part. Any number of rows and positions fits any mesh.
 class LanguageModel {
  public:
+  using Scalar = ShardedTensor<float, Auto>;
+
   virtual ~LanguageModel() = default;
 
   virtual Rank& rank() const = 0;
   virtual void visit(ParameterVisitor& visitor) const = 0;
 
   /// The sum of the counted targets' cross-entropies. It may be a pending sum; `item` finishes it.
-  virtual ShardedTensor<float, Auto> summed_loss(const TokenBatch& batch) const = 0;
+  virtual Scalar summed_loss(const TokenBatch& batch) const = 0;
+
+  /// What `part` adds to the loss that training minimises on `whole`, of which it is some rows. By default that is the
+  /// mean cross-entropy.
+  virtual Scalar training_loss(const TokenBatch& part, const TokenBatch& whole) const {
+    return summed_loss(part) / static_cast<float>(std::max<std::int64_t>(whole.counted_targets(), 1));
+  }
+
+  /// Call it after each optimizer step, saying whether that was applied. It moves the routers' biases, and returns each
+  /// sparse layer's load in that step's training passes.
+  virtual std::vector<ExpertLoad> finish_step(bool /*applied*/) const { return {}; }
 
   /// The logits, as `batch length vocab`, of the positions from `first_position` on. Targets are not read.
   virtual ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const = 0;

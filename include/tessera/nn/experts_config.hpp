@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace tessera {
 
@@ -21,6 +22,9 @@ struct RouterConfig {
 
   friend bool operator==(const RouterConfig&, const RouterConfig&) = default;
 };
+
+/// How many tokens chose each expert, over all ranks.
+using ExpertLoad = std::vector<std::int64_t>;
 
 /// A sparse feed-forward block.
 struct ExpertsConfig {

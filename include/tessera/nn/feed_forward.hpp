@@ -17,10 +17,15 @@ class FeedForward {
         down_(rank, {width}, {hidden_width}, options) {}
 
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
+    return reshard<StreamSpec<Rules>>(partial(x));  // A reduce-scatter over `tensor`.
+  }
+
+  /// The result as a pending sum, which others may join before it is finished.
+  TensorIn<T, PartialSpec<Rules>> partial(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
     using Hidden = InUse<Rules, "batch length mlp">;
     const auto gate = project<Hidden>(x, gate_);
     const auto up = project<Hidden>(x, up_);
-    return project<StreamSpec<Rules>>(swiglu(gate, up), down_);  // A reduce-scatter over `tensor`.
+    return project<PartialSpec<Rules>>(swiglu(gate, up), down_);
   }
 
   void visit(ParameterVisitor& visitor) const {

@@ -12,7 +12,7 @@ namespace tessera {
 namespace detail {
 
 constexpr Verdict bias_rule(const Layout& result, const Names& dims) {
-  return {shared_with(result.select(dims), result)};
+  return {shared_with(result.select(dims), result).with_unreduced(result.unreduced())};
 }
 
 constexpr Shape join_shapes(Shape first, const Shape& second) {

@@ -16,20 +16,20 @@ namespace tessera {
 /// Rotary positions for heads of one width.
 class Rotary {
  public:
-  Rotary(Rank& rank, const RopeConfig& config, std::int64_t width) : Rotary(rank, rope_table(config, width)) {}
+  Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false) : Rotary(rank, rope_table(config, width), interleaved) {}
 
   template <Real T, class Spec>
   auto operator()(const ShardedTensor<T, Spec>& x) const {
-    return rope(x, frequencies_, {.amplitude = amplitude_});
+    return rope(x, frequencies_, options_);
   }
 
  private:
-  Rotary(Rank& rank, const RopeTable& table)
+  Rotary(Rank& rank, const RopeTable& table, bool interleaved)
       : frequencies_(distribute<P<"pairs">>(rank, {std::ssize(table.frequencies)}, table.frequencies)),
-        amplitude_(table.amplitude) {}
+        options_{.amplitude = table.amplitude, .interleaved = interleaved} {}
 
   ShardedTensor<float, P<"pairs">> frequencies_;
-  float amplitude_;
+  RopeOptions options_;
 };
 
 struct SelfAttentionOptions {
@@ -40,17 +40,20 @@ struct SelfAttentionOptions {
   std::optional<float> qk_norm_epsilon{};  ///< If set, each query and key head is normalised before it is rotated.
   RopeConfig rope{};
   LinearOptions linear{};
+  std::optional<std::int64_t> output_width{};  ///< If it is not `width`.
 };
 
 /// Causal self-attention with grouped key and value heads.
 template <Real T, class Rules = DefaultRules>
 class SelfAttention {
  public:
+  using InputSpec = BlockInputSpec<Rules>;
+
   SelfAttention(Rank& rank, const SelfAttentionOptions& options)
       : q_(rank, {options.heads, options.head_dim}, {options.width}, options.linear),
         k_(rank, {options.kv_heads * options.head_dim}, {options.width}, options.linear),
         v_(rank, {options.kv_heads * options.head_dim}, {options.width}, options.linear),
-        o_(rank, {options.width}, {options.heads, options.head_dim}, options.linear),
+        o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim}, options.linear),
         rotary_(rank, options.rope, options.head_dim),
         kv_heads_(options.kv_heads) {
     detail::require_heads_fit("keys and values", rank.mesh(), Flat::layout.axes_of("kv"), kv_heads_);
@@ -59,7 +62,7 @@ class SelfAttention {
     k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
   }
 
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x,
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x,
                                             const AttentionOptions& options = {}) const {
     auto q = project<InUse<Rules, "batch length heads head_dim">>(x, q_);
     auto k = heads_of(project<Flat>(x, k_));

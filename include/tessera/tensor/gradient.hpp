@@ -93,4 +93,10 @@ auto remat(Function function, const Tensors&... inputs) {
   return std::invoke_result_t<const Function&, const Tensors&...>(detail::remat(untyped, {inputs.untyped()...}));
 }
 
+/// `remat(function, inputs...)` if `recompute`, and otherwise just the call.
+template <class Function, class... Tensors>
+auto remat_if(bool recompute, const Function& function, const Tensors&... inputs) {
+  return recompute ? remat(function, inputs...) : function(inputs...);
+}
+
 }  // namespace tessera

@@ -11,6 +11,7 @@ Value sum(const Value& x, const Names& over);
 Value sum_to(const Value& x, const Layout& to);
 Value mean(const Value& x, const Names& over);
 Value max(const Value& x, const Names& over);
+Value softmax(const Value& x, const Names& over);
 
 }  // namespace detail
 
@@ -36,6 +37,14 @@ auto mean(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"mean", rules::sum, Spec, List>;
   return ShardedTensor<T, Out>(detail::mean(x.untyped(), detail::argument<List>));
+}
+
+/// The exponentials, divided by their sum over the dimensions `Over`.
+template <Text Over, Real T, class Spec>
+auto softmax(const ShardedTensor<T, Spec>& x) {
+  using List = detail::NameList<Over>;
+  using Out = detail::Result<"softmax", rules::softmax, Spec, List>;
+  return ShardedTensor<T, Out>(detail::softmax(x.untyped(), detail::argument<List>));
 }
 
 /// The maximum over the dimensions `Over`. Equal maxima share the gradient.

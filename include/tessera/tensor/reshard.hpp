@@ -1,6 +1,7 @@
 #pragma once
 // Moving a tensor across the mesh. Its value stays the same.
 
+#include <functional>
 #include <utility>
 
 #include "tessera/layout/shape_rules.hpp"
@@ -10,9 +11,8 @@ namespace tessera {
 namespace detail {
 
 Value reshard(const Value& x, const Layout& to);
-/// Returns a lazy value that waits for the transfer. `finish_reshard` takes it, with the layout that it came from.
-Value start_reshard(const Value& x, const Layout& to);
-Value finish_reshard(const Value& started, const Layout& from);
+/// Starts the transfer, and returns what waits for its result.
+std::function<Value()> start_reshard(const Value& x, const Layout& to);
 Value checked(const Value& x, const Layout& expected);
 Value rotate_shards(const Value& x, const Name& dim, int steps);
 
@@ -40,24 +40,23 @@ TensorIn<T, Target> checked(const ShardedTensor<T, Spec>& x) {
   return TensorIn<T, Target>(detail::checked(x.untyped(), Target::layout));
 }
 
-/// A reshard that is under way.
+/// A reshard, dispatch or combine that is under way.
 template <Element T, class Spec>
 class [[nodiscard]] Pending {
  public:
-  Pending(detail::Value started, const Layout& from) : started_(std::move(started)), from_(from) {}
+  explicit Pending(std::function<detail::Value()> finish) : finish_(std::move(finish)) {}
 
-  /// The resharded tensor. Work between `start_reshard` and this overlaps the transfer, in the backward pass too.
-  ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(detail::finish_reshard(started_, from_)); }
+  /// The result. Work between the start and this overlaps the transfer, in the backward pass too.
+  ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(finish_()); }
 
  private:
-  detail::Value started_;
-  Layout from_;
+  std::function<detail::Value()> finish_;
 };
 
 /// Starts a `reshard` without waiting for it.
 template <NamesLayout Target, Element T, class Spec>
 auto start_reshard(const ShardedTensor<T, Spec>& x) {
-  return Pending<T, detail::Resharded<Target, Spec>>(detail::start_reshard(x.untyped(), Target::layout), x.layout());
+  return Pending<T, detail::Resharded<Target, Spec>>(detail::start_reshard(x.untyped(), Target::layout));
 }
 
 /// Sends each shard of `Dim` to the rank `steps` further round the ring of ranks that split it.

@@ -9,7 +9,7 @@
 
 namespace tessera {
 
-/// Adds the gradient of the batch's mean loss to the parameters, and returns that loss, which is 0 without targets.
+/// Adds the gradient of the batch's training loss to the parameters, and returns that loss.
 ///
 /// The rows are run as `microbatches` parts. The mean is over all counted targets, so the cut changes nothing, and no
 /// gradient is reduced over `data` until an optimizer asks for it.

@@ -1,0 +1,174 @@
+#pragma once
+// What the shipped families share: an embedding, layers on a residual stream, a norm and a head.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tessera/io/dense_config.hpp"
+#include "tessera/models/decoder_options.hpp"
+#include "tessera/models/language_model.hpp"
+#include "tessera/nn/router.hpp"
+#include "tessera/nn/self_attention.hpp"
+#include "tessera/nn/token_table.hpp"
+#include "tessera/tensor/gradient.hpp"
+
+namespace tessera {
+namespace detail {
+
+/// Adds without finishing the pending sum that the first term was.
+void add_term(std::optional<LanguageModel::Scalar>& total, const LanguageModel::Scalar& term);
+
+}  // namespace detail
+
+/// The options of a Qwen3 or Llama layer's attention.
+inline SelfAttentionOptions self_attention_of(const DenseConfig& config) {
+  return {.width = config.hidden_size,
+          .heads = config.heads,
+          .kv_heads = config.kv_heads,
+          .head_dim = config.head_dim,
+          .qk_norm_epsilon = config.qk_norm ? std::optional(config.norm_epsilon) : std::nullopt,
+          .rope = config.rope,
+          .linear = {config.attention_bias, config.initializer_range}};
+}
+
+/// Rows on their way through the layers: a whole batch, or a half of one.
+template <Real T, class Rules>
+struct Lane {
+  TokenBatch batch;
+  TensorIn<T, StreamSpec<Rules>> x;
+  Pass pass;
+};
+
+/// A decoder that computes in `T` and is placed by `Rules`. A family adds its layers. Parameters have Hugging Face's
+/// names, and no values until they are initialised or loaded.
+template <Real T, class Rules>
+class Decoder : public LanguageModel {
+ public:
+  Rank& rank() const override { return *rank_; }
+  void visit(ParameterVisitor& visitor) const override;
+  Scalar summed_loss(const TokenBatch& batch) const override;
+  Scalar training_loss(const TokenBatch& part, const TokenBatch& whole) const override;
+  ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const override;
+  std::vector<ExpertLoad> finish_step(bool applied) const override;
+
+ protected:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;
+  using Lanes = std::vector<Lane<T, Rules>>;
+
+  Decoder(Rank& rank, const DenseConfig& config, const DecoderOptions& options);
+
+  virtual void run_layers(Lanes& lanes) const = 0;
+  virtual void visit_layers(ParameterVisitor& visitor) const = 0;
+  /// A further term of the training loss, from the last layer's output.
+  virtual std::optional<Scalar> extra_loss(Lane<T, Rules>& /*lane*/, const TokenBatch& /*whole*/) const { return {}; }
+
+  const DecoderOptions& options() const { return options_; }
+  /// Has `finish_step` report a router's load and move its bias.
+  void watch(const RouterState& router) { routers_.push_back(router); }
+
+  Stream embed(const TokenBatch& batch) const;
+  /// The summed cross-entropy of the head's logits for normalised states.
+  Scalar score(const Stream& normed, const TokenBatch& batch) const;
+
+ private:
+  Lanes forward(const TokenBatch& batch, const Pass& kind, bool may_split) const;
+
+  auto spread(const TokenBatch& batch, const std::vector<std::int32_t>& ids) const {
+    return distribute<InUse<Rules, "batch length">>(*rank_, {uneven(batch.rows), uneven(batch.length)}, ids);
+  }
+
+  Rank* rank_;
+  DecoderOptions options_;
+  std::optional<std::int64_t> padding_id_;
+  TokenTable<Rules> embedding_, head_;
+  RmsNorm<Rules, "embed"> norm_;
+  std::vector<RouterState> routers_;
+};
+
+template <Real T, class Rules>
+Decoder<T, Rules>::Decoder(Rank& rank, const DenseConfig& config, const DecoderOptions& options)
+    : rank_(&rank),
+      options_(options),
+      padding_id_(config.padding_id),
+      embedding_(rank, config.vocab_size, config.hidden_size, config.initializer_range),
+      head_(config.tied_head ? embedding_ : TokenTable<Rules>(rank, config.vocab_size, config.hidden_size, config.initializer_range)),
+      norm_(rank, config.hidden_size, config.norm_epsilon) {}
+
+template <Real T, class Rules>
+auto Decoder<T, Rules>::embed(const TokenBatch& batch) const -> Stream {
+  return reshard<StreamSpec<Rules>>(lookup<T>(embedding_.weight(), spread(batch, batch.inputs), padding_id_));
+}
+
+template <Real T, class Rules>
+auto Decoder<T, Rules>::score(const Stream& normed, const TokenBatch& batch) const -> Scalar {
+  return cross_entropy(reshard<BlockInputSpec<Rules>>(normed), head_.weight(), spread(batch, batch.targets));
+}
+
+template <Real T, class Rules>
+auto Decoder<T, Rules>::forward(const TokenBatch& batch, const Pass& kind, bool may_split) const -> Lanes {
+  const std::int64_t count = may_split && options_.batch_split && !routers_.empty() && batch.rows > 1 ? 2 : 1;
+  Lanes lanes;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t first = batch.rows * i / count;
+    const TokenBatch part = count == 1 ? batch : batch.slice(first, batch.rows * (i + 1) / count - first);
+    lanes.push_back({part, embed(part), kind});
+    if (part.segments.empty()) continue;
+    using Segments = InUse<Rules, "batch kv_length">;
+    lanes.back().pass.attention.segments = distribute<Segments>(*rank_, {uneven(part.rows), part.length}, part.segments);
+  }
+  run_layers(lanes);
+  return lanes;
+}
+
+template <Real T, class Rules>
+auto Decoder<T, Rules>::summed_loss(const TokenBatch& batch) const -> Scalar {
+  std::optional<Scalar> total;
+  for (const auto& lane : forward(batch, {}, true)) detail::add_term(total, score(norm_(lane.x), lane.batch));
+  return total.value();
+}
+
+template <Real T, class Rules>
+auto Decoder<T, Rules>::training_loss(const TokenBatch& part, const TokenBatch& whole) const -> Scalar {
+  const auto targets = static_cast<float>(std::max<std::int64_t>(whole.counted_targets(), 1));
+  std::optional<Scalar> total;
+  for (auto& lane : forward(part, {.training = true, .wants_balance = options_.balance_weight > 0}, true)) {
+    detail::add_term(total, score(norm_(lane.x), lane.batch) / targets);
+    if (const auto extra = extra_loss(lane, whole)) detail::add_term(total, *extra);
+    const auto terms = static_cast<float>(whole.rows * std::ssize(lane.pass.balance_losses));
+    for (const Scalar& balance : lane.pass.balance_losses) detail::add_term(total, balance * (options_.balance_weight / terms));
+  }
+  return total.value();
+}
+
+template <Real T, class Rules>
+ShardedTensor<float, Auto> Decoder<T, Rules>::logits(const TokenBatch& batch, std::int64_t first_position) const {
+  // The wanted positions may lie on any rank, so auto mode moves them.
+  const ShardedTensor<T, Auto> states = reshard<BlockInputSpec<Rules>>(norm_(forward(batch, {}, false)[0].x));
+  const auto wanted = first_position == 0 ? states : slice<"length">(states, first_position, batch.length - first_position);
+  return cast<float>(einsum<"batch length vocab">(wanted, head_.weight()));
+}
+
+template <Real T, class Rules>
+std::vector<ExpertLoad> Decoder<T, Rules>::finish_step(bool applied) const {
+  std::vector<ExpertLoad> loads;
+  loads.reserve(routers_.size());
+  for (const RouterState& router : routers_) loads.push_back(router.finish_step(applied ? options_.bias_rate : 0));
+  return loads;
+}
+
+template <Real T, class Rules>
+void Decoder<T, Rules>::visit(ParameterVisitor& visitor) const {
+  visitor("model.embed_tokens", embedding_);
+  visit_layers(visitor);
+  visitor("model.norm", norm_);
+  visitor("lm_head", head_);
+}
+
+extern template class Decoder<float, DefaultRules>;
+extern template class Decoder<bfloat16, DefaultRules>;
+extern template class Decoder<float, AutoRules<>>;
+extern template class Decoder<bfloat16, AutoRules<>>;
+
+}  // namespace tessera

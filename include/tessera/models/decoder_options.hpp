@@ -1,0 +1,23 @@
+#pragma once
+
+namespace tessera {
+
+/// How a shipped model runs and trains. Apart from `recompute`, these do nothing to a dense model.
+struct DecoderOptions {
+  /// The backward pass runs each block again instead of keeping its activations.
+  bool recompute = false;
+  /// Runs a batch as two halves, so that one's exchange with the experts overlaps the other's compute.
+  bool batch_split = false;
+  /// Reaches the experts by an all-gather and a reduce-scatter, not by two all-to-alls.
+  bool gather_tokens = false;
+  /// Tokens travel to their experts as e4m3.
+  bool fp8_dispatch = false;
+  /// The weight of the balance loss in the training loss.
+  float balance_weight = 0;
+  /// How far DeepSeek-V3's router bias moves in a step.
+  float bias_rate = 0;
+  /// The weight of DeepSeek's multi-token prediction in the training loss. At 0 the model has no such modules.
+  float prediction_weight = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,89 @@
+#pragma once
+// MaxText's custom Qwen3 MoE. Attention writes to a narrower latent space, the experts work there, and only their
+// output, projected up, is added to the residual stream.
+
+#include <optional>
+#include <vector>
+
+#include "tessera/io/sparse_configs.hpp"
+#include "tessera/models/sparse_layer.hpp"
+
+namespace tessera {
+
+/// One layer: `x + up(experts(latent_norm(attention(norm(x)))))`.
+template <Real T, class Rules>
+class LatentExpertsLayer {
+ public:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;
+
+  LatentExpertsLayer(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options)
+      : recompute_(options.recompute),
+        attention_norm_(rank, config.base.hidden_size, config.base.norm_epsilon),
+        latent_norm_(rank, config.latent_size, config.base.norm_epsilon),
+        attention_(rank, attention_of(config)),
+        experts_(rank, config.latent_size, config.experts, experts_options_of(config.base, options)) {
+    if (config.latent_size == config.base.hidden_size) return;
+    up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size}, LinearOptions{.deviation = config.base.initializer_range});
+  }
+
+  LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {
+    const auto attend = [this, options = pass.attention](const Stream& in) -> Stream {
+      return latent_norm_(attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options));
+    };
+    return followed_by(experts_.send(remat_if(recompute_, attend, x), pass), [this, x](const Stream& y) {
+      return x + (up_ ? project<StreamSpec<Rules>>(rename<"embed", "latent">(y), *up_) : y);
+    });
+  }
+
+  const Experts<T, Rules>& experts() const { return experts_; }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("input_layernorm", attention_norm_);
+    visitor("self_attn", attention_);
+    visitor("latent_norm", latent_norm_);
+    visitor("mlp", experts_);
+    visitor("layer_up_projection", up_);
+  }
+
+ private:
+  static SelfAttentionOptions attention_of(const Qwen3CustomMoeConfig& config) {
+    SelfAttentionOptions options = self_attention_of(config.base);
+    options.output_width = config.latent_size;
+    return options;
+  }
+
+  // The latent values lie as the stream does, so their width is called `embed` until they are projected up.
+  bool recompute_;
+  RmsNorm<Rules, "embed"> attention_norm_, latent_norm_;
+  SelfAttention<T, Rules> attention_;
+  Experts<T, Rules> experts_;
+  std::optional<Linear<Rules, "embed", "latent">> up_;
+};
+
+/// The `qwen3_custom_moe` family.
+template <Real T = float, class Rules = DefaultRules>
+class Qwen3CustomMoe : public Decoder<T, Rules> {
+ public:
+  Qwen3CustomMoe(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options = {});
+
+ private:
+  void run_layers(std::vector<Lane<T, Rules>>& lanes) const override { run_interleaved(layers_, lanes); }
+  void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }
+
+  std::vector<LatentExpertsLayer<T, Rules>> layers_;
+};
+
+template <Real T, class Rules>
+Qwen3CustomMoe<T, Rules>::Qwen3CustomMoe(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options)
+    : Decoder<T, Rules>(rank, config.base, options) {
+  for (std::int64_t i = 0; i < config.base.layers; ++i) {
+    this->watch(layers_.emplace_back(rank, config, options).experts().router().state());
+  }
+}
+
+extern template class Qwen3CustomMoe<float>;
+extern template class Qwen3CustomMoe<bfloat16>;
+extern template class Qwen3CustomMoe<float, AutoRules<>>;
+extern template class Qwen3CustomMoe<bfloat16, AutoRules<>>;
+
+}  // namespace tessera

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "tessera/nn/feed_forward.hpp"
+#include "tessera/nn/router.hpp"
+#include "tessera/quant/grouped.hpp"
+#include "tessera/tensor/dispatch.hpp"
+#include "tessera/tensor/gradient.hpp"
+
+namespace tessera {
+
+struct ExpertsOptions {
+  /// Gathers all tokens on every rank along `expert` and reduce-scatters the results, instead of two all-to-alls. That
+  /// sends less if there are fewer such ranks than experts per token.
+  bool gather_tokens = false;
+  DispatchOptions dispatch{};
+  /// The backward pass runs the routed experts again instead of keeping their activations.
+  bool recompute = false;
+  LinearOptions linear{};  ///< The bias is for the shared experts alone.
+};
+
+/// The gated feed-forward blocks of all routed experts, on rows that are sorted by expert.
+template <class Rules = DefaultRules>
+class ExpertWeights {
+ public:
+  ExpertWeights(Rank& rank, std::int64_t experts, std::int64_t width, std::int64_t hidden_width, float deviation = 0.02F)
+      : gate_(rank, {experts, hidden_width, width}, {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 0, 2}}),
+        up_(rank, {experts, hidden_width, width}, {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 1, 2}}),
+        down_(rank, {experts, width, hidden_width}, {.deviation = deviation, .experts = ExpertStorage{"down_proj"}}) {}
+
+  /// The result is a pending sum over `tensor`.
+  template <Real T, class Rows, class Sizes>
+  auto operator()(const ShardedTensor<T, Rows>& rows, const ShardedTensor<std::int32_t, Sizes>& sizes) const {
+    const auto gate = gmm(rows, gate_.template as<Shared<Rules, "experts mlp embed">>(), sizes);
+    const auto up = gmm(rows, up_.template as<Shared<Rules, "experts mlp embed">>(), sizes);
+    return gmm(swiglu(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes);
+  }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("gate_proj.weight", gate_);
+    visitor("up_proj.weight", up_);
+    visitor("down_proj.weight", down_);
+  }
+
+ private:
+  Parameter<Stored<Rules, "experts mlp embed">> gate_, up_;
+  Parameter<Stored<Rules, "experts embed mlp">> down_;
+};
+
+/// A mixture of experts: a router, routed experts, and shared ones if the config has any.
+///
+/// It runs in three stages with an exchange between each two. A schedule may put other work there.
+template <Real T, class Rules = DefaultRules>
+class Experts {
+ public:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;
+  using Partial = TensorIn<T, PartialSpec<Rules>>;
+  /// Waits for an exchange, and does the stage after it.
+  using Returning = std::function<Stream()>;
+  using Sent = std::function<Returning()>;
+
+  Experts(Rank& rank, std::int64_t width, const ExpertsConfig& config, const ExpertsOptions& options = {})
+      : options_(options),
+        count_(config.router.experts),
+        router_(rank, width, config.router, options.linear.deviation),
+        routed_(rank, count_, width, config.expert_width, options.linear.deviation) {
+    if (config.shared_width > 0) shared_.emplace(rank, width, config.shared_width, options.linear);
+  }
+
+  Stream operator()(const Stream& x, Pass& pass) const { return send(x, pass)()(); }
+
+  /// The first stage: routes the tokens, runs the shared experts, and starts the dispatch. The stages must not outlive
+  /// this module.
+  Sent send(const Stream& x, Pass& pass) const {
+    using Own = Shared<Rules, "batch length choice">;
+    using All = detail::Derived<Rules, detail::gathered_rule, Own, Placed>;
+    using AllInputs = detail::Derived<Rules, detail::gathered_rule, BlockInputSpec<Rules>, Placed>;
+    return options_.gather_tokens ? send_as<AllInputs, All>(x, pass) : send_as<BlockInputSpec<Rules>, Own>(x, pass);
+  }
+
+  const Router<Rules>& router() const { return router_; }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("gate", router_);
+    visitor("experts", routed_);
+    visitor("shared_experts", shared_);
+  }
+
+ private:
+  using Placed = InUse<Rules, "experts">;
+
+  template <class InputSpec, class ChoiceSpec>
+  Sent send_as(const Stream& x, Pass& pass) const {
+    const auto routes = router_(x, pass);
+    const auto routing = plan_dispatch<Placed>(reshard<ChoiceSpec>(routes.choices), count_);
+    const auto weights = reshard<ChoiceSpec>(routes.weights);
+    const auto input = reshard<BlockInputSpec<Rules>>(x);
+    const std::optional<Partial> shared = shared_ ? std::optional(shared_->partial(input)) : std::nullopt;
+    const auto arriving = start_dispatch(reshard<InputSpec>(input), routing, options_.dispatch);
+
+    return [this, routing, weights, shared, arriving]() -> Returning {
+      const auto run = [this, sizes = routing.sizes()](const auto& rows) { return routed_(rows, sizes); };
+      const auto rows = arriving.wait();
+      const auto returning = start_combine(remat_if(options_.recompute, run, rows), weights, routing);
+
+      return [shared, returning] {
+        const Partial routed = reshard<PartialSpec<Rules>>(returning.wait());
+        return reshard<StreamSpec<Rules>>(shared ? routed + *shared : routed);  // A reduce-scatter over `tensor`.
+      };
+    };
+  }
+
+  ExpertsOptions options_;
+  std::int64_t count_;
+  Router<Rules> router_;
+  ExpertWeights<Rules> routed_;
+  std::optional<FeedForward<T, Rules>> shared_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tessera/nn/block.hpp"
+#include "tessera/nn/experts_config.hpp"
+#include "tessera/nn/module.hpp"
+#include "tessera/quant/product.hpp"
+#include "tessera/tensor/choose.hpp"
+#include "tessera/tensor/create.hpp"
+#include "tessera/tensor/elementwise.hpp"
+#include "tessera/tensor/reduce.hpp"
+
+namespace tessera {
+
+/// What a router keeps between steps, whatever its layout: the counts of its choices, and DeepSeek-V3's bias.
+class RouterState {
+ public:
+  RouterState(Rank& rank, const RouterConfig& config);
+
+  /// Helps choose under `biased_sigmoid`. It is float32, and changes only in `finish_step`.
+  const std::optional<AnyParameter>& bias() const { return bias_; }
+  /// Adds to this step's counts, without communicating.
+  void count(const ShardedTensor<std::int32_t, Auto>& counts) const;
+  /// Sums the counts over the ranks and clears them. The bias moves by `bias_rate` toward an even load. Every rank must
+  /// call it.
+  ExpertLoad finish_step(float bias_rate) const;
+
+ private:
+  std::int64_t experts_;
+  std::optional<AnyParameter> bias_;
+  std::shared_ptr<std::optional<ShardedTensor<std::int32_t, Auto>>> counts_;
+};
+
+/// Chooses each token's experts and their weights, in float32.
+template <class Rules = DefaultRules>
+class Router {
+ public:
+  using ChoiceSpec = OnStream<Rules, "batch length choice">;
+
+  struct Routes {
+    TensorIn<std::int32_t, ChoiceSpec> choices;
+    TensorIn<float, ChoiceSpec> weights;
+  };
+
+  Router(Rank& rank, std::int64_t width, const RouterConfig& config, float deviation = 0.02F)
+      : config_(config), weight_(rank, {config.experts, width}, {.deviation = deviation}), state_(rank, config) {}
+
+  /// A training pass counts the choices, and gets this layer's balance loss if it wants one.
+  template <Real T, class Spec>
+  Routes operator()(const ShardedTensor<T, Spec>& x, Pass& pass) const {
+    const auto logits = einsum<ScoreSpec>(cast<float>(x), weight_.template as<Shared<Rules, "options embed">>());
+    const bool biased = config_.scoring == RouterConfig::Scoring::biased_sigmoid;
+    const auto scores = biased ? sigmoid(logits) : softmax<"options">(logits);
+
+    TopKOptions options{.groups = config_.groups, .kept_groups = config_.kept_groups, .scored_per_group = biased ? 2 : 1};
+    if (const auto& bias = state_.bias()) options.bias = bias->value();
+    const auto [choices, counts] = top_k<"choice">(scores, config_.top_k, options);
+    if (pass.training) state_.count(counts);
+    if (pass.wants_balance) pass.balance_losses.push_back(balance_loss(scores, choices));
+
+    auto weights = take_along(scores, choices);
+    if (config_.normalize) weights = weights / (sum<"choice">(weights) + 1e-20F);
+    return {choices, weights * config_.scaling};
+  }
+
+  const RouterState& state() const { return state_; }
+
+  void visit(ParameterVisitor& visitor) const {
+    visitor("weight", weight_);
+    visitor("e_score_correction_bias", state_.bias());
+  }
+
+ private:
+  // Every rank scores all the experts, so here they have a name that no rule splits.
+  using ScoreSpec = OnStream<Rules, "batch length options">;
+
+  /// `experts * sum(share of choices * mean probability)` for each sequence, summed over the sequences. Since no
+  /// sequence depends on another, cutting a batch changes nothing.
+  auto balance_loss(const TensorIn<float, ScoreSpec>& scores, const TensorIn<std::int32_t, ChoiceSpec>& choices) const {
+    const auto ones = full<float, ChoiceSpec>(scores.rank(), choices.shape(), 1);
+    const auto shares = mean<"length">(put_along<"options">(ones, choices, config_.experts));
+    const auto probabilities = mean<"length">(scores / (sum<"options">(scores) + 1e-20F));
+    using Total = detail::Derived<Rules, detail::total_rule, OnStream<Rules, "batch">>;
+    return sum<Total>(shares * probabilities) * static_cast<float>(config_.experts);
+  }
+
+  RouterConfig config_;
+  Parameter<Stored<Rules, "options embed">> weight_;
+  RouterState state_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,35 @@
+#pragma once
+// Grouped products that a recipe may quantize. A scale of the matrices is shared by all groups, so that a gradient can
+// absorb it.
+
+#include "tessera/quant/parameter.hpp"
+#include "tessera/tensor/grouped.hpp"
+
+namespace tessera {
+namespace detail {
+
+Value gmm(const Value& x, const Value& w, const Value& sizes, const Recipe& recipe);
+Value gmm(const Value& x, const AnyParameter& weight, const Layout& in_use, const Value& sizes, const Recipe& recipe);
+Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& recipe);
+
+}  // namespace detail
+
+/// `gmm` with a weight, under `recipe` or else under the parameter's own.
+template <Real T, class X, class W, class Sizes>
+auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTensor<std::int32_t, Sizes>& sizes, const std::optional<Recipe>& recipe = {}) {
+  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe.value_or(weight.parameter().recipe())));
+}
+
+/// `gmm` with matrices that are a plain tensor, under `recipe`.
+template <Real T, class X, class W, class Sizes>
+auto gmm(const ShardedTensor<T, X>& x, const ShardedTensor<T, W>& w, const ShardedTensor<std::int32_t, Sizes>& sizes, const Recipe& recipe) {
+  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), w.untyped(), sizes.untyped(), recipe));
+}
+
+/// `tgmm` under `recipe`, with a scale for each column of each operand.
+template <Real T, class A, class B, class Sizes>
+auto tgmm(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const ShardedTensor<std::int32_t, Sizes>& sizes, const Recipe& recipe) {
+  return detail::TgmmResult<T, A, B, Sizes>(detail::tgmm(a.untyped(), b.untyped(), sizes.untyped(), recipe));
+}
+
+}  // namespace tessera

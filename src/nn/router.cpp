@@ -1,0 +1,36 @@
+#include "tessera/nn/router.hpp"
+
+#include <numeric>
+#include <utility>
+
+namespace tessera {
+
+RouterState::RouterState(Rank& rank, const RouterConfig& config)
+    : experts_(config.experts), counts_(std::make_shared<std::optional<ShardedTensor<std::int32_t, Auto>>>()) {
+  if (config.scoring != RouterConfig::Scoring::biased_sigmoid) return;
+  bias_.emplace(rank, Layout({"options"}), Shape{experts_}, ParameterOptions{.kind = ParameterKind::state});
+}
+
+void RouterState::count(const ShardedTensor<std::int32_t, Auto>& counts) const {
+  auto& total = *counts_;
+  total = total ? ShardedTensor<std::int32_t, Auto>(detail::binary(detail::Binary::add, total->untyped(), counts.untyped())) : counts;
+}
+
+ExpertLoad RouterState::finish_step(float bias_rate) const {
+  ExpertLoad load(experts_, 0);
+  const auto counts = std::exchange(*counts_, std::nullopt);
+  if (!counts) return load;
+  const Array summed = detail::gather(counts->untyped());
+  Rank& rank = counts->rank();
+  if (rank.device().holds_values()) std::ranges::copy(rank.device().download<std::int32_t>(summed), load.begin());
+  if (!bias_ || bias_rate == 0) return load;
+
+  // The comparison with the mean is made in integers, so that no update is lost or reversed.
+  const std::int64_t total = std::accumulate(load.begin(), load.end(), std::int64_t{0});
+  std::vector<float> moves;
+  for (const std::int64_t count : load) moves.push_back(count * experts_ < total ? bias_rate : count * experts_ > total ? -bias_rate : 0);
+  bias_->assign(bias_->value() + distribute(rank, bias_->layout(), bias_->shape(), moves));
+  return load;
+}
+
+}  // namespace tessera

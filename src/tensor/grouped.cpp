@@ -1,0 +1,90 @@
+#include "tessera/tensor/grouped.hpp"
+
+#include "tensor/local.hpp"
+#include "tensor/movement.hpp"
+#include "tensor/product.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// A factor as a matrix, or as a stack of them along `groups`, with the arrays that the views need.
+struct Side {
+  Side(const Factor& factor, const Names& groups, const Name& rows, const Name& columns)
+      : stack(as_matrices(factor.values, groups, {rows}, {columns})), matrix{groups.empty() ? stack.view.at(0) : stack.view} {
+    if (!factor.scales) return;
+    scales = factor.scales->local();
+    const bool per_row = factor.scales->layout().has(rows);
+    matrix.block = per_row ? ScaleBlock::per_row() : ScaleBlock::per_column();
+    View view = scales.view(per_row ? Dims{scales.size(), 1} : Dims{1, scales.size()});
+    if (!groups.empty()) {
+      view.shape.insert(0, stack.view.shape[0]);
+      view.strides.insert(0, 0);
+    }
+    matrix.scales = view;
+  }
+
+  MatrixStack stack;
+  Array scales;
+  kernels::Matrix matrix;
+};
+
+/// Any of the three products among rows, other rows and a stack of matrices; the result's dimensions say which.
+Value multiply_groups(const Factor& first, const Factor& second, const Form& result, DType dtype, const Array& sizes) {
+  const Names& out = result.layout.names();
+  const Name& leader = out[out.size() - 2];
+  const bool in_order = first.values.layout().has(leader) && first.values.layout().rank() == 2;
+  const Factor& a = in_order ? first : second;
+  const Factor& b = in_order ? second : first;
+  const Name inner = (a.values.layout().names() - out)[0];
+  const Side left(a, {}, leader, inner);
+  const Side right(b, b.values.layout().names() - Names{inner, out.back()}, inner, out.back());
+  const Array product = result.empty(dtype);
+  if (out.size() == 2) {
+    result.device().run(kernels::GroupedGemm{left.matrix, right.matrix, sizes.view(), product.view()});
+  } else {
+    result.device().run(kernels::GroupedOuterGemm{left.matrix, right.matrix, sizes.view(), product.view()});
+  }
+  return {result, product};
+}
+
+Product grouped_product(const Layout& a, const Layout& b, const Form& result, const Value& sizes) {
+  const Names& out = result.layout.names();
+  return {.a = shared_with(a, b),
+          .b = shared_with(b, a),
+          .result = result,
+          .rows = {out[out.size() - 2]},
+          .columns = {out.back()},
+          .multiply = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form, DType dtype) {
+            return multiply_groups(first, second, form, dtype, counts);
+          }};
+}
+
+}  // namespace
+
+Product plan_gmm(const Value& x, const Value& w, const Value& sizes) {
+  const Layout rows = x.layout().unmarked();
+  const Verdict verdict = rules::gmm(rows, w.layout().unmarked(), sizes.layout());
+  if (!curable(verdict)) require(verdict, "gmm", {&x.layout(), &w.layout(), &sizes.layout()});
+  require(grouped_rows(rows, sizes.layout()), "gmm", {&x.layout(), &w.layout(), &sizes.layout()});
+  // In auto mode the matrices go where the rows are.
+  const Layout matrices = w.layout().unmarked().without_axes(rows.axes()).with_axes(sizes.layout().names()[0], sizes.layout().axes_at(0)).with_axes(rows.names()[1], rows.axes_at(1));
+  joined("gmm", w, sizes, {});
+  return grouped_product(rows, matrices, joined("gmm", x, w, require(rules::gmm(rows, matrices, sizes.layout()), "gmm", {&rows, &matrices})), sizes);
+}
+
+Product plan_tgmm(const Value& a, const Value& b, const Value& sizes) {
+  const Layout first = a.layout().unmarked();
+  const Verdict verdict = rules::tgmm(first, b.layout().unmarked(), sizes.layout());
+  if (!curable(verdict)) require(verdict, "tgmm", {&a.layout(), &b.layout(), &sizes.layout()});
+  const Layout second = b.layout().unmarked().without_axes(first.axes()).with_axes(first.names()[0], first.axes_at(0));
+  const Layout out = require(rules::tgmm(first, second, sizes.layout()), "tgmm", {&a.layout(), &b.layout(), &sizes.layout()});
+  joined("tgmm", a, b, {});
+  require_same_rank("tgmm", a, sizes);
+  return grouped_product(first, second, {&a.rank(), out, {sizes.shape()[0], a.shape()[1], b.shape()[1]}}, sizes);
+}
+
+Value gmm(const Value& x, const Value& w, const Value& sizes) { return run_product(plan_gmm(x, w, sizes), x, w); }
+
+Value tgmm(const Value& a, const Value& b, const Value& sizes) { return run_product(plan_tgmm(a, b, sizes), a, b); }
+
+}  // namespace tessera::detail

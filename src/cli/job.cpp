@@ -25,7 +25,7 @@ std::filesystem::path newest_if_unexported(const std::filesystem::path& folder) 
       return Checkpoint(CheckpointFolder::path_of(checkpoints_of(folder), *step)).path();
     } catch (const DamagedCheckpoint& damage) {
       if (step + 1 == steps.rend()) throw;
-      note(fmt::format("--model: {}", damage.what()));
+      if (this_process().index == 0) note(fmt::format("--model: {}", damage.what()));
     }
   }
   return folder;
@@ -38,7 +38,12 @@ std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::pat
 std::optional<std::filesystem::path> folder_named(const std::string& model) {
   std::error_code ignored;
   if (std::filesystem::is_directory(model, ignored)) return newest_if_unexported(model);
-  if (find_preset(model)) return std::nullopt;
+  return std::nullopt;
+}
+
+ModelConfig preset_named(const std::string& model) {
+  if (std::optional<ModelConfig> preset = find_preset(model)) return *std::move(preset);
+  std::error_code ignored;
   if (std::filesystem::exists(model, ignored)) {
     throw InputError(fmt::format("--model: '{}' is a file. Name the folder that holds config.json.", model));
   }
@@ -74,8 +79,7 @@ Job::Job(const CommonOptions& options)
       folder_(folder_named(options.model)),
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
-      config_(
-          with_settings(folder_ ? ModelConfig::read(*folder_) : find_preset(options.model).value(), options.settings)) {
+      config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)) {
   const DenseConfig sizes = DenseConfig::from(config_);
   vocabulary_ = sizes.vocab_size;
   max_positions_ = sizes.max_positions;
@@ -145,7 +149,11 @@ void Job::fill(const LanguageModel& model) const {
 
 void Job::save(const LanguageModel& model, const ExportOptions& options) const {
   save_model(model, config_, options.out, {dtype_named(options.weights), options.max_file_bytes});
-  if (companions_ && model.rank().is_first()) copy_companion_files(*companions_, options.out);
+  if (!model.rank().is_first()) return;
+  if (companions_) copy_companion_files(*companions_, options.out);
+  if (has_tokenizer(options.out) && !(companions_ && has_tokenizer(*companions_))) {
+    note(fmt::format("{} has a tokenizer that did not come with this model; remove it unless it fits", options.out));
+  }
 }
 
 void Job::describe_in(const std::filesystem::path& folder) const {

@@ -38,7 +38,9 @@ std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const
   }
   detail::together(rank, [&] {
     if (!rank.is_first()) return;
-    detail::AtomicFile::remove_leftovers(out, "model");
+    for (const char* prefix : {"config.json", "model.safetensors", "model-"}) {
+      detail::AtomicFile::remove_leftovers(out, prefix);
+    }
     for (const char* name : {"config.json", "model.safetensors"}) const detail::AtomicFile probe(out / name);
   });
   return checkpoints;

@@ -114,7 +114,9 @@ class CheckpointFolder {
   /// Creates the folder if need be, locks it for as long as this lives, and removes what killed saves left. Throws
   /// `InputError` if another run has the lock, or a rank cannot write there.
   CheckpointFolder(Rank& rank, std::filesystem::path folder, const CheckpointOptions& options = {});
+  /// The lock moves with it.
   CheckpointFolder(CheckpointFolder&&) noexcept;
+  /// Releases the lock.
   ~CheckpointFolder();
 
   /// The steps that it holds, oldest first.

@@ -94,8 +94,14 @@ class Line {
     return *json_.find(key);
   }
 
-  const std::string& text(const Json& value) const { return of_kind(value, Kind::string, "a string").text; }
-  const std::vector<Json>& list(const Json& value) const { return of_kind(value, Kind::array, "a list").items; }
+  const std::string& text(const Json& value) const {
+    if (value.kind != Kind::string) reject(value, "a string");
+    return value.text;
+  }
+  const std::vector<Json>& list(const Json& value) const {
+    if (value.kind != Kind::array) reject(value, "a list");
+    return value.items;
+  }
   std::int64_t count(const Json& value) const {
     const std::int64_t number = value.as_integer().value_or(-1);
     if (number < 0) reject(value, "a whole number");
@@ -116,10 +122,6 @@ class Line {
  private:
   [[noreturn]] void reject(const Json& value, std::string_view expected) const {
     throw DamagedCheckpoint(fmt::format("{}: {} is not {}", origin_, value.excerpt(), expected));
-  }
-  const Json& of_kind(const Json& value, Kind kind, std::string_view expected) const {
-    if (value.kind != kind) reject(value, expected);
-    return value;
   }
 
   std::string origin_;

@@ -1,0 +1,16 @@
+tessera_add_test(checkpoint library_test.cpp)
+tessera_add_program_test(resume crash_test.cpp export_test.cpp resume_test.cpp tiny_run.cpp)
+
+if(TARGET test-resume)
+  # It is loaded ahead of a sanitizer's runtime, and so cannot use one.
+  add_library(test-disk-faults MODULE disk_faults.cpp)
+  tessera_configure_target(test-disk-faults)
+  target_compile_options(test-disk-faults PRIVATE -fno-sanitize=all)
+  target_link_options(test-disk-faults PRIVATE -fno-sanitize=all)
+  add_dependencies(test-resume test-disk-faults)
+  target_compile_definitions(test-resume PRIVATE TESSERA_DISK_FAULTS="$<TARGET_FILE:test-disk-faults>")
+  if(TESSERA_WITH_MPI AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
+    target_compile_definitions(test-resume PRIVATE TESSERA_MPIRUN="${MPIEXEC_EXECUTABLE}")
+  endif()
+  set_tests_properties(resume PROPERTIES TIMEOUT 900)
+endif()

@@ -1,0 +1,116 @@
+#include <cmath>
+
+#include "checkpoint/tiny_run.hpp"
+#include "tessera/io/weight_folder.hpp"
+
+namespace tessera::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+Words convert(const fs::path& model, const fs::path& out) { return {"convert", "--model", model, "--out", out}; }
+
+Words eval(const fs::path& model) {
+  return {"eval", "--model", model, "--data", "synthetic", "--seq", "2", "--batch", "1024", "--threads", "1", "--json"};
+}
+
+bool same_weights(const fs::path& a, const fs::path& b) {
+  return read_bytes(a / "model.safetensors") == read_bytes(b / "model.safetensors");
+}
+
+}  // namespace
+
+TEST_CASE("any kept step is a model for convert, eval and generate") {
+  const Words how{"--mesh", "data=2,tensor=2", "--zero1", "--lr", "0.05"};
+  const TinyRun shorter, longer;
+  shorter.run(how + Words{"--steps", "2"});
+  longer.run(how + Words{"--steps", "4", "--save-every", "2"});
+  const fs::path step = longer.checkpoints / "step-2";
+  const fs::path converted = longer.scratch / "converted";
+
+  succeed(convert(step, converted));
+  CHECK(same_weights(converted, shorter.out));
+  CHECK(!same_weights(converted, longer.out));
+  CHECK(read_bytes(converted / "config.json") == read_bytes(shorter.out / "config.json"));
+  CHECK(result(succeed(eval(step)), "loss") == result(succeed(eval(shorter.out)), "loss"));
+  const Words generate{"generate", "--prompt-ids", "1,2,3", "--max-tokens", "8", "--mesh", "tensor=2", "--model"};
+  CHECK(succeed(generate + Words{step}).out == succeed(generate + Words{shorter.out}).out);
+}
+
+TEST_CASE("convert narrows weights and splits files") {
+  const TinyRun run;
+  run.run({"--steps", "1"});
+  const auto [type, stored_type, precision] =
+      GENERATE(std::tuple("bfloat16", "BF16", 0x1p-8), std::tuple("float16", "F16", 0x1p-11));
+  const fs::path narrow = run.scratch / "narrow";
+  succeed(convert(run.out, narrow) + Words{"--weights", type, "--max-file-size", "4KB"});
+  CHECK(fs::exists(narrow / "model.safetensors.index.json"));
+  CHECK(WeightFolder(narrow).file_of("model.norm.weight").at("model.norm.weight").stored_type == stored_type);
+  CHECK_THAT(read_bytes(narrow / "config.json"), says('"' + std::string(type) + '"'));
+
+  const TinyRun widened;
+  succeed(convert(narrow, widened.out));
+  const std::vector<float> exact = run.weights(), rounded = widened.weights();
+  REQUIRE(rounded.size() == exact.size());
+  CHECK(rounded != exact);
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    REQUIRE(std::abs(rounded[i] - exact[i]) <= precision * std::abs(exact[i]) + 0x1p-25);
+  }
+}
+
+TEST_CASE("convert refuses weights that float16 cannot hold, and a checkpoint as its destination") {
+  const TinyRun run;
+  run.run({"--steps", "1", "--lr", "1e6"});
+  const auto before = snapshot(run.out);
+  check_failed(run_program(convert(run.out, run.out) + Words{"--weights", "float16"}), 2, "too large for float16");
+  check_failed(run_program(convert(run.out, run.checkpoints / "step-1")), 2, "is a checkpoint");
+  CHECK((snapshot(run.out) == before));
+}
+
+TEST_CASE("the tokenizer comes along, also when the step that --model names is pruned") {
+  const ScratchFolder base;
+  succeed(Words{"convert", "--out", base.path()} + tiny_model());
+  base.write("tokenizer.json", "{\"a\": 1}");
+  base.write("chat_template.jinja", "{{ messages }}");
+  const TinyRun run{{"--model", base.path()}};
+  run.run({"--steps", "1"});
+  fs::remove(run.out / "tokenizer.json");
+  run.run({"--model", run.checkpoints / "step-1", "--steps", "3", "--save-every", "1", "--keep", "1", "--resume"});
+  succeed(convert(run.checkpoints / "step-3", run.scratch / "converted"));
+  for (const fs::path& folder : {run.out, run.scratch / "converted"}) {
+    CHECK(read_bytes(folder / "tokenizer.json") == "{\"a\": 1}");
+    CHECK(read_bytes(folder / "chat_template.jinja") == "{{ messages }}");
+  }
+  CHECK_THAT(succeed(Words{"convert", "--out", run.out} + tiny_model()).err, says("did not come with this model"));
+}
+
+TEST_CASE("naming a partial or damaged checkpoint is an error, never random weights") {
+  const TinyRun run;
+  run.run({"--steps", "3", "--save-every", "1"});
+  fs::rename(run.checkpoints / "step-1", run.checkpoints / "partial-step-1");
+  check_failed(run_program(eval(run.checkpoints / "partial-step-1")), 2, "a save that did not finish");
+  fs::remove(run.checkpoints / "step-2/manifest.jsonl");
+  fs::remove(run.checkpoints / "step-2/shard-00000.safetensors");
+  check_failed(run_program(eval(run.checkpoints / "step-2")), 2, "is a partial checkpoint");
+  flip_bit(run.checkpoints / "step-3/shard-00000.safetensors", 10000);
+  check_failed(run_program(eval(run.checkpoints / "step-3")), 2, "does not match its checksum");
+}
+
+TEST_CASE("a checkpoint of format 1 exports its known weights, and resumes") {
+  // Its folder has no exported model, like that of a run that was killed.
+  const ScratchFolder scratch;
+  const fs::path out = scratch / "run";
+  fs::copy("data/checkpoint-format-1", out, fs::copy_options::recursive);
+  CHECK_THAT(succeed(convert(out, scratch / "converted")).err, says("the weights are those of"));
+  const SafetensorsFile expected(out / "expected.safetensors"), actual(scratch / "converted/model.safetensors");
+  REQUIRE(actual.tensors().size() == expected.tensors().size());
+  for (const TensorInfo& tensor : expected.tensors()) {
+    CHECK(read_floats(actual, tensor.name) == read_floats(expected, tensor.name));
+  }
+
+  const Outcome resumed = succeed({"train", "--model", out, "--out", out, "--resume", "--data", "synthetic", "--seq",
+                                   "8", "--seed", "5", "--freeze", "mlp", "--steps", "4", "--json"});
+  CHECK(std::abs(result(resumed, "loss") - 2.860389) < 5e-5);
+}
+
+}  // namespace tessera::test

@@ -1,4 +1,5 @@
 tessera_add_program(tessera-bench
+  experts_benchmark.cpp
   gemm_contests.cpp
   grouped_contests.cpp
   kernels_benchmark.cpp
@@ -6,3 +7,5 @@ tessera_add_program(tessera-bench
   onednn_peer.cpp
   workbench.cpp)
 target_link_libraries(tessera-bench PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX fmt::fmt tessera::dnnl)
+# Nothing in these is timed, and both are slow to optimise.
+set_source_files_properties(experts_benchmark.cpp main.cpp PROPERTIES COMPILE_OPTIONS -Og)

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "experts_benchmark.hpp"
 #include "kernels_benchmark.hpp"
 #include "tessera/runtime/device.hpp"
 
@@ -33,6 +34,38 @@ void print_table_row(const Measurement& row) {
               fmt::format("{:.2f}x", row.peer_seconds / row.seconds), row.peer);
 }
 
+void report_dispatch(bool json) {
+  const auto found =
+      tessera::bench::measure_dispatch(/*tokens_per_rank=*/2048, /*width=*/2048, /*experts=*/64, /*top_k=*/8);
+  const double share = found.bytes_per_second / found.copy_bytes_per_second;
+  if (json) {
+    fmt::print(R"({{"seconds": {:.6g}, "bytes_per_s": {:.6g}, "copy_bytes_per_s": {:.6g}, "share": {:.4f}}})"
+               "\n",
+               found.seconds, found.bytes_per_second, found.copy_bytes_per_second, share);
+  } else {
+    fmt::print("dispatch and combine: {:.1f} ms, {:.1f} GB/s, which is {:.0f}% of the {:.1f} GB/s of a copy\n",
+               found.seconds * 1e3, found.bytes_per_second / 1e9, share * 100, found.copy_bytes_per_second / 1e9);
+  }
+}
+
+void report_overlap(double latency_ms, double megabytes_per_s, bool json) {
+  const auto found = tessera::bench::measure_overlap({latency_ms / 1e3, megabytes_per_s * 1e6});
+  if (json) {
+    fmt::print(
+        R"({{"latency_ms": {}, "megabytes_per_s": {}, "plain_seconds": {:.6g}, "plain_delayed_seconds": {:.6g}, )"
+        R"("split_seconds": {:.6g}, "split_delayed_seconds": {:.6g}, "hidden": {:.4f}}})"
+        "\n",
+        latency_ms, megabytes_per_s, found.plain_seconds, found.plain_delayed_seconds, found.split_seconds,
+        found.split_delayed_seconds, found.hidden());
+  } else {
+    fmt::print(
+        "with {} ms and {} MB/s for each all-to-all, a pass goes from {:.0f} to {:.0f} ms, and with the batch split "
+        "from {:.0f} to {:.0f} ms: {:.0f}% of the exchange is hidden\n",
+        latency_ms, megabytes_per_s, found.plain_seconds * 1e3, found.plain_delayed_seconds * 1e3,
+        found.split_seconds * 1e3, found.split_delayed_seconds * 1e3, found.hidden() * 100);
+  }
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Measures tessera on this machine.", "tessera-bench");
   app.require_subcommand(1);
@@ -48,12 +81,26 @@ int run(int argc, char** argv) {
   kernels->add_option("--seconds", seconds_each, "Time to spend on each row")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
+  CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
+  CLI::App* overlap = app.add_subcommand("overlap", "Measure how much of a slow exchange the batch split hides");
+  for (CLI::App* command : {dispatch, overlap}) command->add_flag("--json", json, "Print one JSON object");
+  double latency_ms = 1;
+  double megabytes_per_s = 100;
+  overlap->add_option("--latency", latency_ms, "Milliseconds for each all-to-all")
+      ->check(CLI::Range(0.0, 1e4))
+      ->capture_default_str();
+  overlap->add_option("--bandwidth", megabytes_per_s, "Megabytes per second")
+      ->check(CLI::Range(0.1, 1e9))
+      ->capture_default_str();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
+  if (*dispatch) report_dispatch(json);
+  if (*overlap) report_overlap(latency_ms, megabytes_per_s, json);
+  if (!*kernels) return 0;
   if (!json)
     print_cells("kernel", "weights", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s", "speed-up",
                 "over");

@@ -45,6 +45,7 @@ Question typed_question(const ExplainOptions& options) {
                                   {"dim", options.dim}}) {
     if (text) question.lists[key] = parse_names(*text);
   }
+  require_only_used_arguments(question);
   for (const std::string& size : options.sizes) {
     const std::size_t equals = std::min(size.find('='), size.size() - 1);
     const char* end = size.data() + size.size();

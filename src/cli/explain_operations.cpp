@@ -124,6 +124,7 @@ struct Operation {
   std::string_view name;
   std::size_t operands;
   Value (*run)(const Case&);
+  Names takes{};  ///< Besides the operands. `to` stands in for the others.
 };
 
 constexpr Operation operations[] = {{"add", 2, binary<Binary::add, rules::add>},
@@ -131,14 +132,14 @@ constexpr Operation operations[] = {{"add", 2, binary<Binary::add, rules::add>},
                                     {"mul", 2, binary<Binary::multiply, rules::multiply>},
                                     {"div", 2, binary<Binary::divide, rules::divide>},
                                     {"exp", 1, exp},
-                                    {"einsum", 2, einsum},
-                                    {"sum", 1, sum},
-                                    {"max", 1, max},
-                                    {"transpose", 1, transpose},
-                                    {"split", 1, split},
-                                    {"merge", 1, merge},
-                                    {"concatenate", 2, concatenate},
-                                    {"reshard", 1, reshard},
+                                    {"einsum", 2, einsum, {"out", "to"}},
+                                    {"sum", 1, sum, {"over", "to"}},
+                                    {"max", 1, max, {"over"}},
+                                    {"transpose", 1, transpose, {"out"}},
+                                    {"split", 1, split, {"whole", "parts"}},
+                                    {"merge", 1, merge, {"whole", "parts"}},
+                                    {"concatenate", 2, concatenate, {"dim"}},
+                                    {"reshard", 1, reshard, {"to"}},
                                     {"layout", 1, [](const Case& in) { return in.a(); }}};
 
 const Operation& operation_of(const Question& question) {
@@ -155,6 +156,17 @@ const Operation& operation_of(const Question& question) {
 }
 
 }  // namespace
+
+void require_only_used_arguments(const Question& question) {
+  const Operation& operation = operation_of(question);
+  if (question.to && !operation.takes.contains("to"))
+    throw InputError(fmt::format("explain: {} takes no --to", operation.name));
+  for (const auto& [key, names] : question.lists) {
+    if (operation.takes.contains(key.c_str()) && !question.to) continue;
+    throw InputError(
+        fmt::format("explain: {} takes no --{}{}", operation.name, key, question.to ? " beside --to" : ""));
+  }
+}
 
 Answer answer(const Question& question, const Mesh& mesh) {
   const Operation& operation = operation_of(question);

@@ -26,6 +26,9 @@ struct Answer {
   std::vector<Traffic> forward, backward;
 };
 
+/// Throws `InputError` if the operation would pass over one of the arguments.
+void require_only_used_arguments(const Question& question);
+
 /// Throws `LayoutError` if explicit mode refuses the operation, and `InputError` if the question is incomplete.
 Answer answer(const Question& question, const Mesh& mesh);
 

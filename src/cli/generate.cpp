@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "cli/console.hpp"
 #include "cli/job.hpp"
 
@@ -41,7 +43,13 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
     tessera::GenerateOptions settings{.max_tokens = options.max_tokens,
                                       .temperature = options.temperature,
                                       .seed = common.seed,
-                                      .context = job.max_positions()};
+                                      .context = options.context};
+    const std::int64_t longest =
+        std::min(std::ssize(prompt) + options.max_tokens - 1, options.context.value_or(INT64_MAX));
+    if (rank.is_first() && longest > job.max_positions()) {
+      note(fmt::format("the text may outgrow the model's {} positions; --context limits what it sees",
+                       job.max_positions()));
+    }
     if (!options.ignore_eos) settings.stop_ids = job.config().end_of_sequence_ids();
     if (options.prompt && !common.json && rank.is_first()) {
       print(printable(*options.prompt));

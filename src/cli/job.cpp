@@ -7,7 +7,6 @@
 
 #include "cli/console.hpp"
 #include "io/file.hpp"
-#include "tessera/io/dense_config.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/runtime/launch.hpp"
@@ -80,7 +79,7 @@ Job::Job(const CommonOptions& options)
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
       config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)) {
-  const DenseConfig sizes = DenseConfig::from(config_);
+  const DenseConfig sizes = base_of(read_any_config(config_));
   vocabulary_ = sizes.vocab_size;
   max_positions_ = sizes.max_positions;
   Rank rank = Rank::dry_run(mesh_);
@@ -120,12 +119,28 @@ TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) 
   return data;
 }
 
+void Job::require_apart(const std::string& option, const std::string& output, const DataChoice& data) const {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  std::vector<fs::path> inputs{data.source};
+  for (const auto& entry : folder_ ? fs::directory_iterator(*folder_, ignored) : fs::directory_iterator()) {
+    const std::string name = entry.path().filename();
+    if (name == "config.json" || name.starts_with("model") || name.starts_with("tokenizer")) inputs.push_back(entry);
+  }
+  for (const fs::path& input : inputs) {
+    if (fs::equivalent(input, output, ignored))
+      throw InputError(fmt::format("{} would overwrite the input {}", option, input.string()));
+  }
+}
+
 void Job::launch(const std::function<void(Rank&)>& program) const {
   tessera::launch(mesh_, {.threads = options_.threads, .deadline = Deadline(options_.deadline)}, program);
 }
 
-std::unique_ptr<LanguageModel> Job::create(Rank& rank, bool recompute) const {
-  auto model = create_model(rank, config_, {dtype_named(options_.dtype), options_.shard_mode == "auto", recompute});
+std::unique_ptr<LanguageModel> Job::create(Rank& rank, DecoderOptions decoder) const {
+  decoder.gather_tokens = options_.dispatch == "gather";
+  decoder.fp8_dispatch = options_.dispatch == "all-to-all-fp8";
+  auto model = create_model(rank, config_, {dtype_named(options_.dtype), options_.shard_mode == "auto", decoder});
   quantize(*model, recipe_);
   return model;
 }

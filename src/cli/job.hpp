@@ -44,10 +44,13 @@ class Job {
   /// Flat data gets rows of `default_length`, or the model's context if that is less, unless the user chose.
   TokenData open_data(const DataChoice& choice, std::int64_t default_length) const;
 
+  /// Throws if the file that `option` is to write is the data or a file of the model.
+  void require_apart(const std::string& option, const std::string& output, const DataChoice& data) const;
+
   /// Runs `program` on each rank.
   void launch(const std::function<void(Rank&)>& program) const;
   /// The model, with its recipe but no values.
-  std::unique_ptr<LanguageModel> create(Rank& rank, bool recompute = false) const;
+  std::unique_ptr<LanguageModel> create(Rank& rank, DecoderOptions decoder = {}) const;
   /// Loads its weights, or makes random ones and says so.
   void fill(const LanguageModel& model) const;
   /// Writes it as a Hugging Face folder, with the files that came with it.

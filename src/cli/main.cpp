@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <cctype>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -18,9 +19,11 @@ namespace {
 constexpr int failed = 1;
 constexpr int bad_input = 2;
 
-/// Unlike CLI11's own ranges, this refuses NaN and says its limits in few words.
+/// Unlike CLI11's own ranges, this refuses NaN, says its limits in few words, and keeps 010 from being read as octal.
 CLI::Validator at_least(double least, double most = 1e15) {
-  const auto check = [least, most](const std::string& text) -> std::string {
+  const auto check = [least, most](std::string& text) -> std::string {
+    while (text.size() > 1 && text[0] == '0' && std::isdigit(static_cast<unsigned char>(text[1])) != 0)
+      text.erase(0, 1);
     double value = 0;
     if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) return "";
     std::ostringstream message;
@@ -44,22 +47,25 @@ void add_common(CLI::App& command, CommonOptions& options) {
       ->check(CLI::IsMember({"explicit", "auto"}));
   command.add_option("--device", options.device, "Where to compute")->check(CLI::IsMember({"cpu"}));
   command.add_option("--quantization", options.quantization, "A recipe for the layers' products: none or fp8_full");
+  command.add_option("--dispatch", options.dispatch, "How tokens reach their experts")
+      ->check(CLI::IsMember({"all-to-all", "all-to-all-fp8", "gather"}));
   command.add_option("--threads", options.threads, "Compute threads of this process; 0 means all cores")
-      ->check(at_least(0, 4096));
-  command.add_option("--seed", options.seed, "Of random weights, data order and sampling")->check(at_least(0, 0x1p64));
+      ->transform(at_least(0, 4096));
+  command.add_option("--seed", options.seed, "Of random weights, data order and sampling")
+      ->transform(at_least(0, 0x1p64));
   command.add_option("--deadline", options.deadline, "Seconds that a rank waits for the others")
-      ->check(at_least(0.001, 1e9));
+      ->transform(at_least(0.001, 1e9));
   command.add_flag("--json", options.json, "Prints the result as one JSON object on the last line");
 }
 
 void add_data(CLI::App& command, DataChoice& options) {
   command.add_option("--data", options.source, "A text file, a .npy file of ids, or 'synthetic'")->required();
-  command.add_option("--batch", options.batch, "Rows per step, over all ranks")->check(at_least(1, 1e7));
+  command.add_option("--batch", options.batch, "Rows per step, over all ranks")->transform(at_least(1, 1e7));
   command.add_option("--seq", options.length, "Positions per row, for data that is not stored in rows")
-      ->check(at_least(1, 1e8));
+      ->transform(at_least(1, 1e8));
   command
       .add_option("--document-end", options.document_end, "The id that ends a document; attention stays within each")
-      ->check(at_least(0));
+      ->transform(at_least(0));
 }
 
 void add_export(CLI::App& command, ExportOptions& options) {
@@ -79,15 +85,15 @@ void add_convert(CLI::App& command, ExportOptions& options) {
 void add_checkpoints(CLI::App& command, TrainOptions& options) {
   CLI::Option* out = command.get_option("--out");
   command.add_option("--save-every", options.save_every, "Steps between checkpoints; 0 saves only at the end")
-      ->check(at_least(0))
+      ->transform(at_least(0))
       ->needs(out);
   command.add_option("--keep", options.keep, "Removes all but so many of the newest checkpoints; 0 keeps all")
-      ->check(at_least(0))
+      ->transform(at_least(0))
       ->needs(out);
   CLI::Option* resume =
       command.add_flag("--resume", options.resume, "Continues from the newest whole checkpoint in --out, if any")
           ->needs(out);
-  command.add_flag("--overwrite", options.overwrite, "Discards the checkpoints of an earlier run in --out")
+  command.add_flag("--overwrite", options.overwrite, "Replaces the model or the run that --out holds")
       ->needs(out)
       ->excludes(resume);
   command.add_option("--accept-changed", options.accept_changed, "Resumes although this differs from the checkpoint's")
@@ -104,9 +110,9 @@ void add_eval(CLI::App& command, EvalOptions& options) {
 
 void add_train(CLI::App& command, TrainOptions& options) {
   add_data(command, options.data);
-  command.add_option("--steps", options.steps, "Optimizer steps to reach")->check(at_least(1, 1e11));
+  command.add_option("--steps", options.steps, "Optimizer steps to reach")->transform(at_least(1, 1e11));
   command.add_flag("--no-shuffle", options.no_shuffle, "Takes the rows in order");
-  command.add_option("--accumulate", options.accumulate, "Microbatches per step")->check(at_least(1));
+  command.add_option("--accumulate", options.accumulate, "Microbatches per step")->transform(at_least(1));
   command.add_flag("--zero1", options.zero1, "Splits master weights and optimizer state over data");
   command.add_flag("--remat", options.remat, "Computes each layer again in the backward pass, to save memory");
   command
@@ -114,22 +120,26 @@ void add_train(CLI::App& command, TrainOptions& options) {
                   "Leaves parameters untrained if this regular expression is found in their names")
       ->allow_extra_args(false)
       ->take_all();
-  command.add_option("--lr", options.rate, "The peak learning rate")->check(at_least(0));
+  command.add_option("--lr", options.rate, "The peak learning rate")->transform(at_least(0));
   command.add_option("--schedule", options.schedule, "How the rate changes")
       ->check(CLI::IsMember({"constant", "cosine"}));
   command.add_option("--warmup", options.warmup, "Steps of linear warm-up; by default 5% for cosine")
-      ->check(at_least(0));
+      ->transform(at_least(0));
   command.add_option("--final-lr", options.final_rate, "Where cosine ends; by default a tenth of --lr")
-      ->check(at_least(0));
+      ->transform(at_least(0));
   command.add_option("--beta1", options.beta1, "AdamW's decay of the first moment");
   command.add_option("--beta2", options.beta2, "AdamW's decay of the second moment");
-  command.add_option("--weight-decay", options.weight_decay, "On matrices and embeddings")->check(at_least(0));
-  command.add_option("--clip", options.clip, "The largest gradient norm; 0 turns clipping off")->check(at_least(0));
+  command.add_option("--weight-decay", options.weight_decay, "On matrices and embeddings")->transform(at_least(0));
+  command.add_option("--clip", options.clip, "The largest gradient norm; 0 turns clipping off")->transform(at_least(0));
   command.add_option("--aux-loss", options.aux_loss, "The balance loss's weight; nothing to a dense model")
-      ->check(at_least(0));
+      ->transform(at_least(0));
   command
       .add_option("--router-bias-rate", options.router_bias_rate, "The router bias's step; nothing to a dense model")
-      ->check(at_least(0));
+      ->transform(at_least(0));
+  command.add_option("--mtp-weight", options.mtp_weight, "The weight of DeepSeek's multi-token prediction loss")
+      ->transform(at_least(0));
+  command.add_flag("--batch-split", options.batch_split, "Overlaps one half-batch's exchange with the other's compute");
+  command.add_option("--trace", options.trace, "Writes a timeline of the first three steps, which Perfetto opens");
   command.add_option("--metrics", options.metrics, "Writes one JSON object per step to this file");
   add_export(command, options.output);
   add_checkpoints(command, options);
@@ -138,11 +148,14 @@ void add_train(CLI::App& command, TrainOptions& options) {
 void add_generate(CLI::App& command, GenerateOptions& options) {
   CLI::Option* text = command.add_option("--prompt", options.prompt, "Text, for a model whose tokens are bytes");
   command.add_option("--prompt-ids", options.prompt_ids, "Token ids, such as 1,2,3")
+      ->transform(at_least(0))
       ->delimiter(',')
       ->take_all()
       ->excludes(text);
-  command.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(at_least(0));
-  command.add_option("--temperature", options.temperature, "0 takes the likeliest token")->check(at_least(0));
+  command.add_option("--max-tokens", options.max_tokens, "The most new tokens")->transform(at_least(0));
+  command.add_option("--temperature", options.temperature, "0 takes the likeliest token")->transform(at_least(0));
+  command.add_option("--context", options.context, "The model sees at most so many of the latest tokens")
+      ->transform(at_least(1));
   command.add_flag("--ignore-eos", options.ignore_eos, "Goes on after an end-of-sequence token");
 }
 

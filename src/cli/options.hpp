@@ -18,6 +18,7 @@ struct CommonOptions {
   std::string shard_mode = "explicit";
   std::string device = "cpu";
   std::string quantization = "none";
+  std::string dispatch = "all-to-all";
   int threads = 0;
   std::uint64_t seed = 0;
   double deadline = 600;
@@ -61,11 +62,14 @@ struct TrainOptions {
   double weight_decay = 0.1;
   double clip = 1;
 
-  // These two act on routed experts, so a dense model has no use for them.
+  // These act on routed experts, so a dense model has no use for them.
+  bool batch_split = false;
   double aux_loss = 0;
   double router_bias_rate = 0;
+  double mtp_weight = 0;
 
   std::string metrics;
+  std::string trace;
   ExportOptions output;
   std::int64_t save_every = 0;
   std::int64_t keep = 0;
@@ -78,6 +82,7 @@ struct GenerateOptions {
   std::optional<std::string> prompt;
   std::vector<std::int32_t> prompt_ids;
   std::int64_t max_tokens = 64;
+  std::optional<std::int64_t> context;
   double temperature = 0.8;
   bool ignore_eos = false;
 };

@@ -28,6 +28,9 @@ Record& Record::list(const std::string& key, const std::vector<std::int32_t>& va
 Record& Record::list(const std::string& key, const std::vector<std::string>& values) {
   return fields_->set(*this, key, values);
 }
+Record& Record::table(const std::string& key, const std::vector<std::vector<std::int64_t>>& rows) {
+  return fields_->set(*this, key, rows);
+}
 Record& Record::object(const std::string& key, const Record& value) {
   return fields_->set(*this, key, value.fields_->json);
 }

@@ -23,6 +23,7 @@ class Record {
   Record& text(const std::string& key, std::string_view value);
   Record& list(const std::string& key, const std::vector<std::int32_t>& values);
   Record& list(const std::string& key, const std::vector<std::string>& values);
+  Record& table(const std::string& key, const std::vector<std::vector<std::int64_t>>& rows);
   Record& object(const std::string& key, const Record& value);
 
   /// With its line feed.

@@ -17,7 +17,11 @@ constexpr const char* optimizer_group = "optimizer";
 constexpr const char* updates_value = "optimizer_updates";
 
 std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const Job& job, const TrainOptions& options) {
-  auto model = job.create(rank, options.remat);
+  auto model = job.create(rank, {.recompute = options.remat,
+                                 .batch_split = options.batch_split,
+                                 .balance_weight = static_cast<float>(options.aux_loss),
+                                 .bias_rate = static_cast<float>(options.router_bias_rate),
+                                 .prediction_weight = static_cast<float>(options.mtp_weight)});
   for (const std::string& pattern : options.freeze) freeze(*model, pattern);
   return model;
 }
@@ -77,7 +81,7 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const Job& job, const TokenData& da
   Texts notes = continue_settings(continued, checkpoint);
   auto run = std::make_unique<Run>(rank, job, data, continued);
 
-  const Texts of_model = model_changes(checkpoint, job.config(), *run->model_);
+  const Texts of_model = model_changes(checkpoint, job.config(), *run->model_, continued.train.mtp_weight > 0);
   const Texts of_data = data_changes(checkpoint, continued, data);
   std::string refusal = judge("model", of_model, options, notes);
   refusal += judge("data", of_data, options, notes);
@@ -122,6 +126,7 @@ StepResult Run::step() {
   progress_.rows += batch.rows;
   ++progress_.step;
   const StepResult result = optimizer_.step(rate());
+  loads_ = model_->finish_step(result.applied);
   progress_.skipped_in_a_row = result.applied ? 0 : progress_.skipped_in_a_row + 1;
   return result;
 }

@@ -22,6 +22,8 @@ class Run {
 
   /// With the settings that were taken over from a checkpoint.
   const RunOptions& options() const { return options_; }
+  /// Of each sparse layer, in the last step.
+  const std::vector<ExpertLoad>& loads() const { return loads_; }
   const Progress& progress() const { return progress_; }
   const LanguageModel& model() const { return *model_; }
   /// The learning rate of the last step.
@@ -43,6 +45,7 @@ class Run {
   std::unique_ptr<LanguageModel> model_;
   AdamW optimizer_;
   Progress progress_;
+  std::vector<ExpertLoad> loads_;
 };
 
 }  // namespace tessera::cli

@@ -9,8 +9,8 @@
 #include <optional>
 #include <set>
 
+#include "cli/job.hpp"
 #include "io/json.hpp"
-#include "tessera/io/dense_config.hpp"
 #include "tessera/models/create_model.hpp"
 
 namespace tessera::cli {
@@ -35,6 +35,7 @@ void visit_settings(RunOptions& options, Visit visit) {
   visit("--clip", train.clip);
   visit("--aux-loss", train.aux_loss);
   visit("--router-bias-rate", train.router_bias_rate);
+  visit("--mtp-weight", train.mtp_weight);
   visit("--dtype", options.common.dtype);
   visit("--quantization", options.common.quantization);
   visit("--save-every", train.save_every);
@@ -73,12 +74,14 @@ void flatten(const Json& object, const std::string& prefix, std::map<std::string
   }
 }
 
+AnyConfig meaning_of(ModelConfig config) {
+  config.set("initializer_range", "null");
+  return read_any_config(config);
+}
+
 Texts config_changes(const ModelConfig& before, const ModelConfig& now) {
   // Comparing what the configs mean lets spellings, defaults and unknown keys differ.
-  DenseConfig meaning = DenseConfig::from(now);
-  const DenseConfig stored = DenseConfig::from(before);
-  meaning.initializer_range = stored.initializer_range;
-  if (meaning == stored) return {};
+  if (meaning_of(before) == meaning_of(now)) return {};
 
   std::map<std::string, std::string> old_values, new_values;
   flatten(Json::parse(before.json(), before.origin()), "", old_values);
@@ -173,12 +176,18 @@ Texts continue_settings(RunOptions& options, const Checkpoint& checkpoint) {
   return notes;
 }
 
-Texts model_changes(const Checkpoint& checkpoint, const ModelConfig& config, const ParameterList& model) {
+Texts model_changes(const Checkpoint& checkpoint, const ModelConfig& config, const ParameterList& model,
+                    bool predicts) {
   Texts changes = config_changes(ModelConfig::read(checkpoint.path()), config);
   Texts frozen, thawed;
   for (const NamedParameter& entry : model) {
     const bool was_frozen = checkpoint.values().contains("frozen/" + entry.path);
+    if (!checkpoint.contains(model_group, entry.path)) continue;
     if (was_frozen == entry.parameter.trainable()) (was_frozen ? thawed : frozen).push_back(entry.path);
+  }
+  if (predicts !=
+      (checkpoint.values().contains("--mtp-weight") && checkpoint.values().get<double>("--mtp-weight") > 0)) {
+    changes.push_back(fmt::format("--mtp-weight {} the prediction modules", predicts ? "adds" : "drops"));
   }
   describe_freezing(frozen, "now covers", changes);
   describe_freezing(thawed, "no longer covers", changes);

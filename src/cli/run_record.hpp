@@ -39,7 +39,7 @@ std::vector<std::string> continue_settings(RunOptions& options, const Checkpoint
 
 /// In words, how the config and the frozen parameters differ from the checkpoint's. Empty if they do not.
 std::vector<std::string> model_changes(const Checkpoint& checkpoint, const ModelConfig& config,
-                                       const ParameterList& model);
+                                       const ParameterList& model, bool predicts);
 
 /// The same for the data and its order.
 std::vector<std::string> data_changes(const Checkpoint& checkpoint, const RunOptions& options, const TokenData& data);

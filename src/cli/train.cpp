@@ -1,11 +1,16 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "cli/console.hpp"
 #include "cli/metrics_file.hpp"
 #include "cli/run.hpp"
 #include "cli/stop_signals.hpp"
 #include "io/file.hpp"
+#include "tessera/io/trace.hpp"
+#include "tessera/io/weight_folder.hpp"
 #include "train/checkpoint/agreement.hpp"
 
 namespace tessera::cli {
@@ -15,11 +20,23 @@ namespace fs = std::filesystem;
 
 /// After so many steps in a row whose gradient is not finite, a run is not going to recover.
 constexpr int most_skipped_in_a_row = 10;
+/// The first step allocates and the second starts to prefetch, so the third is the first typical one.
+constexpr int traced_steps = 3;
 
 std::int64_t peak_mebibytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return usage.ru_maxrss / 1024;
+}
+
+/// The busiest expert's load over its layer's mean: 1 is perfect balance.
+double imbalance(const std::vector<ExpertLoad>& loads) {
+  double worst = 0;
+  for (const ExpertLoad& load : loads) {
+    const double total = std::accumulate(load.begin(), load.end(), 0.0);
+    worst = std::max(worst, static_cast<double>(std::ranges::max(load) * std::ssize(load)) / total);
+  }
+  return worst;
 }
 
 /// Takes `--out` for this run, and finds out now what would otherwise fail after hours.
@@ -32,6 +49,10 @@ std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const
         fmt::format("--out: {} holds a run that reached step {}. Continue it with --resume, discard it with "
                     "--overwrite, or choose another folder.",
                     out.string(), checkpoints->steps().back()));
+  }
+  if (!options.resume && !options.overwrite && WeightFolder::has_weights(out)) {
+    throw InputError(
+        fmt::format("--out: {} holds a model. Replace it with --overwrite, or choose another folder.", out.string()));
   }
   if (options.overwrite && job.reads_from(checkpoints_of(out))) {
     throw InputError("--overwrite would remove the checkpoint that --model names. Choose another --out.");
@@ -78,11 +99,15 @@ class Trainer {
   /// Returns early if any rank gets a signal.
   void train() {
     ProgressBar bar(rank_.is_first(), "step", progress_.step, options_.steps);
+    const std::int64_t last_traced = progress_.step + traced_steps;
+    if (!options_.trace.empty()) rank_.device().record_to(std::make_shared<Timeline>());
     while (progress_.step < options_.steps) {
       step(bar);
+      if (progress_.step == last_traced) finish_trace();
       if (save_is_due()) save();
       if (on_any_rank(rank_, stop_requested())) break;
     }
+    finish_trace();
   }
 
   /// Saves and exports. A run whose last gradient was not finite is saved too, but fails, and displaces nothing.
@@ -104,12 +129,21 @@ class Trainer {
 
     Record record;
     record.integer("step", progress_.step).number("loss", progress_.loss).number("grad_norm", result.grad_norm);
-    metrics_.write(record.number("tokens_per_s", speed).number("lr", run_.rate()).flag("skipped", !result.applied));
+    record.number("tokens_per_s", speed).number("lr", run_.rate()).flag("skipped", !result.applied);
+    if (!run_.loads().empty())
+      record.number("expert_imbalance", imbalance(run_.loads())).table("expert_load", run_.loads());
+    metrics_.write(record);
     if (!result.applied) {
       bar.note(fmt::format("step {}: the gradient is not finite, so the weights stay as they were", progress_.step));
     }
     if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
     bar.update(progress_.step, fmt::format("loss {:.4f}  {:.0f} tokens/s", progress_.loss, speed));
+  }
+
+  void finish_trace() {
+    const std::shared_ptr<Timeline> timeline = rank_.device().timeline();
+    rank_.device().record_to(nullptr);
+    if (timeline) write_trace(rank_, *timeline, options_.trace);
   }
 
   /// A save waits for a finite gradient, so that a diverging run does not push out its good checkpoints.
@@ -182,6 +216,8 @@ void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOpti
 void run_train(const CommonOptions& common, const TrainOptions& options) {
   if (common.given.contains("--out")) require_model_destination(options.output.out);
   const Job job(common);
+  job.require_apart("--metrics", options.metrics, options.data);
+  job.require_apart("--trace", options.trace, options.data);
   const TokenData data = job.open_data(options.data, 256);
   catch_stop_signals();
   job.launch([&](Rank& rank) { train_on(rank, job, data, options); });

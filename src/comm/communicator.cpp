@@ -45,8 +45,12 @@ std::int64_t bytes_for_others(const detail::Exchange& exchange) {
 /// Ends no earlier than a simulated link would, and notes its times on a timeline if there is one.
 class TimedRequest final : public detail::Request {
  public:
-  TimedRequest(std::unique_ptr<Request> request, Timeline::Span span, double earliest_end, std::shared_ptr<Timeline> timeline)
-      : request_(std::move(request)), span_(std::move(span)), earliest_end_(earliest_end), timeline_(std::move(timeline)) {}
+  TimedRequest(std::unique_ptr<Request> request, Timeline::Span span, double earliest_end,
+               std::shared_ptr<Timeline> timeline)
+      : request_(std::move(request)),
+        span_(std::move(span)),
+        earliest_end_(earliest_end),
+        timeline_(std::move(timeline)) {}
 
   void wait() override {
     const double start = Timeline::now();
@@ -136,13 +140,16 @@ Transfer Communicator::start(detail::Exchange exchange, std::int64_t bytes) {
   found->calls += 1;
   found->bytes += bytes;
   Array result = exchange.output;
-  const bool simulated = link_.latency_seconds > 0 || link_.bytes_per_second > 0;
+  const SimulatedLink link = link_.only.value_or(exchange.kind) == exchange.kind ? link_ : SimulatedLink{};
+  const bool simulated = link.latency_seconds > 0 || link.bytes_per_second > 0;
   if (!simulated && !device_.timeline()) return {std::move(result), transport_->start(std::move(exchange), device_)};
 
   const Timeline::Span span{Timeline::Track::transfer, exchange.describe(), Timeline::now()};
-  const double sending = link_.bytes_per_second > 0 ? static_cast<double>(bytes) / link_.bytes_per_second : 0;
+  const double sending = link.bytes_per_second > 0 ? static_cast<double>(bytes) / link.bytes_per_second : 0;
   link_busy_until_ = std::max(link_busy_until_, span.start) + sending;
-  return {std::move(result), std::make_shared<TimedRequest>(transport_->start(std::move(exchange), device_), span, link_busy_until_ + link_.latency_seconds, device_.timeline())};
+  return {std::move(result),
+          std::make_shared<TimedRequest>(transport_->start(std::move(exchange), device_), span,
+                                         simulated ? link_busy_until_ + link.latency_seconds : 0, device_.timeline())};
 }
 
 Transfer Communicator::all_reduce(const Array& input, const Axes& axes, Reduction reduction) {

@@ -16,6 +16,7 @@ target_sources(tessera PRIVATE
   signature.cpp
   text_ids.cpp
   token_data.cpp
+  trace.cpp
   weight_folder.cpp
   weight_source.cpp
   weights.cpp)

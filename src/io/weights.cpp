@@ -27,6 +27,29 @@ void require_within_float16(std::span<const std::byte> bytes, const std::string&
   }
 }
 
+/// A name up to and with its first number, such as "model.layers.3."; empty if it has none.
+std::string layer_of(const std::string& name) {
+  for (std::size_t start = 0, dot = name.find('.'); dot != std::string::npos;
+       start = dot + 1, dot = name.find('.', start)) {
+    if (dot > start && name.find_first_not_of("0123456789", start) == dot) return name.substr(0, dot + 1);
+  }
+  return "";
+}
+
+/// Leaving out whole layers is a choice. Leaving out a bias or a norm of a layer would compute another model unasked.
+void require_whole_layers(const WeightFolder& files, const std::vector<std::string>& unused,
+                          const std::unordered_set<std::string>& used) {
+  std::unordered_set<std::string> layers;
+  for (const std::string& name : used) layers.insert(layer_of(name));
+  layers.erase("");
+  for (const std::string& name : unused) {
+    if (!layers.contains(layer_of(name)) || name.ends_with(".inv_freq")) continue;
+    throw InputError(
+        fmt::format("{}: the tensor '{}' belongs to a layer of the model, but the config gives it no place",
+                    files.file_of(name).path().string(), name));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder) {
@@ -34,6 +57,9 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
   std::vector<detail::WeightSource> sources;
   std::unordered_set<std::string> used;
   for (const NamedParameter& entry : parameters) sources.push_back(detail::find_source(files, entry, used));
+  std::vector<std::string> unused = files.names();
+  std::erase_if(unused, [&used](const std::string& name) { return used.contains(name); });
+  require_whole_layers(files, unused, used);
   auto source = sources.begin();
   for (const NamedParameter& entry : parameters) {
     detail::ParameterState& state = entry.parameter.state();
@@ -44,8 +70,6 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
     state.set_master({form, widens ? form.device().convert(stored, DType::float32) : stored});
     ++source;
   }
-  std::vector<std::string> unused = files.names();
-  std::erase_if(unused, [&used](const std::string& name) { return used.contains(name); });
   return unused;
 }
 

@@ -19,10 +19,18 @@ struct Builder {
   Rank& rank;
   const DecoderOptions& options;
 
-  Model operator()(const DenseConfig& config) const { return std::make_unique<DenseModel<T, Rules>>(rank, config, options); }
-  Model operator()(const Qwen3MoeConfig& config) const { return std::make_unique<Qwen3Moe<T, Rules>>(rank, config, options); }
-  Model operator()(const Qwen3CustomMoeConfig& config) const { return std::make_unique<Qwen3CustomMoe<T, Rules>>(rank, config, options); }
-  Model operator()(const DeepSeekConfig& config) const { return std::make_unique<DeepSeek<T, Rules>>(rank, config, options); }
+  Model operator()(const DenseConfig& config) const {
+    return std::make_unique<DenseModel<T, Rules>>(rank, config, options);
+  }
+  Model operator()(const Qwen3MoeConfig& config) const {
+    return std::make_unique<Qwen3Moe<T, Rules>>(rank, config, options);
+  }
+  Model operator()(const Qwen3CustomMoeConfig& config) const {
+    return std::make_unique<Qwen3CustomMoe<T, Rules>>(rank, config, options);
+  }
+  Model operator()(const DeepSeekConfig& config) const {
+    return std::make_unique<DeepSeek<T, Rules>>(rank, config, options);
+  }
 };
 
 template <class Rules>
@@ -61,7 +69,9 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
   const AnyConfig family = read_any_config(config);
   const auto* deepseek = std::get_if<DeepSeekConfig>(&family);
   if (options.decoder.prediction_weight > 0 && (deepseek == nullptr || deepseek->prediction_depth == 0)) {
-    throw InputError(fmt::format("{}: multi-token prediction needs a DeepSeek model with num_nextn_predict_layers of 1 or more", config.origin()));
+    throw InputError(
+        fmt::format("{}: multi-token prediction needs a DeepSeek model with num_nextn_predict_layers of 1 or more",
+                    config.origin()));
   }
   try {
     return options.auto_mode ? build_with<AutoRules<>>(rank, family, options)
@@ -70,10 +80,11 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
     if (error.axes().empty()) throw;
     std::string axes;
     for (const Name& axis : error.axes()) axes += (axes.empty() ? "" : " x ") + to_string(axis);
-    throw LayoutError(error.fault(),
-                      fmt::format("{} does not fit the mesh {}: {}. It fits where {} is one of {}.", config.origin(),
-                                  to_string(rank.mesh()), cause_of(error), axes, fitting_sizes(family, error.axes()[0])),
-                      error.axes());
+    throw LayoutError(
+        error.fault(),
+        fmt::format("{} does not fit the mesh {}: {}. It fits where {} is one of {}.", config.origin(),
+                    to_string(rank.mesh()), cause_of(error), axes, fitting_sizes(family, error.axes()[0])),
+        error.axes());
   }
 }
 

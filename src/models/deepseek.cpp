@@ -7,7 +7,9 @@ TokenBatch detail::shifted(const TokenBatch& batch, std::int64_t depth) {
   for (std::int64_t at = 0; at < batch.rows * batch.length; ++at) {
     const std::int64_t left = batch.length - at % batch.length;
     const bool scored = depth < left && (batch.segments.empty() || batch.segments[at + depth] == batch.segments[at]);
-    ahead.inputs[at] = depth < left ? batch.inputs[at + depth] : depth == left ? std::max(batch.targets[at + depth - 1], 0) : 0;
+    ahead.inputs[at] = depth < left    ? batch.inputs[at + depth]
+                       : depth == left ? std::max(batch.targets[at + depth - 1], 0)
+                                       : 0;
     ahead.targets[at] = scored ? batch.targets[at + depth] : ignored_target;
   }
   return ahead;

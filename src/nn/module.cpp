@@ -24,7 +24,7 @@ void ParameterVisitor::operator()(std::string_view name, const AnyParameter& par
   found_.push_back({std::move(path), parameter});
 }
 
-const AnyParameter& ParameterList::at(std::string_view path) const {
+AnyParameter ParameterList::at(std::string_view path) const {
   std::vector<std::string> paths;
   for (const NamedParameter& entry : parameters_) {
     if (entry.path == path || std::ranges::count(entry.aliases, path) > 0) return entry.parameter;
@@ -46,7 +46,7 @@ void initialize(const ParameterList& parameters, std::uint64_t seed) {
 int quantize(const ParameterList& parameters, const Recipe& recipe) {
   int count = 0;
   for (const NamedParameter& entry : parameters) {
-    if (entry.parameter.options().kind != ParameterKind::matrix) continue;
+    if (entry.parameter.options().kind != ParameterKind::matrix || entry.parameter.shape().size() < 2) continue;
     entry.parameter.set_recipe(recipe);
     ++count;
   }

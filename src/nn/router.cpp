@@ -13,7 +13,9 @@ RouterState::RouterState(Rank& rank, const RouterConfig& config)
 
 void RouterState::count(const ShardedTensor<std::int32_t, Auto>& counts) const {
   auto& total = *counts_;
-  total = total ? ShardedTensor<std::int32_t, Auto>(detail::binary(detail::Binary::add, total->untyped(), counts.untyped())) : counts;
+  total =
+      total ? ShardedTensor<std::int32_t, Auto>(detail::binary(detail::Binary::add, total->untyped(), counts.untyped()))
+            : counts;
 }
 
 ExpertLoad RouterState::finish_step(float bias_rate) const {
@@ -28,7 +30,8 @@ ExpertLoad RouterState::finish_step(float bias_rate) const {
   // The comparison with the mean is made in integers, so that no update is lost or reversed.
   const std::int64_t total = std::accumulate(load.begin(), load.end(), std::int64_t{0});
   std::vector<float> moves;
-  for (const std::int64_t count : load) moves.push_back(count * experts_ < total ? bias_rate : count * experts_ > total ? -bias_rate : 0);
+  for (const std::int64_t count : load)
+    moves.push_back(count * experts_ < total ? bias_rate : count * experts_ > total ? -bias_rate : 0);
   bias_->assign(bias_->value() + distribute(rank, bias_->layout(), bias_->shape(), moves));
   return load;
 }

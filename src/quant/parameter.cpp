@@ -18,8 +18,14 @@ detail::Value detail::use_parameter(ParameterState& state, const Layout& layout,
   return weights.with_node(make_node(rank, state.accumulator_layout(), DType::float32, accumulate));
 }
 
+detail::Value detail::use_unquantized(ParameterState& state, const Layout& layout, DType compute) {
+  if (!state.recipe.quantizes()) return use_parameter(state, layout, compute);
+  throw InputError(state.subject() + " has the recipe " + std::string(state.recipe.name()) +
+                   ", which only einsum and gmm follow");
+}
+
 detail::Value detail::weight_tensor(ParameterState& state, const Layout& layout, DType dtype) {
-  const Value lazy = use_parameter(state, layout, dtype);
+  const Value lazy = use_unquantized(state, layout, dtype);
   return record({lazy.form(), lazy.device().convert(lazy.local(), dtype)}, {&lazy}, pass_on);
 }
 

@@ -22,6 +22,7 @@ const Value& ParameterState::master() const {
 
 void ParameterState::changed() {
   ++version_;
+  ++form.rank->tape().parameter_changes;
   for (Derived& entry : derived_) entry.stored.reset();
   Prefetcher::of(*form.rank).discard();
 }

@@ -23,6 +23,8 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   Recipe recipe;
   bool trainable;
 
+  /// How a message refers to it.
+  std::string subject() const;
   bool has_values() const { return master_.has_value(); }
   /// Of the master weights, which may be split further than `form`.
   const Form& master_form() const { return master_form_; }
@@ -58,7 +60,6 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   const Factor& derive(std::size_t index);
   Value lazily(std::size_t index, const Layout& layout);
   void changed();
-  std::string subject() const;
 
   Form master_form_;
   std::optional<Value> master_;

@@ -12,11 +12,13 @@ namespace tessera::detail {
 namespace {
 
 /// If `b` is a parameter's value, `owner` gives its codes, which it makes only once per change.
-Value run_with_recipe(const Product& product, const Value& a, const Value& b, const Recipe& recipe, ParameterState* owner = nullptr) {
+Value run_with_recipe(const Product& product, const Value& a, const Value& b, const Recipe& recipe,
+                      ParameterState* owner = nullptr) {
   if (!recipe.quantizes()) return run_product(product, a, b);
   const DType operands = recipe.operand_type();
   const Factor left = quantize(moved(a, product.a), product.rows, operands);
-  const Factor right = owner != nullptr ? owner->quantized(product.b, product.columns, operands) : quantize(moved(b, product.b), product.columns, operands);
+  const Factor right = owner != nullptr ? owner->quantized(product.b, product.columns, operands)
+                                        : quantize(moved(b, product.b), product.columns, operands);
 
   // A forward scale lies along the dimension that a backward product contracts, so the gradient absorbs it before it
   // is quantized, and the forward codes enter bare.
@@ -32,19 +34,24 @@ Value run_with_recipe(const Product& product, const Value& a, const Value& b, co
   return record(product.multiply(left, right, product.result, a.dtype()), {&a, &b}, rule);
 }
 
-Value run_einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe, ParameterState* owner = nullptr) {
+Value run_einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe,
+                 ParameterState* owner = nullptr) {
   const Product product = plan_einsum(a, b, out);
   if (const Names batch = product.a.names() & product.b.names() & out.names(); recipe.quantizes() && !batch.empty()) {
-    throw InputError("einsum: the recipe " + std::string(recipe.name()) + " takes no batch dimension, and both operands and the result have '" + to_string(batch[0]) + "'");
+    throw InputError("einsum: the recipe " + std::string(recipe.name()) +
+                     " takes no batch dimension, and both operands and the result have '" + to_string(batch[0]) + "'");
   }
   return reshard(run_with_recipe(product, a, b, recipe, owner), out);
 }
 
 }  // namespace
 
-Value einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe) { return run_einsum(a, b, out, recipe); }
+Value einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe) {
+  return run_einsum(a, b, out, recipe);
+}
 
-Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, const Layout& out, const Recipe& recipe) {
+Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, const Layout& out,
+             const Recipe& recipe) {
   return run_einsum(x, use_parameter(weight.state(), in_use, x.dtype()), out, recipe, &weight.state());
 }
 

@@ -13,7 +13,39 @@ namespace {
 
 namespace kernels = detail::kernels;
 
-constexpr const char* kernel_names[] = {"Fill", "Copy", "RandomNormal", "Map", "MapGradient", "Affine", "Zip", "Reduce", "SumSquares", "Gemm", "AbsMax", "ScalesFromAbsMax", "Quantize", "RmsNorm", "RmsNormGradient", "Rope", "SwiGlu", "SwiGluGradient", "Attention", "AttentionGradient", "Lookup", "LookupGradient", "LogitStatistics", "CrossEntropy", "AdamW", "GroupedGemm", "GroupedOuterGemm", "TopK", "TakeAlong", "SortKeys", "GatherRows", "SumRows", "RowDots"};
+constexpr const char* kernel_names[] = {"Fill",
+                                        "Copy",
+                                        "RandomNormal",
+                                        "Map",
+                                        "MapGradient",
+                                        "Affine",
+                                        "Zip",
+                                        "Reduce",
+                                        "SumSquares",
+                                        "Gemm",
+                                        "AbsMax",
+                                        "ScalesFromAbsMax",
+                                        "Quantize",
+                                        "RmsNorm",
+                                        "RmsNormGradient",
+                                        "Rope",
+                                        "SwiGlu",
+                                        "SwiGluGradient",
+                                        "Attention",
+                                        "AttentionGradient",
+                                        "Lookup",
+                                        "LookupGradient",
+                                        "LogitStatistics",
+                                        "CrossEntropy",
+                                        "AdamW",
+                                        "GroupedGemm",
+                                        "GroupedOuterGemm",
+                                        "TopK",
+                                        "TakeAlong",
+                                        "SortKeys",
+                                        "GatherRows",
+                                        "SumRows",
+                                        "RowDots"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {

@@ -7,7 +7,7 @@
 namespace tessera {
 
 std::int64_t TokenBatch::counted_targets() const {
-  return std::ssize(targets) - std::ranges::count(targets, ignored_target);
+  return std::ranges::count_if(targets, [](std::int32_t target) { return target >= 0; });
 }
 
 TokenBatch TokenBatch::slice(std::int64_t first_row, std::int64_t count) const {

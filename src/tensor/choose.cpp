@@ -41,10 +41,13 @@ std::pair<Value, Value> top_k(const Value& operand, const Name& choice, std::int
   if (const Verdict verdict = rules::top_k(layout, choice); !curable(verdict)) require(verdict, "top_k", {&layout});
   const Value scores = moved(operand, layout.unmarked().with_axes(layout.names().back(), {}));
   const std::int64_t columns = scores.shape().back().size;
-  const bool groups_fit = options.groups >= 1 && columns % options.groups == 0 && options.kept_groups >= 1 && options.kept_groups <= options.groups;
-  if (!groups_fit || k < 1 || k > columns / options.groups * options.kept_groups || options.scored_per_group < 1 || options.scored_per_group > 2) {
-    throw InputError(fmt::format("top_k: cannot choose {} of {} from the best {} of {} groups, each scored by its best {}", k, columns,
-                                 options.kept_groups, options.groups, options.scored_per_group));
+  const bool groups_fit = options.groups >= 1 && columns % options.groups == 0 && options.kept_groups >= 1 &&
+                          options.kept_groups <= options.groups;
+  if (!groups_fit || k < 1 || k > columns / options.groups * options.kept_groups || options.scored_per_group < 1 ||
+      options.scored_per_group > 2) {
+    throw InputError(
+        fmt::format("top_k: cannot choose {} of {} from the best {} of {} groups, each scored by its best {}", k,
+                    columns, options.kept_groups, options.groups, options.scored_per_group));
   }
   const Array bias = options.bias ? gather(options.bias->untyped()) : Array();
   if (bias && bias.shape() != Dims{columns}) {
@@ -55,8 +58,9 @@ std::pair<Value, Value> top_k(const Value& operand, const Name& choice, std::int
   const Form counted = scores.form().in(Layout({layout.names().back()}).with_unreduced(scores.layout().splitting()));
   const Array choices = form.empty(DType::int32);
   const Array counts = counted.empty(DType::int32);
-  form.device().run(kernels::TopK{as_rows(scores.local()), bias ? std::optional(bias.view()) : std::nullopt, as_rows(choices), counts.view(),
-                                  options.groups, options.kept_groups, options.groups > 1 ? options.scored_per_group : 1});
+  form.device().run(kernels::TopK{as_rows(scores.local()), bias ? std::optional(bias.view()) : std::nullopt,
+                                  as_rows(choices), counts.view(), options.groups, options.kept_groups,
+                                  options.groups > 1 ? options.scored_per_group : 1});
   return {Value(form, choices), Value(counted, counts)};
 }
 
@@ -65,18 +69,22 @@ Value take_along(const Value& operand, const Value& unplaced) {
   const Form form = with_last(x.form(), index.layout().names().back(), index.shape().back());
   const Array taken = form.empty(x.dtype());
   x.device().run(kernels::TakeAlong{as_rows(x.local()), as_rows(index.local()), as_rows(taken)});
-  return record({form, taken}, {&x}, [index = index, dim = x.layout().names().back(), extent = x.shape().back()](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, put_along(gradient, index, dim, extent));
-  });
+  return record(
+      {form, taken}, {&x},
+      [index = index, dim = x.layout().names().back(), extent = x.shape().back()](
+          const Value& gradient, const Inputs& inputs) { inputs.give(0, put_along(gradient, index, dim, extent)); });
 }
 
 Value put_along(const Value& operand, const Value& unplaced, const Name& dim, const Extent& extent) {
   const auto [x, index] = aligned("put_along", operand, unplaced);
-  if (x.layout().names() != index.layout().names()) require(refuse_missing(x.layout().names().back()), "put_along", {&index.layout()});
+  if (x.layout().names() != index.layout().names())
+    require(refuse_missing(x.layout().names().back()), "put_along", {&index.layout()});
   const Form form = with_last(x.form(), dim, extent);
   const Array whole = form.empty(x.dtype());
   x.device().run(kernels::TakeAlong{as_rows(whole), as_rows(index.local()), as_rows(x.local()), true});
-  return record({form, whole}, {&x}, [index = index](const Value& gradient, const Inputs& inputs) { inputs.give(0, take_along(gradient, index)); });
+  return record({form, whole}, {&x}, [index = index](const Value& gradient, const Inputs& inputs) {
+    inputs.give(0, take_along(gradient, index));
+  });
 }
 
 }  // namespace tessera::detail

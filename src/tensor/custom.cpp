@@ -47,9 +47,15 @@ Value apply_custom(const CustomOperation& operation, const std::vector<Value>& i
   const auto rule = [backward = operation.backward, arguments](const Value& gradient, const Inputs& to) {
     std::vector<Value> all = arguments;
     all.emplace_back(gradient.form(), gradient.local());
-    for (const Value& x : arguments) all.push_back(zeros_in(x.form().in(x.layout().gradient()), x.dtype()));
+    std::vector<std::size_t> differentiable;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      const Value& x = arguments[i];
+      if (x.dtype() == DType::int32) continue;
+      differentiable.push_back(i);
+      all.push_back(zeros_in(x.form().in(x.layout().gradient()), x.dtype()));
+    }
     call(backward, all);
-    for (std::size_t i = 0; i < arguments.size(); ++i) to.give(i, all[arguments.size() + 1 + i]);
+    for (std::size_t i = 0; i < differentiable.size(); ++i) to.give(differentiable[i], all[arguments.size() + 1 + i]);
   };
   auto node = make_node(*form.rank, output.gradient(), result.dtype(), rule);
   for (const Value& input : inputs) node->inputs.push_back(input.node());

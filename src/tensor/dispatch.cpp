@@ -24,13 +24,16 @@ Dims assignments(const Route& route) {
   const std::int64_t k = route.choices().shape.back().size;
   return {route.places().size() / k, k};
 }
-View by_token(const Array& local, const Route& route) { return local.view({assignments(route)[0], local.shape().back()}); }
+View by_token(const Array& local, const Route& route) {
+  return local.view({assignments(route)[0], local.shape().back()});
+}
 
 /// A row for each assignment that this rank sends, from its token, and times its weight if there are weights.
 Value spread(const Value& tokens, const Form& rows, Route& route, const Array& weights = {}) {
   const Array out = rows.empty(tokens.dtype());
   rows.device().run(kernels::GatherRows{by_token(tokens.local(), route), route.counted().order.view(),
-                                        weights ? std::optional(weights.view({weights.size()})) : std::nullopt, out.view(), assignments(route)[1]});
+                                        weights ? std::optional(weights.view({weights.size()})) : std::nullopt,
+                                        out.view(), assignments(route)[1]});
   return {rows, out};
 }
 
@@ -38,7 +41,8 @@ Value spread(const Value& tokens, const Form& rows, Route& route, const Array& w
 Value collect(const Value& rows, const Form& tokens, const Route& route, const Array& weights = {}) {
   const Array out = tokens.empty(rows.dtype());
   tokens.device().run(kernels::SumRows{rows.local().view(), route.places().view(assignments(route)),
-                                       weights ? std::optional(weights.view(assignments(route))) : std::nullopt, by_token(out, route)});
+                                       weights ? std::optional(weights.view(assignments(route))) : std::nullopt,
+                                       by_token(out, route)});
   return {tokens, out};
 }
 
@@ -68,7 +72,8 @@ struct Leg {
   /// A lazy value that waits for the rows.
   Value send(const Value& rows) const {
     const Form form = with_rows(rows.form(), received_rows);
-    return Value::lazy(form, rows.dtype(), [transfer = start(rows.rank(), rows.local())]() mutable { return transfer.wait(); });
+    return Value::lazy(form, rows.dtype(),
+                       [transfer = start(rows.rank(), rows.local())]() mutable { return transfer.wait(); });
   }
 
   Value send_as_fp8(const Value& rows) const {
@@ -81,11 +86,13 @@ struct Leg {
     device.run(kernels::Quantize{{elements.view()}, {codes.view(), scales.view(), ScaleBlock::per_row()}});
 
     const Form form = with_rows(rows.form(), received_rows);
-    return Value::lazy(form, rows.dtype(), [form, dtype = rows.dtype(), codes = start(rows.rank(), codes), scales = start(rows.rank(), scales)]() mutable {
-      const Value wide = converted({form, codes.wait()}, DType::float32);
-      const Value factors(form.in(form.layout.select({form.layout.names()[0]})), scales.wait());
-      return converted(zip(kernels::Binary::multiply, wide, factors, form), dtype).local();
-    });
+    return Value::lazy(
+        form, rows.dtype(),
+        [form, dtype = rows.dtype(), codes = start(rows.rank(), codes), scales = start(rows.rank(), scales)]() mutable {
+          const Value wide = converted({form, codes.wait()}, DType::float32);
+          const Value factors(form.in(form.layout.select({form.layout.names()[0]})), scales.wait());
+          return converted(zip(kernels::Binary::multiply, wide, factors, form), dtype).local();
+        });
   }
 };
 
@@ -117,8 +124,10 @@ void require_same_tokens(std::string_view operation, const Value& x, const Route
   Shape expected = route.choices().shape;
   if (!and_last) expected.back() = x.shape().back();
   if (&x.rank() == route.choices().rank && x.shape() == expected) return;
-  throw LayoutError(Fault::mismatched_extents, fmt::format("{} of [{}]: its shape {} does not go with the routing's choices {}.", operation,
-                                                           to_string(x.layout()), to_string(sizes(x.shape())), to_string(sizes(route.choices().shape))));
+  throw LayoutError(
+      Fault::mismatched_extents,
+      fmt::format("{} of [{}]: its shape {} does not go with the routing's choices {}.", operation,
+                  to_string(x.layout()), to_string(sizes(x.shape())), to_string(sizes(route.choices().shape))));
 }
 
 }  // namespace
@@ -128,14 +137,17 @@ std::shared_ptr<Route> plan_dispatch(const Value& choices, const Layout& experts
   const Verdict verdict = rules::plan_dispatch(layout, experts);
   if (!curable(verdict)) require(verdict, "plan_dispatch", {&layout, &experts});
   require_fit("the experts", choices.rank().mesh(), experts, {count});
-  if (count < 1 || choices.shape().back().size < 1) throw InputError("plan_dispatch: there must be an expert, and a choice for each token");
-  const Layout placed = verdict ? layout.unmarked() : layout.unmarked().without_axes(experts.axes() | layout.axes_at(layout.rank() - 1));
+  if (count < 1 || choices.shape().back().size < 1)
+    throw InputError("plan_dispatch: there must be an expert, and a choice for each token");
+  const Layout placed =
+      verdict ? layout.unmarked() : layout.unmarked().without_axes(experts.axes() | layout.axes_at(layout.rank() - 1));
   return std::make_shared<Route>(moved(choices, placed), Form{&choices.rank(), experts, {count}});
 }
 
 Value group_sizes(Route& route) { return {route.experts(), route.counted().sizes}; }
 
-std::function<Value()> start_dispatch(const Value& operand, const std::shared_ptr<Route>& route, const DispatchOptions& options) {
+std::function<Value()> start_dispatch(const Value& operand, const std::shared_ptr<Route>& route,
+                                      const DispatchOptions& options) {
   const Layout& choices = route->choices().layout;
   const Layout& experts = route->experts().layout;
   const Verdict verdict = rules::dispatch(operand.layout(), choices, experts);
@@ -146,13 +158,17 @@ std::function<Value()> start_dispatch(const Value& operand, const std::shared_pt
   const Layout tokens = beside_choices(operand.layout(), choices).without_axes(picking);
   const Value x = moved(operand, tokens.with_reduced(tokens.reduced() | picking));
 
-  const Form rows{&x.rank(), rules::dispatch(x.layout(), choices, experts).layout, {ragged(route->counted().sent_rows), x.shape().back()}};
-  const Value sorted = record(spread(x, rows, *route), {&operand}, [route, form = gradient_of(x.form())](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, collect(gradient, form, *route));
-  });
+  const Form rows{&x.rank(),
+                  rules::dispatch(x.layout(), choices, experts).layout,
+                  {ragged(route->counted().sent_rows), x.shape().back()}};
+  const Value sorted = record(spread(x, rows, *route), {&operand},
+                              [route, form = gradient_of(x.form())](const Value& gradient, const Inputs& inputs) {
+                                inputs.give(0, collect(gradient, form, *route));
+                              });
   const Leg out = outward(*route);
-  const auto arrival = record_transfer(sorted, options.fp8 ? out.send_as_fp8(sorted) : out.send(sorted),
-                                       [back = homeward(*route)](const Value& gradient) { return back.send(gradient); });
+  const auto arrival =
+      record_transfer(sorted, options.fp8 ? out.send_as_fp8(sorted) : out.send(sorted),
+                      [back = homeward(*route)](const Value& gradient) { return back.send(gradient); });
   return [arrival, route] { return reordered(arrival(), route->counted().by_expert, route->counted().by_sender); };
 }
 
@@ -161,16 +177,22 @@ std::function<Value()> start_combine(const Value& rows, const Value& weights, co
   const Layout& experts = route->experts().layout;
   const Verdict verdict = rules::combine(rows.layout(), weights.layout(), choices, experts);
   if (!curable(verdict)) require(verdict, "combine", {&rows.layout(), &weights.layout(), &choices});
-  const Form tokens = tokens_form(*route, rows, require(rules::combine(rows.layout(), choices, choices, experts), "combine", {&rows.layout(), &choices}));
+  const Form tokens = tokens_form(
+      *route, rows,
+      require(rules::combine(rows.layout(), choices, choices, experts), "combine", {&rows.layout(), &choices}));
   require_same_tokens("combine", weights, *route, true);
   const Route::Counted& counted = route->counted();
   if (local_count(rows.form(), {rows.layout().names()[0]}) != counted.received_rows) {
-    throw LayoutError(Fault::mismatched_extents, fmt::format("combine of [{}]: these are not the {} rows that the routing gave this rank.", to_string(rows.layout()), counted.received_rows));
+    throw LayoutError(Fault::mismatched_extents,
+                      fmt::format("combine of [{}]: these are not the {} rows that the routing gave this rank.",
+                                  to_string(rows.layout()), counted.received_rows));
   }
 
   const Value leaving = reordered(rows, counted.by_sender, counted.by_expert);
-  const auto arrival = record_transfer(leaving, homeward(*route).send(leaving), [out = outward(*route)](const Value& gradient) { return out.send(gradient); });
-  const Layout in_use = choices.with_names(weights.layout().names()).with_reduced(tokens.layout.axes() - choices.axes());
+  const auto arrival = record_transfer(leaving, homeward(*route).send(leaving),
+                                       [out = outward(*route)](const Value& gradient) { return out.send(gradient); });
+  const Layout in_use =
+      choices.with_names(weights.layout().names()).with_reduced(tokens.layout.axes() - choices.axes());
   return [arrival, route, tokens, weights, placed = moved(weights, in_use)] {
     const Value returned = arrival();
     const auto rule = [route, placed, returned = returned.detached()](const Value& gradient, const Inputs& inputs) {
@@ -178,7 +200,8 @@ std::function<Value()> start_combine(const Value& rows, const Value& weights, co
       if (!inputs.wants(1)) return;
       const Array dots = placed.form().empty(DType::float32);
       gradient.device().run(kernels::RowDots{by_token(gradient.local(), *route), returned.local().view(),
-                                             route->places().view(assignments(*route)), dots.view(assignments(*route))});
+                                             route->places().view(assignments(*route)),
+                                             dots.view(assignments(*route))});
       inputs.give(1, {gradient_of(placed.form()), dots});
     };
     return record(collect(returned, tokens, *route, placed.local()), {&returned, &weights}, rule);

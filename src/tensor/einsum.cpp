@@ -68,7 +68,9 @@ Product plan_einsum(const Value& a, const Value& b, const Layout& out) {
   const Form form = joined("einsum", a, b, out);
   require_fit("einsum to", mesh, out, form.shape);
   const EinsumPlan plan = plan_einsum(effective(a.layout(), mesh), effective(b.layout(), mesh), effective(out, mesh));
-  return {plan.a, plan.b, form.in(plan.product), plan.a.names() - plan.b.names(), plan.b.names() - plan.a.names(), multiply_locally};
+  return {
+      plan.a,          plan.b, form.in(plan.product), plan.a.names() - plan.b.names(), plan.b.names() - plan.a.names(),
+      multiply_locally};
 }
 
 Value run_product(const Product& product, const Value& a, const Value& b) {
@@ -76,12 +78,15 @@ Value run_product(const Product& product, const Value& a, const Value& b) {
   const auto rule = [factors, multiply = product.multiply](const Value& gradient, const Inputs& inputs) {
     for (std::size_t i = 0; i < 2; ++i) {
       const Value& own = factors[i].values;
-      if (inputs.wants(i)) inputs.give(i, multiply({gradient}, factors[1 - i], own.form().in(own.layout().gradient()), inputs.dtype(i)));
+      if (inputs.wants(i))
+        inputs.give(i, multiply({gradient}, factors[1 - i], own.form().in(own.layout().gradient()), inputs.dtype(i)));
     }
   };
   return record(product.multiply(factors[0], factors[1], product.result, a.dtype()), {&a, &b}, rule);
 }
 
-Value einsum(const Value& a, const Value& b, const Layout& out) { return reshard(run_product(plan_einsum(a, b, out), a, b), out); }
+Value einsum(const Value& a, const Value& b, const Layout& out) {
+  return reshard(run_product(plan_einsum(a, b, out), a, b), out);
+}
 
 }  // namespace tessera::detail

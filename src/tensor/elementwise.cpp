@@ -110,7 +110,7 @@ Value affine(const Value& operand, float factor, float shift) {
 
 Value constant_for(const Value& x, float value) {
   const Layout& layout = x.layout();
-  return full({&x.rank(), Layout().with_reduced(layout.unreduced() | layout.reduced()), {}}, x.dtype(), value);
+  return full({&x.rank(), Layout().with_reduced(layout.unreduced() | layout.reduced()), {}}, DType::float32, value);
 }
 
 Value cast(const Value& x, DType dtype) { return x.dtype() == dtype ? x : record(converted(x, dtype), {&x}, pass_on); }

@@ -10,7 +10,8 @@ namespace {
 /// A factor as a matrix, or as a stack of them along `groups`, with the arrays that the views need.
 struct Side {
   Side(const Factor& factor, const Names& groups, const Name& rows, const Name& columns)
-      : stack(as_matrices(factor.values, groups, {rows}, {columns})), matrix{groups.empty() ? stack.view.at(0) : stack.view} {
+      : stack(as_matrices(factor.values, groups, {rows}, {columns})),
+        matrix{groups.empty() ? stack.view.at(0) : stack.view} {
     if (!factor.scales) return;
     scales = factor.scales->local();
     const bool per_row = factor.scales->layout().has(rows);
@@ -49,14 +50,15 @@ Value multiply_groups(const Factor& first, const Factor& second, const Form& res
 
 Product grouped_product(const Layout& a, const Layout& b, const Form& result, const Value& sizes) {
   const Names& out = result.layout.names();
-  return {.a = shared_with(a, b),
-          .b = shared_with(b, a),
-          .result = result,
-          .rows = {out[out.size() - 2]},
-          .columns = {out.back()},
-          .multiply = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form, DType dtype) {
-            return multiply_groups(first, second, form, dtype, counts);
-          }};
+  return {
+      .a = shared_with(a, b),
+      .b = shared_with(b, a),
+      .result = result,
+      .rows = {out[out.size() - 2]},
+      .columns = {out.back()},
+      .multiply = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form, DType dtype) {
+        return multiply_groups(first, second, form, dtype, counts);
+      }};
 }
 
 }  // namespace
@@ -67,9 +69,15 @@ Product plan_gmm(const Value& x, const Value& w, const Value& sizes) {
   if (!curable(verdict)) require(verdict, "gmm", {&x.layout(), &w.layout(), &sizes.layout()});
   require(grouped_rows(rows, sizes.layout()), "gmm", {&x.layout(), &w.layout(), &sizes.layout()});
   // In auto mode the matrices go where the rows are.
-  const Layout matrices = w.layout().unmarked().without_axes(rows.axes()).with_axes(sizes.layout().names()[0], sizes.layout().axes_at(0)).with_axes(rows.names()[1], rows.axes_at(1));
+  const Layout matrices = w.layout()
+                              .unmarked()
+                              .without_axes(rows.axes())
+                              .with_axes(sizes.layout().names()[0], sizes.layout().axes_at(0))
+                              .with_axes(rows.names()[1], rows.axes_at(1));
   joined("gmm", w, sizes, {});
-  return grouped_product(rows, matrices, joined("gmm", x, w, require(rules::gmm(rows, matrices, sizes.layout()), "gmm", {&rows, &matrices})), sizes);
+  return grouped_product(
+      rows, matrices,
+      joined("gmm", x, w, require(rules::gmm(rows, matrices, sizes.layout()), "gmm", {&rows, &matrices})), sizes);
 }
 
 Product plan_tgmm(const Value& a, const Value& b, const Value& sizes) {
@@ -77,7 +85,8 @@ Product plan_tgmm(const Value& a, const Value& b, const Value& sizes) {
   const Verdict verdict = rules::tgmm(first, b.layout().unmarked(), sizes.layout());
   if (!curable(verdict)) require(verdict, "tgmm", {&a.layout(), &b.layout(), &sizes.layout()});
   const Layout second = b.layout().unmarked().without_axes(first.axes()).with_axes(first.names()[0], first.axes_at(0));
-  const Layout out = require(rules::tgmm(first, second, sizes.layout()), "tgmm", {&a.layout(), &b.layout(), &sizes.layout()});
+  const Layout out =
+      require(rules::tgmm(first, second, sizes.layout()), "tgmm", {&a.layout(), &b.layout(), &sizes.layout()});
   joined("tgmm", a, b, {});
   require_same_rank("tgmm", a, sizes);
   return grouped_product(first, second, {&a.rank(), out, {sizes.shape()[0], a.shape()[1], b.shape()[1]}}, sizes);

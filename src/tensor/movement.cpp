@@ -154,7 +154,9 @@ Arrival start_move(const Value& x, const Layout& to) {
   const Layout target = effective(to, mesh);
   for (std::size_t dim = 0; dim < to.rank(); ++dim) {
     if (!now.shape[dim].ragged || now.layout.axes_at(dim) == target.axes_at(dim)) continue;
-    throw LayoutError(Fault::hidden_communication, "[" + to_string(x.layout()) + "] cannot move to [" + to_string(to) + "], since '" + to_string(to.names()[dim]) + "' is ragged. Combine the rows first.");
+    throw LayoutError(Fault::hidden_communication, "[" + to_string(x.layout()) + "] cannot move to [" + to_string(to) +
+                                                       "], since '" + to_string(to.names()[dim]) +
+                                                       "' is ragged. Combine the rows first.");
   }
   const ReshardPlan plan = plan_reshard(now.layout, target);
   now.layout = now.layout.with_reduced({});

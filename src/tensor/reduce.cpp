@@ -41,7 +41,8 @@ Value sum_to(const Value& x, const Layout& to) {
 Value mean(const Value& x, const Names& over) {
   const Value total = wide_sum("mean", x, over);
   const Shape averaged = x.form().in(Layout(over)).shape;
-  if (std::ranges::any_of(averaged, &Extent::ragged)) throw InputError("mean: a ragged dimension has no one extent. Use sum.");
+  if (std::ranges::any_of(averaged, &Extent::ragged))
+    throw InputError("mean: a ragged dimension has no one extent. Use sum.");
   const auto count = static_cast<float>(element_count(sizes(averaged)));
   return cast(binary(Binary::divide, total, constant_for(total, count)), x.dtype());
 }

@@ -2,9 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+#include <vector>
+
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"
+#include "tessera/tensor/create.hpp"
+#include "tessera/tensor/einsum.hpp"
 #include "tessera/tensor/reshard.hpp"
 
 namespace tessera::detail {
@@ -32,11 +37,15 @@ Shape replaced(Shape shape, std::size_t first, std::size_t count, const Shape& o
   return shape;
 }
 
+bool is_even(const Form& form, const Name& dim) {
+  return form.extent(dim).size % form.rank->mesh().size_of(form.layout.axes_of(dim)) == 0;
+}
+
 /// A regrouping keeps each rank's elements only if the shards of the major part are equal.
 void require_even(std::string_view operation, const Form& form, const Name& major) {
   const Axes axes = form.layout.axes_of(major);
   const int shards = form.rank->mesh().size_of(axes);
-  if (form.extent(major).size % shards == 0) return;
+  if (is_even(form, major)) return;
   throw LayoutError(
       Fault::unshardable_reshape,
       fmt::format("{} [{}]: the first part '{}' has the extent {}, which {} shards over {} do not divide. "
@@ -49,7 +58,8 @@ void require_even(std::string_view operation, const Form& form, const Name& majo
 void require_regular(std::string_view operation, const Value& x, const Names& dims) {
   for (const Name& dim : dims) {
     if (!x.form().extent(dim).ragged) continue;
-    throw LayoutError(Fault::unshardable_reshape, fmt::format("{} of [{}]: '{}' is ragged. Combine the rows first.", operation, to_string(x.layout()), to_string(dim)));
+    throw LayoutError(Fault::unshardable_reshape, fmt::format("{} of [{}]: '{}' is ragged. Combine the rows first.",
+                                                              operation, to_string(x.layout()), to_string(dim)));
   }
 }
 
@@ -78,6 +88,19 @@ Value copy_heads(const Value& x, const Form& result, const Name& whole, std::int
   });
 }
 
+/// Where shards and heads do not nest, every rank gathers all the heads and picks its own.
+Value select_heads(const Value& x, const Form& result, const Name& whole, const Names& parts, std::int64_t heads) {
+  const Axes axes = x.layout().axes_of(whole);
+  const Value all = split(reshard(x, x.layout().without_axes(axes).with_reduced(x.layout().reduced() | axes)), whole,
+                          {whole, parts[1]}, {heads, result.extent(parts[1])});
+  const std::int64_t copies = result.extent(parts[0]).size;
+  std::vector<float> picks(copies * heads, 0);
+  for (std::int64_t copy = 0; copy < copies; ++copy) picks[copy * heads + copy * heads / copies] = 1;
+  const Form picker{&x.rank(), Layout().with_dim(parts[0], axes).with_dim("picked_head"), {copies, heads}};
+  return einsum(rename(all, whole, "picked_head"), distribute(picker, DType::float32, std::as_bytes(std::span(picks))),
+                result.layout);
+}
+
 }  // namespace
 
 Value transpose(const Value& x, const Names& order) {
@@ -91,7 +114,7 @@ Value rename(const Value& x, const Name& from, const Name& to) {
   return reinterpret(x, {&x.rank(), require(rules::rename(x.layout(), from, to), "rename", {&x.layout()}), x.shape()});
 }
 
-Value split(const Value& x, const Name& whole, const Names& parts, const Shape& extents) {
+Value split(const Value& x, const Name& whole, const Names& parts, const Shape& extents, bool automatic) {
   const Layout out = require(rules::split(x.layout(), whole, parts), "split", {&x.layout()});
   require_fit("split into", x.rank().mesh(), Layout(parts), extents);
   if (element_count(sizes(extents)) != x.form().extent(whole).size) {
@@ -102,17 +125,9 @@ Value split(const Value& x, const Name& whole, const Names& parts, const Shape& 
   }
   require_regular("split", x, {whole});
   const Form form{&x.rank(), out, replaced(x.shape(), x.layout().names().find(whole), 1, extents)};
+  if (automatic && !is_even(form, parts[0])) return split(gathered(x, {whole}), whole, parts, extents);
   require_even("split to", form, parts[0]);
   return reinterpret(x, form);
-}
-
-void require_heads_fit(std::string_view subject, const Mesh& mesh, const Axes& axes, std::int64_t heads) {
-  const int shards = mesh.size_of(axes);
-  if (heads % shards == 0 || shards % heads == 0) return;
-  throw LayoutError(Fault::indivisible,
-                    fmt::format("{}: {} heads cannot lie on {} shards over {}; one number must divide the other.",
-                                subject, heads, shards, to_string(axes)),
-                    axes & mesh.active_axes());
 }
 
 Value split_heads(const Value& x, const Name& whole, const Names& parts, std::int64_t heads) {
@@ -125,18 +140,18 @@ Value split_heads(const Value& x, const Name& whole, const Names& parts, std::in
   }
   const Mesh& mesh = x.rank().mesh();
   const int shards = mesh.size_of(x.layout().axes_of(whole));
-  require_heads_fit("split_heads", mesh, x.layout().axes_of(whole), heads);
   if (heads % shards == 0) return split(x, whole, parts, {heads, extent / heads});
-  require_even("split_heads of", x.form(), whole);
-  const Shape shape = replaced(x.shape(), x.layout().names().find(whole), 1, {shards, extent / heads});
-  return copy_heads(x, {&x.rank(), out, shape}, whole, heads);
+  const Shape shape = replaced(x.shape(), x.layout().names().find(whole), 1, {std::lcm(heads, shards), extent / heads});
+  if (shards % heads == 0 && extent % shards == 0) return copy_heads(x, {&x.rank(), out, shape}, whole, heads);
+  return select_heads(x, {&x.rank(), out, shape}, whole, parts, heads);
 }
 
-Value merge(const Value& operand, const Names& parts, const Name& whole) {
+Value merge(const Value& operand, const Names& parts, const Name& whole, bool automatic) {
   const Value x =
       curable(rules::merge(operand.layout(), parts, whole)) ? gathered(operand, parts - Names{parts[0]}) : operand;
   const Layout out = require(rules::merge(x.layout(), parts, whole), "merge", {&x.layout()});
   require_regular("merge", x, parts);
+  if (automatic && !is_even(x.form(), parts[0])) return merge(gathered(x, parts), parts, whole);
   require_even("merge of", x.form(), parts[0]);
   const Shape merged = x.form().in(Layout(parts)).shape;
   const Extent extent(element_count(sizes(merged)), merged[0].uneven);

@@ -30,7 +30,9 @@ Value reshard(const Value& x, const Layout& to) {
 
 std::function<Value()> start_reshard(const Value& x, const Layout& to) {
   require_reachable(x, to);
-  return record_transfer(x, started_move(x, to), [back = x.layout().gradient()](const Value& gradient) { return started_move(gradient, back); });
+  return record_transfer(x, started_move(x, to), [back = x.layout().gradient()](const Value& gradient) {
+    return started_move(gradient, back);
+  });
 }
 
 Value checked(const Value& x, const Layout& expected) {

@@ -19,7 +19,8 @@ Ints balanced_counts(std::int64_t size, std::int64_t assignments, std::int64_t e
 
 void require_indexable(std::int64_t rows) {
   if (rows <= std::numeric_limits<std::int32_t>::max()) return;
-  throw InputError("dispatch: a rank would have " + std::to_string(rows) + " rows, which is 2^31 or more. Use microbatches.");
+  throw InputError("dispatch: a rank would have " + std::to_string(rows) +
+                   " rows, which is 2^31 or more. Use microbatches.");
 }
 
 Array upload(Device& device, const Ints& values) { return device.upload<std::int32_t>(values, {std::ssize(values)}); }
@@ -27,7 +28,9 @@ Array upload(Device& device, const Ints& values) { return device.upload<std::int
 }  // namespace
 
 Route::Route(const Value& choices, const Form& experts)
-    : choices_(choices.form()), experts_(experts), exchange_axes_(experts.layout.splitting() & choices.layout().splitting()) {
+    : choices_(choices.form()),
+      experts_(experts),
+      exchange_axes_(experts.layout.splitting() & choices.layout().splitting()) {
   Device& device = choices.device();
   const Array keys = choices.local().flat_part(0, choices.local().size());
   require_indexable(keys.size());
@@ -48,10 +51,13 @@ const Route::Counted& Route::counted() {
   const Array arrived = counts_.value().wait();
   const std::int64_t members = choices_.rank->mesh().size_of(exchange_axes_);
   const std::int64_t own_experts = experts_.box().extents[0];
-  const Ints outgoing = device.holds_values() ? device.download<std::int32_t>(own_counts_) : balanced_counts(own_counts_.size(), order_.size(), experts_.shape[0].size);
+  const Ints outgoing = device.holds_values()
+                            ? device.download<std::int32_t>(own_counts_)
+                            : balanced_counts(own_counts_.size(), order_.size(), experts_.shape[0].size);
   Ints incoming = device.holds_values() ? device.download<std::int32_t>(arrived) : outgoing;  // [sender, expert]
   if (!device.holds_values()) {
-    const std::int64_t first = choices_.rank->mesh().index_in_group(choices_.rank->index(), exchange_axes_) * own_experts;
+    const std::int64_t first =
+        choices_.rank->mesh().index_in_group(choices_.rank->index(), exchange_axes_) * own_experts;
     for (std::int64_t i = 0; i < std::ssize(incoming); ++i) incoming[i] = outgoing[first + i % own_experts];
   }
 
@@ -71,7 +77,8 @@ const Route::Counted& Route::counted() {
   for (std::int64_t expert = 0; expert < own_experts; ++expert) {
     for (std::int64_t i = expert; i < members * own_experts; i += own_experts) {
       sizes[expert] += incoming[i];
-      for (std::int32_t row = 0; members > 1 && row < incoming[i]; ++row) by_expert.push_back(static_cast<std::int32_t>(starts[i] + row));
+      for (std::int32_t row = 0; members > 1 && row < incoming[i]; ++row)
+        by_expert.push_back(static_cast<std::int32_t>(starts[i] + row));
     }
   }
   found.sizes = upload(device, sizes);

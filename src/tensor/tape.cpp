@@ -97,12 +97,15 @@ std::shared_ptr<Node> make_node(Rank& rank, const Layout& gradient_layout, DType
   return node;
 }
 
-std::function<Value()> record_transfer(const Value& x, const Value& started, std::function<Value(const Value&)> start_back) {
+std::function<Value()> record_transfer(const Value& x, const Value& started,
+                                       std::function<Value(const Value&)> start_back) {
   const auto arrived = [](const Value& lazy) { return Value(lazy.form(), lazy.local()); };
-  const Value recorded = record(started, {&x}, [arrived](const Value& gradient, const Inputs& inputs) { inputs.give(0, arrived(gradient)); });
+  const Value recorded = record(
+      started, {&x}, [arrived](const Value& gradient, const Inputs& inputs) { inputs.give(0, arrived(gradient)); });
   if (recorded.node()) recorded.node()->gradient_layout = x.layout().gradient();
   return [recorded, arrived, start_back = std::move(start_back)] {
-    return record(arrived(recorded), {&recorded}, [start_back](const Value& gradient, const Inputs& inputs) { inputs.give(0, start_back(gradient)); });
+    return record(arrived(recorded), {&recorded},
+                  [start_back](const Value& gradient, const Inputs& inputs) { inputs.give(0, start_back(gradient)); });
   };
 }
 
@@ -149,7 +152,13 @@ Value remat(std::function<Value(std::span<const Value>)> function, const std::ve
   }();
 
   // It is recorded even if no input is, since the function may use parameters.
-  const auto replay = [&rank, function = std::move(function), inputs](const Value& gradient, const Inputs& to) {
+  const auto replay = [&rank, function = std::move(function), inputs, changes = rank.tape().parameter_changes](
+                          const Value& gradient, const Inputs& to) {
+    if (changes != rank.tape().parameter_changes) {
+      throw InputError(
+          "remat: a parameter changed between a forward pass and its backward pass. Call backward before the "
+          "optimizer's step.");
+    }
     const std::uint64_t start = rank.tape().length;
     std::vector<Value> fresh;
     for (std::size_t i = 0; i < inputs.size(); ++i)

@@ -63,7 +63,8 @@ Value record(const Value& result, std::initializer_list<const Value*> inputs, Ru
 
 /// Records a transfer of `x` as two nodes, its start and its wait, each the other's backward rule. `started` is a lazy
 /// value that waits for it, and `start_back` gives the same for the gradient's way back. Returns what waits.
-std::function<Value()> record_transfer(const Value& x, const Value& started, std::function<Value(const Value&)> start_back);
+std::function<Value()> record_transfer(const Value& x, const Value& started,
+                                       std::function<Value(const Value&)> start_back);
 
 /// The rule of an operation that changes no value.
 inline void pass_on(const Value& gradient, const Inputs& inputs) { inputs.give(0, gradient); }

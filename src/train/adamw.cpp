@@ -53,7 +53,10 @@ AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options) : opt
     throw InputError("AdamW: epsilon is 0, so a zero gradient would give NaN");
   for (const NamedParameter& entry : parameters) {
     const AnyParameter& weights = entry.parameter;
-    if (!weights.trainable()) continue;
+    if (!weights.trainable()) {
+      frozen_.push_back(entry);
+      continue;
+    }
     if (options.zero1) weights.split_master_over("data");
     if (weights.has_values()) weights.assign(weights.value());  // Widens weights that were loaded as bfloat16.
     slots_.push_back({entry.path, weights, zero_moment(weights), zero_moment(weights)});
@@ -63,6 +66,11 @@ AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options) : opt
 
 StepResult AdamW::step(double learning_rate) {
   require_within("the learning rate", learning_rate);
+  for (const NamedParameter& entry : frozen_) {
+    if (!entry.parameter.trainable()) continue;
+    throw InputError(
+        fmt::format("AdamW: '{}' was frozen when this optimizer was made. Make another for it.", entry.path));
+  }
   std::vector<NamedParameter> trained;
   trained.reserve(slots_.size());
   for (const Slot& slot : slots_) trained.push_back({slot.path, slot.weights});
@@ -85,7 +93,10 @@ StepResult AdamW::step(double learning_rate) {
           .beta1 = options_.beta1,
           .beta2 = options_.beta2,
           .epsilon = options_.epsilon,
-          .weight_decay = kind == ParameterKind::matrix || kind == ParameterKind::table ? options_.weight_decay : 0,
+          .weight_decay =
+              (kind == ParameterKind::matrix || kind == ParameterKind::table) && slot.weights.shape().size() > 1
+                  ? options_.weight_decay
+                  : 0,
           .step = updates_});
     }
     slot.weights.clear_gradient();

@@ -168,6 +168,6 @@ TEST_CASE("A mesh that does not fit is refused with the sizes that would") {
   CHECK_THROWS_WITH(refusal({{"tensor", 8}}, "intermediate_size", "100"), says("'mlp'") && says("one of 1, 2, 4."));
   CHECK_THROWS_WITH(refusal({{"fsdp", 2}, {"context", 3}}), says("fsdp x context is one of 1, 2, 4, 8, 16, 32, 64."));
 
-  Rank rank = Rank::dry_run({{"tensor", 2}});
-  CHECK_THROWS_WITH(Qwen3<>(rank, {.heads = 6, .kv_heads = 3}), says("3 heads cannot lie on 2 shards"));
+  Rank rank;
+  CHECK_THROWS_WITH(Qwen3<>(rank, {.heads = 4, .kv_heads = 3}), says("4 heads are no multiple of 3"));
 }

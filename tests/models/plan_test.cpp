@@ -181,7 +181,7 @@ TEST_CASE("FSDP gathers ahead of use, and holds only a few gathered weights") {
 TEST_CASE("Recomputing keeps one layer's activations, not all") {
   const auto activations = [](bool recompute) {
     Rank rank = Rank::dry_run({});
-    const Qwen3<> model(rank, workload, recompute);
+    const Qwen3<> model(rank, workload, {.recompute = recompute});
     initialize(model, 1);
     const std::int64_t weights = rank.device().usage().live_bytes;
     backward(model.summed_loss(random_batch(32, 512)));

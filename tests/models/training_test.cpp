@@ -53,7 +53,7 @@ TEST_CASE("Auto and explicit mode give the same bits") {
 
 TEST_CASE("Recomputing gives the same bits") {
   const Recipe recipe = GENERATE(Recipe(), Recipe::fp8_full());
-  CHECK(losses({.mesh = "fsdp=2,tensor=2", .model = {.recompute = true}, .recipe = recipe}) ==
+  CHECK(losses({.mesh = "fsdp=2,tensor=2", .model = {.decoder = {.recompute = true}}, .recipe = recipe}) ==
         losses({.mesh = "fsdp=2,tensor=2", .recipe = recipe}));
 }
 

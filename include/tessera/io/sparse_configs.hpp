@@ -21,6 +21,8 @@ struct Qwen3MoeConfig {
   static Qwen3MoeConfig from(const ModelConfig& config);
   /// Every key that the family knows, for `ModelConfig::check_key`.
   static std::vector<std::string> keys();
+
+  friend bool operator==(const Qwen3MoeConfig&, const Qwen3MoeConfig&) = default;
 };
 
 /// `qwen3_custom_moe`: attention feeds the experts in a narrower latent space, and only they reach the stream.
@@ -32,6 +34,8 @@ struct Qwen3CustomMoeConfig {
   static Qwen3CustomMoeConfig from(const ModelConfig& config);
   /// Every key that the family knows, for `ModelConfig::check_key`.
   static std::vector<std::string> keys();
+
+  friend bool operator==(const Qwen3CustomMoeConfig&, const Qwen3CustomMoeConfig&) = default;
 };
 
 /// `deepseek_v2` and `deepseek_v3`.
@@ -51,6 +55,8 @@ struct DeepSeekConfig {
   static DeepSeekConfig from(const ModelConfig& config);
   /// Every key that the families know, for `ModelConfig::check_key`.
   static std::vector<std::string> keys();
+
+  friend bool operator==(const DeepSeekConfig&, const DeepSeekConfig&) = default;
 };
 
 }  // namespace tessera

@@ -13,7 +13,8 @@ namespace tessera {
 /// Fills every parameter; each rank reads only its own part. Returns the names of the tensors that nothing used.
 ///
 /// A tensor that is missing, or has another shape or a type other than F32, F16 or BF16, is an `InputError`, raised
-/// before any parameter changes. BF16 weights stay so in memory until they are trained.
+/// before any parameter changes. So is an unused one within a numbered layer that is used. BF16 weights stay so in
+/// memory until they are trained.
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder);
 
 struct SaveOptions {

@@ -108,9 +108,19 @@ constexpr Verdict einsum(const Layout& a, const Layout& b, const Names& out) {
 /// The result has the layout `to`, however the operands lie.
 constexpr Verdict einsum_to(const Layout& a, const Layout& b, const Layout& to) {
   if (const Verdict operands = detail::einsum_operands(a, b, to.names()); !operands) return operands;
-  Axes stray = to.unreduced() - a.unreduced() - b.unreduced();
+  const Axes pending = a.unreduced() | b.unreduced();
+  Axes stray = to.unreduced() - pending;
+  Axes finished;  // The axes of the contraction over which the result is no pending sum.
   for (const Name& dim : detail::contracted(a, b, to.names())) {
-    if (a.axes_of(dim) == b.axes_of(dim)) stray = stray - a.axes_of(dim);
+    const bool alike = a.axes_of(dim) == b.axes_of(dim);
+    if (alike) stray = stray - a.axes_of(dim);
+    finished = finished | (alike ? a.axes_of(dim) - to.unreduced() : a.axes_of(dim) | b.axes_of(dim));
+  }
+  if (!pending.empty() && !(to.unreduced() - pending).empty() && !(stray | finished).empty()) {
+    return detail::refuse(Fault::unreduced_operand,
+                          "an operand is a pending sum over '{axis}', so the result can leave pending all of the "
+                          "contraction or none of it. Mark all its axes, or finish that sum first.",
+                          pending[0]);
   }
   if (stray.empty()) return {to};
   return detail::refuse(Fault::bad_unreduced_output,

@@ -21,7 +21,9 @@ constexpr Verdict require_tokens(const Layout& x, const Layout& choices) {
 }
 
 /// The axes of the rows that `dispatch` gives: those of the tokens and those of the experts.
-constexpr Axes row_axes(const Layout& choices, const Layout& experts) { return choices.splitting() | experts.splitting(); }
+constexpr Axes row_axes(const Layout& choices, const Layout& experts) {
+  return choices.splitting() | experts.splitting();
+}
 
 /// What grouped products ask of the operand with the rows, and of the groups' sizes.
 constexpr Verdict grouped_rows(const Layout& x, const Layout& sizes) {
@@ -80,7 +82,8 @@ constexpr Verdict plan_dispatch(const Layout& choices, const Layout& experts) {
 constexpr Verdict dispatch(const Layout& x, const Layout& choices, const Layout& experts) {
   if (const Verdict tokens = detail::require_tokens(x, choices); !tokens) return tokens;
   if (!nonlinear(x)) return nonlinear(x);
-  const Layout rows = Layout().with_dim("rows", detail::row_axes(choices, experts)).with_dim(x.names().back(), x.axes_at(x.rank() - 1));
+  const Layout rows =
+      Layout().with_dim("rows", detail::row_axes(choices, experts)).with_dim(x.names().back(), x.axes_at(x.rank() - 1));
   return detail::accept(rows.with_reduced(x.reduced() - experts.splitting()));
 }
 
@@ -94,7 +97,8 @@ constexpr Verdict combine(const Layout& rows, const Layout& weights, const Layou
   if (const Verdict index = take_along(weights, choices); !index) return index;
   if (!nonlinear(weights)) return nonlinear(weights);
   const Layout tokens = choices.select(detail::leading(choices)).with_dim(rows.names()[1], rows.axes_at(1));
-  return detail::accept(tokens.with_marks_of(rows).with_unreduced(rows.unreduced() | (experts.splitting() - choices.splitting())));
+  return detail::accept(
+      tokens.with_marks_of(rows).with_unreduced(rows.unreduced() | (experts.splitting() - choices.splitting())));
 }
 
 /// `x` is rows and a width. `w` is the groups, and that width and another in either order. If the shared width is

@@ -93,7 +93,9 @@ Decoder<T, Rules>::Decoder(Rank& rank, const DenseConfig& config, const DecoderO
       options_(options),
       padding_id_(config.padding_id),
       embedding_(rank, config.vocab_size, config.hidden_size, config.initializer_range),
-      head_(config.tied_head ? embedding_ : TokenTable<Rules>(rank, config.vocab_size, config.hidden_size, config.initializer_range)),
+      head_(config.tied_head
+                ? embedding_
+                : TokenTable<Rules>(rank, config.vocab_size, config.hidden_size, config.initializer_range)),
       norm_(rank, config.hidden_size, config.norm_epsilon) {}
 
 template <Real T, class Rules>
@@ -116,7 +118,8 @@ auto Decoder<T, Rules>::forward(const TokenBatch& batch, const Pass& kind, bool 
     lanes.push_back({part, embed(part), kind});
     if (part.segments.empty()) continue;
     using Segments = InUse<Rules, "batch kv_length">;
-    lanes.back().pass.attention.segments = distribute<Segments>(*rank_, {uneven(part.rows), part.length}, part.segments);
+    lanes.back().pass.attention.segments =
+        distribute<Segments>(*rank_, {uneven(part.rows), part.length}, part.segments);
   }
   run_layers(lanes);
   return lanes;
@@ -137,7 +140,8 @@ auto Decoder<T, Rules>::training_loss(const TokenBatch& part, const TokenBatch& 
     detail::add_term(total, score(norm_(lane.x), lane.batch) / targets);
     if (const auto extra = extra_loss(lane, whole)) detail::add_term(total, *extra);
     const auto terms = static_cast<float>(whole.rows * std::ssize(lane.pass.balance_losses));
-    for (const Scalar& balance : lane.pass.balance_losses) detail::add_term(total, balance * (options_.balance_weight / terms));
+    for (const Scalar& balance : lane.pass.balance_losses)
+      detail::add_term(total, balance * (options_.balance_weight / terms));
   }
   return total.value();
 }
@@ -146,7 +150,8 @@ template <Real T, class Rules>
 ShardedTensor<float, Auto> Decoder<T, Rules>::logits(const TokenBatch& batch, std::int64_t first_position) const {
   // The wanted positions may lie on any rank, so auto mode moves them.
   const ShardedTensor<T, Auto> states = reshard<BlockInputSpec<Rules>>(norm_(forward(batch, {}, false)[0].x));
-  const auto wanted = first_position == 0 ? states : slice<"length">(states, first_position, batch.length - first_position);
+  const auto wanted =
+      first_position == 0 ? states : slice<"length">(states, first_position, batch.length - first_position);
   return cast<float>(einsum<"batch length vocab">(wanted, head_.weight()));
 }
 

@@ -59,7 +59,11 @@ DeepSeek<T, Rules>::DeepSeek(Rank& rank, const DeepSeekConfig& config, const Dec
   for (std::int64_t i = 0; i < base.layers; ++i) layers_.push_back(make_layer(config, i < config.dense_layers));
   const auto norm = [&] { return RmsNorm<Rules, "embed">(rank, base.hidden_size, base.norm_epsilon); };
   for (std::int64_t i = 0; options.prediction_weight > 0 && i < config.prediction_depth; ++i) {
-    predictors_.push_back({norm(), norm(), norm(), {rank, {base.hidden_size}, {2 * base.hidden_size}, {.deviation = base.initializer_range}}, make_layer(config, false)});
+    predictors_.push_back({norm(),
+                           norm(),
+                           norm(),
+                           {rank, {base.hidden_size}, {2 * base.hidden_size}, {.deviation = base.initializer_range}},
+                           make_layer(config, false)});
   }
 }
 
@@ -77,7 +81,8 @@ auto DeepSeek<T, Rules>::make_layer(const DeepSeekConfig& config, bool dense) ->
                                          .score_gain = config.score_gain,
                                          .linear = {config.base.attention_bias, config.base.initializer_range}};
   Rank& rank = this->rank();
-  Layer layer(rank, {rank, attention}, config.base, dense ? std::nullopt : std::optional(config.experts), this->options());
+  Layer layer(rank, {rank, attention}, config.base, dense ? std::nullopt : std::optional(config.experts),
+              this->options());
   if (const auto& experts = layer.experts()) this->watch(experts->router().state());
   return layer;
 }
@@ -85,7 +90,8 @@ auto DeepSeek<T, Rules>::make_layer(const DeepSeekConfig& config, bool dense) ->
 template <Real T, class Rules>
 void DeepSeek<T, Rules>::visit_layers(ParameterVisitor& visitor) const {
   visitor("model.layers", layers_);
-  for (std::size_t i = 0; i < predictors_.size(); ++i) visitor("model.layers." + std::to_string(layers_.size() + i), predictors_[i]);
+  for (std::size_t i = 0; i < predictors_.size(); ++i)
+    visitor("model.layers." + std::to_string(layers_.size() + i), predictors_[i]);
 }
 
 template <Real T, class Rules>

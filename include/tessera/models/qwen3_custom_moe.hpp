@@ -23,7 +23,8 @@ class LatentExpertsLayer {
         attention_(rank, attention_of(config)),
         experts_(rank, config.latent_size, config.experts, experts_options_of(config.base, options)) {
     if (config.latent_size == config.base.hidden_size) return;
-    up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size}, LinearOptions{.deviation = config.base.initializer_range});
+    up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size},
+                LinearOptions{.deviation = config.base.initializer_range});
   }
 
   LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {

@@ -50,9 +50,8 @@ void run_interleaved(const std::vector<Layer>& layers, std::vector<Lane<T, Rules
 /// The same stages, with `last` applied to their output.
 template <class Stages, class Last>
 Stages followed_by(Stages stages, Last last) {
-  return [stages = std::move(stages), last]() -> typename Stages::result_type {
-    return [returning = stages(), last] { return last(returning()); };
-  };
+  return [stages = std::move(stages), last]() ->
+         typename Stages::result_type { return [returning = stages(), last] { return last(returning()); }; };
 }
 
 /// Attention, and then experts or a dense block, each added to the residual stream.
@@ -62,7 +61,8 @@ class SparseLayer {
   using Stream = TensorIn<T, StreamSpec<Rules>>;
 
   /// Without `experts`, the layer is dense.
-  SparseLayer(Rank& rank, Attention attention, const DenseConfig& config, const std::optional<ExpertsConfig>& experts, const DecoderOptions& options)
+  SparseLayer(Rank& rank, Attention attention, const DenseConfig& config, const std::optional<ExpertsConfig>& experts,
+              const DecoderOptions& options)
       : recompute_(options.recompute),
         attention_norm_(rank, config.hidden_size, config.norm_epsilon),
         mlp_norm_(rank, config.hidden_size, config.norm_epsilon),

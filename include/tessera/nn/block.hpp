@@ -13,7 +13,9 @@ namespace detail {
 template <class Rules, auto Rule, class... Specs>
 using Derived = InMode<Rules, SpecOf<Applied<"placement", Rule, Specs...>>>;
 
-constexpr Verdict partial_rule(const Layout& x, const Layout& summed) { return accept(x.with_unreduced(summed.splitting())); }
+constexpr Verdict partial_rule(const Layout& x, const Layout& summed) {
+  return accept(x.with_unreduced(summed.splitting()));
+}
 
 constexpr Verdict total_rule(const Layout& summed) { return partial_rule({}, summed); }
 
@@ -42,6 +44,7 @@ using BlockInputSpec = Shared<Rules, "batch length embed">;
 
 /// The layout of a feed-forward block's output before its one reduce-scatter over `tensor`.
 template <class Rules>
-using PartialSpec = detail::Derived<Rules, detail::partial_rule, InUse<Rules, "batch length embed">, InUse<Rules, "mlp">>;
+using PartialSpec =
+    detail::Derived<Rules, detail::partial_rule, InUse<Rules, "batch length embed">, InUse<Rules, "mlp">>;
 
 }  // namespace tessera

@@ -26,9 +26,12 @@ struct ExpertsOptions {
 template <class Rules = DefaultRules>
 class ExpertWeights {
  public:
-  ExpertWeights(Rank& rank, std::int64_t experts, std::int64_t width, std::int64_t hidden_width, float deviation = 0.02F)
-      : gate_(rank, {experts, hidden_width, width}, {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 0, 2}}),
-        up_(rank, {experts, hidden_width, width}, {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 1, 2}}),
+  ExpertWeights(Rank& rank, std::int64_t experts, std::int64_t width, std::int64_t hidden_width,
+                float deviation = 0.02F)
+      : gate_(rank, {experts, hidden_width, width},
+              {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 0, 2}}),
+        up_(rank, {experts, hidden_width, width},
+            {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 1, 2}}),
         down_(rank, {experts, width, hidden_width}, {.deviation = deviation, .experts = ExpertStorage{"down_proj"}}) {}
 
   /// The result is a pending sum over `tensor`.

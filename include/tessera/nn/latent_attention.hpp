@@ -39,7 +39,9 @@ class LatentAttention {
         rotary_(rank, options.rope, options.rope_dim, options.rope_interleaved) {
     const Shape heads{options.heads, options.nope_dim + options.rope_dim};
     if (const auto rank_of_q = options.q_lora_rank) {
-      q_lora_.emplace(QueryLora{{rank, {*rank_of_q}, {options.width}, options.linear}, {rank, *rank_of_q, latent_epsilon}, {rank, heads, {uneven(*rank_of_q)}, unbiased()}});
+      q_lora_.emplace(QueryLora{{rank, {*rank_of_q}, {options.width}, options.linear},
+                                {rank, *rank_of_q, latent_epsilon},
+                                {rank, heads, {uneven(*rank_of_q)}, unbiased()}});
     } else {
       q_direct_.emplace(rank, heads, Shape{options.width}, unbiased());
     }
@@ -49,13 +51,17 @@ class LatentAttention {
     const std::int64_t nope = sizes_.nope_dim;
     const std::int64_t rope = sizes_.rope_dim;
     const Heads q = queries(x);
-    const Heads rotated_q = concatenate<"head_dim">(slice<"head_dim">(q, 0, nope), rotary_(slice<"head_dim">(q, nope, rope)));
+    const Heads rotated_q =
+        concatenate<"head_dim">(slice<"head_dim">(q, 0, nope), rotary_(slice<"head_dim">(q, nope, rope)));
 
     const auto down = project<OnStream<Rules, "batch length kv_lora">>(x, kv_down_);
-    const auto latent = reshard<Shared<Rules, "batch length kv_lora">>(kv_norm_(slice<"kv_lora">(down, 0, sizes_.kv_lora_rank)));
-    const auto shared_key = reshard<Shared<Rules, "batch length head_dim">>(rename<"kv_lora", "head_dim">(slice<"kv_lora">(down, sizes_.kv_lora_rank, rope)));
+    const auto latent =
+        reshard<Shared<Rules, "batch length kv_lora">>(kv_norm_(slice<"kv_lora">(down, 0, sizes_.kv_lora_rank)));
+    const auto shared_key = reshard<Shared<Rules, "batch length head_dim">>(
+        rename<"kv_lora", "head_dim">(slice<"kv_lora">(down, sizes_.kv_lora_rank, rope)));
     const Heads kv = project<HeadSpec>(latent, kv_up_);
-    const Heads for_each_head = zeros<T, HeadSpec>(x.rank(), {q.shape()[0], q.shape()[1], sizes_.heads, rope}) + shared_key;
+    const Heads for_each_head =
+        zeros<T, HeadSpec>(x.rank(), {q.shape()[0], q.shape()[1], sizes_.heads, rope}) + shared_key;
     const Heads k = concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope), rotary_(for_each_head));
 
     const auto keys = at_all_positions(k);

@@ -70,7 +70,7 @@ class ParameterList {
   std::size_t size() const { return parameters_.size(); }
 
   /// The parameter with this path. Throws `InputError` if there is none.
-  const AnyParameter& at(std::string_view path) const;
+  AnyParameter at(std::string_view path) const;
   /// The number of weights, over all ranks.
   std::int64_t weight_count() const;
 

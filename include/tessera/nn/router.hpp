@@ -56,7 +56,8 @@ class Router {
     const bool biased = config_.scoring == RouterConfig::Scoring::biased_sigmoid;
     const auto scores = biased ? sigmoid(logits) : softmax<"options">(logits);
 
-    TopKOptions options{.groups = config_.groups, .kept_groups = config_.kept_groups, .scored_per_group = biased ? 2 : 1};
+    TopKOptions options{
+        .groups = config_.groups, .kept_groups = config_.kept_groups, .scored_per_group = biased ? 2 : 1};
     if (const auto& bias = state_.bias()) options.bias = bias->value();
     const auto [choices, counts] = top_k<"choice">(scores, config_.top_k, options);
     if (pass.training) state_.count(counts);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "tessera/nn/block.hpp"
 #include "tessera/nn/linear.hpp"
@@ -16,7 +17,8 @@ namespace tessera {
 /// Rotary positions for heads of one width.
 class Rotary {
  public:
-  Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false) : Rotary(rank, rope_table(config, width), interleaved) {}
+  Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false)
+      : Rotary(rank, rope_table(config, width), interleaved) {}
 
   template <Real T, class Spec>
   auto operator()(const ShardedTensor<T, Spec>& x) const {
@@ -35,7 +37,7 @@ class Rotary {
 struct SelfAttentionOptions {
   std::int64_t width = 0;     ///< Of the residual stream.
   std::int64_t heads = 0;     ///< Of queries: a multiple of `kv_heads`.
-  std::int64_t kv_heads = 0;  ///< There may be fewer than ranks along `tensor`.
+  std::int64_t kv_heads = 0;  ///< Any number fits any mesh.
   std::int64_t head_dim = 0;
   std::optional<float> qk_norm_epsilon{};  ///< If set, each query and key head is normalised before it is rotated.
   RopeConfig rope{};
@@ -51,12 +53,15 @@ class SelfAttention {
 
   SelfAttention(Rank& rank, const SelfAttentionOptions& options)
       : q_(rank, {options.heads, options.head_dim}, {options.width}, options.linear),
-        k_(rank, {options.kv_heads * options.head_dim}, {options.width}, options.linear),
-        v_(rank, {options.kv_heads * options.head_dim}, {options.width}, options.linear),
+        k_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
+        v_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
         o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim}, options.linear),
         rotary_(rank, options.rope, options.head_dim),
         kv_heads_(options.kv_heads) {
-    detail::require_heads_fit("keys and values", rank.mesh(), Flat::layout.axes_of("kv"), kv_heads_);
+    if (kv_heads_ < 1 || options.heads < 1 || options.heads % kv_heads_ != 0) {
+      throw InputError("attention: the " + std::to_string(options.heads) + " heads are no multiple of " +
+                       std::to_string(kv_heads_) + " key and value heads");
+    }
     if (!options.qk_norm_epsilon) return;
     q_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
     k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);

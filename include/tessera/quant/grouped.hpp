@@ -16,19 +16,23 @@ Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& rec
 
 /// `gmm` with a weight, under `recipe` or else under the parameter's own.
 template <Real T, class X, class W, class Sizes>
-auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTensor<std::int32_t, Sizes>& sizes, const std::optional<Recipe>& recipe = {}) {
-  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe.value_or(weight.parameter().recipe())));
+auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTensor<std::int32_t, Sizes>& sizes,
+         const std::optional<Recipe>& recipe = {}) {
+  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), weight.parameter(), weight.layout(),
+                                                       sizes.untyped(), recipe.value_or(weight.parameter().recipe())));
 }
 
 /// `gmm` with matrices that are a plain tensor, under `recipe`.
 template <Real T, class X, class W, class Sizes>
-auto gmm(const ShardedTensor<T, X>& x, const ShardedTensor<T, W>& w, const ShardedTensor<std::int32_t, Sizes>& sizes, const Recipe& recipe) {
+auto gmm(const ShardedTensor<T, X>& x, const ShardedTensor<T, W>& w, const ShardedTensor<std::int32_t, Sizes>& sizes,
+         const Recipe& recipe) {
   return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), w.untyped(), sizes.untyped(), recipe));
 }
 
 /// `tgmm` under `recipe`, with a scale for each column of each operand.
 template <Real T, class A, class B, class Sizes>
-auto tgmm(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const ShardedTensor<std::int32_t, Sizes>& sizes, const Recipe& recipe) {
+auto tgmm(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const ShardedTensor<std::int32_t, Sizes>& sizes,
+          const Recipe& recipe) {
   return detail::TgmmResult<T, A, B, Sizes>(detail::tgmm(a.untyped(), b.untyped(), sizes.untyped(), recipe));
 }
 

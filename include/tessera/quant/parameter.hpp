@@ -15,6 +15,8 @@ class ParameterState;
 
 /// The parameter as a lazy value in `layout`, no wider than `compute`, whose gradient goes to its accumulator.
 Value use_parameter(ParameterState& state, const Layout& layout, DType compute);
+/// The same, for an operation that follows no recipe. It throws if the parameter has one, which would be lost.
+Value use_unquantized(ParameterState& state, const Layout& layout, DType compute);
 Value weight_tensor(ParameterState& state, const Layout& layout, DType dtype);
 
 }  // namespace detail
@@ -109,7 +111,7 @@ class Weight {
   const Layout& layout() const { return layout_; }
 
   // For the library's own layers.
-  detail::Value untyped(DType compute) const { return detail::use_parameter(parameter_.state(), layout_, compute); }
+  detail::Value untyped(DType compute) const { return detail::use_unquantized(parameter_.state(), layout_, compute); }
 
  private:
   AnyParameter parameter_;

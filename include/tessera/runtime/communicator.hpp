@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "tessera/runtime/device.hpp"
@@ -36,7 +37,8 @@ struct Traffic {
 /// A network to imitate: each transfer takes at least the latency, plus its bytes over the bandwidth.
 struct SimulatedLink {
   double latency_seconds = 0;
-  double bytes_per_second = 0;  ///< 0 means no limit. A rank's transfers take turns on it.
+  double bytes_per_second = 0;       ///< 0 means no limit. A rank's transfers take turns on it.
+  std::optional<Collective> only{};  ///< If set, other kinds are not delayed.
 };
 
 /// Collectives on local arrays, among the ranks that differ from this one only along some axes.

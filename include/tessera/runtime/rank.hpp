@@ -17,6 +17,7 @@ struct Tape {
   std::uint64_t length = 0;
   bool recording = true;
   std::uint64_t backward_passes = 0;
+  std::uint64_t parameter_changes = 0;
   std::shared_ptr<Prefetcher> prefetcher;  ///< Made when a parameter is first gathered.
 };
 

@@ -5,7 +5,7 @@
 
 namespace tessera {
 
-/// A target that is not scored.
+/// A target that is not scored. Nor is any other negative one, such as PyTorch's -100.
 inline constexpr std::int32_t ignored_target = -1;
 
 /// Rows of token ids in host memory, with the id that should follow each.

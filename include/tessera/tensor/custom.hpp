@@ -12,11 +12,13 @@
 //   };
 //
 // `forward` takes the inputs and then the output. `backward` takes the inputs, the output's gradient and then one
-// gradient per input; those start as zeros, and get this rank's terms alone. tessera adds up the ranks' terms.
+// gradient per input that is not of ids; those start as zeros, and get this rank's terms alone. tessera adds up the
+// ranks' terms. Each input has its own element type, and the output has that of the first.
 
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -65,32 +67,49 @@ constexpr Verdict custom_rule(const Layout& given, const Layout& wanted, const L
       lost[0]);
 }
 
-/// Calls `function` with the first `Readable` views as shards to read, and the rest as shards to write.
-template <class T, std::size_t Readable, std::size_t... I>
-void call_with_shards(const auto& function, std::span<const View> views, std::span<const Box> boxes,
-                      std::index_sequence<I...>) {
-  function(Shard<std::conditional_t<(I < Readable), const T, T>>{
-      {views[I].template data<T>(), static_cast<std::size_t>(views[I].size())}, boxes[I]}...);
-}
+/// Hands out an operation's arguments in order, as shards.
+struct ShardCursor {
+  std::span<const View> views;
+  std::span<const Box> boxes;
+  std::size_t next = 0;
 
-template <class Operation, class... Wanted, class T, class... Specs>
-auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, const ShardedTensor<T, Specs>&... inputs) {
+  template <class T>
+  Shard<T> take() {
+    const std::size_t i = next++;
+    return {{views[i].data<T>(), static_cast<std::size_t>(views[i].size())}, boxes[i]};
+  }
+  /// Ids have no gradient.
+  template <class T>
+  auto take_gradient() {
+    if constexpr (Real<T>) {
+      return std::tuple{take<T>()};
+    } else {
+      return std::tuple{};
+    }
+  }
+};
+
+template <class Operation, class... Wanted, class First, class... T, class... Specs>
+auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std::type_identity<First> /*result*/,
+                const ShardedTensor<T, Specs>&... inputs) {
   using Output = typename Operation::Output;
-  constexpr std::size_t count = sizeof...(Specs);
-  const CustomOperation erased{{Wanted::layout...},
-                               Output::layout,
-                               operation.shape(inputs.shape()...),
-                               [operation](std::span<const View> views, std::span<const Box> boxes) {
-                                 call_with_shards<T, count>([&](auto... shards) { operation.forward(shards...); },
-                                                            views, boxes, std::make_index_sequence<count + 1>());
-                               },
-                               [operation](std::span<const View> views, std::span<const Box> boxes) {
-                                 call_with_shards<T, count + 1>([&](auto... shards) { operation.backward(shards...); },
-                                                                views, boxes,
-                                                                std::make_index_sequence<2 * count + 1>());
-                               }};
+  // Braces evaluate in order, which the cursor needs.
+  const auto forward = [operation](std::span<const View> views, std::span<const Box> boxes) {
+    ShardCursor cursor{views, boxes};
+    std::apply([&](auto... shards) { operation.forward(shards...); },
+               std::tuple{cursor.take<const T>()..., cursor.take<First>()});
+  };
+  const auto backward = [operation](std::span<const View> views, std::span<const Box> boxes) {
+    ShardCursor cursor{views, boxes};
+    const std::tuple given{cursor.take<const T>()..., cursor.take<const First>()};
+    const std::tuple<decltype(cursor.take_gradient<T>())...> gradients{cursor.take_gradient<T>()...};
+    const auto all = std::apply([&](const auto&... each) { return std::tuple_cat(given, each...); }, gradients);
+    std::apply([&](auto... shards) { operation.backward(shards...); }, all);
+  };
+  const CustomOperation erased{
+      {Wanted::layout...}, Output::layout, operation.shape(inputs.shape()...), forward, backward};
   constexpr bool automatic = (std::same_as<Result<"apply_operation", custom_rule, Specs, Wanted, Output>, Auto> || ...);
-  return ShardedTensor<T, std::conditional_t<automatic, Auto, typename Output::Carried>>(
+  return ShardedTensor<First, std::conditional_t<automatic, Auto, typename Output::Carried>>(
       apply_custom(erased, {inputs.untyped()...}));
 }
 
@@ -98,9 +117,10 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, con
 
 /// Runs a user's operation. The inputs must lie as it declares, apart from `reduced` marks; `Auto` ones are resharded.
 /// On the shape-only device, its `forward` and `backward` are not called.
-template <class Operation, Real T, class... Specs>
-auto apply_operation(const Operation& operation, const ShardedTensor<T, Specs>&... inputs) {
-  return detail::apply_with(operation, typename Operation::Inputs{}, inputs...);
+template <class Operation, Real First, class Spec, class... T, class... Specs>
+auto apply_operation(const Operation& operation, const ShardedTensor<First, Spec>& first,
+                     const ShardedTensor<T, Specs>&... others) {
+  return detail::apply_with(operation, typename Operation::Inputs{}, std::type_identity<First>{}, first, others...);
 }
 
 }  // namespace tessera

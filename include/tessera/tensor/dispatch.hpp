@@ -23,7 +23,8 @@ class Route;
 std::shared_ptr<Route> plan_dispatch(const Value& choices, const Layout& experts, std::int64_t count);
 Value group_sizes(Route& route);
 /// These start a transfer, and return what waits for its result.
-std::function<Value()> start_dispatch(const Value& x, const std::shared_ptr<Route>& route, const DispatchOptions& options);
+std::function<Value()> start_dispatch(const Value& x, const std::shared_ptr<Route>& route,
+                                      const DispatchOptions& options);
 std::function<Value()> start_combine(const Value& rows, const Value& weights, const std::shared_ptr<Route>& route);
 
 }  // namespace detail
@@ -46,7 +47,8 @@ class Routing {
 };
 
 /// Sorts `choices`, whose last dimension lists each token's experts, for `experts` experts that lie as `Experts` says.
-/// If the experts' axes split the tokens, it starts to exchange the counts, which the first use of the result waits for.
+/// If the experts' axes split the tokens, it starts to exchange the counts, which the first use of the result waits
+/// for.
 template <NamesLayout Experts, class Choices>
 auto plan_dispatch(const ShardedTensor<std::int32_t, Choices>& choices, std::int64_t experts) {
   using Placed = detail::Result<"plan_dispatch", rules::plan_dispatch, Choices, Experts>;
@@ -55,7 +57,8 @@ auto plan_dispatch(const ShardedTensor<std::int32_t, Choices>& choices, std::int
 
 /// Starts a `dispatch` without waiting for it.
 template <Real T, class Spec, class Choices, class Experts>
-auto start_dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Experts>& routing, const DispatchOptions& options = {}) {
+auto start_dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Experts>& routing,
+                    const DispatchOptions& options = {}) {
   using Out = detail::Result<"dispatch", rules::dispatch, Spec, Choices, Experts>;
   return Pending<T, Out>(detail::start_dispatch(x.untyped(), routing.untyped(), options));
 }
@@ -63,20 +66,23 @@ auto start_dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Expe
 /// A row for each token and each of its experts, on the expert's rank and in the order of the experts. The dimension
 /// `rows` is ragged. It costs one all-to-all, or nothing if every rank along the experts' axes has all the tokens.
 template <Real T, class Spec, class Choices, class Experts>
-auto dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Experts>& routing, const DispatchOptions& options = {}) {
+auto dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Experts>& routing,
+              const DispatchOptions& options = {}) {
   return start_dispatch(x, routing, options).wait();
 }
 
 /// Starts a `combine` without waiting for it.
 template <Real T, class Rows, class Weights, class Choices, class Experts>
-auto start_combine(const ShardedTensor<T, Rows>& rows, const ShardedTensor<float, Weights>& weights, const Routing<Choices, Experts>& routing) {
+auto start_combine(const ShardedTensor<T, Rows>& rows, const ShardedTensor<float, Weights>& weights,
+                   const Routing<Choices, Experts>& routing) {
   using Out = detail::Result<"combine", rules::combine, Rows, Weights, Choices, Experts>;
   return Pending<T, Out>(detail::start_combine(rows.untyped(), weights.untyped(), routing.untyped()));
 }
 
 /// Returns the rows to their tokens, and sums each token's rows with `weights`, which has the shape of the choices.
 template <Real T, class Rows, class Weights, class Choices, class Experts>
-auto combine(const ShardedTensor<T, Rows>& rows, const ShardedTensor<float, Weights>& weights, const Routing<Choices, Experts>& routing) {
+auto combine(const ShardedTensor<T, Rows>& rows, const ShardedTensor<float, Weights>& weights,
+             const Routing<Choices, Experts>& routing) {
   return start_combine(rows, weights, routing).wait();
 }
 

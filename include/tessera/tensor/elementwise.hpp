@@ -14,7 +14,7 @@ Value binary(Binary op, const Value& a, const Value& b);
 Value unary(Unary op, const Value& x);
 /// `x * factor + shift`.
 Value affine(const Value& x, float factor, float shift);
-/// A scalar that may multiply or divide `x`, whatever its marks.
+/// A float32 scalar that may multiply or divide `x`, whatever its marks.
 Value constant_for(const Value& x, float value);
 Value cast(const Value& x, DType dtype);
 Value swiglu(const Value& gate, const Value& up);
@@ -69,6 +69,12 @@ template <Real T, class A, class B>
 auto maximum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"maximum", rules::nonlinear_pair, A, B>;
   return ShardedTensor<T, Out>(detail::binary(detail::Binary::maximum, a.untyped(), b.untyped()));
+}
+
+/// Makes `a` the handle of `a + b`, which must have its spec. Other handles keep the old tensor.
+template <Real T, class A, class B>
+ShardedTensor<T, A>& operator+=(ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+  return a = a + b;
 }
 
 /// `silu(gate) * up`, in one pass.
@@ -160,7 +166,7 @@ template <Real T, class Spec>
 auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
   const detail::Value& value = x.untyped();
   return detail::WithNumber<T, Spec>(
-      detail::binary(detail::Binary::divide, detail::constant_for(value, dividend), value));
+      detail::cast(detail::binary(detail::Binary::divide, detail::constant_for(value, dividend), value), dtype_of<T>));
 }
 
 template <Real T, class Spec>

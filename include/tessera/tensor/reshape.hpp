@@ -11,11 +11,10 @@ namespace detail {
 
 Value transpose(const Value& x, const Names& order);
 Value rename(const Value& x, const Name& from, const Name& to);
-Value split(const Value& x, const Name& whole, const Names& parts, const Shape& extents);
+/// With `automatic`, a first part whose shards would be unequal is gathered, not refused.
+Value split(const Value& x, const Name& whole, const Names& parts, const Shape& extents, bool automatic = false);
 Value split_heads(const Value& x, const Name& whole, const Names& parts, std::int64_t heads);
-/// Throws `LayoutError` unless `heads` and the number of shards over `axes` divide one another.
-void require_heads_fit(std::string_view subject, const Mesh& mesh, const Axes& axes, std::int64_t heads);
-Value merge(const Value& x, const Names& parts, const Name& whole);
+Value merge(const Value& x, const Names& parts, const Name& whole, bool automatic = false);
 Value concatenate(const Value& a, const Value& b, const Name& dim);
 Value slice(const Value& x, const Name& dim, std::int64_t first, std::int64_t count);
 
@@ -45,11 +44,12 @@ auto split(const ShardedTensor<T, Spec>& x, const Shape& extents) {
   using Old = detail::OneName<Whole>;
   using New = detail::NameList<Parts>;
   using Out = detail::Result<"split", rules::split, Spec, Old, New>;
-  return ShardedTensor<T, Out>(detail::split(x.untyped(), detail::argument<Old>, detail::argument<New>, extents));
+  return ShardedTensor<T, Out>(
+      detail::split(x.untyped(), detail::argument<Old>, detail::argument<New>, extents, std::same_as<Out, Auto>));
 }
 
-/// Splits a dimension into `heads` heads and their width. With fewer heads than shards, each rank gets a copy of the
-/// head that it holds a part of: the result then has one head per shard, and the copies' gradients are summed.
+/// Splits a dimension into `heads` heads and their width. If the shards do not divide the heads, each head is repeated
+/// as few times as makes them do so, and the copies' gradients are summed.
 template <Text Whole, Text Parts, Real T, class Spec>
 auto split_heads(const ShardedTensor<T, Spec>& x, std::int64_t heads) {
   using Old = detail::OneName<Whole>;
@@ -64,7 +64,8 @@ auto merge(const ShardedTensor<T, Spec>& x) {
   using Old = detail::NameList<Parts>;
   using New = detail::OneName<Whole>;
   using Out = detail::Result<"merge", rules::merge, Spec, Old, New>;
-  return ShardedTensor<T, Out>(detail::merge(x.untyped(), detail::argument<Old>, detail::argument<New>));
+  return ShardedTensor<T, Out>(
+      detail::merge(x.untyped(), detail::argument<Old>, detail::argument<New>, std::same_as<Out, Auto>));
 }
 
 /// `a` and then `b` along `Dim`, which is not split. They have the same layout.

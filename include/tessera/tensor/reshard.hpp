@@ -46,7 +46,8 @@ class [[nodiscard]] Pending {
  public:
   explicit Pending(std::function<detail::Value()> finish) : finish_(std::move(finish)) {}
 
-  /// The result. Work between the start and this overlaps the transfer, in the backward pass too.
+  /// The result. Work between the start and this, in either pass, overlaps waiting for the other ranks and whatever the
+  /// transport does unattended.
   ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(finish_()); }
 
  private:

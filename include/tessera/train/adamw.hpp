@@ -12,7 +12,7 @@ struct AdamWOptions {
   double beta1 = 0.9;
   double beta2 = 0.95;
   double epsilon = 1e-8;
-  double weight_decay = 0.1;  ///< On matrices and tables, not on scales and biases.
+  double weight_decay = 0.1;  ///< On matrices and tables, not on scales, biases or other vectors.
   double clip_norm = 1;       ///< Gradients are scaled down to this norm over all parameters; 0 turns that off.
   bool zero1 = false;         ///< Splits master weights and moments over `data`.
 };
@@ -48,6 +48,7 @@ class AdamW {
 
   AdamWOptions options_;
   std::vector<Slot> slots_;
+  std::vector<NamedParameter> frozen_;
   std::int64_t updates_ = 0;
 };
 

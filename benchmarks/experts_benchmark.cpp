@@ -1,0 +1,91 @@
+#include "experts_benchmark.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "tessera/models/deepseek.hpp"
+#include "tessera/tensor.hpp"
+#include "tessera/train/passes.hpp"
+
+namespace tessera::bench {
+namespace {
+
+constexpr int ranks = 2;
+constexpr double never = std::numeric_limits<double>::infinity();
+
+/// Lowers `best` to the time from when all ranks start `work` until all have done it.
+template <class Work>
+void time_once(Rank& rank, double& best, const Work& work) {
+  rank.barrier();
+  const double start = Timeline::now();
+  work();
+  rank.barrier();
+  best = std::min(best, Timeline::now() - start);
+}
+
+template <class Measurement, class Program>
+Measurement on_first_rank(const Program& program) {
+  Measurement result;
+  launch({{"expert", ranks}}, {.threads = ranks, .force_threads = true}, [&](Rank& rank) {
+    const Measurement own = program(rank);
+    if (rank.is_first()) result = own;
+  });
+  return result;
+}
+
+}  // namespace
+
+DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t width, std::int64_t experts,
+                                     std::int64_t top_k) {
+  return on_first_rank<DispatchMeasurement>([&](Rank& rank) {
+    const std::int64_t tokens = ranks * tokens_per_rank;
+    const auto x = random_normal<float, P<"token@expert embed">>(rank, {tokens, width}, 1);
+    const auto scores = random_normal<float, P<"token@expert options">>(rank, {tokens, experts}, 2);
+    const auto choices = tessera::top_k<"choice">(scores, top_k).choices;
+    const auto weights = take_along(scores, choices);
+    const std::vector<float> from(tokens_per_rank * top_k * width, 1);
+    std::vector<float> to(from.size());
+
+    double seconds = never;
+    double copy_seconds = never;
+    for (int round = 0; round < 10; ++round) {
+      time_once(rank, seconds, [&] {
+        const auto routing = plan_dispatch<P<"experts@expert">>(choices, experts);
+        combine(dispatch(x, routing), weights, routing);
+      });
+      time_once(rank, copy_seconds, [&] { std::memcpy(to.data(), from.data(), from.size() * sizeof(float)); });
+    }
+    const auto token_bytes = static_cast<double>(tokens * width) * sizeof(float);
+    const auto rows = static_cast<double>(top_k);
+    return DispatchMeasurement{seconds, 2 * (1 + rows) * token_bytes / seconds,
+                               2 * rows * token_bytes * to.back() / copy_seconds};
+  });
+}
+
+OverlapMeasurement measure_overlap(SimulatedLink link) {
+  link.only = Collective::all_to_all;
+  const DeepSeekConfig config{
+      .base = {.hidden_size = 256, .layers = 6},
+      .experts = {.router = {.experts = 8, .top_k = 2}, .expert_width = 384, .shared_width = 384},
+      .dense_layers = 0,
+      .kv_lora_rank = 128};
+  const TokenBatch batch = TokenData::synthetic({.vocabulary = config.base.vocab_size, .length = 256}).batch(0, 8);
+  return on_first_rank<OverlapMeasurement>([&](Rank& rank) {
+    const DeepSeek<> plain(rank, config);
+    const DeepSeek<> split(rank, config, {.batch_split = true});
+    initialize(plain, 1);
+    initialize(split, 1);
+    std::array seconds{never, never, never, never};
+    for (std::size_t round = 0; round < 6 * seconds.size(); ++round) {
+      const std::size_t which = round % seconds.size();
+      rank.communicator().simulate(which % 2 == 1 ? link : SimulatedLink{});
+      time_once(rank, seconds[which], [&] { accumulate_gradients(which < 2 ? plain : split, batch); });
+    }
+    return OverlapMeasurement{seconds[0], seconds[1], seconds[2], seconds[3]};
+  });
+}
+
+}  // namespace tessera::bench

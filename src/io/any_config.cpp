@@ -16,14 +16,14 @@ AnyConfig read_any_config(const ModelConfig& config) {
 }
 
 const DenseConfig& base_of(const AnyConfig& config) {
-  const auto base = [](const auto& family) -> const DenseConfig& {
+  const auto base = [](const auto& family) {
     if constexpr (requires { family.base; }) {
-      return family.base;
+      return &family.base;
     } else {
-      return family;
+      return &family;
     }
   };
-  return std::visit(base, config);
+  return *std::visit(base, config);
 }
 
 std::vector<std::string> config_keys(const ModelConfig& config) {

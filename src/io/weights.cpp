@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <span>
 #include <unordered_set>
@@ -84,9 +85,10 @@ void save_weights(const ParameterList& parameters, const std::filesystem::path& 
     return stays_float32(entry) ? DType::float32 : options.dtype;
   };
   // The widest elements come first, so that every tensor is aligned in its file.
-  std::vector<NamedParameter> ordered(parameters.begin(), parameters.end());
-  std::stable_partition(ordered.begin(), ordered.end(),
-                        [&](const auto& entry) { return dtype_for(entry) == DType::float32; });
+  const auto is_wide = [&](const NamedParameter& entry) { return dtype_for(entry) == DType::float32; };
+  std::vector<NamedParameter> ordered;
+  std::ranges::copy_if(parameters, std::back_inserter(ordered), is_wide);
+  std::ranges::remove_copy_if(parameters, std::back_inserter(ordered), is_wide);
   std::vector<SafetensorsWriter::Entry> entries;
   for (const NamedParameter& entry : ordered) {
     const detail::SavedTensors tensors = detail::saved_tensors(entry.path, entry.parameter);

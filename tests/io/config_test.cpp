@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "io/config_text.hpp"
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
@@ -12,12 +13,9 @@ namespace tessera::test {
 namespace {
 
 using Ids = std::vector<std::int32_t>;
-using Refusals = std::initializer_list<std::pair<std::string, std::string>>;
-
-ModelConfig parse(std::string_view json) { return ModelConfig::parse(json, "my.json"); }
 
 DenseConfig dense(const std::string& type, const std::string& members = "") {
-  return DenseConfig::from(parse(R"({"model_type": ")" + type + '"' + (members.empty() ? "" : ",") + members + "}"));
+  return DenseConfig::from(config_of(type, members));
 }
 
 void check_refusals(const std::string& type, Refusals cases) {

@@ -1,6 +1,7 @@
 // The `tessera` program, as a user runs it.
 
 #include <filesystem>
+#include <set>
 
 #include "support/catch.hpp"
 #include "support/program.hpp"
@@ -115,6 +116,61 @@ TEST_CASE("Each training option changes the run") {
   }
 }
 
+TEST_CASE("A sparse run reports its load, writes a trace, and resumes to the same bits") {
+  const ScratchFolder folder;
+  const Words run{"train",      "--model",   "data/models/deepseek_v3_objective",
+                  "--data",     "synthetic", "--seq",
+                  "8",          "--mesh",    "data=2,expert=2",
+                  "--schedule", "constant",  "--zero1"};
+  const Words objective{"--aux-loss", "0.01", "--router-bias-rate", "0.01", "--mtp-weight", "0.1", "--batch-split"};
+  result_of(
+      run + objective +
+      Words{"--steps", "4", "--out", folder / "whole", "--metrics", folder / "metrics", "--trace", folder / "trace"});
+  result_of(run + objective + Words{"--steps", "2", "--out", folder / "parts"});
+  result_of(run + Words{"--steps", "4", "--out", folder / "parts", "--resume", "--batch-split"});
+  CHECK((read_bytes(folder / "parts/model.safetensors") == read_bytes(folder / "whole/model.safetensors")));
+  CHECK_THAT(refusal_of(run + Words{"--out", folder / "parts", "--resume", "--mtp-weight", "0"}),
+             says("drops the prediction modules"));
+  result_of({"eval", "--model", folder / "whole", "--data", "data/models/deepseek_v3_objective/tokens.npy",
+             "--dispatch", "gather", "--mesh", "expert=2"});
+
+  const Json step = json_lines(read_bytes(folder / "metrics")).back();
+  CHECK(number(at(step, "expert_imbalance")) >= 1);
+  CHECK(at(step, "expert_load").items.size() >= 3);
+  std::set<std::string> ranks, names;
+  const Json trace = Json::read(folder / "trace");
+  for (const Json& event : at(trace, "traceEvents").items) {
+    ranks.insert(at(event, "pid").text);
+    names.insert(at(event, "name").text.substr(0, 11));
+  }
+  CHECK(ranks.size() == 4);
+  CHECK((names.contains("GroupedGemm") && names.contains("all-to-all ") && names.contains("wait for al")));
+}
+
+TEST_CASE("An output never replaces an input") {
+  const ModelCopy model;
+  const std::string data = model.write("text.txt", "some text to learn");
+  const Words job{"--model", model.path(), "--data", data};
+  CHECK_THAT(refusal_of(Words{"train", "--metrics", data} + job), says("would overwrite"));
+  CHECK_THAT(refusal_of(Words{"eval", "--logits", model / "model.safetensors"} + job), says("would overwrite"));
+  CHECK_THAT(refusal_of(Words{"train", "--out", model.path()} + job), says("--overwrite"));
+  CHECK(read_bytes(data) == "some text to learn");
+  CHECK(number(at(result_of(Words{"train", "--out", model.path(), "--overwrite", "--steps", "010"} + job), "steps")) ==
+        10);
+}
+
+TEST_CASE("generate sees the whole prompt unless it is given a context") {
+  const auto continuation = [](const std::string& ids, const Words& options) {
+    return at(result_of(Words{"generate", "--model", qwen3, "--set", "max_position_embeddings=2", "--prompt-ids", ids,
+                              "--temperature", "0", "--max-tokens", "8"} +
+                        options),
+              "ids")
+        .dump();
+  };
+  CHECK(continuation("9,8,7,6,5", {}) != continuation("6,5", {}));
+  CHECK(continuation("9,8,7,6,5", {"--context", "2"}) == continuation("6,5", {"--context", "2"}));
+}
+
 TEST_CASE("Random weights are announced") {
   CHECK_THAT(run_program(Words{"generate", "--prompt-ids", "1,2", "--max-tokens", "1"} + tiny).err, says("random"));
 }
@@ -164,6 +220,8 @@ TEST_CASE("Bad arguments are refused with their cause") {
       {{"--freeze", "."}, "no parameter is trainable"},
       {{"--seq", "16"}, "32"},
       {{"--metrics", "/nowhere/metrics"}, "/nowhere/metrics"},
+      {{"--mtp-weight", "1"}, "needs a DeepSeek model"},
+      {{"--model", "deepseek3.2-671b"}, "DeepSeek-V3.2"},
       {{"--wrong"}, "--wrong"},
   }));
   CHECK_THAT(refusal_of(Words{"train", "--model", qwen3} + on_tokens + arguments), says(cause));

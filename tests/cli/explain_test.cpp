@@ -81,6 +81,8 @@ TEST_CASE("An incomplete question is bad input") {
   const auto [arguments, cause] =
       GENERATE(table<Words, const char*>({{{"einsm", "a", "a"}, "did you mean 'einsum'"},
                                           {{"add", "a"}, "takes 2 layouts"},
+                                          {{"add", "a", "a", "--to", "a"}, "takes no --to"},
+                                          {{"sum", "a", "--over", "a", "--to", "a"}, "beside --to"},
                                           {{"einsum", "a", "a"}, "needs 'out'"},
                                           {{"exp", "a", "--size", "a"}, "--size a"},
                                           {{"--rows"}, "line 3: explain: sum needs 'over'"}}));

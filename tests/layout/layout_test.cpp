@@ -29,6 +29,16 @@ static_assert(!Addable<P<"a b">, P<"a c">>);
 static_assert(Finished<P<"a | reduced(x)">> && !Finished<P<"a | unreduced(x)">>);
 static_assert(Contractible<P<"m@x k">, P<"k n@y">, "m n"> && !Contractible<P<"m k@x">, P<"k@x n">, "m n">);
 
+// A pending sum that meets its dual leaves all of a contraction pending, or none of it.
+constexpr Fault paired_to(std::string_view to) {
+  return rules::einsum_to(P<"k@(x,y) m | unreduced(z)">::layout, P<"k@(x,y) | reduced(z)">::layout,
+                          try_parse_layout(to).layout)
+      .fault;
+}
+static_assert(paired_to("m | unreduced(x,y,z)") == Fault::none && paired_to("m | unreduced(z)") == Fault::none);
+static_assert(paired_to("m | unreduced(x,z)") == Fault::unreduced_operand &&
+              paired_to("m | unreduced(w)") == Fault::unreduced_operand);
+
 // The default placement.
 using D = DefaultRules;
 static_assert(same<OnStream<D, "batch length embed">, P<"batch@(data,fsdp,expert) length@(context,tensor) embed">>);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "support/reference_files.hpp"
 #include "tessera/tessera.hpp"
@@ -14,7 +15,7 @@ struct GoldenCase {
   explicit GoldenCase(const std::string& name)
       : folder("data/models/" + name),
         config(ModelConfig::read(folder)),
-        data(TokenData::open(folder / "tokens.npy", {.vocabulary = DenseConfig::from(config).vocab_size})),
+        data(TokenData::open(folder / "tokens.npy", {.vocabulary = base_of(read_any_config(config)).vocab_size})),
         tensors(folder / "expected.safetensors"),
         results(Json::read(folder / "expected.json")) {}
 
@@ -24,6 +25,10 @@ struct GoldenCase {
   SafetensorsFile tensors;
   Json results;
 };
+
+inline const std::vector<std::string> sparse_cases{"qwen3_moe",        "qwen3_moe_mixed",     "qwen3_custom_moe",
+                                                   "deepseek_v2",      "deepseek_v2_grouped", "deepseek_v3",
+                                                   "deepseek_v3_plain"};
 
 inline TokenBatch random_batch(std::int64_t rows, std::int64_t length) {
   return TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows);

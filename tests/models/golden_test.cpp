@@ -21,19 +21,50 @@ struct NormsOnTensor : DefaultRules {
   static constexpr std::string_view stream = "batch@(data,fsdp,expert) length@context embed@tensor";
 };
 
-Tensors logits_and_gradients(const LanguageModel& model, const GoldenCase& golden) {
+Tensors logits_and_gradients(const LanguageModel& model, const GoldenCase& golden, std::int64_t microbatches = 1,
+                             float* loss = nullptr) {
   Tensors found{{"logits", to_vector(model.logits(golden.data.batch(0, 2), 0))}};
-  accumulate_gradients(model, golden.data.batch(0, 8));
-  for (const NamedParameter& entry : ParameterList(model))
-    found["grad." + entry.path] = to_vector(entry.parameter.gradient());
+  const float objective = accumulate_gradients(model, golden.data.batch(0, 8), microbatches);
+  if (loss != nullptr) *loss = objective;
+  for (const NamedParameter& entry : ParameterList(model)) {
+    if (entry.parameter.trainable()) found["grad." + entry.path] = to_vector(entry.parameter.gradient());
+  }
   return found;
 }
 
+/// Stacks the experts' gradients as tessera's parameters do, however the case stores them.
+Tensors expected_tensors(const GoldenCase& golden) {
+  Tensors expected;
+  for (const TensorInfo& tensor : golden.tensors.tensors()) {
+    const Floats values = read_floats(golden.tensors, tensor.name);
+    const std::size_t at = tensor.name.find(".experts.");
+    if (at == std::string::npos) {
+      expected[tensor.name] = values;
+      continue;
+    }
+    const std::string owner = tensor.name.substr(0, at + 9), leaf = tensor.name.substr(at + 9);
+    if (leaf == "down_proj") {
+      expected[owner + "down_proj.weight"] = values;
+    } else if (leaf == "gate_up_proj") {
+      const std::size_t half = tensor.shape[1] * tensor.shape[2] / 2;
+      for (std::size_t i = 0; i < values.size(); ++i)
+        expected[owner + (i / half % 2 == 0 ? "gate" : "up") + "_proj.weight"].push_back(values[i]);
+    } else {
+      Floats& stacked = expected[owner + leaf.substr(leaf.find('.') + 1)];
+      const std::size_t first = std::stoul(leaf) * values.size();
+      stacked.resize(std::max(stacked.size(), first + values.size()));
+      std::ranges::copy(values, &stacked[first]);
+    }
+  }
+  return expected;
+}
+
 void check_tensors(const std::vector<Tensors>& by_rank, const GoldenCase& golden) {
-  REQUIRE(by_rank[0].size() == golden.tensors.tensors().size());
+  const Tensors all = expected_tensors(golden);
+  REQUIRE(by_rank[0].size() == all.size());
   for (const auto& [name, actual] : by_rank[0]) {
     INFO(name);
-    const Floats expected = read_floats(golden.tensors, name);
+    const Floats& expected = all.at(name);
     CHECK(largest_error(actual, expected) <= (name == "logits" ? 1e-3 : 2e-4 * largest_magnitude(expected)));
   }
   for (const Tensors& copy : by_rank) CHECK((copy == by_rank[0]));
@@ -64,6 +95,42 @@ TEST_CASE("Logits and every gradient match transformers on every mesh") {
       golden);
 }
 
+TEST_CASE("The sparse models' logits and every gradient match on every mesh") {
+  const GoldenCase golden(GENERATE(from_range(sparse_cases)));
+  const Mesh mesh = Mesh::parse(GENERATE("data=1", "expert=2", "expert=4", "expert=2,tensor=2",
+                                         "data=2,fsdp=2,expert=2", "data=3,context=2,expert=2"));
+  const DecoderOptions options = GENERATE(DecoderOptions{}, DecoderOptions{.recompute = true, .batch_split = true},
+                                          DecoderOptions{.gather_tokens = true});
+  INFO(golden.folder << " on " << to_string(mesh)
+                     << (options.batch_split     ? ", split"
+                         : options.gather_tokens ? ", gathering"
+                                                 : ""));
+  check_tensors(on_each_rank(mesh,
+                             [&](Rank& rank) {
+                               return logits_and_gradients(*load_model(rank, golden.folder, {.decoder = options}),
+                                                           golden);
+                             }),
+                golden);
+}
+
+TEST_CASE("The balance loss and multi-token prediction have their gradients however the batch is cut") {
+  const GoldenCase golden("deepseek_v3_objective");
+  const auto [mesh, microbatches, split] = GENERATE(table<const char*, std::int64_t, bool>(
+      {{"data=1", 1, false}, {"data=2,expert=2", 3, false}, {"context=2,expert=2,tensor=2", 1, true}}));
+  const DecoderOptions options{
+      .recompute = split, .batch_split = split, .balance_weight = 0.05F, .prediction_weight = 0.3F};
+  INFO(mesh);
+  const std::int64_t parts = microbatches;
+  float objective = 0;
+  check_tensors(on_each_rank(Mesh::parse(mesh),
+                             [&](Rank& rank) {
+                               return logits_and_gradients(*load_model(rank, golden.folder, {.decoder = options}),
+                                                           golden, parts, rank.is_first() ? &objective : nullptr);
+                             }),
+                golden);
+  CHECK(std::abs(objective - number(at(golden.results, "objective"))) <= 5e-5);
+}
+
 TEST_CASE("Qwen3 matches under rules that store norm scales on tensor") {
   const GoldenCase golden("qwen3");
   const Mesh mesh = Mesh::parse(GENERATE("tensor=2", "tensor=4", "data=2,fsdp=2,tensor=2"));
@@ -82,8 +149,8 @@ TEST_CASE("Qwen3 matches under rules that store norm scales on tensor") {
 }
 
 TEST_CASE("Evaluation, greedy ids and eight training steps match transformers") {
-  const GoldenCase golden(GENERATE("llama", "qwen3", "llama_biased"));
-  const Mesh mesh = Mesh::parse(GENERATE("data=1", "tensor=4", "data=2,fsdp=2,tensor=2"));
+  const GoldenCase golden(GENERATE(as<std::string>{}, "llama", "qwen3", "llama_biased", from_range(sparse_cases)));
+  const Mesh mesh = Mesh::parse(GENERATE("data=1", "data=2,fsdp=2,tensor=2", "expert=2,tensor=2"));
   INFO(golden.folder << " on " << to_string(mesh));
   struct Run {
     double loss = 0;
@@ -114,20 +181,26 @@ TEST_CASE("A saved model has the source's tensors, and loads on another mesh") {
   const auto [name, dtype, file_bytes] =
       GENERATE(table<const char*, DType, std::int64_t>({{"qwen3", DType::float32, 1 << 30},
                                                         {"llama", DType::bfloat16, 100000},
-                                                        {"llama_biased", DType::float16, 20000}}));
+                                                        {"llama_biased", DType::float16, 20000},
+                                                        {"qwen3_custom_moe", DType::float32, 1 << 30},
+                                                        {"deepseek_v3", DType::float32, 1 << 30}}));
   const GoldenCase golden(name);
   const ScratchFolder out;
   const SaveOptions options{dtype, file_bytes};
-  const Tensors before = on_first_rank({{"fsdp", 2}, {"tensor", 4}}, [&](Rank& rank) {
+  const Tensors before = on_first_rank({{"expert", 2}, {"tensor", 2}}, [&](Rank& rank) {
     const auto model = load_model(rank, golden.folder);
     save_model(*model, golden.config, out.path(), options);
     return weights_of(*model);
   });
   CHECK((before ==
-         on_first_rank({{"tensor", 2}}, [&](Rank& rank) { return weights_of(*load_model(rank, out.path())); })));
+         on_first_rank({{"tensor", 2}}, [&](Rank& other) { return weights_of(*load_model(other, out.path())); })));
 
   const WeightFolder source(golden.folder), saved(out.path());
-  REQUIRE(saved.names() == source.names());
+  Rank rank;
+  std::vector<std::string> names = source.names();
+  for (const std::string& unused : load_weights(*create_model(rank, golden.config), golden.folder))
+    std::erase(names, unused);
+  REQUIRE(saved.names() == names);
   for (const std::string& tensor : saved.names()) {
     CHECK(saved.file_of(tensor).at(tensor).shape == source.file_of(tensor).at(tensor).shape);
     CHECK(saved.file_of(tensor).at(tensor).dtype == dtype);
@@ -155,6 +228,17 @@ TEST_CASE("A tied model loads from either name, but not from two that differ") {
   CHECK((weights_of(*model) == before));
 }
 
+TEST_CASE("A config may leave out whole layers of a checkpoint, but not parts of one") {
+  const GoldenCase golden("llama_biased");
+  Rank rank;
+  ModelConfig config = golden.config;
+  config.set("num_hidden_layers", "1");
+  CHECK(load_weights(*create_model(rank, config), golden.folder).size() == 16);
+  config.set("mlp_bias", "false");
+  CHECK_THROWS_WITH(load_weights(*create_model(rank, config), golden.folder),
+                    says("model.layers.0.mlp.down_proj.bias"));
+}
+
 TEST_CASE("A mesh that does not fit is refused with the sizes that would") {
   const GoldenCase golden("qwen3");
   const auto refusal = [&](const Mesh& mesh, const char* key = "vocab_size", const char* value = "257") {
@@ -167,6 +251,9 @@ TEST_CASE("A mesh that does not fit is refused with the sizes that would") {
   CHECK_THROWS_WITH(refusal({{"tensor", 3}}), says("config.json") && says("tensor is one of 1, 2, 4, 8."));
   CHECK_THROWS_WITH(refusal({{"tensor", 8}}, "intermediate_size", "100"), says("'mlp'") && says("one of 1, 2, 4."));
   CHECK_THROWS_WITH(refusal({{"fsdp", 2}, {"context", 3}}), says("fsdp x context is one of 1, 2, 4, 8, 16, 32, 64."));
+
+  Rank three = Rank::dry_run({{"expert", 3}});
+  CHECK_THROWS_WITH(create_model(three, GoldenCase("qwen3_moe").config), says("expert is one of 1, 2, 4, 8."));
 
   Rank rank;
   CHECK_THROWS_WITH(Qwen3<>(rank, {.heads = 4, .kv_heads = 3}), says("4 heads are no multiple of 3"));

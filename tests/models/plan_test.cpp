@@ -48,6 +48,7 @@ std::string dump(const GoldenCase& golden) {
   Rank rank = Rank::dry_run(mesh);
   ModelConfig config = golden.config;
   config.set("num_hidden_layers", "1");
+  config.set("first_k_dense_replace", "0");
   const auto model = create_model(rank, config);
   initialize(*model, 1);
   std::ostringstream text;
@@ -66,7 +67,7 @@ std::string dump(const GoldenCase& golden) {
     for (int step = 0; step < 3; ++step) {
       rank.communicator().reset_traffic();
       accumulate_gradients(*model, golden.data.batch(0, 8));
-      optimizer.step(1e-3);
+      model->finish_step(optimizer.step(1e-3).applied);
     }
     text << "\ncollectives per step, quantization " << recipe.name() << "\n";
     std::set<std::string> lines;
@@ -84,7 +85,8 @@ std::string dump(const GoldenCase& golden) {
 }  // namespace
 
 TEST_CASE("Layouts and collectives are as recorded") {
-  const std::string name = GENERATE("llama", "qwen3", "llama_biased");
+  const std::string name =
+      GENERATE("llama", "qwen3", "llama_biased", "qwen3_moe", "qwen3_custom_moe", "deepseek_v2", "deepseek_v3");
   const std::string actual = dump(GoldenCase(name));
   const std::string recorded = "data/sharding_dumps/" + name + ".txt";
   const std::filesystem::path fresh = std::filesystem::path(TESSERA_TEST_OUTPUT) / (name + ".txt");
@@ -176,6 +178,52 @@ TEST_CASE("FSDP gathers ahead of use, and holds only a few gathered weights") {
   CHECK(later[31] == 34);
   CHECK(calls(rank, Collective::all_gather, "fsdp") == 64);
   CHECK(rank.device().usage().peak_bytes < (4 + 4 + 6) << 20);  // Shards, their gradients, and 6 of 32 whole weights.
+}
+
+TEST_CASE("Under the batch split, each exchange of rows but the last in each pass has a product beside it") {
+  const std::int64_t layers = GENERATE(1, 2, 5);
+  const auto exposed = [layers](bool split) {
+    Rank rank = Rank::dry_run({{"expert", 2}});
+    const DeepSeek<> model(rank, {.base = {.layers = layers}, .dense_layers = 0}, {.batch_split = split});
+    initialize(model, 1);
+    const auto timeline = std::make_shared<Timeline>();
+    rank.device().record_to(timeline);
+    accumulate_gradients(model, random_batch(4, 16));
+    // A transfer is noted when its wait ends, so only the order of events matters here, not how long they took.
+    std::vector<double> products;
+    std::pair<std::int64_t, std::int64_t> idle_and_all;
+    for (const Timeline::Span& span : timeline->spans) {
+      if (span.name.ends_with("Gemm")) products.push_back(span.start);
+      if (span.track != Timeline::Track::transfer || !span.name.starts_with("all-to-all") ||
+          span.name.find("float32") == std::string::npos)
+        continue;
+      idle_and_all.first += products.back() < span.start ? 1 : 0;
+      idle_and_all.second += 1;
+    }
+    return idle_and_all;
+  };
+  CHECK(exposed(false) == std::pair(4 * layers, 4 * layers));
+  CHECK(exposed(true).second == 8 * layers);
+  CHECK(exposed(true).first <= 2);
+}
+
+TEST_CASE("Every preset builds, and trims to a few layers") {
+  for (const std::string& name : preset_names()) {
+    INFO(name);
+    ModelConfig config = find_preset(name).value();
+    Rank rank = Rank::dry_run({{"fsdp", 2}, {"expert", 2}});
+    const std::int64_t weights = ParameterList(*create_model(rank, config)).weight_count();
+    if (name == "deepseek3-671b") CHECK(weights / 1'000'000'000 == 671);
+    if (name == "qwen3-235b-a22b") CHECK(weights / 1'000'000'000 == 235);
+    if (name == "qwen3-0.6b") CHECK(weights == 596'049'920);
+
+    config.set("num_hidden_layers", "4");
+    config.set("first_k_dense_replace", "2");
+    const auto model = create_model(rank, config);
+    initialize(*model, 1);
+    accumulate_gradients(*model, random_batch(4, 8));
+    CHECK(rank.device().usage().product_flops > 0);
+  }
 }
 
 TEST_CASE("Recomputing keeps one layer's activations, not all") {

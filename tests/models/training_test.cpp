@@ -1,6 +1,7 @@
 // The way a run is sharded, cut or recomputed changes only its speed and memory.
 
 #include <limits>
+#include <numeric>
 
 #include "golden_case.hpp"
 #include "support/catch.hpp"
@@ -19,11 +20,12 @@ struct Way {
   bool zero1 = false;
   std::int64_t microbatches = 1;
   Recipe recipe{};
+  const char* golden = "qwen3";
 };
 
 /// The losses of four steps of 16 rows, whose rows count very different numbers of targets.
 Floats losses(const Way& way) {
-  const GoldenCase golden("qwen3");
+  const GoldenCase golden(way.golden);
   return on_first_rank(Mesh::parse(way.mesh), [&](Rank& rank) {
     const auto model = load_model(rank, golden.folder, way.model);
     quantize(*model, way.recipe);
@@ -35,7 +37,7 @@ Floats losses(const Way& way) {
         std::fill_n(batch.targets.begin() + row * 32, std::min<std::int64_t>(3 * row, 32), ignored_target);
       }
       found.push_back(accumulate_gradients(*model, batch, way.microbatches));
-      optimizer.step(1e-3);
+      model->finish_step(optimizer.step(1e-3).applied);
     }
     return found;
   });
@@ -63,6 +65,78 @@ TEST_CASE("ZeRO-1 and microbatches change nothing, however the targets fall") {
   CHECK(largest_error(accumulated, plain) <= 1e-4);
   CHECK(largest_error(losses({.mesh = "data=2", .zero1 = true, .microbatches = 8}), accumulated) <= 1e-4);
   CHECK(largest_error(losses({.mesh = "data=3,fsdp=2,tensor=2", .zero1 = true, .microbatches = 5}), plain) <= 1e-4);
+}
+
+TEST_CASE("Sparse models give the same bits in auto mode, and the same losses under ZeRO-1") {
+  const auto [golden, mesh] = GENERATE(table<const char*, const char*>(
+      {{"qwen3_moe", "expert=4"}, {"qwen3_custom_moe", "fsdp=4"}, {"deepseek_v3", "expert=2,tensor=2"}}));
+  INFO(golden);
+  const DecoderOptions objective{.balance_weight = 0.01F, .bias_rate = 1e-3F};
+  CHECK(losses({.mesh = mesh, .model = {.auto_mode = true, .decoder = objective}, .golden = golden}) ==
+        losses({.mesh = mesh, .model = {.decoder = objective}, .golden = golden}));
+  const Way plain{.mesh = "data=2", .model = {.decoder = objective}, .microbatches = 8, .golden = golden};
+  Way sharded = plain;
+  sharded.zero1 = true;
+  CHECK(largest_error(losses(sharded), losses(plain)) <= 1e-4);
+}
+
+TEST_CASE("Sparse models in bfloat16, in fp8 and with fp8 on the wire follow float32") {
+  const char* golden = GENERATE("qwen3_moe", "deepseek_v3");
+  const Floats plain = losses({.golden = golden});
+  for (Way way : {Way{.model = {.compute = DType::bfloat16}}, Way{.recipe = Recipe::fp8_full()},
+                  Way{.model = {.decoder = {.fp8_dispatch = true}}}}) {
+    way.mesh = "expert=2,tensor=2";
+    way.golden = golden;
+    const double error = largest_error(losses(way), plain);
+    CHECK((1e-4 < error && error < 0.15));
+  }
+}
+
+TEST_CASE(
+    "The router's bias moves by the counts of all ranks and microbatches, even where bfloat16 could not hold the "
+    "move") {
+  const GoldenCase golden("deepseek_v3");
+  const auto run = [&](const Mesh& mesh, std::int64_t microbatches, DecoderOptions options, DType compute,
+                       bool applied) {
+    options.bias_rate = 0.001F;
+    return on_first_rank(mesh, [&](Rank& rank) {
+      const auto model = load_model(rank, golden.folder, {.compute = compute, .decoder = options});
+      const AnyParameter bias = ParameterList(*model).at("model.layers.1.mlp.gate.e_score_correction_bias");
+      bias.assign(full<float, P<"options">>(rank, {16}, 7));
+      evaluate(*model, golden.data, 64);
+      accumulate_gradients(*model, golden.data.batch(0, 8), microbatches);
+      const ExpertLoad load = model->finish_step(applied).at(0);
+      return std::pair(load, to_vector(bias.value()));
+    });
+  };
+  const auto alone = run({}, 1, {}, DType::float32, true);
+  CHECK(run({{"data", 2}, {"expert", 2}, {"tensor", 2}}, 3, {.recompute = true, .batch_split = true}, DType::float32,
+            true) == alone);
+  CHECK(run({}, 1, {}, DType::float32, false).second == Floats(16, 7));
+
+  const auto [load, bias] = run({{"expert", 2}}, 1, {}, DType::bfloat16, true);
+  constexpr std::int64_t mean = 8 * 32 * 4 / 16;
+  CHECK(std::accumulate(load.begin(), load.end(), std::int64_t{0}) == 16 * mean);
+  for (std::size_t i = 0; i < 16; ++i) CHECK(bias[i] == 7 + (load[i] < mean ? 0.001F : load[i] > mean ? -0.001F : 0));
+}
+
+TEST_CASE("Key and value heads that do not nest with the ranks give the one-rank gradients") {
+  const auto gradient = [](const Mesh& mesh) {
+    return on_first_rank(mesh, [](Rank& rank) {
+      const Qwen3<> model(rank, {.hidden_size = 12,
+                                 .intermediate_size = 12,
+                                 .layers = 1,
+                                 .heads = 6,
+                                 .kv_heads = 2,
+                                 .head_dim = 10,
+                                 .initializer_range = 0.3F});
+      initialize(model, 1);
+      accumulate_gradients(model, random_batch(2, 9));
+      return to_vector(ParameterList(model).at("model.layers.0.self_attn.k_proj.weight").gradient());
+    });
+  };
+  const Floats expected = gradient({});
+  CHECK(largest_error(gradient({{"tensor", GENERATE(3, 6)}}), expected) <= 2e-4 * largest_magnitude(expected));
 }
 
 TEST_CASE("bfloat16 and fp8 follow float32, and are not float32") {
@@ -113,7 +187,8 @@ TEST_CASE("A batch without targets has loss and gradient 0") {
   const Qwen3<> model(rank, small);
   initialize(model, 1);
   TokenBatch batch = random_batch(2, 4);
-  std::ranges::fill(batch.targets, ignored_target);
+  std::ranges::fill(batch.targets, GENERATE(ignored_target, -100));
+  CHECK(batch.counted_targets() == 0);
   CHECK(accumulate_gradients(model, batch, 2) == 0);
   CHECK(gradient_norm(model) == 0);
 }
@@ -157,6 +232,8 @@ TEST_CASE("Frozen parameters stay, and have no optimizer state") {
     INFO(entry.path);
     CHECK((to_vector(entry.parameter.value()) != to_vector(*old++)) == entry.parameter.trainable());
   }
+  parameters.at("lm_head.weight").set_trainable(true);
+  CHECK_THROWS_WITH(optimizer.step(1e-2), says("was frozen when this optimizer was made"));
 }
 
 TEST_CASE("An id outside the vocabulary stops every rank with its message") {

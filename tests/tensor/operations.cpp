@@ -37,6 +37,21 @@ struct RowDot {
   }
 };
 
+struct ScaleById {
+  using Inputs = Layouts<P<"a@fsdp b">, P<"a@fsdp">>;
+  using Output = P<"a@fsdp b">;
+
+  Shape shape(const Shape& x, const Shape& /*ids*/) const { return x; }
+  void forward(const Shard<const float>& x, const Shard<const std::int32_t>& ids, const Shard<float>& y) const {
+    for (std::size_t i = 0; i < x.elements.size(); ++i)
+      y.elements[i] = x.elements[i] * static_cast<float>(ids.elements[i / x.box.extents[1]]);
+  }
+  void backward(const Shard<const float>& /*x*/, const Shard<const std::int32_t>& ids, const Shard<const float>& dy,
+                const Shard<float>& dx) const {
+    forward(dy, ids, dx);
+  }
+};
+
 std::vector<Operation> elementwise() {
   return {
       {"add",
@@ -115,6 +130,10 @@ std::vector<Operation> movement() {
        {{"a", "heads", "b"}},
        [](In in, Choices&) { return merge<"heads b", "z">(in[0]); },
        [](Lying x) { return rules::merge(x[0], {"heads", "b"}, "z"); }},
+      {"split with a short first part",
+       {{"long"}},
+       [](In in, Choices&) { return split<"long", "p q">(in[0], {2, 12}); }},
+      {"merge of uneven parts", {{"a", "b"}}, [](In in, Choices&) { return merge<"a b", "z">(in[0]); }},
       {"concatenate",
        {{"a", "b"}, {"a", "b"}},
        [](In in, Choices&) { return concatenate<"b">(in[0], in[1]); },
@@ -199,12 +218,55 @@ std::vector<Operation> network() {
   };
 }
 
+/// Two of twelve experts for each of five tokens. Expert 7 gets most, and several get none.
+ShardedTensor<std::int32_t, Auto> chosen(const Any& beside, Choices& choose) {
+  return ids(beside, choose, {"a", "c"}, {7, 0, 11, 7, 7, 1, 3, 7, 0, 11});
+}
+
+std::vector<Operation> experts() {
+  return {
+      {"softmax", {{"a", "b"}}, [](In in, Choices&) { return softmax<"b">(in[0]); }},
+      {"take_along", {{"a", "heads"}}, [](In in, Choices& choose) { return take_along(in[0], chosen(in[0], choose)); }},
+      {"put_along",
+       {{"a", "c"}},
+       [](In in, Choices& choose) { return put_along<"heads">(in[0], chosen(in[0], choose), 12); }},
+      {"top_k",
+       {{"a", "heads"}},
+       [](In in, Choices&) {
+         return take_along(in[0], top_k<"c">(in[0], 3, {.groups = 3, .kept_groups = 2}).choices);
+       }},
+      {"dispatch, gmm and combine",
+       {{"a", "d"}, {"a", "c"}, {"heads", "b", "d"}},
+       [](In in, Choices& choose) {
+         const auto routing = plan_dispatch<P<"heads@tensor">>(chosen(in[0], choose), 12);
+         return combine(gmm(dispatch(in[0], routing), in[2], routing.sizes()), in[1], routing);
+       }},
+      {"experts on two axes",
+       {{"a", "d"}, {"a", "c"}, {"heads", "d", "b"}},
+       [](In in, Choices& choose) {
+         const auto routing = plan_dispatch<P<"heads@(fsdp,data)">>(chosen(in[0], choose), 12);
+         return combine(tanh(gmm(dispatch(in[0], routing), in[2], routing.sizes())), in[1], routing);
+       }},
+      {"tgmm",
+       {{"a", "d"}, {"a", "b"}},
+       [](In in, Choices& choose) {
+         const auto routing = plan_dispatch<P<"heads@data">>(chosen(in[0], choose), 12);
+         return tgmm(dispatch(in[0], routing), dispatch(in[1], routing), routing.sizes());
+       }},
+      {"a user's operation with ids",
+       {{"a", "b"}},
+       [](In in, Choices& choose) {
+         return apply_operation(ScaleById{}, in[0], ids(in[0], choose, {"a"}, {3, 1, 4, 1, 5}));
+       }},
+  };
+}
+
 }  // namespace
 
 const std::vector<Operation>& operations() {
   static const std::vector<Operation> all = [] {
     std::vector<Operation> joined;
-    for (const auto& part : {elementwise(), movement(), products(), network()})
+    for (const auto& part : {elementwise(), movement(), products(), network(), experts()})
       joined.insert(joined.end(), part.begin(), part.end());
     return joined;
   }();

@@ -113,6 +113,24 @@ TEST_CASE("With fewer heads than ranks, each rank gets a copy, and the copies' g
   CHECK(gradient == Floats{0 + 2, 1 + 3, 4 + 6, 5 + 7});
 }
 
+TEST_CASE("Heads that do not nest with the ranks are repeated until they do") {
+  const auto [heads, gradient] = on_first_rank({{"tensor", 3}}, [](Rank& rank) {
+    const auto x = track(counting<P<"kv@tensor">>(rank, {uneven(4)}));
+    const auto copies = split_heads<"kv", "heads width">(x, 2);
+    return std::pair(to_vector(copies),
+                     to_vector(backward(copies, counting<P<"heads@tensor width">>(rank, {6, 2}))[x]));
+  });
+  CHECK(heads == Floats{0, 1, 0, 1, 0, 1, 2, 3, 2, 3, 2, 3});
+  CHECK(gradient == Floats{0 + 2 + 4, 1 + 3 + 5, 6 + 8 + 10, 7 + 9 + 11});
+}
+
+TEST_CASE("A number is not rounded to a narrow tensor's type") {
+  Rank rank;
+  const auto x = full<bfloat16, P<"">>(rank, {}, 256);
+  CHECK(item(cast<float>(x / 257.0F)) == 1 - 1.0F / 256);
+  CHECK(item(cast<float>(257.0F / (x * 0.75F))) == static_cast<float>(bfloat16(257.0F / 192)));
+}
+
 TEST_CASE("Shards go round a ring, and gradients go back") {
   const auto [rotated, gradient] = on_first_rank({{"context", 3}}, [](Rank& rank) {
     const auto x = track(counting<P<"length@context">>(rank, {6}));

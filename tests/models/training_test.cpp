@@ -187,7 +187,7 @@ TEST_CASE("A batch without targets has loss and gradient 0") {
   const Qwen3<> model(rank, small);
   initialize(model, 1);
   TokenBatch batch = random_batch(2, 4);
-  std::ranges::fill(batch.targets, GENERATE(ignored_target, -100));
+  std::ranges::fill(batch.targets, GENERATE(-1, -100));
   CHECK(batch.counted_targets() == 0);
   CHECK(accumulate_gradients(model, batch, 2) == 0);
   CHECK(gradient_norm(model) == 0);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "cpu/trial.hpp"
 #include "support/catch.hpp"
@@ -27,10 +28,10 @@ Input random_indices(Trial& trial, const Dims& shape, std::int64_t least, std::i
 
 /// Positions from the best score to the worst.
 std::vector<std::int64_t> ranking(const Values& scores, std::vector<std::int64_t> positions) {
-  std::ranges::sort(positions);
-  std::ranges::stable_sort(positions, [&](std::int64_t a, std::int64_t b) {
-    return scores[a] > scores[b] || (std::isnan(scores[b]) && !std::isnan(scores[a]));
-  });
+  const auto key = [&](std::int64_t i) {
+    return std::tuple(std::isnan(scores[i]), std::isnan(scores[i]) ? 0 : -scores[i], i);
+  };
+  std::ranges::sort(positions, {}, key);
   return positions;
 }
 
@@ -69,7 +70,7 @@ Input coarse_scores(Trial& trial, const Dims& shape) {
   return trial.input(values, shape, f32);
 }
 
-TEST_CASE("TopK chooses as a stable sort does, with ties, NaN, a bias and groups") {
+TEST_CASE("TopK chooses as a sort does, with ties, NaN, a bias and groups") {
   run_trials(80, [](Trial& trial) {
     const std::int64_t groups = trial.one_of({1, 1, 3, 8}), size = trial.between(1, 12), columns = groups * size;
     const std::int64_t kept = trial.between(1, groups), k = trial.between(trial.index == 1 ? 0 : 1, kept * size);

@@ -89,7 +89,7 @@ TEST_CASE("a product of any types, orientations and scales matches double precis
 TEST_CASE("a product of few rows matches double precision") {
   Dice dice(2);
   for (int round = 0; round < 400; ++round) {
-    check({dice, random_problem(dice, dice.between(1, 9), dice.between(1, 280), dice.between(1, 400))});
+    check({dice, random_problem(dice, dice.between(1, 17), dice.between(1, 280), dice.between(1, 400))});
   }
 }
 
@@ -139,7 +139,7 @@ TEST_CASE("any extent may be zero") {
 TEST_CASE("a NaN or infinite code reaches its own row or column and no other") {
   Dice dice(6);
   for (int round = 0; round < 150; ++round) {
-    Problem problem = random_problem(dice, dice.one_of({1, 3, 8, 20}), dice.between(1, 80), dice.between(1, 150));
+    Problem problem = random_problem(dice, dice.one_of({1, 3, 8, 13, 20}), dice.between(1, 80), dice.between(1, 150));
     const bool left = dice.flip();
     const DType dtype = (left ? problem.a : problem.b).dtype = dice.one_of({DType::e4m3, DType::e5m2});
     Trial trial(dice, problem);

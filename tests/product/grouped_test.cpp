@@ -161,6 +161,16 @@ TEST_CASE("a few rows that meet large matrices match double precision") {
   }
 }
 
+TEST_CASE("an outer product of 16 MiB, whose short groups bypass the caches, matches double precision") {
+  Dice dice(15);
+  // Whole tiles; whole tiles and then a ragged block; rows that do not start on a cache line.
+  for (const std::int64_t n : {1984, 2048 + 16, 2048 + 1}) {
+    Problem problem = random_problem(dice, {1, 0, 12, 13, 2, 7, 0, 3}, n, 265);
+    problem.out = DType::float32;
+    check_outer(dice, problem);
+  }
+}
+
 TEST_CASE("a grouped product may have no groups, no rows, or no columns") {
   Dice dice(14);
   for (int round = 0; round < 150; ++round) {

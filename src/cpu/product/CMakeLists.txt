@@ -7,4 +7,5 @@ target_sources(tessera PRIVATE
   pack.cpp
   packed.cpp
   quantize.cpp
-  region.cpp)
+  region.cpp
+  shallow.cpp)

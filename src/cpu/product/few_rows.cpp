@@ -20,7 +20,7 @@ namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
 /// The rows that one pass over b serves. Each takes four registers when b is row-major.
-constexpr std::int64_t rows_per_pass(bool row_major) { return row_major ? vector_registers / 8 : 4; }
+constexpr std::int64_t rows_per_pass(bool row_major) { return row_major ? vector_registers / 8 : 8; }
 /// Beyond this, packing b once is faster.
 constexpr std::int64_t max_passes = 2;
 /// Rows of a row-major b that are read side by side.
@@ -28,10 +28,11 @@ constexpr std::int64_t streams = 8;
 constexpr std::int64_t prefetch_columns = 384;
 constexpr std::int64_t strip_columns = 4096;
 
-/// The widened rows of a, for one range of k. They take half of the first-level cache.
+/// The widened rows of a, for one range of k. They take half of the first-level cache, or more where k would
+/// otherwise come in runs too short to pay for summing their lanes.
 template <std::int64_t Rows>
 struct Widened {
-  static constexpr std::int64_t stride = 4096 / Rows / packed_depth * packed_depth;
+  static constexpr std::int64_t stride = (Rows <= 4 ? 4096 : 6144) / Rows / packed_depth * packed_depth;
 
   alignas(cache_line) std::array<float, Rows * stride> values;
 
@@ -63,7 +64,7 @@ HWY_INLINE void clear(std::array<Floats, Count>& sums) {
 /// Adds the products of one pair of a column of b with the same pair of every row of a.
 template <std::int64_t Rows>
 HWY_INLINE void add_dots(const Widened<Rows>& a, std::int64_t k, const Pair& b, Floats* sums) {
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (std::int64_t i = 0; i < Rows; ++i) {
     const Pair row = load_pair(a.at(i, k));
     sums[i] = hn::MulAdd(row.high, b.high, hn::MulAdd(row.low, b.low, sums[i]));
@@ -74,11 +75,12 @@ HWY_INLINE void add_dots(const Widened<Rows>& a, std::int64_t k, const Pair& b, 
 /// For an fp8 b, the quads of a must be split. Returns whether a NaN was missed.
 template <DType Type, std::int64_t Rows>
 HWY_NOINLINE bool add_column_major(const Widened<Rows>& a, const Operand& b, Region part, const Sums& sums) {
-  constexpr std::int64_t width = Rows <= 2 || vector_registers == 32 ? 4 : 2;
+  constexpr std::int64_t width = std::min<std::int64_t>(4, vector_registers / 2 / Rows);
   constexpr std::int64_t size = size_of(Type);
   const std::int64_t depth = part.rows.count;
   const std::int64_t first_run = rest_of_block(part.rows.first, b.scales.block.rows);
-  const std::int64_t ahead = b.column_bytes;
+  // With fewer columns at a time, the next comes too soon for memory.
+  const std::int64_t ahead = (width == 1 ? 3 : 1) * b.column_bytes;
   // The columns of a group are far apart, so that each reads on where it stopped: memory is fastest in long runs.
   const std::int64_t spacing = ceil_div(part.columns.count, width);
   QuadReader<Type> reader;
@@ -222,7 +224,8 @@ Region few_rows_part_for_target(std::int64_t rows, const Operand& b, Region want
 }
 
 void add_few_rows_for_target(const Operand& a, const Operand& b, Region region, Range depth, Sums sums) {
-  static constexpr std::array passes{&add_pass<1>, &add_pass<2>, &add_pass<3>, &add_pass<4>};
+  static constexpr std::array passes{&add_pass<1>, &add_pass<2>, &add_pass<3>, &add_pass<4>,
+                                     &add_pass<5>, &add_pass<6>, &add_pass<7>, &add_pass<8>};
   const std::int64_t height = even_step(region.rows.count, rows_per_pass(b.row_major()));
   for (std::int64_t i = 0; i < region.rows.count; i += height) {
     const Range rows = region.rows.piece(i, height);

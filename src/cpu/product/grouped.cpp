@@ -19,6 +19,9 @@ namespace tessera::detail::cpu {
 namespace product {
 namespace {
 
+/// An output this large has mostly left the caches by the time it is complete.
+constexpr std::int64_t least_streamed_bytes = 16 << 20;
+
 /// A region of a product. If the product has no depth, the region becomes zeros.
 struct Task {
   Product product;
@@ -55,7 +58,7 @@ void multiply_groups(std::vector<Task> tasks, const Context& context) {
   for (const Task& task : tasks) total_cost += task.cost();
   const int threads = useful_threads(total_cost, context.threads);
   if (threads > 1) {
-    std::ranges::stable_sort(tasks, std::greater(), &Task::cost);
+    std::ranges::sort(tasks, std::greater(), &Task::cost);
     tasks = cut_into_tasks(tasks, total_cost, threads);
   }
   for (const auto& [product, region] : tasks) {
@@ -109,10 +112,12 @@ void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
   using product::Operand, product::Range;
   const Operand a = Operand::of(kernel.a), b = Operand::of(kernel.b);
   const std::vector<Range> runs = product::runs_of("tgmm", kernel.sizes, b.rows);
+  const bool stream = kernel.out.size() * size_of(kernel.out.dtype) >= product::least_streamed_bytes;
   std::vector<product::Task> groups;
   groups.reserve(runs.size());
   for (std::int64_t group = 0; group < std::ssize(runs); ++group) {
-    groups.push_back({{a, b, Operand::of({kernel.out.at(group)}), false, runs[group]}, {{0, a.rows}, {0, b.columns}}});
+    groups.push_back(
+        {{a, b, Operand::of({kernel.out.at(group)}), false, runs[group], stream}, {{0, a.rows}, {0, b.columns}}});
   }
   product::multiply_groups(std::move(groups), context);
 }

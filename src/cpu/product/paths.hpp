@@ -1,5 +1,5 @@
 #pragma once
-// The two ways in which `multiply_region` computes sums of products.
+// The three ways in which `multiply_region` computes sums of products.
 
 #include <cstdint>
 
@@ -33,5 +33,13 @@ Region few_rows_part(std::int64_t rows, const Operand& b, Region wanted);
 
 /// Widens `b` in registers, and always adds to the sums.
 void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth, Sums sums);
+
+inline constexpr std::int64_t stream_column_step = 64;
+
+/// Whether k is short, and the sums overwrite whole cache lines in multiples of `stream_column_step` columns.
+bool suits_streaming(Region region, Range depth, const Sums& sums);
+
+/// Writes the sums past the caches. The arguments are those of `multiply_packed`, and must suit streaming.
+void stream_shallow(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
 
 }  // namespace tessera::detail::cpu::product

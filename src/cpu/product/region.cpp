@@ -20,7 +20,7 @@ std::int64_t columns_per_block(std::int64_t rows) { return rows <= low_block_row
 std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats_per_line) + floats_per_line; }
 
 void add_up(const Product& product, Region block, Sums sums, float* packed_a) {
-  const auto& [a, b, out, accumulate, all_k] = product;
+  const auto& [a, b, out, accumulate, all_k, stream] = product;
   const auto [depth, columns] = few_rows_part(block.rows.count, b, {all_k, block.columns});
   if (all_k.count > 0 && (depth.count == 0 || columns.count == 0))
     return multiply_packed(a, b, block, all_k, sums, packed_a);
@@ -43,6 +43,9 @@ void multiply_block(const Product& product, Region block, float* workspace) {
   std::byte* first = out.at(block.rows.first, block.columns.first);
   if (out.dtype == DType::float32) {
     const Sums sums{reinterpret_cast<float*>(first), out.row_bytes / size_of(DType::float32), product.accumulate};
+    if (product.stream && suits_streaming(block, product.depth, sums)) {
+      return stream_shallow(product.a, product.b, block, product.depth, sums, workspace);
+    }
     return add_up(product, block, sums, workspace);
   }
   // A narrow output is summed in float32 and rounded once.

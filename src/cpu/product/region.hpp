@@ -12,6 +12,7 @@ struct Product {
   Operand a, b, out;
   bool accumulate = false;
   Range depth{0, a.columns};  ///< The part of k to sum over.
+  bool stream = false;        ///< Whether the output would leave the caches before it is read, and so may bypass them.
 };
 
 /// The floats of workspace that `multiply_region` needs for an output of this type, in regions of up to this size.

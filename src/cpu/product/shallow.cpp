@@ -1,0 +1,85 @@
+// The product over a short k into a large output, as in the weight gradient of an expert with few rows. Writing the
+// output is the cost, so it is written in long runs that bypass the caches, which saves reading it first.
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cpu/product/paths.hpp"
+#include "cpu/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/product/shallow.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/product/codec-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace {
+
+/// One row at a time: memory takes a single run of such stores much faster than several.
+constexpr std::int64_t tile_columns = std::min(stream_column_step, 4 * pair_lanes);
+/// The packed part of b is about as large as the first-level cache.
+constexpr std::int64_t panel_floats = 8192;
+
+HWY_INLINE void stream_row(const float* a, const float* panels, std::int64_t depth, std::int64_t columns, float* out) {
+  constexpr std::int64_t pairs = tile_columns / pair_lanes;
+  for (const float* end = out + columns; out < end; out += tile_columns) {
+    std::array<Pair, pairs> tile{};
+    HWY_UNROLL(4)
+    for (std::int64_t j = 0; j < pairs; ++j) tile[j] = splat_pair(0);
+    for (std::int64_t k = 0; k < depth; ++k, panels += tile_columns) {
+      HWY_UNROLL(4)
+      for (std::int64_t j = 0; j < pairs; ++j)
+        add_product(splat_pair(a[k]), load_pair(panels + j * pair_lanes), tile[j]);
+    }
+    HWY_UNROLL(4)
+    for (std::int64_t j = 0; j < pairs; ++j) {
+      hn::Stream(tile[j].low, f32, out + j * pair_lanes);
+      hn::Stream(tile[j].high, f32, out + j * pair_lanes + lanes);
+    }
+  }
+}
+
+void stream_shallow_for_target(const Operand& a, const Operand& b, Region region, Range depth, Sums sums,
+                               float* packed_a) {
+  alignas(cache_line) std::array<float, panel_floats> panels;
+  const std::int64_t width = panel_floats / (depth.count * tile_columns) * tile_columns;
+  pack(a, {region.rows, depth}, packed_a, packed_row_stride);
+  for (std::int64_t first = 0; first < region.columns.count; first += width) {
+    const Range strip = region.columns.piece(first, width);
+    for (std::int64_t j = 0; j < strip.count; j += tile_columns) {
+      pack(b, {depth, strip.piece(j, tile_columns)}, &panels[j * depth.count], tile_columns);
+    }
+    for (std::int64_t i = 0; i < region.rows.count; ++i) {
+      stream_row(packed_a + i * packed_row_stride, panels.data(), depth.count, strip.count,
+                 sums.data + i * sums.stride + first);
+    }
+  }
+  hwy::FlushStream();
+}
+
+}  // namespace
+}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera::detail::cpu::product {
+
+HWY_EXPORT(stream_shallow_for_target);
+
+bool suits_streaming(Region region, Range depth, const Sums& sums) {
+  constexpr std::int64_t most_depth = 12;  // Beyond this the arithmetic is the cost, and the packed kernel is faster.
+  return depth.count > 0 && depth.count <= most_depth && !sums.accumulate &&
+         region.columns.count % stream_column_step == 0 && sums.stride % floats_per_line == 0 &&
+         reinterpret_cast<std::uintptr_t>(sums.data) % cache_line == 0;
+}
+
+void stream_shallow(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a) {
+  HWY_DYNAMIC_DISPATCH(stream_shallow_for_target)(a, b, region, depth, sums, packed_a);
+}
+
+}  // namespace tessera::detail::cpu::product
+#endif

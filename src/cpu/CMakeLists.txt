@@ -12,6 +12,7 @@ target_sources(tessera PRIVATE
   rope.cpp
   row_math.cpp
   sort_keys.cpp
+  streaming.cpp
   strided.cpp
   take_along.cpp
   tile_math.cpp

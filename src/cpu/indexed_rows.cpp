@@ -7,6 +7,7 @@
 #include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/row_math.hpp"
+#include "cpu/streaming.hpp"
 
 namespace tessera::detail::cpu {
 
@@ -17,17 +18,28 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
   const RowMath& math = row_math();
   const std::int64_t width = kernel.out.shape[1], row_bytes = width * size_of(kernel.out.dtype);
   const ThreadScratch buffers(context, kernel.weights ? width : 0);
+  // Each streamed row ends in a fence, which only a long one pays for.
+  const bool stream = outgrows_caches(kernel.out) && row_bytes >= 4096;
+  const auto copy_row = [&](const void* from, void* to) {
+    if (stream) return stream_bytes(from, to, row_bytes);
+    std::memcpy(to, from, row_bytes);
+  };
   for_each_item(context, std::ssize(index), width, [&](std::int64_t row, int thread) {
     const std::int64_t source = index[row] / kernel.divisor;
+    std::byte* to = kernel.out.data() + row * row_bytes;
     if (index[row] == nowhere) {  // What `SortKeys` leaves after the last key.
-      std::memset(kernel.out.data() + row * row_bytes, 0, row_bytes);
+      std::memset(to, 0, row_bytes);
     } else if (kernel.weights) {
-      const float* in = read_floats(kernel.from, source * width, width, buffers.of(thread));
-      float* out = place_for_floats(kernel.out, row * width, buffers.of(thread));
-      math.affine(in, kernel.weights->data<float>()[index[row]], 0, out, width);
-      write_floats(kernel.out, row * width, width, out);
+      float* weighted = buffers.of(thread);
+      const float* in = read_floats(kernel.from, source * width, width, weighted);
+      math.affine(in, kernel.weights->data<float>()[index[row]], 0, weighted, width);
+      if (kernel.out.dtype == DType::float32) {
+        copy_row(weighted, to);
+      } else {
+        narrow(weighted, to, kernel.out.dtype, width);
+      }
     } else {
-      std::memcpy(kernel.out.data() + row * row_bytes, kernel.from.data() + source * row_bytes, row_bytes);
+      copy_row(kernel.from.data() + source * row_bytes, to);
     }
   });
 }

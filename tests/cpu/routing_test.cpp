@@ -139,24 +139,35 @@ TEST_CASE("SortKeys sorts the keys of its range stably") {
   });
 }
 
+void check_gather(Trial& trial, const Input& from, std::int64_t count, bool weighted, DType out_type) {
+  const std::int64_t rows = from.shape()[0], width = from.shape()[1], divisor = trial.between(1, 4);
+  const Input weights = trial.random({rows * divisor}, f32);
+  const Input index = random_indices(trial, {count}, -1, rows * divisor - 1);
+  const Array out = trial.output({count, width}, out_type);
+  trial.device.run(kernels::GatherRows{from.view(), index.view(),
+                                       weighted ? std::optional(weights.view()) : std::nullopt, out.view(), divisor});
+  Expected expected(count * width);
+  for (std::int64_t row = 0; row < count; ++row) {
+    const std::int64_t slot = std::lround(index[row]), first = slot / divisor * width;
+    for (std::int64_t i = 0; slot >= 0 && i < width; ++i) {
+      expected.add(row * width + i, from[first + i] * (weighted ? weights[slot] : 1));
+    }
+  }
+  trial.expect(out, expected, weighted ? 1 : 0);
+}
+
 TEST_CASE("GatherRows copies rows of any type, or weights them") {
   run_trials(48, [](Trial& trial) {
-    const std::int64_t count = count_for(trial, 700), width = width_for(trial);
-    const std::int64_t rows = trial.between(0, 30), divisor = trial.between(1, 4);
     const bool weighted = trial.flip();
     const DType dtype = weighted ? trial.real_type() : trial.one_of({f32, DType::bfloat16, DType::e4m3, i32});
-    const Input from = trial.random({rows, width}, dtype, 100), weights = trial.random({rows * divisor}, f32);
-    const Input index = random_indices(trial, {count}, -1, rows * divisor - 1);
-    const Array out = trial.output({count, width}, weighted ? trial.real_type() : dtype);
-    trial.device.run(kernels::GatherRows{from.view(), index.view(),
-                                         weighted ? std::optional(weights.view()) : std::nullopt, out.view(), divisor});
-    Expected expected(count * width);
-    for (std::int64_t i = 0; i < count * width; ++i) {
-      const std::int64_t slot = std::lround(index[i / width]);
-      if (slot >= 0) expected.add(i, from[slot / divisor * width + i % width] * (weighted ? weights[slot] : 1));
-    }
-    trial.expect(out, expected, weighted ? 1 : 0);
+    const Input from = trial.random({trial.between(0, 30), width_for(trial)}, dtype, 100);
+    const std::int64_t count = count_for(trial, 700);
+    check_gather(trial, from, count, weighted, weighted ? trial.real_type() : dtype);
   });
+}
+
+TEST_CASE("GatherRows streams 16 MiB of rows that start anywhere in a cache line") {
+  run_trials(2, [](Trial& trial) { check_gather(trial, trial.random({9, 1031}, f32), 4096, trial.index == 1, f32); });
 }
 
 TEST_CASE("SumRows and RowDots match double precision, and skip absent places") {

@@ -13,14 +13,12 @@
 #include "cpu/parallel.hpp"
 #include "cpu/product/region.hpp"
 #include "cpu/product/split.hpp"
+#include "cpu/streaming.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
 namespace product {
 namespace {
-
-/// An output this large has mostly left the caches by the time it is complete.
-constexpr std::int64_t least_streamed_bytes = 16 << 20;
 
 /// A region of a product. If the product has no depth, the region becomes zeros.
 struct Task {
@@ -112,7 +110,7 @@ void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
   using product::Operand, product::Range;
   const Operand a = Operand::of(kernel.a), b = Operand::of(kernel.b);
   const std::vector<Range> runs = product::runs_of("tgmm", kernel.sizes, b.rows);
-  const bool stream = kernel.out.size() * size_of(kernel.out.dtype) >= product::least_streamed_bytes;
+  const bool stream = outgrows_caches(kernel.out);
   std::vector<product::Task> groups;
   groups.reserve(runs.size());
   for (std::int64_t group = 0; group < std::ssize(runs); ++group) {

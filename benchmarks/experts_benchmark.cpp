@@ -65,8 +65,7 @@ DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t 
   });
 }
 
-OverlapMeasurement measure_overlap(SimulatedLink link) {
-  link.only = Collective::all_to_all;
+OverlapMeasurement measure_overlap(const SimulatedLink& link) {
   const DeepSeekConfig config{
       .base = {.hidden_size = 256, .layers = 6},
       .experts = {.router = {.experts = 8, .top_k = 2}, .expert_width = 384, .shared_width = 384},

@@ -17,7 +17,7 @@ struct DispatchMeasurement {
 DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t width, std::int64_t experts,
                                      std::int64_t top_k);
 
-/// A DeepSeek training pass under both schedules, with and without a link that delays the all-to-alls.
+/// A DeepSeek training pass under both schedules, with and without a slow link.
 struct OverlapMeasurement {
   double plain_seconds = 0, plain_delayed_seconds = 0;
   double split_seconds = 0, split_delayed_seconds = 0;
@@ -28,6 +28,6 @@ struct OverlapMeasurement {
   }
 };
 
-OverlapMeasurement measure_overlap(SimulatedLink link);
+OverlapMeasurement measure_overlap(const SimulatedLink& link);
 
 }  // namespace tessera::bench

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <exception>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,8 +49,9 @@ void report_dispatch(bool json) {
   }
 }
 
-void report_overlap(double latency_ms, double megabytes_per_s, bool json) {
-  const auto found = tessera::bench::measure_overlap({latency_ms / 1e3, megabytes_per_s * 1e6});
+void report_overlap(double latency_ms, double megabytes_per_s, bool delay_all, bool json) {
+  const auto only = delay_all ? std::nullopt : std::optional(tessera::Collective::all_to_all);
+  const auto found = tessera::bench::measure_overlap({latency_ms / 1e3, megabytes_per_s * 1e6, only});
   if (json) {
     fmt::print(
         R"({{"latency_ms": {}, "megabytes_per_s": {}, "plain_seconds": {:.6g}, "plain_delayed_seconds": {:.6g}, )"
@@ -59,7 +61,7 @@ void report_overlap(double latency_ms, double megabytes_per_s, bool json) {
         found.split_delayed_seconds, found.hidden());
   } else {
     fmt::print(
-        "with {} ms and {} MB/s for each all-to-all, a pass goes from {:.0f} to {:.0f} ms, and with the batch split "
+        "with {} ms and {} MB/s, a pass goes from {:.0f} to {:.0f} ms, and with the batch split "
         "from {:.0f} to {:.0f} ms: {:.0f}% of the exchange is hidden\n",
         latency_ms, megabytes_per_s, found.plain_seconds * 1e3, found.plain_delayed_seconds * 1e3,
         found.split_seconds * 1e3, found.split_delayed_seconds * 1e3, found.hidden() * 100);
@@ -84,9 +86,11 @@ int run(int argc, char** argv) {
   CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
   CLI::App* overlap = app.add_subcommand("overlap", "Measure how much of a slow exchange the batch split hides");
   for (CLI::App* command : {dispatch, overlap}) command->add_flag("--json", json, "Print one JSON object");
+  bool delay_all = false;
+  overlap->add_flag("--delay-all", delay_all, "Delay the weights' collectives too, not just the all-to-alls");
   double latency_ms = 1;
   double megabytes_per_s = 100;
-  overlap->add_option("--latency", latency_ms, "Milliseconds for each all-to-all")
+  overlap->add_option("--latency", latency_ms, "Milliseconds for each transfer")
       ->check(CLI::Range(0.0, 1e4))
       ->capture_default_str();
   overlap->add_option("--bandwidth", megabytes_per_s, "Megabytes per second")
@@ -99,7 +103,7 @@ int run(int argc, char** argv) {
   }
 
   if (*dispatch) report_dispatch(json);
-  if (*overlap) report_overlap(latency_ms, megabytes_per_s, json);
+  if (*overlap) report_overlap(latency_ms, megabytes_per_s, delay_all, json);
   if (!*kernels) return 0;
   if (!json)
     print_cells("kernel", "weights", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s", "speed-up",

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <utility>
 
@@ -14,7 +15,7 @@ namespace tessera::cli {
 namespace {
 
 std::string clock_time(double seconds) {
-  const auto whole = static_cast<std::int64_t>(std::min(seconds, 1e15) + 0.5);
+  const auto whole = std::llround(std::min(seconds, 1e15));
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
@@ -65,7 +66,8 @@ ProgressBar::ProgressBar(bool visible, std::string unit, std::int64_t done, std:
 void ProgressBar::update(std::int64_t done, std::string_view details) {
   const double quiet = seconds_since(shown_at_);
   const bool due = on_terminal_ ? quiet >= 0.1 : quiet >= 60 || (done - last_shown_) * 20 >= total_ - first_;
-  if (!visible_ || done <= first_ || !(due || done == total_ || last_shown_ == first_)) return;
+  const bool wanted = due || done == total_ || last_shown_ == first_;
+  if (!visible_ || done <= first_ || !wanted) return;
   last_shown_ = done;
   shown_at_ = Clock::now();
 

@@ -71,6 +71,12 @@ void require_model_destination(const std::string& out) {
   if (Checkpoint::is_at(out)) throw InputError(fmt::format("--out: {} is a checkpoint, which must stay as it is", out));
 }
 
+void require_no_model(const ExportOptions& options) {
+  if (options.overwrite || !WeightFolder::has_weights(options.out)) return;
+  throw InputError(
+      fmt::format("--out: {} holds a model. Replace it with --overwrite, or choose another folder.", options.out));
+}
+
 Job::Job(const CommonOptions& options)
     : options_(options),
       mesh_(Mesh::parse(options.mesh)),
@@ -81,17 +87,25 @@ Job::Job(const CommonOptions& options)
       config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)) {
   const DenseConfig sizes = base_of(read_any_config(config_));
   vocabulary_ = sizes.vocab_size;
+  layers_ = sizes.layers;
   max_positions_ = sizes.max_positions;
   Rank rank = Rank::dry_run(mesh_);
   create(rank);
 }
 
-Job Job::with_precision(const std::string& dtype, const std::string& quantization) const {
+Job Job::with_precision(const CommonOptions& other) const {
   Job job = *this;
-  job.options_.dtype = dtype;
-  job.options_.quantization = quantization;
-  job.recipe_ = Recipe::named(quantization);
+  job.options_.dtype = other.dtype;
+  job.options_.quantization = other.quantization;
+  job.options_.dispatch = other.dispatch;
+  job.recipe_ = Recipe::named(other.quantization);
   return job;
+}
+
+bool Job::stores_predictors() const {
+  const std::string name = fmt::format("model.layers.{}.enorm.weight", layers_);
+  if (checkpoint_) return checkpoint_->contains(model_group, name);
+  return folder_ && WeightFolder::has_weights(*folder_) && WeightFolder(*folder_).contains(name);
 }
 
 bool Job::reads_from(const std::filesystem::path& checkpoints) const {
@@ -154,11 +168,20 @@ void Job::fill(const LanguageModel& model) const {
   if (speaks && *folder_ != options_.model) {
     note(fmt::format("{} has no exported model, so the weights are those of {}", options_.model, folder_->string()));
   }
+  std::vector<NamedParameter> stored, fresh;
+  const bool has_predictors = stores_predictors();
+  for (const NamedParameter& entry : ParameterList(model)) {
+    constexpr std::string_view prefix = "model.layers.";
+    const bool predicts = entry.path.starts_with(prefix) && std::stoll(entry.path.substr(prefix.size())) >= layers_;
+    (predicts && !has_predictors ? fresh : stored).push_back(entry);
+  }
+  initialize(fresh, options_.seed);
+  if (speaks && !fresh.empty())
+    note(fmt::format("{} has no prediction modules, so they start at random", options_.model));
   const std::vector<std::string> unused =
-      checkpoint_ ? checkpoint_->load(model_group, model) : load_weights(model, *folder_);
+      checkpoint_ ? checkpoint_->load(model_group, stored) : load_weights(stored, *folder_);
   if (speaks && !unused.empty()) {
-    note(fmt::format("{} has {} tensors that its config does not call for, such as {}; they are not used",
-                     options_.model, unused.size(), unused[0]));
+    note(fmt::format("{} has {} tensors that are not used, such as {}", options_.model, unused.size(), unused[0]));
   }
 }
 

@@ -22,13 +22,16 @@ inline std::filesystem::path checkpoints_of(const std::filesystem::path& out) { 
 /// Throws unless `--out` names a place where a model may be written.
 void require_model_destination(const std::string& out);
 
+/// Throws if `out` holds weights that a new export would replace unasked.
+void require_no_model(const ExportOptions& options);
+
 /// What the common options name: a model, a mesh and how to run. It is checked before any rank starts.
 class Job {
  public:
   explicit Job(const CommonOptions& options);
 
-  /// The same with another `--dtype` and `--quantization`.
-  Job with_precision(const std::string& dtype, const std::string& quantization) const;
+  /// The same with the `--dtype`, `--quantization` and `--dispatch` of `other`.
+  Job with_precision(const CommonOptions& other) const;
 
   const CommonOptions& options() const { return options_; }
   const ModelConfig& config() const { return config_; }
@@ -36,6 +39,10 @@ class Job {
   std::int64_t max_positions() const { return max_positions_; }
   /// Whether the model is a checkpoint in this folder.
   bool reads_from(const std::filesystem::path& checkpoints) const;
+  /// The step of that checkpoint.
+  std::int64_t step_read() const { return checkpoint_.value().step(); }
+  /// Whether the weights include modules for multi-token prediction.
+  bool stores_predictors() const;
   /// Whether text can be given to the model as bytes, since it has no tokenizer of its own.
   bool reads_bytes() const;
   /// Throws unless it can. `what` and `instead` go into the message.
@@ -73,6 +80,7 @@ class Job {
   std::optional<std::filesystem::path> companions_;  ///< The folder with the tokenizer and the like.
   ModelConfig config_;
   std::int64_t vocabulary_ = 0;
+  std::int64_t layers_ = 0;
   std::int64_t max_positions_ = 0;
 };
 

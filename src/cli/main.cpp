@@ -80,6 +80,7 @@ void add_export(CLI::App& command, ExportOptions& options) {
 void add_convert(CLI::App& command, ExportOptions& options) {
   add_export(command, options);
   command.get_option("--out")->required();
+  command.add_flag("--overwrite", options.overwrite, "Replaces the model that --out holds");
 }
 
 void add_checkpoints(CLI::App& command, TrainOptions& options) {
@@ -93,7 +94,7 @@ void add_checkpoints(CLI::App& command, TrainOptions& options) {
   CLI::Option* resume =
       command.add_flag("--resume", options.resume, "Continues from the newest whole checkpoint in --out, if any")
           ->needs(out);
-  command.add_flag("--overwrite", options.overwrite, "Replaces the model or the run that --out holds")
+  command.add_flag("--overwrite", options.output.overwrite, "Replaces the model or the run that --out holds")
       ->needs(out)
       ->excludes(resume);
   command.add_option("--accept-changed", options.accept_changed, "Resumes although this differs from the checkpoint's")
@@ -134,7 +135,8 @@ void add_train(CLI::App& command, TrainOptions& options) {
   command.add_option("--aux-loss", options.aux_loss, "The balance loss's weight; nothing to a dense model")
       ->transform(at_least(0));
   command
-      .add_option("--router-bias-rate", options.router_bias_rate, "The router bias's step; nothing to a dense model")
+      .add_option("--router-bias-rate", options.router_bias_rate,
+                  "The step of the router's bias, which only DeepSeek-V3 has")
       ->transform(at_least(0));
   command.add_option("--mtp-weight", options.mtp_weight, "The weight of DeepSeek's multi-token prediction loss")
       ->transform(at_least(0));

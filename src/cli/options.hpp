@@ -37,6 +37,7 @@ struct ExportOptions {
   std::string out;
   std::string weights = "float32";
   std::int64_t max_file_bytes = std::int64_t{4} << 30;
+  bool overwrite = false;
 };
 
 struct EvalOptions {
@@ -74,7 +75,6 @@ struct TrainOptions {
   std::int64_t save_every = 0;
   std::int64_t keep = 0;
   bool resume = false;
-  bool overwrite = false;
   std::vector<std::string> accept_changed;
 };
 

@@ -57,7 +57,7 @@ std::vector<NamedParameter> select(const ParameterList& parameters, const Checkp
 }  // namespace
 
 Run::Run(Rank& rank, const Job& job, TokenData data, RunOptions options)
-    : job_(job.with_precision(options.common.dtype, options.common.quantization)),
+    : job_(job.with_precision(options.common)),
       data_(std::move(data)),
       options_(std::move(options)),
       schedule_(schedule_of(options_.train)),

@@ -38,6 +38,7 @@ void visit_settings(RunOptions& options, Visit visit) {
   visit("--mtp-weight", train.mtp_weight);
   visit("--dtype", options.common.dtype);
   visit("--quantization", options.common.quantization);
+  visit("--dispatch", options.common.dispatch);
   visit("--save-every", train.save_every);
   visit("--keep", train.keep);
   visit("--weights", train.output.weights);

@@ -9,8 +9,9 @@
 #include "cli/run.hpp"
 #include "cli/stop_signals.hpp"
 #include "io/file.hpp"
+#include "runtime/hash.hpp"
 #include "tessera/io/trace.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/runtime/launch.hpp"
 #include "train/checkpoint/agreement.hpp"
 
 namespace tessera::cli {
@@ -44,17 +45,20 @@ std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const
   const fs::path out = options.output.out;
   if (out.empty()) return nullptr;
   auto checkpoints = std::make_unique<CheckpointFolder>(rank, checkpoints_of(out));
-  if (!checkpoints->steps().empty() && !options.resume && !options.overwrite) {
+  if (!checkpoints->steps().empty() && !options.resume && !options.output.overwrite) {
     throw InputError(
         fmt::format("--out: {} holds a run that reached step {}. Continue it with --resume, discard it with "
                     "--overwrite, or choose another folder.",
                     out.string(), checkpoints->steps().back()));
   }
-  if (!options.resume && !options.overwrite && WeightFolder::has_weights(out)) {
-    throw InputError(
-        fmt::format("--out: {} holds a model. Replace it with --overwrite, or choose another folder.", out.string()));
+  // A run saves before it exports, so weights without checkpoints are no run that --resume could continue.
+  if (checkpoints->steps().empty()) require_no_model(options.output);
+  if (options.resume && job.reads_from(checkpoints_of(out)) && job.step_read() != checkpoints->steps().back()) {
+    throw InputError(fmt::format(
+        "--resume continues from step {}, and --model names step {}. To branch off that step, choose another --out.",
+        checkpoints->steps().back(), job.step_read()));
   }
-  if (options.overwrite && job.reads_from(checkpoints_of(out))) {
+  if (options.output.overwrite && job.reads_from(checkpoints_of(out))) {
     throw InputError("--overwrite would remove the checkpoint that --model names. Choose another --out.");
   }
   detail::together(rank, [&] {
@@ -200,11 +204,43 @@ void report(const Job& job, const Run& run) {
   job.report(run.model().rank(), record.integer("peak_mib", peak_mebibytes()), summary + '\n');
 }
 
+/// Processes on other hosts may have found other files, and would train replicas that drift apart.
+void require_one_job(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
+  const std::string settings = fmt::format("{} {} {} {} {}", job.config().json(), job.options().seed, options.rate,
+                                           options.steps, options.data.batch);
+  const std::vector own{static_cast<std::int32_t>(detail::hash_text(data.fingerprint(), settings))};
+  const Array all =
+      rank.communicator().all_gather(rank.device().upload<std::int32_t>(own, {1}), rank.mesh().active_axes()).wait();
+  const std::vector<std::int32_t> hashes = rank.device().download<std::int32_t>(all);
+  const auto other = std::ranges::find_if(hashes, [&](std::int32_t hash) { return hash != hashes[0]; });
+  if (other == hashes.end()) return;
+  throw InputError(
+      fmt::format("rank {} has another config, other data or other options than rank 0", other - hashes.begin()));
+}
+
+/// The logs must not land on each other or on what the run saves.
+void require_separate_logs(const TrainOptions& options) {
+  const auto resolved = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path)).string(); };
+  if (!options.trace.empty() && !options.metrics.empty() && resolved(options.trace) == resolved(options.metrics)) {
+    throw InputError("--trace and --metrics name the same file");
+  }
+  for (const std::string& log : {options.metrics, options.trace}) {
+    for (const char* saved : {"checkpoints/", "config.json", "model.safetensors"}) {
+      if (log.empty() || options.output.out.empty()) continue;
+      if (resolved(log).starts_with((fs::path(resolved(options.output.out)) / saved).string()))
+        throw InputError(fmt::format("{} would overwrite what --out saves", log));
+    }
+  }
+}
+
 void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
+  if (this_process().count > 1) require_one_job(rank, job, data, options);
+  rank.communicator().reset_traffic();
   const std::unique_ptr<CheckpointFolder> checkpoints = claim_output(rank, job, options);
   const std::unique_ptr<Run> run = start_or_resume(rank, job, data, options, checkpoints.get());
+  if (rank.is_first() && !options.trace.empty()) const detail::AtomicFile probe(options.trace);
   Trainer trainer(*run, data, checkpoints.get());
-  if (options.overwrite) checkpoints->keep_newest(0);  // Only now, when nothing is left to refuse.
+  if (options.output.overwrite) checkpoints->keep_newest(0);  // Only now, when nothing is left to refuse.
   if (rank.is_first()) announce(*run, data);
   trainer.train();
   trainer.finish();
@@ -218,6 +254,7 @@ void run_train(const CommonOptions& common, const TrainOptions& options) {
   const Job job(common);
   job.require_apart("--metrics", options.metrics, options.data);
   job.require_apart("--trace", options.trace, options.data);
+  require_separate_logs(options);
   const TokenData data = job.open_data(options.data, 256);
   catch_stop_signals();
   job.launch([&](Rank& rank) { train_on(rank, job, data, options); });

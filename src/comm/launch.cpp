@@ -77,8 +77,10 @@ void detail::check_launch(const LaunchOptions& options, int ranks_here) {
 
 void detail::check_process_count(const Mesh& mesh, int processes) {
   if (processes == mesh.size()) return;
-  throw InputError(fmt::format("launch: the mesh {} needs one process for each rank, which makes {}, but there are {}",
-                               to_string(mesh), mesh.size(), processes));
+  throw InputError(
+      fmt::format("launch: the mesh {} needs one process for each rank, which makes {}, but there are {}. Choose a "
+                  "mesh of that size, such as data={}.",
+                  to_string(mesh), mesh.size(), processes, processes));
 }
 
 ProcessPlace this_process() {

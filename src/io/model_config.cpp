@@ -177,7 +177,13 @@ void ModelConfig::set(std::string_view key, std::string_view value) {
     }
     name = take_name(*object, rest);
   }
-  object->set(name, parse_or_quote(value));
+  Json parsed = parse_or_quote(value);
+  // transformers refuses an integer where it expects a float.
+  const auto is_fraction = [](const Json& number) { return number.text.find_first_of(".eE") != std::string::npos; };
+  const Json* before = object->find(name);
+  const bool numbers = before != nullptr && before->kind == Kind::number && parsed.kind == Kind::number;
+  if (numbers && is_fraction(*before) && !is_fraction(parsed)) parsed.text += ".0";
+  object->set(name, std::move(parsed));
   root_ = std::make_shared<Json>(std::move(root));
 }
 

@@ -63,12 +63,13 @@ int freeze(const ParameterList& parameters, const std::string& pattern) {
   const auto matches = [&expression](const std::string& path) { return std::regex_search(path, expression); };
   int count = 0;
   for (const NamedParameter& entry : parameters) {
+    if (entry.parameter.options().kind == ParameterKind::state) continue;
     if (!matches(entry.path) && std::ranges::none_of(entry.aliases, matches)) continue;
     entry.parameter.set_trainable(false);
     ++count;
   }
   if (count > 0) return count;
-  throw InputError(fmt::format("freeze: '{}' is found in no parameter's path{}", pattern,
+  throw InputError(fmt::format("freeze: '{}' is found in no parameter that gradients train{}", pattern,
                                parameters.size() > 0 ? ", such as " + (parameters.end() - 1)->path : ""));
 }
 

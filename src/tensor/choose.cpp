@@ -65,26 +65,30 @@ std::pair<Value, Value> top_k(const Value& operand, const Name& choice, std::int
 }
 
 Value take_along(const Value& operand, const Value& unplaced) {
-  const auto [x, index] = aligned("take_along", operand, unplaced);
+  const auto operands = aligned("take_along", operand, unplaced);
+  const Value& x = operands.first;
+  const Value& index = operands.second;
   const Form form = with_last(x.form(), index.layout().names().back(), index.shape().back());
   const Array taken = form.empty(x.dtype());
   x.device().run(kernels::TakeAlong{as_rows(x.local()), as_rows(index.local()), as_rows(taken)});
   return record(
       {form, taken}, {&x},
-      [index = index, dim = x.layout().names().back(), extent = x.shape().back()](
-          const Value& gradient, const Inputs& inputs) { inputs.give(0, put_along(gradient, index, dim, extent)); });
+      [index, dim = x.layout().names().back(), extent = x.shape().back()](const Value& gradient, const Inputs& inputs) {
+        inputs.give(0, put_along(gradient, index, dim, extent));
+      });
 }
 
 Value put_along(const Value& operand, const Value& unplaced, const Name& dim, const Extent& extent) {
-  const auto [x, index] = aligned("put_along", operand, unplaced);
+  const auto operands = aligned("put_along", operand, unplaced);
+  const Value& x = operands.first;
+  const Value& index = operands.second;
   if (x.layout().names() != index.layout().names())
     require(refuse_missing(x.layout().names().back()), "put_along", {&index.layout()});
   const Form form = with_last(x.form(), dim, extent);
   const Array whole = form.empty(x.dtype());
   x.device().run(kernels::TakeAlong{as_rows(whole), as_rows(index.local()), as_rows(x.local()), true});
-  return record({form, whole}, {&x}, [index = index](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, take_along(gradient, index));
-  });
+  return record({form, whole}, {&x},
+                [index](const Value& gradient, const Inputs& inputs) { inputs.give(0, take_along(gradient, index)); });
 }
 
 }  // namespace tessera::detail

@@ -161,6 +161,7 @@ Value remat(std::function<Value(std::span<const Value>)> function, const std::ve
     }
     const std::uint64_t start = rank.tape().length;
     std::vector<Value> fresh;
+    fresh.reserve(inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
       fresh.push_back(to.wants(i) ? track(inputs[i].detached()) : inputs[i]);
     rank.tape().recording = true;  // The backward pass that called this rule puts it back if the function throws.

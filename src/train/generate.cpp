@@ -32,7 +32,7 @@ std::int32_t sample(const std::vector<float>& logits, double temperature, double
 std::vector<std::int32_t> generate(const LanguageModel& model, std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options) {
   if (prompt.empty()) throw InputError("generate: the prompt is empty, and the model needs one token to continue from");
-  if (!(options.temperature >= 0 && std::isfinite(options.temperature))) {
+  if (options.temperature < 0 || !std::isfinite(options.temperature)) {
     throw InputError(
         fmt::format("generate: the temperature is {}, not a finite number of 0 or more", options.temperature));
   }

@@ -81,7 +81,8 @@ TEST_CASE("the tokenizer comes along, also when the step that --model names is p
     CHECK(read_bytes(folder / "tokenizer.json") == "{\"a\": 1}");
     CHECK(read_bytes(folder / "chat_template.jinja") == "{{ messages }}");
   }
-  CHECK_THAT(succeed(Words{"convert", "--out", run.out} + tiny_model()).err, says("did not come with this model"));
+  CHECK_THAT(succeed(Words{"convert", "--out", run.out, "--overwrite"} + tiny_model()).err,
+             says("did not come with this model"));
 }
 
 TEST_CASE("naming a partial or damaged checkpoint is an error, never random weights") {

@@ -122,7 +122,8 @@ TEST_CASE("A sparse run reports its load, writes a trace, and resumes to the sam
                   "--data",     "synthetic", "--seq",
                   "8",          "--mesh",    "data=2,expert=2",
                   "--schedule", "constant",  "--zero1"};
-  const Words objective{"--aux-loss", "0.01", "--router-bias-rate", "0.01", "--mtp-weight", "0.1", "--batch-split"};
+  const Words objective{"--aux-loss", "0.01",          "--router-bias-rate", "0.01",          "--mtp-weight",
+                        "0.1",        "--batch-split", "--dispatch",         "all-to-all-fp8"};
   result_of(
       run + objective +
       Words{"--steps", "4", "--out", folder / "whole", "--metrics", folder / "metrics", "--trace", folder / "trace"});
@@ -133,6 +134,28 @@ TEST_CASE("A sparse run reports its load, writes a trace, and resumes to the sam
              says("drops the prediction modules"));
   result_of({"eval", "--model", folder / "whole", "--data", "data/models/deepseek_v3_objective/tokens.npy",
              "--dispatch", "gather", "--mesh", "expert=2"});
+
+  result_of({"convert", "--model", folder / "whole", "--out", folder / "copy"});
+  CHECK((read_bytes(folder / "copy/model.safetensors") == read_bytes(folder / "whole/model.safetensors")));
+  const Words adding{"train",
+                     "--model",
+                     "data/models/deepseek_v3",
+                     "--data",
+                     "synthetic",
+                     "--seq",
+                     "8",
+                     "--steps",
+                     "1",
+                     "--set",
+                     "num_nextn_predict_layers=1",
+                     "--mtp-weight",
+                     "1",
+                     "--set",
+                     "routed_scaling_factor=2",
+                     "--out",
+                     folder / "added"};
+  CHECK_THAT(run_program(adding).err, says("no prediction modules"));
+  CHECK(at(Json::read(folder / "added/config.json"), "routed_scaling_factor").text == "2.0");
 
   const Json step = json_lines(read_bytes(folder / "metrics")).back();
   CHECK(number(at(step, "expert_imbalance")) >= 1);
@@ -154,6 +177,17 @@ TEST_CASE("An output never replaces an input") {
   CHECK_THAT(refusal_of(Words{"train", "--metrics", data} + job), says("would overwrite"));
   CHECK_THAT(refusal_of(Words{"eval", "--logits", model / "model.safetensors"} + job), says("would overwrite"));
   CHECK_THAT(refusal_of(Words{"train", "--out", model.path()} + job), says("--overwrite"));
+  CHECK_THAT(refusal_of(Words{"train", "--out", model.path(), "--resume"} + job), says("--overwrite"));
+  CHECK_THAT(refusal_of({"convert", "--model", qwen3, "--out", model.path()}), says("--overwrite"));
+  CHECK_THAT(refusal_of(Words{"train", "--metrics", model / "log", "--trace", model / "log"} + job),
+             says("the same file"));
+  CHECK_THAT(refusal_of(Words{"train", "--out", model / "run", "--metrics", model / "run/config.json"} + job),
+             says("would overwrite"));
+  CHECK_THAT(refusal_of(Words{"train", "--trace", model / "nowhere/trace"} + job), says("nowhere") && !says("step 1"));
+  result_of(Words{"train", "--out", model / "run", "--steps", "2", "--save-every", "1"} + job);
+  CHECK_THAT(refusal_of({"train", "--model", model / "run/checkpoints/step-1", "--data", data, "--out", model / "run",
+                         "--resume"}),
+             says("branch off"));
   CHECK(read_bytes(data) == "some text to learn");
   CHECK(number(at(result_of(Words{"train", "--out", model.path(), "--overwrite", "--steps", "010"} + job), "steps")) ==
         10);

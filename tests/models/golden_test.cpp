@@ -228,6 +228,19 @@ TEST_CASE("A tied model loads from either name, but not from two that differ") {
   CHECK((weights_of(*model) == before));
 }
 
+TEST_CASE("Prediction modules load from a checkpoint that stores the shared tables again") {
+  const GoldenCase golden("deepseek_v3_objective");
+  Rank rank;
+  const auto model = load_model(rank, golden.folder, {.decoder = {.prediction_weight = 1}});
+  const ParameterList parameters(*model);
+  std::vector<NamedParameter> released(parameters.begin(), parameters.end());
+  released.push_back({"model.layers.2.embed_tokens.weight", parameters.at("model.embed_tokens.weight")});
+  released.push_back({"model.layers.2.shared_head.head.weight", parameters.at("lm_head.weight")});
+  const ScratchFolder out;
+  save_weights(released, out.path());
+  CHECK(load_weights(*model, out.path()).empty());
+}
+
 TEST_CASE("A config may leave out whole layers of a checkpoint, but not parts of one") {
   const GoldenCase golden("llama_biased");
   Rank rank;

@@ -80,6 +80,7 @@ struct Trial {
 
 std::vector<Floats> usual_inputs(const Operation& operation) {
   std::vector<Floats> inputs;
+  inputs.reserve(operation.operands.size());
   for (const Names& names : operation.operands)
     inputs.push_back(random_floats(element_count(sizes(shape_of(names))), 100 + inputs.size()));
   return inputs;

@@ -65,6 +65,8 @@ class Decoder : public LanguageModel {
   virtual std::optional<Scalar> extra_loss(Lane<T, Rules>& /*lane*/, const TokenBatch& /*whole*/) const { return {}; }
 
   const DecoderOptions& options() const { return options_; }
+  const TokenTable<Rules>& embedding() const { return embedding_; }
+  const TokenTable<Rules>& head() const { return head_; }
   /// Has `finish_step` report a router's load and move its bias.
   void watch(const RouterState& router) { routers_.push_back(router); }
 
@@ -110,7 +112,9 @@ auto Decoder<T, Rules>::score(const Stream& normed, const TokenBatch& batch) con
 
 template <Real T, class Rules>
 auto Decoder<T, Rules>::forward(const TokenBatch& batch, const Pass& kind, bool may_split) const -> Lanes {
-  const std::int64_t count = may_split && options_.batch_split && !routers_.empty() && batch.rows > 1 ? 2 : 1;
+  // With no more rows than ranks, halves would leave ranks idle.
+  const int ranks = rank_->mesh().size_of(InUse<Rules, "batch">::layout.splitting());
+  const std::int64_t count = may_split && options_.batch_split && !routers_.empty() && batch.rows > ranks ? 2 : 1;
   Lanes lanes;
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t first = batch.rows * i / count;

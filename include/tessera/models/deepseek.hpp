@@ -24,6 +24,8 @@ class DeepSeek : public Decoder<T, Rules> {
  public:
   DeepSeek(Rank& rank, const DeepSeekConfig& config, const DecoderOptions& options = {});
 
+  void visit(ParameterVisitor& visitor) const override;
+
  private:
   using Layer = SparseLayer<T, Rules, LatentAttention<T, Rules>>;
   using Scalar = LanguageModel::Scalar;
@@ -45,7 +47,7 @@ class DeepSeek : public Decoder<T, Rules> {
 
   Layer make_layer(const DeepSeekConfig& config, bool dense);
   void run_layers(std::vector<Lane<T, Rules>>& lanes) const override { run_interleaved(layers_, lanes); }
-  void visit_layers(ParameterVisitor& visitor) const override;
+  void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }
   std::optional<Scalar> extra_loss(Lane<T, Rules>& lane, const TokenBatch& whole) const override;
 
   std::vector<Layer> layers_;
@@ -88,10 +90,15 @@ auto DeepSeek<T, Rules>::make_layer(const DeepSeekConfig& config, bool dense) ->
 }
 
 template <Real T, class Rules>
-void DeepSeek<T, Rules>::visit_layers(ParameterVisitor& visitor) const {
-  visitor("model.layers", layers_);
-  for (std::size_t i = 0; i < predictors_.size(); ++i)
-    visitor("model.layers." + std::to_string(layers_.size() + i), predictors_[i]);
+void DeepSeek<T, Rules>::visit(ParameterVisitor& visitor) const {
+  Decoder<T, Rules>::visit(visitor);
+  for (std::size_t i = 0; i < predictors_.size(); ++i) {
+    const std::string path = "model.layers." + std::to_string(layers_.size() + i);
+    visitor(path, predictors_[i]);
+    // The released checkpoints store the shared tables again under these names.
+    visitor(path + ".embed_tokens", this->embedding());
+    visitor(path + ".shared_head.head", this->head());
+  }
 }
 
 template <Real T, class Rules>

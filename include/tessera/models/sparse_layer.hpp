@@ -49,7 +49,7 @@ void run_interleaved(const std::vector<Layer>& layers, std::vector<Lane<T, Rules
 
 /// The same stages, with `last` applied to their output.
 template <class Stages, class Last>
-Stages followed_by(Stages stages, Last last) {
+Stages followed_by(Stages stages, const Last& last) {
   return [stages = std::move(stages), last]() ->
          typename Stages::result_type { return [returning = stages(), last] { return last(returning()); }; };
 }
@@ -78,7 +78,7 @@ class SparseLayer {
       return dense_ ? h + (*dense_)(reshard<BlockInputSpec<Rules>>(mlp_norm_(h))) : h;
     };
     const Stream h = remat_if(recompute_, attend, x);
-    if (!experts_) return [h] { return [h] { return h; }; };
+    if (!experts_) return [h] { return [h] { return Stream(h); }; };
     return followed_by(experts_->send(mlp_norm_(h), pass), [h](const Stream& y) { return h + y; });
   }
 

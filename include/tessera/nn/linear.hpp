@@ -55,7 +55,7 @@ struct Linear {
 /// Applies `linear` to `x`, and leaves the result in the layout `Target`.
 template <NamesLayout Target, Real T, class Spec, class Rules, Text Out, Text In>
 TensorIn<T, Target> project(const ShardedTensor<T, Spec>& x, const Linear<Rules, Out, In>& linear) {
-  const auto y = einsum<Target>(x, linear.weight.template as<Shared<Rules, Linear<Rules, Out, In>::dimensions>>());
+  auto y = einsum<Target>(x, linear.weight.template as<Shared<Rules, Linear<Rules, Out, In>::dimensions>>());
   if (!linear.bias) return y;
   using Bias = detail::SpecOf<detail::Applied<"bias", detail::bias_rule, Target, detail::NameList<Out>>>;
   return y + materialize<T>(linear.bias->template as<Bias>());

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <memory>
 #include <vector>
 
 #include "tessera/models/deepseek.hpp"
@@ -24,6 +25,21 @@ void time_once(Rank& rank, double& best, const Work& work) {
   work();
   rank.barrier();
   best = std::min(best, Timeline::now() - start);
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// The time spent waiting for all-to-alls, averaged over the ranks, since the less loaded one waits longer.
+double mean_exchange_wait(Rank& rank, const Timeline& timeline) {
+  double seconds = 0;
+  for (const Timeline::Span& span : timeline.spans) {
+    if (span.track == Timeline::Track::wait && span.name.starts_with("all-to-all")) seconds += span.end - span.start;
+  }
+  const Array own = rank.device().full(DType::float32, {}, static_cast<float>(seconds));
+  return item(from_local<float, P<" | unreduced(expert)">>(rank, {}, own)) / ranks;
 }
 
 template <class Measurement, class Program>
@@ -77,13 +93,21 @@ OverlapMeasurement measure_overlap(const SimulatedLink& link) {
     const DeepSeek<> split(rank, config, {.batch_split = true});
     initialize(plain, 1);
     initialize(split, 1);
-    std::array seconds{never, never, never, never};
-    for (std::size_t round = 0; round < 6 * seconds.size(); ++round) {
+    std::array<std::vector<double>, 4> seconds, waits;
+    for (std::size_t round = 0; round < 9 * seconds.size(); ++round) {
       const std::size_t which = round % seconds.size();
+      const auto timeline = std::make_shared<Timeline>();
+      rank.device().record_to(timeline);
       rank.communicator().simulate(which % 2 == 1 ? link : SimulatedLink{});
-      time_once(rank, seconds[which], [&] { accumulate_gradients(which < 2 ? plain : split, batch); });
+      time_once(rank, seconds[which].emplace_back(never),
+                [&] { accumulate_gradients(which < 2 ? plain : split, batch); });
+      waits[which].push_back(mean_exchange_wait(rank, *timeline));
     }
-    return OverlapMeasurement{seconds[0], seconds[1], seconds[2], seconds[3]};
+    const auto times = [&](std::size_t first) {
+      return ScheduleTimes{median(seconds[first]), median(seconds[first + 1]),
+                           median(waits[first + 1]) - median(waits[first])};
+    };
+    return OverlapMeasurement{times(0), times(2)};
   });
 }
 

@@ -17,15 +17,19 @@ struct DispatchMeasurement {
 DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t width, std::int64_t experts,
                                      std::int64_t top_k);
 
-/// A DeepSeek training pass under both schedules, with and without a slow link.
+/// A DeepSeek training pass under one schedule, with and without a slow link. Each is a median.
+struct ScheduleTimes {
+  double seconds = 0, delayed_seconds = 0;
+  /// How much longer a rank stands idle in all-to-alls on the link. Unlike the difference of the two above, this
+  /// leaves out the noise in the compute.
+  double exposed_seconds = 0;
+};
+
 struct OverlapMeasurement {
-  double plain_seconds = 0, plain_delayed_seconds = 0;
-  double split_seconds = 0, split_delayed_seconds = 0;
+  ScheduleTimes plain, split;
 
   /// The share of the plain schedule's exchange time that the batch split does not spend.
-  double hidden() const {
-    return 1 - (split_delayed_seconds - split_seconds) / (plain_delayed_seconds - plain_seconds);
-  }
+  double hidden() const { return 1 - split.exposed_seconds / plain.exposed_seconds; }
 };
 
 OverlapMeasurement measure_overlap(const SimulatedLink& link);

@@ -5,6 +5,7 @@
 #include <exception>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "experts_benchmark.hpp"
@@ -52,19 +53,24 @@ void report_dispatch(bool json) {
 void report_overlap(double latency_ms, double megabytes_per_s, bool delay_all, bool json) {
   const auto only = delay_all ? std::nullopt : std::optional(tessera::Collective::all_to_all);
   const auto found = tessera::bench::measure_overlap({latency_ms / 1e3, megabytes_per_s * 1e6, only});
+  for (const auto& [schedule, times] : {std::pair{"plain", found.plain}, {"split", found.split}}) {
+    if (json) {
+      fmt::print(R"({{"schedule": "{}", "seconds": {:.6g}, "delayed_seconds": {:.6g}, "exposed_seconds": {:.6g}}})"
+                 "\n",
+                 schedule, times.seconds, times.delayed_seconds, times.exposed_seconds);
+    } else {
+      fmt::print(
+          "{}: a pass takes {:.0f} ms, and {:.0f} ms on the link, which adds {:.0f} ms of waiting for all-to-alls\n",
+          schedule, times.seconds * 1e3, times.delayed_seconds * 1e3, times.exposed_seconds * 1e3);
+    }
+  }
   if (json) {
-    fmt::print(
-        R"({{"latency_ms": {}, "megabytes_per_s": {}, "plain_seconds": {:.6g}, "plain_delayed_seconds": {:.6g}, )"
-        R"("split_seconds": {:.6g}, "split_delayed_seconds": {:.6g}, "hidden": {:.4f}}})"
-        "\n",
-        latency_ms, megabytes_per_s, found.plain_seconds, found.plain_delayed_seconds, found.split_seconds,
-        found.split_delayed_seconds, found.hidden());
+    fmt::print(R"({{"latency_ms": {}, "megabytes_per_s": {}, "hidden": {:.4f}}})"
+               "\n",
+               latency_ms, megabytes_per_s, found.hidden());
   } else {
-    fmt::print(
-        "with {} ms and {} MB/s, a pass goes from {:.0f} to {:.0f} ms, and with the batch split "
-        "from {:.0f} to {:.0f} ms: {:.0f}% of the exchange is hidden\n",
-        latency_ms, megabytes_per_s, found.plain_seconds * 1e3, found.plain_delayed_seconds * 1e3,
-        found.split_seconds * 1e3, found.split_delayed_seconds * 1e3, found.hidden() * 100);
+    fmt::print("at {} ms and {} MB/s, the split hides {:.0f}% of that\n", latency_ms, megabytes_per_s,
+               found.hidden() * 100);
   }
 }
 
@@ -85,7 +91,7 @@ int run(int argc, char** argv) {
       ->capture_default_str();
   CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
   CLI::App* overlap = app.add_subcommand("overlap", "Measure how much of a slow exchange the batch split hides");
-  for (CLI::App* command : {dispatch, overlap}) command->add_flag("--json", json, "Print one JSON object");
+  for (CLI::App* command : {dispatch, overlap}) command->add_flag("--json", json, "Print one JSON object per line");
   bool delay_all = false;
   overlap->add_flag("--delay-all", delay_all, "Delay the weights' collectives too, not just the all-to-alls");
   double latency_ms = 1;

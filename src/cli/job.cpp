@@ -72,7 +72,10 @@ void require_model_destination(const std::string& out) {
 }
 
 void require_no_model(const ExportOptions& options) {
-  if (options.overwrite || !WeightFolder::has_weights(options.out)) return;
+  std::error_code ignored;
+  if (options.overwrite || !std::filesystem::is_directory(options.out, ignored) ||
+      !WeightFolder::has_weights(options.out))
+    return;
   throw InputError(
       fmt::format("--out: {} holds a model. Replace it with --overwrite, or choose another folder.", options.out));
 }

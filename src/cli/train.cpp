@@ -51,8 +51,6 @@ std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const
                     "--overwrite, or choose another folder.",
                     out.string(), checkpoints->steps().back()));
   }
-  // A run saves before it exports, so weights without checkpoints are no run that --resume could continue.
-  if (checkpoints->steps().empty()) require_no_model(options.output);
   if (options.resume && job.reads_from(checkpoints_of(out)) && job.step_read() != checkpoints->steps().back()) {
     throw InputError(fmt::format(
         "--resume continues from step {}, and --model names step {}. To branch off that step, choose another --out.",
@@ -68,6 +66,8 @@ std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const
     }
     for (const char* name : {"config.json", "model.safetensors"}) const detail::AtomicFile probe(out / name);
   });
+  // A run saves before it exports, so weights without checkpoints are no run that --resume could continue.
+  if (checkpoints->steps().empty()) require_no_model(options.output);
   return checkpoints;
 }
 

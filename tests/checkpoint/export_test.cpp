@@ -62,7 +62,8 @@ TEST_CASE("convert refuses weights that float16 cannot hold, and a checkpoint as
   const TinyRun run;
   run.run({"--steps", "1", "--lr", "1e6"});
   const auto before = snapshot(run.out);
-  check_failed(run_program(convert(run.out, run.out) + Words{"--weights", "float16"}), 2, "too large for float16");
+  check_failed(run_program(convert(run.out, run.out) + Words{"--weights", "float16", "--overwrite"}), 2,
+               "too large for float16");
   check_failed(run_program(convert(run.out, run.checkpoints / "step-1")), 2, "is a checkpoint");
   CHECK((snapshot(run.out) == before));
 }

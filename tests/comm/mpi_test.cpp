@@ -49,7 +49,8 @@ TEST_CASE("threads can be forced, and a mesh of another size is refused", "[four
   launch({{"data", 3}}, {.force_threads = true}, [&](Rank&) { ++ranks; });
   CHECK(ranks == 3);
   CHECK(message_of<InputError>([] { launch({{"data", 3}}, meet); }) ==
-        "launch: the mesh data=3 needs one process for each rank, which makes 3, but there are 4");
+        "launch: the mesh data=3 needs one process for each rank, which makes 3, but there are 4. "
+        "Choose a mesh of that size, such as data=4.");
   CHECK_FALSE(mpi_initialized());
 }
 

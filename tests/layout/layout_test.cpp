@@ -39,6 +39,10 @@ static_assert(paired_to("m | unreduced(x,y,z)") == Fault::none && paired_to("m |
 static_assert(paired_to("m | unreduced(x,z)") == Fault::unreduced_operand &&
               paired_to("m | unreduced(w)") == Fault::unreduced_operand);
 
+// Keys need their whole length, even when they are the queries themselves.
+constexpr const Layout& by_length = P<"b l@x h d">::layout;
+static_assert(rules::attention(by_length, by_length, by_length).fault == Fault::hidden_communication);
+
 // The default placement.
 using D = DefaultRules;
 static_assert(same<OnStream<D, "batch length embed">, P<"batch@(data,fsdp,expert) length@(context,tensor) embed">>);

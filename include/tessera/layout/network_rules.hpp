@@ -57,15 +57,17 @@ constexpr Verdict attention(const Layout& q, const Layout& k, const Layout& v) {
                           "the keys have '{dim}' where the {other} have another name. Rename or transpose one.", {},
                           k.names()[i], meets_q ? "values" : "queries");
   }
+  bool is_query = true;
   for (const Layout* operand : {&q, &k, &v}) {
     if (!nonlinear(*operand)) return nonlinear(*operand);
     for (std::size_t i = 0; i < 4; ++i) {
       const Axes axes = operand->axes_at(i);
       const Name& dim = operand->names()[i];
       if (i % 2 == 0 && axes != q.axes_at(i)) return detail::refuse_sharding(dim, axes, q.axes_at(i));
-      const bool may_be_split = i % 2 == 0 || (i == 1 && operand == &q);
+      const bool may_be_split = i % 2 == 0 || (i == 1 && is_query);
       if (!may_be_split && !axes.empty()) return detail::refuse_gather(dim, axes[0]);
     }
+    is_query = false;
   }
   return rename(q, q.names()[3], v.names()[3]);
 }

@@ -54,8 +54,7 @@ ModelConfig with_settings(ModelConfig config, const std::vector<std::string>& se
   for (const std::string& setting : settings) {
     const std::size_t equals = setting.find('=');
     if (equals == std::string::npos) throw InputError(fmt::format("--set: '{}' is not of the form key=value", setting));
-    config.check_key(setting.substr(0, equals), config_keys(config));
-    config.set(setting.substr(0, equals), setting.substr(equals + 1));
+    apply_setting(config, setting.substr(0, equals), setting.substr(equals + 1));
   }
   return config;
 }

@@ -76,7 +76,7 @@ void flatten(const Json& object, const std::string& prefix, std::map<std::string
 }
 
 AnyConfig meaning_of(ModelConfig config) {
-  config.set("initializer_range", "null");
+  apply_setting(config, "initializer_range", "null");
   return read_any_config(config);
 }
 

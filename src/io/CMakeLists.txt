@@ -5,11 +5,13 @@ target_sources(tessera PRIVATE
   dense_config.cpp
   family.cpp
   file.cpp
+  hybrid_config.cpp
   json.cpp
   model_config.cpp
   npy_ids.cpp
   presets.cpp
   qwen3_moe_config.cpp
+  qwen_experts.cpp
   rope_reader.cpp
   safetensors.cpp
   safetensors_header.cpp

@@ -14,36 +14,11 @@ namespace {
 using Names = std::vector<std::string>;
 using Attention = Family::Attention;
 
-void check_architecture(const ModelConfig& config, const Family& family) {
-  const bool is_llama = &family == &families::llama;
-  for (const std::string& name : config.get<Names>("architectures", {})) {
-    // The first Llama conversions wrote LLaMAForCausalLM.
-    if (name != family.architecture && (!is_llama || name != "LLaMAForCausalLM")) {
-      config.refuse("architectures", fmt::format("only {} is implemented for this model_type", family.architecture));
-    }
-  }
-  if (const auto code = config.find<std::string>("auto_map.AutoModelForCausalLM")) {
-    // DeepSeek's releases are older than their classes in transformers, and so bring their own.
-    if (family.attention != Attention::latent || !code->ends_with(fmt::format(".{}", family.architecture))) {
-      config.refuse("auto_map.AutoModelForCausalLM",
-                    "a model's own code is not run; remove the key if it is not needed");
-    }
-  }
-  if (config.contains("quantization_config")) {
-    config.refuse("quantization_config", "only float32, float16 and bfloat16 checkpoints are read");
-  }
-  if (!config.keys("per_layer_config").empty()) config.refuse("per_layer_config", "all layers must be alike");
-  const auto activation = config.get<std::string>("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "only silu is implemented");
-  if (!is_llama && config.get<bool>("mlp_bias", false)) {
-    config.refuse("mlp_bias", "such biases are implemented for llama only");
-  }
-}
-
 void check_full_attention(const ModelConfig& config, const Family& family, const DenseConfig& base) {
   constexpr std::string_view only_full = "only full attention is implemented";
   const auto types = config.find<Names>("layer_types");
-  if (types && std::ranges::count(*types, "full_attention") != std::ssize(*types))
+  const bool hybrid = family.attention == Attention::hybrid;
+  if (types && !hybrid && std::ranges::count(*types, "full_attention") != std::ssize(*types))
     config.refuse("layer_types", only_full);
   if (types && std::ssize(*types) != base.layers) {
     config.refuse("layer_types",
@@ -56,7 +31,7 @@ void check_full_attention(const ModelConfig& config, const Family& family, const
         (!types && config.get<std::int64_t>("max_window_layers", 28) < base.layers)) {
       config.refuse("use_sliding_window", only_full);
     }
-  } else if (!types) {
+  } else if (!types && !hybrid) {
     // transformers' cache applies these to any model, once a sequence is that long.
     for (const char* key : {"sliding_window", "attention_chunk_size"}) {
       if (config.get<std::int64_t>(key, base.max_positions) < base.max_positions) config.refuse(key, only_full);
@@ -97,7 +72,7 @@ void read_heads(const ModelConfig& config, const Family& family, DenseConfig& ba
   const char* rotated = latent ? "qk_rope_head_dim" : "head_dim";
   base.head_dim =
       read_size(config, rotated, latent ? 64 : family.head_dim.value_or(base.hidden_size / base.heads), max_count);
-  if (base.head_dim % 2 != 0) {
+  if (base.head_dim % 2 != 0 && family.attention != Attention::hybrid) {
     config.refuse(rotated, fmt::format("rotary positions need an even width, and a head has {}", base.head_dim));
   }
 }
@@ -115,7 +90,7 @@ const Family* family_of(const ModelConfig& config, std::initializer_list<const F
   const std::string type = config.model_type();
   Names known;
   for (const Family* family : candidates) {
-    if (type == family->model_type) return family;
+    if (family->has_type(type)) return family;
     known.emplace_back(family->model_type);
   }
   for (const AbsentFamily& family : absent_families) {
@@ -123,6 +98,33 @@ const Family* family_of(const ModelConfig& config, std::initializer_list<const F
   }
   config.refuse("model_type", fmt::format("it must be {}{}{}", known.size() > 1 ? "one of " : "",
                                           fmt::join(known, ", "), did_you_mean(type, known)));
+}
+
+void check_architecture(const ModelConfig& config, const Family& family) {
+  const bool is_llama = &family == &families::llama;
+  for (const std::string& name : config.get<Names>("architectures", {})) {
+    // The first Llama conversions wrote LLaMAForCausalLM.
+    if (name != family.architecture && name != family.multimodal_architecture &&
+        (!is_llama || name != "LLaMAForCausalLM")) {
+      config.refuse("architectures", fmt::format("only {} is implemented for this model_type", family.architecture));
+    }
+  }
+  if (const auto code = config.find<std::string>("auto_map.AutoModelForCausalLM")) {
+    // DeepSeek's releases are older than their classes in transformers, and so bring their own.
+    if (family.attention != Attention::latent || !code->ends_with(fmt::format(".{}", family.architecture))) {
+      config.refuse("auto_map.AutoModelForCausalLM",
+                    "a model's own code is not run; remove the key if it is not needed");
+    }
+  }
+  if (config.contains("quantization_config")) {
+    config.refuse("quantization_config", "only float32, float16 and bfloat16 checkpoints are read");
+  }
+  if (!config.keys("per_layer_config").empty()) config.refuse("per_layer_config", "all layers must be alike");
+  const auto activation = config.get<std::string>("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "only silu is implemented");
+  if (!is_llama && config.get<bool>("mlp_bias", false)) {
+    config.refuse("mlp_bias", "such biases are implemented for llama only");
+  }
 }
 
 DenseConfig read_base(const ModelConfig& config, const Family& family) {
@@ -137,12 +139,14 @@ DenseConfig read_base(const ModelConfig& config, const Family& family) {
   read_heads(config, family, base);
   base.norm_epsilon = static_cast<float>(read_in_range<double>(config, "rms_norm_eps", 1e-6, 1e-30, 1));
   base.initializer_range = static_cast<float>(read_in_range<double>(config, "initializer_range", 0.02, 0, 1));
-  base.qk_norm = family.attention == Attention::qwen3 || family.attention == Attention::qwen3_moe;
+  base.qk_norm = family.attention != Attention::llama && family.attention != Attention::latent;
   base.padding_id = read_padding_id(config, base.vocab_size);
   base.tied_head = config.get<bool>("tie_word_embeddings", false);
   base.attention_bias = config.get<bool>("attention_bias", false);
   base.mlp_bias = config.get<bool>("mlp_bias", false);
-  base.rope = read_rope(config, base.max_positions);
+  // For text, the three axes of multimodal positions are equal, so it does not matter which pairs follow which.
+  const Names hybrid_keys = {"partial_rotary_factor", "mrope_section", "mrope_interleaved"};
+  base.rope = read_rope(config, base.max_positions, family.attention == Attention::hybrid ? hybrid_keys : Names{});
   check_attention(config, family, base);
   return base;
 }

@@ -9,13 +9,19 @@ namespace tessera::detail {
 
 /// A `model_type`, with what transformers assumes where its config is silent.
 struct Family {
-  enum class Attention : std::uint8_t { llama, qwen3, qwen3_moe, latent };
+  enum class Attention : std::uint8_t { llama, qwen3, qwen3_moe, latent, hybrid };
 
   std::string_view model_type, architecture;
   Attention attention;
   std::int64_t vocab_size, hidden_size, intermediate_size, layers, heads, max_positions;
-  std::optional<std::int64_t> kv_heads{};  ///< Otherwise as many as there are query heads.
-  std::optional<std::int64_t> head_dim{};  ///< Otherwise the heads divide the hidden size among them.
+  std::optional<std::int64_t> kv_heads{};      ///< Otherwise as many as there are query heads.
+  std::optional<std::int64_t> head_dim{};      ///< Otherwise the heads divide the hidden size among them.
+  std::string_view multimodal_architecture{};  ///< If there is one, the language model's own type ends in `_text`.
+
+  bool has_type(std::string_view type) const {
+    if (!multimodal_architecture.empty() && type.ends_with("_text")) type.remove_suffix(5);
+    return type == model_type;
+  }
 };
 
 namespace families {
@@ -33,6 +39,12 @@ inline constexpr Family deepseek_v2{"deepseek_v2", "DeepseekV2ForCausalLM", Fami
                                     102400, 4096, 11008, 32, 32, 2048};
 inline constexpr Family deepseek_v3{"deepseek_v3", "DeepseekV3ForCausalLM", Family::Attention::latent,
                                     129280, 7168, 18432, 61, 128, 4096};
+inline constexpr Family qwen3_next{"qwen3_next", "Qwen3NextForCausalLM", Family::Attention::hybrid,
+                                   151936, 2048, 5632, 48, 16, 32768, 2, 256};
+inline constexpr Family qwen3_5{"qwen3_5", "Qwen3_5ForCausalLM", Family::Attention::hybrid,
+                                248320, 4096, 12288, 32, 16, 32768, 4, 256, "Qwen3_5ForConditionalGeneration"};
+inline constexpr Family qwen3_5_moe{"qwen3_5_moe", "Qwen3_5MoeForCausalLM", Family::Attention::hybrid,
+                                    248320, 2048, 5632, 40, 16, 32768, 2, 256, "Qwen3_5MoeForConditionalGeneration"};
 // clang-format on
 
 }  // namespace families
@@ -49,6 +61,9 @@ inline constexpr AbsentFamily absent_families[] = {
 
 /// The one of `candidates` that `model_type` names. Any other is refused.
 const Family* family_of(const ModelConfig& config, std::initializer_list<const Family*> candidates);
+
+/// Refuses a config that asks for another class than the family's language model, or for code of its own.
+void check_architecture(const ModelConfig& config, const Family& family);
 
 /// Reads what every family has. Under latent attention, `head_dim` is the rotated width, as in transformers.
 DenseConfig read_base(const ModelConfig& config, const Family& family);

@@ -136,12 +136,18 @@ template std::optional<std::string> ModelConfig::find(std::string_view) const;
 template std::optional<std::vector<std::int64_t>> ModelConfig::find(std::string_view) const;
 template std::optional<std::vector<std::string>> ModelConfig::find(std::string_view) const;
 
+ModelConfig ModelConfig::text_settings() const {
+  const Json* text = locate(*root_, text_section);
+  return text != nullptr ? ModelConfig(*text, fmt::format("{}, {}", origin_, text_section)) : *this;
+}
+
 std::string ModelConfig::model_type() const { return get<std::string>("model_type"); }
 
 std::vector<std::int32_t> ModelConfig::end_of_sequence_ids() const {
   constexpr std::string_view key = "eos_token_id";
   const Json* value = locate(*root_, key);
-  if (value == nullptr) return {};
+  if (value == nullptr)
+    return contains(text_section) ? text_settings().end_of_sequence_ids() : std::vector<std::int32_t>();
   std::vector<std::int32_t> ids;
   for (const Json& item : value->kind == Kind::array ? value->items : std::vector{*value}) {
     const std::int64_t id = item.as_integer().value_or(-1);
@@ -194,6 +200,9 @@ void ModelConfig::set_dtype(DType dtype) {
   const bool has_new_key = root_->find("dtype") != nullptr;
   if (has_new_key) set("dtype", to_string(dtype));
   if (!has_new_key || root_->find("torch_dtype") != nullptr) set("torch_dtype", to_string(dtype));
+  for (const char* name : {"dtype", "torch_dtype"}) {
+    if (const std::string key = fmt::format("{}.{}", text_section, name); contains(key)) set(key, to_string(dtype));
+  }
 }
 
 std::string ModelConfig::json() const { return root_->dump(2) + "\n"; }

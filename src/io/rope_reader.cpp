@@ -129,6 +129,21 @@ RopeConfig read_rope(const ModelConfig& config, std::int64_t max_positions, cons
   return rope;
 }
 
+std::int64_t read_rotary_dim(const ModelConfig& config, std::int64_t width, double default_factor) {
+  std::string key = partial_key;
+  // As in transformers, a factor among the rotary settings wins over one beside them.
+  for (const char* section : {new_section, old_section}) {
+    if (const std::string inner = fmt::format("{}.{}", section, partial_key); config.contains(inner)) key = inner;
+  }
+  const double factor = detail::read_in_range<double>(config, key, default_factor, 0, 1);
+  const auto rotated = static_cast<std::int64_t>(static_cast<double>(width) * factor);
+  if (rotated == 0 || rotated % 2 != 0) {
+    config.refuse(key, fmt::format("rotary positions need whole pairs, and it selects {} of a head's {} elements",
+                                   rotated, width));
+  }
+  return rotated;
+}
+
 Names rope_keys() {
   Names keys = {old_section, new_section, base_key, partial_key, original_key};
   for (const char* section : {old_section, new_section}) {

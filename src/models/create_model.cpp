@@ -31,6 +31,7 @@ struct Builder {
   Model operator()(const DeepSeekConfig& config) const {
     return std::make_unique<DeepSeek<T, Rules>>(rank, config, options);
   }
+  Model operator()(const HybridConfig&) const { throw InputError("the hybrid models are not implemented"); }
 };
 
 template <class Rules>

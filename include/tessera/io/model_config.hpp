@@ -23,6 +23,9 @@ struct Json;
 /// value of another type is an `InputError`: 1e4 is an integer, but 1.5 and "3" are not.
 class ModelConfig {
  public:
+  /// The object in which a multimodal release keeps its language model's settings.
+  static constexpr std::string_view text_section = "text_config";
+
   /// Reads a JSON file, or the `config.json` of a folder.
   static ModelConfig read(const std::filesystem::path& folder_or_file);
   /// Parses a JSON object. Messages about it will start with `origin`.
@@ -51,9 +54,12 @@ class ModelConfig {
     return find<T>(key).value_or(fallback);
   }
 
+  /// The language model's settings: `text_config` if there is one, and otherwise this config.
+  ModelConfig text_settings() const;
+
   /// `model_type`, which must be there.
   std::string model_type() const;
-  /// `eos_token_id`, whether it is one id, a list or absent.
+  /// `eos_token_id`, whether it is one id, a list or absent, here or else under `text_config`.
   std::vector<std::int32_t> end_of_sequence_ids() const;
 
   /// Throws an `InputError` with the origin, the key, its value and `reason`.
@@ -64,6 +70,7 @@ class ModelConfig {
   /// Replaces or adds a key. `value` is JSON, or else taken as a string.
   void set(std::string_view key, std::string_view value);
   /// Records the weights' type under `dtype` and `torch_dtype`, whichever are there, or else under the latter.
+  /// `text_config` is kept in step.
   void set_dtype(DType dtype);
 
   /// Every key, known or not, in the original order.

@@ -16,6 +16,10 @@ namespace tessera {
 RopeConfig read_rope(const ModelConfig& config, std::int64_t max_positions,
                      const std::vector<std::string>& family_keys = {});
 
+/// How many of a head's `width` elements `partial_rotary_factor` asks to rotate. Throws `InputError` unless that is a
+/// whole number of pairs.
+std::int64_t read_rotary_dim(const ModelConfig& config, std::int64_t width, double default_factor);
+
 /// Every key that `read_rope` knows, for `ModelConfig::check_key`.
 std::vector<std::string> rope_keys();
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tessera {
+
+/// The sizes of a gated delta net.
+struct DeltaNetConfig {
+  std::int64_t key_heads = 2;    ///< Of queries and keys.
+  std::int64_t value_heads = 4;  ///< A multiple of `key_heads`. Each keeps a state of `key_dim` by `value_dim`.
+  std::int64_t key_dim = 32;
+  std::int64_t value_dim = 32;
+  std::int64_t taps = 4;  ///< The width of the convolution.
+
+  friend bool operator==(const DeltaNetConfig&, const DeltaNetConfig&) = default;
+};
+
+}  // namespace tessera

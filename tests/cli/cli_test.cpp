@@ -213,8 +213,8 @@ TEST_CASE("A broken model folder is refused with the file and the item") {
   const ModelCopy model;
   const std::string weights = model / "model.safetensors", config = model / "config.json";
   SECTION("a missing tensor") {
-    model.replace("model.safetensors", "layers.2.mlp.up_proj", "layers.2.mlp.xx_proj");
-    CHECK_THAT(model.refusal(), says(weights) && says("model.layers.2.mlp.up_proj.weight"));
+    model.replace("model.safetensors", "layers.1.mlp.up_proj", "layers.1.mlp.xx_proj");
+    CHECK_THAT(model.refusal(), says(weights) && says("model.layers.1.mlp.up_proj.weight"));
   }
   SECTION("a truncated tensor") {
     fs::resize_file(weights, fs::file_size(weights) - 10);

@@ -114,9 +114,9 @@ TEST_CASE("a mistyped key gets a suggestion") {
 TEST_CASE("the golden configs are read in full") {
   const RopeConfig llama3{.base = 500, .kind = RopeKind::llama3, .factor = 8, .original_positions = 64};
   CHECK(DenseConfig::from(ModelConfig::read("data/models/llama")) ==
-        DenseConfig{256, 64, 128, 4, 8, 4, 8, 512, 1e-5F, 0.02F, false, false, false, false, llama3});
+        DenseConfig{256, 64, 128, 2, 8, 4, 8, 512, 1e-5F, 0.02F, false, false, false, false, llama3});
   CHECK(DenseConfig::from(ModelConfig::read("data/models/qwen3")) ==
-        DenseConfig{.hidden_size = 64, .intermediate_size = 96, .heads = 8, .head_dim = 16});
+        DenseConfig{.hidden_size = 64, .intermediate_size = 96, .layers = 2, .heads = 8, .head_dim = 16});
 }
 
 TEST_CASE("absent keys have each family's defaults, and harmless ones pass") {

@@ -110,7 +110,7 @@ TEST_CASE("A step reduces each gradient over data once, however many microbatche
     return std::vector{calls(rank, Collective::all_reduce, "data"), calls(rank, Collective::reduce_scatter, "data"),
                        calls(rank, Collective::all_gather, "data")};
   });
-  constexpr std::int64_t parameters = 46, loss_and_norm = 2;
+  constexpr std::int64_t parameters = 24, loss_and_norm = 2;
   CHECK(counts == (zero1 ? std::vector{loss_and_norm, parameters, parameters}
                          : std::vector<std::int64_t>{parameters + loss_and_norm, 0, 0}));
 }

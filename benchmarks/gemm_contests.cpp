@@ -8,15 +8,15 @@ namespace {
 
 using detail::View;
 
-struct Case {
+struct GemmCase {
   std::int64_t m, n, k;
   DType weights;
   Pass pass = forward;
   Granularity scales = squares;
 };
 
-std::vector<Case> all_cases() {
-  std::vector<Case> cases;
+std::vector<GemmCase> all_cases() {
+  std::vector<GemmCase> cases;
   for (const DType weights : {DType::e4m3, DType::bfloat16}) {
     for (const std::int64_t m : {1, 4, 8, 16, 64, 256, 512, 2048}) cases.push_back({m, 2048, 2048, weights});
     for (const Pass& pass : {input_gradient, weight_gradient}) cases.push_back({512, 2048, 2048, weights, pass});
@@ -30,7 +30,7 @@ std::vector<Case> all_cases() {
   return cases;
 }
 
-Contest contest_for(const Case& problem, Workbench& bench) {
+Contest contest_for(const GemmCase& problem, Workbench& bench) {
   const bool fp8 = problem.weights == DType::e4m3;
   const auto left = [&](DType dtype) { return bench.next(dtype, {problem.m, problem.k}, problem.pass.a_transposed); };
   const auto right = [problem, &bench](DType dtype) {

@@ -16,7 +16,7 @@ constexpr std::int64_t narrow = 768, wide = 2048;
 
 enum class Load : std::uint8_t { even, skewed };
 
-struct Case {
+struct GroupedCase {
   std::int64_t m, n, k;
   Pass pass = forward;
   Load load = Load::even;
@@ -27,7 +27,7 @@ struct Case {
 };
 
 /// Under a skewed load the i-th busiest expert has rows in proportion to 1 / i^2, so the busiest has three fifths.
-std::vector<std::int32_t> group_sizes(const Case& problem) {
+std::vector<std::int32_t> group_sizes(const GroupedCase& problem) {
   std::vector<std::int32_t> sizes(experts, static_cast<std::int32_t>(problem.m));
   if (problem.load == Load::even) return sizes;
   double total = 0;
@@ -48,7 +48,7 @@ struct PeerProduct {
 
 /// `ours(sizes)` is tessera's kernel, and `theirs(expert, first_row, rows)` is one step of the peers' loop.
 template <class Ours, class Theirs>
-Contest contest_of(std::string_view kernel, const Case& problem, const Granularity& scales, Workbench& bench,
+Contest contest_of(std::string_view kernel, const GroupedCase& problem, const Granularity& scales, Workbench& bench,
                    const Array& out, const Ours& ours, const Theirs& theirs) {
   const std::vector<std::int32_t> sizes = group_sizes(problem);
   const Array stored_sizes = bench.device().upload<std::int32_t>(sizes, {experts});
@@ -82,7 +82,7 @@ Contest contest_of(std::string_view kernel, const Case& problem, const Granulari
   return contest;
 }
 
-Contest gmm_contest(const Case& problem, Workbench& bench) {
+Contest gmm_contest(const GroupedCase& problem, Workbench& bench) {
   const Dims a_shape{problem.rows(), problem.k};
   kernels::Matrix a{bench.next(problem.fp8() ? problem.pass.a_with_fp8 : problem.weights, a_shape)};
   kernels::Matrix b{bench.next(problem.weights, {experts, problem.k, problem.n}, problem.pass.b_transposed)};
@@ -100,7 +100,7 @@ Contest gmm_contest(const Case& problem, Workbench& bench) {
       });
 }
 
-Contest tgmm_contest(const Case& problem, Workbench& bench) {
+Contest tgmm_contest(const GroupedCase& problem, Workbench& bench) {
   const Dims a_shape{problem.n, problem.rows()}, b_shape{problem.rows(), problem.k};
   kernels::Matrix a{bench.next(problem.fp8() ? problem.pass.a_with_fp8 : problem.weights, a_shape, true)};
   kernels::Matrix b{bench.next(problem.weights, b_shape)};
@@ -121,23 +121,23 @@ Contest tgmm_contest(const Case& problem, Workbench& bench) {
 }  // namespace
 
 std::vector<ContestMaker> gmm_contests() {
-  return makers_of<Case>({{1, narrow, wide},
-                          {8, narrow, wide},
-                          {8, wide, narrow},
-                          {8, wide, narrow, input_gradient},
-                          {16, narrow, wide},
-                          {256, narrow, wide},
-                          {256, narrow, wide, forward, Load::skewed},
-                          {8, narrow, wide, forward, Load::even, DType::bfloat16}},
-                         gmm_contest);
+  return makers_of<GroupedCase>({{1, narrow, wide},
+                                 {8, narrow, wide},
+                                 {8, wide, narrow},
+                                 {8, wide, narrow, input_gradient},
+                                 {16, narrow, wide},
+                                 {256, narrow, wide},
+                                 {256, narrow, wide, forward, Load::skewed},
+                                 {8, narrow, wide, forward, Load::even, DType::bfloat16}},
+                                gmm_contest);
 }
 
 std::vector<ContestMaker> tgmm_contests() {
-  return makers_of<Case>({{8, narrow, wide, weight_gradient},
-                          {256, narrow, wide, weight_gradient},
-                          {256, narrow, wide, weight_gradient, Load::skewed},
-                          {8, narrow, wide, weight_gradient, Load::even, DType::bfloat16}},
-                         tgmm_contest);
+  return makers_of<GroupedCase>({{8, narrow, wide, weight_gradient},
+                                 {256, narrow, wide, weight_gradient},
+                                 {256, narrow, wide, weight_gradient, Load::skewed},
+                                 {8, narrow, wide, weight_gradient, Load::even, DType::bfloat16}},
+                                tgmm_contest);
 }
 
 }  // namespace tessera::bench

@@ -25,6 +25,7 @@ add_library(tessera STATIC
   tensor/local.cpp
   tensor/movement.cpp
   tensor/norm.cpp
+  tensor/product.cpp
   tensor/reduce.cpp
   tensor/reshape.cpp
   tensor/reshard.cpp
@@ -33,13 +34,19 @@ add_library(tessera STATIC
   tensor/tape.cpp
   tensor/value.cpp
   tensor/vocabulary.cpp
+  quant/amax_history.cpp
+  quant/calibration.cpp
   quant/parameter.cpp
   quant/parameter_state.cpp
   quant/prefetcher.cpp
   quant/product.cpp
+  quant/quantization_state.cpp
   quant/quantize.cpp
+  quant/quantized_tensor.cpp
   quant/recipe.cpp
+  quant/scale_grid.cpp
   nn/module.cpp
+  nn/quantization.cpp
   nn/rope_table.cpp
   nn/router.cpp
   train/adamw.cpp
@@ -59,16 +66,16 @@ target_link_libraries(tessera
 add_subdirectory(io)
 add_subdirectory(train/checkpoint)
 
+tessera_compile_by_folder(tessera)
 # Nothing so far loops over elements, and -O3 would double its build time.
-get_target_property(bookkeeping tessera SOURCES)
-set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+target_compile_options(tessera PRIVATE $<$<CONFIG:Release>:-O2>)
 
-add_subdirectory(comm/mpi)
 # The models only call the operations above, and are instantiated four times each.
 set(models create_model decoder deepseek dense qwen3_custom_moe qwen3_moe)
 list(TRANSFORM models REPLACE ".+" "models/\\0.cpp")
-target_sources(tessera PRIVATE ${models})
-set_source_files_properties(${models} PROPERTIES COMPILE_OPTIONS -Og)
+tessera_add_part(tessera-models ${models})
+target_compile_options(tessera-models PRIVATE -Og)
 
+add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
 add_subdirectory(cpu/product)

@@ -11,6 +11,8 @@
 #include "tessera/models/dense.hpp"
 #include "tessera/models/qwen3_custom_moe.hpp"
 #include "tessera/models/qwen3_moe.hpp"
+#include "tessera/quant/metrics.hpp"
+#include "tessera/quant/quantized_tensor.hpp"
 #include "tessera/tensor.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/checkpoint.hpp"

@@ -1,4 +1,4 @@
-target_sources(tessera PRIVATE
+tessera_add_part(tessera-cpu
   attention.cpp
   attention_gradient.cpp
   attention_tiles.cpp
@@ -19,6 +19,7 @@ target_sources(tessera PRIVATE
   tiles.cpp
   top_k.cpp
   vocabulary.cpp)
+target_link_libraries(tessera-cpu PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)
 
 # Only explicit multiply-adds are fused, so an element's value does not depend on where in a run it lies.
-set_source_files_properties(row_math.cpp TARGET_DIRECTORY tessera PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(row_math.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

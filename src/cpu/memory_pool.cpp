@@ -13,7 +13,7 @@
 namespace tessera::detail::cpu {
 namespace {
 
-constexpr std::align_val_t cache_line{64};
+constexpr std::align_val_t pool_alignment{64};
 constexpr std::int64_t huge_page = std::int64_t{2} << 20;
 #if defined(__SANITIZE_ADDRESS__)
 constexpr std::int64_t smallest_pooled = INT64_MAX;  // Pooled blocks would hide overruns from the sanitizer.
@@ -35,8 +35,8 @@ MemoryPool::~MemoryPool() {
 
 std::shared_ptr<std::byte> MemoryPool::take(std::int64_t bytes) {
   if (bytes < smallest_pooled) {
-    return {static_cast<std::byte*>(::operator new(bytes, cache_line)),
-            [](std::byte* block) { ::operator delete(block, cache_line); }};
+    return {static_cast<std::byte*>(::operator new(bytes, pool_alignment)),
+            [](std::byte* block) { ::operator delete(block, pool_alignment); }};
   }
   const std::int64_t rounded = size_class(bytes);
   return {take_large(rounded),

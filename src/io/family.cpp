@@ -11,12 +11,12 @@
 namespace tessera::detail {
 namespace {
 
-using Names = std::vector<std::string>;
+using Keys = std::vector<std::string>;
 using Attention = Family::Attention;
 
 void check_full_attention(const ModelConfig& config, const Family& family, const DenseConfig& base) {
   constexpr std::string_view only_full = "only full attention is implemented";
-  const auto types = config.find<Names>("layer_types");
+  const auto types = config.find<Keys>("layer_types");
   const bool hybrid = family.attention == Attention::hybrid;
   if (types && !hybrid && std::ranges::count(*types, "full_attention") != std::ssize(*types))
     config.refuse("layer_types", only_full);
@@ -88,7 +88,7 @@ std::optional<std::int64_t> read_padding_id(const ModelConfig& config, std::int6
 
 const Family* family_of(const ModelConfig& config, std::initializer_list<const Family*> candidates) {
   const std::string type = config.model_type();
-  Names known;
+  Keys known;
   for (const Family* family : candidates) {
     if (family->has_type(type)) return family;
     known.emplace_back(family->model_type);
@@ -102,7 +102,7 @@ const Family* family_of(const ModelConfig& config, std::initializer_list<const F
 
 void check_architecture(const ModelConfig& config, const Family& family) {
   const bool is_llama = &family == &families::llama;
-  for (const std::string& name : config.get<Names>("architectures", {})) {
+  for (const std::string& name : config.get<Keys>("architectures", {})) {
     // The first Llama conversions wrote LLaMAForCausalLM.
     if (name != family.architecture && name != family.multimodal_architecture &&
         (!is_llama || name != "LLaMAForCausalLM")) {
@@ -145,14 +145,14 @@ DenseConfig read_base(const ModelConfig& config, const Family& family) {
   base.attention_bias = config.get<bool>("attention_bias", false);
   base.mlp_bias = config.get<bool>("mlp_bias", false);
   // For text, the three axes of multimodal positions are equal, so it does not matter which pairs follow which.
-  const Names hybrid_keys = {"partial_rotary_factor", "mrope_section", "mrope_interleaved"};
-  base.rope = read_rope(config, base.max_positions, family.attention == Attention::hybrid ? hybrid_keys : Names{});
+  const Keys hybrid_keys = {"partial_rotary_factor", "mrope_section", "mrope_interleaved"};
+  base.rope = read_rope(config, base.max_positions, family.attention == Attention::hybrid ? hybrid_keys : Keys{});
   check_attention(config, family, base);
   return base;
 }
 
-Names base_keys_and(std::initializer_list<const char*> more) {
-  Names keys = rope_keys();
+Keys base_keys_and(std::initializer_list<const char*> more) {
+  Keys keys = rope_keys();
   // clang-format off
   keys.insert(keys.end(), {
       "model_type", "architectures", "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers",

@@ -8,7 +8,7 @@
 namespace tessera {
 namespace {
 
-using Names = std::vector<std::string>;
+using Keys = std::vector<std::string>;
 using detail::spelling_in_use;
 
 constexpr const char* old_section = "rope_scaling";
@@ -17,10 +17,10 @@ constexpr const char* base_key = "rope_theta";
 constexpr const char* partial_key = "partial_rotary_factor";
 constexpr const char* original_key = "original_max_position_embeddings";
 
-bool has(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
+bool has(const Keys& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
-Names keys_of(RopeKind kind) {
-  Names keys = {"rope_type", "type", base_key, partial_key};
+Keys keys_of(RopeKind kind) {
+  Keys keys = {"rope_type", "type", base_key, partial_key};
   if (kind != RopeKind::none) keys.insert(keys.end(), {"factor", original_key});
   if (kind == RopeKind::llama3) keys.insert(keys.end(), {"low_freq_factor", "high_freq_factor"});
   if (kind == RopeKind::yarn) {
@@ -32,7 +32,7 @@ Names keys_of(RopeKind kind) {
 // Reads one of the two objects that may hold the settings, with the keys that may stand beside it.
 class SectionReader {
  public:
-  SectionReader(const ModelConfig& config, std::string section, std::int64_t max_positions, const Names& family_keys)
+  SectionReader(const ModelConfig& config, std::string section, std::int64_t max_positions, const Keys& family_keys)
       : config_(config), section_(std::move(section)), max_positions_(max_positions), family_keys_(family_keys) {}
 
   RopeConfig read() const {
@@ -57,7 +57,7 @@ class SectionReader {
   RopeKind read_kind() const {
     const std::string key = spelling_in_use<std::string>(config_, inner("rope_type"), inner("type"));
     const auto name = config_.get<std::string>(key, "default");
-    const Names names = {"default", "linear", "llama3", "yarn"};  // In the order of RopeKind.
+    const Keys names = {"default", "linear", "llama3", "yarn"};  // In the order of RopeKind.
     if (!has(names, name)) {
       config_.refuse(key, "only default, linear, llama3 and yarn are implemented" + detail::did_you_mean(name, names));
     }
@@ -65,7 +65,7 @@ class SectionReader {
   }
 
   void check_keys(RopeKind kind) const {
-    const Names known = keys_of(kind);
+    const Keys known = keys_of(kind);
     for (const std::string& name : config_.keys(section_)) {
       if (has(known, name) || has(family_keys_, name) || !config_.contains(inner(name))) continue;
       const char* reason = kind == RopeKind::none ? "without a rope_type that scales there is no such setting"
@@ -112,12 +112,12 @@ class SectionReader {
   const ModelConfig& config_;
   std::string section_;
   std::int64_t max_positions_;
-  const Names& family_keys_;
+  const Keys& family_keys_;
 };
 
 }  // namespace
 
-RopeConfig read_rope(const ModelConfig& config, std::int64_t max_positions, const Names& family_keys) {
+RopeConfig read_rope(const ModelConfig& config, std::int64_t max_positions, const Keys& family_keys) {
   const auto read = [&](const char* section) {
     return SectionReader(config, section, max_positions, family_keys).read();
   };
@@ -144,8 +144,8 @@ std::int64_t read_rotary_dim(const ModelConfig& config, std::int64_t width, doub
   return rotated;
 }
 
-Names rope_keys() {
-  Names keys = {old_section, new_section, base_key, partial_key, original_key};
+Keys rope_keys() {
+  Keys keys = {old_section, new_section, base_key, partial_key, original_key};
   for (const char* section : {old_section, new_section}) {
     for (const RopeKind kind : {RopeKind::llama3, RopeKind::yarn}) {
       for (const std::string& name : keys_of(kind)) keys.push_back(fmt::format("{}.{}", section, name));

@@ -75,8 +75,13 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
                     config.origin()));
   }
   try {
-    return options.auto_mode ? build_with<AutoRules<>>(rank, family, options)
-                             : build_with<DefaultRules>(rank, family, options);
+    Model model = options.auto_mode ? build_with<AutoRules<>>(rank, family, options)
+                                    : build_with<DefaultRules>(rank, family, options);
+    if (const auto& recipe = options.decoder.explicit_recipe) {
+      recipe->check();
+      keep_amax_histories(*model, *recipe);
+    }
+    return model;
   } catch (const LayoutError& error) {
     if (error.axes().empty()) throw;
     std::string axes;

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <regex>
 
+#include "nn/path_pattern.hpp"
 #include "quant/parameter_state.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/runtime/suggest.hpp"
@@ -43,23 +43,8 @@ void initialize(const ParameterList& parameters, std::uint64_t seed) {
   for (const NamedParameter& entry : parameters) entry.parameter.initialize(detail::hash_text(seed, entry.path));
 }
 
-int quantize(const ParameterList& parameters, const Recipe& recipe) {
-  int count = 0;
-  for (const NamedParameter& entry : parameters) {
-    if (entry.parameter.options().kind != ParameterKind::matrix || entry.parameter.shape().size() < 2) continue;
-    entry.parameter.set_recipe(recipe);
-    ++count;
-  }
-  return count;
-}
-
 int freeze(const ParameterList& parameters, const std::string& pattern) {
-  std::regex expression;
-  try {
-    expression.assign(pattern);
-  } catch (const std::regex_error& error) {
-    throw InputError(fmt::format("freeze: '{}' is not a regular expression: {}", pattern, error.what()));
-  }
+  const std::regex expression = detail::path_pattern("freeze", pattern);
   const auto matches = [&expression](const std::string& path) { return std::regex_search(path, expression); };
   int count = 0;
   for (const NamedParameter& entry : parameters) {

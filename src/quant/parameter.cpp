@@ -3,6 +3,7 @@
 #include "quant/parameter_state.hpp"
 #include "tensor/local.hpp"
 #include "tensor/tape.hpp"
+#include "tessera/quant/amax_history.hpp"
 #include "tessera/tensor/create.hpp"
 
 namespace tessera {
@@ -20,8 +21,7 @@ detail::Value detail::use_parameter(ParameterState& state, const Layout& layout,
 
 detail::Value detail::use_unquantized(ParameterState& state, const Layout& layout, DType compute) {
   if (!state.recipe.quantizes()) return use_parameter(state, layout, compute);
-  throw InputError(state.subject() + " has the recipe " + std::string(state.recipe.name()) +
-                   ", which only einsum and gmm follow");
+  throw InputError(state.subject() + " has the recipe " + state.recipe.name + ", which only einsum and gmm follow");
 }
 
 detail::Value detail::weight_tensor(ParameterState& state, const Layout& layout, DType dtype) {
@@ -39,6 +39,7 @@ AnyParameter::AnyParameter(Rank& rank, const Layout& layout, const Shape& shape,
     throw InputError("a parameter of the shape " + to_string(sizes(shape)) + " cannot be saved as " +
                      to_string(*options.saved_shape));
   }
+  if (options.recipe.covers(operation())) set_recipe(options.recipe);
 }
 
 Rank& AnyParameter::rank() const { return *state_->form.rank; }
@@ -49,10 +50,26 @@ const std::string& AnyParameter::name() const { return state_->name; }
 bool AnyParameter::trainable() const { return state_->trainable; }
 void AnyParameter::set_trainable(bool trainable) const { state_->trainable = trainable; }
 const Recipe& AnyParameter::recipe() const { return state_->recipe; }
-void AnyParameter::set_recipe(const Recipe& recipe) const { state_->recipe = recipe; }
+const std::shared_ptr<AmaxHistory>& AnyParameter::amax_history() const { return state_->history; }
 bool AnyParameter::has_values() const { return state_->has_values(); }
 void AnyParameter::split_master_over(const Name& axis) const { state_->split_master_over(axis); }
 void AnyParameter::clear_gradient() const { state_->clear_gradient(); }
+
+Operation AnyParameter::operation() const {
+  if (options().kind != ParameterKind::matrix || shape().size() < 2) return Operation::none;
+  return options().experts && options().operation == Operation::dot ? Operation::gmm : options().operation;
+}
+
+void AnyParameter::set_recipe(const Recipe& recipe) const {
+  recipe.check();
+  state_->recipe = recipe;
+  state_->last_run.reset();
+  if (recipe.needs_history() && !recipe.history) keep_amax_history();
+}
+
+void AnyParameter::keep_amax_history() const {
+  if (!state_->history) state_->history = std::make_shared<AmaxHistory>(rank());
+}
 
 void AnyParameter::initialize(std::uint64_t seed) const {
   const detail::Form& form = state_->master_form();

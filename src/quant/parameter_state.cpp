@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "quant/quantize.hpp"
+#include "quant/quantization_state.hpp"
 #include "tensor/local.hpp"
 #include "tessera/tensor/create.hpp"
 
@@ -15,7 +15,8 @@ std::string ParameterState::subject() const {
   return "the parameter " + (name.empty() ? "[" + to_string(form.layout) + "]" : "'" + name + "'");
 }
 
-const Value& ParameterState::master() const {
+Value ParameterState::master() const {
+  if (codes_) return moved(decode(*codes_, DType::float32), master_form_.layout);
   if (!master_) throw InputError(subject() + " has no values. Call initialize or load_weights first.");
   return *master_;
 }
@@ -23,18 +24,31 @@ const Value& ParameterState::master() const {
 void ParameterState::changed() {
   ++version_;
   ++form.rank->tape().parameter_changes;
-  for (Derived& entry : derived_) entry.stored.reset();
+  for (Derived& entry : derived_) entry.made.reset();
   Prefetcher::of(*form.rank).discard();
 }
 
-void ParameterState::set_master(const Value& weights) {
+void ParameterState::require_own(const Value& weights) const {
   if (&weights.rank() != form.rank || weights.layout().names() != form.layout.names() ||
       weights.shape() != form.shape) {
     throw InputError(subject() + " is [" + to_string(form.layout) + "] of the shape " + to_string(sizes(form.shape)) +
                      ", and cannot take [" + to_string(weights.layout()) + "] of the shape " +
                      to_string(sizes(weights.shape())) + (&weights.rank() != form.rank ? " from another rank" : ""));
   }
+}
+
+void ParameterState::set_master(const Value& weights) {
+  require_own(weights);
   master_ = Value(master_form_, moved(weights, master_form_.layout).local());
+  codes_.reset();
+  changed();
+}
+
+void ParameterState::set_codes(const Codes& codes) {
+  require_own(codes.values);
+  codes_ = moved(codes, form.layout);
+  codes_->values = Value(form, codes_->values.local());
+  master_.reset();
   changed();
 }
 
@@ -59,6 +73,7 @@ Array ParameterState::writable_master() {
   changed();
   Array weights = master().local();
   master_.reset();
+  codes_.reset();
   if (weights.dtype() != DType::float32 || !weights.sole_owner()) {
     const Array copy = master_form_.empty(DType::float32);
     form.device().run(kernels::Copy{weights.view(), copy.view()});
@@ -68,24 +83,34 @@ Array ParameterState::writable_master() {
   return weights;
 }
 
-std::size_t ParameterState::find_derived(DType dtype, const Names& scaled) {
+std::size_t ParameterState::find_derived(DType dtype, const std::optional<Encoding>& encoding,
+                                         const std::shared_ptr<AmaxHistory>& delayed) {
   for (std::size_t i = 0; i < derived_.size(); ++i) {
-    if (derived_[i].dtype == dtype && derived_[i].scaled == scaled) return i;
+    if (derived_[i].dtype == dtype && derived_[i].encoding == encoding && derived_[i].delayed == delayed) return i;
   }
-  derived_.push_back({dtype, scaled});
+  derived_.push_back({dtype, encoding, delayed});
   return derived_.size() - 1;
 }
 
-const Factor& ParameterState::derive(std::size_t index) {
+ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   Derived& entry = derived_[index];
-  if (entry.stored) return *entry.stored;
-  // Narrowing comes before gathering, so that less is sent.
-  if (size_of(entry.dtype) > 1)
-    return entry.stored.emplace(Factor{moved(converted(master(), entry.dtype), form.layout)});
-  const Factor codes = quantize(master(), entry.scaled, entry.dtype);
-  const Layout scales = form.layout.select(codes.scales->layout().names());
-  return entry.stored.emplace(
-      Factor{moved(permuted(codes.values, form.layout.names()), form.layout), moved(*codes.scales, scales)});
+  if (!entry.encoding) {
+    if (entry.made) return *entry.made;
+    if (codes_ && entry.dtype == codes_->values.dtype())
+      return entry.made.emplace(Derived::Made{codes_->values, codes_});
+    // Narrowing comes before gathering, so that less is sent.
+    return entry.made.emplace(Derived::Made{moved(converted(master(), entry.dtype), form.layout)});
+  }
+  const Encoding encoding = with_range(*entry.encoding, entry.delayed.get(), Part::weights);
+  if (entry.made && entry.made->encoding == encoding) return *entry.made;  // A frozen weight's range may still move.
+  const Encoded encoded =
+      encode(master(), encoding, {.movable = true, .counts = loss_counts(*form.rank, Part::weights)});
+  const Codes codes = moved(encoded.codes.value(), form.layout);
+  Derived::Made& made = entry.made.emplace(
+      Derived::Made{.values = codes.values, .codes = codes, .encoding = encoding, .largest = encoded.largest});
+  if (encoded.mask && trainable)
+    made.mask = moved(encoded.mask->apply(full(master_form_, DType::bfloat16, 1)), form.layout);
+  return made;
 }
 
 Value ParameterState::lazily(std::size_t index, const Layout& layout) {
@@ -112,14 +137,36 @@ Value ParameterState::lazily(std::size_t index, const Layout& layout) {
 
 Value ParameterState::working_copy(const Layout& layout, DType compute) {
   // Products read narrow weights directly, so weights are never widened for them.
-  const DType dtype = size_of(compute) < size_of(master().dtype()) ? compute : master().dtype();
-  return lazily(find_derived(dtype, {}), layout);
+  const DType own = codes_ ? DType::float32 : master().dtype();
+  return lazily(find_derived(size_of(compute) < size_of(own) ? compute : own), layout);
 }
 
-Factor ParameterState::quantized(const Layout& layout, const Names& scaled, DType codes) {
-  const std::size_t index = find_derived(codes, scaled);
-  const Value scales = *derive(index).scales;
-  return {lazily(index, layout), moved(scales, layout.select(scales.layout().names()))};
+Factor ParameterState::placed_codes(std::size_t index, const Layout& layout) {
+  Derived::Made& made = derive(index);
+  const Value values = lazily(index, layout);
+  auto known = std::ranges::find(made.placed, layout, &std::pair<Layout, Scales>::first);
+  if (known == made.placed.end()) {
+    Codes codes = made.codes.value();
+    codes.values = values;  // Only the scales move now.
+    known = made.placed.insert(known, {layout, as_factor(moved(codes, layout)).scales.value()});
+  }
+  return {values, known->second};
+}
+
+Encoded ParameterState::quantized(const Layout& layout, const Encoding& encoding,
+                                  const std::shared_ptr<AmaxHistory>& delayed) {
+  const std::size_t index = find_derived(encoding.quantizer.type, encoding, delayed);
+  return {.factor = placed_codes(index, layout), .largest = derive(index).largest};
+}
+
+Value ParameterState::range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed) {
+  const std::size_t index = find_derived(encoding.quantizer.type, encoding, delayed);
+  if (!derive(index).mask) derived_[index].made.reset();  // It was frozen when its codes were made.
+  return derive(index).mask.value();
+}
+
+Factor ParameterState::as_stored(const Layout& layout) {
+  return placed_codes(find_derived(codes_.value().values.dtype()), layout);
 }
 
 Layout ParameterState::accumulator_layout() const {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "quant/prefetcher.hpp"
-#include "tensor/product.hpp"
+#include "quant/quantize.hpp"
 #include "tessera/quant/parameter.hpp"
 
 namespace tessera::detail {
@@ -21,24 +21,36 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   const ParameterOptions options;
   std::string name;
   Recipe recipe;
+  std::optional<Recipe> last_run;  ///< The recipe of the latest product with it.
+  std::shared_ptr<AmaxHistory> history;
   bool trainable;
 
   /// How a message refers to it.
   std::string subject() const;
-  bool has_values() const { return master_.has_value(); }
+  bool has_values() const { return master_ || codes_; }
+  /// Counts the changes to its values.
+  std::uint64_t version() const { return version_; }
   /// Of the master weights, which may be split further than `form`.
   const Form& master_form() const { return master_form_; }
-  /// float32, or bfloat16 if they were loaded so and never changed.
-  const Value& master() const;
+  /// float32, or bfloat16 if they were loaded so and never changed. Codes are dequantized at each call.
+  Value master() const;
   void set_master(const Value& weights);
+  /// Keeps the weights as these codes, in any layout, until they change. Products use them as they are.
+  void set_codes(const Codes& codes);
+  /// In the layout of `form`.
+  const std::optional<Codes>& codes() const { return codes_; }
   void split_master_over(const Name& axis);
   /// This rank's master weights as float32 that nothing else refers to, for an update in place.
   Array writable_master();
 
   /// The working copy in `layout`, lazily.
   Value working_copy(const Layout& layout, DType compute);
-  /// The codes in `layout`, lazily, with one scale for each position of `scaled`.
-  Factor quantized(const Layout& layout, const Names& scaled, DType codes);
+  /// Codes for the master weights in `layout`, lazily. `delayed` has the range, if the calibration is delayed.
+  Encoded quantized(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
+  /// For an encoding that marks its range: 1 inside it and 0 outside, in the layout of `form`.
+  Value range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
+  /// The same as `quantized`, for `codes()`.
+  Factor as_stored(const Layout& layout);
 
   /// The layout in which gradients are added up: a pending sum over every axis that does not split the parameter.
   Layout accumulator_layout() const;
@@ -48,21 +60,35 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   void clear_gradient() { gradient_.reset(); }
 
  private:
-  /// Something that is derived from the master weights once per change.
+  /// Something that is derived from the weights once per change: a working copy, new codes, or else the stored ones.
   struct Derived {
+    struct Made {
+      Value values;
+      std::optional<Codes> codes{};
+      std::optional<Encoding> encoding{};  ///< With the delayed range that it had.
+      std::optional<Value> mask{};
+      Array largest{};
+      std::vector<std::pair<Layout, Scales>> placed{};  ///< The scales for each layout that the codes go to.
+    };
+
     DType dtype;
-    Names scaled;  ///< Of codes.
-    std::optional<Factor> stored{};
+    std::optional<Encoding> encoding{};
+    std::shared_ptr<AmaxHistory> delayed{};
+    std::optional<Made> made{};
     std::vector<std::shared_ptr<const Gather>> gathers{};
   };
 
-  std::size_t find_derived(DType dtype, const Names& scaled);
-  const Factor& derive(std::size_t index);
+  std::size_t find_derived(DType dtype, const std::optional<Encoding>& encoding = {},
+                           const std::shared_ptr<AmaxHistory>& delayed = {});
+  Derived::Made& derive(std::size_t index);
+  Factor placed_codes(std::size_t index, const Layout& layout);
+  void require_own(const Value& weights) const;
   Value lazily(std::size_t index, const Layout& layout);
   void changed();
 
   Form master_form_;
   std::optional<Value> master_;
+  std::optional<Codes> codes_;  // In place of the master weights.
   std::optional<Value> gradient_;
   std::vector<Derived> derived_;
   std::uint64_t version_ = 0;

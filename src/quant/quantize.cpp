@@ -1,41 +1,155 @@
 #include "quant/quantize.hpp"
 
+#include "quant/scale_grid.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 
 namespace tessera::detail {
+namespace {
 
-Factor quantize(const Value& x, const Names& scaled, DType codes, const std::optional<Value>& multiplier) {
-  const Layout& layout = x.layout();
-  const Names kept = layout.names() & scaled;
-  const Names spanned = layout.names() - scaled;
-  if (multiplier && multiplier->layout().rank() < spanned.size()) {
-    return quantize(zip(kernels::Binary::multiply, converted(x, DType::float32), *multiplier, x.form()), scaled, codes);
+using kernels::Statistic;
+
+/// `[-low, high]` for each entry of a combined grid. A symmetric range has no `low`.
+struct Ranges {
+  Array high, low{};
+  Array largest{};
+};
+
+Array affine(Device& device, const Array& x, float factor, float shift = 0) {
+  if (factor == 1 && shift == 0) return x;
+  Array out = device.empty(DType::float32, x.shape());
+  device.run(kernels::Affine{x.view(), out.view(), factor, shift});
+  return out;
+}
+
+Ranges calibrate(Device& device, const kernels::Matrix& x, const ScaleGrid& grid, const Calibration& calibration,
+                 bool movable) {
+  const auto measure = [&](Statistic statistic, bool across_ranks = true) {
+    const Dims blocks = grid.local_block().grid(grid.matrices()[1], grid.matrices()[2]);
+    const Array local = device.empty(DType::float32, {grid.matrices()[0], blocks[0], blocks[1]});
+    device.run(kernels::BlockStatistic{x, grid.local_block(), local.view(), statistic});
+    return grid.combine(local, statistic >= Statistic::sum_squares ? Reduction::sum : Reduction::max, across_ranks);
+  };
+  if (calibration.is_static()) {
+    // Saturation would pass off an infinity as a number. Zero times the largest magnitude is NaN just if there is one.
+    const Array largest = measure(Statistic::abs_max, movable);
+    return {affine(device, largest, 0, calibration.high),
+            calibration.asymmetric() ? affine(device, largest, 0, -calibration.low) : Array(), largest};
   }
-  const bool per_row = layout.names() != (spanned | kept);
-  const Names& rows = per_row ? kept : spanned;
-  const Names& columns = per_row ? spanned : kept;
-  const ScaleBlock block = per_row ? ScaleBlock::per_row() : ScaleBlock::per_column();
-
-  const Value ordered = permuted(x, rows | columns);
-  const std::int64_t height = local_count(x.form(), rows);
-  const std::int64_t width = local_count(x.form(), columns);
-  const Array elements = ordered.local();
-  kernels::Matrix matrix{elements.view({height, width})};
-  const Array factors = multiplier ? permuted(*multiplier, spanned).local() : Array();
-  if (factors) {
-    matrix.block = per_row ? ScaleBlock::per_column() : ScaleBlock::per_row();
-    matrix.scales = factors.view(matrix.block.grid(height, width));
+  if (calibration.method == Calibration::Method::minmax) {
+    return {affine(device, measure(Statistic::above_zero), calibration.factor),
+            affine(device, measure(Statistic::below_zero), calibration.factor)};
   }
+  if (calibration.method == Calibration::Method::absmax)
+    return {affine(device, measure(Statistic::abs_max), calibration.factor)};
+  const Array squares = measure(Statistic::sum_squares);
+  const Array counts = affine(device, measure(Statistic::count), 1, 0x1p-40F);  // Only a count of 0 changes.
+  const Array rms = device.empty(DType::float32, squares.shape());
+  device.run(kernels::Zip{kernels::Binary::divide, squares.view(), counts.view(), squares.view()});
+  device.run(kernels::Map{kernels::Unary::sqrt, squares.view(), rms.view()});
+  return {affine(device, rms, calibration.factor)};
+}
 
+Array ids_along(const Form& form, const Names& dims) {
+  const std::vector<std::int64_t> positions = global_positions(form, dims);
+  const std::vector<std::int32_t> ids(positions.begin(), positions.end());
+  return form.device().upload<std::int32_t>(ids, {std::ssize(ids)});
+}
+
+/// The scales of the other operand, along the side that this value shares with it.
+void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) {
+  const Tiling& theirs = other.tiling;
+  const bool along_their_rows = theirs.block.rows != ScaleBlock::all;
+  const bool along_rows = (along_their_rows ? theirs.rows : theirs.columns) == tiling.rows;
+  const View factors = stacked(other.factors, x.values.shape[0]);
+  x.scales = along_rows == along_their_rows ? factors : factors.transposed();
+  x.block = along_rows == along_their_rows ? theirs.block : theirs.transposed().block;
+}
+
+}  // namespace
+
+Value RangeMask::apply(const Value& x) const {
+  const Value ordered = permuted(x, tiling.order());
+  const Dims& shape = marks.shape();
+  x.device().run(kernels::KeepMarked{
+      marks.view(), ordered.local().view({shape[0], shape[1], local_count(x.form(), tiling.columns)})});
+  return permuted(ordered, x.layout().names());
+}
+
+Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use) {
   Device& device = x.device();
-  const Array own_amax = device.empty(DType::float32, block.grid(height, width));
-  device.run(kernels::AbsMax{matrix, block, own_amax.view()});
-  const Array scales = x.rank().communicator().all_reduce(own_amax, layout.axes_of_all(spanned), Reduction::max).wait();
-  device.run(kernels::ScalesFromAbsMax{scales.view(), scales.view(), codes});
-  const Array quantized = device.empty(codes, {height, width});
-  device.run(kernels::Quantize{matrix, {quantized.view(), scales.view(), block}});
-  return {Value(ordered.form(), quantized), Value(x.form().in(layout.select(kept)), scales)};
+  const Quantizer& quantizer = encoding.quantizer;
+  Tiling tiling = encoding.tiling.facing(x.layout().names());
+  const ScaleGrid grid(x.form(), tiling, use.movable);
+  const Dims& shape = grid.matrices();
+  const Value ordered = permuted(x, tiling.order());
+  const Array elements = ordered.local();
+  kernels::Matrix matrix{elements.view(shape)};
+  if (use.multiplier != nullptr) multiply_by(*use.multiplier, tiling, matrix);
+
+  const Ranges ranges = calibrate(device, matrix, grid, quantizer.calibration, use.movable);
+  const auto optional_view = [](const Array& array) { return array ? std::optional(array.view()) : std::nullopt; };
+  const Array factors = device.empty(DType::float32, ranges.high.shape());
+  const Array zero_points = ranges.low ? device.empty(DType::float32, ranges.high.shape()) : Array();
+  device.run(kernels::ScalesFromRange{ranges.high.view(), factors.view(), quantizer.type, encoding.power_of_two,
+                                      optional_view(ranges.low), optional_view(zero_points)});
+  Scales scales{grid.spread(factors), zero_points ? grid.spread(zero_points) : Array(), tiling};
+  scales.tiling.block = grid.local_block();
+
+  const Array codes = device.empty(quantizer.type, shape);
+  kernels::Quantize rounding{
+      matrix, {codes.view(), stacked(scales.factors, shape[0]), grid.local_block()}, optional_view(use.counts)};
+  rounding.symmetric = quantizer.symmetric;
+  if (zero_points) rounding.zero_points = stacked(scales.zero_points, shape[0]);
+  const Array row_ids = use.noise ? ids_along(x.form(), tiling.batch | tiling.rows) : Array();
+  const Array column_ids = use.noise ? ids_along(x.form(), tiling.columns) : Array();
+  if (use.noise) rounding.noise = {*use.noise, row_ids.view(), column_ids.view()};
+  device.run(rounding);
+
+  Encoded encoded{.factor = {Value(ordered.form(), codes), scales}, .largest = ranges.largest};
+  if (use.movable) {
+    const Form form = scales_form(x.form(), tiling);
+    encoded.codes = {permuted(encoded.factor.values, x.layout().names()), {form, factors}, tiling};
+    if (zero_points) encoded.codes->zero_points = Value(form, zero_points);
+  }
+  if (encoding.marks_range) {
+    const Array high = grid.spread(ranges.high);
+    const Array low = ranges.low ? grid.spread(ranges.low) : high;
+    const Array marks = device.empty(DType::int8, {shape[0], shape[1], (shape[2] + 7) / 8});
+    device.run(kernels::MarkRange{matrix.values, stacked(low, shape[0]), stacked(high, shape[0]), grid.local_block(),
+                                  marks.view()});
+    encoded.mask = {marks, tiling};
+  }
+  return encoded;
+}
+
+Factor as_factor(const Codes& codes) {
+  const ScaleGrid grid(codes.values.form(), codes.tiling, true);
+  Scales scales{grid.spread(codes.scales.local()),
+                codes.zero_points ? grid.spread(codes.zero_points->local()) : Array(), codes.tiling};
+  scales.tiling.block = grid.local_block();
+  return {codes.values, scales};
+}
+
+Codes encode(const Value& x, const Tiling& tiling, const Quantizer& quantizer) {
+  quantizer.calibration.check(quantizer.type);
+  if (quantizer.calibration.method == Calibration::Method::delayed) {
+    throw InputError(
+        "quantize: the calibration 'delayed' needs the history of a product. Use 'fixed' for a known range.");
+  }
+  Codes codes = encode(x, {quantizer, tiling}, {.movable = true}).codes.value();
+  if (codes.tiling == tiling) return codes;
+  const Names order = scales_form(x.form(), tiling).layout.names();
+  if (codes.zero_points) codes.zero_points = permuted(*codes.zero_points, order);
+  return {codes.values, permuted(codes.scales, order), tiling, codes.zero_points};
+}
+
+Value decode(const Codes& codes, DType dtype) { return dequantized(as_factor(codes), dtype); }
+
+Codes moved(const Codes& codes, const Layout& to) {
+  const Layout scales = scales_form(codes.values.form().in(to), codes.tiling).layout;
+  return {moved(codes.values, to), moved(codes.scales, scales), codes.tiling,
+          codes.zero_points ? std::optional(moved(*codes.zero_points, scales)) : std::nullopt};
 }
 
 }  // namespace tessera::detail

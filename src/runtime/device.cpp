@@ -23,9 +23,12 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "Reduce",
                                         "SumSquares",
                                         "Gemm",
-                                        "AbsMax",
-                                        "ScalesFromAbsMax",
+                                        "BlockStatistic",
+                                        "ScalesFromRange",
                                         "Quantize",
+                                        "Dequantize",
+                                        "MarkRange",
+                                        "KeepMarked",
                                         "RmsNorm",
                                         "RmsNormGradient",
                                         "Rope",
@@ -75,7 +78,11 @@ void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
   ++usage.kernels;
   const auto count_product = [&usage](const auto& product, std::int64_t results) {
     usage.product_flops += 2 * static_cast<double>(results) * static_cast<double>(product.a.values.shape.back());
-    if (size_of(product.a.values.dtype) == 1 || size_of(product.b.values.dtype) == 1) ++usage.fp8_products;
+    const auto has = [&product](DType dtype) {
+      return product.a.values.dtype == dtype || product.b.values.dtype == dtype;
+    };
+    if (has(DType::e4m3) || has(DType::e5m2)) ++usage.fp8_products;
+    if (has(DType::int8)) ++usage.int8_products;
   };
   if (const auto* gemm = std::get_if<kernels::Gemm>(&kernel)) {
     count_product(*gemm, gemm->out.size());

@@ -10,6 +10,7 @@ std::string_view to_string(DType dtype) {
     case DType::e4m3: return "e4m3";
     case DType::e5m2: return "e5m2";
     case DType::int32: return "int32";
+    case DType::int8: return "int8";
   }
   return "unknown";
 }

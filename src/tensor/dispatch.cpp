@@ -81,8 +81,8 @@ struct Leg {
     const Array elements = rows.local();
     const Array scales = device.empty(DType::float32, {elements.shape()[0], 1});
     const Array codes = device.empty(DType::e4m3, elements.shape());
-    device.run(kernels::AbsMax{{elements.view()}, ScaleBlock::per_row(), scales.view()});
-    device.run(kernels::ScalesFromAbsMax{scales.view(), scales.view(), DType::e4m3});
+    device.run(kernels::BlockStatistic{{elements.view()}, ScaleBlock::per_row(), scales.view()});
+    device.run(kernels::ScalesFromRange{scales.view(), scales.view(), DType::e4m3});
     device.run(kernels::Quantize{{elements.view()}, {codes.view(), scales.view(), ScaleBlock::per_row()}});
 
     const Form form = with_rows(rows.form(), received_rows);

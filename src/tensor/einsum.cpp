@@ -1,28 +1,12 @@
 #include "tessera/tensor/einsum.hpp"
 
-#include <array>
-
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/product.hpp"
-#include "tensor/tape.hpp"
+
 #include "tessera/tensor/reshard.hpp"
 
 namespace tessera::detail {
-
-MatrixStack as_matrices(const Value& x, const Names& batch, const Names& rows, const Names& columns) {
-  const std::int64_t count = local_count(x.form(), batch);
-  const std::int64_t height = local_count(x.form(), rows);
-  const std::int64_t width = local_count(x.form(), columns);
-  const Names upright = batch | rows | columns;
-  if (x.layout().names() != upright && x.layout().names() == (batch | columns | rows)) {
-    const Array elements = x.local();
-    return {elements, elements.view({count, width, height}).transposed()};
-  }
-  const Array elements = permuted(x, upright).local();
-  return {elements, elements.view({count, height, width})};
-}
-
 namespace {
 
 Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DType dtype) {
@@ -38,18 +22,13 @@ Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DTy
   // The second factor is usually a weight, so its order is the one to keep.
   const Names inner = (in_b & in_a) - out;
 
-  const MatrixStack left = as_matrices(a.values, batch, rows, inner);
-  const MatrixStack right = as_matrices(b.values, batch, inner, columns);
+  const MatrixStack left = as_matrices(a, batch, rows, inner);
+  const MatrixStack right = as_matrices(b, batch, inner, columns);
   const Form natural = result.in(result.layout.select(batch | rows | columns).with_marks_of(result.layout));
   const Array product = natural.empty(dtype);
-  kernels::Gemm gemm{
-      {left.view}, {right.view}, product.view({left.view.shape[0], left.view.shape[1], right.view.shape[2]})};
-  if (batch.empty()) gemm = {{left.view.at(0)}, {right.view.at(0)}, gemm.out.at(0)};
-
-  const Array row_scales = a.scales ? a.scales->local() : Array();
-  const Array column_scales = b.scales ? b.scales->local() : Array();
-  if (row_scales) gemm.a = {gemm.a.values, row_scales.view({row_scales.size(), 1}), ScaleBlock::per_row()};
-  if (column_scales) gemm.b = {gemm.b.values, column_scales.view({1, column_scales.size()}), ScaleBlock::per_column()};
+  const Dims& extents = left.matrix.values.shape;
+  kernels::Gemm gemm{left.matrix, right.matrix, product.view({extents[0], extents[1], right.matrix.values.shape[2]})};
+  if (batch.empty()) gemm = {gemm.a.at(0), gemm.b.at(0), gemm.out.at(0)};
   result.device().run(gemm);
   return permuted({natural, product}, out);
 }
@@ -68,21 +47,16 @@ Product plan_einsum(const Value& a, const Value& b, const Layout& out) {
   const Form form = joined("einsum", a, b, out);
   require_fit("einsum to", mesh, out, form.shape);
   const EinsumPlan plan = plan_einsum(effective(a.layout(), mesh), effective(b.layout(), mesh), effective(out, mesh));
-  return {
-      plan.a,          plan.b, form.in(plan.product), plan.a.names() - plan.b.names(), plan.b.names() - plan.a.names(),
-      multiply_locally};
-}
-
-Value run_product(const Product& product, const Value& a, const Value& b) {
-  const std::array factors{Factor{moved(a, product.a)}, Factor{moved(b, product.b)}};
-  const auto rule = [factors, multiply = product.multiply](const Value& gradient, const Inputs& inputs) {
-    for (std::size_t i = 0; i < 2; ++i) {
-      const Value& own = factors[i].values;
-      if (inputs.wants(i))
-        inputs.give(i, multiply({gradient}, factors[1 - i], own.form().in(own.layout().gradient()), inputs.dtype(i)));
-    }
-  };
-  return record(product.multiply(factors[0], factors[1], product.result, a.dtype()), {&a, &b}, rule);
+  const Names& in_a = plan.a.names();
+  const Names& in_b = plan.b.names();
+  return {.a = plan.a,
+          .b = plan.b,
+          .result = form.in(plan.product),
+          .rows = in_a - in_b,
+          .columns = in_b - in_a,
+          .inner = (in_b & in_a) - out.names(),
+          .batch = in_a & in_b & out.names(),
+          .multiply = multiply_locally};
 }
 
 Value einsum(const Value& a, const Value& b, const Layout& out) {

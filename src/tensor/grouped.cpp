@@ -7,28 +7,6 @@
 namespace tessera::detail {
 namespace {
 
-/// A factor as a matrix, or as a stack of them along `groups`, with the arrays that the views need.
-struct Side {
-  Side(const Factor& factor, const Names& groups, const Name& rows, const Name& columns)
-      : stack(as_matrices(factor.values, groups, {rows}, {columns})),
-        matrix{groups.empty() ? stack.view.at(0) : stack.view} {
-    if (!factor.scales) return;
-    scales = factor.scales->local();
-    const bool per_row = factor.scales->layout().has(rows);
-    matrix.block = per_row ? ScaleBlock::per_row() : ScaleBlock::per_column();
-    View view = scales.view(per_row ? Dims{scales.size(), 1} : Dims{1, scales.size()});
-    if (!groups.empty()) {
-      view.shape.insert(0, stack.view.shape[0]);
-      view.strides.insert(0, 0);
-    }
-    matrix.scales = view;
-  }
-
-  MatrixStack stack;
-  Array scales;
-  kernels::Matrix matrix;
-};
-
 /// Any of the three products among rows, other rows and a stack of matrices; the result's dimensions say which.
 Value multiply_groups(const Factor& first, const Factor& second, const Form& result, DType dtype, const Array& sizes) {
   const Names& out = result.layout.names();
@@ -37,13 +15,13 @@ Value multiply_groups(const Factor& first, const Factor& second, const Form& res
   const Factor& a = in_order ? first : second;
   const Factor& b = in_order ? second : first;
   const Name inner = (a.values.layout().names() - out)[0];
-  const Side left(a, {}, leader, inner);
-  const Side right(b, b.values.layout().names() - Names{inner, out.back()}, inner, out.back());
+  const MatrixStack left = as_matrices(a, {}, {leader}, {inner});
+  const MatrixStack right = as_matrices(b, b.values.layout().names() - Names{inner, out.back()}, {inner}, {out.back()});
   const Array product = result.empty(dtype);
   if (out.size() == 2) {
-    result.device().run(kernels::GroupedGemm{left.matrix, right.matrix, sizes.view(), product.view()});
+    result.device().run(kernels::GroupedGemm{left.matrix.at(0), right.matrix, sizes.view(), product.view()});
   } else {
-    result.device().run(kernels::GroupedOuterGemm{left.matrix, right.matrix, sizes.view(), product.view()});
+    result.device().run(kernels::GroupedOuterGemm{left.matrix.at(0), right.matrix.at(0), sizes.view(), product.view()});
   }
   return {result, product};
 }
@@ -56,6 +34,8 @@ Product grouped_product(const Layout& a, const Layout& b, const Form& result, co
       .result = result,
       .rows = {out[out.size() - 2]},
       .columns = {out.back()},
+      .inner = a.names() - out,
+      .grouped = a.names()[0],
       .multiply = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form, DType dtype) {
         return multiply_groups(first, second, form, dtype, counts);
       }};

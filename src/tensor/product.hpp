@@ -4,21 +4,38 @@
 #include <functional>
 #include <optional>
 
+#include "tessera/tensor/tiling.hpp"
 #include "tessera/tensor/value.hpp"
 
 namespace tessera::detail {
 
-/// One side of a local product. Scales, if any, have just its own dimensions of the result, in the same order.
+/// The scales of this rank's part of some codes.
+struct Scales {
+  Array factors;      ///< float32 [matrices, or 1 if they share them; blocks down; blocks across]
+  Array zero_points;  ///< Like the factors, if there are any.
+  Tiling tiling;      ///< Its blocks count from this rank's first row and column.
+};
+
+/// One side of a local product.
 struct Factor {
   Value values;
-  std::optional<Value> scales{};
+  std::optional<Scales> scales{};
 };
+
+/// A grid of scales, or the like, as a kernel takes it for so many matrices.
+View stacked(const Array& grid, std::int64_t matrices);
+
+/// The values that a factor stands for.
+Value dequantized(const Factor& factor, DType dtype);
 
 /// A product whose operands have been checked, and how the ranks multiply their own parts of them.
 struct Product {
   Layout a, b;  ///< Where the operands go. Their local gradients come out in these layouts' `gradient()`.
   Form result;
-  Names rows, columns;  ///< The result's dimensions that come from `a` alone, and from `b` alone.
+  Names rows, columns;          ///< The result's dimensions that come from `a` alone, and from `b` alone.
+  Names inner;                  ///< What is summed over.
+  Names batch;                  ///< What both operands and the result have.
+  std::optional<Name> grouped;  ///< The dimension that is cut into groups, if any.
   /// Gives the result from the operands, or an operand's gradient from the result's and the other operand.
   std::function<Value(const Factor&, const Factor&, const Form&, DType)> multiply;
 };
@@ -27,14 +44,16 @@ Product plan_einsum(const Value& a, const Value& b, const Layout& out);
 Product plan_gmm(const Value& x, const Value& w, const Value& sizes);
 Product plan_tgmm(const Value& a, const Value& b, const Value& sizes);
 
-/// Runs and records a product without quantizing. The result has the element type of `a`.
-Value run_product(const Product& product, const Value& a, const Value& b);
+/// Runs and records a product without quantizing. The result has the element type of `a`. `codes_of_b`, which lie in
+/// `product.b`, are used in place of its elements.
+Value run_product(const Product& product, const Value& a, const Value& b, const std::optional<Factor>& codes_of_b = {});
 
 /// Some dimensions of a value as the rows of a matrix and others as its columns, behind a batch of the rest.
 struct MatrixStack {
-  Array elements;
-  View view;  ///< [batch, rows, columns]; transposed if that spares a copy.
+  Array elements, scales;
+  kernels::Matrix matrix;  ///< [batch, rows, columns]; transposed if that spares a copy.
 };
-MatrixStack as_matrices(const Value& x, const Names& batch, const Names& rows, const Names& columns);
+/// Codes whose scales do not suit this view of them are dequantized.
+MatrixStack as_matrices(const Factor& factor, const Names& batch, const Names& rows, const Names& columns);
 
 }  // namespace tessera::detail

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "quant/parameter_state.hpp"
+#include "tessera/nn/quantization.hpp"
 
 namespace tessera {
 namespace {
@@ -43,7 +44,8 @@ float gradient_norm(const ParameterList& parameters) {
   return rank.device().holds_values() ? std::sqrt(rank.device().download<float>(total)[0]) : 0;
 }
 
-AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options) : options_(options) {
+AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options)
+    : options_(options), parameters_(parameters) {
   require_within("beta1", options.beta1, 1);
   require_within("beta2", options.beta2, 1);
   require_within("epsilon", options.epsilon);
@@ -101,7 +103,13 @@ StepResult AdamW::step(double learning_rate) {
     }
     slot.weights.clear_gradient();
   }
+  finish_quantization_step(parameters_, updates_, finite);
   return {norm, finite};
+}
+
+void AdamW::set_updates(std::int64_t updates) {
+  updates_ = updates;
+  finish_quantization_step(parameters_, updates_, false);
 }
 
 void AdamW::visit(ParameterVisitor& visitor) const {
@@ -109,6 +117,7 @@ void AdamW::visit(ParameterVisitor& visitor) const {
     visitor("first_moment." + slot.path, slot.first_moment);
     visitor("second_moment." + slot.path, slot.second_moment);
   }
+  for (const NamedParameter& history : amax_histories(parameters_)) visitor(history.path, history.parameter);
 }
 
 }  // namespace tessera

@@ -10,8 +10,6 @@
 namespace tessera::test {
 namespace {
 
-constexpr DType f32 = DType::float32;
-
 /// The first `small_matrices` are cheap to differentiate numerically. The others are shared among threads.
 constexpr int small_matrices = 6, all_matrices = 9;
 

@@ -10,8 +10,6 @@
 namespace tessera::test {
 namespace {
 
-constexpr DType f32 = DType::float32, i32 = DType::int32;
-
 /// None, a few, or enough for several threads.
 std::int64_t count_for(Trial& trial, std::int64_t many) {
   const int kind = trial.index % 8;

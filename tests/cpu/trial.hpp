@@ -11,6 +11,8 @@
 
 namespace tessera::test {
 
+inline constexpr DType f32 = DType::float32, i32 = DType::int32;
+
 using detail::View;
 using Values = std::vector<double>;
 

@@ -18,13 +18,13 @@ DenseConfig dense(const std::string& type, const std::string& members = "") {
   return DenseConfig::from(config_of(type, members));
 }
 
-void check_refusals(const std::string& type, Refusals cases) {
+void check_dense_refusals(const std::string& type, Refusals cases) {
   for (const auto& item : cases) {
     CHECK_THAT(refusal([&] { dense(type, item.first); }), says("my.json: ") && says(item.second));
   }
 }
 
-DenseConfig preset(std::string_view name) { return DenseConfig::from(find_preset(name).value_or(parse("{}"))); }
+DenseConfig dense_preset(std::string_view name) { return DenseConfig::from(find_preset(name).value_or(parse("{}"))); }
 
 std::int64_t parameters(const DenseConfig& c) {
   const std::int64_t layer = c.hidden_size * (2 * (c.heads + c.kv_heads) * c.head_dim + 3 * c.intermediate_size + 2);
@@ -139,31 +139,31 @@ TEST_CASE("absent keys have each family's defaults, and harmless ones pass") {
 }
 
 TEST_CASE("a value that asks for other maths is refused by file and key") {
-  check_refusals("qwen2", {{"", "'model_type' is \"qwen2\", but it must be one of qwen3, llama"}});
-  check_refusals("qwen3", {{R"("hidden_act": "gelu")", "'hidden_act' is \"gelu\", but only silu"},
-                           {R"("architectures": ["Qwen3ForSequenceClassification"])", "only Qwen3ForCausalLM"},
-                           {R"("auto_map": {"AutoModelForCausalLM": "a.B"})", "own code is not run"},
-                           {R"("quantization_config": {"quant_method": "awq"})", "'quantization_config' is {"},
-                           {R"("per_layer_config": {"0": {"head_dim": 8}})", "all layers must be alike"},
-                           {R"("attention_dropout": 0.1)", "'attention_dropout' is 0.1"},
-                           {R"("is_causal": false)", "'is_causal' is false"},
-                           {R"("mlp_bias": true)", "'mlp_bias' is true"},
-                           {R"("use_sliding_window": true)", "'use_sliding_window' is true"},
-                           {R"("layer_types": ["sliding_attention"])", "only full attention"},
-                           {R"("layer_types": ["full_attention"])", "each of the 32 layers"},
-                           {R"("head_dim": 7)", "'head_dim' is 7, but rotary positions need an even width"},
-                           {R"("num_key_value_heads": 5)", "multiple of num_key_value_heads, which is 5"},
-                           {R"("num_key_value_heads": 0)", "'num_key_value_heads' is 0, but it must be from 1"},
-                           {R"("hidden_size": 1e12)", "'hidden_size' is 1e12, but it must be from 1 to 1048576"},
-                           {R"("rms_norm_eps": -1)", "'rms_norm_eps' is -1"}});
-  check_refusals("llama", {{R"("hidden_size": 100)", "multiple of num_attention_heads, which is 32"},
-                           {R"("hidden_size": 96)", "even width, and a head has 3"},
-                           {R"("sliding_window": 16)", "'sliding_window' is 16"},
-                           {R"("rope_interleaved": true)", "'rope_interleaved' is true"}});
+  check_dense_refusals("qwen2", {{"", "'model_type' is \"qwen2\", but it must be one of qwen3, llama"}});
+  check_dense_refusals("qwen3", {{R"("hidden_act": "gelu")", "'hidden_act' is \"gelu\", but only silu"},
+                                 {R"("architectures": ["Qwen3ForSequenceClassification"])", "only Qwen3ForCausalLM"},
+                                 {R"("auto_map": {"AutoModelForCausalLM": "a.B"})", "own code is not run"},
+                                 {R"("quantization_config": {"quant_method": "awq"})", "'quantization_config' is {"},
+                                 {R"("per_layer_config": {"0": {"head_dim": 8}})", "all layers must be alike"},
+                                 {R"("attention_dropout": 0.1)", "'attention_dropout' is 0.1"},
+                                 {R"("is_causal": false)", "'is_causal' is false"},
+                                 {R"("mlp_bias": true)", "'mlp_bias' is true"},
+                                 {R"("use_sliding_window": true)", "'use_sliding_window' is true"},
+                                 {R"("layer_types": ["sliding_attention"])", "only full attention"},
+                                 {R"("layer_types": ["full_attention"])", "each of the 32 layers"},
+                                 {R"("head_dim": 7)", "'head_dim' is 7, but rotary positions need an even width"},
+                                 {R"("num_key_value_heads": 5)", "multiple of num_key_value_heads, which is 5"},
+                                 {R"("num_key_value_heads": 0)", "'num_key_value_heads' is 0, but it must be from 1"},
+                                 {R"("hidden_size": 1e12)", "'hidden_size' is 1e12, but it must be from 1 to 1048576"},
+                                 {R"("rms_norm_eps": -1)", "'rms_norm_eps' is -1"}});
+  check_dense_refusals("llama", {{R"("hidden_size": 100)", "multiple of num_attention_heads, which is 32"},
+                                 {R"("hidden_size": 96)", "even width, and a head has 3"},
+                                 {R"("sliding_window": 16)", "'sliding_window' is 16"},
+                                 {R"("rope_interleaved": true)", "'rope_interleaved' is true"}});
 }
 
 TEST_CASE("rotary settings that are unknown or ambiguous are refused") {
-  check_refusals(
+  check_dense_refusals(
       "llama",
       {{R"("rope_scaling": {"type": "dynamic", "factor": 2})", "'rope_scaling.type' is \"dynamic\", but only"},
        {R"("rope_scaling": {"type": "yarn", "beta_fst": 2})", "no such setting; did you mean 'beta_fast'?"},
@@ -266,9 +266,9 @@ TEST_CASE("presets have their published numbers of parameters") {
     INFO(name);
     const auto* size = std::ranges::find_if(published, [&](const auto& item) { return name.starts_with(item.first); });
     REQUIRE(size != std::end(published));
-    CHECK(parameters(preset(name)) == size->second);
+    CHECK(parameters(dense_preset(name)) == size->second);
   }
-  CHECK(preset("Qwen3-Tiny") == DenseConfig{});
+  CHECK(dense_preset("Qwen3-Tiny") == DenseConfig{});
   CHECK_FALSE(find_preset("qwen3"));
 }
 

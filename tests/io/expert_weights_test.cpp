@@ -14,9 +14,9 @@ namespace tessera::test {
 namespace {
 
 using Floats = std::vector<float>;
-using Names = std::vector<std::string>;
+using Paths = std::vector<std::string>;
 
-constexpr std::int64_t experts = 12, inner = 4, width = 6, matrix = inner * width;
+constexpr std::int64_t experts = 12, inner = 4, outer = 6, matrix = inner * outer;
 constexpr float gate_start = 0, up_start = 1000, down_start = 2000, bias_start = 7.001F;
 const std::string bias_name = "mlp.gate.bias";
 
@@ -43,9 +43,9 @@ Tensors one_per_expert() {
   Tensors tensors{{bias_name, {{experts}, counting(bias_start, experts)}}};
   for (std::int64_t expert = 0; expert < experts; ++expert) {
     const std::string prefix = "mlp.experts." + std::to_string(expert);
-    tensors[prefix + ".gate_proj.weight"] = {{inner, width}, expert_values(gate_start, expert)};
-    tensors[prefix + ".up_proj.weight"] = {{inner, width}, expert_values(up_start, expert)};
-    tensors[prefix + ".down_proj.weight"] = {{width, inner}, expert_values(down_start, expert)};
+    tensors[prefix + ".gate_proj.weight"] = {{inner, outer}, expert_values(gate_start, expert)};
+    tensors[prefix + ".up_proj.weight"] = {{inner, outer}, expert_values(up_start, expert)};
+    tensors[prefix + ".down_proj.weight"] = {{outer, inner}, expert_values(down_start, expert)};
   }
   return tensors;
 }
@@ -57,8 +57,8 @@ Tensors stacked() {
       std::ranges::copy(expert_values(start, expert), std::back_inserter(fused));
   }
   return {{bias_name, {{experts}, counting(bias_start, experts)}},
-          {"mlp.experts.gate_up_proj", {{experts, 2 * inner, width}, fused}},
-          {"mlp.experts.down_proj", {{experts, width, inner}, counting(down_start, experts * matrix)}}};
+          {"mlp.experts.gate_up_proj", {{experts, 2 * inner, outer}, fused}},
+          {"mlp.experts.down_proj", {{experts, outer, inner}, counting(down_start, experts * matrix)}}};
 }
 
 void write(const ScratchFolder& folder, const Tensors& tensors) {
@@ -86,9 +86,9 @@ ParameterList sparse_block(Rank& rank) {
     return ParameterOptions{.experts = ExpertStorage{name, part, parts}};
   };
   return std::vector<NamedParameter>{
-      {"mlp.experts.gate_proj.weight", Widening(rank, {experts, inner, width}, in("gate_up_proj", 0, 2))},
-      {"mlp.experts.up_proj.weight", Widening(rank, {experts, inner, width}, in("gate_up_proj", 1, 2))},
-      {"mlp.experts.down_proj.weight", Narrowing(rank, {experts, width, inner}, in("down_proj", 0, 1))},
+      {"mlp.experts.gate_proj.weight", Widening(rank, {experts, inner, outer}, in("gate_up_proj", 0, 2))},
+      {"mlp.experts.up_proj.weight", Widening(rank, {experts, inner, outer}, in("gate_up_proj", 1, 2))},
+      {"mlp.experts.down_proj.weight", Narrowing(rank, {experts, outer, inner}, in("down_proj", 0, 1))},
       {bias_name, Parameter<P<"experts">>(rank, {experts}, {.kind = ParameterKind::state})}};
 }
 
@@ -101,13 +101,13 @@ TEST_CASE("experts load from either layout on any mesh, and are saved one by one
 
   const auto by_rank = on_each_rank(mesh, [&](Rank& rank) {
     const ParameterList block = sparse_block(rank);
-    std::pair<Names, std::vector<Floats>> found{load_weights(block, in.path()), {}};
+    std::pair<Paths, std::vector<Floats>> found{load_weights(block, in.path()), {}};
     for (const NamedParameter& entry : block) found.second.push_back(to_vector(entry.parameter.value()));
     save_weights(block, out.path(), {.max_file_bytes = 500});  // Files end inside a parameter.
     return found;
   });
   for (const auto& [unused, values] : by_rank) {
-    CHECK(unused == Names{"mlp.experts.12.up_proj.weight"});
+    CHECK(unused == Paths{"mlp.experts.12.up_proj.weight"});
     CHECK(values == std::vector{counting(gate_start, experts * matrix), counting(up_start, experts * matrix),
                                 counting(down_start, experts * matrix), counting(bias_start, experts)});
   }
@@ -135,12 +135,12 @@ TEST_CASE("an expert's tensor that is missing or does not fit is refused before 
   Tensors incomplete = one_per_expert();
   incomplete.erase(last);
   CHECK_THAT(verdict(incomplete), says("'" + last + "' is missing"));
-  CHECK_THAT(verdict(changed(incomplete, last, {inner, width}, DType::float32)),
+  CHECK_THAT(verdict(changed(incomplete, last, {inner, outer}, DType::float32)),
              says(last + "' has the shape [4, 6], and the model's config calls for [6, 4]"));
-  CHECK_THAT(verdict(changed(incomplete, last, {width, inner}, DType::int32)), says(last + "' is I32"));
-  CHECK_THAT(verdict(changed(incomplete, last, {width, inner}, DType::bfloat16)),
+  CHECK_THAT(verdict(changed(incomplete, last, {outer, inner}, DType::int32)), says(last + "' is I32"));
+  CHECK_THAT(verdict(changed(incomplete, last, {outer, inner}, DType::bfloat16)),
              says(last) && says("must have one type"));
-  CHECK_THAT(verdict(changed(stacked(), "mlp.experts.gate_up_proj", {experts, width, 2 * inner}, DType::float32)),
+  CHECK_THAT(verdict(changed(stacked(), "mlp.experts.gate_up_proj", {experts, outer, 2 * inner}, DType::float32)),
              says("gate_up_proj' has the shape [12, 6, 8], and the model's config calls for [12, 8, 6]"));
 }
 

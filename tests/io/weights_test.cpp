@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Entries = std::vector<SafetensorsWriter::Entry>;
 using Ints = std::vector<std::int32_t>;
-using Names = std::set<std::string>;
+using NameSet = std::set<std::string>;
 
 std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
 
@@ -37,8 +37,8 @@ std::string tensor(const std::string& name, const std::string& type, const std::
   return '"' + name + R"(":{"dtype":")" + type + R"(","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}";
 }
 
-Names files_in(const fs::path& folder) {
-  Names names;
+NameSet files_in(const fs::path& folder) {
+  NameSet names;
   for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
   return names;
 }
@@ -128,7 +128,7 @@ TEST_CASE("a safetensors file returns what was appended, in pieces of any size")
   CHECK(file.tensors()[0].offset % 8 == 0);
   CHECK(file.metadata().at("note") == "two\nlines");
   CHECK(file.find("absent") == nullptr);
-  CHECK(files_in(folder.path()) == Names{"t"});
+  CHECK(files_in(folder.path()) == NameSet{"t"});
 }
 
 TEST_CASE("files from other writers are read, with types that have no DType") {
@@ -253,13 +253,13 @@ TEST_CASE("a writer that does not commit changes nothing") {
   CHECK_THAT(refusal([&] { SafetensorsWriter(folder / "no/t", {a}); }), says("no/t: cannot create it"));
   CHECK_THAT(refusal([&] { SafetensorsWriter(folder.path(), {a}); }), says("it is a folder"));
   CHECK(read_bytes(path) == "old");
-  CHECK(files_in(folder.path()) == Names{"t"});
+  CHECK(files_in(folder.path()) == NameSet{"t"});
 }
 
 TEST_CASE("a save replaces the weights of an earlier one, and only on commit") {
   const ScratchFolder folder;
   folder.write("optimizer.safetensors", "kept");
-  const std::pair<std::int64_t, Names> saves[] = {
+  const std::pair<std::int64_t, NameSet> saves[] = {
       {12, {"model.safetensors"}},
       {1, {"model-00001-of-00003.safetensors", "model-00002-of-00003.safetensors", "model-00003-of-00003.safetensors"}},
       {8, {"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"}},
@@ -344,7 +344,7 @@ TEST_CASE("companion files are copied as plain files") {
   copy_companion_files(from.path(), from / ".");
   CHECK(fs::is_symlink(from / "tokenizer.json"));
   copy_companion_files(from.path(), to / "new");
-  CHECK(files_in(to / "new") == Names{"generation_config.json", "tokenizer.json"});
+  CHECK(files_in(to / "new") == NameSet{"generation_config.json", "tokenizer.json"});
   CHECK_FALSE(fs::is_symlink(to / "new/tokenizer.json"));
   CHECK(read_bytes(to / "new/tokenizer.json") == "vocabulary");
   CHECK(has_tokenizer(to / "new"));

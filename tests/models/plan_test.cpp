@@ -69,7 +69,7 @@ std::string dump(const GoldenCase& golden) {
       accumulate_gradients(*model, golden.data.batch(0, 8));
       model->finish_step(optimizer.step(1e-3).applied);
     }
-    text << "\ncollectives per step, quantization " << recipe.name() << "\n";
+    text << "\ncollectives per step, quantization " << recipe.name << "\n";
     std::set<std::string> lines;
     for (const Traffic& entry : rank.communicator().traffic()) {
       std::ostringstream line;

@@ -9,7 +9,7 @@ namespace {
 
 using Sizes = std::vector<std::int32_t>;
 
-struct Problem {
+struct GroupedProblem {
   Sizes sizes;
   std::int64_t rows = 0;  ///< At least the sum of the sizes.
   std::int64_t n = 0;
@@ -28,7 +28,7 @@ Sizes random_sizes(Dice& dice, std::int64_t groups, std::int64_t most) {
   return sizes;
 }
 
-Problem random_problem(Dice& dice, const Sizes& sizes, std::int64_t n, std::int64_t width) {
+GroupedProblem random_problem(Dice& dice, const Sizes& sizes, std::int64_t n, std::int64_t width) {
   return {sizes,
           std::reduce(sizes.begin(), sizes.end()) + dice.one_of({0, 0, 1, 20}),
           n,
@@ -41,8 +41,8 @@ Problem random_problem(Dice& dice, const Sizes& sizes, std::int64_t n, std::int6
 
 /// Checks the kernel that `make` gives for an output full of NaN, and that a second run gives the same bits.
 template <class MakeKernel>
-void check_output(Device& device, const Problem& problem, const Dims& shape, const std::vector<Element>& expected,
-                  const MakeKernel& make) {
+void check_output(Device& device, const GroupedProblem& problem, const Dims& shape,
+                  const std::vector<Element>& expected, const MakeKernel& make) {
   CAPTURE(problem.sizes, problem.rows, problem.n, problem.width, problem.threads, to_string(problem.out));
   CAPTURE(describe(problem.a), describe(problem.b));
   const Array sizes = device.upload<std::int32_t>(problem.sizes, {problem.groups()});
@@ -64,7 +64,7 @@ detail::View with_leading_dimension(detail::View view, std::int64_t extent, std:
   return view;
 }
 
-void check_grouped(Dice& dice, const Problem& problem) {
+void check_grouped(Dice& dice, const GroupedProblem& problem) {
   const std::int64_t n = problem.n, k = problem.width, groups = problem.groups();
   HostMatrix a(dice, problem.a, problem.rows, k), b(dice, problem.b, k, n, groups);
   // Either the groups share their scales, or each has them times its own power of two.
@@ -104,7 +104,7 @@ void check_grouped(Dice& dice, const Problem& problem) {
   });
 }
 
-void check_outer(Dice& dice, Problem problem) {
+void check_outer(Dice& dice, GroupedProblem problem) {
   const std::int64_t m = problem.width, n = problem.n, rows = problem.rows;
   if (problem.a.block) problem.a.block->columns = ScaleBlock::all;
   if (problem.b.block) problem.b.block->rows = ScaleBlock::all;
@@ -129,7 +129,7 @@ void check_outer(Dice& dice, Problem problem) {
                });
 }
 
-void check_both(Dice& dice, const Problem& problem) {
+void check_both(Dice& dice, const GroupedProblem& problem) {
   check_grouped(dice, problem);
   check_outer(dice, problem);
 }
@@ -147,7 +147,7 @@ TEST_CASE("a group with most of the rows is shared among threads") {
   for (int round = 0; round < 12; ++round) {
     Sizes sizes = random_sizes(dice, 5, 9);
     sizes[dice.between(0, 4)] = static_cast<int>(dice.between(270, 700));
-    Problem problem = random_problem(dice, sizes, dice.between(65, 200), dice.between(20, 70));
+    GroupedProblem problem = random_problem(dice, sizes, dice.between(65, 200), dice.between(20, 70));
     problem.threads = dice.one_of({2, 3, 7});
     check_both(dice, problem);
   }
@@ -165,7 +165,7 @@ TEST_CASE("an outer product of 16 MiB, whose short groups bypass the caches, mat
   Dice dice(15);
   // Whole tiles; whole tiles and then a ragged block; rows that do not start on a cache line.
   for (const std::int64_t n : {1984, 2048 + 16, 2048 + 1}) {
-    Problem problem = random_problem(dice, {1, 0, 12, 13, 2, 7, 0, 3}, n, 265);
+    GroupedProblem problem = random_problem(dice, {1, 0, 12, 13, 2, 7, 0, 3}, n, 265);
     problem.out = DType::float32;
     check_outer(dice, problem);
   }

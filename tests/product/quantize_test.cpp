@@ -31,7 +31,7 @@ struct Input {
   HostMatrix x;
 };
 
-TEST_CASE("AbsMax finds the largest magnitude in each block") {
+TEST_CASE("BlockStatistic finds the largest magnitude in each block") {
   Dice dice(1);
   for (int round = 0; round < 250; ++round) {
     Input input(dice);
@@ -50,7 +50,7 @@ TEST_CASE("AbsMax finds the largest magnitude in each block") {
     for_each_target([&] {
       const auto device = make_cpu_device(threads);
       const Array out = device->upload<float>(std::vector(expected.size(), 1e30F), grid);
-      device->run(kernels::AbsMax{input.x.upload(*device), block, out.view()});
+      device->run(kernels::BlockStatistic{input.x.upload(*device), block, out.view()});
       require_identical(read_values(*device, out), expected);
     });
   }
@@ -86,7 +86,7 @@ TEST_CASE("scales are 1 for tiny maxima and NaN for those that are not finite") 
   for (const auto& [codes, largest] : {std::pair{DType::e4m3, 448.0F}, std::pair{DType::e5m2, 57344.0F}}) {
     const std::vector<float> amax{3, largest * 0x1p-63F, largest * 0x1.FFFFp-64F, 0, infinity, not_a_number};
     const Array scales = device->upload<float>(amax, {6});
-    device->run(kernels::ScalesFromAbsMax{scales.view(), scales.view(), codes});
+    device->run(kernels::ScalesFromRange{scales.view(), scales.view(), codes});
     require_identical(read_values(*device, scales), {3 / largest, 0x1p-63F, 1, 1, not_a_number, not_a_number});
   }
 }
@@ -95,10 +95,10 @@ TEST_CASE("quantization refuses other types and strides") {
   const auto device = make_cpu_device(1);
   const detail::View x = device->empty(DType::float32, {4, 4}).view();
   const detail::View codes = device->empty(DType::e4m3, {4, 4}).view();
-  CHECK_THROWS_WITH(device->run(kernels::Quantize{{x}, {x}}), says("codes must be e4m3 or e5m2"));
-  CHECK_THROWS_WITH(device->run(kernels::ScalesFromAbsMax{x, x, DType::bfloat16}), says("not bfloat16"));
+  CHECK_THROWS_WITH(device->run(kernels::Quantize{{x}, {x}}), says("codes must be e4m3, e5m2 or int8"));
+  CHECK_THROWS_WITH(device->run(kernels::ScalesFromRange{x, x, DType::bfloat16}), says("not bfloat16"));
   CHECK_THROWS_WITH(device->run(kernels::Quantize{{x.transposed()}, {codes}}), says("x must be contiguous"));
-  CHECK_THROWS_WITH(device->run(kernels::AbsMax{{codes}, {1, 1}, x}), says("but is e4m3"));
+  CHECK_THROWS_WITH(device->run(kernels::BlockStatistic{{codes}, {1, 1}, x}), says("but is e4m3"));
 }
 
 }  // namespace

@@ -22,15 +22,20 @@ void add_term(std::optional<LanguageModel::Scalar>& total, const LanguageModel::
 
 }  // namespace detail
 
+/// The options of a shipped model's linear layers.
+inline LinearOptions linear_of(const DenseConfig& config, const DecoderOptions& options, bool bias = false) {
+  return {bias, config.initializer_range, options.recipe};
+}
+
 /// The options of a Qwen3 or Llama layer's attention.
-inline SelfAttentionOptions self_attention_of(const DenseConfig& config) {
+inline SelfAttentionOptions self_attention_of(const DenseConfig& config, const DecoderOptions& options = {}) {
   return {.width = config.hidden_size,
           .heads = config.heads,
           .kv_heads = config.kv_heads,
           .head_dim = config.head_dim,
           .qk_norm_epsilon = config.qk_norm ? std::optional(config.norm_epsilon) : std::nullopt,
           .rope = config.rope,
-          .linear = {config.attention_bias, config.initializer_range}};
+          .linear = linear_of(config, options, config.attention_bias)};
 }
 
 /// Rows on their way through the layers: a whole batch, or a half of one.
@@ -120,6 +125,7 @@ auto Decoder<T, Rules>::forward(const TokenBatch& batch, const Pass& kind, bool 
     const std::int64_t first = batch.rows * i / count;
     const TokenBatch part = count == 1 ? batch : batch.slice(first, batch.rows * (i + 1) / count - first);
     lanes.push_back({part, embed(part), kind});
+    lanes.back().pass.recipe = options_.explicit_recipe;
     if (part.segments.empty()) continue;
     using Segments = InUse<Rules, "batch kv_length">;
     lanes.back().pass.attention.segments =

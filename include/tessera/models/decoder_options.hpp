@@ -1,8 +1,12 @@
 #pragma once
 
+#include <optional>
+
+#include "tessera/quant/recipe.hpp"
+
 namespace tessera {
 
-/// How a shipped model runs and trains. Apart from `recompute`, these do nothing to a dense model.
+/// How a shipped model runs and trains. Apart from `recompute` and the recipes, these do nothing to a dense model.
 struct DecoderOptions {
   /// The backward pass runs each block again instead of keeping its activations.
   bool recompute = false;
@@ -18,6 +22,10 @@ struct DecoderOptions {
   float bias_rate = 0;
   /// The weight of DeepSeek's multi-token prediction in the training loss. At 0 the model has no such modules.
   float prediction_weight = 0;
+  /// Is given to the layers when they are built.
+  Recipe recipe{};
+  /// Is handed to the layers' products as an argument in each pass, and overrides their weights' recipes.
+  std::optional<Recipe> explicit_recipe{};
 };
 
 }  // namespace tessera

@@ -64,7 +64,7 @@ DeepSeek<T, Rules>::DeepSeek(Rank& rank, const DeepSeekConfig& config, const Dec
     predictors_.push_back({norm(),
                            norm(),
                            norm(),
-                           {rank, {base.hidden_size}, {2 * base.hidden_size}, {.deviation = base.initializer_range}},
+                           {rank, {base.hidden_size}, {2 * base.hidden_size}, linear_of(base, options)},
                            make_layer(config, false)});
   }
 }
@@ -81,7 +81,7 @@ auto DeepSeek<T, Rules>::make_layer(const DeepSeekConfig& config, bool dense) ->
                                          .rope = config.base.rope,
                                          .rope_interleaved = config.rope_interleaved,
                                          .score_gain = config.score_gain,
-                                         .linear = {config.base.attention_bias, config.base.initializer_range}};
+                                         .linear = linear_of(config.base, this->options(), config.base.attention_bias)};
   Rank& rank = this->rank();
   Layer layer(rank, {rank, attention}, config.base, dense ? std::nullopt : std::optional(config.experts),
               this->options());
@@ -112,7 +112,7 @@ auto DeepSeek<T, Rules>::extra_loss(Lane<T, Rules>& lane, const TokenBatch& whol
     // Other rules may split the stream's width, which auto mode then gathers.
     const ShardedTensor<T, Auto> tokens = predictor.token_norm(this->embed(ahead));
     const auto joined = rename<"embed", "joined">(concatenate<"embed">(tokens, predictor.state_norm(state)));
-    state = predictor.layer.start(project<StreamSpec<Rules>>(joined, predictor.join), lane.pass)()();
+    state = predictor.layer.start(project<StreamSpec<Rules>>(joined, predictor.join, lane.pass.recipe), lane.pass)()();
     detail::add_term(total, this->score(predictor.output_norm(state), ahead));
     targets += detail::shifted(whole, depth).counted_targets();
   }

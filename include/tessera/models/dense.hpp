@@ -14,15 +14,15 @@ class DenseLayer {
  public:
   using Stream = TensorIn<T, StreamSpec<Rules>>;
 
-  DenseLayer(Rank& rank, const DenseConfig& config)
+  DenseLayer(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {})
       : attention_norm_(rank, config.hidden_size, config.norm_epsilon),
         mlp_norm_(rank, config.hidden_size, config.norm_epsilon),
-        attention_(rank, self_attention_of(config)),
-        mlp_(rank, config.hidden_size, config.intermediate_size, {config.mlp_bias, config.initializer_range}) {}
+        attention_(rank, self_attention_of(config, options)),
+        mlp_(rank, config.hidden_size, config.intermediate_size, linear_of(config, options, config.mlp_bias)) {}
 
-  Stream operator()(const Stream& x, const AttentionOptions& options) const {
-    const Stream h = x + attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), options);
-    return h + mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)));
+  Stream operator()(const Stream& x, const AttentionOptions& options, const std::optional<Recipe>& recipe = {}) const {
+    const Stream h = x + attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), options, recipe);
+    return h + mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)), recipe);
   }
 
   void visit(ParameterVisitor& visitor) const {
@@ -54,14 +54,16 @@ class DenseModel : public Decoder<T, Rules> {
 template <Real T, class Rules>
 DenseModel<T, Rules>::DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options)
     : Decoder<T, Rules>(rank, config, options) {
-  for (std::int64_t i = 0; i < config.layers; ++i) layers_.emplace_back(rank, config);
+  for (std::int64_t i = 0; i < config.layers; ++i) layers_.emplace_back(rank, config, options);
 }
 
 template <Real T, class Rules>
 void DenseModel<T, Rules>::run_layers(std::vector<Lane<T, Rules>>& lanes) const {
   for (auto& lane : lanes) {
     for (const auto& layer : layers_) {
-      const auto run = [&layer, attention = lane.pass.attention](const auto& x) { return layer(x, attention); };
+      const auto run = [&layer, attention = lane.pass.attention, recipe = lane.pass.recipe](const auto& x) {
+        return layer(x, attention, recipe);
+      };
       lane.x = remat_if(this->options().recompute, run, lane.x);
     }
   }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tessera/nn/experts_config.hpp"
-#include "tessera/nn/module.hpp"
+#include "tessera/nn/quantization.hpp"
 #include "tessera/runtime/token_batch.hpp"
 #include "tessera/tensor/elementwise.hpp"
 

@@ -20,20 +20,20 @@ class LatentExpertsLayer {
       : recompute_(options.recompute),
         attention_norm_(rank, config.base.hidden_size, config.base.norm_epsilon),
         latent_norm_(rank, config.latent_size, config.base.norm_epsilon),
-        attention_(rank, attention_of(config)),
+        attention_(rank, attention_of(config, options)),
         experts_(rank, config.latent_size, config.experts, experts_options_of(config.base, options)) {
     if (config.latent_size == config.base.hidden_size) return;
-    up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size},
-                LinearOptions{.deviation = config.base.initializer_range});
+    up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size}, linear_of(config.base, options));
   }
 
   LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {
-    const auto attend = [this, options = pass.attention](const Stream& in) -> Stream {
-      return latent_norm_(attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options));
+    const auto attend = [this, options = pass.attention, recipe = pass.recipe](const Stream& in) -> Stream {
+      return latent_norm_(attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options, recipe));
     };
-    return followed_by(experts_.send(remat_if(recompute_, attend, x), pass), [this, x](const Stream& y) {
-      return x + (up_ ? project<StreamSpec<Rules>>(rename<"embed", "latent">(y), *up_) : y);
-    });
+    return followed_by(experts_.send(remat_if(recompute_, attend, x), pass),
+                       [this, x, recipe = pass.recipe](const Stream& y) {
+                         return x + (up_ ? project<StreamSpec<Rules>>(rename<"embed", "latent">(y), *up_, recipe) : y);
+                       });
   }
 
   const Experts<T, Rules>& experts() const { return experts_; }
@@ -47,8 +47,8 @@ class LatentExpertsLayer {
   }
 
  private:
-  static SelfAttentionOptions attention_of(const Qwen3CustomMoeConfig& config) {
-    SelfAttentionOptions options = self_attention_of(config.base);
+  static SelfAttentionOptions attention_of(const Qwen3CustomMoeConfig& config, const DecoderOptions& decoder) {
+    SelfAttentionOptions options = self_attention_of(config.base, decoder);
     options.output_width = config.latent_size;
     return options;
   }

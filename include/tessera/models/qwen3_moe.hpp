@@ -27,7 +27,7 @@ Qwen3Moe<T, Rules>::Qwen3Moe(Rank& rank, const Qwen3MoeConfig& config, const Dec
     : Decoder<T, Rules>(rank, config.base, options) {
   for (std::int64_t i = 0; i < config.base.layers; ++i) {
     const bool dense = std::ranges::count(config.dense_layers, i) > 0;
-    layers_.emplace_back(rank, SelfAttention<T, Rules>(rank, self_attention_of(config.base)), config.base,
+    layers_.emplace_back(rank, SelfAttention<T, Rules>(rank, self_attention_of(config.base, options)), config.base,
                          dense ? std::nullopt : std::optional(config.experts), options);
     if (const auto& experts = layers_.back().experts()) this->watch(experts->router().state());
   }

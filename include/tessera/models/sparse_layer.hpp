@@ -16,7 +16,7 @@ inline ExpertsOptions experts_options_of(const DenseConfig& config, const Decode
   return {.gather_tokens = options.gather_tokens,
           .dispatch = {.fp8 = options.fp8_dispatch},
           .recompute = options.recompute,
-          .linear = {config.mlp_bias, config.initializer_range}};
+          .linear = linear_of(config, options, config.mlp_bias)};
 }
 
 /// A layer's first stage gives its second, which gives its third, which gives its output. An exchange with the experts
@@ -73,9 +73,9 @@ class SparseLayer {
   }
 
   LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {
-    const auto attend = [this, options = pass.attention](const Stream& in) -> Stream {
-      const Stream h = in + attention_(reshard<typename Attention::InputSpec>(attention_norm_(in)), options);
-      return dense_ ? h + (*dense_)(reshard<BlockInputSpec<Rules>>(mlp_norm_(h))) : h;
+    const auto attend = [this, options = pass.attention, recipe = pass.recipe](const Stream& in) -> Stream {
+      const Stream h = in + attention_(reshard<typename Attention::InputSpec>(attention_norm_(in)), options, recipe);
+      return dense_ ? h + (*dense_)(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)), recipe) : h;
     };
     const Stream h = remat_if(recompute_, attend, x);
     if (!experts_) return [h] { return [h] { return Stream(h); }; };

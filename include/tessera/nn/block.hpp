@@ -1,9 +1,11 @@
 #pragma once
 // What goes into and comes out of a transformer's blocks.
 
+#include <optional>
 #include <vector>
 
 #include "tessera/layout/logical_rules.hpp"
+#include "tessera/quant/recipe.hpp"
 #include "tessera/tensor/attention.hpp"
 
 namespace tessera {
@@ -29,8 +31,9 @@ constexpr Verdict gathered_rule(const Layout& x, const Layout& experts) {
 /// What the layers of one forward pass share, and what they report besides their output.
 struct Pass {
   AttentionOptions attention{};
-  bool training = false;       ///< Routers count their choices.
-  bool wants_balance = false;  ///< Each router adds its balance loss, summed over the sequences, to the list below.
+  std::optional<Recipe> recipe{};  ///< Is handed to every product, in place of its weight's own.
+  bool training = false;           ///< Routers count their choices.
+  bool wants_balance = false;      ///< Each router adds its balance loss, summed over the sequences, to the list below.
   std::vector<ShardedTensor<float, Auto>> balance_losses{};
 };
 

@@ -26,20 +26,20 @@ struct ExpertsOptions {
 template <class Rules = DefaultRules>
 class ExpertWeights {
  public:
+  /// They have no biases, whatever the options say.
   ExpertWeights(Rank& rank, std::int64_t experts, std::int64_t width, std::int64_t hidden_width,
-                float deviation = 0.02F)
-      : gate_(rank, {experts, hidden_width, width},
-              {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 0, 2}}),
-        up_(rank, {experts, hidden_width, width},
-            {.deviation = deviation, .experts = ExpertStorage{"gate_up_proj", 1, 2}}),
-        down_(rank, {experts, width, hidden_width}, {.deviation = deviation, .experts = ExpertStorage{"down_proj"}}) {}
+                const LinearOptions& options = {})
+      : gate_(rank, {experts, hidden_width, width}, stacked(options, {"gate_up_proj", 0, 2})),
+        up_(rank, {experts, hidden_width, width}, stacked(options, {"gate_up_proj", 1, 2})),
+        down_(rank, {experts, width, hidden_width}, stacked(options, {"down_proj"})) {}
 
   /// The result is a pending sum over `tensor`.
   template <Real T, class Rows, class Sizes>
-  auto operator()(const ShardedTensor<T, Rows>& rows, const ShardedTensor<std::int32_t, Sizes>& sizes) const {
-    const auto gate = gmm(rows, gate_.template as<Shared<Rules, "experts mlp embed">>(), sizes);
-    const auto up = gmm(rows, up_.template as<Shared<Rules, "experts mlp embed">>(), sizes);
-    return gmm(swiglu(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes);
+  auto operator()(const ShardedTensor<T, Rows>& rows, const ShardedTensor<std::int32_t, Sizes>& sizes,
+                  const std::optional<Recipe>& recipe = {}) const {
+    const auto gate = gmm(rows, gate_.template as<Shared<Rules, "experts mlp embed">>(), sizes, recipe);
+    const auto up = gmm(rows, up_.template as<Shared<Rules, "experts mlp embed">>(), sizes, recipe);
+    return gmm(swiglu(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes, recipe);
   }
 
   void visit(ParameterVisitor& visitor) const {
@@ -49,6 +49,10 @@ class ExpertWeights {
   }
 
  private:
+  static ParameterOptions stacked(const LinearOptions& options, const ExpertStorage& storage) {
+    return {.deviation = options.deviation, .experts = storage, .recipe = options.recipe};
+  }
+
   Parameter<Stored<Rules, "experts mlp embed">> gate_, up_;
   Parameter<Stored<Rules, "experts embed mlp">> down_;
 };
@@ -68,8 +72,8 @@ class Experts {
   Experts(Rank& rank, std::int64_t width, const ExpertsConfig& config, const ExpertsOptions& options = {})
       : options_(options),
         count_(config.router.experts),
-        router_(rank, width, config.router, options.linear.deviation),
-        routed_(rank, count_, width, config.expert_width, options.linear.deviation) {
+        router_(rank, width, config.router, options.linear),
+        routed_(rank, count_, width, config.expert_width, options.linear) {
     if (config.shared_width > 0) shared_.emplace(rank, width, config.shared_width, options.linear);
   }
 
@@ -101,11 +105,13 @@ class Experts {
     const auto routing = plan_dispatch<Placed>(reshard<ChoiceSpec>(routes.choices), count_);
     const auto weights = reshard<ChoiceSpec>(routes.weights);
     const auto input = reshard<BlockInputSpec<Rules>>(x);
-    const std::optional<Partial> shared = shared_ ? std::optional(shared_->partial(input)) : std::nullopt;
+    const std::optional<Partial> shared = shared_ ? std::optional(shared_->partial(input, pass.recipe)) : std::nullopt;
     const auto arriving = start_dispatch(reshard<InputSpec>(input), routing, options_.dispatch);
 
-    return [this, routing, weights, shared, arriving]() -> Returning {
-      const auto run = [this, sizes = routing.sizes()](const auto& rows) { return routed_(rows, sizes); };
+    return [this, routing, weights, shared, arriving, recipe = pass.recipe]() -> Returning {
+      const auto run = [this, sizes = routing.sizes(), recipe](const auto& rows) {
+        return routed_(rows, sizes, recipe);
+      };
       const auto rows = arriving.wait();
       const auto returning = start_combine(remat_if(options_.recompute, run, rows), weights, routing);
 

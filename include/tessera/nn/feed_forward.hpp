@@ -16,16 +16,18 @@ class FeedForward {
         up_(rank, {hidden_width}, {width}, options),
         down_(rank, {width}, {hidden_width}, options) {}
 
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
-    return reshard<StreamSpec<Rules>>(partial(x));  // A reduce-scatter over `tensor`.
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x,
+                                            const std::optional<Recipe>& recipe = {}) const {
+    return reshard<StreamSpec<Rules>>(partial(x, recipe));  // A reduce-scatter over `tensor`.
   }
 
   /// The result as a pending sum, which others may join before it is finished.
-  TensorIn<T, PartialSpec<Rules>> partial(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
+  TensorIn<T, PartialSpec<Rules>> partial(const TensorIn<T, BlockInputSpec<Rules>>& x,
+                                          const std::optional<Recipe>& recipe = {}) const {
     using Hidden = InUse<Rules, "batch length mlp">;
-    const auto gate = project<Hidden>(x, gate_);
-    const auto up = project<Hidden>(x, up_);
-    return project<PartialSpec<Rules>>(swiglu(gate, up), down_);
+    const auto gate = project<Hidden>(x, gate_, recipe);
+    const auto up = project<Hidden>(x, up_, recipe);
+    return project<PartialSpec<Rules>>(swiglu(gate, up), down_, recipe);
   }
 
   void visit(ParameterVisitor& visitor) const {

@@ -47,19 +47,20 @@ class LatentAttention {
     }
   }
 
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, AttentionOptions options = {}) const {
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, AttentionOptions options = {},
+                                            const std::optional<Recipe>& recipe = {}) const {
     const std::int64_t nope = sizes_.nope_dim;
     const std::int64_t rope = sizes_.rope_dim;
-    const Heads q = queries(x);
+    const Heads q = queries(x, recipe);
     const Heads rotated_q =
         concatenate<"head_dim">(slice<"head_dim">(q, 0, nope), rotary_(slice<"head_dim">(q, nope, rope)));
 
-    const auto down = project<OnStream<Rules, "batch length kv_lora">>(x, kv_down_);
+    const auto down = project<OnStream<Rules, "batch length kv_lora">>(x, kv_down_, recipe);
     const auto latent =
         reshard<Shared<Rules, "batch length kv_lora">>(kv_norm_(slice<"kv_lora">(down, 0, sizes_.kv_lora_rank)));
     const auto shared_key = reshard<Shared<Rules, "batch length head_dim">>(
         rename<"kv_lora", "head_dim">(slice<"kv_lora">(down, sizes_.kv_lora_rank, rope)));
-    const Heads kv = project<HeadSpec>(latent, kv_up_);
+    const Heads kv = project<HeadSpec>(latent, kv_up_, recipe);
     const Heads for_each_head =
         zeros<T, HeadSpec>(x.rank(), {q.shape()[0], q.shape()[1], sizes_.heads, rope}) + shared_key;
     const Heads k = concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope), rotary_(for_each_head));
@@ -67,7 +68,7 @@ class LatentAttention {
     const auto keys = at_all_positions(k);
     const auto values = at_all_positions(slice<"head_dim">(kv, nope, sizes_.value_dim));
     options.scale = sizes_.score_gain / std::sqrt(static_cast<float>(nope + rope));
-    return project<StreamSpec<Rules>>(attention(rotated_q, keys, values, options), o_);
+    return project<StreamSpec<Rules>>(attention(rotated_q, keys, values, options), o_, recipe);
   }
 
   void visit(ParameterVisitor& visitor) const {
@@ -95,12 +96,12 @@ class LatentAttention {
     Linear<Rules, "heads head_dim", "q_lora"> up;
   };
 
-  LinearOptions unbiased() const { return {.deviation = sizes_.linear.deviation}; }
+  LinearOptions unbiased() const { return {.deviation = sizes_.linear.deviation, .recipe = sizes_.linear.recipe}; }
 
-  Heads queries(const TensorIn<T, InputSpec>& x) const {
-    if (!q_lora_) return project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value());
-    const auto latent = q_lora_->norm(project<OnStream<Rules, "batch length q_lora">>(x, q_lora_->down));
-    return project<HeadSpec>(reshard<Shared<Rules, "batch length q_lora">>(latent), q_lora_->up);
+  Heads queries(const TensorIn<T, InputSpec>& x, const std::optional<Recipe>& recipe) const {
+    if (!q_lora_) return project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value(), recipe);
+    const auto latent = q_lora_->norm(project<OnStream<Rules, "batch length q_lora">>(x, q_lora_->down, recipe));
+    return project<HeadSpec>(reshard<Shared<Rules, "batch length q_lora">>(latent), q_lora_->up, recipe);
   }
 
   /// An all-gather over `context`.

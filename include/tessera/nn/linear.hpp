@@ -4,7 +4,7 @@
 
 #include "tessera/layout/logical_rules.hpp"
 #include "tessera/layout/network_rules.hpp"
-#include "tessera/nn/module.hpp"
+#include "tessera/nn/quantization.hpp"
 #include "tessera/quant/product.hpp"
 #include "tessera/tensor/elementwise.hpp"
 
@@ -25,6 +25,7 @@ constexpr Shape join_shapes(Shape first, const Shape& second) {
 struct LinearOptions {
   bool bias = false;
   float deviation = 0.02F;  ///< Of the random initial weights.
+  Recipe recipe{};          ///< What its products run in.
 };
 
 /// A linear layer from the dimensions `In` to the dimensions `Out`. `project` applies it.
@@ -40,7 +41,8 @@ struct Linear {
   Linear(Rank& rank, const Shape& out, const Shape& in, const LinearOptions& options = {})
       : weight(rank, detail::join_shapes(out, in),
                {.deviation = options.deviation,
-                .saved_shape = Dims{element_count(sizes(out)), element_count(sizes(in))}}) {
+                .saved_shape = Dims{element_count(sizes(out)), element_count(sizes(in))},
+                .recipe = options.recipe}) {
     if (options.bias)
       bias.emplace(rank, out,
                    ParameterOptions{.kind = ParameterKind::bias, .saved_shape = Dims{element_count(sizes(out))}});
@@ -52,10 +54,12 @@ struct Linear {
   }
 };
 
-/// Applies `linear` to `x`, and leaves the result in the layout `Target`.
+/// Applies `linear` to `x`, and leaves the result in the layout `Target`. A recipe, here and in the modules that
+/// pass one on, is used in place of the weight's own.
 template <NamesLayout Target, Real T, class Spec, class Rules, Text Out, Text In>
-TensorIn<T, Target> project(const ShardedTensor<T, Spec>& x, const Linear<Rules, Out, In>& linear) {
-  auto y = einsum<Target>(x, linear.weight.template as<Shared<Rules, Linear<Rules, Out, In>::dimensions>>());
+TensorIn<T, Target> project(const ShardedTensor<T, Spec>& x, const Linear<Rules, Out, In>& linear,
+                            const std::optional<Recipe>& recipe = {}) {
+  auto y = einsum<Target>(x, linear.weight.template as<Shared<Rules, Linear<Rules, Out, In>::dimensions>>(), recipe);
   if (!linear.bias) return y;
   using Bias = detail::SpecOf<detail::Applied<"bias", detail::bias_rule, Target, detail::NameList<Out>>>;
   return y + materialize<T>(linear.bias->template as<Bias>());

@@ -81,9 +81,6 @@ class ParameterList {
 /// Gives every parameter its first values. They depend on the seed and the path, not on the mesh.
 void initialize(const ParameterList& parameters, std::uint64_t seed);
 
-/// Sets `recipe` on the weights of all linear layers, and returns how many there are. Embeddings and output heads stay.
-int quantize(const ParameterList& parameters, const Recipe& recipe);
-
 /// Stops training the parameters in whose path the regular expression `pattern` is found, and returns how many there
 /// are. Finding none is an `InputError`.
 int freeze(const ParameterList& parameters, const std::string& pattern);

@@ -7,8 +7,7 @@
 
 #include "tessera/nn/block.hpp"
 #include "tessera/nn/experts_config.hpp"
-#include "tessera/nn/module.hpp"
-#include "tessera/quant/product.hpp"
+#include "tessera/nn/linear.hpp"
 #include "tessera/tensor/choose.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/elementwise.hpp"
@@ -46,13 +45,19 @@ class Router {
     TensorIn<float, ChoiceSpec> weights;
   };
 
-  Router(Rank& rank, std::int64_t width, const RouterConfig& config, float deviation = 0.02F)
-      : config_(config), weight_(rank, {config.experts, width}, {.deviation = deviation}), state_(rank, config) {}
+  /// It has no bias term, whatever the options say.
+  Router(Rank& rank, std::int64_t width, const RouterConfig& config, const LinearOptions& options = {})
+      : config_(config),
+        weight_(rank, {config.experts, width},
+                {.deviation = options.deviation, .operation = Operation::router, .recipe = options.recipe}),
+        state_(rank, config) {}
 
   /// A training pass counts the choices, and gets this layer's balance loss if it wants one.
   template <Real T, class Spec>
   Routes operator()(const ShardedTensor<T, Spec>& x, Pass& pass) const {
-    const auto logits = einsum<ScoreSpec>(cast<float>(x), weight_.template as<Shared<Rules, "options embed">>());
+    const auto recipe = pass.recipe && !pass.recipe->routers ? Recipe() : pass.recipe;
+    const auto logits =
+        einsum<ScoreSpec>(cast<float>(x), weight_.template as<Shared<Rules, "options embed">>(), recipe);
     const bool biased = config_.scoring == RouterConfig::Scoring::biased_sigmoid;
     const auto scores = biased ? sigmoid(logits) : softmax<"options">(logits);
 

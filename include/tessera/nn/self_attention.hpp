@@ -67,17 +67,18 @@ class SelfAttention {
     k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
   }
 
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x,
-                                            const AttentionOptions& options = {}) const {
-    auto q = project<InUse<Rules, "batch length heads head_dim">>(x, q_);
-    auto k = heads_of(project<Flat>(x, k_));
-    const auto v = heads_of(project<Flat>(x, v_));
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
+                                            const std::optional<Recipe>& recipe = {}) const {
+    auto q = project<InUse<Rules, "batch length heads head_dim">>(x, q_, recipe);
+    auto k = heads_of(project<Flat>(x, k_, recipe));
+    const auto v = heads_of(project<Flat>(x, v_, recipe));
     if (q_norm_) q = (*q_norm_)(q);
     if (k_norm_) k = (*k_norm_)(k);
     q = rotary_(q);
     const auto keys = at_all_positions(rotary_(k));
     const auto values = at_all_positions(v);
-    return project<StreamSpec<Rules>>(attention(q, keys, values, options), o_);  // A reduce-scatter over `tensor`.
+    return project<StreamSpec<Rules>>(attention(q, keys, values, options), o_,
+                                      recipe);  // A reduce-scatter over `tensor`.
   }
 
   void visit(ParameterVisitor& visitor) const {

@@ -1,6 +1,5 @@
 #pragma once
-// Grouped products that a recipe may quantize. A scale of the matrices is shared by all groups, so that a gradient can
-// absorb it.
+// Grouped products that a recipe may quantize.
 
 #include "tessera/quant/parameter.hpp"
 #include "tessera/tensor/grouped.hpp"
@@ -9,7 +8,8 @@ namespace tessera {
 namespace detail {
 
 Value gmm(const Value& x, const Value& w, const Value& sizes, const Recipe& recipe);
-Value gmm(const Value& x, const AnyParameter& weight, const Layout& in_use, const Value& sizes, const Recipe& recipe);
+Value gmm(const Value& x, const AnyParameter& weight, const Layout& in_use, const Value& sizes,
+          const std::optional<Recipe>& recipe);
 Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& recipe);
 
 }  // namespace detail
@@ -18,8 +18,8 @@ Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& rec
 template <Real T, class X, class W, class Sizes>
 auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTensor<std::int32_t, Sizes>& sizes,
          const std::optional<Recipe>& recipe = {}) {
-  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), weight.parameter(), weight.layout(),
-                                                       sizes.untyped(), recipe.value_or(weight.parameter().recipe())));
+  return detail::GmmResult<T, X, W, Sizes>(
+      detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe));
 }
 
 /// `gmm` with matrices that are a plain tensor, under `recipe`.
@@ -29,7 +29,7 @@ auto gmm(const ShardedTensor<T, X>& x, const ShardedTensor<T, W>& w, const Shard
   return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), w.untyped(), sizes.untyped(), recipe));
 }
 
-/// `tgmm` under `recipe`, with a scale for each column of each operand.
+/// `tgmm` under `recipe`, with `a` as the activations and `b` as the weights.
 template <Real T, class A, class B, class Sizes>
 auto tgmm(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const ShardedTensor<std::int32_t, Sizes>& sizes,
           const Recipe& recipe) {

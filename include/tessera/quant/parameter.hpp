@@ -46,6 +46,10 @@ struct ParameterOptions {
   std::optional<Dims> saved_shape{};
   /// Set for the stacked weights of experts.
   std::optional<ExpertStorage> experts{};
+  /// What a matrix is an operand of, which recipes and rules go by. With `experts`, `dot` means `gmm`.
+  Operation operation = Operation::dot;
+  /// It starts with this recipe, if that covers its operation.
+  Recipe recipe{};
 };
 
 /// A parameter, whatever its layout. Copies refer to the same one.
@@ -69,9 +73,16 @@ class AnyParameter {
   bool trainable() const;
   void set_trainable(bool trainable) const;
 
+  /// `none` unless it is a matrix with two dimensions or more.
+  Operation operation() const;
   /// What products with it run in, unless they are given a recipe.
   const Recipe& recipe() const;
+  /// Throws `InputError` for an impossible recipe.
   void set_recipe(const Recipe& recipe) const;
+  /// The state of delayed scaling in products with it, or null.
+  const std::shared_ptr<AmaxHistory>& amax_history() const;
+  /// Starts one unless it has one. `set_recipe` does so where it is needed.
+  void keep_amax_history() const;
 
   bool has_values() const;
   /// Gives it the first values of its kind, which depend on `seed` and not on the mesh.

@@ -8,7 +8,8 @@ namespace tessera {
 namespace detail {
 
 Value einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe);
-Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, const Layout& out, const Recipe& recipe);
+Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, const Layout& out,
+             const std::optional<Recipe>& recipe);
 
 }  // namespace detail
 
@@ -16,15 +17,15 @@ Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, c
 template <Text Out, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
   const Layout out = detail::infer_einsum(x.layout(), weight.layout(), detail::argument<detail::NameList<Out>>);
-  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::einsum(
-      x.untyped(), weight.parameter(), weight.layout(), out, recipe.value_or(weight.parameter().recipe())));
+  return ShardedTensor<T, detail::Inferred<Out, A, B>>(
+      detail::einsum(x.untyped(), weight.parameter(), weight.layout(), out, recipe));
 }
 
 /// The same, given the result's layout.
 template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
-  return ShardedTensor<T, detail::Requested<Target, A, B>>(detail::einsum(
-      x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe.value_or(weight.parameter().recipe())));
+  return ShardedTensor<T, detail::Requested<Target, A, B>>(
+      detail::einsum(x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe));
 }
 
 /// `einsum` of an activation and a weight that is a plain tensor, under `recipe`.

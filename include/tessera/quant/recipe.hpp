@@ -1,44 +1,110 @@
 #pragma once
+// A recipe says how a layer's three products are quantized: the forward one, and those for its two gradients.
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "tessera/runtime/dtype.hpp"
+#include "tessera/quant/calibration.hpp"
 
 namespace tessera {
 
-/// How the three products of a linear layer are quantized: forward, input gradient and weight gradient.
-class Recipe {
- public:
-  /// Nothing is quantized.
-  constexpr Recipe() = default;
+class AmaxHistory;
 
-  /// Activations and weights in e4m3 and gradients in e5m2, each with one scale per row or column from its largest
-  /// magnitude. The backward products use the forward codes again, so only those are saved.
-  static constexpr Recipe fp8_full() { return {"fp8_full", DType::e4m3, DType::e5m2}; }
+/// Which elements of a product's operand share a scale.
+enum class Granularity : std::uint8_t {
+  tensor,   ///< All of them.
+  channel,  ///< Those that are summed into one result: a row or a column.
+  tile,     ///< `Recipe::tile` consecutive ones of those.
+  block,    ///< A square of that side.
+};
+
+/// How activations, weights or gradients become codes.
+struct Quantizer {
+  DType type = DType::float32;  ///< e4m3, e5m2 or int8. float32 leaves them as they are.
+  Granularity granularity = Granularity::channel;
+  Calibration calibration{};
+  bool symmetric = false;  ///< int8 codes stop at -127.
+
+  constexpr bool quantizes() const { return type != DType::float32; }
+
+  friend constexpr bool operator==(const Quantizer&, const Quantizer&) = default;
+};
+
+/// What a backward product multiplies the gradient by.
+enum class Residuals : std::uint8_t {
+  /// The forward codes, whose scales the gradient absorbs before it is quantized. Where it cannot, since the operand
+  /// is tiled or the gradient is not quantized, this means `original`.
+  codes,
+  /// The operand quantized along the dimension that this product sums over. The forward pass makes those codes.
+  requantized,
+  /// The operand itself.
+  original,
+};
+
+/// The product that a weight is an operand of.
+enum class Operation : std::uint8_t {
+  dot,     ///< `einsum`, as in a linear layer.
+  router,  ///< The `einsum` that scores experts.
+  gmm,     ///< The experts' grouped product.
+  none,    ///< None, so that no recipe applies.
+};
+
+/// The enumerator's name.
+std::string_view to_string(Operation operation);
+/// The enumerator's name.
+std::string_view to_string(Granularity granularity);
+/// The enumerator's name.
+std::string_view to_string(Residuals residuals);
+
+/// By default nothing is quantized. Start from a named recipe, and change what you like.
+struct Recipe {
+  std::string name = "none";  ///< For reports.
+  Quantizer activations{}, weights{}, gradients{};
+  std::int64_t tile = 128;
+  Residuals residuals = Residuals::codes;
+  bool routers = true;               ///< Whether a model's routers follow it too.
+  bool gradient_mask = true;         ///< An element outside a calibration that clips gets no gradient.
+  bool stochastic_rounding = false;  ///< Of int8 gradients.
+  /// For the calibration `delayed`, in place of the weight's own. Whoever sets it finishes its steps.
+  std::shared_ptr<AmaxHistory> history{};
+
+  /// MaxText's: e4m3 operands and e5m2 gradients with a scale per channel. The backward pass uses the forward codes.
+  static Recipe fp8_full();
+  /// DeepSeek-V3's: e4m3 throughout, with 1x128 tiles, and 128x128 blocks for weights. Routers are left out.
+  static Recipe fp8_block();
+  /// The types of `fp8_full`, with a scale per tensor from the largest magnitudes of earlier steps.
+  static Recipe fp8_delayed();
+  /// e4m3 weights in 128x128 blocks, as FP8 checkpoints hold them, and nothing else. Routers are left out.
+  static Recipe fp8_weight_only();
+  /// Qwix's: `fp8_full` with int8 for all three.
+  static Recipe int8();
+  /// AQT's: symmetric int8 per channel, requantized for each product, with gradients rounded stochastically.
+  static Recipe aqt_int8();
 
   /// The recipe with this name. Throws `InputError` if there is none.
   static Recipe named(std::string_view name);
   /// Every name that `named` knows.
   static std::vector<std::string> names();
 
-  constexpr std::string_view name() const { return name_; }
-  constexpr bool quantizes() const { return operands_ != DType::float32; }
-  /// The type of the codes of activations and weights.
-  constexpr DType operand_type() const { return operands_; }
-  /// The type of the codes of gradients.
-  constexpr DType gradient_type() const { return gradients_; }
+  bool quantizes() const { return activations.quantizes() || weights.quantizes() || gradients.quantizes(); }
+  /// Whether it has a `delayed` calibration.
+  bool needs_history() const;
+  /// Whether a model that is given this recipe uses it for that product.
+  bool covers(Operation operation) const {
+    return operation != Operation::none && (routers || operation != Operation::router);
+  }
+  /// Whether the backward pass multiplies by the forward codes of an operand that is quantized so.
+  bool reuses_codes(const Quantizer& operand) const;
+  /// Throws `InputError`, with the reason, if the recipe is impossible.
+  void check() const;
 
-  friend constexpr bool operator==(const Recipe&, const Recipe&) = default;
-
- private:
-  constexpr Recipe(std::string_view name, DType operands, DType gradients)
-      : name_(name), operands_(operands), gradients_(gradients) {}
-
-  std::string_view name_ = "none";
-  DType operands_ = DType::float32;
-  DType gradients_ = DType::float32;
+  friend bool operator==(const Recipe&, const Recipe&) = default;
 };
+
+/// The factors of its three products, such as "forward e4m3/channel x e4m3/channel, ...".
+std::string describe(const Recipe& recipe);
 
 }  // namespace tessera

@@ -19,8 +19,9 @@ struct DeviceUsage {
   std::int64_t live_bytes = 0;  ///< In arrays that still exist.
   std::int64_t peak_bytes = 0;  ///< The most that `live_bytes` has been.
   std::int64_t kernels = 0;
-  double product_flops = 0;       ///< Of matrix products and attention, at two per multiply-add.
-  std::int64_t fp8_products = 0;  ///< Matrix products with an fp8 operand.
+  double product_flops = 0;        ///< Of matrix products and attention, at two per multiply-add.
+  std::int64_t fp8_products = 0;   ///< Matrix products with an fp8 operand.
+  std::int64_t int8_products = 0;  ///< Those with an int8 operand.
 };
 
 /// Holds one rank's arrays and runs kernels on them. Nothing else touches elements. One thread uses it at a time.

@@ -9,17 +9,23 @@
 namespace tessera {
 
 /// An element type. `e4m3` is the finite variant, e4m3fn.
-enum class DType : std::uint8_t { float32, bfloat16, float16, e4m3, e5m2, int32 };
+enum class DType : std::uint8_t { float32, bfloat16, float16, e4m3, e5m2, int32, int8 };
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
   switch (dtype) {
     case DType::e4m3:
-    case DType::e5m2: return 1;
+    case DType::e5m2:
+    case DType::int8: return 1;
     case DType::bfloat16:
     case DType::float16: return 2;
     default: return 4;
   }
+}
+
+/// What the end of a symmetric range becomes in a type of codes: e4m3, e5m2 or int8.
+constexpr float code_bound(DType codes) {
+  return codes == DType::e4m3 ? 448.0F : codes == DType::e5m2 ? 57344.0F : 127.5F;
 }
 
 /// The enumerator's name, such as "bfloat16".

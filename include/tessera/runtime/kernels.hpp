@@ -27,7 +27,7 @@ struct Fill {
 };
 
 /// Copies between views of one shape with any strides, converting between any two types. Narrowing rounds to nearest
-/// even and does not saturate; a float becomes an int32 by truncation.
+/// even and does not saturate; a float becomes an integer by truncation.
 struct Copy {
   View from, to;
 };
@@ -84,8 +84,9 @@ struct SumSquares {
   View x, total;
 };
 
-/// A matrix of float32, bfloat16, e4m3 or e5m2 with a unit stride along its rows or its columns. It stands for
-/// `values[i, j] * scales[i / block.rows, j / block.columns]`.
+/// A matrix of float32, bfloat16, e4m3, e5m2 or int8 with a unit stride along its rows or its columns. It stands for
+/// `values[i, j] * scales[i / block.rows, j / block.columns]`. In a stack of them the scales have a leading dimension
+/// too, whose stride may be 0.
 struct Matrix {
   View values;
   std::optional<View> scales;  ///< float32 with any strides, of shape `block.grid(rows, columns)`.
@@ -95,9 +96,13 @@ struct Matrix {
     return {values.transposed(), scales ? std::optional(scales->transposed()) : std::nullopt,
             ScaleBlock{block.columns, block.rows}};
   }
+  /// One matrix of a stack.
+  Matrix at(std::int64_t index) const {
+    return {values.at(index), scales ? std::optional(scales->at(index)) : std::nullopt, block};
+  }
 };
 
-/// `out = a b`, or `out += a b`. Without scales, all three may have a leading batch dimension.
+/// `out = a b`, or `out += a b`. All three may be stacks.
 struct Gemm {
   Matrix a;  ///< [m, k]
   Matrix b;  ///< [k, n]
@@ -108,13 +113,12 @@ struct Gemm {
 /// Multiplies each run of consecutive rows of `a` by its own matrix of `b`. Rows past the last run give zeros.
 struct GroupedGemm {
   Matrix a;    ///< [rows, k]
-  Matrix b;    ///< [groups, k, n]. Its scales have a leading dimension of `groups` too, whose stride may be 0.
+  Matrix b;    ///< [groups, k, n]
   View sizes;  ///< int32 [groups]
   View out;    ///< [rows, n]
 };
 
-/// `out[g] = a b` over run g of the contracted dimension alone, which is zero for an empty run. Each operand's scales,
-/// if any, are constant along that dimension.
+/// `out[g] = a b` over run g of the contracted dimension alone, which is zero for an empty run.
 struct GroupedOuterGemm {
   Matrix a;    ///< [m, rows]
   Matrix b;    ///< [rows, n]
@@ -122,23 +126,73 @@ struct GroupedOuterGemm {
   View out;    ///< [groups, m, n]
 };
 
-/// The largest magnitude in each block of `x`: 0 over no elements, and NaN if the block holds one.
-struct AbsMax {
-  Matrix x;  ///< Contiguous float32 or bfloat16.
+/// Each is 0 over no elements. All but `count` are NaN over a NaN, and not finite over an infinity.
+enum class Statistic : std::uint8_t {
+  abs_max,
+  above_zero,   ///< How far the largest value lies above 0.
+  below_zero,   ///< How far the smallest lies below.
+  sum_squares,  ///< Of finite values it is at most 2^100, so that it can be summed again.
+  count,
+};
+
+/// A statistic of each block of `x`. Here and in the four kernels on codes and marks below, matrices are contiguous,
+/// and may be stacks.
+struct BlockStatistic {
+  Matrix x;  ///< float32 or bfloat16.
   ScaleBlock block;
-  View out;  ///< float32, `block.grid(rows, columns)`.
+  View out;  ///< float32, `block.grid(rows, columns)` for each matrix.
+  Statistic statistic = Statistic::abs_max;
 };
 
-/// `scales = amax / largest finite value of codes`, or 1 if that is below 2^-63, or NaN if `amax` is not finite.
-struct ScalesFromAbsMax {
-  View amax, scales;  ///< float32; may be the same.
+/// `scales = high / bound`, where the bound of `codes` is 448, 57344 or 127.5. A scale below 2^-63 becomes 1, and one
+/// that is not finite NaN. All views are float32.
+struct ScalesFromRange {
+  View high, scales;  ///< May be the same.
   DType codes;
+  bool power_of_two = false;  ///< Rounds scales up to one.
+  /// With these, the range is `[-low, high]` and the codes are int8: `scales = (high + low) / 255`, and
+  /// `zero_points = round(low / scales - 128)`.
+  std::optional<View> low{}, zero_points{};
 };
 
-/// `codes.values = saturate(round(x / codes.scales))`, by true division. A NaN stays a NaN.
+/// Uniform in [-0.5, 0.5), and a function of the seed and of an element's two ids alone.
+struct Noise {
+  std::uint64_t seed = 0;
+  View row_ids;     ///< int32, one for each row of each matrix.
+  View column_ids;  ///< int32 [columns]
+};
+
+/// `codes.values = saturate(round(x / codes.scales))`, by true division. A NaN stays a NaN, or becomes an int8 0.
 struct Quantize {
-  Matrix x;      ///< Contiguous float32 or bfloat16.
-  Matrix codes;  ///< Contiguous e4m3 or e5m2. Its scales are read, and count as 1 if absent.
+  Matrix x;      ///< float32 or bfloat16.
+  Matrix codes;  ///< e4m3, e5m2 or int8. Its scales are read, and count as 1 if absent.
+  /// float32 [3]. Adds how many elements lay beyond the bound, how many were too small for any code but that of 0
+  /// without being 0, and how many there were.
+  std::optional<View> counts{};
+  // These are for int8.
+  std::optional<View> zero_points{};  ///< Shaped as the scales, and added before rounding.
+  std::optional<Noise> noise{};       ///< Added before rounding.
+  bool symmetric = false;             ///< Saturates at -127.
+};
+
+/// `out = (codes.values - zero_points) * codes.scales`.
+struct Dequantize {
+  Matrix codes;
+  std::optional<View> zero_points;  ///< Shaped as the scales.
+  View out;
+};
+
+/// Sets bit `j % 8` of `marks[i, j / 8]` where `-low <= x[i, j] <= high`, and clears it elsewhere.
+struct MarkRange {
+  View x;
+  View low, high;  ///< float32, shaped as scales for `block`.
+  ScaleBlock block;
+  View marks;  ///< int8
+};
+
+/// Makes each value zero unless its bit is set.
+struct KeepMarked {
+  View marks, values;
 };
 
 /// `out = x * inverse_rms * scale`, with `inverse_rms = 1 / sqrt(mean(x^2) + epsilon)` for each row.
@@ -300,9 +354,10 @@ struct AdamW {
   std::int64_t step = 1;  ///< Counts from 1.
 };
 
-using Kernel = std::variant<Fill, Copy, RandomNormal, Map, MapGradient, Affine, Zip, Reduce, SumSquares, Gemm, AbsMax,
-                            ScalesFromAbsMax, Quantize, RmsNorm, RmsNormGradient, Rope, SwiGlu, SwiGluGradient,
-                            Attention, AttentionGradient, Lookup, LookupGradient, LogitStatistics, CrossEntropy, AdamW,
-                            GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows, RowDots>;
+using Kernel =
+    std::variant<Fill, Copy, RandomNormal, Map, MapGradient, Affine, Zip, Reduce, SumSquares, Gemm, BlockStatistic,
+                 ScalesFromRange, Quantize, Dequantize, MarkRange, KeepMarked, RmsNorm, RmsNormGradient, Rope, SwiGlu,
+                 SwiGluGradient, Attention, AttentionGradient, Lookup, LookupGradient, LogitStatistics, CrossEntropy,
+                 AdamW, GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows, RowDots>;
 
 }  // namespace tessera::detail::kernels

@@ -11,6 +11,7 @@ namespace tessera {
 namespace detail {
 
 class Prefetcher;
+struct QuantizationState;
 
 /// Numbers the operations that are recorded for gradients. The records themselves live as long as their tensors.
 struct Tape {
@@ -18,7 +19,8 @@ struct Tape {
   bool recording = true;
   std::uint64_t backward_passes = 0;
   std::uint64_t parameter_changes = 0;
-  std::shared_ptr<Prefetcher> prefetcher;  ///< Made when a parameter is first gathered.
+  std::shared_ptr<Prefetcher> prefetcher;           ///< Made when a parameter is first gathered.
+  std::shared_ptr<QuantizationState> quantization;  ///< Made when something is first quantized.
 };
 
 }  // namespace detail

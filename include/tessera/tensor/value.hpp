@@ -43,6 +43,9 @@ class Value {
   const Shape& shape() const { return form().shape; }
   DType dtype() const { return state_->dtype; }
 
+  /// Tells this value from all others, without keeping it alive.
+  std::weak_ptr<const void> identity() const { return state_; }
+
   bool is_lazy() const { return static_cast<bool>(state_->fetch); }
   /// This rank's elements. If the value is lazy, every rank must call this together.
   Array local() const { return is_lazy() ? state_->fetch() : state_->local; }

@@ -31,14 +31,15 @@ class AdamW {
  public:
   explicit AdamW(const ParameterList& parameters, const AdamWOptions& options = {});
 
-  /// Finishes the accumulated gradients, updates the weights, and clears the gradients. Every rank must call it.
+  /// Finishes the accumulated gradients, updates the weights, clears the gradients, and moves delayed scales on. Every
+  /// rank must call it.
   StepResult step(double learning_rate);
 
-  /// The moments, as parameters that are not trained, so that checkpoints store them like weights.
+  /// The moments and amax histories, as parameters that are not trained, so that checkpoints store them like weights.
   void visit(ParameterVisitor& visitor) const;
   /// How many updates the moments have seen.
   std::int64_t updates() const { return updates_; }
-  void set_updates(std::int64_t updates) { updates_ = updates; }
+  void set_updates(std::int64_t updates);
 
  private:
   struct Slot {
@@ -47,6 +48,7 @@ class AdamW {
   };
 
   AdamWOptions options_;
+  ParameterList parameters_;
   std::vector<Slot> slots_;
   std::vector<NamedParameter> frozen_;
   std::int64_t updates_ = 0;

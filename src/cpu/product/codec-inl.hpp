@@ -1,4 +1,4 @@
-// Loads and stores of every floating-point type as float32 vectors. Compiled once for each Highway target.
+// Loads and stores of every type but int32 as float32 vectors. Compiled once for each Highway target.
 
 #if defined(TESSERA_PRODUCT_CODEC_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TESSERA_PRODUCT_CODEC_INL
@@ -106,6 +106,11 @@ HWY_INLINE Pair decode(const std::byte* from) {
             hn::BitCast(f32, hn::ShiftLeft<16>(hn::PromoteTo(i32, hn::LoadU(half, words + lanes))))};
   } else if constexpr (Type == DType::float16) {
     return {from_float16(hn::LoadU(half, words)), from_float16(hn::LoadU(half, words + lanes))};
+  } else if constexpr (Type == DType::int8) {
+    const hn::Rebind<std::int8_t, IntTag> bytes;
+    const auto* codes = reinterpret_cast<const std::int8_t*>(from);
+    return {hn::ConvertTo(f32, hn::PromoteTo(i32, hn::LoadU(bytes, codes))),
+            hn::ConvertTo(f32, hn::PromoteTo(i32, hn::LoadU(bytes, codes + lanes)))};
   } else {
     Shorts bits = load_sign_extended(from);
     if constexpr (Type == DType::e5m2) {
@@ -165,6 +170,9 @@ HWY_INLINE Ints codes_of(Floats values) {
     const Ints rounded = hn::Add(hn::Add(bits, hn::Set(i32, 0x7FFF)), odd);
     const auto is_nan = hn::RebindMask(i32, hn::IsNaN(values));
     return hn::ShiftRight<16>(hn::IfThenElse(is_nan, hn::Or(bits, hn::Set(i32, 0x400000)), rounded));
+  } else if constexpr (Type == DType::int8) {
+    const Floats numbers = hn::IfThenZeroElse(hn::IsNaN(values), values);
+    return hn::NearestInt(hn::Min(hn::Max(numbers, hn::Set(f32, -128)), hn::Set(f32, 127)));
   } else {
     return small_float_codes<Type, Mode>(values);
   }

@@ -43,9 +43,10 @@ void narrow_to(const float* from, std::byte* to, std::int64_t count) {
 }
 
 /// Rounds toward zero. What a plain cast leaves undefined saturates, and a NaN gives 0.
-std::int32_t truncated(float value) {
-  using Limits = std::numeric_limits<std::int32_t>;
-  return std::isnan(value) ? 0 : static_cast<std::int32_t>(std::clamp<double>(value, Limits::min(), Limits::max()));
+template <class Integer>
+Integer truncated(float value) {
+  using Limits = std::numeric_limits<Integer>;
+  return std::isnan(value) ? 0 : static_cast<Integer>(std::clamp<double>(value, Limits::min(), Limits::max()));
 }
 
 void widen_run(const std::byte* from, DType dtype, float* to, std::int64_t count) {
@@ -55,6 +56,7 @@ void widen_run(const std::byte* from, DType dtype, float* to, std::int64_t count
     case DType::float16: widen_from<DType::float16>(from, to, count); break;
     case DType::e4m3: widen_from<DType::e4m3>(from, to, count); break;
     case DType::e5m2: widen_from<DType::e5m2>(from, to, count); break;
+    case DType::int8: widen_from<DType::int8>(from, to, count); break;
     case DType::int32:
       for (std::int64_t i = 0; i < count; ++i)
         to[i] = static_cast<float>(reinterpret_cast<const std::int32_t*>(from)[i]);
@@ -69,7 +71,11 @@ void narrow_run(const float* from, std::byte* to, DType dtype, std::int64_t coun
     case DType::e4m3: narrow_to<DType::e4m3>(from, to, count); break;
     case DType::e5m2: narrow_to<DType::e5m2>(from, to, count); break;
     case DType::int32:
-      for (std::int64_t i = 0; i < count; ++i) reinterpret_cast<std::int32_t*>(to)[i] = truncated(from[i]);
+      for (std::int64_t i = 0; i < count; ++i)
+        reinterpret_cast<std::int32_t*>(to)[i] = truncated<std::int32_t>(from[i]);
+      break;
+    case DType::int8:
+      for (std::int64_t i = 0; i < count; ++i) reinterpret_cast<std::int8_t*>(to)[i] = truncated<std::int8_t>(from[i]);
   }
 }
 

@@ -216,7 +216,7 @@ void add_pass(const Operand& a, const Operand& b, Region region, Range all_k, co
 Region few_rows_part_for_target(std::int64_t rows, const Operand& b, Region wanted) {
   const std::int64_t block_depth = b.scales.block.rows;
   const auto whole_quads = [](Range range) { return range.piece(0, range.count / quad_lanes * quad_lanes); };
-  if (rows > max_passes * rows_per_pass(b.row_major())) return {};
+  if (b.dtype == DType::int8 || rows > max_passes * rows_per_pass(b.row_major())) return {};
   if (b.row_major()) return {wanted.rows, whole_quads(wanted.columns)};
   if (block_depth != ScaleBlock::all && (block_depth % quad_lanes != 0 || wanted.rows.first % quad_lanes != 0))
     return {};

@@ -30,6 +30,8 @@ class Batch {
     product.a.data += index * bytes_between(kernel_.a.values);
     product.b.data += index * bytes_between(kernel_.b.values);
     product.out.data += index * bytes_between(kernel_.out);
+    product.a.scales.data += index * scales_between(kernel_.a);
+    product.b.scales.data += index * scales_between(kernel_.b);
     return product;
   }
 
@@ -44,8 +46,11 @@ class Batch {
   static std::int64_t bytes_between(const View& view) {
     return batched(view) ? view.strides[0] * size_of(view.dtype) : 0;
   }
+  static std::int64_t scales_between(const kernels::Matrix& matrix) {
+    return matrix.scales && batched(*matrix.scales) ? matrix.scales->strides[0] : 0;
+  }
   static Operand first_of(const kernels::Matrix& matrix) {
-    return Operand::of(batched(matrix.values) ? kernels::Matrix{matrix.values.at(0)} : matrix);
+    return Operand::of(batched(matrix.values) ? matrix.at(0) : matrix);
   }
 
   const kernels::Gemm& kernel_;

@@ -83,11 +83,6 @@ std::vector<Range> runs_of(std::string_view operation, const View& sizes, std::i
   return runs;
 }
 
-Operand operand_of_group(const kernels::Matrix& stacked, std::int64_t group) {
-  return Operand::of({stacked.values.at(group),
-                      stacked.scales ? std::optional(stacked.scales->at(group)) : std::nullopt, stacked.block});
-}
-
 }  // namespace
 }  // namespace product
 
@@ -99,7 +94,7 @@ void run(const kernels::GroupedGemm& kernel, const Context& context) {
   std::vector<product::Task> groups;
   for (std::int64_t group = 0; group < std::ssize(runs); ++group) {
     if (runs[group].count == 0) continue;
-    groups.push_back({{a, product::operand_of_group(kernel.b, group), out}, {runs[group], columns}});
+    groups.push_back({{a, Operand::of(kernel.b.at(group)), out}, {runs[group], columns}});
   }
   const Range unused_rows = Range{0, out.rows}.from(runs.empty() ? 0 : runs.back().end());
   groups.push_back({{.out = out, .depth = {}}, {unused_rows, columns}});

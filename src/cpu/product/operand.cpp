@@ -9,7 +9,7 @@ namespace tessera::detail::cpu::product {
 Operand Operand::of(const kernels::Matrix& matrix) {
   const View& values = matrix.values;
   if (values.dtype == DType::float16 || values.dtype == DType::int32) {
-    throw Error(fmt::format("a matrix must be float32, bfloat16, e4m3 or e5m2, not {}", to_string(values.dtype)));
+    throw Error(fmt::format("a matrix must be float32, bfloat16, e4m3, e5m2 or int8, not {}", to_string(values.dtype)));
   }
   const std::int64_t size = size_of(values.dtype);
   Operand operand{values.data(),           values.dtype, values.shape[0], values.shape[1], values.strides[0] * size,

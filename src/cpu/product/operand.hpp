@@ -47,7 +47,7 @@ struct Region {
 
 /// A matrix's scales. By default there is one, equal to 1.
 struct Scales {
-  static constexpr float one = 1;
+  static constexpr float zero = 0, one = 1;
 
   const float* data = &one;
   std::int64_t row_stride = 0;

@@ -124,6 +124,7 @@ void pack_any_type(const Operand& operand, Region tile, float* to, std::int64_t 
   switch (operand.dtype) {
     case DType::e4m3: return pack_as<DType::e4m3, Width>(operand, tile, to, to_stride);
     case DType::e5m2: return pack_as<DType::e5m2, Width>(operand, tile, to, to_stride);
+    case DType::int8: return pack_as<DType::int8, Width>(operand, tile, to, to_stride);
     case DType::bfloat16: return pack_as<DType::bfloat16, Width>(operand, tile, to, to_stride);
     default: return pack_as<DType::float32, Width>(operand, tile, to, to_stride);
   }

@@ -1,5 +1,5 @@
 #pragma once
-// The three ways in which `multiply_region` computes sums of products.
+// The ways in which `multiply_region` computes sums of products.
 
 #include <cstdint>
 
@@ -33,6 +33,10 @@ Region few_rows_part(std::int64_t rows, const Operand& b, Region wanted);
 
 /// Widens `b` in registers, and always adds to the sums.
 void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth, Sums sums);
+
+/// Multiplies int8 by int8 with the processor's dot-product instructions. Returns false, with the sums unspecified, if
+/// it has none, if the sums are to be added to, or if a scale varies along k.
+bool multiply_integers(const Operand& a, const Operand& b, Region region, Range depth, Sums sums);
 
 inline constexpr std::int64_t stream_column_step = 64;
 

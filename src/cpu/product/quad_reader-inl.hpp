@@ -1,5 +1,4 @@
 // The cheapest way to widen weights that are used once. Compiled once for each Highway target.
-// target.
 
 #if defined(TESSERA_PRODUCT_QUAD_READER_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TESSERA_PRODUCT_QUAD_READER_INL

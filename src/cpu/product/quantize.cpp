@@ -1,15 +1,15 @@
-// AbsMax, ScalesFromAbsMax and Quantize.
+// The two passes of quantization that every recipe makes: largest magnitudes, and codes.
 
-#include <fmt/core.h>
+#include "cpu/product/quantize.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
-#include <limits>
 
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/targets.hpp"
-#include "tessera/runtime/error.hpp"
+#include "runtime/hash.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/product/quantize.cpp"
@@ -99,34 +99,99 @@ void raise_maxima(const Operand& x, Range rows, ScaleBlock block, std::int32_t* 
 
 HWY_INLINE Pair divided(const Pair& a, const Pair& b) { return {hn::Div(a.low, b.low), hn::Div(a.high, b.high)}; }
 
+/// Counts the quotients that the codes cannot hold.
+template <DType Code>
+class Losses {
+ public:
+  HWY_INLINE Losses() : saturated_(hn::Zero(i32)), underflowed_(hn::Zero(i32)) {}
+
+  /// `shifted` is `quotient` plus the zero point.
+  HWY_INLINE void note(Floats quotient, Floats shifted) {
+    // The largest value of a block may come out a rounding error, or half a step of a zero point, beyond the bound.
+    constexpr float bound = Code == DType::int8 ? 128.5F : code_bound(Code) * (1 + 0x1p-20F);
+    constexpr float half_step = Code == DType::int8 ? 0.5F : Code == DType::e4m3 ? 0x1p-10F : 0x1p-17F;
+    const Floats size = hn::Abs(quotient);
+    add(saturated_, hn::Gt(hn::Abs(shifted), hn::Set(f32, bound)));
+    add(underflowed_, hn::And(hn::Gt(size, hn::Zero(f32)), hn::Le(size, hn::Set(f32, half_step))));
+  }
+
+  HWY_INLINE void move_to(LossCounts& counts) {
+    counts.saturated += hn::GetLane(hn::SumOfLanes(i32, saturated_));
+    counts.underflowed += hn::GetLane(hn::SumOfLanes(i32, underflowed_));
+    saturated_ = underflowed_ = hn::Zero(i32);
+  }
+
+ private:
+  static HWY_INLINE void add(Ints& count, hn::Mask<FloatTag> mask) {
+    count = hn::Sub(count, hn::BitCast(i32, hn::VecFromMask(f32, mask)));
+  }
+
+  Ints saturated_, underflowed_;
+};
+
+/// Uniform in [-0.5, 0.5), from a multiply-and-shift hash of each column's id.
+HWY_INLINE Floats noise_at(std::uint64_t row_key, const std::int32_t* column_ids) {
+  const hn::RebindToUnsigned<IntTag> u32;
+  auto bits = hn::Add(hn::BitCast(u32, hn::LoadU(i32, column_ids)), hn::Set(u32, static_cast<std::uint32_t>(row_key)));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(u32, 0x85EBCA6BU));
+  bits = hn::Xor(bits, hn::Set(u32, static_cast<std::uint32_t>(row_key >> 32)));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(u32, 0xC2B2AE35U));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(u32, 0x9E3779B1U));
+  return hn::Mul(hn::ConvertTo(f32, hn::ShiftRight<8>(hn::BitCast(i32, bits))), hn::Set(f32, 0x1p-24F));
+}
+
 template <DType Type, DType Code>
-void quantize_as(const Operand& x, Range rows, const Operand& codes) {
+LossCounts quantize_as(const Band& band) {
+  const auto& [x, rows, codes, zero_points, seed, row_ids, column_ids, symmetric] = band;
+  LossCounts counts;
+  Losses<Code> losses;
+  std::array<std::int32_t, strip_columns> ids;
   for (std::int64_t done = 0; done < x.columns; done += strip_columns) {
     const Range strip = Range{0, x.columns}.piece(done, strip_columns);
     ScaleLine<strip_columns> multipliers(x.scales, strip);
     ScaleLine<strip_columns> scales(codes.scales, strip);
+    ScaleLine<strip_columns> offsets(zero_points, strip);
+    if (row_ids != nullptr) std::fill(std::copy_n(column_ids + done, strip.count, ids.begin()), ids.end(), 0);
     for (std::int64_t i = rows.first; i < rows.end(); ++i) {
       const ScaledRow<Type> row{x.at(i, done), multipliers.of_row(i)};
       const Factors divisors = scales.of_row(i);
+      const Factors zeros = offsets.of_row(i);
+      const std::uint64_t key = row_ids != nullptr ? hash_step(seed, row_ids[i]) : 0;
       std::byte* to = codes.at(i, done);
-      std::int64_t j = 0;
-      for (; j + pair_lanes <= strip.count; j += pair_lanes) {
-        encode<Code, Overflow::saturate>(divided(row.at(j), divisors.at(j)), to + j);
+      for (std::int64_t j = 0; j < strip.count; j += pair_lanes) {
+        const std::int64_t rest = strip.count - j;
+        const Pair quotient = divided(rest >= pair_lanes ? row.at(j) : row.first_at(j, rest), divisors.at(j));
+        Pair value = Code == DType::int8 ? plus(quotient, zeros.at(j)) : quotient;
+        losses.note(quotient.low, value.low);
+        losses.note(quotient.high, value.high);
+        if constexpr (Code == DType::int8) {
+          if (row_ids != nullptr) value = plus(value, {noise_at(key, &ids[j]), noise_at(key, &ids[j + lanes])});
+          const Floats least = hn::Set(f32, symmetric ? -127 : -128);
+          value = {hn::IfThenElse(hn::Lt(value.low, least), least, value.low),
+                   hn::IfThenElse(hn::Lt(value.high, least), least, value.high)};
+        }
+        if (rest >= pair_lanes) {
+          encode<Code, Overflow::saturate>(value, to + j);
+        } else {
+          encode_first<Code, Overflow::saturate>(value, to + j, rest);
+        }
       }
-      if (const std::int64_t rest = strip.count - j; rest > 0) {
-        encode_first<Code, Overflow::saturate>(divided(row.first_at(j, rest), divisors.at(j)), to + j, rest);
-      }
+      if (i % 4096 == 4095) losses.move_to(counts);  // Before a lane can overflow.
     }
+    losses.move_to(counts);
   }
+  return counts;
 }
 
 template <DType Code>
-void quantize_to(const Operand& x, Range rows, const Operand& codes) {
-  (x.dtype == DType::float32 ? quantize_as<DType::float32, Code> : quantize_as<DType::bfloat16, Code>)(x, rows, codes);
+LossCounts quantize_to(const Band& band) {
+  return (band.x.dtype == DType::float32 ? quantize_as<DType::float32, Code>
+                                         : quantize_as<DType::bfloat16, Code>)(band);
 }
 
-void quantize_rows(const Operand& x, Range rows, const Operand& codes) {
-  (codes.dtype == DType::e4m3 ? quantize_to<DType::e4m3> : quantize_to<DType::e5m2>)(x, rows, codes);
+LossCounts quantize_band(const Band& band) {
+  if (band.codes.dtype == DType::int8) return quantize_to<DType::int8>(band);
+  return (band.codes.dtype == DType::e4m3 ? quantize_to<DType::e4m3> : quantize_to<DType::e5m2>)(band);
 }
 
 }  // namespace
@@ -136,84 +201,58 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tessera::detail::cpu {
 namespace product {
-namespace {
 
 HWY_EXPORT(raise_maxima);
-HWY_EXPORT(quantize_rows);
+HWY_EXPORT(quantize_band);
 
-void require_fp8(std::string_view operation, DType codes) {
-  if (size_of(codes) != 1)
-    throw Error(fmt::format("{}: codes must be e4m3 or e5m2, not {}", operation, to_string(codes)));
-}
-
-Operand wide_operand(std::string_view operation, const kernels::Matrix& x) {
-  const Operand operand = Operand::of(x);
-  if (size_of(operand.dtype) == 1 || !x.values.contiguous()) {
-    throw Error(fmt::format("{}: x must be contiguous float32 or bfloat16, but is {} with strides {}", operation,
-                            to_string(operand.dtype), to_string(x.values.strides)));
-  }
-  return operand;
-}
-
-/// How many rows of x to give each thread.
-std::int64_t band_height(const Operand& x, const Context& context) {
-  return std::max(ceil_div(x.rows, context.threads), items_per_task(x.columns));
-}
-
-void find_maxima(const Operand& x, ScaleBlock block, const View& out, const Context& context) {
+void find_maxima(const Stack& x, ScaleBlock block, const View& out, const Context& context) {
   // Bands hold whole blocks. If a block spans all rows, each band has maxima of its own, which are merged.
-  const bool shared = block.rows >= x.rows;
-  const std::int64_t height = round_up(band_height(x, context), shared ? 1 : block.rows);
-  const std::int64_t bands = ceil_div(x.rows, height);
-  const std::int64_t across = block.grid(x.rows, x.columns)[1];
-  const std::int64_t band_stride = shared ? round_up(across, 16) : 0;  // No two bands share a cache line.
-  const std::int64_t count = out.size() + (bands - 1) * band_stride;
+  const bool shared = block.rows >= x.rows();
+  const std::int64_t height = round_up(x.band_height(context), shared ? 1 : block.rows);
+  const std::int64_t bands = shared ? ceil_div(x.rows(), height) : 1;
+  const std::int64_t across = block.grid(x.rows(), x.columns())[1];
+  const std::int64_t size = out.size();
+  const std::int64_t band_stride = shared ? round_up(size, 16) : 0;  // No two bands share a cache line.
+  const std::int64_t count = size + (bands - 1) * band_stride;
   const std::shared_ptr<std::int32_t> scratch = context.scratch<std::int32_t>(count);
   std::int32_t* maxima = scratch.get();
   std::fill_n(maxima, count, 0);
-  for_each_range(context, x.rows, height, [&](std::int64_t first, std::int64_t rows, int /*thread*/) {
-    HWY_DYNAMIC_DISPATCH(raise_maxima)(x, {first, rows}, block, maxima + first / height * band_stride, across);
+  x.for_each_band(context, height, [&](std::int64_t index, Range rows) {
+    std::int32_t* own = maxima + rows.first / height * band_stride + index * (size / x.size());
+    HWY_DYNAMIC_DISPATCH(raise_maxima)(x[index], rows, block, own, across);
   });
-  for (std::int64_t band = 1; shared && band < bands; ++band) {
-    for (std::int64_t j = 0; j < across; ++j) maxima[j] = std::max(maxima[j], maxima[band * band_stride + j]);
+  for (std::int64_t band = 1; band < bands; ++band) {
+    for (std::int64_t j = 0; j < size; ++j) maxima[j] = std::max(maxima[j], maxima[band * band_stride + j]);
   }
-  std::memcpy(out.data(), maxima, out.size() * sizeof(float));
+  std::memcpy(out.data(), maxima, size * sizeof(float));
 }
 
-void quantize(const Operand& x, const Operand& codes, const Context& context) {
-  for_each_range(context, x.rows, band_height(x, context), [&](std::int64_t first, std::int64_t rows, int /*thread*/) {
-    HWY_DYNAMIC_DISPATCH(quantize_rows)(x, {first, rows}, codes);
-  });
-}
-
-}  // namespace
 }  // namespace product
 
-void run(const kernels::AbsMax& kernel, const Context& context) {
-  const product::Operand x = product::wide_operand("abs_max", kernel.x);
-  if (kernel.x.values.size() == 0) {
-    std::fill_n(kernel.out.data<float>(), kernel.out.size(), 0);
-  } else {
-    product::find_maxima(x, kernel.block, kernel.out, context);
-  }
-}
-
-void run(const kernels::ScalesFromAbsMax& kernel, const Context& /*context*/) {
-  product::require_fp8("scales_from_abs_max", kernel.codes);
-  const float largest = kernel.codes == DType::e4m3 ? 448 : 57344;
-  const float* amax = kernel.amax.data<float>();
-  float* scales = kernel.scales.data<float>();
-  const std::int64_t count = kernel.amax.size();
-  for (std::int64_t i = 0; i < count; ++i) {
-    const float scale = amax[i] / largest;
-    scales[i] = !std::isfinite(scale) ? std::numeric_limits<float>::quiet_NaN() : scale < 0x1p-63F ? 1 : scale;
-  }
-}
-
 void run(const kernels::Quantize& kernel, const Context& context) {
-  product::require_fp8("quantize", kernel.codes.values.dtype);
-  const product::Operand x = product::wide_operand("quantize", kernel.x);
-  if (kernel.x.values.size() > 0) product::quantize(x, product::Operand::of(kernel.codes), context);
+  using namespace product;
+  require_code_type("quantize", kernel.codes.values.dtype);
+  const Stack x = Stack::wide("quantize", kernel.x);
+  const Stack codes(kernel.codes);
+  const Stack zero_points({kernel.codes.values, kernel.zero_points, kernel.codes.block});
+  std::atomic<std::int64_t> saturated = 0, underflowed = 0;
+  x.for_each_band(context, x.band_height(context), [&](std::int64_t index, Range rows) {
+    Band band{x[index], rows, codes[index], kernel.zero_points ? zero_points[index].scales : Scales{&Scales::zero}};
+    band.symmetric = kernel.symmetric;
+    if (kernel.noise) {
+      band.seed = kernel.noise->seed;
+      band.row_ids = kernel.noise->row_ids.data<std::int32_t>() + index * x.rows();
+      band.column_ids = kernel.noise->column_ids.data<std::int32_t>();
+    }
+    const LossCounts counts = HWY_DYNAMIC_DISPATCH(quantize_band)(band);
+    saturated += counts.saturated;
+    underflowed += counts.underflowed;
+  });
+  if (!kernel.counts) return;
+  float* counts = kernel.counts->data<float>();
+  counts[0] += static_cast<float>(saturated);
+  counts[1] += static_cast<float>(underflowed);
+  counts[2] += static_cast<float>(kernel.x.values.size());
 }
 
 }  // namespace tessera::detail::cpu

@@ -21,6 +21,7 @@ std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats
 
 void add_up(const Product& product, Region block, Sums sums, float* packed_a) {
   const auto& [a, b, out, accumulate, all_k, stream] = product;
+  if (a.dtype == DType::int8 && b.dtype == DType::int8 && multiply_integers(a, b, block, all_k, sums)) return;
   const auto [depth, columns] = few_rows_part(block.rows.count, b, {all_k, block.columns});
   if (all_k.count > 0 && (depth.count == 0 || columns.count == 0))
     return multiply_packed(a, b, block, all_k, sums, packed_a);

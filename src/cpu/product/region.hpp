@@ -19,7 +19,7 @@ struct Product {
 /// It stays below 3 MiB whatever the extents.
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns);
 
-/// Computes a region of the output on the calling thread. It neither allocates nor throws.
+/// Computes a region of the output on the calling thread. It does not throw.
 void multiply_region(const Product& product, Region region, float* workspace);
 
 }  // namespace tessera::detail::cpu::product

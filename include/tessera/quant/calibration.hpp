@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tessera/runtime/dtype.hpp"
+
+namespace tessera {
+
+/// How the range that the codes cover is found from the elements that share a scale. Values outside it saturate.
+struct Calibration {
+  enum class Method : std::uint8_t {
+    absmax,   ///< `factor` times the largest magnitude, either way.
+    minmax,   ///< `factor` times the extremes, widened to hold 0. It needs zero points, and so int8.
+    rms,      ///< `factor` times the root mean square, either way.
+    fixed,    ///< From `low` to `high`, with one scale for the tensor. Unless `low == -high` it needs int8.
+    delayed,  ///< The largest magnitude of earlier steps, with one scale for the tensor. See `AmaxHistory`.
+  };
+
+  Method method = Method::absmax;
+  float factor = 1;
+  float low = 0, high = 0;
+
+  /// The range `[low, high]`.
+  static constexpr Calibration fixed(float low, float high) { return {Method::fixed, 1, low, high}; }
+  /// Reads "absmax", "absmax,0.9", "minmax", "rms,7", "fixed,224", "fixed,-1,3" or "delayed". Throws `InputError`.
+  static Calibration parse(std::string_view text);
+
+  /// Whether the codes need zero points.
+  constexpr bool asymmetric() const { return method == Method::minmax || (method == Method::fixed && low != -high); }
+  /// Whether the range is known before the elements are.
+  constexpr bool is_static() const { return method == Method::fixed || method == Method::delayed; }
+  /// Whether the range is meant to leave values out, so that their gradients are masked.
+  constexpr bool clips() const { return method == Method::fixed || method == Method::rms || factor < 1; }
+  /// Throws `InputError`, with the reason, unless this can give codes of that type.
+  void check(DType codes) const;
+
+  friend constexpr bool operator==(const Calibration&, const Calibration&) = default;
+};
+
+/// As `Calibration::parse` reads it.
+std::string to_string(const Calibration& calibration);
+
+}  // namespace tessera

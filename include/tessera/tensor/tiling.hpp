@@ -1,0 +1,25 @@
+#pragma once
+
+#include "tessera/layout/name.hpp"
+#include "tessera/runtime/scale_block.hpp"
+
+namespace tessera::detail {
+
+/// Which elements of a tensor share a scale. The tensor is seen as a stack of matrices, each of whose three extents is
+/// some of its dimensions, flattened over all ranks.
+struct Tiling {
+  Names batch, rows, columns;
+  ScaleBlock block;
+  bool shared_by_batch = false;  ///< All the matrices have the same scales.
+
+  constexpr Names order() const { return batch | rows | columns; }
+  constexpr Tiling transposed() const { return {batch, columns, rows, {block.columns, block.rows}, shared_by_batch}; }
+  /// The same tiling, turned so that a tensor with these dimensions needs no copy, if one of the two ways does that.
+  constexpr Tiling facing(const Names& dims) const {
+    return dims != order() && dims == transposed().order() ? transposed() : *this;
+  }
+
+  friend constexpr bool operator==(const Tiling&, const Tiling&) = default;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <regex>
+#include <string>
+
+#include "runtime/refuse.hpp"
+
+namespace tessera::detail {
+
+/// A user's regular expression for parameters' paths. `origin` opens the message if it is none.
+inline std::regex path_pattern(const std::string& origin, const std::string& pattern) {
+  try {
+    return std::regex(pattern);
+  } catch (const std::regex_error& error) {
+    refuse(origin, "'{}' is not a regular expression: {}", pattern, error.what());
+  }
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,196 @@
+#include "tessera/nn/quantization.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "nn/path_pattern.hpp"
+#include "quant/parameter_state.hpp"
+#include "quant/quantization_state.hpp"
+
+namespace tessera {
+namespace {
+
+bool is_table(const AnyParameter& parameter) { return parameter.options().kind == ParameterKind::table; }
+
+/// A rule while it is applied.
+class Matcher {
+ public:
+  Matcher(const QuantizationRule& rule, std::size_t index)
+      : rule_(rule),
+        origin_(fmt::format("quantization rule {}", index + 1)),
+        pattern_(detail::path_pattern(origin_, rule.module_path)) {
+    try {
+      rule.recipe.check();
+    } catch (const InputError& error) {
+      detail::refuse(origin_, "{}", error.what());
+    }
+  }
+
+  /// Returns whether the rule matches, and notes why that would be to no effect.
+  bool offer(const NamedParameter& entry, bool taken) {
+    if (!matches(entry.path) &&
+        std::ranges::none_of(entry.aliases, [this](const auto& path) { return matches(path); })) {
+      return false;
+    }
+    const Operation operation = entry.parameter.operation();
+    if (!admits(operation)) {
+      if (obstacle_.empty()) obstacle_ = "what it matches is the weight of another operation";
+      return false;
+    }
+    if (taken) {
+      obstacle_ = "earlier rules take all that it matches";
+    } else if (rule_.recipe.covers(operation) || !rule_.recipe.quantizes()) {
+      fired_ = true;
+    } else {
+      obstacle_ = is_table(entry.parameter) ? "embeddings and output heads are never quantized"
+                                            : "its recipe leaves routers out, unless `routers` is set";
+    }
+    return true;
+  }
+
+  void require_effect(const std::string& example) const {
+    if (fired_) return;
+    if (!obstacle_.empty()) detail::refuse(origin_, "'{}' has no effect: {}", rule_.module_path, obstacle_);
+    detail::refuse(origin_,
+                   "'{}' matches nothing. It must match the whole path of a product's weight or of its module{}",
+                   rule_.module_path, example.empty() ? "" : ", such as " + example);
+  }
+
+ private:
+  bool matches(const std::string& path) const {
+    const std::size_t dot = path.rfind('.');
+    return std::regex_match(path, pattern_) ||
+           (dot != std::string::npos && std::regex_match(path.substr(0, dot), pattern_));
+  }
+
+  bool admits(Operation operation) const {
+    const auto lists = [this](Operation wanted) { return std::ranges::count(rule_.operations, wanted) > 0; };
+    return rule_.operations.empty() || lists(operation) || (operation != Operation::gmm && lists(Operation::dot));
+  }
+
+  const QuantizationRule& rule_;
+  std::string origin_;
+  std::regex pattern_;
+  std::string obstacle_;
+  bool fired_ = false;
+};
+
+bool in_report(const AnyParameter& parameter) {
+  return parameter.operation() != Operation::none || is_table(parameter);
+}
+
+/// Paths that differ only in one number.
+struct PathGroup {
+  std::string before, after;
+  std::vector<std::int64_t> numbers;
+};
+
+void add_path(std::vector<PathGroup>& groups, const std::string& path) {
+  static const std::regex numbered(R"((.*?\.)(\d{1,9})(\..*))");
+  std::smatch parts;
+  if (!std::regex_match(path, parts, numbered)) return groups.push_back({path});
+  auto group =
+      std::ranges::find_if(groups, [&](const PathGroup& g) { return g.before == parts[1] && g.after == parts[3]; });
+  if (group == groups.end()) group = groups.insert(group, {parts[1], parts[3]});
+  group->numbers.push_back(std::stoll(parts[2]));
+}
+
+/// Such as "{0-3,5}".
+std::string spell_numbers(const std::vector<std::int64_t>& numbers) {
+  if (numbers.size() <= 1) return fmt::format("{}", fmt::join(numbers, ""));
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(numbers[first])
+                                 : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return fmt::format("{{{}}}", fmt::join(runs, ","));
+}
+
+}  // namespace
+
+int quantize(const ParameterList& parameters, const std::vector<QuantizationRule>& rules) {
+  std::vector<Matcher> matchers;
+  matchers.reserve(rules.size());
+  for (const QuantizationRule& rule : rules) matchers.emplace_back(rule, matchers.size());
+
+  std::vector<std::pair<AnyParameter, Recipe>> choices;
+  std::string example;
+  for (const NamedParameter& entry : parameters) {
+    if (!in_report(entry.parameter)) continue;
+    if (example.empty() && !is_table(entry.parameter)) example = entry.path;
+    bool taken = false;
+    for (std::size_t i = 0; i < rules.size(); ++i) {
+      if (!matchers[i].offer(entry, taken) || std::exchange(taken, true)) continue;
+      choices.emplace_back(entry.parameter,
+                           rules[i].recipe.covers(entry.parameter.operation()) ? rules[i].recipe : Recipe());
+    }
+  }
+  for (const Matcher& matcher : matchers) matcher.require_effect(example);
+  for (const auto& [parameter, recipe] : choices) parameter.set_recipe(recipe);
+  return static_cast<int>(std::ranges::count_if(
+      parameters, [](const NamedParameter& entry) { return entry.parameter.recipe().quantizes(); }));
+}
+
+int quantize(const ParameterList& parameters, const Recipe& recipe) {
+  return quantize(parameters, std::vector{QuantizationRule{.recipe = recipe}});
+}
+
+void keep_amax_histories(const ParameterList& parameters, const Recipe& recipe) {
+  for (const NamedParameter& entry : parameters) {
+    if (recipe.needs_history() && recipe.covers(entry.parameter.operation())) entry.parameter.keep_amax_history();
+  }
+}
+
+ParameterList amax_histories(const ParameterList& parameters) {
+  std::vector<NamedParameter> histories;
+  for (const NamedParameter& entry : parameters) {
+    if (const auto& history = entry.parameter.amax_history())
+      histories.push_back({"amax_history." + entry.path, history->values()});
+  }
+  return histories;
+}
+
+void finish_quantization_step(const ParameterList& parameters, std::int64_t updates, bool applied) {
+  if (parameters.size() == 0) return;
+  std::vector<std::shared_ptr<AmaxHistory>> histories;
+  for (const NamedParameter& entry : parameters) {
+    if (const auto& history = entry.parameter.amax_history()) histories.push_back(history);
+  }
+  AmaxHistory::finish_step(histories, applied);
+  detail::start_rounding_step(parameters.begin()->parameter.rank(), updates);
+}
+
+std::vector<ProductReport> quantization_report(const ParameterList& parameters) {
+  std::vector<ProductReport> report;
+  for (const NamedParameter& entry : parameters) {
+    if (!in_report(entry.parameter)) continue;
+    const detail::ParameterState& state = entry.parameter.state();
+    report.push_back(
+        {entry.path, entry.parameter.operation(), state.last_run.value_or(state.recipe), state.codes().has_value()});
+  }
+  return report;
+}
+
+std::string to_string(const std::vector<ProductReport>& report) {
+  std::vector<std::pair<std::string, std::vector<PathGroup>>> paragraphs;
+  for (const ProductReport& entry : report) {
+    const std::string title = entry.recipe.quantizes() ? entry.recipe.name + ": " + describe(entry.recipe)
+                              : entry.stored_as_codes  ? "weights as stored in fp8"
+                                                       : "not quantized";
+    auto paragraph = std::ranges::find_if(paragraphs, [&](const auto& known) { return known.first == title; });
+    if (paragraph == paragraphs.end()) paragraph = paragraphs.insert(paragraph, {title, {}});
+    add_path(paragraph->second, entry.path);
+  }
+  std::string text;
+  for (const auto& [title, groups] : paragraphs) {
+    text += title + '\n';
+    for (const PathGroup& group : groups)
+      text += fmt::format("  {}{}{}\n", group.before, spell_numbers(group.numbers), group.after);
+  }
+  return text;
+}
+
+}  // namespace tessera

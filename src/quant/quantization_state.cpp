@@ -1,0 +1,77 @@
+#include "quant/quantization_state.hpp"
+
+#include <algorithm>
+
+#include "runtime/hash.hpp"
+#include "tensor/movement.hpp"
+#include "tessera/quant/metrics.hpp"
+
+namespace tessera {
+namespace detail {
+
+QuantizationState& QuantizationState::of(Rank& rank) {
+  std::shared_ptr<QuantizationState>& own = rank.tape().quantization;
+  if (!own) own = std::make_shared<QuantizationState>();
+  return *own;
+}
+
+std::shared_ptr<const Encoded> encode_once(const Value& x, const Layout& layout, const Encoding& encoding, Part part) {
+  QuantizationState& state = QuantizationState::of(x.rank());
+  const auto is_x = [source = x.identity().lock()](const auto& other) { return other.lock() == source; };
+  if (part == Part::activations && !is_x(state.latest_source)) {
+    state.latest.clear();
+    state.latest_source = x.identity();
+  }
+  std::erase_if(state.known, [](const auto& entry) { return entry.source.expired() || entry.encoded.expired(); });
+  for (const QuantizationState::Known& entry : state.known) {
+    if (is_x(entry.source) && entry.layout == layout && entry.encoding == encoding) return entry.encoded.lock();
+  }
+  const Array counts = x.rank().tape().recording ? loss_counts(x.rank(), part) : Array();
+  auto encoded = std::make_shared<const Encoded>(encode(moved(x, layout), encoding, {.counts = counts}));
+  state.known.push_back({x.identity(), layout, encoding, encoded});
+  if (part == Part::activations) state.latest.push_back(encoded);
+  return encoded;
+}
+
+Encoding with_range(Encoding encoding, const AmaxHistory* history, Part part) {
+  Calibration& calibration = encoding.quantizer.calibration;
+  if (calibration.method == Calibration::Method::delayed) {
+    calibration.high = calibration.factor * history->range(part, encoding.quantizer.type);
+  }
+  return encoding;
+}
+
+Array loss_counts(Rank& rank, Part part) {
+  Array& counts = QuantizationState::of(rank).counts;
+  if (!counts) counts = rank.device().full(DType::float32, {part_count, 3}, 0);
+  return counts.flat_part(3 * static_cast<std::int64_t>(part), 3);
+}
+
+void start_rounding_step(Rank& rank, std::int64_t step) {
+  QuantizationState& state = QuantizationState::of(rank);
+  state.rounding_step = step;
+  state.passes_before_step = rank.tape().backward_passes;
+}
+
+std::uint64_t rounding_seed(Rank& rank) {
+  const QuantizationState& state = QuantizationState::of(rank);
+  return hash_step(hash_step(0, state.rounding_step), rank.tape().backward_passes - state.passes_before_step);
+}
+
+}  // namespace detail
+
+QuantizationMetrics take_quantization_metrics(Rank& rank) {
+  const Array own = std::exchange(detail::QuantizationState::of(rank).counts, {});
+  if (!own) return {};
+  const Array all = rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait();
+  if (!rank.device().holds_values()) return {};
+  const std::vector<float> counts = rank.device().download<float>(all);
+  const auto losses = [&counts](detail::Part part) -> std::optional<CodeLosses> {
+    const float* of_part = &counts[3 * static_cast<std::size_t>(part)];
+    if (of_part[2] == 0) return std::nullopt;
+    return CodeLosses{double{of_part[0]} / of_part[2], double{of_part[1]} / of_part[2]};
+  };
+  return {losses(detail::Part::activations), losses(detail::Part::weights), losses(detail::Part::gradients)};
+}
+
+}  // namespace tessera

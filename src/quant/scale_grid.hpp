@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tessera/tensor/tiling.hpp"
+#include "tessera/tensor/value.hpp"
+
+namespace tessera::detail {
+
+/// How a rank's part of a tensor meets the blocks of a tiling.
+///
+/// Where shards cut tiles, the rank works with finer blocks, each of which lies in one tile. Statistics go from that
+/// local grid to a combined one, in which such a side lists all tiles, and scales come back the other way.
+class ScaleGrid {
+ public:
+  /// With `all_tiles`, the combined grid is that of `scales_form`, which may cost an all-reduce that is not needed.
+  ScaleGrid(const Form& form, const Tiling& tiling, bool all_tiles);
+
+  /// This rank's [batch, rows, columns].
+  const Dims& matrices() const { return matrices_; }
+  ScaleBlock local_block() const { return {rows_.step, columns_.step}; }
+
+  /// Takes one statistic for each local block, of which 0 changes none, and reduces them over matrices and ranks.
+  Array combine(Array local, Reduction reduction, bool across_ranks = true) const;
+  /// The entry of a combined grid for each local block.
+  Array spread(const Array& combined) const;
+
+ private:
+  struct Side {
+    std::int64_t step = 1;              ///< Of the local blocks.
+    std::int64_t tiles = 0;             ///< Over all ranks; 0 if the combined grid is the local one.
+    std::vector<std::int32_t> tile_of;  ///< Each local block's, if `tiles` is not 0.
+  };
+
+  Side side_of(const Names& dims, std::int64_t tile, bool all_tiles);
+
+  Form form_;
+  bool shared_by_batch_;
+  Dims matrices_;
+  Axes spanned_;  // The axes along which ranks share scales.
+  Side rows_, columns_;
+};
+
+/// Where every `step`-th of this rank's positions along `dims` lies among all ranks' positions.
+std::vector<std::int64_t> global_positions(const Form& form, const Names& dims, std::int64_t step = 1);
+
+}  // namespace tessera::detail

@@ -7,6 +7,7 @@
 
 #include "cli/console.hpp"
 #include "io/file.hpp"
+#include "io/weights/tensor_map.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/runtime/launch.hpp"
@@ -14,6 +15,9 @@
 
 namespace tessera::cli {
 namespace {
+
+/// In a checkpoint: what `record_source` kept of the model that the run started from.
+constexpr const char* source_record = "source.safetensors";
 
 /// A run that was killed before it exported a model still has its checkpoints.
 std::filesystem::path newest_if_unexported(const std::filesystem::path& folder) {
@@ -60,6 +64,7 @@ ModelConfig with_settings(ModelConfig config, const std::vector<std::string>& se
 }
 
 DType dtype_named(const std::string& name) {
+  if (name == "fp8") return DType::e4m3;
   return name == "bfloat16" ? DType::bfloat16 : name == "float16" ? DType::float16 : DType::float32;
 }
 
@@ -107,8 +112,21 @@ Job Job::with_precision(const CommonOptions& other) const {
 bool Job::stores_predictors() const {
   const std::string name = fmt::format("model.layers.{}.enorm.weight", layers_);
   if (checkpoint_) return checkpoint_->contains(model_group, name);
-  return folder_ && WeightFolder::has_weights(*folder_) && WeightFolder(*folder_).contains(name);
+  return has_weights() && detail::TensorCatalog(*folder_).contains(name);
 }
+
+bool Job::stores_all(const LanguageModel& model) const {
+  if (checkpoint_) {
+    return std::ranges::all_of(ParameterList(model),
+                               [&](const auto& entry) { return checkpoint_->contains(model_group, entry.path); });
+  }
+  if (!has_weights()) return false;
+  const detail::TensorCatalog catalog(*folder_);
+  return std::ranges::all_of(detail::map_tensors(model, weight_table(config_), {catalog}),
+                             [&](const auto& tensor) { return catalog.contains(tensor.name); });
+}
+
+bool Job::has_weights() const { return checkpoint_ || (folder_ && WeightFolder::has_weights(*folder_)); }
 
 bool Job::reads_from(const std::filesystem::path& checkpoints) const {
   std::error_code ignored;
@@ -161,15 +179,19 @@ std::unique_ptr<LanguageModel> Job::create(Rank& rank, DecoderOptions decoder) c
   return model;
 }
 
-void Job::fill(const LanguageModel& model) const {
-  const bool speaks = model.rank().is_first();
-  if (!folder_ || (!checkpoint_ && !WeightFolder::has_weights(*folder_))) {
-    if (speaks) note(fmt::format("{} has no weights, so they are random (seed {})", options_.model, options_.seed));
-    return initialize(model, options_.seed);
-  }
-  if (speaks && *folder_ != options_.model) {
+void Job::explain_weights(const Rank& rank) const {
+  if (!rank.is_first()) return;
+  if (!has_weights()) {
+    note(fmt::format("{} has no weights, so they are random (seed {})", options_.model, options_.seed));
+  } else if (*folder_ != options_.model) {
     note(fmt::format("{} has no exported model, so the weights are those of {}", options_.model, folder_->string()));
   }
+}
+
+void Job::fill(const LanguageModel& model) const {
+  explain_weights(model.rank());
+  if (!has_weights()) return initialize(model, options_.seed);
+  const bool speaks = model.rank().is_first();
   std::vector<NamedParameter> stored, fresh;
   const bool has_predictors = stores_predictors();
   for (const NamedParameter& entry : ParameterList(model)) {
@@ -181,24 +203,66 @@ void Job::fill(const LanguageModel& model) const {
   if (speaks && !fresh.empty())
     note(fmt::format("{} has no prediction modules, so they start at random", options_.model));
   const std::vector<std::string> unused =
-      checkpoint_ ? checkpoint_->load(model_group, stored) : load_weights(stored, *folder_);
+      checkpoint_ ? checkpoint_->load(model_group, stored) : load_weights(stored, *folder_, config_);
   if (speaks && !unused.empty()) {
-    note(fmt::format("{} has {} tensors that are not used, such as {}", options_.model, unused.size(), unused[0]));
+    note(fmt::format("passing over {} tensors of {} that are not used, such as {}", unused.size(), options_.model,
+                     unused[0]));
   }
+}
+
+std::optional<std::filesystem::path> Job::source() const {
+  if (!companions_) return std::nullopt;
+  if (detail::entry_exists(*companions_ / source_record)) return *companions_ / source_record;
+  const bool is_model = detail::is_folder(*companions_) && !Checkpoint::is_at(*companions_);
+  return is_model && WeightFolder::has_weights(*companions_) ? companions_ : std::nullopt;
+}
+
+SaveOptions Job::save_options(const ExportOptions& options) const {
+  return {.dtype = dtype_named(options.weights), .max_file_bytes = options.max_file_bytes, .source = source()};
 }
 
 void Job::save(const LanguageModel& model, const ExportOptions& options) const {
-  save_model(model, config_, options.out, {dtype_named(options.weights), options.max_file_bytes});
-  if (!model.rank().is_first()) return;
-  if (companions_) copy_companion_files(*companions_, options.out);
-  if (has_tokenizer(options.out) && !(companions_ && has_tokenizer(*companions_))) {
-    note(fmt::format("{} has a tokenizer that did not come with this model; remove it unless it fits", options.out));
+  finish_export(model.rank(), save_model(model, config_, options.out, save_options(options)), options.out);
+}
+
+SaveSummary Job::convert(const LanguageModel& model, const ConvertOptions& options) const {
+  explain_weights(model.rank());
+  SaveOptions how = save_options(options.output);
+  how.fp8_block = options.fp8_block;
+  how.stack_layers = options.layout == "scanned";
+  if (options.experts) how.stack_experts = *options.experts == "stacked";
+  FillParameters give_values;
+  if (checkpoint_) give_values = [this](const ParameterList& part) { checkpoint_->load(model_group, part); };
+  if (!has_weights()) give_values = [this](const ParameterList& part) { initialize(part, options_.seed); };
+  SaveSummary summary = convert_model(model, config_, options.output.out, how, give_values);
+  finish_export(model.rank(), summary, options.output.out);
+  return summary;
+}
+
+void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const {
+  if (!rank.is_first()) return;
+  if (companions_) copy_companion_files(*companions_, out);
+  if (companions_ && !detail::is_folder(*companions_)) {
+    note(fmt::format("{} is gone, so the export lacks its tokenizer and its unused tensors", companions_->string()));
+  }
+  if (has_tokenizer(out) && !(companions_ && has_tokenizer(*companions_))) {
+    note(fmt::format("{} has a tokenizer that did not come with this model; remove it unless it fits", out.string()));
+  }
+  if (summary.requantized) {
+    note(
+        "the run started from FP8, and going back to FP8 rounds small changes away; evaluate the export, or convert "
+        "the checkpoint with --weights bfloat16");
+  }
+  if (summary.partial_blocks) {
+    note(fmt::format("{} has partial FP8 blocks, which transformers cannot read; convert's --fp8-block sets their size",
+                     *summary.partial_blocks));
   }
 }
 
-void Job::describe_in(const std::filesystem::path& folder) const {
+void Job::describe_in(const std::filesystem::path& folder, const LanguageModel& model) const {
   config_.write(folder);
   if (companions_) copy_companion_files(*companions_, folder);
+  if (const auto files = source()) record_source(model, config_, *files, folder / source_record);
 }
 
 void Job::follow(const std::filesystem::path& checkpoint) {

@@ -43,6 +43,8 @@ class Job {
   std::int64_t step_read() const { return checkpoint_.value().step(); }
   /// Whether the weights include modules for multi-token prediction.
   bool stores_predictors() const;
+  /// Whether the weights have every parameter of `model`.
+  bool stores_all(const LanguageModel& model) const;
   /// Whether text can be given to the model as bytes, since it has no tokenizer of its own.
   bool reads_bytes() const;
   /// Throws unless it can. `what` and `instead` go into the message.
@@ -62,8 +64,10 @@ class Job {
   void fill(const LanguageModel& model) const;
   /// Writes it as a Hugging Face folder, with the files that came with it.
   void save(const LanguageModel& model, const ExportOptions& options) const;
-  /// Writes the config and those files into a checkpoint.
-  void describe_in(const std::filesystem::path& folder) const;
+  /// The same for a model without values, which passes through memory a tensor at a time.
+  SaveSummary convert(const LanguageModel& model, const ConvertOptions& options) const;
+  /// Writes the config, those files and what an export needs of the model's own into a checkpoint.
+  void describe_in(const std::filesystem::path& folder, const LanguageModel& model) const;
   /// Takes those files from the run's newest checkpoint from now on, unless `--model` is a model folder. An older
   /// checkpoint may be pruned.
   void follow(const std::filesystem::path& checkpoint);
@@ -72,6 +76,14 @@ class Job {
   void report(Rank& rank, Record& result, const std::string& summary) const;
 
  private:
+  bool has_weights() const;
+  /// Says where the weights come from, unless that is just what `--model` names.
+  void explain_weights(const Rank& rank) const;
+  /// The files whose names, layout and unused tensors an export keeps.
+  std::optional<std::filesystem::path> source() const;
+  SaveOptions save_options(const ExportOptions& options) const;
+  void finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const;
+
   CommonOptions options_;
   Mesh mesh_;
   Recipe recipe_;

@@ -71,16 +71,23 @@ void add_data(CLI::App& command, DataChoice& options) {
 void add_export(CLI::App& command, ExportOptions& options) {
   command.add_option("--out", options.out, "The folder to write the model to");
   command.add_option("--weights", options.weights, "The type of the written weights")
-      ->check(CLI::IsMember({"float32", "bfloat16", "float16"}));
+      ->check(CLI::IsMember({"float32", "bfloat16", "float16", "fp8"}));
   command.add_option("--max-file-size", options.max_file_bytes, "Larger weights are written as several files")
       ->transform(CLI::AsSizeValue(true))
       ->check(at_least(1));
 }
 
-void add_convert(CLI::App& command, ExportOptions& options) {
-  add_export(command, options);
+void add_convert(CLI::App& command, ConvertOptions& options) {
+  add_export(command, options.output);
   command.get_option("--out")->required();
-  command.add_flag("--overwrite", options.overwrite, "Replaces the model that --out holds");
+  command.add_flag("--overwrite", options.output.overwrite, "Replaces the model that --out holds");
+  command
+      .add_option("--fp8-block", options.fp8_block, "The side of the blocks that share a scale; the model's, or 128")
+      ->transform(at_least(1));
+  command.add_option("--layout", options.layout, "Tensors for each layer, or stacked over like layers")
+      ->check(CLI::IsMember({"per-layer", "scanned"}));
+  command.add_option("--experts", options.experts, "A tensor for each expert, or one for all; by default as they came")
+      ->check(CLI::IsMember({"separate", "stacked"}));
 }
 
 void add_checkpoints(CLI::App& command, TrainOptions& options) {
@@ -202,7 +209,7 @@ int run(int argc, char** argv) {
   TrainOptions train;
   EvalOptions eval;
   GenerateOptions generate;
-  ExportOptions convert;
+  ConvertOptions convert;
   add_command("train", "Trains a model with AdamW", train, add_train, run_train);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
   add_command("generate", "Continues a prompt", generate, add_generate, run_generate);

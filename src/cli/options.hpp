@@ -40,6 +40,13 @@ struct ExportOptions {
   bool overwrite = false;
 };
 
+struct ConvertOptions {
+  ExportOptions output;
+  std::optional<std::int64_t> fp8_block;
+  std::string layout = "per-layer";
+  std::optional<std::string> experts;
+};
+
 struct EvalOptions {
   DataChoice data;
   std::string logits;
@@ -99,7 +106,7 @@ struct ExplainOptions {
 };
 
 void run_explain(const ExplainOptions& options);
-void run_convert(const CommonOptions& common, const ExportOptions& options);
+void run_convert(const CommonOptions& common, const ConvertOptions& options);
 void run_eval(const CommonOptions& common, const EvalOptions& options);
 void run_train(const CommonOptions& common, const TrainOptions& options);
 void run_generate(const CommonOptions& common, const GenerateOptions& options);

@@ -132,9 +132,10 @@ StepResult Run::step() {
 }
 
 std::filesystem::path Run::save(CheckpointFolder& checkpoints) {
-  CheckpointContents contents{.groups = {{model_group, *model_}, {optimizer_group, optimizer_}},
-                              .values = record_run(options_, progress_, data_, *model_),
-                              .add_files = [this](const std::filesystem::path& folder) { job_.describe_in(folder); }};
+  CheckpointContents contents{
+      .groups = {{model_group, *model_}, {optimizer_group, optimizer_}},
+      .values = record_run(options_, progress_, data_, *model_),
+      .add_files = [this](const std::filesystem::path& folder) { job_.describe_in(folder, *model_); }};
   contents.values.set(updates_value, optimizer_.updates());
   std::filesystem::path saved = checkpoints.save(progress_.step, contents);
   job_.follow(saved);

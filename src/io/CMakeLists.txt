@@ -5,6 +5,7 @@ target_sources(tessera PRIVATE
   dense_config.cpp
   family.cpp
   file.cpp
+  fp8_config.cpp
   hybrid_config.cpp
   json.cpp
   model_config.cpp
@@ -20,5 +21,15 @@ target_sources(tessera PRIVATE
   token_data.cpp
   trace.cpp
   weight_folder.cpp
-  weight_source.cpp
-  weights.cpp)
+  weights/catalog.cpp
+  weights/export_plan.cpp
+  weights/file_weight.cpp
+  weights/load.cpp
+  weights/row_sources.cpp
+  weights/save.cpp
+  weights/scales.cpp
+  weights/stacked_names.cpp
+  weights/tables.cpp
+  weights/tensor_encoder.cpp
+  weights/tensor_map.cpp
+  weights/weight_source.cpp)

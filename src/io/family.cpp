@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/config_values.hpp"
+#include "io/fp8_config.hpp"
 #include "tessera/io/rope_reader.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -116,9 +117,7 @@ void check_architecture(const ModelConfig& config, const Family& family) {
                     "a model's own code is not run; remove the key if it is not needed");
     }
   }
-  if (config.contains("quantization_config")) {
-    config.refuse("quantization_config", "only float32, float16 and bfloat16 checkpoints are read");
-  }
+  read_fp8_config(config);  // Refuses every other quantization.
   if (!config.keys("per_layer_config").empty()) config.refuse("per_layer_config", "all layers must be alike");
   const auto activation = config.get<std::string>("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "only silu is implemented");

@@ -193,6 +193,19 @@ void ModelConfig::set(std::string_view key, std::string_view value) {
   root_ = std::make_shared<Json>(std::move(root));
 }
 
+void ModelConfig::erase(std::string_view key) {
+  Json root = *root_;
+  Json* object = &root;
+  std::string_view name = take_name(root, key);
+  while (!key.empty()) {
+    if (object->find(name) == nullptr) return;
+    object = &object->member(name);
+    name = take_name(*object, key);
+  }
+  std::erase_if(object->items, [name](const Json& member) { return member.key == name; });
+  root_ = std::make_shared<Json>(std::move(root));
+}
+
 void ModelConfig::set_dtype(DType dtype) {
   if (dtype != DType::float32 && dtype != DType::bfloat16 && dtype != DType::float16) {
     detail::refuse(origin_, "a model's dtype is float32, bfloat16 or float16, not {}", to_string(dtype));

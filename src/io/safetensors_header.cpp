@@ -127,6 +127,14 @@ void check_tiling(const std::vector<TensorInfo>& tensors, std::int64_t data_byte
   if (end < data_bytes) refuse(origin, "the last {} bytes belong to no tensor", data_bytes - end);
 }
 
+const StoredType& type_of(const SafetensorsWriter::Entry& entry, const std::string& origin) {
+  const StoredType* type = entry.stored_type.empty()
+                               ? std::ranges::find(stored_types, std::optional(entry.dtype), &StoredType::dtype)
+                               : std::ranges::find(stored_types, entry.stored_type, &StoredType::name);
+  if (type == std::end(stored_types)) refuse(origin, "tensor '{}' has a type that the format lacks", entry.name);
+  return *type;
+}
+
 Json integer_list(const Dims& values) {
   Json list = Json::array();
   for (const std::int64_t value : values) list.items.push_back(Json::integer(value));
@@ -136,7 +144,7 @@ Json integer_list(const Dims& values) {
 }  // namespace
 
 std::int64_t entry_bytes(const SafetensorsWriter::Entry& entry, const std::string& origin) {
-  return possible_element_count(entry.name, entry.shape, origin) * size_of(entry.dtype);
+  return possible_element_count(entry.name, entry.shape, origin) * type_of(entry, origin).bits / 8;
 }
 
 SafetensorsHeader SafetensorsHeader::read(const InputFile& file) {
@@ -171,9 +179,8 @@ std::string encode_header(const std::vector<SafetensorsWriter::Entry>& entries,
   for (const SafetensorsWriter::Entry& entry : entries) {
     if (!names.insert(entry.name).second) refuse(origin, "the tensor name '{}' is already taken", entry.name);
     const std::int64_t end = offset + entry_bytes(entry, origin);
-    const StoredType* type = std::ranges::find(stored_types, std::optional(entry.dtype), &StoredType::dtype);
     Json tensor = Json::object();
-    tensor.add("dtype", Json::string(std::string(type->name)));
+    tensor.add("dtype", Json::string(std::string(type_of(entry, origin).name)));
     tensor.add("shape", integer_list(entry.shape));
     tensor.add("data_offsets", integer_list({offset, end}));
     table.add(entry.name, std::move(tensor));

@@ -145,6 +145,7 @@ WeightFolder::WeightFolder(const fs::path& folder) {
 }
 
 const fs::path& WeightFolder::path() const { return state_->folder; }
+const fs::path& WeightFolder::listing() const { return state_->listing; }
 
 std::vector<std::string> WeightFolder::names() const {
   std::vector<std::string> names;

@@ -101,12 +101,4 @@ std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::pat
   return model;
 }
 
-void save_model(const LanguageModel& model, ModelConfig config, const std::filesystem::path& folder,
-                const SaveOptions& options) {
-  save_weights(model, folder, options);
-  config.set_dtype(options.dtype);
-  if (model.rank().is_first()) config.write(folder);
-  model.rank().barrier();
-}
-
 }  // namespace tessera

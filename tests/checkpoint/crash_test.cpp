@@ -116,8 +116,8 @@ TEST_CASE("a run neither starts again when all is damaged, nor passes over a new
     check_failed(run.attempt({"--steps", "3", "--resume"}), 2, message);
     CHECK((snapshot(run.scratch.path()) == before));
   };
-  replace_in(run.checkpoints / "step-2/manifest.jsonl", "\"version\":1", "\"version\":2");
-  check_refused("has format version 2, and this release reads up to 1");
+  replace_in(run.checkpoints / "step-2/manifest.jsonl", "\"version\":1", "\"version\":3");
+  check_refused("has format version 3, and this release reads up to 2");
   fs::remove(run.checkpoints / "step-2/manifest.jsonl");
   fs::rename(run.checkpoints / "step-1", run.checkpoints / "step-5");
   check_refused("holds step 1");

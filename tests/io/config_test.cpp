@@ -143,7 +143,7 @@ TEST_CASE("a value that asks for other maths is refused by file and key") {
   check_dense_refusals("qwen3", {{R"("hidden_act": "gelu")", "'hidden_act' is \"gelu\", but only silu"},
                                  {R"("architectures": ["Qwen3ForSequenceClassification"])", "only Qwen3ForCausalLM"},
                                  {R"("auto_map": {"AutoModelForCausalLM": "a.B"})", "own code is not run"},
-                                 {R"("quantization_config": {"quant_method": "awq"})", "'quantization_config' is {"},
+                                 {R"("quantization_config": {"quant_method": "awq"})", R"(quant_method' is "awq")"},
                                  {R"("per_layer_config": {"0": {"head_dim": 8}})", "all layers must be alike"},
                                  {R"("attention_dropout": 0.1)", "'attention_dropout' is 0.1"},
                                  {R"("is_causal": false)", "'is_causal' is false"},

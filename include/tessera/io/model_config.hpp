@@ -69,6 +69,8 @@ class ModelConfig {
 
   /// Replaces or adds a key. `value` is JSON, or else taken as a string.
   void set(std::string_view key, std::string_view value);
+  /// Removes a key, if it is there.
+  void erase(std::string_view key);
   /// Records the weights' type under `dtype` and `torch_dtype`, whichever are there, or else under the latter.
   /// `text_config` is kept in step.
   void set_dtype(DType dtype);

@@ -61,6 +61,7 @@ class SafetensorsWriter {
     std::string name;              ///< Unique within the file.
     DType dtype = DType::float32;  ///< Of the bytes that will be appended.
     Dims shape;                    ///< Row-major.
+    std::string stored_type{};     ///< If not empty, it stands in for `dtype`: "U8" or "I64", say.
   };
 
   /// Starts a temporary file beside `path`, whose folder must exist.

@@ -25,6 +25,8 @@ class WeightFolder {
 
   /// As given to the constructor.
   const std::filesystem::path& path() const;
+  /// The file that says which tensors there are: the only one, or the index.
+  const std::filesystem::path& listing() const;
   /// Of all tensors, sorted.
   std::vector<std::string> names() const;
   /// Whether there is a tensor with this name.

@@ -1,30 +1,86 @@
 #pragma once
-// Parameters to and from Hugging Face folders. A parameter's path is its tensor's name.
+// Parameters to and from Hugging Face folders. A parameter's path is its tensor's name, unless a `WeightTable` says
+// otherwise. docs/files.md describes the files.
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "tessera/io/model_config.hpp"
+#include "tessera/io/weight_table.hpp"
 #include "tessera/nn/module.hpp"
 
 namespace tessera {
 
 /// Fills every parameter; each rank reads only its own part. Returns the names of the tensors that nothing used.
 ///
-/// A tensor that is missing, or has another shape or a type other than F32, F16 or BF16, is an `InputError`, raised
-/// before any parameter changes. So is an unused one within a numbered layer that is used. BF16 weights stay so in
-/// memory until they are trained.
+/// A tensor that is missing or has another shape or type is an `InputError`, raised before any parameter changes. So is
+/// an unused one within a numbered layer that is used, an FP8 one without scales, and an unused scale. NaN codes and
+/// scales that are not finite are refused as they are read. BF16 and FP8 weights stay so until they are trained.
+///
+/// `config` gives the FP8 block size, and the table unless there is one.
+std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder,
+                                      const ModelConfig& config, const std::optional<WeightTable>& table = {});
+/// The same with the folder's `config.json`, if it has one.
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder);
 
+/// How weights are written.
 struct SaveOptions {
-  DType dtype = DType::float32;                         ///< float32, bfloat16 or float16.
-  std::int64_t max_file_bytes = std::int64_t{4} << 30;  ///< Larger models become several files and an index.
+  /// float32, bfloat16, float16, or e4m3 for FP8 linear layers.
+  DType dtype = DType::float32;
+  /// Larger models become several files and an index.
+  std::int64_t max_file_bytes = std::int64_t{4} << 30;
+  /// The model folder that the weights came from, or what `record_source` kept of it. The new files get its names, its
+  /// layout, its kind of FP8 scales, and its tensors that no parameter uses.
+  std::optional<std::filesystem::path> source{};
+  /// The side of the square blocks that share an FP8 scale. By default they are the source's, or else 128.
+  std::optional<std::int64_t> fp8_block{};
+  /// One tensor for all of a layer's experts, or one for each. By default as in the source.
+  std::optional<bool> stack_experts{};
+  /// Stacks the tensors of like layers, as a scan over layers wants them. Only tessera reads that layout.
+  bool stack_layers = false;
+  /// By default that of the config.
+  std::optional<WeightTable> table{};
 };
 
-/// Gathers one parameter at a time, and has the first rank write it. Every rank must call it. A tied parameter is
-/// written once, and the folder keeps its old weights unless the new ones are complete.
+/// What was written.
+struct SaveSummary {
+  std::int64_t fp8_tensors = 0;      ///< Not counting their scales.
+  std::int64_t carried_tensors = 0;  ///< The source's that no parameter uses.
+  /// A tensor whose last FP8 blocks are partial, which transformers refuses or misreads.
+  std::optional<std::string> partial_blocks{};
+  /// Weights that were FP8 in the source are so again, by way of the parameters. A change of less than half a code is
+  /// then lost.
+  bool requantized = false;
+};
+
+/// Writes the weights, and `config.json` with their type and a `quantization_config` if any is FP8. Every rank must
+/// call it. It gathers one tensor's parameters at a time, and the first rank writes.
+///
+/// Weights that are still the FP8 codes that were loaded keep those; others get fresh scales. A tied parameter is
+/// written once, unless the source repeats it. The folder keeps its old weights unless the new ones are complete.
+SaveSummary save_model(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& folder,
+                       const SaveOptions& options = {});
+
+/// The same without a config, and therefore not as FP8.
 void save_weights(const ParameterList& parameters, const std::filesystem::path& folder,
                   const SaveOptions& options = {});
+
+/// Gives values to some parameters.
+using FillParameters = std::function<void(const ParameterList&)>;
+
+/// `save_model` for parameters that have no values and get none, so that the model is never in memory. The weights are
+/// streamed from `options.source`, or else `fill` is called with a short-lived twin of one parameter at a time.
+SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& config,
+                          const std::filesystem::path& folder, const SaveOptions& options,
+                          const FillParameters& fill = {});
+
+/// Writes to `file` all that saving needs of `source`, which is no more than names for the weights that the parameters
+/// hold. A checkpoint with that file can be exported once the source is gone. It does not communicate.
+void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,
+                   const std::filesystem::path& file, const std::optional<WeightTable>& table = {});
 
 }  // namespace tessera

@@ -1,5 +1,5 @@
 #pragma once
-// From a `config.json` to a model of the family that it names, and back to a folder.
+// From a `config.json` to a model of the family that it names.
 
 #include <filesystem>
 #include <memory>
@@ -26,9 +26,5 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
 /// The model of a Hugging Face folder, with its weights.
 std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::path& folder,
                                           const ModelOptions& options = {});
-
-/// Writes the weights and `config.json`, as tessera and transformers load them. Every rank must call it.
-void save_model(const LanguageModel& model, ModelConfig config, const std::filesystem::path& folder,
-                const SaveOptions& options = {});
 
 }  // namespace tessera

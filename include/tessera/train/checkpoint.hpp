@@ -19,8 +19,8 @@ class Descriptor;
 struct Manifest;
 }  // namespace detail
 
-/// The format that this release writes. It reads this one and all earlier ones.
-inline constexpr int checkpoint_format = 1;
+/// The latest format that this release reads. It writes the earliest that can hold the checkpoint.
+inline constexpr int checkpoint_format = 2;
 
 /// A checkpoint's files are missing, cut short or changed.
 class DamagedCheckpoint : public InputError {

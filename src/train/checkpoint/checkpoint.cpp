@@ -5,6 +5,7 @@
 #include <set>
 
 #include "io/file.hpp"
+#include "io/weights/stored_codes.hpp"
 #include "quant/parameter_state.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/io/safetensors.hpp"
@@ -44,13 +45,14 @@ struct WantedPiece {
   std::string name;
   Box box;
   std::uint64_t checksum;
-  const detail::ParameterState* parameter;
+  detail::Value target;
 };
+using PiecesByShard = std::map<std::int64_t, std::vector<WantedPiece>>;
 
 void copy_piece(const SafetensorsFile& shard, const WantedPiece& piece, std::vector<std::byte>& bytes) {
-  const detail::Value& master = piece.parameter->master();
+  const detail::Value& target = piece.target;
   const TensorInfo& stored = shard.at(piece.name);
-  if (stored.dtype != master.dtype() || stored.shape != piece.box.extents) {
+  if (stored.dtype != target.dtype() || stored.shape != piece.box.extents) {
     refuse(shard.path(), "the piece '{}' has another type or shape than the manifest says", piece.name);
   }
   bytes.resize(stored.bytes);
@@ -58,16 +60,16 @@ void copy_piece(const SafetensorsFile& shard, const WantedPiece& piece, std::vec
   if (detail::checksum(bytes) != piece.checksum) {
     refuse(shard.path(), "the piece '{}' does not match its checksum", piece.name);
   }
-  const Array whole = master.device().empty(master.dtype(), stored.shape);
-  master.device().write(bytes, whole);
-  const Box part = master.form().box();
+  const Array whole = target.device().empty(target.dtype(), stored.shape);
+  target.device().write(bytes, whole);
+  const Box part = target.form().box();
   const Box common = intersect(part, piece.box);
-  master.device().run(detail::kernels::Copy{whole.view().part(detail::relative_to(piece.box, common)),
-                                            master.local().view().part(detail::relative_to(part, common))});
+  target.device().run(detail::kernels::Copy{whole.view().part(detail::relative_to(piece.box, common)),
+                                            target.local().view().part(detail::relative_to(part, common))});
 }
 
 /// Goes shard by shard, so that one file is open at a time however many ranks wrote.
-void read_pieces(const fs::path& folder, const std::map<std::int64_t, std::vector<WantedPiece>>& by_shard) {
+void read_pieces(const fs::path& folder, const PiecesByShard& by_shard) {
   std::vector<std::byte> bytes;
   for (const auto& entry : by_shard) {
     const fs::path file = folder / detail::shard_name(entry.first);
@@ -76,6 +78,23 @@ void read_pieces(const fs::path& folder, const std::map<std::int64_t, std::vecto
       for (const WantedPiece& piece : entry.second) copy_piece(shard, piece, bytes);
     });
   }
+}
+
+/// Room for this rank's part of a tensor, which `read_pieces` will fill.
+detail::Value to_be_read(const detail::Manifest& manifest, const std::string& name, const detail::Form& form,
+                         PiecesByShard& by_shard) {
+  const auto found = manifest.tensors.find(name);
+  if (found == manifest.tensors.end() || found->second.grid.shape() != sizes(form.shape)) {
+    throw DamagedCheckpoint(
+        fmt::format("the checkpoint has no tensor '{}' of the shape {}", name, to_string(sizes(form.shape))));
+  }
+  const StoredTensor& tensor = found->second;
+  detail::Value target(form, form.empty(tensor.dtype));
+  for (const std::int64_t piece : tensor.grid.overlapping(form.box())) {
+    by_shard[tensor.shards[piece]].push_back(
+        {detail::piece_name(name, piece), tensor.grid.box(piece), tensor.checksums[piece], target});
+  }
+  return target;
 }
 
 }  // namespace
@@ -155,17 +174,21 @@ std::vector<std::string> Checkpoint::load(std::string_view group, const Paramete
   }
 
   const auto fill = [&] {
-    std::map<std::int64_t, std::vector<WantedPiece>> by_shard;
+    PiecesByShard by_shard;
     for (const NamedParameter& entry : parameters) {
       const std::string name = prefix + entry.path;
-      const StoredTensor& tensor = manifest_->tensors.at(name);
-      detail::ParameterState& state = entry.parameter.state();
-      const detail::Form form = state.master_form();
+      const auto room = [&](const std::string& tensor, const detail::Form& form) {
+        return to_be_read(*manifest_, tensor, form, by_shard);
+      };
       // The old values go now, so that a rank never holds its parameters twice.
-      state.set_master({form, form.empty(tensor.dtype)});
-      for (const std::int64_t piece : tensor.grid.overlapping(form.box())) {
-        by_shard[tensor.shards[piece]].push_back(
-            {detail::piece_name(name, piece), tensor.grid.box(piece), tensor.checksums[piece], &state});
+      detail::ParameterState& state = entry.parameter.state();
+      if (const std::optional<detail::StoredTiling>& stored = manifest_->tensors.at(name).tiling) {
+        const detail::Tiling tiling = detail::tiling_in_order(state.form.layout.names(), stored->first_row_dim,
+                                                              stored->first_column_dim, stored->block);
+        state.set_codes(
+            {room(name, state.form), room(detail::scales_name(name), scales_form(state.form, tiling)), tiling});
+      } else {
+        state.set_master(room(name, state.master_form()));
       }
     }
     read_pieces(path_, by_shard);

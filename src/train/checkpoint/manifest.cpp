@@ -52,12 +52,18 @@ Json value_line(const std::string& name, const CheckpointValues::Value& value) {
 
 Json tensor_line(const std::string& name, const StoredTensor& tensor) {
   const auto integers = [](const auto& list) { return list_of(list, Json::integer); };
-  return object_of({{"tensor", Json::string(name)},
-                    {"dtype", Json::string(std::string(to_string(tensor.dtype)))},
-                    {"shape", integers(tensor.grid.shape())},
-                    {"cuts", list_of(tensor.grid.cuts, integers)},
-                    {"shards", integers(tensor.shards)},
-                    {"checksums", list_of(tensor.checksums, checksum_json)}});
+  Json line = object_of({{"tensor", Json::string(name)},
+                         {"dtype", Json::string(std::string(to_string(tensor.dtype)))},
+                         {"shape", integers(tensor.grid.shape())},
+                         {"cuts", list_of(tensor.grid.cuts, integers)},
+                         {"shards", integers(tensor.shards)},
+                         {"checksums", list_of(tensor.checksums, checksum_json)}});
+  if (!tensor.tiling) return line;
+  const auto& [first_row, first_column, block] = *tensor.tiling;
+  const auto side = [](std::int64_t size) { return size == ScaleBlock::all ? 0 : size; };
+  line.add("matrix_dims", integers(Dims{std::int64_t(first_row), std::int64_t(first_column)}));
+  line.add("block", integers(Dims{side(block.rows), side(block.columns)}));
+  return line;
 }
 
 /// The lines that are not empty. A checkout or a copy in text mode may have changed their ends.
@@ -146,11 +152,22 @@ PieceGrid read_grid(const Line& line) {
   return grid;
 }
 
+StoredTiling read_tiling(const Line& line, const Dims& shape) {
+  const std::vector<std::int64_t> dims = line.counts(line.at("matrix_dims")), block = line.counts(line.at("block"));
+  line.require(dims.size() == 2 && dims[0] <= dims[1] && dims[1] <= std::ssize(shape) && block.size() == 2 &&
+                   checked_element_count({block[0], block[1]}),
+               "the blocks do not fit the shape");
+  const auto side = [](std::int64_t size) { return size == 0 ? ScaleBlock::all : size; };
+  return {std::size_t(dims[0]), std::size_t(dims[1]), {side(block[0]), side(block[1])}};
+}
+
 StoredTensor read_tensor(const Line& line) {
   const std::string& dtype = line.text(line.at("dtype"));
-  line.require(dtype == "float32" || dtype == "bfloat16", "the dtype is neither float32 nor bfloat16");
-  StoredTensor tensor{dtype == "float32" ? DType::float32 : DType::bfloat16, read_grid(line),
-                      line.counts(line.at("shards"))};
+  constexpr DType types[] = {DType::float32, DType::bfloat16, DType::e4m3};
+  const DType* type = std::ranges::find(types, dtype, [](DType known) { return to_string(known); });
+  line.require(type != std::end(types), "the dtype is not float32, bfloat16 or e4m3");
+  StoredTensor tensor{*type, read_grid(line), line.counts(line.at("shards"))};
+  if (*type == DType::e4m3) tensor.tiling = read_tiling(line, tensor.grid.shape());
   for (const Json& item : line.list(line.at("checksums"))) tensor.checksums.push_back(line.checksum(item));
   line.require(
       std::ssize(tensor.shards) == tensor.grid.piece_count() && tensor.checksums.size() == tensor.shards.size(),
@@ -184,6 +201,7 @@ std::optional<std::int64_t> step_named(std::string_view name) {
 
 std::string shard_name(std::int64_t shard) { return fmt::format("shard-{:05}.safetensors", shard); }
 std::string tensor_name(std::string_view group, std::string_view path) { return fmt::format("{}/{}", group, path); }
+std::string scales_name(std::string_view tensor) { return fmt::format("/scales/{}", tensor); }
 std::string piece_name(std::string_view tensor, std::int64_t piece) { return fmt::format("{}/{}", tensor, piece); }
 
 std::uint64_t checksum(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
@@ -225,8 +243,10 @@ Manifest Manifest::parse(std::string_view text, const std::string& origin) {
 std::string Manifest::text() const {
   std::string out;
   const auto add = [&out](const Json& line) { out.append(line.dump()) += '\n'; };
+  const bool has_codes =
+      std::ranges::any_of(tensors, [](const auto& entry) { return entry.second.tiling.has_value(); });
   add(object_of({{"format", Json::string(std::string(format_name))},
-                 {"version", Json::integer(checkpoint_format)},
+                 {"version", Json::integer(has_codes ? 2 : 1)},
                  {"step", Json::integer(step)}}));
   for (const auto& [name, value] : values.all()) add(value_line(name, value));
   for (const auto& [name, sum] : file_checksums) {

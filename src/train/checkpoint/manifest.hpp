@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tessera/runtime/scale_block.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "train/checkpoint/piece_grid.hpp"
 
@@ -27,6 +28,8 @@ std::optional<std::int64_t> step_named(std::string_view name);
 std::string shard_name(std::int64_t shard);
 /// A parameter's name in the manifest.
 std::string tensor_name(std::string_view group, std::string_view path);
+/// The name of the scales of a tensor of codes. No group has an empty name, so no parameter has this one.
+std::string scales_name(std::string_view tensor);
 /// A piece's name in its shard.
 std::string piece_name(std::string_view tensor, std::int64_t piece);
 
@@ -34,11 +37,18 @@ std::string piece_name(std::string_view tensor, std::int64_t piece);
 std::uint64_t checksum(std::span<const std::byte> bytes);
 std::uint64_t checksum_of_file(const std::filesystem::path& file);
 
+/// How codes are cut into blocks; see `tiling_in_order`.
+struct StoredTiling {
+  std::size_t first_row_dim = 0, first_column_dim = 0;
+  ScaleBlock block;
+};
+
 struct StoredTensor {
   DType dtype = DType::float32;
   PieceGrid grid;
   std::vector<std::int64_t> shards;      ///< Of each piece.
   std::vector<std::uint64_t> checksums;  ///< Of each piece.
+  std::optional<StoredTiling> tiling{};  ///< If it is e4m3.
 };
 
 struct Manifest {

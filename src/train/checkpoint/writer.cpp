@@ -4,6 +4,7 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/weights/stored_codes.hpp"
 #include "quant/parameter_state.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/io/safetensors.hpp"
@@ -15,8 +16,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The master weights of each stored tensor, by name.
-using Sources = std::map<std::string, Value>;
+/// Master weights, codes or their scales.
+struct TensorToStore {
+  Value value;
+  std::optional<StoredTiling> tiling{};
+};
+/// By the tensor's name.
+using Sources = std::map<std::string, TensorToStore>;
 
 /// JSON would store other bytes as U+FFFD, and the text would not come back.
 void require_utf8(const std::string& text, const std::string& what) {
@@ -32,9 +38,16 @@ Sources sources_of(const CheckpointContents& contents) {
     for (const NamedParameter& entry : group.parameters) {
       const std::string name = tensor_name(group.name, entry.path);
       require_utf8(name, "a parameter's name");
-      if (!sources.emplace(name, entry.parameter.state().master()).second) {
-        refuse("checkpoint", "'{}' is listed twice", name);
+      if (sources.contains(name)) refuse("checkpoint", "'{}' is listed twice", name);
+      const std::optional<Codes>& codes = entry.parameter.state().codes();
+      if (!codes || !is_storable(*codes)) {
+        sources.emplace(name, TensorToStore{entry.parameter.state().master()});
+        continue;
       }
+      const Tiling& tiling = codes->tiling;
+      const StoredTiling stored{tiling.batch.size(), tiling.batch.size() + tiling.rows.size(), tiling.block};
+      sources.emplace(name, TensorToStore{codes->values, stored});
+      sources.emplace(scales_name(name), TensorToStore{codes->scales});
     }
   }
   return sources;
@@ -67,7 +80,7 @@ std::vector<std::uint64_t> write_shard(Rank& rank, const fs::path& folder, const
   std::vector<SafetensorsWriter::Entry> entries;
   std::vector<View> views;
   for (const auto& [name, tensor] : manifest.tensors) {
-    const Value& source = sources.at(name);
+    const Value& source = sources.at(name).value;
     const Box part = source.form().box();
     for (const std::int64_t piece : tensor.grid.overlapping(part)) {
       if (tensor.shards[piece] != rank.index()) continue;
@@ -130,7 +143,8 @@ void write_checkpoint(Rank& rank, const fs::path& folder, std::int64_t step, con
     sources = sources_of(contents);
     std::vector<std::int64_t> bytes_by_rank(rank.mesh().size());
     for (const auto& [name, source] : sources) {
-      manifest.tensors[name] = plan(source, options.max_piece_bytes, bytes_by_rank);
+      manifest.tensors[name] = plan(source.value, options.max_piece_bytes, bytes_by_rank);
+      manifest.tensors[name].tiling = source.tiling;
     }
     if (rank.is_first()) manifest.file_checksums = add_files(folder, contents);
   });

@@ -1,0 +1,71 @@
+#include "io/weights/catalog.hpp"
+
+#include <algorithm>
+
+#include "io/weights/stacked_names.hpp"
+#include "runtime/refuse.hpp"
+#include "tessera/io/weight_folder.hpp"
+
+namespace tessera::detail {
+
+void CatalogEntry::read(Dims as_shape, Box box, std::span<std::byte> out) const {
+  box.origin[0] += member * as_shape[0];
+  as_shape[0] *= members;
+  file.read(stored->name, as_shape, box, out);
+}
+
+void CatalogEntry::stream(const std::function<void(std::span<const std::byte>)>& take) const {
+  const std::int64_t count = element_count(shape);
+  std::vector<std::byte> piece;
+  if (bytes() < count) {  // Elements that are packed into bytes cannot be cut.
+    piece.resize(bytes());
+    file.read(stored->name, piece);
+    return take(piece);
+  }
+  for (std::int64_t first = 0; first < count; first += elements_at_a_time) {
+    const std::int64_t taken = std::min(elements_at_a_time, count - first);
+    piece.resize(taken * (bytes() / count));
+    read({count}, {{first}, {taken}}, piece);
+    take(piece);
+  }
+}
+
+TensorCatalog::TensorCatalog(const std::filesystem::path& path) : listing_(path) {
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored)) {
+    const SafetensorsFile file(path);
+    for (const TensorInfo& tensor : file.tensors()) add(file, tensor);
+    return;
+  }
+  const WeightFolder folder(path);
+  listing_ = folder.listing();
+  for (const std::string& name : folder.names()) add(folder.file_of(name), folder.file_of(name).at(name));
+}
+
+void TensorCatalog::add(const SafetensorsFile& file, const TensorInfo& tensor) {
+  const auto [names, shape] = unstack(tensor, file.path());
+  for (std::int64_t i = 0; i < std::ssize(names); ++i) {
+    const auto [entry, is_new] =
+        entries_.emplace(names[i], CatalogEntry{names[i], shape, file, &tensor, i, std::ssize(names)});
+    if (is_new) continue;
+    refuse(file.path(), "the tensors '{}' and '{}' both hold '{}'", entry->second.stored->name, tensor.name, names[i]);
+  }
+}
+
+bool TensorCatalog::has_prefix(const std::string& prefix) const {
+  const auto next = entries_.lower_bound(prefix);
+  return next != entries_.end() && next->first.starts_with(prefix);
+}
+
+const CatalogEntry* TensorCatalog::find(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+const CatalogEntry& TensorCatalog::at(const std::string& name) const {
+  const CatalogEntry* entry = find(name);
+  if (entry == nullptr) refuse(listing_, "tensor '{}' is missing", name);
+  return *entry;
+}
+
+}  // namespace tessera::detail

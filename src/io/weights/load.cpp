@@ -1,0 +1,57 @@
+#include "io/file.hpp"
+#include "io/weights/stored_codes.hpp"
+#include "io/weights/weight_source.hpp"
+#include "quant/parameter_state.hpp"
+#include "tessera/io/weights.hpp"
+#include "tessera/quant/codes.hpp"
+
+namespace tessera {
+namespace detail {
+namespace {
+
+Array read_own_part(const WeightSource& source, const Form& form) {
+  Array part = form.empty(source.dtype());
+  std::int64_t filled = 0;
+  source.read(form.box(), [&](std::span<const std::byte> bytes) {
+    const std::int64_t count = std::ssize(bytes) / size_of(part.dtype());
+    form.device().write(bytes, part.flat_part(filled, count));
+    filled += count;
+  });
+  return part;
+}
+
+void load_parameter(const WeightSource& source, ParameterState& state) {
+  const Form form = source.dtype() == DType::e4m3 ? state.form : state.master_form();
+  const Array stored = read_own_part(source, form);
+  if (stored.dtype() == DType::e4m3) {
+    const Matrices& matrices = source.matrices();
+    const Tiling tiling =
+        tiling_in_order(form.layout.names(), matrices.first_row_dim, matrices.first_column_dim, source.scale_block());
+    const Form of_scales = scales_form(form, tiling);
+    const Array scales = form.device().upload<float>(source.read_scales(form.box()), of_scales.box().extents);
+    return state.set_codes({{form, stored}, {of_scales, scales}, tiling});
+  }
+  // State, such as a router's bias, moves in steps that a narrower type would lose.
+  const bool widens = stored.dtype() == DType::float16 || state.options.kind == ParameterKind::state;
+  state.set_master({form, widens ? form.device().convert(stored, DType::float32) : stored});
+}
+
+}  // namespace
+}  // namespace detail
+
+std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder,
+                                      const ModelConfig& config, const std::optional<WeightTable>& table) {
+  const detail::TensorCatalog catalog(folder);
+  const detail::LocatedWeights located = detail::locate_weights(
+      parameters, catalog, table.value_or(weight_table(config)), detail::read_fp8_config(config));
+  auto source = located.sources.begin();
+  for (const NamedParameter& entry : parameters) detail::load_parameter(*source++, entry.parameter.state());
+  return located.unused;
+}
+
+std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder) {
+  const bool has_config = detail::entry_exists(folder / "config.json");
+  return load_weights(parameters, folder, has_config ? ModelConfig::read(folder) : ModelConfig::parse("{}", folder));
+}
+
+}  // namespace tessera

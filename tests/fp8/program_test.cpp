@@ -1,0 +1,171 @@
+// FP8 checkpoints and exports through the `tessera` program.
+
+#include "checkpoint/tiny_run.hpp"
+#include "fp8/raw_tensors.hpp"
+#include "support/ranks.hpp"
+#include "tessera/io/model_config.hpp"
+
+namespace tessera::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::vector<std::string> fp8_cases{"qwen3_fp8", "deepseek_v3_fp8"};
+
+fs::path reference(const std::string& name) { return "data/models/" + name; }
+
+Words converting(const fs::path& model, const fs::path& out, const std::string& weights) {
+  return {"convert", "--model", model, "--out", out, "--weights", weights};
+}
+
+Words on_own_tokens(const char* command, const fs::path& model, const fs::path& tokens_of) {
+  return {command, "--model", model, "--data", tokens_of / "tokens.npy", "--batch", "8", "--threads", "1", "--json"};
+}
+
+Words training(const fs::path& model, const Words& more) {
+  return on_own_tokens("train", model, model) + Words{"--lr", "1e-3", "--schedule", "constant", "--no-shuffle"} + more;
+}
+
+double loss_of(const fs::path& model, const fs::path& tokens_of) {
+  return result(succeed(on_own_tokens("eval", model, tokens_of)), "loss");
+}
+
+RawTensors twin_of(const fs::path& model) {
+  const auto block = ModelConfig::read(model).get<std::vector<std::int64_t>>("quantization_config.weight_block_size");
+  return dequantized(read_raw(model), block[0], block[1]);
+}
+
+Words names_in(const RawTensors& tensors) {
+  Words names;
+  for (const auto& [name, tensor] : tensors) names.push_back(name);
+  return names;
+}
+
+Words unquantized_in(const fs::path& model) {
+  return ModelConfig::read(model).get<Words>("quantization_config.modules_to_not_convert");
+}
+
+TEST_CASE("FP8 models give the logits and the training losses of their dequantized twins in transformers") {
+  const fs::path model = reference(GENERATE(from_range(fp8_cases)));
+  const Words mesh = GENERATE(Words{}, Words{"--mesh", "fsdp=2,expert=2,tensor=2"});
+  INFO(model << " on " << (mesh.empty() ? "one rank" : mesh[1]));
+  const ScratchFolder out;
+  const Json expected = Json::read(model / "expected.json");
+  const Outcome evaluated = succeed(on_own_tokens("eval", model, model) + mesh + Words{"--logits", out / "logits"});
+  CHECK(std::abs(result(evaluated, "loss") - number(at(expected, "eval_loss"))) <= 5e-5);
+  const std::vector<float> wanted = read_floats(SafetensorsFile(model / "expected.safetensors"), "logits");
+  std::vector<float> logits = read_floats(SafetensorsFile(out / "logits"), "logits");
+  logits.resize(wanted.size());
+  CHECK(largest_error(logits, wanted) <= 1e-3);
+
+  const Words sharding = mesh.empty() ? mesh : Words{"--mesh", "data=2,expert=2,tensor=2", "--zero1"};
+  succeed(training(model, sharding + Words{"--steps", "8", "--metrics", out / "metrics"}));
+  const std::vector<Json> steps = json_lines(read_bytes(out / "metrics"));
+  REQUIRE(steps.size() == 8);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    CHECK(std::abs(number(at(steps[i], "loss")) - number(at(expected, "train_loss").items[i])) <= 5e-4);
+    CHECK(std::abs(number(at(steps[i], "grad_norm")) / number(at(expected, "grad_norm").items[i]) - 1) <= 1e-3);
+  }
+}
+
+TEST_CASE("convert returns an FP8 model's bytes through the scanned layout, and dequantizes its unused tensors too") {
+  const fs::path model = reference(GENERATE(from_range(fp8_cases)));
+  INFO(model);
+  const ScratchFolder out;
+  succeed(converting(model, out / "scanned", "fp8") + Words{"--layout", "scanned"});
+  succeed(converting(out / "scanned", out / "back", "fp8") + Words{"--mesh", "tensor=2"});
+  succeed(converting(out / "scanned", out / "wide", "float32"));
+  CHECK(differing(read_raw(out / "back"), read_raw(model)) == no_names);
+  CHECK(loss_of(out / "scanned", model) == loss_of(model, model));
+
+  CHECK_THAT(read_bytes(out / "wide/config.json"), !says("quantization_config"));
+  const RawTensors twin = twin_of(model), wide = read_raw(out / "wide");
+  CHECK(names_in(wide) == names_in(twin));
+  CHECK(differing(dequantized(wide, 1, 1), twin) == no_names);
+}
+
+TEST_CASE("the scanned layout has one stack for each kind of layer, and for each place in a cycle") {
+  const ScratchFolder out;
+  const Words model{"--model", "qwen3-moe-tiny",        "--set",    "hidden_size=16", "--set", "num_hidden_layers=7",
+                    "--set",   "decoder_sparse_step=2", "--layout", "scanned"};
+  succeed(Words{"convert", "--out", out.path()} + model);
+  const RawTensors tensors = read_raw(out.path());
+  CHECK(tensors.at("model.layers.0:6:2.input_layernorm.weight").shape == Dims{3, 16});
+  CHECK(tensors.at("model.layers.6:7:1.input_layernorm.weight").shape == Dims{1, 16});
+  const Dims stack = tensors.at("model.layers.1:6:2.mlp.experts.0:8:1.down_proj.weight").shape;
+  CHECK(stack.starts_with({3, 8, 16}));
+}
+
+TEST_CASE("convert quantizes the linear layers, and the config lists the others") {
+  const fs::path model = reference("qwen3_moe_mixed");
+  const ScratchFolder out;
+  const std::string notes = succeed(converting(model, out / "partial", "fp8") + Words{"--fp8-block", "12"}).err;
+  CHECK_THAT(notes, says("partial FP8 blocks"));
+  CHECK_THAT(succeed(converting(model, out / "whole", "fp8") + Words{"--fp8-block", "8"}).err, !says("partial"));
+  CHECK(unquantized_in(out / "whole") ==
+        Words{"lm_head", "model.embed_tokens", "model.layers.1.mlp.gate", "model.layers.5.mlp.gate"});
+  const RawTensors before = read_raw(model), after = read_raw(out / "whole");
+  CHECK(after.at("model.layers.1.mlp.experts.gate_up_proj_scale_inv").shape == Dims{8, 2, 4});
+  CHECK(after.at("model.layers.1.mlp.gate.weight") == before.at("model.layers.1.mlp.gate.weight"));
+  CHECK(names_in(twin_of(out / "whole")) == names_in(before));
+  CHECK(std::abs(loss_of(out / "partial", model) / loss_of(model, model) - 1) < 0.02);
+  check_failed(run_program(converting(model, out / "no", "bfloat16") + Words{"--fp8-block", "8"}), 2, "--weights fp8");
+}
+
+TEST_CASE("a run from FP8 resumes to the same bits, keeps its frozen codes, and exports without its source") {
+  const std::string name = GENERATE(from_range(fp8_cases));
+  INFO(name);
+  const ScratchFolder out;
+  const fs::path model = out / "source", step = out / "parts/checkpoints/step-2";
+  fs::copy(reference(name), model);
+  const Words companions{"tokenizer.json", "chat_template.jinja", "generation_config.json"};
+  for (const std::string& file : companions) out.write("source/" + file, file);
+  const Words run = training(model, {"--freeze", "down_proj", "--weights", "fp8", "--mesh", "fsdp=2,tensor=2"});
+  CHECK_THAT(succeed(run + Words{"--steps", "2", "--out", out / "whole"}).err, says("rounds small changes away"));
+  succeed(run + Words{"--steps", "1", "--out", out / "parts"});
+  succeed(run + Words{"--steps", "2", "--out", out / "parts", "--resume"});
+  fs::remove_all(model);
+  succeed(converting(step, out / "again", "fp8"));
+  succeed(converting(step, out / "narrow", "bfloat16"));
+
+  const RawTensors source = read_raw(reference(name)), tuned = read_raw(out / "whole");
+  CHECK(differing(read_raw(out / "parts"), tuned) == no_names);
+  CHECK(differing(read_raw(out / "again"), tuned) == no_names);
+  REQUIRE(names_in(tuned) == names_in(source));
+  for (const auto& [tensor, stored] : source) {
+    INFO(tensor);
+    const auto has = [&text = tensor](const char* part) { return text.find(part) != std::string::npos; };
+    const bool unchanged = has("down_proj") || has("layers.2.") || has("mtp.") || has("visual.");
+    CHECK((tuned.at(tensor).type == stored.type && tuned.at(tensor).shape == stored.shape));
+    if (unchanged || stored.type == "F8_E4M3") CHECK((tuned.at(tensor) == stored) == unchanged);
+  }
+  CHECK(names_in(read_raw(out / "narrow")) == names_in(twin_of(reference(name))));
+  CHECK_THAT(read_bytes(out / "narrow/config.json"), !says("quantization_config"));
+  CHECK(std::ranges::count(unquantized_in(out / "whole"), "lm_head") == 1);
+  for (const std::string& file : companions) CHECK(read_bytes(out / "again" / file) == file);
+  CHECK(loss_of(out / "narrow", reference(name)) < loss_of(reference(name), reference(name)));
+  succeed(converting(step, out / "exact", "float32"));
+  CHECK(beyond_rounding(twin_of(out / "whole"), read_raw(out / "exact"), 2) == no_names);
+}
+
+TEST_CASE("an export repeats the trained tables in a prediction module, and drops the layers that --set did") {
+  const fs::path original = reference("deepseek_v3_fp8");
+  const std::string repeat = "model.layers.2.embed_tokens.weight";
+  const ScratchFolder model, out;
+  fs::copy(original, model.path());
+  RawTensors tensors = read_raw(original);
+  tensors[repeat] = tensors.at("model.embed_tokens.weight");
+  write_raw(model.path(), tensors);
+  CHECK_THAT(succeed(training(model.path(), {"--steps", "1", "--out", out / "tuned"})).err, says("passing over 5"));
+  const RawTensors tuned = read_raw(out / "tuned");
+  CHECK(tuned.at(repeat) == tuned.at("model.embed_tokens.weight"));
+
+  succeed(converting(model.path(), out / "trimmed", "fp8") + Words{"--set", "num_hidden_layers=1"});
+  std::erase_if(tensors, [](const auto& item) {
+    return item.first.starts_with("model.layers.") && !item.first.starts_with("model.layers.0.");
+  });
+  CHECK(differing(read_raw(out / "trimmed"), tensors) == no_names);
+}
+
+}  // namespace
+}  // namespace tessera::test

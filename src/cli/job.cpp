@@ -253,9 +253,9 @@ void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std:
         "the run started from FP8, and going back to FP8 rounds small changes away; evaluate the export, or convert "
         "the checkpoint with --weights bfloat16");
   }
-  if (summary.partial_blocks) {
-    note(fmt::format("{} has partial FP8 blocks, which transformers cannot read; convert's --fp8-block sets their size",
-                     *summary.partial_blocks));
+  if (summary.beyond_transformers) {
+    note(fmt::format("{}, which transformers does not read correctly; see --fp8-block and --experts of convert",
+                     *summary.beyond_transformers));
   }
 }
 

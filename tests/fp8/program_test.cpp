@@ -101,7 +101,11 @@ TEST_CASE("convert quantizes the linear layers, and the config lists the others"
   const ScratchFolder out;
   const std::string notes = succeed(converting(model, out / "partial", "fp8") + Words{"--fp8-block", "12"}).err;
   CHECK_THAT(notes, says("partial FP8 blocks"));
-  CHECK_THAT(succeed(converting(model, out / "whole", "fp8") + Words{"--fp8-block", "8"}).err, !says("partial"));
+  CHECK(succeed(converting(model, out / "separate", "fp8") + Words{"--fp8-block", "8"}).err.empty());
+  CHECK(read_raw(out / "separate").at("model.layers.1.mlp.experts.7.up_proj.weight_scale_inv").shape == Dims{1, 4});
+  CHECK_THAT(succeed(converting(model, out / "whole", "fp8") + Words{"--fp8-block", "8", "--experts", "stacked"}).err,
+             says("a stack of FP8"));
+  CHECK(loss_of(out / "whole", model) == loss_of(out / "separate", model));
   CHECK(unquantized_in(out / "whole") ==
         Words{"lm_head", "model.embed_tokens", "model.layers.1.mlp.gate", "model.layers.5.mlp.gate"});
   const RawTensors before = read_raw(model), after = read_raw(out / "whole");

@@ -35,7 +35,7 @@ struct WeightTable {
   std::vector<std::string> unquantized{"mlp.gate.weight"};
   /// Unless a source says otherwise, "model.language_model." is written for "model.". Both are always read.
   bool nested = false;
-  /// Unless a source says otherwise, experts that are not FP8 are written stacked. Both layouts are always read.
+  /// Unless a source says otherwise, experts are written stacked. Both layouts are always read.
   bool stacks_experts = false;
 };
 

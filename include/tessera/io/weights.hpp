@@ -38,7 +38,7 @@ struct SaveOptions {
   std::optional<std::filesystem::path> source{};
   /// The side of the square blocks that share an FP8 scale. By default they are the source's, or else 128.
   std::optional<std::int64_t> fp8_block{};
-  /// One tensor for all of a layer's experts, or one for each. By default as in the source.
+  /// One tensor for all of a layer's experts, or one for each. By default as in the source; newly FP8 ones are apart.
   std::optional<bool> stack_experts{};
   /// Stacks the tensors of like layers, as a scan over layers wants them. Only tessera reads that layout.
   bool stack_layers = false;
@@ -50,8 +50,8 @@ struct SaveOptions {
 struct SaveSummary {
   std::int64_t fp8_tensors = 0;      ///< Not counting their scales.
   std::int64_t carried_tensors = 0;  ///< The source's that no parameter uses.
-  /// A tensor whose last FP8 blocks are partial, which transformers refuses or misreads.
-  std::optional<std::string> partial_blocks{};
+  /// Why transformers would refuse or misread the FP8 weights, if it would.
+  std::optional<std::string> beyond_transformers{};
   /// Weights that were FP8 in the source are so again, by way of the parameters. A change of less than half a code is
   /// then lost.
   bool requantized = false;

@@ -35,6 +35,16 @@ void check_save_options(const SaveOptions& options) {
   }
 }
 
+std::optional<std::string> beyond_transformers(const PlannedTensor& tensor) {
+  const auto& [name, type, shape, block, height, width] = tensor.scales.value();
+  const auto is_partial = [](std::int64_t extent, std::int64_t side) { return extent > side && extent % side > 0; };
+  if (is_partial(height, block.rows) || is_partial(width, block.columns)) {
+    return fmt::format("'{}' has partial FP8 blocks", tensor.entry.name);
+  }
+  if (tensor.entry.shape.size() > 2) return fmt::format("'{}' is a stack of FP8 matrices", tensor.entry.name);
+  return std::nullopt;
+}
+
 class ExportPlanner {
  public:
   ExportPlanner(const ParameterList& parameters, const WeightTable& table, const ExportSource& source,
@@ -44,7 +54,6 @@ class ExportPlanner {
         options_(options),
         unchanged_(unchanged),
         fp8_(options.dtype == DType::e4m3),
-        mapped_(map_tensors(parameters, table, {source.catalog(), options.stack_experts, fp8_})),
         stored_(map_tensors(parameters, table, {source.catalog()})) {
     const auto from_config = source.fp8() && source.fp8()->method == "fp8" ? source.fp8()->block : std::nullopt;
     const std::int64_t side = options.fp8_block.value_or(usual_fp8_block);
@@ -60,6 +69,9 @@ class ExportPlanner {
       keeps_scheme_ = true;
       new_scales_ = find_scales(source.catalog(), *entry, tensor.shape, source.fp8());
     }
+    // FP8 releases have a tensor for each expert, and transformers drops the scales of stacked ones.
+    const bool separates = !options.stack_experts && fp8_ && !source_is_fp8_;
+    mapped_ = map_tensors(parameters, table, {source.catalog(), separates ? false : options.stack_experts});
   }
 
   ExportPlan plan(const ModelConfig& config) const {
@@ -71,7 +83,11 @@ class ExportPlanner {
       ++plan.summary.carried_tensors;
     }
     plan.summary.requantized = fp8_ && source_is_fp8_ && !unchanged_;
-    summarize(plan);
+    for (const PlannedTensor& tensor : plan.tensors) {
+      if (!tensor.scales) continue;
+      ++plan.summary.fp8_tensors;
+      if (!plan.summary.beyond_transformers) plan.summary.beyond_transformers = beyond_transformers(tensor);
+    }
     describe(plan);
     return plan;
   }
@@ -113,20 +129,6 @@ class ExportPlanner {
             .scales = fp8_ && entry.shape.size() > 1 ? std::optional(scales_for(entry.name, entry.shape, &entry))
                                                      : std::nullopt,
             .carried = FileWeight(source_.catalog(), entry.name, entry.shape, width, source_.fp8())};
-  }
-
-  static void summarize(ExportPlan& plan) {
-    const auto is_partial = [](std::int64_t extent, std::int64_t block) {
-      return extent > block && extent % block > 0;
-    };
-    for (const PlannedTensor& tensor : plan.tensors) {
-      if (!tensor.scales) continue;
-      ++plan.summary.fp8_tensors;
-      const auto& [name, type, shape, block, height, width] = *tensor.scales;
-      if (!plan.summary.partial_blocks && (is_partial(height, block.rows) || is_partial(width, block.columns))) {
-        plan.summary.partial_blocks = tensor.entry.name;
-      }
-    }
   }
 
   std::set<std::string> unquantized_modules(const ExportPlan& plan) const {

@@ -149,9 +149,8 @@ class TensorMapper {
     };
     Dims shape = saved_shape(parameter(index));
     const bool quantizable = is_matrix(index) && shape.size() == 3 && shape[2] == matrices.width;
-    const bool usually_stacks = table_.stacks_experts && !choices_.fp8;
     if (choices_.stack_experts.value_or(choices_.source.contains(in_files(stacked)) ||
-                                        (usually_stacks && !choices_.source.contains(name_of(0))))) {
+                                        (table_.stacks_experts && !choices_.source.contains(name_of(0))))) {
       shape[1] *= storage.parts;
       MappedTensor tensor = interleaved(stacked, stacked_parts(owner, storage), matrices.count);
       tensor.shape = shape;

@@ -37,7 +37,6 @@ struct MappedTensor {
 struct MapChoices {
   const TensorCatalog& source;          ///< Its layout is followed, where it has the tensors.
   std::optional<bool> stack_experts{};  ///< Overrides the source.
-  bool fp8 = false;
 };
 
 /// The tensors, in the order of their first parameters.

@@ -2,6 +2,7 @@
 // The whole library.
 
 #include "tessera/io/presets.hpp"
+#include "tessera/io/quantization_rules.hpp"
 #include "tessera/io/safetensors.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/io/trace.hpp"

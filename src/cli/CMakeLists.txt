@@ -8,6 +8,7 @@ tessera_add_program(tessera-cli
   job.cpp
   main.cpp
   metrics_file.cpp
+  quantization_choice.cpp
   record.cpp
   run.cpp
   run_record.cpp

@@ -24,6 +24,7 @@ void run_eval(const CommonOptions& common, const EvalOptions& options) {
     }
     const auto model = job.create(rank);
     job.fill(*model);
+    job.note_quantization(*model);
 
     const Evaluation result = [&] {
       ProgressBar bar(rank.is_first(), "row", 0, data.rows());

@@ -39,6 +39,7 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
   job.launch([&](Rank& rank) {
     const auto model = job.create(rank);
     job.fill(*model);
+    job.note_quantization(*model);
 
     tessera::GenerateOptions settings{.max_tokens = options.max_tokens,
                                       .temperature = options.temperature,

@@ -87,7 +87,7 @@ void require_no_model(const ExportOptions& options) {
 Job::Job(const CommonOptions& options)
     : options_(options),
       mesh_(Mesh::parse(options.mesh)),
-      recipe_(Recipe::named(options.quantization)),
+      quantization_(options.quantization),
       folder_(folder_named(options.model)),
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
@@ -96,8 +96,9 @@ Job::Job(const CommonOptions& options)
   vocabulary_ = sizes.vocab_size;
   layers_ = sizes.layers;
   max_positions_ = sizes.max_positions;
+  options_.quantization = quantization_.setting();
   Rank rank = Rank::dry_run(mesh_);
-  create(rank);
+  create_model(rank, config_);
 }
 
 Job Job::with_precision(const CommonOptions& other) const {
@@ -105,7 +106,7 @@ Job Job::with_precision(const CommonOptions& other) const {
   job.options_.dtype = other.dtype;
   job.options_.quantization = other.quantization;
   job.options_.dispatch = other.dispatch;
-  job.recipe_ = Recipe::named(other.quantization);
+  job.quantization_ = QuantizationChoice(other.quantization);
   return job;
 }
 
@@ -156,7 +157,7 @@ TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) 
 void Job::require_apart(const std::string& option, const std::string& output, const DataChoice& data) const {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  std::vector<fs::path> inputs{data.source};
+  std::vector<fs::path> inputs{data.source, quantization_.file()};
   for (const auto& entry : folder_ ? fs::directory_iterator(*folder_, ignored) : fs::directory_iterator()) {
     const std::string name = entry.path().filename();
     if (name == "config.json" || name.starts_with("model") || name.starts_with("tokenizer")) inputs.push_back(entry);
@@ -174,9 +175,26 @@ void Job::launch(const std::function<void(Rank&)>& program) const {
 std::unique_ptr<LanguageModel> Job::create(Rank& rank, DecoderOptions decoder) const {
   decoder.gather_tokens = options_.dispatch == "gather";
   decoder.fp8_dispatch = options_.dispatch == "all-to-all-fp8";
+  // The batch split hands a recipe to its products as an argument. Rules need the paths of a module tree.
+  if (decoder.batch_split) decoder.explicit_recipe = quantization_.recipe();
   auto model = create_model(rank, config_, {dtype_named(options_.dtype), options_.shard_mode == "auto", decoder});
-  quantize(*model, recipe_);
+  if (!decoder.explicit_recipe) quantization_.apply(*model);
   return model;
+}
+
+void Job::note_quantization(const LanguageModel& model, const DecoderOptions& decoder) const {
+  if (!model.rank().is_first() || !quantization_.quantizes()) return;
+  // A pass on the shape-only device finds what the products really run in, whichever way the recipe reaches them.
+  Rank rank = Rank::dry_run({});
+  const auto twin = create(rank, decoder);
+  initialize(*twin, 0);
+  const TokenBatch token{.rows = 1, .length = 1, .inputs = {0}, .targets = {0}};
+  twin->training_loss(token, token);
+  std::vector<ProductReport> report = quantization_report(*twin);
+  const std::vector<ProductReport> loaded = quantization_report(model);
+  for (std::size_t i = 0; i < report.size(); ++i) report[i].stored_as_codes = loaded[i].stored_as_codes;
+  const std::string text = to_string(report);
+  note(std::string_view(text).substr(0, text.size() - 1));
 }
 
 void Job::explain_weights(const Rank& rank) const {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cli/options.hpp"
+#include "cli/quantization_choice.hpp"
 #include "cli/record.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/models/create_model.hpp"
@@ -60,6 +61,8 @@ class Job {
   void launch(const std::function<void(Rank&)>& program) const;
   /// The model, with its recipe but no values.
   std::unique_ptr<LanguageModel> create(Rank& rank, DecoderOptions decoder = {}) const;
+  /// On the first rank, lists what each product of `model` runs in, if anything is quantized.
+  void note_quantization(const LanguageModel& model, const DecoderOptions& decoder = {}) const;
   /// Loads its weights, or makes random ones and says so.
   void fill(const LanguageModel& model) const;
   /// Writes it as a Hugging Face folder, with the files that came with it.
@@ -86,7 +89,7 @@ class Job {
 
   CommonOptions options_;
   Mesh mesh_;
-  Recipe recipe_;
+  QuantizationChoice quantization_;
   std::optional<std::filesystem::path> folder_;      ///< None for a preset.
   std::optional<Checkpoint> checkpoint_;             ///< If `folder_` is one.
   std::optional<std::filesystem::path> companions_;  ///< The folder with the tokenizer and the like.

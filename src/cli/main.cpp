@@ -46,7 +46,9 @@ void add_common(CLI::App& command, CommonOptions& options) {
   command.add_option("--shard-mode", options.shard_mode, "Whether layouts are checked in types or at run time")
       ->check(CLI::IsMember({"explicit", "auto"}));
   command.add_option("--device", options.device, "Where to compute")->check(CLI::IsMember({"cpu"}));
-  command.add_option("--quantization", options.quantization, "A recipe for the layers' products: none or fp8_full");
+  command.add_option("--quantization", options.quantization,
+                     "A JSON file of rules, or a recipe for the layers' products: fp8_full, fp8_block, "
+                     "fp8_delayed, fp8_weight_only, int8 or aqt_int8");
   command.add_option("--dispatch", options.dispatch, "How tokens reach their experts")
       ->check(CLI::IsMember({"all-to-all", "all-to-all-fp8", "gather"}));
   command.add_option("--threads", options.threads, "Compute threads of this process; 0 means all cores")

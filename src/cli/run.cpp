@@ -16,12 +16,16 @@ using Texts = std::vector<std::string>;
 constexpr const char* optimizer_group = "optimizer";
 constexpr const char* updates_value = "optimizer_updates";
 
+DecoderOptions decoder_options(const TrainOptions& options) {
+  return {.recompute = options.remat,
+          .batch_split = options.batch_split,
+          .balance_weight = static_cast<float>(options.aux_loss),
+          .bias_rate = static_cast<float>(options.router_bias_rate),
+          .prediction_weight = static_cast<float>(options.mtp_weight)};
+}
+
 std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const Job& job, const TrainOptions& options) {
-  auto model = job.create(rank, {.recompute = options.remat,
-                                 .batch_split = options.batch_split,
-                                 .balance_weight = static_cast<float>(options.aux_loss),
-                                 .bias_rate = static_cast<float>(options.router_bias_rate),
-                                 .prediction_weight = static_cast<float>(options.mtp_weight)});
+  auto model = job.create(rank, decoder_options(options));
   for (const std::string& pattern : options.freeze) freeze(*model, pattern);
   return model;
 }
@@ -111,12 +115,21 @@ void Run::load(const Checkpoint& checkpoint, bool model_changed, Texts& notes) {
       notes.push_back(fmt::format("{} parameters are dropped, such as {}", dropped.size(), dropped[0]));
   } else {
     checkpoint.load(model_group, *model_);
-    checkpoint.load(optimizer_group, optimizer_);
+    // Delayed scales start afresh if the run had another recipe.
+    const std::vector<NamedParameter> fresh = select(amax_histories(*model_), checkpoint, optimizer_group, false);
+    const ParameterList all(optimizer_);
+    std::vector<NamedParameter> kept(all.begin(), all.end());
+    std::erase_if(kept, [&](const NamedParameter& entry) {
+      return std::ranges::count(fresh, entry.path, &NamedParameter::path) > 0;
+    });
+    checkpoint.load(optimizer_group, kept);
   }
   optimizer_.set_updates(checkpoint.values().get<std::int64_t>(updates_value));
   progress_ = progress_in(checkpoint);
   job_.follow(checkpoint.path());
 }
+
+void Run::note_quantization() const { job_.note_quantization(*model_, decoder_options(options_.train)); }
 
 StepResult Run::step() {
   const TrainOptions& train = options_.train;

@@ -29,6 +29,8 @@ class Run {
   /// The learning rate of the last step.
   double rate() const { return schedule_.rate(progress_.step); }
 
+  /// Lists what each product runs in.
+  void note_quantization() const;
   StepResult step();
   /// Writes a checkpoint of the last step, and returns its path.
   std::filesystem::path save(CheckpointFolder& checkpoints);

@@ -11,6 +11,7 @@
 #include "io/file.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/io/trace.hpp"
+#include "tessera/quant/metrics.hpp"
 #include "tessera/runtime/launch.hpp"
 #include "train/checkpoint/agreement.hpp"
 
@@ -38,6 +39,16 @@ double imbalance(const std::vector<ExpertLoad>& loads) {
     worst = std::max(worst, static_cast<double>(std::ranges::max(load) * std::ssize(load)) / total);
   }
   return worst;
+}
+
+void add_code_losses(Record& record, const QuantizationMetrics& metrics) {
+  for (const auto& [part, losses] : {std::pair{"activations", metrics.activations},
+                                     {"weights", metrics.weights},
+                                     {"gradients", metrics.gradients}}) {
+    if (!losses) continue;
+    record.number(std::string("saturation_") + part, losses->saturated)
+        .number(std::string("underflow_") + part, losses->underflowed);
+  }
 }
 
 /// Takes `--out` for this run, and finds out now what would otherwise fail after hours.
@@ -136,6 +147,7 @@ class Trainer {
     record.number("tokens_per_s", speed).number("lr", run_.rate()).flag("skipped", !result.applied);
     if (!run_.loads().empty())
       record.number("expert_imbalance", imbalance(run_.loads())).table("expert_load", run_.loads());
+    add_code_losses(record, take_quantization_metrics(rank_));
     metrics_.write(record);
     if (!result.applied) {
       bar.note(fmt::format("step {}: the gradient is not finite, so the weights stay as they were", progress_.step));
@@ -185,9 +197,10 @@ void announce(const Run& run, const TokenData& data) {
   if (run.progress().step >= options.train.steps) {
     return note(fmt::format("--steps {} has been reached, so there is nothing to train", options.train.steps));
   }
-  note(fmt::format("training {:.2f}M weights on {} rows of {} tokens, mesh {}, {}, quantization {}",
+  note(fmt::format("training {:.2f}M weights on {} rows of {} tokens, mesh {}, {}",
                    static_cast<double>(ParameterList(run.model()).weight_count()) / 1e6, data.rows(), data.length(),
-                   to_string(run.model().rank().mesh()), options.common.dtype, options.common.quantization));
+                   to_string(run.model().rank().mesh()), options.common.dtype));
+  run.note_quantization();
 }
 
 void report(const Job& job, const Run& run) {
@@ -206,8 +219,8 @@ void report(const Job& job, const Run& run) {
 
 /// Processes on other hosts may have found other files, and would train replicas that drift apart.
 void require_one_job(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
-  const std::string settings = fmt::format("{} {} {} {} {}", job.config().json(), job.options().seed, options.rate,
-                                           options.steps, options.data.batch);
+  const std::string settings = fmt::format("{} {} {} {} {} {}", job.config().json(), job.options().quantization,
+                                           job.options().seed, options.rate, options.steps, options.data.batch);
   const std::vector own{static_cast<std::int32_t>(detail::hash_text(data.fingerprint(), settings))};
   const Array all =
       rank.communicator().all_gather(rank.device().upload<std::int32_t>(own, {1}), rank.mesh().active_axes()).wait();

@@ -11,6 +11,7 @@ target_sources(tessera PRIVATE
   model_config.cpp
   npy_ids.cpp
   presets.cpp
+  quantization_rules.cpp
   qwen3_moe_config.cpp
   qwen_experts.cpp
   rope_reader.cpp

@@ -6,9 +6,13 @@ namespace tessera::test {
 namespace fs = std::filesystem;
 
 TEST_CASE("six steps equal three, a restart and three more, bit for bit") {
-  const Words how = GENERATE(Words{}, Words{"--mesh", "data=2,tensor=2", "--zero1", "--seed", "7"},
-                             Words{"--mesh", "fsdp=2,context=2", "--dtype", "bfloat16", "--accumulate", "2"},
-                             Words{"--mesh", "data=2", "--quantization", "fp8_full", "--freeze", "mlp"});
+  const Words how =
+      GENERATE(Words{}, Words{"--mesh", "data=2,tensor=2", "--zero1", "--seed", "7"},
+               Words{"--mesh", "fsdp=2,context=2", "--dtype", "bfloat16", "--accumulate", "2"},
+               Words{"--mesh", "data=2", "--quantization", "fp8_full", "--freeze", "mlp"},
+               Words{"--mesh", "fsdp=2", "--quantization", "fp8_delayed", "--accumulate", "2", "--freeze", "up_proj"},
+               Words{"--quantization", "fp8_delayed", "--batch-split"},
+               Words{"--quantization", "aqt_int8", "--accumulate", "2"});
   CAPTURE(how);
   const TinyRun whole, halves;
   whole.run(how + Words{"--steps", "6"});

@@ -17,6 +17,7 @@ add_library(tessera STATIC
   tensor/choose.cpp
   tensor/create.cpp
   tensor/custom.cpp
+  tensor/decoding_cache.cpp
   tensor/dispatch.cpp
   tensor/einsum.cpp
   tensor/elementwise.cpp
@@ -26,10 +27,12 @@ add_library(tessera STATIC
   tensor/movement.cpp
   tensor/norm.cpp
   tensor/product.cpp
+  tensor/recurrence.cpp
   tensor/reduce.cpp
   tensor/reshape.cpp
   tensor/reshard.cpp
   tensor/route.cpp
+  tensor/sequence.cpp
   tensor/shape.cpp
   tensor/tape.cpp
   tensor/value.cpp

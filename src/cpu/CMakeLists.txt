@@ -2,6 +2,10 @@ tessera_add_part(tessera-cpu
   attention.cpp
   attention_gradient.cpp
   attention_tiles.cpp
+  causal_convolution.cpp
+  delta_chunk.cpp
+  delta_rule.cpp
+  delta_rule_gradient.cpp
   device.cpp
   elementwise.cpp
   indexed_rows.cpp

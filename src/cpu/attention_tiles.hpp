@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "cpu/context.hpp"
+#include "cpu/padded_rows.hpp"
 #include "cpu/tile_math.hpp"
 #include "tessera/runtime/kernels.hpp"
 
@@ -23,29 +24,6 @@ struct GroupRange {
   std::int64_t end() const { return first + count; }
   /// At most `limit` items from item `from` of the group.
   GroupRange part(std::int64_t from, std::int64_t limit) const;
-};
-
-/// Rows of floats. Each is followed by zeros up to a whole number of vectors.
-struct PaddedRows {
-  float* data;
-  std::int64_t stride;
-
-  float* row(std::int64_t index) const { return data + index * stride; }
-};
-
-/// Hands out consecutive parts of a thread's scratch memory.
-class ScratchCursor {
- public:
-  explicit ScratchCursor(float* memory) : next_(memory) {}
-
-  PaddedRows take(std::int64_t rows, std::int64_t stride) {
-    const PaddedRows taken{next_, stride};
-    next_ += rows * stride;
-    return taken;
-  }
-
- private:
-  float* next_;
 };
 
 /// Up to `tile_queries` queries, ready to meet keys.

@@ -55,6 +55,10 @@ HWY_INLINE Floats log(Floats x) {
 
 HWY_INLINE Floats tanh(Floats x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(floats, x)); }
 
+HWY_INLINE Floats softplus(Floats x) {
+  return hn::Add(hn::IfThenZeroElse(hn::Lt(x, splat(0)), x), hn::Log1p(floats, exp_flushed(hn::Neg(hn::Abs(x)))));
+}
+
 HWY_INLINE Floats max_or_nan(Floats a, Floats b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
 
 /// `out = function(inputs...)`.
@@ -73,6 +77,7 @@ void map(Unary op, const float* x, float* out, std::int64_t count) {
     case Unary::tanh: return each([](Floats v) HWY_ATTR { return tanh(v); });
     case Unary::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
     case Unary::silu: return each([](Floats v) HWY_ATTR { return weighted(v, sigmoid(v).value); });
+    case Unary::softplus: return each([](Floats v) HWY_ATTR { return softplus(v); });
   }
 }
 
@@ -93,6 +98,7 @@ void map_gradient(Unary op, const float* x, const float* grad, float* dx, std::i
     case Unary::tanh: return each([](Floats v) HWY_ATTR { return hn::Mul(splat(4), sigmoid_slope(hn::Add(v, v))); });
     case Unary::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid_slope(v); });
     case Unary::silu: return each([](Floats v) HWY_ATTR { return silu_slope(v, sigmoid(v)); });
+    case Unary::softplus: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
   }
 }
 
@@ -102,6 +108,10 @@ void affine(const float* x, float factor, float shift, float* out, std::int64_t 
 
 void add_scaled(const float* x, float factor, float* sum, std::int64_t count) {
   apply(sum, count, [=](Floats v, Floats before) HWY_ATTR { return hn::MulAdd(v, splat(factor), before); }, x, sum);
+}
+
+void add_products(const float* a, const float* b, float* sum, std::int64_t count) {
+  apply(sum, count, [](Floats u, Floats v, Floats before) HWY_ATTR { return hn::MulAdd(u, v, before); }, a, b, sum);
 }
 
 void zip(Binary op, const float* a, const float* b, float* out, std::int64_t count) {
@@ -258,6 +268,7 @@ const RowMath* row_functions() {
                                      .map_gradient = map_gradient,
                                      .affine = affine,
                                      .add_scaled = add_scaled,
+                                     .add_products = add_products,
                                      .zip = zip,
                                      .swiglu = swiglu,
                                      .swiglu_gradient = swiglu_gradient,

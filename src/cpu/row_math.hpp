@@ -32,6 +32,8 @@ struct RowMath {
   void (*affine)(const float* x, float factor, float shift, float* out, std::int64_t count);
   /// `sum += x * factor`.
   void (*add_scaled)(const float* x, float factor, float* sum, std::int64_t count);
+  /// `sum += a * b`.
+  void (*add_products)(const float* a, const float* b, float* sum, std::int64_t count);
   void (*zip)(kernels::Binary op, const float* a, const float* b, float* out, std::int64_t count);
   void (*swiglu)(const float* gate, const float* up, float* out, std::int64_t count);
   void (*swiglu_gradient)(const float* gate, const float* up, const float* grad, float* dgate, float* dup,

@@ -29,7 +29,8 @@ HWY_INLINE void multiply_block(const TileProduct& product, std::int64_t row, std
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) {
       sums[i][j] = product.accumulate ? hn::LoadU(floats, c + i * c_stride + j * lanes) : splat(0);
-      if (product.row_factors != nullptr) sums[i][j] = hn::Mul(sums[i][j], splat(product.row_factors[row + i]));
+      if (product.row_factors != nullptr)
+        sums[i][j] = hn::Mul(sums[i][j], splat(product.row_factors[(row + i) * product.factor_stride]));
     }
   }
   const float* a = product.a + row * product.a_row_stride;

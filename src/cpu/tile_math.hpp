@@ -17,6 +17,7 @@ struct TileProduct {
   std::int64_t c_stride;
   bool accumulate = false;
   const float* row_factors = nullptr;  ///< If given, multiplies each row of `c` before it is added to.
+  std::int64_t factor_stride = 1;      ///< 0 gives every row the first factor.
 };
 
 /// Contiguous attention scores, [keys, queries]. With a query in each lane, a softmax never combines lanes.

@@ -48,7 +48,11 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "SortKeys",
                                         "GatherRows",
                                         "SumRows",
-                                        "RowDots"};
+                                        "RowDots",
+                                        "CausalConvolution",
+                                        "CausalConvolutionGradient",
+                                        "DeltaRule",
+                                        "DeltaRuleGradient"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {
@@ -74,6 +78,9 @@ double score_flops(const kernels::Attention& attention) {
   return 2 * static_cast<double>(q[0] * q[1] * q[2]) * keys_seen;
 }
 
+/// Of the recurrence's three products with the state.
+double state_flops(const kernels::DeltaRule& rule) { return 6 * static_cast<double>(rule.v.size() * rule.k.shape[3]); }
+
 void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
   ++usage.kernels;
   const auto count_product = [&usage](const auto& product, std::int64_t results) {
@@ -95,6 +102,10 @@ void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
   } else if (const auto* gradient = std::get_if<kernels::AttentionGradient>(&kernel)) {
     const kernels::Attention& forward = gradient->forward;
     usage.product_flops += score_flops(forward) * static_cast<double>(3 * forward.k.shape[3] + 2 * forward.v.shape[3]);
+  } else if (const auto* rule = std::get_if<kernels::DeltaRule>(&kernel)) {
+    usage.product_flops += state_flops(*rule);
+  } else if (const auto* rule_gradient = std::get_if<kernels::DeltaRuleGradient>(&kernel)) {
+    usage.product_flops += 2 * state_flops(rule_gradient->forward);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
+#include "tensor/sequence.hpp"
 #include "tensor/tape.hpp"
 #include "tessera/tensor/reshard.hpp"
 
@@ -30,18 +31,6 @@ void require_extents(const Value& q, const Value& k, const Value& v) {
   // A query head finds its keys on its own rank only if the key heads are cut evenly, whatever their extent allows.
   require_fit("attention with keys", q.rank().mesh(), Layout().with_dim(k.layout().names()[2], q.layout().axes_at(2)),
               {in_k[2]});
-}
-
-/// The ids of this rank's rows, at all the keys' positions.
-Array local_segments(const Value& segments, const Value& keys) {
-  const Names& names = segments.layout().names();
-  require_same_rank("attention", segments, keys);
-  if (segments.shape() != Shape{keys.shape()[0], keys.shape()[1]}) {
-    throw LayoutError(Fault::mismatched_extents,
-                      fmt::format("attention: the segments have the shape {}, not the batch and length of the keys {}.",
-                                  to_string(sizes(segments.shape())), to_string(sizes(keys.shape()))));
-  }
-  return moved(segments, Layout(names).with_axes(names[0], keys.layout().axes_at(0))).local();
 }
 
 }  // namespace
@@ -86,16 +75,22 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
   const Box box = q.form().box();
   const Array out = result.empty(q.dtype());
   const Array log_sum_exp = q.device().empty(DType::float32, {box.extents[0], box.extents[2], box.extents[1]});
-  const Array segments = options.segments ? local_segments(options.segments->untyped(), keys) : Array();
-  const kernels::Attention forward{
-      .q = q.local().view(),
-      .k = keys.local().view(),
-      .v = values.local().view(),
-      .out = out.view(),
-      .log_sum_exp = log_sum_exp.view(),
-      .segments = segments ? std::optional(segments.view()) : std::nullopt,
-      .first_query = k.shape()[1].size - q.shape()[1].size + box.origin[1],
-      .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size)))};
+  const Array segments = local_segments("attention", options.segments, keys);
+  kernels::Attention forward{.q = q.local().view(),
+                             .k = keys.local().view(),
+                             .v = values.local().view(),
+                             .out = out.view(),
+                             .log_sum_exp = log_sum_exp.view(),
+                             .segments = view_if_any(segments),
+                             .first_query = k.shape()[1].size - q.shape()[1].size + box.origin[1],
+                             .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size)))};
+  if (options.cache != nullptr) {
+    require_cacheable("attention", options.segments, {&q, &k, &v});
+    // Causality hides the room after the last key.
+    forward.k = cached_positions(*options.cache, keys).view();
+    forward.v = &k == &v ? forward.k : cached_positions(*options.cache, values).view();
+    forward.first_query += options.cache->length();
+  }
   q.device().run(forward);
 
   const std::array operands{q.detached(), keys, values};

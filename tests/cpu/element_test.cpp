@@ -73,12 +73,13 @@ double map_twin(Unary op, double x) {
     case Unary::rsqrt: return 1 / std::sqrt(x);
     case Unary::tanh: return std::tanh(x);
     case Unary::sigmoid: return 1 / (1 + std::exp(-x));
+    case Unary::softplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
     default: return x == -infinity ? 0 : x / (1 + std::exp(-x));
   }
 }
 
 constexpr Unary unary_ops[] = {Unary::exp,  Unary::log,     Unary::sqrt, Unary::rsqrt,
-                               Unary::tanh, Unary::sigmoid, Unary::silu};
+                               Unary::tanh, Unary::sigmoid, Unary::silu, Unary::softplus};
 
 std::vector<std::byte> bytes_of(Device& device, const Array& array) {
   std::vector<std::byte> bytes(array.bytes());

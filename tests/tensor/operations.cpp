@@ -205,6 +205,22 @@ std::vector<Operation> network() {
          return attention(in[0], in[1], in[2],
                           {.segments = ids(in[0], choose, {"c", "a"}, {0, 0, 0, 1, 1, 0, 1, 1, 1, 1})});
        }},
+      {"causal_convolution",
+       {{"c", "b", "a", "d"}, {"a", "d", "e"}},
+       [](In in, Choices&) { return causal_convolution(in[0], in[1]); },
+       [](Lying x) { return rules::causal_convolution(x[0], x[1]); }},
+      {"packed causal_convolution",
+       {{"c", "a", "b"}, {"b", "e"}},
+       [](In in, Choices& choose) {
+         return causal_convolution(in[0], in[1],
+                                   {.segments = ids(in[0], choose, {"c", "a"}, {0, 0, 0, 1, 1, 0, 1, 1, 1, 1})});
+       }},
+      {"packed delta_rule",
+       {{"c", "a", "b", "d"}, {"c", "a", "b", "d"}, {"c", "a", "b", "e", "d"}, {"c", "a", "b", "e"}},
+       [](In in, Choices& choose) {
+         return delta_rule(in[0], in[1], in[2], -softplus(in[3]), sigmoid(in[3]),
+                           {.segments = ids(in[0], choose, {"c", "a"}, {0, 0, 0, 1, 1, 0, 1, 1, 1, 1})});
+       }},
       {"lookup",
        {{"b", "d"}},
        [](In in, Choices& choose) {

@@ -41,7 +41,7 @@ struct RandomNormal {
   float deviation = 1;
 };
 
-enum class Unary : std::uint8_t { exp, log, sqrt, rsqrt, tanh, sigmoid, silu };
+enum class Unary : std::uint8_t { exp, log, sqrt, rsqrt, tanh, sigmoid, silu, softplus };
 
 /// `out = op(x)`.
 struct Map {
@@ -251,6 +251,45 @@ struct AttentionGradient {
   View dq, dk, dv;
 };
 
+/// `out[t, c] = silu(sum over j of weights[c, j] * x[t - (taps - 1) + j, c])`. Inputs before the row's start, or before
+/// the latest change of segment, count as zeros.
+struct CausalConvolution {
+  View x;                        ///< [batch, length, channels]
+  View weights;                  ///< [channels, taps], with at least one tap.
+  View out;                      ///< [batch, length, channels]
+  std::optional<View> segments;  ///< int32 [batch, length]
+  /// float32 [batch, taps - 1, channels]: the inputs before the start, which the last ones replace. Not with segments.
+  std::optional<View> window;
+};
+
+struct CausalConvolutionGradient {
+  CausalConvolution forward;  ///< Without a window. Its output is not read.
+  View grad, dx;
+  View dweights;  ///< float32
+};
+
+/// The gated delta rule. With `k = k / sqrt(sum(k^2) + epsilon)`, and `q` likewise and times `scale`, each position
+/// does `S *= exp(log_decay)`, `S += beta k (v - S^T k)^T` and `out = S^T q`. Each value head has its own S, which is
+/// zero at the start and after each change of segment, and reads key head `h / (value_heads / key_heads)`.
+struct DeltaRule {
+  View q, k;                     ///< [batch, length, key_heads, key_width]
+  View v;                        ///< [batch, length, value_heads, value_width]
+  View log_decay, beta;          ///< float32 [batch, length, value_heads]
+  View out;                      ///< Shaped like `v`.
+  std::optional<View> segments;  ///< int32 [batch, length]
+  /// float32 [batch, value_heads, key_width, value_width]: S at the start, which the last replaces. Not with segments.
+  std::optional<View> state{};
+  float scale = 1;
+  float epsilon = 1e-6F;
+};
+
+struct DeltaRuleGradient {
+  DeltaRule forward;  ///< Without a state. Its output is not read.
+  View grad;
+  View dq, dk, dv;
+  View dlog_decay, dbeta;  ///< float32
+};
+
 /// `out[i] = table[ids[i] - first_id]`, or zeros if another shard holds that row. An id outside `[0, vocabulary)` is
 /// an `InputError`.
 struct Lookup {
@@ -358,6 +397,7 @@ using Kernel =
     std::variant<Fill, Copy, RandomNormal, Map, MapGradient, Affine, Zip, Reduce, SumSquares, Gemm, BlockStatistic,
                  ScalesFromRange, Quantize, Dequantize, MarkRange, KeepMarked, RmsNorm, RmsNormGradient, Rope, SwiGlu,
                  SwiGluGradient, Attention, AttentionGradient, Lookup, LookupGradient, LogitStatistics, CrossEntropy,
-                 AdamW, GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows, RowDots>;
+                 AdamW, GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows, RowDots,
+                 CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient>;
 
 }  // namespace tessera::detail::kernels

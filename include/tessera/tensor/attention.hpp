@@ -9,6 +9,8 @@
 
 namespace tessera {
 
+class DecodingCache;
+
 struct RopeOptions {
   float amplitude = 1;              ///< Multiplies the rotated pairs.
   bool interleaved = false;         ///< Pair i is elements (2i, 2i + 1), not (i, i + pairs).
@@ -20,6 +22,9 @@ struct AttentionOptions {
   std::optional<float> scale{};
   /// For packed documents: batch by the keys' length. A position attends only to those with the same id.
   std::optional<ShardedTensor<std::int32_t, Auto>> segments{};
+  /// For decoding: the keys and values are those of the new positions alone, and join the cache's. One tensor that is
+  /// passed as both is kept once.
+  DecodingCache* cache = nullptr;
 };
 
 namespace detail {

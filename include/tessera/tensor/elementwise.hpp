@@ -133,6 +133,13 @@ auto silu(const ShardedTensor<T, Spec>& x) {
   return ShardedTensor<T, Out>(detail::unary(detail::Unary::silu, x.untyped()));
 }
 
+/// `log(1 + e^x)`, without overflow.
+template <Real T, class Spec>
+auto softplus(const ShardedTensor<T, Spec>& x) {
+  using Out = detail::Result<"softplus", rules::nonlinear, Spec>;
+  return ShardedTensor<T, Out>(detail::unary(detail::Unary::softplus, x.untyped()));
+}
+
 /// `x` with another element type.
 template <Real To, Element T, class Spec>
 ShardedTensor<To, Spec> cast(const ShardedTensor<T, Spec>& x) {

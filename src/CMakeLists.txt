@@ -55,6 +55,7 @@ add_library(tessera STATIC
   train/adamw.cpp
   train/generate.cpp
   train/passes.cpp
+  train/sampling.cpp
   train/schedule.cpp)
 add_library(tessera::tessera ALIAS tessera)
 tessera_configure_target(tessera)
@@ -74,7 +75,7 @@ tessera_compile_by_folder(tessera)
 target_compile_options(tessera PRIVATE $<$<CONFIG:Release>:-O2>)
 
 # The models only call the operations above, and are instantiated four times each.
-set(models create_model decoder deepseek dense qwen3_custom_moe qwen3_moe)
+set(models create_model decoder deepseek dense hybrid qwen3_custom_moe qwen3_moe)
 list(TRANSFORM models REPLACE ".+" "models/\\0.cpp")
 tessera_add_part(tessera-models ${models})
 target_compile_options(tessera-models PRIVATE -Og)

@@ -10,6 +10,7 @@
 #include "tessera/models/create_model.hpp"
 #include "tessera/models/deepseek.hpp"
 #include "tessera/models/dense.hpp"
+#include "tessera/models/hybrid.hpp"
 #include "tessera/models/qwen3_custom_moe.hpp"
 #include "tessera/models/qwen3_moe.hpp"
 #include "tessera/quant/metrics.hpp"

@@ -1,7 +1,6 @@
 #include "tessera/train/generate.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -19,6 +18,7 @@ std::vector<std::int32_t> prompt_of(const Job& job, const GenerateOptions& optio
   }
   if (ids.empty()) throw InputError("generate needs at least one token, from --prompt or --prompt-ids");
   for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (job.media() && i > 0) job.media()->require_text(ids[i - 1], ids[i], static_cast<std::int64_t>(i), "the prompt");
     if (ids[i] >= 0 && ids[i] < job.vocabulary()) continue;
     throw InputError(fmt::format("the prompt's id {} at position {} is outside the vocabulary of {} in {}", ids[i], i,
                                  job.vocabulary(), job.config().origin()));
@@ -43,6 +43,8 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
 
     tessera::GenerateOptions settings{.max_tokens = options.max_tokens,
                                       .temperature = options.temperature,
+                                      .top_k = options.top_k,
+                                      .top_p = options.top_p,
                                       .seed = common.seed,
                                       .context = options.context};
     const std::int64_t longest =
@@ -52,21 +54,28 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
                        job.max_positions()));
     }
     if (!options.ignore_eos) settings.stop_ids = job.config().end_of_sequence_ids();
-    if (options.prompt && !common.json && rank.is_first()) {
-      print(printable(*options.prompt));
-      settings.on_token = [](std::int32_t id) { print(printable(text_of(id))); };
-    }
+    const bool streams = !common.json && rank.is_first();
+    if (streams && options.prompt) print(printable(*options.prompt));
     const Clock::time_point start = Clock::now();
+    std::optional<double> first_token_s;
+    settings.on_token = [&](std::int32_t id) {
+      if (streams) print(options.prompt ? printable(text_of(id)) : fmt::format("{}{}", first_token_s ? "," : "", id));
+      if (!first_token_s) first_token_s = seconds_since(start);
+    };
     const std::vector<std::int32_t> ids = generate(*model, prompt, settings);
+    const double seconds = seconds_since(start);
 
     Record record;
-    record.list("ids", ids).number("tokens_per_s", static_cast<double>(ids.size()) / seconds_since(start));
+    record.list("ids", ids).number("tokens_per_s", static_cast<double>(ids.size()) / seconds);
+    if (first_token_s) record.number("first_token_s", *first_token_s);
+    if (first_token_s && ids.size() > 1)
+      record.number("decode_tokens_per_s", static_cast<double>(ids.size() - 1) / (seconds - *first_token_s));
     if (options.prompt) {
       std::string text;
       for (const std::int32_t id : ids) text += text_of(id);
       record.text("text", text);
     }
-    job.report(rank, record, options.prompt ? "\n" : fmt::format("{}\n", fmt::join(ids, ",")));
+    job.report(rank, record, "\n");
   });
 }
 

@@ -92,7 +92,9 @@ Job::Job(const CommonOptions& options)
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
       config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)) {
-  const DenseConfig sizes = base_of(read_any_config(config_));
+  const AnyConfig family = read_any_config(config_);
+  if (const auto* hybrid = std::get_if<HybridConfig>(&family)) media_ = hybrid->media;
+  const DenseConfig& sizes = base_of(family);
   vocabulary_ = sizes.vocab_size;
   layers_ = sizes.layers;
   max_positions_ = sizes.max_positions;
@@ -147,7 +149,8 @@ TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) 
                             .length = choice.length,
                             .default_length = std::min(default_length, max_positions_),
                             .document_end = choice.document_end,
-                            .seed = options_.seed};
+                            .seed = options_.seed,
+                            .media = media_};
   if (choice.source == "synthetic") return TokenData::synthetic(options);
   TokenData data = TokenData::open(choice.source, options);
   if (data.is_text()) require_bytes(choice.source, "its ids as a .npy file");

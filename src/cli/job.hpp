@@ -38,6 +38,8 @@ class Job {
   const ModelConfig& config() const { return config_; }
   std::int64_t vocabulary() const { return vocabulary_; }
   std::int64_t max_positions() const { return max_positions_; }
+  /// How a multimodal model's input would mark images and videos.
+  const std::optional<MediaMarks>& media() const { return media_; }
   /// Whether the model is a checkpoint in this folder.
   bool reads_from(const std::filesystem::path& checkpoints) const;
   /// The step of that checkpoint.
@@ -97,6 +99,7 @@ class Job {
   std::int64_t vocabulary_ = 0;
   std::int64_t layers_ = 0;
   std::int64_t max_positions_ = 0;
+  std::optional<MediaMarks> media_;
 };
 
 }  // namespace tessera::cli

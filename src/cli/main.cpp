@@ -58,6 +58,10 @@ void add_common(CLI::App& command, CommonOptions& options) {
   command.add_option("--deadline", options.deadline, "Seconds that a rank waits for the others")
       ->transform(at_least(0.001, 1e9));
   command.add_flag("--json", options.json, "Prints the result as one JSON object on the last line");
+  const auto refuse_media = [](const std::string& /*path*/) -> std::string {
+    return "multimodal input is not implemented: tessera runs only the language model, on text";
+  };
+  for (const char* media : {"--image", "--video", "--audio"}) command.add_option(media)->check(refuse_media)->group("");
 }
 
 void add_data(CLI::App& command, DataChoice& options) {
@@ -66,7 +70,8 @@ void add_data(CLI::App& command, DataChoice& options) {
   command.add_option("--seq", options.length, "Positions per row, for data that is not stored in rows")
       ->transform(at_least(1, 1e8));
   command
-      .add_option("--document-end", options.document_end, "The id that ends a document; attention stays within each")
+      .add_option("--document-end", options.document_end,
+                  "The id that ends a document; no position sees an earlier document")
       ->transform(at_least(0));
 }
 
@@ -165,6 +170,10 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
       ->excludes(text);
   command.add_option("--max-tokens", options.max_tokens, "The most new tokens")->transform(at_least(0));
   command.add_option("--temperature", options.temperature, "0 takes the likeliest token")->transform(at_least(0));
+  command.add_option("--top-k", options.top_k, "Samples among so many of the likeliest tokens; 0 means all")
+      ->transform(at_least(0));
+  command.add_option("--top-p", options.top_p, "Samples among the likeliest tokens that reach this probability")
+      ->transform(at_least(0, 1));
   command.add_option("--context", options.context, "The model sees at most so many of the latest tokens")
       ->transform(at_least(1));
   command.add_flag("--ignore-eos", options.ignore_eos, "Goes on after an end-of-sequence token");

@@ -91,6 +91,8 @@ struct GenerateOptions {
   std::int64_t max_tokens = 64;
   std::optional<std::int64_t> context;
   double temperature = 0.8;
+  std::int64_t top_k = 0;
+  double top_p = 1;
   bool ignore_eos = false;
 };
 

@@ -8,6 +8,7 @@ target_sources(tessera PRIVATE
   fp8_config.cpp
   hybrid_config.cpp
   json.cpp
+  media_marks.cpp
   model_config.cpp
   npy_ids.cpp
   presets.cpp

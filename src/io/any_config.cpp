@@ -60,8 +60,8 @@ std::vector<std::string> config_keys(const ModelConfig& config) {
   std::vector<std::string> keys = HybridConfig::keys();
   if (!config.contains(ModelConfig::text_section)) return keys;
   std::ranges::transform(keys, keys.begin(), in_text_section);
-  keys.insert(keys.end(),
-              {"model_type", "architectures", "auto_map", "quantization_config", "image_token_id", "video_token_id"});
+  keys.insert(keys.end(), {"model_type", "architectures", "auto_map", "quantization_config", "vision_start_token_id",
+                           "image_token_id", "video_token_id"});
   return keys;
 }
 
@@ -82,6 +82,10 @@ void apply_setting(ModelConfig& config, std::string_view key, std::string_view v
   if ((path == in_text("num_hidden_layers") || path == in_text("full_attention_interval")) &&
       is_hybrid(config.get<std::string>("model_type", "")) && layer_types_follow_interval(config.text_settings())) {
     config.set(in_text("layer_types"), "null");
+  }
+  for (const std::string name : {"rope_theta", "partial_rotary_factor"}) {
+    const std::string inner = in_text("rope_parameters." + name);
+    if (path == in_text(name) && config.contains(inner)) config.set(inner, value);
   }
   config.set(path, value);
 }

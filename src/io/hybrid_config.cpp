@@ -6,6 +6,7 @@
 #include "io/family.hpp"
 #include "io/qwen_experts.hpp"
 #include "tessera/io/rope_reader.hpp"
+#include "tessera/runtime/error.hpp"
 
 namespace tessera {
 namespace {
@@ -54,6 +55,7 @@ void read_feed_forward(const ModelConfig& config, HybridConfig& result) {
     const RouterConfig router{.experts = next ? 512 : 256, .top_k = next ? 10 : 8};
     result.experts = detail::read_qwen_experts(config, {.router = router, .expert_width = 512});
     result.experts.shared_width = detail::read_size(config, "shared_expert_intermediate_size", 512, detail::max_width);
+    result.experts.shared_gate = true;
   }
   if (result.type == HybridConfig::Type::qwen3_5_moe) {
     // transformers' Qwen3.5 looks at neither norm_topk_prob nor the keys that make layers dense.
@@ -68,11 +70,17 @@ void read_multimodal_wrapper(const ModelConfig& config, const detail::Family& fa
   detail::check_architecture(config, family);
   if (!config.text_settings().contains("tie_word_embeddings"))
     result.base.tied_head = config.get<bool>("tie_word_embeddings", false);
-  result.media_ids = {config.get<std::int64_t>("image_token_id", 248056),
-                      config.get<std::int64_t>("video_token_id", 248057)};
+  result.media = {config.get<std::int64_t>("vision_start_token_id", 248053),
+                  config.get<std::int64_t>("image_token_id", 248056),
+                  config.get<std::int64_t>("video_token_id", 248057)};
 }
 
 }  // namespace
+
+Mixer HybridConfig::mixer_of(std::int64_t layer) const {
+  if (layer >= 0 && layer < std::ssize(mixers)) return mixers[layer];
+  throw InputError(fmt::format("a hybrid config with {} mixers has none for layer {}", mixers.size(), layer));
+}
 
 HybridConfig HybridConfig::from(const ModelConfig& config) {
   using detail::families::qwen3_5, detail::families::qwen3_5_moe, detail::families::qwen3_next;
@@ -85,6 +93,7 @@ HybridConfig HybridConfig::from(const ModelConfig& config) {
   if (result.nested && text.contains("model_type")) detail::family_of(text, {family});
   result.base = detail::read_base(text, *family);
   if (!text.get<bool>("attn_output_gate", true)) text.refuse("attn_output_gate", "this model's attention is gated");
+  result.base.zero_centred_norms = true;
   result.rotary_dim = read_rotary_dim(text, result.base.head_dim, 0.25);
   result.mixers = read_mixers(text, result.base.layers);
   result.delta_net = read_delta_net(text);

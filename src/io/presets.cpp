@@ -38,6 +38,14 @@ struct DeepSeekPreset {
   int prediction_depth;
 };
 
+struct HybridPreset {
+  std::string_view name;
+  const Family* family;
+  int vocabulary, hidden, intermediate, layers, heads, kv_heads, head_dim;
+  int experts, top_k, expert_width, key_heads, value_heads, delta_dim;
+  bool fp8;
+};
+
 // clang-format off
 constexpr DensePreset dense_presets[] = {
     // name                    family  vocab.  hidden inter. layers heads KV dim positions rope base tied
@@ -85,6 +93,19 @@ constexpr DeepSeekPreset deepseek_presets[] = {
     {"deepseek3-671b-batchsplit", &deepseek_v3, 129280, 7168, 18432, 61, 3, 128, 1536, 512, 128,
                                   256, 1, 8, 2048, 8, 4, 2.5, 1},
 };
+
+constexpr HybridPreset hybrid_presets[] = {
+    // name                   family        vocab. hidden inter. layers heads KV dim experts k width  delta net    fp8
+    {"qwen3-next-80b-a3b",    &qwen3_next,  151936, 2048, 5120, 48, 16, 2, 256, 512, 10,  512, 16, 32, 128, false},
+    {"qwen3.5-tiny",          &qwen3_5_moe,    256,  128,    0,  4,  4, 2,  32,   8,  2,   64,  2,  4,  32, false},
+    {"qwen3.5-35b-a3b",       &qwen3_5_moe, 248320, 2048,    0, 40, 16, 2, 256, 256,  8,  512, 16, 32, 128, false},
+    {"qwen3.5-35b-a3b-fp8",   &qwen3_5_moe, 248320, 2048,    0, 40, 16, 2, 256, 256,  8,  512, 16, 32, 128, true},
+    {"qwen3.5-397b-a17b",     &qwen3_5_moe, 248320, 4096,    0, 60, 32, 2, 256, 512, 10, 1024, 16, 64, 128, false},
+    {"qwen3.5-397b-a17b-fp8", &qwen3_5_moe, 248320, 4096,    0, 60, 32, 2, 256, 512, 10, 1024, 16, 64, 128, true},
+};
+
+constexpr std::pair<std::string_view, std::string_view> preset_aliases[] = {
+    {"qwen3.5-35b-fp8", "qwen3.5-35b-a3b-fp8"}, {"qwen/qwen3.5-35b-a3b-fp8", "qwen3.5-35b-a3b-fp8"}};
 // clang-format on
 
 template <class T>
@@ -102,7 +123,7 @@ ModelConfig common_config(const Preset& preset, const Family& family, int positi
   set(config, "model_type", family.model_type);
   set(config, "vocab_size", preset.vocabulary);
   set(config, "hidden_size", preset.hidden);
-  set(config, "intermediate_size", preset.intermediate);
+  if (preset.intermediate > 0) set(config, "intermediate_size", preset.intermediate);
   set(config, "num_hidden_layers", preset.layers);
   set(config, "num_attention_heads", preset.heads);
   if constexpr (requires { preset.kv_heads; }) {
@@ -169,17 +190,50 @@ ModelConfig config_of(const DeepSeekPreset& preset) {
   return config;
 }
 
+ModelConfig config_of(const HybridPreset& preset) {
+  ModelConfig config = common_config(preset, *preset.family, 262144, 10'000'000, false);
+  set(config, "moe_intermediate_size", preset.expert_width);
+  set(config, "shared_expert_intermediate_size", preset.expert_width);
+  set(config, "num_experts", preset.experts);
+  set(config, "num_experts_per_tok", preset.top_k);
+  set(config, "norm_topk_prob", true);
+  set(config, "router_aux_loss_coef", 0.001);
+  set(config, "full_attention_interval", 4);
+  set(config, "partial_rotary_factor", 0.25);
+  set(config, "linear_conv_kernel_dim", 4);
+  set(config, "linear_num_key_heads", preset.key_heads);
+  set(config, "linear_num_value_heads", preset.value_heads);
+  set(config, "linear_key_head_dim", preset.delta_dim);
+  set(config, "linear_value_head_dim", preset.delta_dim);
+  if (preset.family == &qwen3_5_moe) {
+    set(config, "model_type", "qwen3_5_moe_text");
+    set(config, "attn_output_gate", true);
+    // transformers divides the rotated pairs among the three axes of its positions.
+    set(config, "rope_parameters", R"({"rope_type": "default", "mrope_interleaved": true})");
+    set(config, "rope_parameters.mrope_section", preset.head_dim == 256 ? "[11, 11, 10]" : "[2, 1, 1]");
+  }
+  if (preset.fp8) {
+    set(config, "quantization_config",
+        R"({"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]})");
+  }
+  return config;
+}
+
 template <class Visit>
 void for_each_preset(const Visit& visit) {
   std::ranges::for_each(dense_presets, visit);
   std::ranges::for_each(qwen_moe_presets, visit);
   std::ranges::for_each(deepseek_presets, visit);
+  std::ranges::for_each(hybrid_presets, visit);
 }
 
 }  // namespace
 
 std::optional<ModelConfig> find_preset(std::string_view name) {
-  const std::string wanted = detail::lower_case(name);
+  std::string wanted = detail::lower_case(name);
+  for (const auto& [alias, preset] : preset_aliases) {
+    if (wanted == alias) wanted = preset;
+  }
   for (const detail::AbsentFamily& family : detail::absent_families) {
     if (wanted.starts_with(family.preset_prefix)) throw InputError(fmt::format("preset {}: {}", name, family.reason));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "io/id_source.hpp"
 #include "io/shuffle.hpp"
@@ -65,7 +66,9 @@ void check_options(const DataOptions& options, const std::string& origin) {
 }
 
 // One pass does both, as it may read a whole corpus from the disk.
-std::uint64_t check_and_hash(const IdSource& ids, std::int64_t vocabulary, const std::string& origin) {
+std::uint64_t check_and_hash(const IdSource& ids, const DataOptions& options, const std::string& origin) {
+  const std::int64_t vocabulary = options.vocabulary;
+  std::int64_t previous = -1;
   constexpr std::int64_t chunk_size = 1 << 14;
   std::vector<std::int64_t> chunk;
   std::uint64_t hash = 0;
@@ -76,6 +79,7 @@ std::uint64_t check_and_hash(const IdSource& ids, std::int64_t vocabulary, const
       if (chunk[i] < 0 || chunk[i] >= vocabulary) {
         refuse(origin, "{} is outside the vocabulary of {}", ids.describe(chunk[i], first + i), vocabulary);
       }
+      if (options.media) options.media->require_text(std::exchange(previous, chunk[i]), chunk[i], first + i, origin);
       // A sum of independent terms lets the processor overlap them.
       hash += hash_step(0, static_cast<std::uint64_t>(first + i) * 0x80000001U + static_cast<std::uint64_t>(chunk[i]));
     }
@@ -122,7 +126,7 @@ struct TokenData::State {
   static std::shared_ptr<State> checked(std::unique_ptr<IdSource> ids, const std::string& origin,
                                         const DataOptions& options) {
     check_options(options, origin);
-    const std::uint64_t hash = check_and_hash(*ids, options.vocabulary, origin);
+    const std::uint64_t hash = check_and_hash(*ids, options, origin);
     return std::make_shared<State>(std::move(ids), origin, options, hash);
   }
 

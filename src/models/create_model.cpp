@@ -6,6 +6,7 @@
 
 #include "tessera/models/deepseek.hpp"
 #include "tessera/models/dense.hpp"
+#include "tessera/models/hybrid.hpp"
 #include "tessera/models/qwen3_custom_moe.hpp"
 #include "tessera/models/qwen3_moe.hpp"
 
@@ -31,7 +32,9 @@ struct Builder {
   Model operator()(const DeepSeekConfig& config) const {
     return std::make_unique<DeepSeek<T, Rules>>(rank, config, options);
   }
-  Model operator()(const HybridConfig&) const { throw InputError("the hybrid models are not implemented"); }
+  Model operator()(const HybridConfig& config) const {
+    return std::make_unique<HybridModel<T, Rules>>(rank, config, options);
+  }
 };
 
 template <class Rules>

@@ -1,6 +1,7 @@
 #include "tessera/quant/parameter.hpp"
 
 #include "quant/parameter_state.hpp"
+#include "runtime/hash.hpp"
 #include "tensor/local.hpp"
 #include "tensor/tape.hpp"
 #include "tessera/quant/amax_history.hpp"
@@ -74,7 +75,12 @@ void AnyParameter::keep_amax_history() const {
 void AnyParameter::initialize(std::uint64_t seed) const {
   const detail::Form& form = state_->master_form();
   const ParameterKind kind = options().kind;
-  if (kind == ParameterKind::matrix || kind == ParameterKind::table) {
+  if (options().quantile) {
+    std::vector<float> values(element_count(sizes(form.shape)));
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<float>(options().quantile(detail::uniform_draw(seed, i)));
+    state_->set_master(detail::distribute(form, DType::float32, std::as_bytes(std::span(values))));
+  } else if (kind == ParameterKind::matrix || kind == ParameterKind::table) {
     state_->set_master(detail::random_normal(form, DType::float32, seed, options().deviation));
   } else {
     state_->set_master(detail::full(form, DType::float32, kind == ParameterKind::scale ? 1 : 0));

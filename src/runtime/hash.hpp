@@ -14,6 +14,11 @@ constexpr std::uint64_t hash_step(std::uint64_t state, std::uint64_t value) {
   return bits ^ (bits >> 31);
 }
 
+/// Draw number `index` of a seed, uniform in [0, 1).
+constexpr double uniform_draw(std::uint64_t seed, std::uint64_t index) {
+  return static_cast<double>(hash_step(seed, index) >> 11) * 0x1p-53;
+}
+
 /// Folds each byte of `text` into `state`.
 constexpr std::uint64_t hash_text(std::uint64_t state, std::string_view text) {
   for (const char c : text) state = hash_step(state, static_cast<unsigned char>(c));

@@ -1,9 +1,8 @@
 #include "tessera/train/generate.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <cmath>
+#include <limits>
+#include <span>
 
 #include "runtime/hash.hpp"
 #include "tessera/tensor/create.hpp"
@@ -12,19 +11,26 @@
 namespace tessera {
 namespace {
 
-/// `draw` is uniform in [0, 1).
-std::int32_t sample(const std::vector<float>& logits, double temperature, double draw) {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    throw Error("generate: the model's logits are not finite");
+/// A prompt enters the cache in pieces, so that its activations do not grow with it.
+constexpr std::int64_t prompt_piece = 512;
+
+TokenBatch one_row(std::span<const std::int32_t> ids) {
+  return {.rows = 1, .length = std::ssize(ids), .inputs = {ids.begin(), ids.end()}};
+}
+
+/// The logits after `text`, of which the cache has seen some but not all.
+std::vector<float> logits_after(const LanguageModel& model, std::span<const std::int32_t> text, DecodingCache& cache) {
+  while (true) {
+    const std::int64_t count = std::min(std::ssize(text) - cache.length(), prompt_piece);
+    const auto logits = model.continued_logits(one_row(text.subspan(cache.length(), count)), count - 1, cache);
+    if (cache.length() == std::ssize(text)) return to_vector(logits);
   }
-  const auto likeliest = std::ranges::max_element(logits);
-  if (temperature == 0) return static_cast<std::int32_t>(likeliest - logits.begin());
-  std::vector<double> cumulative;
-  cumulative.reserve(logits.size());
-  double total = 0;
-  for (const float logit : logits) cumulative.push_back(total += std::exp((logit - *likeliest) / temperature));
-  const auto chosen = std::ranges::upper_bound(cumulative, draw * total);
-  return static_cast<std::int32_t>(std::min(chosen, cumulative.end() - 1) - cumulative.begin());
+}
+
+/// The same from at most `context` of its latest tokens, which are all run again.
+std::vector<float> logits_after(const LanguageModel& model, std::span<const std::int32_t> text, std::int64_t context) {
+  const std::int64_t count = std::min(std::ssize(text), context);
+  return to_vector(model.logits(one_row(text.last(count)), count - 1));
 }
 
 }  // namespace
@@ -32,26 +38,25 @@ std::int32_t sample(const std::vector<float>& logits, double temperature, double
 std::vector<std::int32_t> generate(const LanguageModel& model, std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options) {
   if (prompt.empty()) throw InputError("generate: the prompt is empty, and the model needs one token to continue from");
-  if (options.temperature < 0 || !std::isfinite(options.temperature)) {
-    throw InputError(
-        fmt::format("generate: the temperature is {}, not a finite number of 0 or more", options.temperature));
-  }
-  if (options.context && *options.context < 1) throw InputError("generate: the context must hold at least one token");
+  const Sampling sampling{options.temperature, options.top_k, options.top_p};
+  sampling.check();
+  const std::int64_t context = options.context.value_or(std::numeric_limits<std::int64_t>::max());
+  if (context < 1) throw InputError("generate: the context must hold at least one token");
 
   const NoGradients untracked(model.rank());
-  TokenBatch batch{.rows = 1, .inputs = std::move(prompt)};
-  std::vector<std::int32_t> tokens;
-  while (std::ssize(tokens) < options.max_tokens) {
-    batch.length = std::min(std::ssize(batch.inputs), options.context.value_or(std::ssize(batch.inputs)));
-    batch.inputs.erase(batch.inputs.begin(), batch.inputs.end() - batch.length);
-    const double draw = static_cast<double>(detail::hash_step(options.seed, tokens.size()) >> 11) * 0x1p-53;
-    const std::int32_t token = sample(to_vector(model.logits(batch, batch.length - 1)), options.temperature, draw);
-    tokens.push_back(token);
-    batch.inputs.push_back(token);
-    if (options.on_token) options.on_token(token);
-    if (std::ranges::count(options.stop_ids, token) > 0) break;
+  const std::int64_t prompt_length = std::ssize(prompt);
+  std::vector<std::int32_t> text = std::move(prompt);
+  DecodingCache cache(prompt_length + std::min(options.max_tokens, context - prompt_length));
+  for (std::int64_t count = 0; count < options.max_tokens; ++count) {
+    // Dropping the oldest token changes what every later one computes, so a full window has nothing to reuse.
+    const std::vector<float> logits = model.uses_cache() && std::ssize(text) <= context
+                                          ? logits_after(model, text, cache)
+                                          : logits_after(model, text, context);
+    text.push_back(sampling.choose(logits, detail::uniform_draw(options.seed, count)));
+    if (options.on_token) options.on_token(text.back());
+    if (std::ranges::count(options.stop_ids, text.back()) > 0) break;
   }
-  return tokens;
+  return {text.begin() + prompt_length, text.end()};
 }
 
 }  // namespace tessera

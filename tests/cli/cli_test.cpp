@@ -205,6 +205,27 @@ TEST_CASE("generate sees the whole prompt unless it is given a context") {
   CHECK(continuation("9,8,7,6,5", {"--context", "2"}) == continuation("6,5", {"--context", "2"}));
 }
 
+TEST_CASE("generate streams its ids, and top-k and top-p narrow its choice") {
+  const Words run{"generate", "--model", qwen3, "--prompt-ids", "9,8", "--max-tokens", "8", "--ignore-eos"};
+  const std::string greedy = at(result_of(run + Words{"--temperature", "0"}), "ids").dump();
+  const Words hot = run + Words{"--temperature", "9"};
+  CHECK(at(result_of(hot), "ids").dump() != greedy);
+  CHECK(at(result_of(hot + Words{"--top-k", "1"}), "ids").dump() == greedy);
+  CHECK(Json::parse("[" + run_program(hot + Words{"--top-p", "0.001"}).out + "]", "output").dump() == greedy);
+  CHECK_THAT(refusal_of(run + Words{"--top-p", "2"}), says("--top-p"));
+}
+
+TEST_CASE("Multimodal input is refused") {
+  const Words model{"--model", "data/models/qwen3_5_moe"};
+  CHECK_THAT(refusal_of(Words{"generate", "--prompt-ids", "1", "--image", "cat.png"} + model),
+             says("--image") && says("multimodal"));
+  CHECK_THAT(refusal_of(Words{"generate", "--prompt-ids", "1,59,62,62"} + model), says("position 1 open a video"));
+  const ScratchFolder folder;
+  const std::string data = folder.write("ids.txt", "01;==2");  // The bytes 59 and 61 open an image.
+  CHECK_THAT(refusal_of(Words{"train", "--data", data} + model), says("ids.txt") && says("position 2 open an image"));
+  CHECK(at(result_of(Words{"generate", "--prompt-ids", "1,61", "--max-tokens", "1"} + model), "ids").items.size() == 1);
+}
+
 TEST_CASE("Random weights are announced") {
   CHECK_THAT(run_program(Words{"generate", "--prompt-ids", "1,2", "--max-tokens", "1"} + tiny).err, says("random"));
 }

@@ -30,6 +30,8 @@ inline const std::vector<std::string> sparse_cases{"qwen3_moe",        "qwen3_mo
                                                    "deepseek_v2",      "deepseek_v2_grouped", "deepseek_v3",
                                                    "deepseek_v3_plain"};
 
+inline const std::vector<std::string> hybrid_cases{"qwen3_next", "qwen3_5_moe", "qwen3_5"};
+
 inline TokenBatch random_batch(std::int64_t rows, std::int64_t length) {
   return TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows);
 }

@@ -59,8 +59,32 @@ Tensors expected_tensors(const GoldenCase& golden) {
   return expected;
 }
 
+/// Files fuse a delta net's tensors. Loading their gradients as weights takes them apart.
+Tensors expected_hybrid_tensors(const GoldenCase& golden) {
+  const ScratchFolder folder;
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const TensorInfo& tensor : golden.tensors.tensors()) {
+    if (tensor.name.starts_with("grad.")) entries.push_back({tensor.name.substr(5), DType::float32, tensor.shape});
+  }
+  SafetensorsWriter writer(folder / "model.safetensors", entries);
+  for (const auto& entry : entries) {
+    const Floats values = read_floats(golden.tensors, "grad." + entry.name);
+    writer.append(std::as_bytes(std::span(values)));
+  }
+  writer.commit();
+  golden.config.write(folder.path());
+
+  Rank rank;
+  const auto gradients = load_model(rank, folder.path());
+  Tensors expected{{"logits", read_floats(golden.tensors, "logits")}};
+  for (const NamedParameter& entry : ParameterList(*gradients))
+    expected["grad." + entry.path] = to_vector(entry.parameter.value());
+  return expected;
+}
+
 void check_tensors(const std::vector<Tensors>& by_rank, const GoldenCase& golden) {
-  const Tensors all = expected_tensors(golden);
+  const bool hybrid = std::holds_alternative<HybridConfig>(read_any_config(golden.config));
+  const Tensors all = hybrid ? expected_hybrid_tensors(golden) : expected_tensors(golden);
   REQUIRE(by_rank[0].size() == all.size());
   for (const auto& [name, actual] : by_rank[0]) {
     INFO(name);
@@ -113,6 +137,23 @@ TEST_CASE("The sparse models' logits and every gradient match on every mesh") {
                 golden);
 }
 
+TEST_CASE("The hybrid models' logits and every gradient match on every mesh") {
+  const GoldenCase golden(GENERATE(from_range(hybrid_cases)));
+  const auto [mesh, options, microbatches] = GENERATE(table<const char*, ModelOptions, std::int64_t>(
+      {{"data=1", {}, 1},
+       {"tensor=2", {.auto_mode = true}, 3},
+       {"context=2", {.decoder = {.recompute = true}}, 1},
+       {"context=3,tensor=2", {}, 1},
+       {"expert=2,tensor=2", {.decoder = {.recompute = true, .batch_split = true}}, 1},
+       {"data=2,fsdp=2,context=2", {.auto_mode = true}, 2},
+       {"data=3,expert=2", {.decoder = {.gather_tokens = true}}, 1}}));
+  INFO(golden.folder << " on " << mesh);
+  const auto run = [&golden, settings = options, parts = microbatches](Rank& rank) {
+    return logits_and_gradients(*load_model(rank, golden.folder, settings), golden, parts);
+  };
+  check_tensors(on_each_rank(Mesh::parse(mesh), run), golden);
+}
+
 TEST_CASE("The balance loss and multi-token prediction have their gradients however the batch is cut") {
   const GoldenCase golden("deepseek_v3_objective");
   const auto [mesh, microbatches, split] = GENERATE(table<const char*, std::int64_t, bool>(
@@ -149,7 +190,8 @@ TEST_CASE("Qwen3 matches under rules that store norm scales on tensor") {
 }
 
 TEST_CASE("Evaluation, greedy ids and eight training steps match transformers") {
-  const GoldenCase golden(GENERATE(as<std::string>{}, "llama", "qwen3", "llama_biased", from_range(sparse_cases)));
+  const GoldenCase golden(GENERATE(as<std::string>{}, "llama", "qwen3", "llama_biased", from_range(sparse_cases),
+                                   from_range(hybrid_cases)));
   const Mesh mesh = Mesh::parse(GENERATE("data=1", "data=2,fsdp=2,tensor=2", "expert=2,tensor=2"));
   INFO(golden.folder << " on " << to_string(mesh));
   struct Run {

@@ -47,7 +47,7 @@ std::string dump(const GoldenCase& golden) {
   const Mesh mesh = Mesh::parse("data=2,fsdp=2,context=2,expert=2,tensor=2");
   Rank rank = Rank::dry_run(mesh);
   ModelConfig config = golden.config;
-  config.set("num_hidden_layers", "1");
+  apply_setting(config, "num_hidden_layers", "1");
   config.set("first_k_dense_replace", "0");
   const auto model = create_model(rank, config);
   initialize(*model, 1);
@@ -85,8 +85,8 @@ std::string dump(const GoldenCase& golden) {
 }  // namespace
 
 TEST_CASE("Layouts and collectives are as recorded") {
-  const std::string name =
-      GENERATE("llama", "qwen3", "llama_biased", "qwen3_moe", "qwen3_custom_moe", "deepseek_v2", "deepseek_v3");
+  const std::string name = GENERATE("llama", "qwen3", "llama_biased", "qwen3_moe", "qwen3_custom_moe", "deepseek_v2",
+                                    "deepseek_v3", "qwen3_5_moe");
   const std::string actual = dump(GoldenCase(name));
   const std::string recorded = "data/sharding_dumps/" + name + ".txt";
   const std::filesystem::path fresh = std::filesystem::path(TESSERA_TEST_OUTPUT) / (name + ".txt");

@@ -34,7 +34,7 @@ Floats losses(const Way& way) {
     for (std::int64_t step = 0; step < 4; ++step) {
       TokenBatch batch = golden.data.batch(16 * step, 16);
       for (std::int64_t row = 0; row < 16; ++row) {
-        std::fill_n(batch.targets.begin() + row * 32, std::min<std::int64_t>(3 * row, 32), ignored_target);
+        std::fill_n(batch.targets.begin() + row * batch.length, std::min<std::int64_t>(3 * row, 32), ignored_target);
       }
       found.push_back(accumulate_gradients(*model, batch, way.microbatches));
       model->finish_step(optimizer.step(1e-3).applied);
@@ -68,8 +68,10 @@ TEST_CASE("ZeRO-1 and microbatches change nothing, however the targets fall") {
 }
 
 TEST_CASE("Sparse models give the same bits in auto mode, and the same losses under ZeRO-1") {
-  const auto [golden, mesh] = GENERATE(table<const char*, const char*>(
-      {{"qwen3_moe", "expert=4"}, {"qwen3_custom_moe", "fsdp=4"}, {"deepseek_v3", "expert=2,tensor=2"}}));
+  const auto [golden, mesh] = GENERATE(table<const char*, const char*>({{"qwen3_moe", "expert=4"},
+                                                                        {"qwen3_custom_moe", "fsdp=4"},
+                                                                        {"deepseek_v3", "expert=2,tensor=2"},
+                                                                        {"qwen3_5_moe", "context=2,tensor=4"}}));
   INFO(golden);
   const DecoderOptions objective{.balance_weight = 0.01F, .bias_rate = 1e-3F};
   CHECK(losses({.mesh = mesh, .model = {.auto_mode = true, .decoder = objective}, .golden = golden}) ==
@@ -81,7 +83,7 @@ TEST_CASE("Sparse models give the same bits in auto mode, and the same losses un
 }
 
 TEST_CASE("Sparse models in bfloat16, in fp8 and with fp8 on the wire follow float32") {
-  const char* golden = GENERATE("qwen3_moe", "deepseek_v3");
+  const char* golden = GENERATE("qwen3_moe", "deepseek_v3", "qwen3_5_moe");
   const Floats plain = losses({.golden = golden});
   for (Way way : {Way{.model = {.compute = DType::bfloat16}}, Way{.recipe = Recipe::fp8_full()},
                   Way{.model = {.decoder = {.fp8_dispatch = true}}}}) {

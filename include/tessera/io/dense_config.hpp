@@ -28,6 +28,7 @@ struct DenseConfig {
   bool mlp_bias = false;                     ///< On the gate, up and down projections.
   RopeConfig rope{.base = 1e6};              ///< Rotary positions.
   std::optional<std::int64_t> padding_id{};  ///< Looking it up gives its embedding no gradient.
+  bool zero_centred_norms = false;           ///< Norms multiply by 1 plus their weights, as in the hybrid families.
 
   /// Reads a `qwen3` or `llama` config, with transformers' defaults for absent keys. Throws `InputError` for any value
   /// that asks for maths which this struct cannot describe.

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tessera/io/dense_config.hpp"
+#include "tessera/io/media_marks.hpp"
 #include "tessera/nn/delta_net_config.hpp"
 #include "tessera/nn/experts_config.hpp"
 
@@ -19,14 +21,17 @@ struct HybridConfig {
 
   Type type = Type::qwen3_5_moe;
   bool nested = false;  ///< The language model of a multimodal release, whose settings are under `text_config`.
-  DenseConfig base{};
+  DenseConfig base{.zero_centred_norms = true};
   DeltaNetConfig delta_net{};
-  ExpertsConfig experts{};
+  ExpertsConfig experts{.shared_width = 64, .shared_gate = true};
   /// One for each layer.
   std::vector<Mixer> mixers{Mixer::delta_net, Mixer::delta_net, Mixer::delta_net, Mixer::attention};
   std::vector<std::int64_t> dense_layers{};  ///< The layers without experts, counted from 0: in `qwen3_5`, all.
   std::int64_t rotary_dim = 8;               ///< So many leading elements of an attention head are rotated.
-  std::vector<std::int64_t> media_ids{};     ///< The ids that stand for a part of an image or a video.
+  std::optional<MediaMarks> media{};         ///< Set if it is nested.
+
+  /// Throws `InputError` if `mixers` has none for this layer.
+  Mixer mixer_of(std::int64_t layer) const;
 
   /// Reads `qwen3_next`, `qwen3_5`, `qwen3_5_moe` or a flat `*_text` config, with transformers' defaults for absent
   /// keys. Throws `InputError` for any value that asks for maths which this struct cannot describe.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "tessera/io/media_marks.hpp"
 #include "tessera/runtime/token_batch.hpp"
 
 namespace tessera {
@@ -22,6 +23,8 @@ struct DataOptions {
   std::optional<std::int32_t> document_end{};
   /// Of synthetic ids.
   std::uint64_t seed = 0;
+  /// If set, stored ids that hold the place of an image or a video are refused.
+  std::optional<MediaMarks> media{};
 };
 
 /// A data set, as rows of equal length. Copies share it, and any number of threads may read at once.

@@ -35,7 +35,14 @@ inline SelfAttentionOptions self_attention_of(const DenseConfig& config, const D
           .head_dim = config.head_dim,
           .qk_norm_epsilon = config.qk_norm ? std::optional(config.norm_epsilon) : std::nullopt,
           .rope = config.rope,
-          .linear = linear_of(config, options, config.attention_bias)};
+          .linear = linear_of(config, options, config.attention_bias),
+          .zero_centred_norms = config.zero_centred_norms};
+}
+
+/// A norm on the residual stream.
+template <class Rules>
+RmsNorm<Rules, "embed"> stream_norm_of(Rank& rank, const DenseConfig& config) {
+  return {rank, config.hidden_size, config.norm_epsilon, config.zero_centred_norms};
 }
 
 /// Rows on their way through the layers: a whole batch, or a half of one.
@@ -55,7 +62,9 @@ class Decoder : public LanguageModel {
   void visit(ParameterVisitor& visitor) const override;
   Scalar summed_loss(const TokenBatch& batch) const override;
   Scalar training_loss(const TokenBatch& part, const TokenBatch& whole) const override;
-  ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const override;
+  ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const override {
+    return logits_in({}, batch, first_position);
+  }
   std::vector<ExpertLoad> finish_step(bool applied) const override;
 
  protected:
@@ -63,6 +72,13 @@ class Decoder : public LanguageModel {
   using Lanes = std::vector<Lane<T, Rules>>;
 
   Decoder(Rank& rank, const DenseConfig& config, const DecoderOptions& options);
+
+  /// It serves a family whose layers hand `Pass::attention` to all that looks at positions. That family says so with
+  /// `uses_cache`.
+  ShardedTensor<float, Auto> logits_with_cache(const TokenBatch& batch, std::int64_t first_position,
+                                               DecodingCache& cache) const override {
+    return logits_in({.attention = {.cache = &cache}}, batch, first_position);
+  }
 
   virtual void run_layers(Lanes& lanes) const = 0;
   virtual void visit_layers(ParameterVisitor& visitor) const = 0;
@@ -81,6 +97,7 @@ class Decoder : public LanguageModel {
 
  private:
   Lanes forward(const TokenBatch& batch, const Pass& kind, bool may_split) const;
+  ShardedTensor<float, Auto> logits_in(const Pass& pass, const TokenBatch& batch, std::int64_t first_position) const;
 
   auto spread(const TokenBatch& batch, const std::vector<std::int32_t>& ids) const {
     return distribute<InUse<Rules, "batch length">>(*rank_, {uneven(batch.rows), uneven(batch.length)}, ids);
@@ -103,7 +120,7 @@ Decoder<T, Rules>::Decoder(Rank& rank, const DenseConfig& config, const DecoderO
       head_(config.tied_head
                 ? embedding_
                 : TokenTable<Rules>(rank, config.vocab_size, config.hidden_size, config.initializer_range)),
-      norm_(rank, config.hidden_size, config.norm_epsilon) {}
+      norm_(stream_norm_of<Rules>(rank, config)) {}
 
 template <Real T, class Rules>
 auto Decoder<T, Rules>::embed(const TokenBatch& batch) const -> Stream {
@@ -157,9 +174,10 @@ auto Decoder<T, Rules>::training_loss(const TokenBatch& part, const TokenBatch& 
 }
 
 template <Real T, class Rules>
-ShardedTensor<float, Auto> Decoder<T, Rules>::logits(const TokenBatch& batch, std::int64_t first_position) const {
+ShardedTensor<float, Auto> Decoder<T, Rules>::logits_in(const Pass& pass, const TokenBatch& batch,
+                                                        std::int64_t first_position) const {
   // The wanted positions may lie on any rank, so auto mode moves them.
-  const ShardedTensor<T, Auto> states = reshard<BlockInputSpec<Rules>>(norm_(forward(batch, {}, false)[0].x));
+  const ShardedTensor<T, Auto> states = reshard<BlockInputSpec<Rules>>(norm_(forward(batch, pass, false)[0].x));
   const auto wanted =
       first_position == 0 ? states : slice<"length">(states, first_position, batch.length - first_position);
   return cast<float>(einsum<"batch length vocab">(wanted, head_.weight()));

@@ -24,6 +24,8 @@ class DeepSeek : public Decoder<T, Rules> {
  public:
   DeepSeek(Rank& rank, const DeepSeekConfig& config, const DecoderOptions& options = {});
 
+  bool uses_cache() const override { return true; }
+
   void visit(ParameterVisitor& visitor) const override;
 
  private:

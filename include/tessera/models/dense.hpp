@@ -15,8 +15,8 @@ class DenseLayer {
   using Stream = TensorIn<T, StreamSpec<Rules>>;
 
   DenseLayer(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {})
-      : attention_norm_(rank, config.hidden_size, config.norm_epsilon),
-        mlp_norm_(rank, config.hidden_size, config.norm_epsilon),
+      : attention_norm_(stream_norm_of<Rules>(rank, config)),
+        mlp_norm_(stream_norm_of<Rules>(rank, config)),
         attention_(rank, self_attention_of(config, options)),
         mlp_(rank, config.hidden_size, config.intermediate_size, linear_of(config, options, config.mlp_bias)) {}
 
@@ -43,6 +43,8 @@ template <Real T, class Rules = DefaultRules>
 class DenseModel : public Decoder<T, Rules> {
  public:
   DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {});
+
+  bool uses_cache() const override { return true; }
 
  private:
   void run_layers(std::vector<Lane<T, Rules>>& lanes) const override;

@@ -7,7 +7,9 @@
 #include "tessera/nn/experts_config.hpp"
 #include "tessera/nn/quantization.hpp"
 #include "tessera/runtime/token_batch.hpp"
+#include "tessera/tensor/decoding_cache.hpp"
 #include "tessera/tensor/elementwise.hpp"
+#include "tessera/tensor/gradient.hpp"
 
 namespace tessera {
 
@@ -38,6 +40,28 @@ class LanguageModel {
 
   /// The logits, as `batch length vocab`, of the positions from `first_position` on. Targets are not read.
   virtual ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const = 0;
+
+  /// Whether `continued_logits` works. If not, `generate` runs the whole text again for each token.
+  virtual bool uses_cache() const { return false; }
+
+  /// As `logits`, for rows that continue those that `cache` has seen. The cache takes them in.
+  ShardedTensor<float, Auto> continued_logits(const TokenBatch& batch, std::int64_t first_position,
+                                              DecodingCache& cache) const {
+    if (!uses_cache())
+      throw InputError("continued_logits: this model does not use a cache. Call logits on whole rows.");
+    const NoGradients untracked(rank());
+    auto result = logits_with_cache(batch, first_position, cache);
+    cache.advance(batch.length);
+    return result;
+  }
+
+ protected:
+  /// Override it with `uses_cache`. It hands the cache to every operation that looks at earlier positions, and counts
+  /// positions from `cache.length()`.
+  virtual ShardedTensor<float, Auto> logits_with_cache(const TokenBatch& /*batch*/, std::int64_t /*first_position*/,
+                                                       DecodingCache& /*cache*/) const {
+    throw InputError("a model that says it uses a cache must override logits_with_cache");
+  }
 };
 
 }  // namespace tessera

@@ -67,6 +67,8 @@ class Qwen3CustomMoe : public Decoder<T, Rules> {
  public:
   Qwen3CustomMoe(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options = {});
 
+  bool uses_cache() const override { return true; }
+
  private:
   void run_layers(std::vector<Lane<T, Rules>>& lanes) const override { run_interleaved(layers_, lanes); }
   void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }

@@ -15,6 +15,8 @@ class Qwen3Moe : public Decoder<T, Rules> {
  public:
   Qwen3Moe(Rank& rank, const Qwen3MoeConfig& config, const DecoderOptions& options = {});
 
+  bool uses_cache() const override { return true; }
+
  private:
   void run_layers(std::vector<Lane<T, Rules>>& lanes) const override { run_interleaved(layers_, lanes); }
   void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }

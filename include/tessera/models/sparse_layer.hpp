@@ -1,5 +1,5 @@
 #pragma once
-// The layer that Qwen3-MoE and DeepSeek share, and the schedule that runs a stack of them.
+// The layer that Qwen3-MoE, DeepSeek and the hybrid families share, and the schedule that runs a stack of them.
 
 #include <functional>
 #include <optional>
@@ -64,8 +64,8 @@ class SparseLayer {
   SparseLayer(Rank& rank, Attention attention, const DenseConfig& config, const std::optional<ExpertsConfig>& experts,
               const DecoderOptions& options)
       : recompute_(options.recompute),
-        attention_norm_(rank, config.hidden_size, config.norm_epsilon),
-        mlp_norm_(rank, config.hidden_size, config.norm_epsilon),
+        attention_norm_(stream_norm_of<Rules>(rank, config)),
+        mlp_norm_(stream_norm_of<Rules>(rank, config)),
         attention_(std::move(attention)) {
     const ExpertsOptions settings = experts_options_of(config, options);
     if (experts) experts_.emplace(rank, config.hidden_size, *experts, settings);
@@ -86,7 +86,11 @@ class SparseLayer {
 
   void visit(ParameterVisitor& visitor) const {
     visitor("input_layernorm", attention_norm_);
-    visitor("self_attn", attention_);
+    if constexpr (requires { attention_.name(); }) {
+      visitor(attention_.name(), attention_);
+    } else {
+      visitor("self_attn", attention_);
+    }
     visitor("post_attention_layernorm", mlp_norm_);
     visitor("mlp", dense_);
     visitor("mlp", experts_);

@@ -9,6 +9,7 @@
 #include "tessera/quant/grouped.hpp"
 #include "tessera/tensor/dispatch.hpp"
 #include "tessera/tensor/gradient.hpp"
+#include "tessera/tensor/reduce.hpp"
 
 namespace tessera {
 
@@ -75,6 +76,10 @@ class Experts {
         router_(rank, width, config.router, options.linear),
         routed_(rank, count_, width, config.expert_width, options.linear) {
     if (config.shared_width > 0) shared_.emplace(rank, width, config.shared_width, options.linear);
+    if (shared_ && config.shared_gate) {
+      shared_gate_.emplace(rank, Shape{1}, Shape{width},
+                           LinearOptions{.deviation = options.linear.deviation, .recipe = options.linear.recipe});
+    }
   }
 
   Stream operator()(const Stream& x, Pass& pass) const { return send(x, pass)()(); }
@@ -93,11 +98,21 @@ class Experts {
   void visit(ParameterVisitor& visitor) const {
     visitor("gate", router_);
     visitor("experts", routed_);
-    visitor("shared_experts", shared_);
+    visitor(shared_gate_ ? "shared_expert" : "shared_experts", shared_);
+    visitor("shared_expert_gate", shared_gate_);
   }
 
  private:
   using Placed = InUse<Rules, "experts">;
+
+  std::optional<Partial> run_shared(const TensorIn<T, BlockInputSpec<Rules>>& x,
+                                    const std::optional<Recipe>& recipe) const {
+    if (!shared_) return std::nullopt;
+    const Partial y = shared_->partial(x, recipe);
+    if (!shared_gate_) return y;
+    return y * sigmoid(sum<Shared<Rules, "batch length">>(
+                   project<Shared<Rules, "batch length gate">>(x, *shared_gate_, recipe)));
+  }
 
   template <class InputSpec, class ChoiceSpec>
   Sent send_as(const Stream& x, Pass& pass) const {
@@ -105,7 +120,7 @@ class Experts {
     const auto routing = plan_dispatch<Placed>(reshard<ChoiceSpec>(routes.choices), count_);
     const auto weights = reshard<ChoiceSpec>(routes.weights);
     const auto input = reshard<BlockInputSpec<Rules>>(x);
-    const std::optional<Partial> shared = shared_ ? std::optional(shared_->partial(input, pass.recipe)) : std::nullopt;
+    const std::optional<Partial> shared = run_shared(input, pass.recipe);
     const auto arriving = start_dispatch(reshard<InputSpec>(input), routing, options_.dispatch);
 
     return [this, routing, weights, shared, arriving, recipe = pass.recipe]() -> Returning {
@@ -127,6 +142,7 @@ class Experts {
   Router<Rules> router_;
   ExpertWeights<Rules> routed_;
   std::optional<FeedForward<T, Rules>> shared_;
+  std::optional<Linear<Rules, "gate", "embed">> shared_gate_;
 };
 
 }  // namespace tessera

@@ -31,6 +31,7 @@ struct ExpertsConfig {
   RouterConfig router{};
   std::int64_t expert_width = 64;  ///< The hidden width of each routed expert.
   std::int64_t shared_width = 0;   ///< That of the shared experts together; 0 if there are none.
+  bool shared_gate = false;        ///< Their output is multiplied by the sigmoid of a projection of the token.
 
   friend bool operator==(const ExpertsConfig&, const ExpertsConfig&) = default;
 };

@@ -25,6 +25,7 @@ struct LatentAttentionOptions {
 /// DeepSeek's multi-head latent attention.
 ///
 /// It projects down on the residual stream, so each rank does only its own positions, and gathers the narrow latents.
+/// A cache keeps only those latents and the rotated key that the heads share.
 template <Real T, class Rules = DefaultRules>
 class LatentAttention {
  public:
@@ -52,23 +53,25 @@ class LatentAttention {
     const std::int64_t nope = sizes_.nope_dim;
     const std::int64_t rope = sizes_.rope_dim;
     const Heads q = queries(x, recipe);
-    const Heads rotated_q =
-        concatenate<"head_dim">(slice<"head_dim">(q, 0, nope), rotary_(slice<"head_dim">(q, nope, rope)));
+    const Heads plain_q = slice<"head_dim">(q, 0, nope);
+    const Heads rotated_q = rotary_(slice<"head_dim">(q, nope, rope), options.cache);
 
     const auto down = project<OnStream<Rules, "batch length kv_lora">>(x, kv_down_, recipe);
     const auto latent =
         reshard<Shared<Rules, "batch length kv_lora">>(kv_norm_(slice<"kv_lora">(down, 0, sizes_.kv_lora_rank)));
     const auto shared_key = reshard<Shared<Rules, "batch length head_dim">>(
         rename<"kv_lora", "head_dim">(slice<"kv_lora">(down, sizes_.kv_lora_rank, rope)));
-    const Heads kv = project<HeadSpec>(latent, kv_up_, recipe);
-    const Heads for_each_head =
-        zeros<T, HeadSpec>(x.rank(), {q.shape()[0], q.shape()[1], sizes_.heads, rope}) + shared_key;
-    const Heads k = concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope), rotary_(for_each_head));
+    options.scale = sizes_.score_gain / std::sqrt(static_cast<float>(nope + rope));
+    if (options.cache != nullptr)
+      return project<StreamSpec<Rules>>(attend_to_latents(plain_q, rotated_q, latent, shared_key, options), o_, recipe);
 
+    const Heads kv = project<HeadSpec>(latent, kv_up_, recipe);
+    const Heads k =
+        concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope), rotary_(as_heads(shared_key, sizes_.heads)));
     const auto keys = at_all_positions(k);
     const auto values = at_all_positions(slice<"head_dim">(kv, nope, sizes_.value_dim));
-    options.scale = sizes_.score_gain / std::sqrt(static_cast<float>(nope + rope));
-    return project<StreamSpec<Rules>>(attention(rotated_q, keys, values, options), o_, recipe);
+    return project<StreamSpec<Rules>>(attention(concatenate<"head_dim">(plain_q, rotated_q), keys, values, options), o_,
+                                      recipe);
   }
 
   void visit(ParameterVisitor& visitor) const {
@@ -88,6 +91,15 @@ class LatentAttention {
   using HeadSpec = InUse<Rules, "batch length heads head_dim">;
   using Heads = TensorIn<T, HeadSpec>;
 
+  using Latent = TensorIn<T, Shared<Rules, "batch length kv_lora">>;
+  using SharedKey = TensorIn<T, Shared<Rules, "batch length head_dim">>;
+  using UpSpec = Shared<Rules, "heads head_dim kv_lora">;
+
+  /// The two parts of `kv_up_`, unquantized.
+  struct UpProjections {
+    TensorIn<T, UpSpec> keys, values;
+  };
+
   static constexpr float latent_epsilon = 1e-6F;  // In transformers, whatever the config says.
 
   struct QueryLora {
@@ -102,6 +114,29 @@ class LatentAttention {
     if (!q_lora_) return project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value(), recipe);
     const auto latent = q_lora_->norm(project<OnStream<Rules, "batch length q_lora">>(x, q_lora_->down, recipe));
     return project<HeadSpec>(reshard<Shared<Rules, "batch length q_lora">>(latent), q_lora_->up, recipe);
+  }
+
+  static Heads as_heads(const SharedKey& x, std::int64_t heads) {
+    return zeros<T, HeadSpec>(x.rank(), {x.shape()[0], x.shape()[1], heads, x.shape()[2]}) + x;
+  }
+
+  /// The same attention with the up-projections moved onto the queries and the result. All heads then read one key,
+  /// which is also their value.
+  Heads attend_to_latents(const Heads& plain_q, const Heads& rotated_q, const Latent& latent,
+                          const SharedKey& shared_key, const AttentionOptions& options) const {
+    auto& up = options.cache->next<std::optional<UpProjections>>();
+    if (!up) {
+      const auto whole = reshard<UpSpec>(cast<T>(kv_up_.weight.value()));
+      up = UpProjections{slice<"head_dim">(whole, 0, sizes_.nope_dim),
+                         slice<"head_dim">(whole, sizes_.nope_dim, sizes_.value_dim)};
+    }
+    const auto latent_q = einsum<InUse<Rules, "batch length heads kv_lora">>(plain_q, up->keys);
+    const Heads q = concatenate<"head_dim">(rename<"kv_lora", "head_dim">(latent_q), rotated_q);
+    const std::int64_t shards = q.rank().mesh().size_of(HeadSpec::layout.axes_of("heads"));
+    const auto keys = at_all_positions(concatenate<"head_dim">(as_heads(rename<"kv_lora", "head_dim">(latent), shards),
+                                                               rotary_(as_heads(shared_key, shards), options.cache)));
+    const auto mixed = slice<"head_dim">(attention(q, keys, keys, options), 0, sizes_.kv_lora_rank);
+    return einsum<HeadSpec>(rename<"head_dim", "kv_lora">(mixed), up->values);
   }
 
   /// An all-gather over `context`.

@@ -4,6 +4,7 @@
 
 #include "tessera/layout/logical_rules.hpp"
 #include "tessera/nn/module.hpp"
+#include "tessera/tensor/elementwise.hpp"
 #include "tessera/tensor/norm.hpp"
 
 namespace tessera {
@@ -17,12 +18,17 @@ constexpr Verdict shared_rule(const Layout& operand, const Layout& partner) { re
 template <class Rules, Text Dim>
 class RmsNorm {
  public:
-  RmsNorm(Rank& rank, std::int64_t width, float epsilon)
-      : scale_(rank, {width}, {.kind = ParameterKind::scale}), epsilon_(epsilon) {}
+  /// A zero-centred norm multiplies by 1 plus its weights, which start at 0.
+  RmsNorm(Rank& rank, std::int64_t width, float epsilon, bool zero_centred = false)
+      : scale_(rank, {width}, {.kind = zero_centred ? ParameterKind::bias : ParameterKind::scale}),
+        epsilon_(epsilon),
+        zero_centred_(zero_centred) {}
 
   template <Real T, class Spec>
   auto operator()(const ShardedTensor<T, Spec>& x) const {
-    return rms_norm<Dim>(x, scale_.template as<Marked>(), epsilon_);
+    const auto weights = scale_.template as<Marked>();
+    return zero_centred_ ? rms_norm<Dim>(x, materialize<float>(weights) + 1, epsilon_)
+                         : rms_norm<Dim>(x, weights, epsilon_);
   }
 
   void visit(ParameterVisitor& visitor) const { visitor("weight", scale_); }
@@ -34,6 +40,7 @@ class RmsNorm {
 
   Parameter<AtRest> scale_;
   float epsilon_;
+  bool zero_centred_;
 };
 
 }  // namespace tessera

@@ -10,6 +10,7 @@
 #include "tessera/nn/rope_config.hpp"
 #include "tessera/tensor/attention.hpp"
 #include "tessera/tensor/create.hpp"
+#include "tessera/tensor/decoding_cache.hpp"
 #include "tessera/tensor/reshape.hpp"
 
 namespace tessera {
@@ -20,9 +21,10 @@ class Rotary {
   Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false)
       : Rotary(rank, rope_table(config, width), interleaved) {}
 
+  /// With a cache, positions count on from those that it has seen.
   template <Real T, class Spec>
-  auto operator()(const ShardedTensor<T, Spec>& x) const {
-    return rope(x, frequencies_, options_);
+  auto operator()(const ShardedTensor<T, Spec>& x, const DecodingCache* cache = nullptr) const {
+    return rope(x, frequencies_, {options_.amplitude, options_.interleaved, cache != nullptr ? cache->length() : 0});
   }
 
  private:
@@ -43,6 +45,9 @@ struct SelfAttentionOptions {
   RopeConfig rope{};
   LinearOptions linear{};
   std::optional<std::int64_t> output_width{};  ///< If it is not `width`.
+  std::optional<std::int64_t> rotary_dim{};    ///< If only so many leading elements of each head are rotated.
+  bool zero_centred_norms = false;             ///< Those of the queries and keys.
+  bool gated = false;  ///< Each query comes with a gate, whose sigmoid multiplies its head's output.
 };
 
 /// Causal self-attention with grouped key and value heads.
@@ -52,33 +57,37 @@ class SelfAttention {
   using InputSpec = BlockInputSpec<Rules>;
 
   SelfAttention(Rank& rank, const SelfAttentionOptions& options)
-      : q_(rank, {options.heads, options.head_dim}, {options.width}, options.linear),
+      : q_(rank, {options.heads, (options.gated ? 2 : 1) * options.head_dim}, {options.width}, options.linear),
         k_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
         v_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
         o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim}, options.linear),
-        rotary_(rank, options.rope, options.head_dim),
-        kv_heads_(options.kv_heads) {
+        rotary_(rank, options.rope, options.rotary_dim.value_or(options.head_dim)),
+        kv_heads_(options.kv_heads),
+        head_dim_(options.head_dim),
+        gated_(options.gated) {
     if (kv_heads_ < 1 || options.heads < 1 || options.heads % kv_heads_ != 0) {
       throw InputError("attention: the " + std::to_string(options.heads) + " heads are no multiple of " +
                        std::to_string(kv_heads_) + " key and value heads");
     }
     if (!options.qk_norm_epsilon) return;
-    q_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
-    k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon);
+    q_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon, options.zero_centred_norms);
+    k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon, options.zero_centred_norms);
   }
 
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
                                             const std::optional<Recipe>& recipe = {}) const {
-    auto q = project<InUse<Rules, "batch length heads head_dim">>(x, q_, recipe);
+    const auto projected = project<InUse<Rules, "batch length heads head_dim">>(x, q_, recipe);
+    auto q = gated_ ? slice<"head_dim">(projected, 0, head_dim_) : projected;
     auto k = heads_of(project<Flat>(x, k_, recipe));
     const auto v = heads_of(project<Flat>(x, v_, recipe));
     if (q_norm_) q = (*q_norm_)(q);
     if (k_norm_) k = (*k_norm_)(k);
-    q = rotary_(q);
-    const auto keys = at_all_positions(rotary_(k));
+    q = rotary_(q, options.cache);
+    const auto keys = at_all_positions(rotary_(k, options.cache));
     const auto values = at_all_positions(v);
-    return project<StreamSpec<Rules>>(attention(q, keys, values, options), o_,
-                                      recipe);  // A reduce-scatter over `tensor`.
+    auto mixed = attention(q, keys, values, options);
+    if (gated_) mixed = mixed * sigmoid(slice<"head_dim">(projected, head_dim_, head_dim_));
+    return project<StreamSpec<Rules>>(mixed, o_, recipe);  // A reduce-scatter over `tensor`.
   }
 
   void visit(ParameterVisitor& visitor) const {
@@ -106,7 +115,8 @@ class SelfAttention {
   Linear<Rules, "embed", "heads head_dim"> o_;
   std::optional<RmsNorm<Rules, "head_dim">> q_norm_, k_norm_;
   Rotary rotary_;
-  std::int64_t kv_heads_;
+  std::int64_t kv_heads_, head_dim_;
+  bool gated_;
 };
 
 }  // namespace tessera

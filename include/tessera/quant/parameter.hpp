@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,6 +51,8 @@ struct ParameterOptions {
   Operation operation = Operation::dot;
   /// It starts with this recipe, if that covers its operation.
   Recipe recipe{};
+  /// If set, each first value is this function of a uniform draw from [0, 1), whatever the kind. For small parameters.
+  std::function<double(double)> quantile{};
 };
 
 /// A parameter, whatever its layout. Copies refer to the same one.

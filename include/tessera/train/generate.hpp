@@ -6,20 +6,25 @@
 #include <vector>
 
 #include "tessera/models/language_model.hpp"
+#include "tessera/train/sampling.hpp"
 
 namespace tessera {
 
 struct GenerateOptions {
   std::int64_t max_tokens = 64;
   double temperature = 0;                        ///< 0 takes the likeliest token.
+  std::int64_t top_k = 0;                        ///< As in `Sampling`.
+  double top_p = 1;                              ///< As in `Sampling`.
   std::uint64_t seed = 0;                        ///< Of the sampling.
   std::vector<std::int32_t> stop_ids{};          ///< Generation ends after one of these.
   std::optional<std::int64_t> context{};         ///< If set, the model sees at most this many of the latest tokens.
   std::function<void(std::int32_t)> on_token{};  ///< Told of each new token as it comes.
 };
 
-/// Continues `prompt`, and returns the new tokens. Every rank must call it, and gets the same ones. Each token runs the
-/// model over the whole context.
+/// Continues `prompt`, and returns the new tokens. Every rank must call it, and gets the same ones.
+///
+/// If the model uses a cache, a token costs one position's work until the text outgrows `context`. Otherwise each runs
+/// the model over all that it sees.
 std::vector<std::int32_t> generate(const LanguageModel& model, std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options = {});
 

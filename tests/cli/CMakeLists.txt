@@ -1,7 +1,7 @@
 tessera_add_program_test(cli cli_test.cpp explain_test.cpp quantization_test.cpp)
 
 if(TESSERA_BUILD_PROGRAMS)
-  foreach(example auto_mode own_operation own_rules qk_norm)
+  foreach(example auto_mode own_operation own_rules qk_norm quantization)
     add_test(NAME example-${example} COMMAND ${example})
     set_tests_properties(example-${example} PROPERTIES PASS_REGULAR_EXPRESSION " agree\n")
   endforeach()
@@ -9,4 +9,9 @@ if(TESSERA_BUILD_PROGRAMS)
     add_test(NAME example-${example} COMMAND ${example} ${PROJECT_SOURCE_DIR}/LICENSE 80)
     set_tests_properties(example-${example} PROPERTIES PASS_REGULAR_EXPRESSION "step 1: loss [56]\\..*step 80: loss 2\\.")
   endforeach()
+  # The prompt and the greedy ids are those of the model's expected.json.
+  add_test(NAME example-qwen3_5_fp8 COMMAND qwen3_5_fp8 ${PROJECT_SOURCE_DIR}/tests/data/models/qwen3_5_moe_fp8
+    expert=2,tensor=2 50 57 60 57 36 9 20 21 36 8 43 8 60)
+  set_tests_properties(example-qwen3_5_fp8 PROPERTIES
+    PASS_REGULAR_EXPRESSION "ids: 30 40 7 13 47 36 17 35 53 39 6 49 47 15 6 31\n")
 endif()

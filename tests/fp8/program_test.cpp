@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::vector<std::string> fp8_cases{"qwen3_fp8", "deepseek_v3_fp8"};
+const std::vector<std::string> fp8_cases{"qwen3_fp8", "deepseek_v3_fp8", "qwen3_next_fp8", "qwen3_5_moe_fp8"};
 
 fs::path reference(const std::string& name) { return "data/models/" + name; }
 

@@ -114,6 +114,17 @@ TEST_CASE("threads that divide k among them match double precision") {
   }
 }
 
+TEST_CASE("int8 products with a scale per row and column match double precision") {
+  Dice dice(10);
+  for (int round = 0; round < 60; ++round) {
+    Problem problem = random_problem(dice, dice.between(1, 140), dice.between(1, 200), dice.between(1, 400));
+    problem.a.dtype = problem.b.dtype = DType::int8;
+    problem.a.block = dice.one_of({ScaleBlock::per_row(), ScaleBlock::per_tensor()});
+    problem.b.block = dice.one_of({ScaleBlock::per_column(), ScaleBlock::per_tensor()});
+    check({dice, round % 4 == 0 ? without_scales(problem) : problem});
+  }
+}
+
 TEST_CASE("float32 products and batches match double precision") {
   Dice dice(4);
   for (int round = 0; round < 60; ++round) {

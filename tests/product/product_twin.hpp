@@ -10,7 +10,7 @@
 namespace tessera::test {
 
 inline Storage random_storage(Dice& dice) {
-  Storage storage{dice.one_of({DType::float32, DType::bfloat16, DType::e4m3, DType::e5m2}), dice.flip()};
+  Storage storage{dice.one_of({DType::float32, DType::bfloat16, DType::e4m3, DType::e5m2, DType::int8}), dice.flip()};
   if (dice.between(0, 3) > 0) storage.block = dice.block();
   storage.padding = dice.one_of({0, 0, 3});
   return storage;

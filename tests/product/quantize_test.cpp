@@ -2,8 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "support/catch.hpp"
-#include "support/narrow_types.hpp"
+#include "product/product_twin.hpp"
 
 namespace tessera::test {
 namespace {
@@ -31,27 +30,40 @@ struct Input {
   HostMatrix x;
 };
 
-TEST_CASE("BlockStatistic finds the largest magnitude in each block") {
+double with_element(double so_far, float x, kernels::Statistic statistic) {
+  using enum kernels::Statistic;
+  if (statistic == count) return so_far + 1;
+  if (statistic == sum_squares) return so_far + double{x} * x;
+  const float size = statistic == abs_max ? std::abs(x) : statistic == above_zero ? x : -x;
+  return std::isnan(size) || size > so_far ? size : so_far;
+}
+
+TEST_CASE("BlockStatistic finds each statistic of each block") {
+  using enum kernels::Statistic;
   Dice dice(1);
-  for (int round = 0; round < 250; ++round) {
+  for (int round = 0; round < 400; ++round) {
     Input input(dice);
     const ScaleBlock block = dice.block();
+    const auto statistic = dice.one_of({abs_max, abs_max, abs_max, above_zero, below_zero, sum_squares, count});
     const int threads = dice.one_of({1, 2, 3});
-    CAPTURE(input.rows, input.columns, describe(input.storage), block.rows, block.columns, threads);
+    CAPTURE(input.rows, input.columns, describe(input.storage), block.rows, block.columns, threads, statistic);
     const Dims grid = block.grid(input.rows, input.columns);
-    std::vector<float> expected(element_count(grid));
+    std::vector<double> expected(element_count(grid));
     for (std::int64_t i = 0; i < input.rows; ++i) {
       for (std::int64_t j = 0; j < input.columns; ++j) {
-        float& largest = expected[i / block.rows * grid[1] + j / block.columns];
-        const float magnitude = std::abs(input.at(i, j));
-        if (std::isnan(magnitude) || magnitude > largest) largest = magnitude;
+        double& entry = expected[i / block.rows * grid[1] + j / block.columns];
+        entry = with_element(entry, input.at(i, j), statistic);
       }
     }
+    std::vector<Element> bounds(expected.size());
+    std::ranges::transform(expected, bounds.begin(), [&](double value) {
+      return Element{value, statistic == sum_squares ? 1e-4 * value : 0};  // Up to 160,000 terms in float32.
+    });
     for_each_target([&] {
       const auto device = make_cpu_device(threads);
       const Array out = device->upload<float>(std::vector(expected.size(), 1e30F), grid);
-      device->run(kernels::BlockStatistic{input.x.upload(*device), block, out.view()});
-      require_identical(read_values(*device, out), expected);
+      device->run(kernels::BlockStatistic{input.x.upload(*device), block, out.view(), statistic});
+      require_admitted(read_values(*device, out), bounds);
     });
   }
 }
@@ -78,6 +90,72 @@ TEST_CASE("Quantize gives the nearest code to each quotient") {
       device->run(kernels::Quantize{input.x.upload(*device), codes.upload(*device)});
       require_identical(codes.read_back(*device), expected);
     });
+  }
+}
+
+TEST_CASE("int8 codes round half to even about their zero point, saturate, and dequantize") {
+  Dice dice(3);
+  for (int round = 0; round < 100; ++round) {
+    Input input(dice);
+    const ScaleBlock block = dice.block();
+    const Dims grid = block.grid(input.rows, input.columns);
+    const bool shifted = dice.flip(), symmetric = !shifted && dice.flip();
+    std::vector<float> scales(element_count(grid)), zero_points(scales.size());
+    for (float& scale : scales) scale = std::ldexp(dice.one_of({1.0F, 1.3F}), -static_cast<int>(dice.between(0, 6)));
+    for (float& point : zero_points) point = shifted ? static_cast<float>(dice.between(-128, 127)) : 0;
+    CAPTURE(input.rows, input.columns, describe(input.storage), block.rows, block.columns, shifted, symmetric);
+    std::vector<float> expected, restored;
+    for (std::int64_t i = 0; i < input.rows; ++i) {
+      for (std::int64_t j = 0; j < input.columns; ++j) {
+        const std::int64_t cell = i / block.rows * grid[1] + j / block.columns;
+        const float exact = input.at(i, j) / scales[cell] + zero_points[cell];
+        const float code = std::clamp(std::nearbyint(exact), symmetric ? -127.0F : -128.0F, 127.0F);
+        expected.push_back(std::isnan(exact) ? 0 : code);
+        restored.push_back((expected.back() - zero_points[cell]) * scales[cell]);
+      }
+    }
+    for_each_target([&] {
+      const auto device = make_cpu_device(2);
+      const Array codes = device->empty(DType::int8, {input.rows, input.columns});
+      const Array out = device->empty(DType::float32, codes.shape());
+      const Array factors = device->upload<float>(scales, grid), points = device->upload<float>(zero_points, grid);
+      const kernels::Matrix matrix{codes.view(), factors.view(), block};
+      const auto shifts = shifted ? std::optional(points.view()) : std::nullopt;
+      device->run(kernels::Quantize{
+          .x = input.x.upload(*device), .codes = matrix, .zero_points = shifts, .symmetric = symmetric});
+      device->run(kernels::Dequantize{matrix, shifts, out.view()});
+      REQUIRE((read_values(*device, codes) == expected));
+      REQUIRE((read_values(*device, out) == restored));
+    });
+  }
+}
+
+TEST_CASE("marks keep just the values that lay within their block's range, ends included") {
+  Dice dice(4);
+  for (int round = 0; round < 100; ++round) {
+    const std::int64_t rows = dice.between(1, 150), columns = dice.between(1, 300);
+    const ScaleBlock block = dice.block();
+    const Dims grid = block.grid(rows, columns);
+    const auto whole_numbers = [&](std::int64_t count, std::int64_t least) {
+      std::vector<float> values(count);
+      for (float& value : values) value = static_cast<float>(dice.between(least, 4));
+      return values;
+    };
+    const auto x = whole_numbers(rows * columns, -4);
+    const auto low = whole_numbers(element_count(grid), 0), high = whole_numbers(element_count(grid), 0);
+    std::vector<float> expected(x.size());
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      const std::int64_t cell = i / columns / block.rows * grid[1] + i % columns / block.columns;
+      expected[i] = -low[cell] <= x[i] && x[i] <= high[cell] ? 7 : 0;
+    }
+    const auto device = make_cpu_device(dice.one_of({1, 3}));
+    const Array values = device->upload<float>(x, {rows, columns});
+    const Array lows = device->upload<float>(low, grid), highs = device->upload<float>(high, grid);
+    const Array marks = device->empty(DType::int8, {rows, (columns + 7) / 8});
+    const Array kept = device->full(dice.one_of({DType::float32, DType::bfloat16}), {rows, columns}, 7);
+    device->run(kernels::MarkRange{values.view(), lows.view(), highs.view(), block, marks.view()});
+    device->run(kernels::KeepMarked{marks.view(), kept.view()});
+    require_identical(read_values(*device, kept), expected);
   }
 }
 

@@ -74,7 +74,7 @@ TEST_CASE("No family drops a recipe on any route") {
       Rank rank = Rank::dry_run({});
       const auto model = create_model(rank, config, {.decoder = options});
       initialize(*model, 0);
-      accumulate_gradients(*model, TokenData::synthetic({.length = 4}).batch(0, 1));
+      accumulate_gradients(*model, TokenData::synthetic({.vocabulary = 50, .length = 4}).batch(0, 1));
       const auto report = quantization_report(*model);
       const auto products =
           std::ranges::count_if(report, [](const auto& line) { return line.operation != Operation::none; });

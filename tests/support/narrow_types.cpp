@@ -29,6 +29,7 @@ void for_each_target(const std::function<void()>& body) {
 float value_of(std::uint32_t code, DType dtype) {
   if (dtype == DType::float32) return std::bit_cast<float>(code);
   if (dtype == DType::bfloat16) return std::bit_cast<float>(code << 16);
+  if (dtype == DType::int8) return static_cast<float>(code) - (code < 128 ? 0 : 256);
   const int exponent_bits = dtype == DType::e4m3 ? 4 : 5;
   const int mantissa_bits = static_cast<int>(8 * size_of(dtype)) - 1 - exponent_bits;
   const int mantissa = static_cast<int>(code) % (1 << mantissa_bits);
@@ -86,6 +87,7 @@ std::vector<float> read_values(Device& device, const Array& array) {
 
 std::uint32_t Dice::code(DType dtype) {
   const std::uint32_t bits = engine_();
+  if (dtype == DType::int8) return bits & 0xFF;
   if (size_of(dtype) == 1) return (bits & 0x80) | (bits >> 8) % (dtype == DType::e4m3 ? 0x7F : 0x7C);
   const std::uint32_t wide = (bits & 0x83FFFFFF) + (123 << 23);
   return dtype == DType::float32 ? wide : wide >> 16;

@@ -18,7 +18,7 @@ namespace kernels = detail::kernels;
 /// Runs `body` under each instruction set that the kernels are compiled for and this processor has.
 void for_each_target(const std::function<void()>& body);
 
-/// The value of a bit pattern of any floating-point type.
+/// The value of a bit pattern of int8 or of any floating-point type.
 float value_of(std::uint32_t code, DType dtype);
 
 /// The finite fp8 code that is nearest to `value`, or the even one of two. A NaN gives a NaN.
@@ -30,7 +30,7 @@ void require_identical(const std::vector<float>& actual, const std::vector<float
 /// An array that holds these bit patterns.
 Array upload_codes(Device& device, const std::vector<std::uint32_t>& codes, DType dtype);
 
-/// The values in an array of any floating-point type, decoded by `value_of`.
+/// The values in an array, decoded by `value_of`.
 std::vector<float> read_values(Device& device, const Array& array);
 
 /// Seeded choices.
@@ -46,7 +46,7 @@ class Dice {
   T one_of(std::initializer_list<T> choices) {
     return choices.begin()[between(0, std::ssize(choices) - 1)];
   }
-  /// Any finite fp8 code, or the bits of a wider value between 1/16 and 16 in magnitude.
+  /// Any finite code of one byte, or the bits of a wider value between 1/16 and 16 in magnitude.
   std::uint32_t code(DType dtype);
   /// A granularity that recipes use, or an odd one.
   ScaleBlock block();

@@ -14,6 +14,7 @@ function(tessera_add_test name)
   target_compile_options(test-${name} PRIVATE -Og)
   set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND test-${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)  # Catch2 can hang while it reports a crash.
 endfunction()
 
 # The same, for tests that run the `tessera` program through support/program.hpp.

@@ -58,10 +58,12 @@ void add_common(CLI::App& command, CommonOptions& options) {
   command.add_option("--deadline", options.deadline, "Seconds that a rank waits for the others")
       ->transform(at_least(0.001, 1e9));
   command.add_flag("--json", options.json, "Prints the result as one JSON object on the last line");
-  const auto refuse_media = [](const std::string& /*path*/) -> std::string {
-    return "multimodal input is not implemented: tessera runs only the language model, on text";
-  };
-  for (const char* media : {"--image", "--video", "--audio"}) command.add_option(media)->check(refuse_media)->group("");
+  for (const std::string media : {"--image", "--video", "--audio"}) {
+    const auto refuse = [media](const std::string& /*path*/) {
+      throw InputError(media + ": multimodal input is not implemented; tessera runs only the language model, on text");
+    };
+    command.add_option_function<std::string>(media, refuse)->group("");
+  }
 }
 
 void add_data(CLI::App& command, DataChoice& options) {

@@ -13,8 +13,9 @@ namespace {
 class DeltaBackward {
  public:
   static std::int64_t scratch_floats(const DeltaSizes& sizes) {
+    const std::int64_t states = saved_states(sizes) + 1;  // With the running one.
     return DeltaChunk::scratch_floats(sizes) + cleared_floats(sizes) +
-           sizes.members * (sizes.length * sizes.padded_value_dim + saved_states(sizes) * sizes.state_floats());
+           sizes.members * (sizes.length * sizes.padded_value_dim + states * sizes.state_floats());
   }
 
   DeltaBackward(const kernels::DeltaRuleGradient& kernel, const DeltaSizes& sizes, std::int64_t group,

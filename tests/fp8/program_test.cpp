@@ -4,6 +4,9 @@
 #include "fp8/raw_tensors.hpp"
 #include "support/ranks.hpp"
 #include "tessera/io/model_config.hpp"
+#include "tessera/quant/amax_history.hpp"
+#include "tessera/tensor/create.hpp"
+#include "tessera/train/checkpoint.hpp"
 
 namespace tessera::test {
 namespace {
@@ -150,6 +153,26 @@ TEST_CASE("a run from FP8 resumes to the same bits, keeps its frozen codes, and 
   CHECK(loss_of(out / "narrow", reference(name)) < loss_of(reference(name), reference(name)));
   succeed(converting(step, out / "exact", "float32"));
   CHECK(beyond_rounding(twin_of(out / "whole"), read_raw(out / "exact"), 2) == no_names);
+}
+
+TEST_CASE("a checkpoint of format 2 has the codes that were frozen, and resumes with its delayed scales") {
+  const ScratchFolder out;
+  const fs::path source = reference("qwen3_fp8"), run = out / "run";
+  fs::copy("data/checkpoint-format-2", run, fs::copy_options::recursive);
+  succeed(converting(run, out / "converted", "fp8"));
+  const Words changed = differing(read_raw(out / "converted"), read_raw(source));
+  CHECK(changed == Words{"model.layers.1.self_attn.k_proj.weight", "model.layers.1.self_attn.k_proj.weight_scale_inv"});
+  CHECK(std::abs(loss_of(run, source) - 5.103622) < 5e-5);
+
+  const Words resuming{"--out", run, "--resume", "--steps", "3", "--no-shuffle", "--freeze", "^(?!.*1.self_attn.k_p)"};
+  CHECK_THAT(succeed(on_own_tokens("train", run, source) + resuming).err, says("e4m3/tensor/delayed"));
+  Rank rank;
+  const AmaxHistory history(rank);
+  const std::vector<NamedParameter> wanted{{"amax_history.model.layers.0.mlp.up_proj.weight", history.values()}};
+  Checkpoint(run / "checkpoints/step-3").load("optimizer", wanted);
+  const std::vector<float> values = to_vector(history.values().value());
+  // The activations' row has its range, and then one magnitude for each of the three steps.
+  CHECK(std::count(values.begin(), values.begin() + 1025, 0.0F) == 1025 - 4);
 }
 
 TEST_CASE("an export repeats the trained tables in a prediction module, and drops the layers that --set did") {

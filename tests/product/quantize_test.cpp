@@ -34,7 +34,7 @@ double with_element(double so_far, float x, kernels::Statistic statistic) {
   using enum kernels::Statistic;
   if (statistic == count) return so_far + 1;
   if (statistic == sum_squares) return so_far + double{x} * x;
-  const float size = statistic == abs_max ? std::abs(x) : statistic == above_zero ? x : -x;
+  const float size = statistic == abs_max || std::isinf(x) ? std::abs(x) : statistic == above_zero ? x : -x;
   return std::isnan(size) || size > so_far ? size : so_far;
 }
 

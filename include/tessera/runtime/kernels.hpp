@@ -127,6 +127,7 @@ struct GroupedOuterGemm {
 };
 
 /// Each is 0 over no elements. All but `count` are NaN over a NaN, and not finite over an infinity.
+/// Except for `count`, each is not finite if any value is not, so that no scale hides one.
 enum class Statistic : std::uint8_t {
   abs_max,
   above_zero,   ///< How far the largest value lies above 0.

@@ -170,9 +170,9 @@ TEST_CASE("a checkpoint of format 2 has the codes that were frozen, and resumes 
   const AmaxHistory history(rank);
   const std::vector<NamedParameter> wanted{{"amax_history.model.layers.0.mlp.up_proj.weight", history.values()}};
   Checkpoint(run / "checkpoints/step-3").load("optimizer", wanted);
-  const std::vector<float> values = to_vector(history.values().value());
+  const std::vector<float> kept = to_vector(history.values().value());
   // The activations' row has its range, and then one magnitude for each of the three steps.
-  CHECK(std::count(values.begin(), values.begin() + 1025, 0.0F) == 1025 - 4);
+  CHECK(std::count(kept.begin(), kept.begin() + 1025, 0.0F) == 1025 - 4);
 }
 
 TEST_CASE("an export repeats the trained tables in a prediction module, and drops the layers that --set did") {

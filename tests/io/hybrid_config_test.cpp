@@ -28,7 +28,8 @@ TEST_CASE("a hybrid config means the same nested and flat") {
   CHECK(nested == HybridConfig::from(nested_release().text_settings()));
 
   CHECK(hybrid("qwen3_5", R"("text_config": {}, "tie_word_embeddings": true)").base.tied_head);
-  CHECK(hybrid("qwen3_5", R"("text_config": {"tie_word_embeddings": true}, "tie_word_embeddings": false)").base.tied_head);
+  CHECK(hybrid("qwen3_5", R"("text_config": {"tie_word_embeddings": true}, "tie_word_embeddings": false)")
+            .base.tied_head);
 }
 
 TEST_CASE("the hybrid families have transformers' defaults") {
@@ -44,17 +45,17 @@ TEST_CASE("the hybrid families have transformers' defaults") {
 }
 
 TEST_CASE("a hybrid config that asks for other maths is refused") {
-  for (const auto& [members, cause] : Refusals{
-           {R"("linear_num_value_heads": 20)", "a multiple of linear_num_key_heads"},
-           {R"("linear_conv_kernel_dim": 0)", "linear_conv_kernel_dim"},
-           {R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])", "not sliding_attention"},
-           {R"("layer_types": ["linear_attention"])", "each of the 40 layers"},
-           {R"("head_dim": 12)", "selects 3 of a head's 12"},
-           {R"("attn_output_gate": false)", "attention is gated"},
-           {R"("text_config": {"hidden_act": "gelu"})", "my.json, text_config: 'hidden_act'"},
-           {R"("text_config": {"model_type": "llama"})", "it must be qwen3_5_moe"},
-           {R"("text_config": 3)", "not a JSON object"},
-           {R"("text_config": {}, "architectures": ["Other"])", "architectures"}}) {
+  for (const auto& [members, cause] :
+       Refusals{{R"("linear_num_value_heads": 20)", "a multiple of linear_num_key_heads"},
+                {R"("linear_conv_kernel_dim": 0)", "linear_conv_kernel_dim"},
+                {R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])", "not sliding_attention"},
+                {R"("layer_types": ["linear_attention"])", "each of the 40 layers"},
+                {R"("head_dim": 12)", "selects 3 of a head's 12"},
+                {R"("attn_output_gate": false)", "attention is gated"},
+                {R"("text_config": {"hidden_act": "gelu"})", "my.json, text_config: 'hidden_act'"},
+                {R"("text_config": {"model_type": "llama"})", "it must be qwen3_5_moe"},
+                {R"("text_config": 3)", "not a JSON object"},
+                {R"("text_config": {}, "architectures": ["Other"])", "architectures"}}) {
     const std::string text = members;
     CHECK_THAT(refusal([&] { hybrid("qwen3_5_moe", text); }), says(cause));
   }
@@ -62,9 +63,12 @@ TEST_CASE("a hybrid config that asks for other maths is refused") {
 
 TEST_CASE("settings reach into text_config, and the config keeps its form") {
   ModelConfig config = nested_release();
-  for (const auto& [key, value] : {std::pair{"num_hidden_layers", "3"}, {"text_config.num_experts", "8"},
-                                   {"tie_word_embeddings", "true"}, {"partial_rotary_factor", "0.5"},
-                                   {"rope_theta", "50"}, {"image_token_id", "7"}}) {
+  for (const auto& [key, value] : {std::pair{"num_hidden_layers", "3"},
+                                   {"text_config.num_experts", "8"},
+                                   {"tie_word_embeddings", "true"},
+                                   {"partial_rotary_factor", "0.5"},
+                                   {"rope_theta", "50"},
+                                   {"image_token_id", "7"}}) {
     apply_setting(config, key, value);
   }
   config.set_dtype(DType::float32);
@@ -87,7 +91,8 @@ TEST_CASE("settings reach into text_config, and the config keeps its form") {
 TEST_CASE("Qwen3.5 in FP8 has three names") {
   const ModelConfig config = find_preset("qwen3.5-35b-a3b-fp8").value();
   CHECK(config.get<std::string>("quantization_config.quant_method") == "fp8");
-  for (const char* name : {"qwen3.5-35b-fp8", "Qwen/Qwen3.5-35B-A3B-FP8"}) CHECK(find_preset(name).value().json() == config.json());
+  for (const char* name : {"qwen3.5-35b-fp8", "Qwen/Qwen3.5-35B-A3B-FP8"})
+    CHECK(find_preset(name).value().json() == config.json());
 }
 
 }  // namespace

@@ -47,8 +47,10 @@ class Uncached final : public LanguageModel {
 TEST_CASE("Every family's logits through a cache are those without one, on every mesh") {
   const GoldenCase golden(GENERATE(as<std::string>{}, "llama_biased", "qwen3", "qwen3_moe", "qwen3_custom_moe",
                                    "deepseek_v2", "deepseek_v3", "deepseek_v3_plain", from_range(hybrid_cases)));
-  const auto [mesh, automatic] = GENERATE(table<const char*, bool>(
-      {{"data=1", false}, {"context=2,tensor=2", false}, {"data=3,expert=2", false}, {"fsdp=2,context=2,tensor=2", true}}));
+  const auto [mesh, automatic] = GENERATE(table<const char*, bool>({{"data=1", false},
+                                                                    {"context=2,tensor=2", false},
+                                                                    {"data=3,expert=2", false},
+                                                                    {"fsdp=2,context=2,tensor=2", true}}));
   INFO(golden.folder << " on " << mesh);
   const ModelOptions options{.auto_mode = automatic};
   const auto [cached, whole] = on_first_rank(Mesh::parse(mesh), [&](Rank& rank) {
@@ -57,6 +59,15 @@ TEST_CASE("Every family's logits through a cache are those without one, on every
     return std::pair(logits_in_pieces(*model, batch), to_vector(model->logits(batch, 0)));
   });
   CHECK(largest_error(cached, whole) <= 1e-4);
+}
+
+TEST_CASE("A cache drops no recipe") {
+  const GoldenCase golden(GENERATE("qwen3", "deepseek_v3", "qwen3_5_moe"));
+  Rank rank;
+  const auto model = load_model(rank, golden.folder);
+  quantize(*model, Recipe::fp8_weight_only());
+  const TokenBatch batch = golden.data.batch(0, 2);
+  CHECK(largest_error(logits_in_pieces(*model, batch), to_vector(model->logits(batch, 0))) <= 1e-4);
 }
 
 TEST_CASE("A model without a cache generates the same tokens, also from a long prompt and past a context") {
@@ -101,7 +112,9 @@ TEST_CASE("A cache refuses other rows, another model, documents and gradients") 
   const auto model = load_model(rank, golden.folder);
   DecodingCache cache;
   model->continued_logits(golden.data.batch(0, 1), 0, cache);
-  SECTION("rows") { CHECK_THROWS_WITH(model->continued_logits(golden.data.batch(0, 2), 0, cache), says("Start a new cache")); }
+  SECTION("rows") {
+    CHECK_THROWS_WITH(model->continued_logits(golden.data.batch(0, 2), 0, cache), says("Start a new cache"));
+  }
   SECTION("model") {
     CHECK_THROWS_WITH(load_model(rank, "data/models/deepseek_v3")->continued_logits(golden.data.batch(0, 1), 0, cache),
                       says("Start a new cache"));
@@ -141,13 +154,16 @@ TEST_CASE("Sampling gives each token that it keeps its share of the draws") {
 }
 
 TEST_CASE("Sampling refuses settings out of range and logits that are not numbers") {
-  const auto choose = [](const Sampling& sampling, const std::vector<float>& logits) { return sampling.choose(logits, 0); };
+  const auto choose = [](const Sampling& sampling, const std::vector<float>& logits) {
+    return sampling.choose(logits, 0);
+  };
   constexpr float infinite = std::numeric_limits<float>::infinity();
   CHECK_THROWS_WITH(choose({-1}, {0}), says("temperature is -1"));
   CHECK_THROWS_WITH(choose({1, -2}, {0}), says("top-k is -2"));
   CHECK_THROWS_WITH(choose({1, 0, 1.5}, {0}), says("top-p is 1.5"));
   CHECK_THROWS_WITH(choose({}, {}), says("no logits"));
-  for (const float bad : {infinite, std::numeric_limits<float>::quiet_NaN()}) CHECK_THROWS_WITH(choose({}, {0, bad}), says("not finite"));
+  for (const float bad : {infinite, std::numeric_limits<float>::quiet_NaN()})
+    CHECK_THROWS_WITH(choose({}, {0, bad}), says("not finite"));
   CHECK_THROWS_WITH(choose({}, {-infinite}), says("not finite"));
 }
 

@@ -11,8 +11,12 @@ namespace {
 
 /// The delta nets forget almost nothing, so a state that leaks from one document into the next shows.
 HybridModel<> slowly_forgetting(Rank& rank) {
-  HybridModel<> model(rank, {.base = {.hidden_size = 16, .intermediate_size = 16, .layers = 2, .head_dim = 8,
-                                      .initializer_range = 0.3F, .zero_centred_norms = true},
+  HybridModel<> model(rank, {.base = {.hidden_size = 16,
+                                      .intermediate_size = 16,
+                                      .layers = 2,
+                                      .head_dim = 8,
+                                      .initializer_range = 0.3F,
+                                      .zero_centred_norms = true},
                              .delta_net = {.key_dim = 8, .value_dim = 4},
                              .mixers = {HybridConfig::Mixer::delta_net, HybridConfig::Mixer::attention},
                              .dense_layers = {0, 1},
@@ -43,7 +47,9 @@ TEST_CASE("Each document packed through a delta net gives the logits and gradien
     TokenBatch row = random_batch(1, 90);
     Results found{.unbounded = to_vector(model.logits(row, 0))};
     for (const auto& [first, end] : {std::pair{0, 2}, {2, 45}, {45, 46}, {46, 64}, {64, 90}}) {
-      const TokenBatch document{1, end - first, {row.inputs.begin() + first, row.inputs.begin() + end},
+      const TokenBatch document{1,
+                                end - first,
+                                {row.inputs.begin() + first, row.inputs.begin() + end},
                                 {row.targets.begin() + first, row.targets.begin() + end}};
       std::ranges::copy(to_vector(model.logits(document, 0)), std::back_inserter(found.apart));
       backward(model.summed_loss(document));

@@ -25,7 +25,7 @@ struct LatentAttentionOptions {
 /// DeepSeek's multi-head latent attention.
 ///
 /// It projects down on the residual stream, so each rank does only its own positions, and gathers the narrow latents.
-/// A cache keeps only those latents and the rotated key that the heads share.
+/// A cache keeps only those latents and the rotated key that the heads share, unless a recipe quantizes `kv_b_proj`.
 template <Real T, class Rules = DefaultRules>
 class LatentAttention {
  public:
@@ -62,12 +62,13 @@ class LatentAttention {
     const auto shared_key = reshard<Shared<Rules, "batch length head_dim">>(
         rename<"kv_lora", "head_dim">(slice<"kv_lora">(down, sizes_.kv_lora_rank, rope)));
     options.scale = sizes_.score_gain / std::sqrt(static_cast<float>(nope + rope));
-    if (options.cache != nullptr)
+    // A recipe quantizes the up-projection's product, which attending to the latents would never form.
+    if (options.cache != nullptr && !(recipe ? *recipe : kv_up_.weight.recipe()).quantizes())
       return project<StreamSpec<Rules>>(attend_to_latents(plain_q, rotated_q, latent, shared_key, options), o_, recipe);
 
     const Heads kv = project<HeadSpec>(latent, kv_up_, recipe);
-    const Heads k =
-        concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope), rotary_(as_heads(shared_key, sizes_.heads)));
+    const Heads k = concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope),
+                                            rotary_(as_heads(shared_key, sizes_.heads), options.cache));
     const auto keys = at_all_positions(k);
     const auto values = at_all_positions(slice<"head_dim">(kv, nope, sizes_.value_dim));
     return project<StreamSpec<Rules>>(attention(concatenate<"head_dim">(plain_q, rotated_q), keys, values, options), o_,

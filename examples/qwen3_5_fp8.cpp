@@ -17,7 +17,7 @@ int main(int argc, char** argv) try {
 
   launch(Mesh::parse(argv[2]), [&](Rank& rank) {
     const auto model = load_model(rank, argv[1]);  // Each rank reads only its own codes and their scales.
-    GenerateOptions options{.max_tokens = 16, .stop_ids = ModelConfig::read(argv[1]).end_of_sequence_ids()};
+    GenerateOptions options{.max_tokens = 16, .stop_ids = read_stop_ids(argv[1], ModelConfig::read(argv[1]))};
     if (rank.is_first()) {
       std::printf("%s", to_string(quantization_report(*model)).c_str());
       std::printf("this rank holds %.3g MB\nids:", static_cast<double>(rank.device().usage().live_bytes) / 1e6);

@@ -21,6 +21,9 @@ std::unique_ptr<LanguageModel> model_to_convert(Rank& rank, const Job& job) {
 void run_convert(const CommonOptions& common, const ConvertOptions& options) {
   const ExportOptions& output = options.output;
   if (options.fp8_block && output.weights != "fp8") throw InputError("--fp8-block belongs to --weights fp8");
+  if (common.quantization != "none") {
+    throw InputError("--quantization is for running a model. To store its weights as FP8, give --weights fp8.");
+  }
   require_model_destination(output.out);
   require_no_model(output);
   const Job job(common);

@@ -22,9 +22,7 @@ void run_eval(const CommonOptions& common, const EvalOptions& options) {
       const Dims shape{data.rows(), data.length(), job.vocabulary()};
       logits.emplace(options.logits, std::vector<SafetensorsWriter::Entry>{{"logits", DType::float32, shape}});
     }
-    const auto model = job.create(rank);
-    job.fill(*model);
-    job.note_quantization(*model);
+    const auto model = job.load(rank);
 
     const Evaluation result = [&] {
       ProgressBar bar(rank.is_first(), "row", 0, data.rows());

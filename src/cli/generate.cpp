@@ -37,9 +37,7 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
   const Job job(common);
   const std::vector<std::int32_t> prompt = prompt_of(job, options);
   job.launch([&](Rank& rank) {
-    const auto model = job.create(rank);
-    job.fill(*model);
-    job.note_quantization(*model);
+    const auto model = job.load(rank);
 
     tessera::GenerateOptions settings{.max_tokens = options.max_tokens,
                                       .temperature = options.temperature,
@@ -53,7 +51,7 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
       note(fmt::format("the text may outgrow the model's {} positions; --context limits what it sees",
                        job.max_positions()));
     }
-    if (!options.ignore_eos) settings.stop_ids = job.config().end_of_sequence_ids();
+    if (!options.ignore_eos) settings.stop_ids = job.stop_ids();
     const bool streams = !common.json && rank.is_first();
     if (streams && options.prompt) print(printable(*options.prompt));
     const Clock::time_point start = Clock::now();

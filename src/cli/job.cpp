@@ -112,6 +112,12 @@ Job Job::with_precision(const CommonOptions& other) const {
   return job;
 }
 
+std::vector<std::int32_t> Job::stop_ids() const {
+  const auto names_them = [](const std::string& setting) { return setting.find("eos_token_id=") != std::string::npos; };
+  const bool from_config = !folder_ || std::ranges::any_of(options_.settings, names_them);
+  return from_config ? config_.end_of_sequence_ids() : read_stop_ids(*folder_, config_);
+}
+
 bool Job::stores_predictors() const {
   const std::string name = fmt::format("model.layers.{}.enorm.weight", layers_);
   if (checkpoint_) return checkpoint_->contains(model_group, name);
@@ -203,7 +209,8 @@ void Job::note_quantization(const LanguageModel& model, const DecoderOptions& de
 void Job::explain_weights(const Rank& rank) const {
   if (!rank.is_first()) return;
   if (!has_weights()) {
-    note(fmt::format("{} has no weights, so they are random (seed {})", options_.model, options_.seed));
+    note(fmt::format("{} {}, so they are random (seed {})", options_.model,
+                     folder_ ? "has no weights" : "is a preset and has no weights", options_.seed));
   } else if (*folder_ != options_.model) {
     note(fmt::format("{} has no exported model, so the weights are those of {}", options_.model, folder_->string()));
   }
@@ -211,7 +218,7 @@ void Job::explain_weights(const Rank& rank) const {
 
 void Job::fill(const LanguageModel& model) const {
   explain_weights(model.rank());
-  if (!has_weights()) return initialize(model, options_.seed);
+  if (!has_weights()) return initialize_as_stored(model, config_, options_.seed);
   const bool speaks = model.rank().is_first();
   std::vector<NamedParameter> stored, fresh;
   const bool has_predictors = stores_predictors();
@@ -229,6 +236,23 @@ void Job::fill(const LanguageModel& model) const {
     note(fmt::format("passing over {} tensors of {} that are not used, such as {}", unused.size(), options_.model,
                      unused[0]));
   }
+}
+
+std::unique_ptr<LanguageModel> Job::load(Rank& rank) const {
+  auto model = create(rank);
+  fill(*model);
+  note_quantization(*model);
+  const ParameterList histories = amax_histories(*model);
+  const auto is_stored = [&](const NamedParameter& entry) {
+    return checkpoint_->contains(optimizer_group, entry.path);
+  };
+  if (histories.size() == 0) return model;
+  if (checkpoint_ && std::ranges::all_of(histories, is_stored)) {
+    checkpoint_->load(optimizer_group, histories);
+  } else if (rank.is_first()) {
+    note("the delayed scales are 1, since only the checkpoints of a run under this recipe have their history");
+  }
+  return model;
 }
 
 std::optional<std::filesystem::path> Job::source() const {
@@ -271,8 +295,8 @@ void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std:
   }
   if (summary.requantized) {
     note(
-        "the run started from FP8, and going back to FP8 rounds small changes away; evaluate the export, or convert "
-        "the checkpoint with --weights bfloat16");
+        "weights that were FP8 have been rounded to FP8 again, which rounds small changes away and adds its own "
+        "error; evaluate the export, or write it with --weights bfloat16");
   }
   if (summary.beyond_transformers) {
     note(fmt::format("{}, which transformers does not read correctly; see --fp8-block and --experts of convert",

@@ -16,6 +16,8 @@ namespace tessera::cli {
 
 /// The group of a checkpoint that has the weights.
 inline constexpr const char* model_group = "model";
+/// The group that has the moments and the state of delayed scaling.
+inline constexpr const char* optimizer_group = "optimizer";
 
 /// Where a run with this `--out` keeps its checkpoints.
 inline std::filesystem::path checkpoints_of(const std::filesystem::path& out) { return out / "checkpoints"; }
@@ -40,6 +42,8 @@ class Job {
   std::int64_t max_positions() const { return max_positions_; }
   /// How a multimodal model's input would mark images and videos.
   const std::optional<MediaMarks>& media() const { return media_; }
+  /// The ids that end a generated text.
+  std::vector<std::int32_t> stop_ids() const;
   /// Whether the model is a checkpoint in this folder.
   bool reads_from(const std::filesystem::path& checkpoints) const;
   /// The step of that checkpoint.
@@ -67,6 +71,8 @@ class Job {
   void note_quantization(const LanguageModel& model, const DecoderOptions& decoder = {}) const;
   /// Loads its weights, or makes random ones and says so.
   void fill(const LanguageModel& model) const;
+  /// The model with its weights and any delayed scales, to be run and not trained. It notes the quantization.
+  std::unique_ptr<LanguageModel> load(Rank& rank) const;
   /// Writes it as a Hugging Face folder, with the files that came with it.
   void save(const LanguageModel& model, const ExportOptions& options) const;
   /// The same for a model without values, which passes through memory a tensor at a time.

@@ -13,7 +13,6 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-constexpr const char* optimizer_group = "optimizer";
 constexpr const char* updates_value = "optimizer_updates";
 
 DecoderOptions decoder_options(const TrainOptions& options) {

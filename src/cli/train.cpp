@@ -253,6 +253,8 @@ void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOpti
   const std::unique_ptr<Run> run = start_or_resume(rank, job, data, options, checkpoints.get());
   if (rank.is_first() && !options.trace.empty()) const detail::AtomicFile probe(options.trace);
   Trainer trainer(*run, data, checkpoints.get());
+  // Until now there was nothing to save, so a signal has ended even a long load at once.
+  if (rank.is_first() || this_process().count > 1) catch_stop_signals();
   if (options.output.overwrite) checkpoints->keep_newest(0);  // Only now, when nothing is left to refuse.
   if (rank.is_first()) announce(*run, data);
   trainer.train();
@@ -269,7 +271,6 @@ void run_train(const CommonOptions& common, const TrainOptions& options) {
   job.require_apart("--trace", options.trace, options.data);
   require_separate_logs(options);
   const TokenData data = job.open_data(options.data, 256);
-  catch_stop_signals();
   job.launch([&](Rank& rank) { train_on(rank, job, data, options); });
 }
 

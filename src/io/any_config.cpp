@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/family.hpp"
+#include "io/json.hpp"
 
 namespace tessera {
 
@@ -25,6 +26,14 @@ bool layer_types_follow_interval(const ModelConfig& text) {
   return !types.empty() && std::ranges::all_of(types, [&](const std::string& type) {
     return type == (++layer % interval == 0 ? "full_attention" : "linear_attention");
   });
+}
+
+void trim_list(ModelConfig& config, const std::string& key, std::int64_t length) {
+  detail::Json kept = detail::Json::array();
+  for (const std::string& item : config.get<std::vector<std::string>>(key)) {
+    if (std::ssize(kept.items) < length) kept.items.push_back(detail::Json::string(item));
+  }
+  config.set(key, kept.dump());
 }
 
 }  // namespace
@@ -79,9 +88,15 @@ void apply_setting(ModelConfig& config, std::string_view key, std::string_view v
   std::vector<std::string> candidates = known;
   if (nested) std::ranges::copy(HybridConfig::keys(), std::back_inserter(candidates));  // To suggest the short forms.
   config.check_key(path, candidates);
-  if ((path == in_text("num_hidden_layers") || path == in_text("full_attention_interval")) &&
-      is_hybrid(config.get<std::string>("model_type", "")) && layer_types_follow_interval(config.text_settings())) {
-    config.set(in_text("layer_types"), "null");
+  if (is_hybrid(config.get<std::string>("model_type", "")) && config.contains(in_text("layer_types"))) {
+    const bool resizes = path == in_text("num_hidden_layers");
+    if (path == in_text("full_attention_interval") ||
+        (resizes && layer_types_follow_interval(config.text_settings()))) {
+      config.set(in_text("layer_types"), "null");
+    } else if (resizes) {
+      config.set(path, value);
+      trim_list(config, in_text("layer_types"), config.get<std::int64_t>(path));
+    }
   }
   for (const std::string name : {"rope_theta", "partial_rotary_factor"}) {
     const std::string inner = in_text("rope_parameters." + name);

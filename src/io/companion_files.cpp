@@ -7,11 +7,14 @@ namespace tessera {
 namespace fs = std::filesystem;
 namespace {
 
+constexpr std::string_view generation_file = "generation_config.json";
 constexpr std::string_view vocabulary_files[] = {"tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json",
                                                  "vocab.txt"};
 constexpr std::string_view setting_files[] = {
-    "merges.txt",          "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-    "chat_template.jinja", "chat_template.json",    "generation_config.json"};
+    "merges.txt",           "tokenizer_config.json",    "special_tokens_map.json",
+    "added_tokens.json",    "chat_template.jinja",      "chat_template.json",
+    generation_file,        "preprocessor_config.json", "video_preprocessor_config.json",
+    "processor_config.json"};
 
 }  // namespace
 
@@ -25,6 +28,14 @@ void copy_companion_files(const fs::path& from_folder, const fs::path& to_folder
   };
   std::ranges::for_each(vocabulary_files, copy);
   std::ranges::for_each(setting_files, copy);
+}
+
+std::vector<std::int32_t> read_stop_ids(const fs::path& folder, const ModelConfig& config) {
+  if (detail::entry_exists(folder / generation_file)) {
+    std::vector<std::int32_t> ids = ModelConfig::read(folder / generation_file).end_of_sequence_ids();
+    if (!ids.empty()) return ids;
+  }
+  return config.end_of_sequence_ids();
 }
 
 bool has_tokenizer(const fs::path& folder) {

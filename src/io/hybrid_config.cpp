@@ -68,8 +68,7 @@ void read_feed_forward(const ModelConfig& config, HybridConfig& result) {
 // What stands beside `text_config`.
 void read_multimodal_wrapper(const ModelConfig& config, const detail::Family& family, HybridConfig& result) {
   detail::check_architecture(config, family);
-  if (!config.text_settings().contains("tie_word_embeddings"))
-    result.base.tied_head = config.get<bool>("tie_word_embeddings", false);
+  result.base.tied_head |= config.get<bool>("tie_word_embeddings", false);
   result.media = {config.get<std::int64_t>("vision_start_token_id", 248053),
                   config.get<std::int64_t>("image_token_id", 248056),
                   config.get<std::int64_t>("video_token_id", 248057)};

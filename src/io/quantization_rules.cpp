@@ -68,6 +68,12 @@ class RuleReader {
       recipe.stochastic_rounding = flag->text == "uniform" || flag_of(*flag);
     if (const Json* flag = given("disable_gradient_clipping")) recipe.gradient_mask = !flag_of(*flag);
     if (const Json* flag = given("routers")) recipe.routers = flag_of(*flag);
+
+    for (const char* key : {"tile_size", "residuals", "routers", "disable_gradient_clipping"}) {
+      const Json* value = given(key);
+      if (value != nullptr && !recipe.quantizes())
+        refuse(*value, "the rule has no `recipe` or type of codes, and so is an exclusion");
+    }
   }
 
   void change(const std::string& prefix, Quantizer& quantizer) {
@@ -91,6 +97,8 @@ class RuleReader {
                                                                  {"tile", Granularity::tile},
                                                                  {"block", Granularity::block}});
       if (!quantizer.quantizes()) refuse(*granularity, prefix + "_qtype is not set");
+      if (quantizer.calibration.is_static() && quantizer.granularity != Granularity::tensor)
+        refuse(*granularity, "a fixed or delayed calibration has one scale for the tensor");
     }
   }
 

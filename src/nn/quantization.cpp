@@ -40,7 +40,7 @@ class Matcher {
       return false;
     }
     if (taken) {
-      obstacle_ = "earlier rules take all that it matches";
+      obstacle_ = "earlier rules take all that it matches, so put it before them";
     } else if (rule_.recipe.covers(operation) || !rule_.recipe.quantizes()) {
       fired_ = true;
     } else {

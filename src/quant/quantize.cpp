@@ -56,6 +56,13 @@ Array ids_along(const Form& form, const Names& dims) {
   return form.device().upload<std::int32_t>(ids, {std::ssize(ids)});
 }
 
+/// Of the ranks that hold the same elements, one counts them.
+bool is_first_replica(const Form& form) {
+  const Mesh& mesh = form.rank->mesh();
+  const Axes copies = mesh.active_axes() - form.layout.splitting() - form.layout.unreduced();
+  return mesh.index_in_group(form.rank->index(), copies) == 0;
+}
+
 /// The scales of the other operand, along the side that this value shares with it.
 void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) {
   const Tiling& theirs = other.tiling;
@@ -97,8 +104,8 @@ Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use)
   scales.tiling.block = grid.local_block();
 
   const Array codes = device.empty(quantizer.type, shape);
-  kernels::Quantize rounding{
-      matrix, {codes.view(), stacked(scales.factors, shape[0]), grid.local_block()}, optional_view(use.counts)};
+  kernels::Quantize rounding{matrix, {codes.view(), stacked(scales.factors, shape[0]), grid.local_block()}};
+  if (is_first_replica(x.form())) rounding.counts = optional_view(use.counts);
   rounding.symmetric = quantizer.symmetric;
   if (zero_points) rounding.zero_points = stacked(scales.zero_points, shape[0]);
   const Array row_ids = use.noise ? ids_along(x.form(), tiling.batch | tiling.rows) : Array();

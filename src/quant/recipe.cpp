@@ -122,7 +122,8 @@ void Recipe::check() const {
       detail::refuse(fmt::format("the {} of the recipe {}", part, name), "{}", error.what());
     }
   }
-  if (tile < 2) detail::refuse("the recipe " + name, "a tile has at least 2 elements, not {}", tile);
+  if (tile < 2 || tile > largest_tile)
+    detail::refuse("the recipe " + name, "a tile has from 2 to {} elements, not {}", largest_tile, tile);
   if (stochastic_rounding && gradients.type != DType::int8) {
     detail::refuse("the recipe " + name, "stochastic rounding is for int8 gradients");
   }

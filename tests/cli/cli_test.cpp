@@ -25,15 +25,6 @@ Json result_of(const Words& arguments) {
   return json_lines(outcome.out).back();
 }
 
-/// The message of a run that must end as bad input does.
-std::string refusal_of(const Words& arguments) {
-  const Outcome outcome = run_program(arguments);
-  INFO(outcome.err);
-  CHECK(outcome.status == 2);
-  CHECK(outcome.out.empty());
-  return outcome.err;
-}
-
 /// A copy of the golden model that a test may spoil.
 struct ModelCopy : ScratchFolder {
   ModelCopy() {

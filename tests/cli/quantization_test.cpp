@@ -32,6 +32,24 @@ TEST_CASE("A file of rules is reported, measured and remembered") {
   CHECK(number(at(steps[3], "underflow_gradients")) > number(at(steps[2], "underflow_gradients")));
 }
 
+TEST_CASE("eval takes delayed scales from a checkpoint, and says when it has none") {
+  const ScratchFolder run;
+  const Words delayed{"--quantization", "fp8_delayed"};
+  REQUIRE(run_program(sparse_training + delayed + Words{"--out", run.path()}).status == 0);
+  const Words eval = Words{"eval", "--data", "data/models/deepseek_v3/tokens.npy"} + delayed;
+  const Outcome exported = run_program(eval + Words{"--model", run.path()});
+  const Outcome kept = run_program(eval + Words{"--model", run / "checkpoints/step-2"});
+  CHECK_THAT(exported.err, says("the delayed scales are 1"));
+  CHECK_THAT(kept.err, !says("the delayed scales are 1"));
+  CHECK((kept.status == 0 && kept.out != exported.out));
+}
+
+TEST_CASE("convert refuses a recipe, which it would not apply") {
+  const ScratchFolder out;
+  CHECK_THAT(refusal_of({"convert", "--model", "qwen3-tiny", "--out", out.path(), "--quantization", "int8"}),
+             says("--weights fp8"));
+}
+
 TEST_CASE("The batch split reports the recipe that it is handed") {
   const Outcome outcome = run_program(sparse_training + Words{"--quantization", "fp8_block", "--batch-split"});
   CHECK_THAT(outcome.err, says("not quantized\n  model.embed_tokens.weight\n  model.layers.1.mlp.gate.weight\n  "

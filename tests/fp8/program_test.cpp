@@ -3,10 +3,7 @@
 #include "checkpoint/tiny_run.hpp"
 #include "fp8/raw_tensors.hpp"
 #include "support/ranks.hpp"
-#include "tessera/io/model_config.hpp"
-#include "tessera/quant/amax_history.hpp"
-#include "tessera/tensor/create.hpp"
-#include "tessera/train/checkpoint.hpp"
+#include "tessera/tessera.hpp"
 
 namespace tessera::test {
 namespace {
@@ -125,7 +122,7 @@ TEST_CASE("a run from FP8 resumes to the same bits, keeps its frozen codes, and 
   const ScratchFolder out;
   const fs::path model = out / "source", step = out / "parts/checkpoints/step-2";
   fs::copy(reference(name), model);
-  const Words companions{"tokenizer.json", "chat_template.jinja", "generation_config.json"};
+  const Words companions{"tokenizer.json", "chat_template.jinja", "generation_config.json", "preprocessor_config.json"};
   for (const std::string& file : companions) out.write("source/" + file, file);
   const Words run = training(model, {"--freeze", "down_proj", "--weights", "fp8", "--mesh", "fsdp=2,tensor=2"});
   CHECK_THAT(succeed(run + Words{"--steps", "2", "--out", out / "whole"}).err, says("rounds small changes away"));
@@ -153,6 +150,43 @@ TEST_CASE("a run from FP8 resumes to the same bits, keeps its frozen codes, and 
   CHECK(loss_of(out / "narrow", reference(name)) < loss_of(reference(name), reference(name)));
   succeed(converting(step, out / "exact", "float32"));
   CHECK(beyond_rounding(twin_of(out / "whole"), read_raw(out / "exact"), 2) == no_names);
+}
+
+TEST_CASE("convert rounds FP8 weights again only when it is given a block size, and then says so") {
+  const ScratchFolder out;
+  const Words stacking =
+      converting(reference("qwen3_5_moe_fp8"), out / "stacked", "fp8") + Words{"--experts", "stacked"};
+  CHECK_THAT(refusal_of(stacking), says("gate_up_proj' cannot keep its FP8 codes"));
+  CHECK_THAT(succeed(stacking + Words{"--fp8-block", "8"}).err, says("rounded to FP8 again"));
+  CHECK(succeed(converting(reference("qwen3_fp8"), out / "finer", "fp8") + Words{"--fp8-block", "8"}).err.empty());
+  CHECK(std::abs(loss_of(out / "finer", reference("qwen3_fp8")) -
+                 loss_of(reference("qwen3_fp8"), reference("qwen3_fp8"))) < 1e-5);
+}
+
+TEST_CASE("generate stops at the generation config's ids, unless --set names others") {
+  const ScratchFolder model;
+  fs::copy(reference("qwen3_5_moe_fp8"), model.path());
+  model.write("generation_config.json", R"({"eos_token_id": [3, 13]})");
+  const Words run{
+      "generate", "--model", model.path(), "--temperature", "0", "--prompt-ids", "50,57,60,57,36,9,20,21,36,8,43,8,60"};
+  CHECK(succeed(run).out == "30,40,7,13\n");
+  CHECK(succeed(run + Words{"--set", "eos_token_id=40"}).out == "30,40\n");
+}
+
+TEST_CASE("the FP8 preset's random weights take little more than a byte each, and are the same on any mesh") {
+  Rank dry = Rank::dry_run({{"expert", 2}, {"tensor", 2}});
+  const ModelConfig release = find_preset("qwen3.5-35b-fp8").value();
+  const auto large = create_model(dry, release);
+  initialize_as_stored(*large, release, 1);
+  // The embedding and the head, which are 3% of the weights, stay float32.
+  CHECK(static_cast<double>(dry.device().usage().live_bytes) <
+        1.12 * static_cast<double>(ParameterList(*large).weight_count()) / 4);
+
+  const ScratchFolder config;
+  fs::copy(reference("qwen3_5_moe_fp8") / "config.json", config.path());
+  const Words run = on_own_tokens("eval", config.path(), reference("qwen3_5_moe_fp8"));
+  CHECK(std::abs(result(succeed(run), "loss") - result(succeed(run + Words{"--mesh", "fsdp=2,tensor=2"}), "loss")) <
+        1e-5);
 }
 
 TEST_CASE("a checkpoint of format 2 has the codes that were frozen, and resumes with its delayed scales") {

@@ -28,6 +28,8 @@ TEST_CASE("a hybrid config means the same nested and flat") {
   CHECK(nested == HybridConfig::from(nested_release().text_settings()));
 
   CHECK(hybrid("qwen3_5", R"("text_config": {}, "tie_word_embeddings": true)").base.tied_head);
+  CHECK(hybrid("qwen3_5", R"("text_config": {"tie_word_embeddings": false}, "tie_word_embeddings": true)")
+            .base.tied_head);
   CHECK(hybrid("qwen3_5", R"("text_config": {"tie_word_embeddings": true}, "tie_word_embeddings": false)")
             .base.tied_head);
 }
@@ -85,7 +87,11 @@ TEST_CASE("settings reach into text_config, and the config keeps its form") {
 
   ModelConfig irregular = ModelConfig::read("data/models/qwen3_5");
   apply_setting(irregular, "num_hidden_layers", "2");
-  CHECK_THAT(refusal([&] { HybridConfig::from(irregular); }), says("each of the 2 layers"));
+  CHECK(HybridConfig::from(irregular).mixers == std::vector{attention_mixer, delta_mixer});
+  apply_setting(irregular, "num_hidden_layers", "3");
+  CHECK_THAT(refusal([&] { HybridConfig::from(irregular); }), says("each of the 3 layers"));
+  apply_setting(irregular, "full_attention_interval", "3");
+  CHECK(HybridConfig::from(irregular).mixers == std::vector{delta_mixer, delta_mixer, attention_mixer});
 }
 
 TEST_CASE("Qwen3.5 in FP8 has three names") {

@@ -21,13 +21,17 @@ struct Way {
   std::int64_t microbatches = 1;
   Recipe recipe{};
   const char* golden = "qwen3";
+  std::vector<std::pair<const char*, const char*>> settings{};  ///< Of the config.
 };
 
 /// The losses of four steps of 16 rows, whose rows count very different numbers of targets.
 Floats losses(const Way& way) {
   const GoldenCase golden(way.golden);
+  ModelConfig config = ModelConfig::read(golden.folder);
+  for (const auto& [key, value] : way.settings) config.set(key, value);
   return on_first_rank(Mesh::parse(way.mesh), [&](Rank& rank) {
-    const auto model = load_model(rank, golden.folder, way.model);
+    const auto model = create_model(rank, config, way.model);
+    load_weights(*model, golden.folder, config);
     quantize(*model, way.recipe);
     AdamW optimizer(*model, {.zero1 = way.zero1});
     Floats found;
@@ -83,13 +87,19 @@ TEST_CASE("Sparse models give the same bits in auto mode, and the same losses un
 }
 
 TEST_CASE("Sparse models in bfloat16, in fp8 and with fp8 on the wire follow float32") {
-  const char* golden = GENERATE("qwen3_moe", "deepseek_v3", "qwen3_5_moe");
-  const Floats plain = losses({.golden = golden});
+  // Every token takes every expert, since a choice that rounding flips would move these tiny models by chance amounts.
+  const Way sparse =
+      GENERATE(Way{.golden = "qwen3_moe", .settings = {{"num_experts_per_tok", "8"}}},
+               Way{.golden = "deepseek_v3", .settings = {{"num_experts_per_tok", "16"}, {"topk_group", "4"}}},
+               Way{.golden = "qwen3_5_moe", .settings = {{"text_config.num_experts_per_tok", "4"}}});
+  const Floats plain = losses(sparse);
   for (Way way : {Way{.model = {.compute = DType::bfloat16}}, Way{.recipe = Recipe::fp8_full()},
                   Way{.model = {.decoder = {.fp8_dispatch = true}}}}) {
     way.mesh = "expert=2,tensor=2";
-    way.golden = golden;
+    way.golden = sparse.golden;
+    way.settings = sparse.settings;
     const double error = largest_error(losses(way), plain);
+    CAPTURE(way.golden, error);
     CHECK((1e-4 < error && error < 0.15));
   }
 }

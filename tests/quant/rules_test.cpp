@@ -144,6 +144,10 @@ TEST_CASE_METHOD(RulesFixture, "Rules that are impossible or have no effect are 
       {R"("recipe": "int8", "act_calibration_method": "abs_max")", "did you mean 'absmax'"},
       {R"("act_calibration_method": "fixed,1")", "no type of codes"},
       {R"("recipe": "int8", "tile_size": 0.5)", "whole number"},
+      {R"("recipe": "fp8_block", "tile_size": 9223372036854775806)", "a tile has from 2 to"},
+      {R"("tile_size": 32)", "is an exclusion"},
+      {R"("recipe": "fp8_delayed", "act_granularity": "tile")", "one scale for the tensor"},
+      {R"("module_path": "(.*)*(.*)*#", "recipe": "int8")", "matches nothing"},
       {R"("weight_qtype": "int4")", "it must be one of"},
       {R"("weigth_qtype": "int8")", "rules.json: rule 2: there is no key 'weigth_qtype'; did you mean 'weight_qtype'"},
   }));

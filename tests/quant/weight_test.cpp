@@ -45,7 +45,7 @@ TEST_CASE("A weight is gathered for each pass, as codes under a recipe, and is n
   }
   CHECK(code_gathers == 2);
   constexpr double in_bfloat16 = 2 * 2 * 1024 * 1024 * 3 / 4.0;
-  if (recipe.quantizes()) CHECK(static_cast<double>(gathered) <= 0.55 * in_bfloat16);
+  if (recipe.quantizes()) CHECK(static_cast<double>(gathered) / in_bfloat16 <= 0.55);
   CHECK(calls(rank, Collective::reduce_scatter, "fsdp") == 1);
   const DeviceUsage usage = rank.device().usage();
   CHECK((recipe.weights.type == DType::int8 ? usage.int8_products : usage.fp8_products) == (recipe.gradients.quantizes()
@@ -78,7 +78,8 @@ TEST_CASE("Products with one input save it once, at a byte an element") {
   for (const char* name : {"fp8_full", "fp8_block", "fp8_delayed", "int8", "aqt_int8"}) {
     INFO(name);
     const double ratio = saved(Recipe::named(name)) / plain;
-    CHECK((0.49 < ratio && ratio <= 0.52));
+    CHECK(ratio > 0.49);
+    CHECK(ratio <= 0.52);
   }
 }
 
@@ -100,13 +101,15 @@ TEST_CASE("Weights are quantized once per step, however many passes use them") {
 TEST_CASE("Metrics give the shares that saturated and underflowed, over all ranks") {
   Recipe recipe = Recipe::fp8_full();
   recipe.activations.calibration = Calibration::fixed(-448, 448);
-  const auto metrics = on_first_rank(Mesh::parse(GENERATE("data=1", "data=2")), [&](Rank& rank) {
+  const auto metrics = on_first_rank(Mesh::parse(GENERATE("data=1", "data=2", "data=2,tensor=2")), [&](Rank& rank) {
     const auto x = distribute<P<"m@data k">>(rank, {2, 4}, Floats{448, 0, 0x1p-9F, 1, 449, -1e9F, 0x1p-10F, 500});
+    einsum<"m n">(full<float, P<"m@tensor k">>(rank, {2, 4}, 1), full<float, P<"k n">>(rank, {4, 3}, 0.3F), recipe);
+    einsum<"m n">(full<float, P<"m k">>(rank, {4, 4}, 1), full<float, P<"k n">>(rank, {4, 3}, 0.3F), recipe);
     einsum<"m n">(x, full<float, P<"k n">>(rank, {4, 3}, 0.3F), recipe);
     return std::pair{take_quantization_metrics(rank), take_quantization_metrics(rank)};
   });
-  CHECK(metrics.first.activations.value().saturated == 3 / 8.0);
-  CHECK(metrics.first.activations.value().underflowed == 1 / 8.0);
+  CHECK(metrics.first.activations.value().saturated == 3 / 32.0);
+  CHECK(metrics.first.activations.value().underflowed == 1 / 32.0);
   CHECK(metrics.first.weights.value().saturated == 0);
   CHECK_FALSE(metrics.first.gradients);
   CHECK_FALSE(metrics.second.activations);

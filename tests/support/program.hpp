@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace tessera::test {
@@ -75,5 +76,14 @@ class Process {
 inline Words program(const Words& arguments) { return Words{TESSERA_PROGRAM} + arguments; }
 
 inline Outcome run_program(const Words& arguments) { return Process(program(arguments)).wait(); }
+
+/// The message of a run that must end as bad input does.
+inline std::string refusal_of(const Words& arguments) {
+  const Outcome outcome = run_program(arguments);
+  INFO(outcome.err);
+  CHECK(outcome.status == 2);
+  CHECK(outcome.out.empty());
+  return outcome.err;
+}
 
 }  // namespace tessera::test

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tessera/io/model_config.hpp"
 #include "tessera/io/safetensors.hpp"
 
 namespace tessera {
@@ -60,8 +61,12 @@ class WeightFolderWriter {
   std::unique_ptr<State> state_;
 };
 
-/// Copies the tokenizer's files, the chat template and the generation config, as far as `from_folder` has them.
+/// Copies the tokenizer's files, the chat template, and the generation and processor configs, if `from_folder` has
+/// them.
 void copy_companion_files(const std::filesystem::path& from_folder, const std::filesystem::path& to_folder);
+
+/// The ids that end a generated text: those of the folder's `generation_config.json`, or else those of `config`.
+std::vector<std::int32_t> read_stop_ids(const std::filesystem::path& folder, const ModelConfig& config);
 
 /// Whether the folder has a tokenizer's vocabulary, in any of the usual formats.
 bool has_tokenizer(const std::filesystem::path& folder);

@@ -27,6 +27,9 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
 /// The same with the folder's `config.json`, if it has one.
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder);
 
+/// `initialize`, except that under an FP8 config the linear layers become codes, as `load_weights` would leave them.
+void initialize_as_stored(const ParameterList& parameters, const ModelConfig& config, std::uint64_t seed);
+
 /// How weights are written.
 struct SaveOptions {
   /// float32, bfloat16, float16, or e4m3 for FP8 linear layers.
@@ -46,14 +49,13 @@ struct SaveOptions {
   std::optional<WeightTable> table{};
 };
 
-/// What was written.
+/// What was written, as the first rank knows it.
 struct SaveSummary {
   std::int64_t fp8_tensors = 0;      ///< Not counting their scales.
   std::int64_t carried_tensors = 0;  ///< The source's that no parameter uses.
   /// Why transformers would refuse or misread the FP8 weights, if it would.
   std::optional<std::string> beyond_transformers{};
-  /// Weights that were FP8 in the source are so again, by way of the parameters. A change of less than half a code is
-  /// then lost.
+  /// Weights that were FP8 in the source got fresh codes. That adds an error, and loses changes of under half a code.
   bool requantized = false;
 };
 
@@ -74,6 +76,8 @@ using FillParameters = std::function<void(const ParameterList&)>;
 
 /// `save_model` for parameters that have no values and get none, so that the model is never in memory. The weights are
 /// streamed from `options.source`, or else `fill` is called with a short-lived twin of one parameter at a time.
+///
+/// From FP8 to FP8 it keeps every value or throws `InputError`, unless `fp8_block` asks for other blocks.
 SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& config,
                           const std::filesystem::path& folder, const SaveOptions& options,
                           const FillParameters& fill = {});

@@ -51,7 +51,7 @@ using PerTensor = PerChannel<"">;
 /// One scale for each `Size` consecutive positions of `Dim`, at each position of the other dimensions. The last tile
 /// may be short.
 template <Text Dim, std::int64_t Size = 128>
-  requires(Size > 1)
+  requires(Size > 1 && Size <= largest_tile)
 struct PerTile {
   using Channels = P<"">;
   using Tiled = detail::OneName<Dim>;
@@ -64,7 +64,8 @@ struct PerTile {
 /// One scale for each block of `Rows` by `Columns` positions of the two dimensions `Dims`, at each position of the
 /// others. The last block each way may be short.
 template <Text Dims, std::int64_t Rows = 128, std::int64_t Columns = Rows>
-  requires(Rows > 1 && Columns > 1 && detail::NameList<Dims>::layout.rank() == 2)
+  requires(Rows > 1 && Columns > 1 && Rows <= largest_tile && Columns <= largest_tile &&
+           detail::NameList<Dims>::layout.rank() == 2)
 struct PerBlock {
   using Channels = P<"">;
   using Tiled = detail::NameList<Dims>;

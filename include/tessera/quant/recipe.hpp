@@ -13,6 +13,9 @@ namespace tessera {
 
 class AmaxHistory;
 
+/// The longest side of a tile or a block. Beyond it, counting them could overflow.
+inline constexpr std::int64_t largest_tile = std::int64_t{1} << 30;
+
 /// Which elements of a product's operand share a scale.
 enum class Granularity : std::uint8_t {
   tensor,   ///< All of them.

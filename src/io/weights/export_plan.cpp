@@ -35,13 +35,15 @@ void check_save_options(const SaveOptions& options) {
   }
 }
 
-std::optional<std::string> beyond_transformers(const PlannedTensor& tensor) {
+std::optional<std::string> beyond_transformers(const PlannedTensor& tensor, const std::string& method) {
   const auto& [name, type, shape, block, height, width] = tensor.scales.value();
   const auto is_partial = [](std::int64_t extent, std::int64_t side) { return extent > side && extent % side > 0; };
   if (is_partial(height, block.rows) || is_partial(width, block.columns)) {
     return fmt::format("'{}' has partial FP8 blocks", tensor.entry.name);
   }
   if (tensor.entry.shape.size() > 2) return fmt::format("'{}' is a stack of FP8 matrices", tensor.entry.name);
+  if (method == "fp8" && !name.ends_with("_inv"))
+    return fmt::format("the scales of an 'fp8' config are named '{}'", name);
   return std::nullopt;
 }
 
@@ -82,11 +84,13 @@ class ExportPlanner {
       plan.tensors.push_back(carried_over(*entry));
       ++plan.summary.carried_tensors;
     }
-    plan.summary.requantized = fp8_ && source_is_fp8_ && !unchanged_;
+    plan.from_fp8 = source_is_fp8_;
+    plan.must_keep_codes = keeps_scheme_ && unchanged_;
     for (const PlannedTensor& tensor : plan.tensors) {
       if (!tensor.scales) continue;
       ++plan.summary.fp8_tensors;
-      if (!plan.summary.beyond_transformers) plan.summary.beyond_transformers = beyond_transformers(tensor);
+      if (!plan.summary.beyond_transformers)
+        plan.summary.beyond_transformers = beyond_transformers(tensor, keeps_scheme_ ? source_.fp8()->method : "fp8");
     }
     describe(plan);
     return plan;

@@ -25,6 +25,8 @@ struct ExportPlan {
   std::vector<PlannedTensor> tensors;
   ModelConfig config;
   bool scales_are_powers_of_two = false;
+  bool from_fp8 = false;
+  bool must_keep_codes = false;  ///< Only the layout changes, so rounding again would be a loss that nobody asked for.
   SaveSummary summary{};
 };
 

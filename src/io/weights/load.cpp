@@ -1,3 +1,5 @@
+#include <set>
+
 #include "io/file.hpp"
 #include "io/weights/stored_codes.hpp"
 #include "io/weights/weight_source.hpp"
@@ -52,6 +54,26 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder) {
   const bool has_config = detail::entry_exists(folder / "config.json");
   return load_weights(parameters, folder, has_config ? ModelConfig::read(folder) : ModelConfig::parse("{}", folder));
+}
+
+void initialize_as_stored(const ParameterList& parameters, const ModelConfig& config, std::uint64_t seed) {
+  const std::optional<detail::Fp8Config> fp8 = detail::read_fp8_config(config);
+  if (!fp8) return initialize(parameters, seed);
+  std::set<std::size_t> quantized;
+  for (const auto& tensor : detail::map_tensors(parameters, weight_table(config), {detail::TensorCatalog()})) {
+    if (!tensor.quantizable) continue;
+    for (const detail::RowRun& run : tensor.runs) quantized.insert(run.parameter);
+  }
+  std::size_t index = 0;
+  for (const NamedParameter& entry : parameters) {
+    initialize(std::vector{entry}, seed);
+    if (!quantized.contains(index++)) continue;
+    const detail::Matrices matrices(entry.parameter);
+    const auto tiling = detail::tiling_in_order(entry.parameter.layout().names(), matrices.first_row_dim,
+                                                matrices.first_column_dim, fp8->block.value_or(ScaleBlock::per_row()));
+    detail::ParameterState& state = entry.parameter.state();
+    state.set_codes(detail::encode(state.master(), tiling, {DType::e4m3}));
+  }
 }
 
 }  // namespace tessera

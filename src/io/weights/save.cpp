@@ -32,10 +32,11 @@ std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<TensorStack>&
   return entries;
 }
 
-/// Writes the tensors of a plan. Every rank goes through the same steps, and only the first has files.
+/// Writes a plan's tensors, and completes its summary. Every rank goes through the same steps, and only the first has
+/// files.
 class PlanWriter {
  public:
-  PlanWriter(Rank& rank, const ExportPlan& plan, RowSource& source) : rank_(rank), plan_(plan), source_(source) {}
+  PlanWriter(Rank& rank, ExportPlan& plan, RowSource& source) : rank_(rank), plan_(plan), source_(source) {}
 
   void write(const std::filesystem::path& folder, const SaveOptions& options) {
     std::vector<SafetensorsWriter::Entry> entries;
@@ -62,9 +63,17 @@ class PlanWriter {
     source_.prepare(tensor);
     std::vector<std::byte>& scales = scales_[&tensor];
     if (!files_) return;
-    scales = encode_tensor(rank_.device(), tensor, source_, plan_.scales_are_powers_of_two, [&](auto bytes) {
-      if (writes) files_->append(bytes);
-    });
+    EncodedScales made =
+        encode_tensor(rank_.device(), tensor, source_, plan_.scales_are_powers_of_two, [&](auto bytes) {
+          if (writes) files_->append(bytes);
+        });
+    if (made.fresh && plan_.must_keep_codes) {
+      throw InputError("'" + tensor.entry.name +
+                       "' cannot keep its FP8 codes in this layout, since one of its blocks would need several scales. "
+                       "Name an FP8 block size to quantize it afresh.");
+    }
+    plan_.summary.requantized |= made.fresh && plan_.from_fp8;
+    scales = std::move(made.bytes);
   }
 
   void write_scales(const PlannedTensor& tensor) {
@@ -74,7 +83,7 @@ class PlanWriter {
   }
 
   Rank& rank_;
-  const ExportPlan& plan_;
+  ExportPlan& plan_;
   RowSource& source_;
   std::optional<WeightFolderWriter> files_;
   std::map<const PlannedTensor*, std::vector<std::byte>> scales_;  ///< Of the tensors that have been encoded.
@@ -134,7 +143,7 @@ SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& co
   const detail::ExportSource source(options.source, config);
   detail::RowsOfFiles rows(detail::locate_weights(parameters, source.catalog(), table, source.fp8()).sources);
   rank.barrier();  // The new files may replace the source, which every rank must have opened and checked by then.
-  const detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
+  detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
   detail::PlanWriter(rank, plan, rows).write(folder, options);
   return detail::finish_with_config(rank, plan, folder);
 }

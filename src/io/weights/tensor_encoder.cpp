@@ -120,8 +120,8 @@ std::int64_t rows_in_step(const PlannedTensor& tensor, std::int64_t row, std::in
 
 }  // namespace
 
-std::vector<std::byte> encode_tensor(Device& device, const PlannedTensor& tensor, const RowSource& source,
-                                     bool powers_of_two, const std::function<void(std::span<const std::byte>)>& take) {
+EncodedScales encode_tensor(Device& device, const PlannedTensor& tensor, const RowSource& source, bool powers_of_two,
+                            const std::function<void(std::span<const std::byte>)>& take) {
   if (tensor.copied != nullptr) tensor.copied->stream(take);
   if (tensor.copied != nullptr || element_count(tensor.entry.shape) == 0) return {};
 
@@ -129,6 +129,7 @@ std::vector<std::byte> encode_tensor(Device& device, const PlannedTensor& tensor
   const std::int64_t rows = element_count(tensor.entry.shape) / tensor.width;
   RowCursor cursor(tensor, source);
   std::vector<float> all_scales;
+  bool fresh = false;
   for (std::int64_t row = 0, count = 0; row < rows; row += count) {
     count = rows_in_step(tensor, row, rows);
     const RowParts parts = cursor.next(count);
@@ -139,6 +140,7 @@ std::vector<std::byte> encode_tensor(Device& device, const PlannedTensor& tensor
     } else if (const Array wide = widened_rows(device, parts, count, tensor.width); tensor.scales) {
       const ScaleBlock block = tensor.scales->block;
       scales = fresh_scales(device, wide, tensor, powers_of_two);
+      fresh = true;
       const Array grid = device.upload<float>(*scales, block.grid(count, tensor.width));
       const Array codes = device.empty(dtype, wide.shape());
       device.run(kernels::Quantize{{wide.view()}, {codes.view(), grid.view(), block}});
@@ -150,7 +152,7 @@ std::vector<std::byte> encode_tensor(Device& device, const PlannedTensor& tensor
     }
     if (scales) all_scales.insert(all_scales.end(), scales->begin(), scales->end());
   }
-  return tensor.scales ? encode_scales(all_scales, tensor.scales->type) : std::vector<std::byte>();
+  return tensor.scales ? EncodedScales{encode_scales(all_scales, tensor.scales->type), fresh} : EncodedScales();
 }
 
 }  // namespace tessera::detail

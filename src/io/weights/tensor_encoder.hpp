@@ -9,8 +9,13 @@
 
 namespace tessera::detail {
 
-/// Hands `take` the tensor's bytes, and returns those of its scales if it is FP8. Codes that can be kept exactly are.
-std::vector<std::byte> encode_tensor(Device& device, const PlannedTensor& tensor, const RowSource& source,
-                                     bool powers_of_two, const std::function<void(std::span<const std::byte>)>& take);
+struct EncodedScales {
+  std::vector<std::byte> bytes{};  ///< None unless the tensor is FP8.
+  bool fresh = false;              ///< Some codes were chosen anew.
+};
+
+/// Hands `take` the tensor's bytes, and returns its scales. Codes that can be kept exactly are.
+EncodedScales encode_tensor(Device& device, const PlannedTensor& tensor, const RowSource& source, bool powers_of_two,
+                            const std::function<void(std::span<const std::byte>)>& take);
 
 }  // namespace tessera::detail

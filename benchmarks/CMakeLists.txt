@@ -5,7 +5,8 @@ tessera_add_program(tessera-bench
   kernels_benchmark.cpp
   main.cpp
   onednn_peer.cpp
+  recipes_benchmark.cpp
   workbench.cpp)
 target_link_libraries(tessera-bench PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX fmt::fmt tessera::dnnl)
-# Nothing in these is timed, and both are slow to optimise.
-set_source_files_properties(experts_benchmark.cpp main.cpp PROPERTIES COMPILE_OPTIONS -Og)
+# Nothing in these is timed, and they are slow to optimise.
+set_source_files_properties(experts_benchmark.cpp main.cpp recipes_benchmark.cpp PROPERTIES COMPILE_OPTIONS -Og)

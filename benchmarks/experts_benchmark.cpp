@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "median.hpp"
 #include "tessera/models/deepseek.hpp"
 #include "tessera/tensor.hpp"
 #include "tessera/train/passes.hpp"
@@ -25,11 +26,6 @@ void time_once(Rank& rank, double& best, const Work& work) {
   work();
   rank.barrier();
   best = std::min(best, Timeline::now() - start);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 /// The time spent waiting for all-to-alls, averaged over the ranks, since the less loaded one waits longer.

@@ -10,6 +10,7 @@
 
 #include "experts_benchmark.hpp"
 #include "kernels_benchmark.hpp"
+#include "recipes_benchmark.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace {
@@ -74,6 +75,18 @@ void report_overlap(double latency_ms, double megabytes_per_s, bool delay_all, b
   }
 }
 
+void report_recipes(const std::string& model, int rounds, bool json) {
+  for (const auto& [recipe, seconds, ratio] : tessera::bench::measure_recipes(model, rounds)) {
+    if (json) {
+      fmt::print(R"({{"recipe": "{}", "seconds": {:.6g}, "ratio": {:.4f}}})"
+                 "\n",
+                 recipe, seconds, ratio);
+    } else {
+      fmt::print("{:<16}{:>8.3f} s{:>7.2f}x\n", recipe, seconds, ratio);
+    }
+  }
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Measures tessera on this machine.", "tessera-bench");
   app.require_subcommand(1);
@@ -91,7 +104,13 @@ int run(int argc, char** argv) {
       ->capture_default_str();
   CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
   CLI::App* overlap = app.add_subcommand("overlap", "Measure how much of a slow exchange the batch split hides");
-  for (CLI::App* command : {dispatch, overlap}) command->add_flag("--json", json, "Print one JSON object per line");
+  CLI::App* recipes = app.add_subcommand("recipes", "Time a training step under each quantization recipe");
+  std::string model;
+  int rounds = 9;
+  recipes->add_option("model", model, "A preset, or a folder with a config.json")->required();
+  recipes->add_option("--rounds", rounds, "Timed steps of each")->check(CLI::Range(1, 10000))->capture_default_str();
+  for (CLI::App* command : {dispatch, overlap, recipes})
+    command->add_flag("--json", json, "Print one JSON object per line");
   bool delay_all = false;
   overlap->add_flag("--delay-all", delay_all, "Delay the weights' collectives too, not just the all-to-alls");
   double latency_ms = 1;
@@ -110,6 +129,7 @@ int run(int argc, char** argv) {
 
   if (*dispatch) report_dispatch(json);
   if (*overlap) report_overlap(latency_ms, megabytes_per_s, delay_all, json);
+  if (*recipes) report_recipes(model, rounds, json);
   if (!*kernels) return 0;
   if (!json)
     print_cells("kernel", "weights", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s", "speed-up",

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measure quantization recipes: the validation loss that they reach on a text, or the time of a step.
+"""Train in bfloat16 with and without each quantization recipe, and compare the validation losses.
 
-`losses` needs matplotlib.
+Needs matplotlib.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from typing import Any
 FP8_RECIPES = ["fp8_full", "fp8_block", "fp8_delayed", "fp8_weight_only"]
 BASELINE = "none"
 PIECE_LINES, HELD_OUT_EVERY = 50, 10
-SMOOTHING_STEPS, WARM_UP_STEPS = 25, 2
+SMOOTHING_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,6 @@ def call(tessera: str, *words: object) -> dict[str, Any]:
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
-def column(metrics: Path, key: str) -> list[float]:
-    return [json.loads(line)[key] for line in metrics.read_text().splitlines()]
-
-
 def hold_out(text: Path, scratch: Path) -> None:
     """Every tenth piece is for validation, so that both parts cover the whole text."""
     lines = text.read_bytes().splitlines(keepends=True)
@@ -62,7 +58,7 @@ def train_and_validate(args: argparse.Namespace, run: Run, scratch: Path) -> Out
         files = ["--data", scratch / "training.txt", "--out", out, "--metrics", metrics]
         call(args.tessera, "train", "--model", run.model, "--seed", run.seed, *common, *schedule, *files)
         found = call(args.tessera, "eval", "--model", out, "--data", scratch / "validation.txt", *common)
-        return Outcome(column(metrics, "loss"), found["loss"])
+        return Outcome([json.loads(line)["loss"] for line in metrics.read_text().splitlines()], found["loss"])
 
 
 def plot(args: argparse.Namespace, outcomes: dict[Run, Outcome]) -> None:
@@ -107,38 +103,17 @@ def compare_losses(args: argparse.Namespace, scratch: Path) -> None:
     plot(args, outcomes)
 
 
-def compare_steps(args: argparse.Namespace, scratch: Path) -> None:
-    job = ["--data", "synthetic", "--batch", 4, "--seq", 512, "--steps", WARM_UP_STEPS + args.steps]
-    for model in args.models:
-        rates: dict[str, list[float]] = {recipe: [] for recipe in [BASELINE, *args.recipes]}
-        for _, recipe in product(range(args.rounds), rates):
-            call(args.tessera, "train", "--model", model, "--quantization", recipe, *job, "--metrics", scratch / "m")
-            rates[recipe] += column(scratch / "m", "tokens_per_s")[WARM_UP_STEPS:]
-        for recipe, own in rates.items():
-            rate = statistics.median(own)
-            print(f"{model} {recipe}: {rate:.0f} tokens/s, {statistics.median(rates[BASELINE]) / rate:.2f}x the time")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True)
-    losses = commands.add_parser("losses", help="train in bfloat16 with and without each recipe, and validate")
-    losses.add_argument("text", type=Path)
-    losses.add_argument("plot", type=Path, help="the picture to write")
-    losses.add_argument("--models", nargs="+", default=["qwen3-tiny", "qwen3-moe-tiny"])
+    parser.add_argument("text", type=Path)
+    parser.add_argument("plot", type=Path, help="the picture to write")
+    parser.add_argument("--models", nargs="+", default=["qwen3-tiny", "qwen3-moe-tiny"])
+    parser.add_argument("--recipes", nargs="+", default=FP8_RECIPES)
     for name, default in {"seeds": 3, "steps": 500, "batch": 8, "seq": 128, "lr": 2e-3}.items():
-        losses.add_argument(f"--{name}", type=type(default), default=default)
-    steps = commands.add_parser("steps", help="time steps of 4 x 512 tokens in float32 with and without each recipe")
-    steps.add_argument("models", nargs="+")
-    steps.add_argument("--rounds", type=int, default=2, help="the recipes take turns so many times")
-    steps.add_argument("--steps", type=int, default=3, help="timed steps in each turn")
-    for command, compare in (losses, compare_losses), (steps, compare_steps):
-        command.add_argument("--recipes", nargs="+", default=FP8_RECIPES)
-        command.add_argument("--tessera", default="build/bin/tessera")
-        command.set_defaults(compare=compare)
-    args = parser.parse_args()
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--tessera", default="build/bin/tessera")
     with tempfile.TemporaryDirectory() as scratch:
-        args.compare(args, Path(scratch))
+        compare_losses(parser.parse_args(), Path(scratch))
 
 
 if __name__ == "__main__":

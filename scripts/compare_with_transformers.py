@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compare tessera with transformers on a real model: the loss of a text, and a few steps of fine-tuning on it.
+"""Compare tessera with transformers on a real model: the loss of a text, a few steps on it, and greedy ids.
 
-Needs torch, transformers and numpy. Exits with 1 if a loss differs by more than the tolerance.
+Needs torch, transformers and numpy. Exits with 1 if a loss differs by more than the tolerance, or an id at all.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TOLERANCE = 1e-3
 STEPS, RATE = 3, 2e-5
+PROMPT, NEW_TOKENS = 32, 32
 
 
 def loss_of(model: torch.nn.Module, ids: torch.Tensor) -> torch.Tensor:
@@ -40,6 +41,18 @@ def reference_losses(folder: Path, ids: torch.Tensor, steps: int) -> list[float]
         return [*losses, loss_of(model, ids).item()]
 
 
+def reference_ids(folder: Path, prompt: list[int]) -> list[int]:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    text = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=NEW_TOKENS)
+    return list(text[0, len(prompt) :].tolist())
+
+
+def greedy_ids(args: argparse.Namespace, mesh: str, prompt: list[int]) -> list[int]:
+    options = ["--prompt-ids", ",".join(map(str, prompt)), "--max-tokens", str(NEW_TOKENS), "--temperature", "0"]
+    command = [args.tessera, "generate", "--model", args.model, "--mesh", mesh, *options, "--json"]
+    return list(json.loads(subprocess.check_output(command).splitlines()[-1])["ids"])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
@@ -53,7 +66,8 @@ def main() -> int:
     expected = reference_losses(args.model, torch.tensor(ids), STEPS)
     print(f"{len(ids)} tokens; transformers: {expected[0]:.6f}, and {expected[-1]:.6f} after {STEPS} steps")
 
-    worst = 0.0
+    continuation = reference_ids(args.model, ids[:PROMPT])
+    worst, same_ids = 0.0, True
     for mesh in args.mesh or ["data=1"]:
         with tempfile.TemporaryDirectory() as scratch:
             data, tuned = Path(scratch) / "ids.npy", Path(scratch) / "tuned"
@@ -71,8 +85,11 @@ def main() -> int:
             reloaded = reference_losses(tuned, torch.tensor(ids), 0)[0]
         print(f"{mesh}: {losses[0]:.6f}, and {losses[2]:.6f} after; transformers finds {reloaded:.6f} in its output")
         worst = max(worst, abs(losses[0] - expected[0]), abs(losses[2] - expected[-1]), abs(reloaded - losses[2]))
+        same = greedy_ids(args, mesh, ids[:PROMPT]) == continuation
+        print(f"{mesh}: {len(continuation)} greedy ids {'agree' if same else 'differ'}")
+        same_ids &= same
     print(f"largest difference: {worst:.1e}")
-    return 0 if worst <= TOLERANCE else 1
+    return 0 if worst <= TOLERANCE and same_ids else 1
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ namespace tessera::test {
 namespace {
 
 constexpr std::int64_t key_heads = 2, key_dim = 6, value_heads = 4, value_dim = 5, embed = 20, experts = 4, inner = 10;
-constexpr std::int64_t keys = key_heads * key_dim, values = value_heads * value_dim, taps = 3, whole = 1 << 20;
+constexpr std::int64_t keys = key_heads * key_dim, value_rows = value_heads * value_dim, taps = 3, whole = 1 << 20;
 const std::string delta_net = "model.layers.0.linear_attn.", routed = "model.layers.0.mlp.experts.";
 
 ParameterList composite_layer(Rank& rank) {
@@ -23,18 +23,17 @@ ParameterList composite_layer(Rank& rank) {
   std::vector<NamedParameter> list;
   for (const std::string part : {"q", "k", "v", "z"}) {
     const auto [heads, dim] = part < "v" ? std::pair(key_heads, key_dim) : std::pair(value_heads, value_dim);
-    list.push_back({delta_net + "in_proj_" + part + ".weight",
-                    PerHead(rank, {heads, dim, embed}, {.saved_shape = Dims{heads * dim, embed}})});
+    const auto path = [&part](const char* prefix) { return delta_net + prefix + part + ".weight"; };
+    list.push_back({path("in_proj_"), PerHead(rank, {heads, dim, embed}, {.saved_shape = Dims{heads * dim, embed}})});
     if (part == "z") continue;
-    list.push_back(
-        {delta_net + "conv_" + part + ".weight", Parameter<P<"heads@tensor dim taps">>(rank, {heads, dim, taps})});
+    list.push_back({path("conv_"), Parameter<P<"heads@tensor dim taps">>(rank, {heads, dim, taps})});
   }
   for (const char* name : {"in_proj_b.weight", "in_proj_a.weight"}) {
     list.push_back({delta_net + name, Parameter<P<"heads@tensor embed@fsdp">>(rank, {value_heads, embed})});
   }
   list.push_back({delta_net + "out_proj.weight",
                   Parameter<P<"embed@fsdp heads@tensor dim">>(rank, {embed, value_heads, value_dim},
-                                                              {.saved_shape = Dims{embed, values}})});
+                                                              {.saved_shape = Dims{embed, value_rows}})});
   for (const int part : {0, 1}) {
     list.push_back({routed + (part == 0 ? "gate_proj.weight" : "up_proj.weight"),
                     Parameter<P<"experts@expert mlp@tensor embed@fsdp">>(
@@ -52,17 +51,17 @@ using LayerShapes = std::map<std::string, Dims>;
 LayerShapes layer_shapes(bool next) {
   const std::string layer = next ? "model.layers.0." : "model.language_model.layers.0.";
   const std::string mixer = layer + "linear_attn.", mlp = layer + "mlp.experts.";
-  LayerShapes shapes{{mixer + "conv1d.weight", {2 * keys + values, 1, taps}},
-                     {mixer + "out_proj.weight", {embed, values}}};
+  LayerShapes shapes{{mixer + "conv1d.weight", {2 * keys + value_rows, 1, taps}},
+                     {mixer + "out_proj.weight", {embed, value_rows}}};
   if (next) {
-    shapes[mixer + "in_proj_qkvz.weight"] = {2 * keys + 2 * values, embed};
+    shapes[mixer + "in_proj_qkvz.weight"] = {2 * keys + 2 * value_rows, embed};
     shapes[mixer + "in_proj_ba.weight"] = {2 * value_heads, embed};
     shapes[mlp + "gate_up_proj"] = {experts, 2 * inner, embed};
     shapes[mlp + "down_proj"] = {experts, embed, inner};
     return shapes;
   }
-  shapes[mixer + "in_proj_qkv.weight"] = {2 * keys + values, embed};
-  shapes[mixer + "in_proj_z.weight"] = {values, embed};
+  shapes[mixer + "in_proj_qkv.weight"] = {2 * keys + value_rows, embed};
+  shapes[mixer + "in_proj_z.weight"] = {value_rows, embed};
   shapes[mixer + "in_proj_b.weight"] = shapes[mixer + "in_proj_a.weight"] = {value_heads, embed};
   for (std::int64_t expert = 0; expert < experts; ++expert) {
     const std::string own = mlp + std::to_string(expert);
@@ -163,18 +162,19 @@ TEST_CASE("each parameter gets its rows of the composite tensors") {
     const auto tensor = std::ranges::find_if(files.twin, [&](const auto& item) { return item.first.ends_with(end); });
     const std::int64_t width = tensor->second.shape.back();
     std::vector<float> expected;
+    expected.reserve(groups * count * width);
     for (std::int64_t i = 0; i < groups * count * width; ++i) {
       expected.push_back(tensor->second.value((first + i / (count * width) * stride) * width + i % (count * width)));
     }
     INFO(path);
     CHECK(found.at(path + ".weight") == expected);
   };
-  for (const auto& [part, first, count] : {std::tuple("q", 0L, keys), {"k", keys, keys}, {"v", 2 * keys, values}}) {
+  for (const auto& [part, first, count] : {std::tuple("q", 0L, keys), {"k", keys, keys}, {"v", 2 * keys, value_rows}}) {
     check(delta_net + "conv_" + part, "conv1d.weight", first, count);
     if (!next) check(delta_net + "in_proj_" + part, "qkv.weight", first, count);
   }
   if (!next) return;
-  constexpr std::int64_t shared = values / key_heads, head = 2 * key_dim + 2 * shared;
+  constexpr std::int64_t shared = value_rows / key_heads, head = 2 * key_dim + 2 * shared;
   check(delta_net + "in_proj_q", "qkvz.weight", 0, key_dim, key_heads, head);
   check(delta_net + "in_proj_k", "qkvz.weight", key_dim, key_dim, key_heads, head);
   check(delta_net + "in_proj_v", "qkvz.weight", 2 * key_dim, shared, key_heads, head);

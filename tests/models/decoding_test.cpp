@@ -21,7 +21,7 @@ TokenBatch positions_of(const TokenBatch& batch, std::int64_t first, std::int64_
 std::vector<float> logits_in_pieces(const LanguageModel& model, const TokenBatch& batch) {
   DecodingCache cache(8);
   std::optional<ShardedTensor<float, Auto>> joined;
-  for (const std::int64_t count : {std::int64_t{5}, {1}, {1}, {3}, {1}, batch.length - 12, {1}}) {
+  for (const std::int64_t count : std::vector<std::int64_t>{5, 1, 1, 3, 1, batch.length - 12, 1}) {
     const auto logits = model.continued_logits(positions_of(batch, cache.length(), count), 0, cache);
     joined = joined ? concatenate<"length">(*joined, logits) : logits;
   }

@@ -81,7 +81,8 @@ Floats random_matrix(std::mt19937& engine, std::int64_t rows, std::int64_t colum
   std::normal_distribution<float> normal;
   Floats values(rows * columns);
   for (std::int64_t i = 0; i < rows * columns; ++i) {
-    values[i] = normal(engine) * size * static_cast<float>((1 + i / columns % 3) * (1 + i % columns / 50));
+    const auto gain = (1 + i / columns % 3) * (1 + i % columns / 50);
+    values[i] = normal(engine) * size * static_cast<float>(gain);
   }
   return values;
 }

@@ -29,7 +29,7 @@ void for_each_target(const std::function<void()>& body) {
 float value_of(std::uint32_t code, DType dtype) {
   if (dtype == DType::float32) return std::bit_cast<float>(code);
   if (dtype == DType::bfloat16) return std::bit_cast<float>(code << 16);
-  if (dtype == DType::int8) return static_cast<float>(code) - (code < 128 ? 0 : 256);
+  if (dtype == DType::int8) return static_cast<float>(code) - (code < 128 ? 0.0F : 256.0F);
   const int exponent_bits = dtype == DType::e4m3 ? 4 : 5;
   const int mantissa_bits = static_cast<int>(8 * size_of(dtype)) - 1 - exponent_bits;
   const int mantissa = static_cast<int>(code) % (1 << mantissa_bits);

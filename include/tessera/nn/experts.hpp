@@ -108,7 +108,7 @@ class Experts {
   std::optional<Partial> run_shared(const TensorIn<T, BlockInputSpec<Rules>>& x,
                                     const std::optional<Recipe>& recipe) const {
     if (!shared_) return std::nullopt;
-    const Partial y = shared_->partial(x, recipe);
+    Partial y = shared_->partial(x, recipe);
     if (!shared_gate_) return y;
     return y * sigmoid(sum<Shared<Rules, "batch length">>(
                    project<Shared<Rules, "batch length gate">>(x, *shared_gate_, recipe)));

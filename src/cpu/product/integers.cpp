@@ -37,7 +37,7 @@ bool has_exact_dot_products() {
   largest.fill(127);
   const Operand x{reinterpret_cast<std::byte*>(largest.data()), DType::int8, side, side, side, 1};
   return sum_integers(x, x, {{0, side}, {0, side}}, {0, side}, sums.data(), side) &&
-         std::ranges::count(sums, 127 * 127 * side) == side * side;
+         std::ranges::count(sums, side * 127 * 127) == side * side;
 #else
   return false;
 #endif

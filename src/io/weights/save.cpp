@@ -20,12 +20,6 @@ void sort_for_alignment(std::vector<TensorStack>& stacks) {
   });
 }
 
-std::vector<TensorStack> each_alone(const std::vector<SafetensorsWriter::Entry>& entries) {
-  std::vector<TensorStack> stacks;
-  for (std::size_t i = 0; i < entries.size(); ++i) stacks.push_back({entries[i], {i}});
-  return stacks;
-}
-
 std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<TensorStack>& stacks) {
   std::vector<SafetensorsWriter::Entry> entries(stacks.size());
   std::ranges::transform(stacks, entries.begin(), &TensorStack::entry);

@@ -117,10 +117,15 @@ std::vector<TensorStack> stack_all(std::vector<TensorStack> tensors) {
 
 }  // namespace
 
+std::vector<TensorStack> each_alone(const std::vector<SafetensorsWriter::Entry>& entries) {
+  std::vector<TensorStack> stacks;
+  stacks.reserve(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) stacks.push_back({entries[i], {i}});
+  return stacks;
+}
+
 std::vector<TensorStack> stack_numbered(const std::vector<SafetensorsWriter::Entry>& entries) {
-  std::vector<TensorStack> tensors;
-  for (std::size_t i = 0; i < entries.size(); ++i) tensors.push_back({entries[i], {i}});
-  return stack_all(std::move(tensors));
+  return stack_all(each_alone(entries));
 }
 
 Unstacked unstack(const TensorInfo& tensor, const std::string& origin) {

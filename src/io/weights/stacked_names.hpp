@@ -17,6 +17,9 @@ struct TensorStack {
   std::vector<std::size_t> members;
 };
 
+/// A stack of one for each tensor.
+std::vector<TensorStack> each_alone(const std::vector<SafetensorsWriter::Entry>& entries);
+
 /// Stacks tensors whose names differ only in their numbers, as far as all the tensors under those numbers are alike.
 /// Layers that repeat in a cycle get stacks for each place in it. The stacks are in the order of their first members.
 std::vector<TensorStack> stack_numbered(const std::vector<SafetensorsWriter::Entry>& entries);

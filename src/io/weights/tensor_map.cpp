@@ -129,6 +129,7 @@ class TensorMapper {
   MappedTensor of_joined(const JoinedTensor& joined, const std::string& owner) const {
     const std::string name = owner + joined.name;
     std::vector<std::size_t> parts;
+    parts.reserve(joined.parts.size());
     for (const std::string& part : joined.parts) parts.push_back(sibling(owner + part, name));
     const std::int64_t groups =
         joined.grouped_like.empty() ? 1 : parameter(sibling(owner + joined.grouped_like, name)).shape()[0].size;
@@ -159,6 +160,7 @@ class TensorMapper {
     }
     shape.erase(0);
     std::vector<MappedTensor> tensors;
+    tensors.reserve(matrices.count);
     for (std::int64_t expert = 0; expert < matrices.count; ++expert) {
       tensors.push_back({.name = name_of(expert),
                          .shape = shape,
@@ -182,6 +184,7 @@ class TensorMapper {
              by_place.size());
     }
     std::vector<std::size_t> parts;
+    parts.reserve(by_place.size());
     for (const auto& [place, index] : by_place) parts.push_back(index);
     return parts;
   }

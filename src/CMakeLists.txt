@@ -71,8 +71,12 @@ add_subdirectory(io)
 add_subdirectory(train/checkpoint)
 
 tessera_compile_by_folder(tessera)
-# Nothing so far loops over elements, and -O3 would double its build time.
-target_compile_options(tessera PRIVATE $<$<CONFIG:Release>:-O2>)
+# Nothing so far loops over elements. -O3 would double its build time, and with a sanitizer so would -O2.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+  target_compile_options(tessera PRIVATE -Og)
+else()
+  target_compile_options(tessera PRIVATE $<$<CONFIG:Release>:-O2>)
+endif()
 
 # The models only call the operations above, and are instantiated four times each.
 set(models create_model decoder deepseek dense hybrid qwen3_custom_moe qwen3_moe)

@@ -23,7 +23,7 @@ ParameterList composite_layer(Rank& rank) {
   std::vector<NamedParameter> list;
   for (const std::string part : {"q", "k", "v", "z"}) {
     const auto [heads, dim] = part < "v" ? std::pair(key_heads, key_dim) : std::pair(value_heads, value_dim);
-    const auto path = [&part](const char* prefix) { return delta_net + prefix + part + ".weight"; };
+    const auto path = [&part](const char* prefix) { return (delta_net + prefix).append(part) += ".weight"; };
     list.push_back({path("in_proj_"), PerHead(rank, {heads, dim, embed}, {.saved_shape = Dims{heads * dim, embed}})});
     if (part == "z") continue;
     list.push_back({path("conv_"), Parameter<P<"heads@tensor dim taps">>(rank, {heads, dim, taps})});

@@ -3,12 +3,19 @@
 function(tessera_configure_target target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
-    $<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:-Werror>)
+  set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     # g++ 12 reports an overlap inside std::string whenever a literal is put before a temporary.
-    target_compile_options(${target} PRIVATE -Wno-restrict)
+    list(APPEND warnings -Wno-restrict)
   endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+endfunction()
+
+# For a target with .cu files. Each file names its own architectures, which CMake 3.25 cannot spell.
+function(tessera_configure_cuda target)
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF CUDA_RUNTIME_LIBRARY Shared)
+  set(options -std=c++20 --expt-relaxed-constexpr $<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
 endfunction()
 
 # Compiles a target's sources folder by folder, since headers cost more than most of the files that include them. Names

@@ -3,6 +3,7 @@ add_library(tessera STATIC
   runtime/device.cpp
   runtime/dims.cpp
   runtime/dtype.cpp
+  runtime/kernel_checks.cpp
   runtime/mesh.cpp
   runtime/rank.cpp
   runtime/suggest.cpp
@@ -10,6 +11,7 @@ add_library(tessera STATIC
   runtime/token_batch.cpp
   runtime/view.cpp
   comm/communicator.cpp
+  comm/job_environment.cpp
   comm/launch.cpp
   comm/shared_memory_collectives.cpp
   comm/thread_transport.cpp
@@ -87,3 +89,4 @@ target_compile_options(tessera-models PRIVATE -Og)
 add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
 add_subdirectory(cpu/product)
+add_subdirectory(cuda)

@@ -20,7 +20,7 @@ namespace {
 constexpr const char* source_record = "source.safetensors";
 
 /// A run that was killed before it exported a model still has its checkpoints.
-std::filesystem::path newest_if_unexported(const std::filesystem::path& folder) {
+std::filesystem::path newest_if_unexported(const std::filesystem::path& folder, bool speaks) {
   if (detail::entry_exists(folder / "config.json")) return folder;
   const std::vector<std::int64_t> steps = CheckpointFolder::steps_in(checkpoints_of(folder));
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
@@ -28,7 +28,7 @@ std::filesystem::path newest_if_unexported(const std::filesystem::path& folder) 
       return Checkpoint(CheckpointFolder::path_of(checkpoints_of(folder), *step)).path();
     } catch (const DamagedCheckpoint& damage) {
       if (step + 1 == steps.rend()) throw;
-      if (this_process().index == 0) note(fmt::format("--model: {}", damage.what()));
+      if (speaks) note(fmt::format("--model: {}", damage.what()));
     }
   }
   return folder;
@@ -38,9 +38,9 @@ std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::pat
   return folder && Checkpoint::is_at(*folder) ? std::optional(Checkpoint(*folder)) : std::nullopt;
 }
 
-std::optional<std::filesystem::path> folder_named(const std::string& model) {
+std::optional<std::filesystem::path> folder_named(const CommonOptions& options) {
   std::error_code ignored;
-  if (std::filesystem::is_directory(model, ignored)) return newest_if_unexported(model);
+  if (std::filesystem::is_directory(options.model, ignored)) return newest_if_unexported(options.model, options.place().index == 0);
   return std::nullopt;
 }
 
@@ -88,7 +88,7 @@ Job::Job(const CommonOptions& options)
     : options_(options),
       mesh_(Mesh::parse(options.mesh)),
       quantization_(options.quantization),
-      folder_(folder_named(options.model)),
+      folder_(folder_named(options)),
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
       config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)) {
@@ -178,7 +178,7 @@ void Job::require_apart(const std::string& option, const std::string& output, co
 }
 
 void Job::launch(const std::function<void(Rank&)>& program) const {
-  tessera::launch(mesh_, {.threads = options_.threads, .deadline = Deadline(options_.deadline)}, program);
+  tessera::launch(mesh_, {.threads = options_.threads, .deadline = Deadline(options_.deadline), .device = options_.device_kind(), .unordered_sums = options_.unordered_sums}, program);
 }
 
 std::unique_ptr<LanguageModel> Job::create(Rank& rank, DecoderOptions decoder) const {

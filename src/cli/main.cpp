@@ -42,10 +42,11 @@ void add_common(CLI::App& command, CommonOptions& options) {
       ->allow_extra_args(false)
       ->take_all();
   command.add_option("--mesh", options.mesh, "Axis sizes, such as data=2,tensor=2; also fsdp, context and expert");
-  command.add_option("--dtype", options.dtype, "The compute type")->check(CLI::IsMember({"float32", "bfloat16"}));
+  command.add_option("--dtype", options.dtype, "The compute type; by default bfloat16 on GPUs")->check(CLI::IsMember({"float32", "bfloat16"}));
   command.add_option("--shard-mode", options.shard_mode, "Whether layouts are checked in types or at run time")
       ->check(CLI::IsMember({"explicit", "auto"}));
-  command.add_option("--device", options.device, "Where to compute")->check(CLI::IsMember({"cpu"}));
+  command.add_option("--device", options.device, "Where to compute")->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_flag("--unordered-sums", options.unordered_sums, "Lets NCCL and cuDNN choose the order of sums; runs may then not repeat");
   command.add_option("--quantization", options.quantization,
                      "A JSON file of rules, or a recipe for the layers' products: fp8_full, fp8_block, "
                      "fp8_delayed, fp8_weight_only, int8 or aqt_int8");
@@ -201,7 +202,8 @@ void add_explain(CLI::App& command, ExplainOptions& options) {
   command.callback([&options] { run_explain(options); });
 }
 
-int run(int argc, char** argv) {
+/// `place` becomes that of this process once the device is known.
+int run(int argc, char** argv, ProcessPlace& place) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported like a full disk.
   CLI::App app("Trains, evaluates and samples sharded language models.", "tessera");
   app.set_version_flag("--version", TESSERA_VERSION);
@@ -214,8 +216,10 @@ int run(int argc, char** argv) {
     CLI::App& command = *app.add_subcommand(name, purpose);
     add_common(command, common);
     add_options(command, options);
-    command.callback([&command, &common, &options, run_command] {
+    command.callback([&command, &common, &options, &place, run_command] {
       for (const CLI::Option* option : command.parse_order()) common.given.insert(option->get_name());
+      if (common.device_kind() == DeviceKind::cuda && !common.given.contains("--dtype")) common.dtype = "bfloat16";
+      place = common.place();
       run_command(common, options);
     });
   };
@@ -243,8 +247,8 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace tessera;
-  const auto fail = [](const char* message, int status) {
-    const ProcessPlace place = this_process();
+  ProcessPlace place = this_process();
+  const auto fail = [&place](const char* message, int status) {
     // Processes nearly always fail together, and mpirun ends them all once one has left: so the first speaks alone.
     if (place.index > 0) std::this_thread::sleep_for(std::chrono::seconds(4));
     cli::report_error(message);
@@ -252,7 +256,7 @@ int main(int argc, char** argv) {
     return status;
   };
   try {
-    return cli::run(argc, argv);
+    return cli::run(argc, argv, place);
   } catch (const InputError& error) {
     return fail(error.what(), cli::bad_input);
   } catch (const std::bad_alloc&) {

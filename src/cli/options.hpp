@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "tessera/runtime/launch.hpp"
+
 namespace tessera::cli {
 
 /// What every command that runs a model takes.
@@ -22,8 +24,12 @@ struct CommonOptions {
   int threads = 0;
   std::uint64_t seed = 0;
   double deadline = 600;
+  bool unordered_sums = false;
   bool json = false;
   std::set<std::string> given;  ///< The options that the command line names, such as "--lr".
+
+  DeviceKind device_kind() const { return device == "cuda" ? DeviceKind::cuda : DeviceKind::cpu; }
+  ProcessPlace place() const { return this_process(device_kind()); }
 };
 
 struct DataChoice {

@@ -247,14 +247,14 @@ void require_separate_logs(const TrainOptions& options) {
 }
 
 void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
-  if (this_process().count > 1) require_one_job(rank, job, data, options);
+  if (job.options().place().count > 1) require_one_job(rank, job, data, options);
   rank.communicator().reset_traffic();
   const std::unique_ptr<CheckpointFolder> checkpoints = claim_output(rank, job, options);
   const std::unique_ptr<Run> run = start_or_resume(rank, job, data, options, checkpoints.get());
   if (rank.is_first() && !options.trace.empty()) const detail::AtomicFile probe(options.trace);
   Trainer trainer(*run, data, checkpoints.get());
   // Until now there was nothing to save, so a signal has ended even a long load at once.
-  if (rank.is_first() || this_process().count > 1) catch_stop_signals();
+  if (rank.is_first() || job.options().place().count > 1) catch_stop_signals();
   if (options.output.overwrite) checkpoints->keep_newest(0);  // Only now, when nothing is left to refuse.
   if (rank.is_first()) announce(*run, data);
   trainer.train();

@@ -3,16 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cstdlib>
-#include <cstring>
 #include <exception>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "comm/job_environment.hpp"
 #include "comm/mpi/launch.hpp"
 #include "comm/thread_transport.hpp"
+#include "cuda/launch.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {
@@ -20,34 +18,17 @@ namespace {
 
 constexpr int most_threads = 4096;
 
-/// The first of these environment variables that holds a number, or else `otherwise`.
-int number_from_environment(std::initializer_list<const char*> names, int otherwise) {
-  for (const char* name : names) {
-    const char* text = std::getenv(name);
-    int number = 0;
-    if (text != nullptr && std::from_chars(text, text + std::strlen(text), number).ec == std::errc()) return number;
-  }
-  return otherwise;
-}
-
 void launch_threads(const Mesh& mesh, const LaunchOptions& options, const std::function<void(Rank&)>& program) {
   detail::check_launch(options, mesh.size());
   const int threads = std::max(1, (options.threads > 0 ? options.threads : available_threads()) / mesh.size());
 
   detail::ThreadHub hub(mesh.size(), options.deadline);
-  std::mutex mutex;
-  std::exception_ptr first_failure;
-  const auto record_failure = [&](int index) {
-    const std::lock_guard lock(mutex);
-    if (!first_failure) first_failure = std::current_exception();
-    hub.abort(detail::rank_failed(index, std::current_exception()));
-  };
   const auto run = [&](int index) {
     try {
-      Rank rank(mesh, index, make_cpu_device(threads), hub.connect());
+      Rank rank(mesh, index, make_cpu_device(threads), hub.connect(index));
       program(rank);
     } catch (...) {
-      record_failure(index);
+      hub.abort(index, std::current_exception());
     }
     hub.leave(index);
   };
@@ -58,10 +39,10 @@ void launch_threads(const Mesh& mesh, const LaunchOptions& options, const std::f
       for (int index = 1; index < mesh.size(); ++index) others.emplace_back(run, index);
       run(0);
     } catch (...) {
-      record_failure(static_cast<int>(others.size()) + 1);  // Its thread could not start.
+      hub.abort(static_cast<int>(others.size()) + 1, std::current_exception());  // Its thread could not start.
     }
   }
-  if (first_failure) std::rethrow_exception(first_failure);
+  if (hub.first_exception()) std::rethrow_exception(hub.first_exception());
   hub.check();
 }
 
@@ -83,12 +64,12 @@ void detail::check_process_count(const Mesh& mesh, int processes) {
                   to_string(mesh), mesh.size(), processes, processes));
 }
 
-ProcessPlace this_process() {
-  return {.index = number_from_environment({"OMPI_COMM_WORLD_RANK", "PMI_RANK"}, 0),
-          .count = number_from_environment({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 1)};
-}
+ProcessPlace this_process() { return this_process(DeviceKind::cpu); }
+
+ProcessPlace this_process(DeviceKind device) { return detail::job_place(device).place; }
 
 void launch(const Mesh& mesh, const LaunchOptions& options, const std::function<void(Rank&)>& program) {
+  if (options.device == DeviceKind::cuda) return detail::cuda::launch_on_gpus(mesh, options, program);
   const int processes = this_process().count;
   if (processes <= 1 || options.force_threads) return launch_threads(mesh, options, program);
   detail::check_launch(options, 1);

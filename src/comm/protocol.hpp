@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/runtime/error.hpp"
 #include "tessera/runtime/transport.hpp"
 
 namespace tessera::detail {
@@ -32,6 +33,16 @@ inline std::string ended_without_joining(int rank, const Exchange& exchange) {
 
 inline std::string did_not_join(int rank, const Exchange& exchange, Deadline deadline) {
   return fmt::format("rank {} did not join the {} within {:g} s", rank, exchange.describe(), deadline.count());
+}
+
+inline bool is_bad_input(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const InputError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
 }
 
 inline std::string rank_failed(int rank, const std::exception_ptr& failure) {

@@ -34,7 +34,7 @@ class ThreadHub::Ticket final : public Request {
 
 class ThreadHub::Endpoint final : public Transport {
  public:
-  explicit Endpoint(ThreadHub& hub) : hub_(hub) {}
+  Endpoint(ThreadHub& hub, int rank) : hub_(hub), rank_(rank) {}
 
   std::unique_ptr<Request> start(Exchange exchange, Device& device) override {
     const Channel channel = channel_of(exchange);
@@ -43,18 +43,23 @@ class ThreadHub::Endpoint final : public Transport {
                                     device);
   }
 
+  void check() override { hub_.check(); }
+  void abort(const std::exception_ptr& failure) override { hub_.abort(rank_, failure); }
+
  private:
   ThreadHub& hub_;
+  int rank_;
   std::map<Channel, std::int64_t> started_;
 };
 
 ThreadHub::ThreadHub(int ranks, Deadline deadline) : deadline_(deadline), left_(ranks, false) {}
 
-std::unique_ptr<Transport> ThreadHub::connect() { return std::make_unique<Endpoint>(*this); }
+std::unique_ptr<Transport> ThreadHub::connect(int rank) { return std::make_unique<Endpoint>(*this, rank); }
 
-void ThreadHub::abort(const std::string& reason) {
+void ThreadHub::abort(int rank, const std::exception_ptr& exception) {
   const std::lock_guard lock(mutex_);
-  fail(reason);
+  if (!first_exception_) first_exception_ = exception;
+  fail(rank_failed(rank, exception));
 }
 
 void ThreadHub::leave(int rank) {

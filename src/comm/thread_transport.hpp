@@ -23,9 +23,11 @@ class ThreadHub {
   ThreadHub(int ranks, Deadline deadline);
 
   /// The transport for one rank. The hub must outlive it.
-  std::unique_ptr<Transport> connect();
-  /// Makes every wait, now and later, throw `reason`. The first reason stands.
-  void abort(const std::string& reason);
+  std::unique_ptr<Transport> connect(int rank);
+  /// Makes every wait, now and later, throw the message of a rank's exception. The first failure stands.
+  void abort(int rank, const std::exception_ptr& exception);
+  /// The first such exception, once the ranks have ended.
+  const std::exception_ptr& first_exception() const { return first_exception_; }
   /// Says that a rank's program has returned, so that nobody waits for it.
   void leave(int rank);
   /// Throws if the run has failed, even in an exchange that nobody waited for.
@@ -51,6 +53,7 @@ class ThreadHub {
   std::map<std::pair<Channel, std::int64_t>, std::shared_ptr<Meeting>> gathering_;
   std::vector<bool> left_;
   std::string failure_;
+  std::exception_ptr first_exception_;
 };
 
 }  // namespace tessera::detail

@@ -1,7 +1,5 @@
 // Kernels that treat each element of contiguous views alike.
 
-#include <cmath>
-
 #include "cpu/float_runs.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/row_math.hpp"
@@ -42,16 +40,7 @@ void run(const kernels::SwiGluGradient& kernel, const Context& context) {
 }
 
 void run(const kernels::AdamW& kernel, const Context& context) {
-  const auto step = static_cast<double>(kernel.step);
-  const AdamWFactors factors{
-      .grad = kernel.grad_factor,
-      .weight = static_cast<float>(1 - kernel.learning_rate * kernel.weight_decay),
-      .first_rate = static_cast<float>(1 - kernel.beta1),
-      .beta2 = static_cast<float>(kernel.beta2),
-      .second_rate = static_cast<float>(1 - kernel.beta2),
-      .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(kernel.beta2, step))),
-      .epsilon = static_cast<float>(kernel.epsilon),
-      .step_size = static_cast<float>(kernel.learning_rate / (1 - std::pow(kernel.beta1, step)))};
+  const AdamWFactors factors = AdamWFactors::of(kernel);
   const RowMath& math = row_math();
   for_each_range(context, kernel.weights.size(), task_elements, [&](std::int64_t first, std::int64_t count, int) {
     math.adamw(factors, kernel.grad.data<float>() + first, kernel.weights.data<float>() + first,

@@ -13,7 +13,7 @@ namespace tessera::detail::cpu {
 
 void run(const kernels::GatherRows& kernel, const Context& context) {
   const auto index =
-      checked_indices("gather_rows: index", kernel.index, nowhere, kernel.from.shape[0] * kernel.divisor);
+      checked_indices(kernel.index, {IndexUse::gathered_row, nowhere, kernel.from.shape[0] * kernel.divisor});
   if (kernel.out.size() == 0) return;
   const RowMath& math = row_math();
   const std::int64_t width = kernel.out.shape[1], row_bytes = width * size_of(kernel.out.dtype);
@@ -45,7 +45,7 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
 }
 
 void run(const kernels::SumRows& kernel, const Context& context) {
-  const auto places = checked_indices("sum_rows: place", kernel.places, nowhere, kernel.from.shape[0]);
+  const auto places = checked_indices(kernel.places, {IndexUse::summed_row, nowhere, kernel.from.shape[0]});
   if (kernel.out.size() == 0) return;
   const RowMath& math = row_math();
   const std::int64_t width = kernel.out.shape[1], k = kernel.places.shape[1];
@@ -63,7 +63,7 @@ void run(const kernels::SumRows& kernel, const Context& context) {
 }
 
 void run(const kernels::RowDots& kernel, const Context& context) {
-  const auto places = checked_indices("row_dots: place", kernel.places, nowhere, kernel.rows.shape[0]);
+  const auto places = checked_indices(kernel.places, {IndexUse::dotted_row, nowhere, kernel.rows.shape[0]});
   const RowMath& math = row_math();
   const std::int64_t width = kernel.tokens.shape[1], k = kernel.places.shape[1];
   const ThreadScratch tokens(context, width), rows(context, width);

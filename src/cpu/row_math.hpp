@@ -3,19 +3,10 @@
 
 #include <cstdint>
 
+#include "runtime/adamw_factors.hpp"
 #include "tessera/runtime/kernels.hpp"
 
 namespace tessera::detail::cpu {
-
-/// What one step of AdamW does to every element.
-struct AdamWFactors {
-  float grad, weight;
-  float first_rate;  ///< `1 - beta1`
-  float beta2, second_rate;
-  float root_correction;  ///< `1 / sqrt(1 - beta2^step)`
-  float epsilon;
-  float step_size;  ///< `learning_rate / (1 - beta1^step)`
-};
 
 /// The rotation of every head at one position.
 struct Rotation {

@@ -10,7 +10,7 @@
 namespace tessera::detail::cpu {
 
 void run(const kernels::SortKeys& kernel, const Context& /*context*/) {
-  const auto keys = checked_indices("sort_keys: key", kernel.keys, 0, kernel.key_limit);
+  const auto keys = checked_indices(kernel.keys, {IndexUse::sort_key, 0, kernel.key_limit});
   const auto order = indices_in(kernel.order), places = indices_in(kernel.places), counts = indices_in(kernel.counts);
   const auto in_range = [&](std::int32_t key) {
     return key >= kernel.first_key && key - kernel.first_key < std::ssize(counts);

@@ -10,7 +10,7 @@ namespace tessera::detail::cpu {
 
 void run(const kernels::TakeAlong& kernel, const Context& context) {
   const std::int64_t columns = kernel.whole.shape[1], k = kernel.index.shape[1];
-  const auto index = checked_indices("take_along: column", kernel.index, 0, columns);
+  const auto index = checked_indices(kernel.index, {IndexUse::column, 0, columns});
   const View& from = kernel.put ? kernel.taken : kernel.whole;
   const View& to = kernel.put ? kernel.whole : kernel.taken;
   if (to.size() == 0) return;

@@ -1,34 +1,20 @@
 // Chooses each token's experts.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 #include <span>
 
 #include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/row_math.hpp"
+#include "runtime/standing.hpp"
 
 namespace tessera::detail::cpu {
 namespace {
 
 /// Ranking a score costs about as much as moving this many elements.
 constexpr std::int64_t elements_per_score = 8;
-
-/// A score above its inverted index, so that one comparison of integers settles ties and NaNs too. It is never 0.
-using Standing = std::uint64_t;
-
-Standing standing_of(float score, std::int64_t index) {
-  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // The addition makes both zeros alike.
-  const std::uint32_t ordered = bits ^ (bits >> 31 == 0 ? 0x80000000U : 0xFFFFFFFFU);
-  return Standing{std::isnan(score) ? 0 : ordered} << 32 | ~static_cast<std::uint32_t>(index);
-}
-
-std::int32_t index_of(Standing standing) { return static_cast<std::int32_t>(~standing); }
 
 /// The best entries so far, best first, in at least one place.
 class Podium {
@@ -77,18 +63,6 @@ void choose(const kernels::TopK& kernel, const float* scores, Standing* memory, 
     for (const Standing group : kept.winners()) best.enter_columns(scores, index_of(group) * size, size);
   }
   std::ranges::transform(best.winners(), choices.begin(), index_of);
-}
-
-void require_enough_columns(const kernels::TopK& kernel) {
-  const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
-  if (kernel.kept_groups < 1 || kernel.kept_groups > kernel.groups || columns % kernel.groups != 0 ||
-      k > columns / kernel.groups * kernel.kept_groups) {
-    throw InputError(fmt::format("top_k: cannot choose {} of {} columns from {} of {} equal groups", k, columns,
-                                 kernel.kept_groups, kernel.groups));
-  }
-  if (kernel.scored_per_group != 1 && kernel.scored_per_group != 2) {
-    throw InputError(fmt::format("top_k: a group is scored by its 1 or 2 best, not {}", kernel.scored_per_group));
-  }
 }
 
 }  // namespace

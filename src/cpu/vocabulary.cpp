@@ -1,35 +1,22 @@
 // Kernels that take token ids and hold one shard of the vocabulary.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <optional>
-#include <span>
-#include <string_view>
 
 #include "cpu/float_runs.hpp"
 #include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/row_math.hpp"
 #include "cpu/tiles.hpp"
-#include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
 namespace {
 
 /// An exponential costs about as much as moving this many elements.
 constexpr std::int64_t elements_per_exp = 2;
-
-/// `what` names the operation and the kind of id.
-void require_ids(std::string_view what, std::span<const std::int32_t> ids, std::int64_t lowest,
-                 std::int64_t vocabulary) {
-  const auto bad = std::ranges::find_if(ids, [&](std::int32_t id) { return id < lowest || id >= vocabulary; });
-  if (bad == ids.end()) return;
-  throw InputError(fmt::format("{} {} is outside the vocabulary of {} tokens", what, *bad, vocabulary));
-}
 
 /// Where `id` is among the `held` ids from `first_id`.
 std::optional<std::int64_t> local_index(std::int32_t id, std::int64_t first_id, std::int64_t held) {
@@ -64,8 +51,7 @@ RowStatistics combine_shards(const View& statistics, std::int64_t row) {
 }  // namespace
 
 void run(const kernels::Lookup& kernel, const Context& context) {
-  const auto ids = indices_in(kernel.ids);
-  require_ids("lookup: token id", ids, 0, kernel.vocabulary);
+  const auto ids = checked_indices(kernel.ids, {IndexUse::token_id, 0, kernel.vocabulary});
   const std::int64_t width = kernel.out.shape[1];
   for_each_item(context, std::ssize(ids), width, [&](std::int64_t token, int) {
     const Tile out = row_of(kernel.out, token);
@@ -97,8 +83,7 @@ void run(const kernels::LookupGradient& kernel, const Context& context) {
 
 void run(const kernels::LogitStatistics& kernel, const Context& context) {
   const RowMath& math = row_math();
-  const auto targets = indices_in(kernel.targets);
-  require_ids("cross_entropy: target", targets, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary);
+  const auto targets = checked_indices(kernel.targets, {IndexUse::target, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary});
   const std::int64_t columns = kernel.logits.shape[1];
   for_each_item(context, std::ssize(targets), columns * elements_per_exp, [&](std::int64_t row, int) {
     const float* logits = kernel.logits.data<float>() + row * columns;

@@ -33,6 +33,9 @@ Rank Rank::dry_run(const Mesh& mesh, int index) {
   return {mesh, index, make_shape_device(), std::make_unique<PeerlessTransport>()};
 }
 
-void Rank::barrier() { communicator_.all_reduce(device_->full(DType::int32, {1}, 0), mesh_.active_axes()).wait(); }
+void Rank::barrier() {
+  communicator_.all_reduce(device_->full(DType::int32, {1}, 0), mesh_.active_axes()).wait();
+  device_->synchronize();
+}
 
 }  // namespace tessera

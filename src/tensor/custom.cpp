@@ -9,15 +9,29 @@
 namespace tessera::detail {
 namespace {
 
-void call(const CustomOperation::Body& body, const std::vector<Value>& arguments) {
-  if (!arguments[0].device().holds_values()) return;
+/// The arguments from `first_output` on are written.
+void call(const CustomOperation::Body& body, const std::vector<Value>& arguments, std::size_t first_output) {
+  Device& device = arguments[0].device();
+  if (!device.holds_values()) return;
   std::vector<View> views;
   std::vector<Box> boxes;
   for (const Value& argument : arguments) {
     views.push_back(argument.local().view());
     boxes.push_back(argument.form().box());
   }
-  body(views, boxes);
+  const std::optional<CudaStream> stream = device.cuda_stream();
+  if (stream && body.on_gpu) return body.on_gpu(*stream, views, boxes);
+  if (!body.on_host) throw InputError("apply_operation: the operation has only CUDA kernels, and this rank has no GPU");
+  if (!stream) return body.on_host(views, boxes);
+
+  std::vector<std::vector<std::byte>> copies(arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    copies[i].resize(arguments[i].local().bytes());
+    if (i < first_output) device.read(arguments[i].local(), copies[i]);
+    views[i] = View::of(copies[i].data(), views[i].dtype, views[i].shape);
+  }
+  body.on_host(views, boxes);
+  for (std::size_t i = first_output; i < arguments.size(); ++i) device.write(copies[i], arguments[i].local());
 }
 
 Value zeros_in(const Form& form, DType dtype) { return {form, form.device().full(dtype, form.box().extents, 0)}; }
@@ -40,7 +54,7 @@ Value apply_custom(const CustomOperation& operation, const std::vector<Value>& i
   require_fit("an operation's output", form.rank->mesh(), output, form.shape);
   Value result = zeros_in(form, inputs[0].dtype());
   arguments.push_back(result);
-  call(operation.forward, arguments);
+  call(operation.forward, arguments, inputs.size());
   arguments.pop_back();
 
   if (std::ranges::none_of(inputs, is_recorded)) return result;
@@ -54,7 +68,7 @@ Value apply_custom(const CustomOperation& operation, const std::vector<Value>& i
       differentiable.push_back(i);
       all.push_back(zeros_in(x.form().in(x.layout().gradient()), x.dtype()));
     }
-    call(backward, all);
+    call(backward, all, arguments.size() + 1);
     for (std::size_t i = 0; i < differentiable.size(); ++i) to.give(differentiable[i], all[arguments.size() + 1 + i]);
   };
   auto node = make_node(*form.rank, output.gradient(), result.dtype(), rule);

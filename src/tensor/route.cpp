@@ -81,7 +81,7 @@ const Route::Counted& Route::counted() {
         by_expert.push_back(static_cast<std::int32_t>(starts[i] + row));
     }
   }
-  found.sizes = upload(device, sizes);
+  found.sizes = upload(device, sizes).with_host_copy(sizes);
   found.order = order_.flat_part(0, found.sent_rows);
   if (members > 1 && own_experts > 1) {
     Ints by_sender(by_expert.size());

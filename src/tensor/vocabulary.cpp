@@ -10,10 +10,9 @@
 namespace tessera::detail {
 namespace {
 
-/// Enough rows to keep the products efficient, and otherwise no more logits than fit in a large cache.
-std::int64_t rows_per_chunk(std::int64_t vocabulary) {
-  constexpr std::int64_t logits = std::int64_t{4} << 20;
-  return std::max<std::int64_t>(128, logits / std::max<std::int64_t>(vocabulary, 1));
+/// Enough rows to keep the products efficient, and otherwise no more logits than the device likes.
+std::int64_t rows_per_chunk(const Device& device, std::int64_t vocabulary) {
+  return std::max<std::int64_t>(128, device.preferences().logits_at_once / std::max<std::int64_t>(vocabulary, 1));
 }
 
 /// A rank's summed loss, and its gradients if they have room.
@@ -33,10 +32,12 @@ void run_chunks(const Value& hidden, const Value& head, const Value& targets, co
   const std::int64_t shards = hidden.rank().mesh().size_of(vocabulary_axes);
   const std::int64_t vocabulary = head.shape()[0].size;
   const std::int64_t first_id = head.form().box().origin[0];
-  const std::int64_t chunk = rows_per_chunk(vocabulary / shards);
+  const std::int64_t chunk = rows_per_chunk(device, vocabulary / shards);
 
   const Array losses = device.empty(DType::float32, {rows});
   const Array room = device.empty(DType::float32, {std::min(chunk, rows), weights.shape()[0]});
+  const bool narrows = device.preferences().tensor_cores && inputs.dtype() == DType::bfloat16 && (parts.dhidden || parts.dhead);
+  const Array narrow_room = narrows ? device.empty(DType::bfloat16, room.shape()) : room;
   for (std::int64_t first = 0; first == 0 || first < rows; first += chunk) {
     const std::int64_t count = std::min(chunk, rows - first);
     const View x = inputs.view().slice(0, first, count);
@@ -49,10 +50,12 @@ void run_chunks(const Value& hidden, const Value& head, const Value& targets, co
     const Array all = hidden.rank().communicator().all_gather(own, vocabulary_axes).wait();
     device.run(kernels::CrossEntropy{logits, wanted, all.view({shards, count, 2}), losses.view().slice(0, first, count),
                                      first_id, parts.dhidden || parts.dhead});
+    const View dlogits = narrow_room.view().slice(0, 0, count);
+    if (narrows) device.run(kernels::Copy{logits, dlogits});
     if (parts.dhidden) {
-      device.run(kernels::Gemm{{logits}, {weights.view()}, parts.dhidden.view({rows, width}).slice(0, first, count)});
+      device.run(kernels::Gemm{{dlogits}, {weights.view()}, parts.dhidden.view({rows, width}).slice(0, first, count)});
     }
-    if (parts.dhead) device.run(kernels::Gemm{{logits.transposed()}, {x}, parts.dhead.view(), first > 0});
+    if (parts.dhead) device.run(kernels::Gemm{{dlogits.transposed()}, {x}, parts.dhead.view(), first > 0});
   }
   device.run(kernels::Reduce{Reduction::sum, losses.view({1, rows, 1}), parts.total.view({1, 1})});
 }

@@ -13,7 +13,7 @@
 namespace tessera::test {
 namespace {
 
-constexpr LaunchOptions patient{.threads = 1, .deadline = Deadline(120)};
+LaunchOptions patient() { return on_device({.threads = 1, .deadline = Deadline(120)}); }
 
 /// Under mpirun, on those with one rank for each process.
 void on_each_mesh(const std::function<void(Rank&)>& program) {
@@ -21,9 +21,9 @@ void on_each_mesh(const std::function<void(Rank&)>& program) {
   for (const Mesh& mesh :
        {Mesh(), Mesh{{"tensor", 2}}, Mesh{{"fsdp", 3}}, Mesh{{"data", 4}}, Mesh{{"data", 2}, {"tensor", 2}},
         Mesh{{"stage", 2}, {"context", 3}}, Mesh{{"data", 2}, {"fsdp", 2}, {"tensor", 2}}}) {
-    if (ranks_are_processes() && mesh.size() != this_process().count) continue;
+    if ((ranks_are_processes() && mesh.size() != this_process().count) || !has_room_for(mesh)) continue;
     INFO("mesh " << to_string(mesh));
-    CHECK_NOTHROW(launch(mesh, patient, program));
+    CHECK_NOTHROW(launch(mesh, patient(), program));
     ++launches;
   }
   CHECK(launches > 0);
@@ -88,8 +88,8 @@ TEST_CASE("transfers that nobody waits for or even joins do not disturb a later 
   }
 }
 
-TEST_CASE("exchanges of different groups may be started in different orders", "[four]") {
-  CHECK_NOTHROW(launch({{"data", 2}, {"tensor", 2}}, patient, [](Rank& rank) {
+TEST_CASE("exchanges of different groups may be started in different orders", "[four][hosts]") {
+  CHECK_NOTHROW(launch({{"data", 2}, {"tensor", 2}}, patient(), [](Rank& rank) {
     std::vector<Axes> groups{{"tensor"}, {"data", "tensor"}};
     if (rank.coordinate("tensor") == 1) std::ranges::reverse(groups);
     Transfer first = rank.communicator().all_reduce(filled(rank, 5000, 1), groups[0]);
@@ -99,8 +99,20 @@ TEST_CASE("exchanges of different groups may be started in different orders", "[
   }));
 }
 
+TEST_CASE("every rank may send before it receives", "[any]") {
+  on_each_mesh([](Rank& rank) {
+    const Axes& all = rank.mesh().active_axes();
+    const int size = rank.mesh().size(), before = (rank.index() + size - 1) % size;
+    if (size == 1) return;
+    Transfer sent = rank.communicator().send(filled(rank, 100'000, rank.index()), all, (rank.index() + 1) % size);
+    Transfer received = rank.communicator().receive(DType::float32, {100'000}, all, before);
+    sent.wait();
+    expect(is_all(rank, received.wait(), before), "the neighbour's values");
+  });
+}
+
 TEST_CASE("traffic is counted by kind, axes and type", "[four]") {
-  CHECK_NOTHROW(launch({{"data", 2}, {"tensor", 2}}, patient, [](Rank& rank) {
+  CHECK_NOTHROW(launch({{"data", 2}, {"tensor", 2}}, patient(), [](Rank& rank) {
     Communicator& communicator = rank.communicator();
     const Array eight = filled(rank, 8, 1);
     communicator.all_reduce(eight, {"data", "tensor"}).wait();
@@ -131,7 +143,7 @@ TEST_CASE("a finished transfer holds no memory", "[any]") {
 }
 
 TEST_CASE("bad arguments are refused before anything is sent", "[four]") {
-  CHECK_NOTHROW(launch({{"data", 2}, {"tensor", 2}}, patient, [](Rank& rank) {
+  CHECK_NOTHROW(launch({{"data", 2}, {"tensor", 2}}, patient(), [](Rank& rank) {
     const auto refused = [](const std::string& words, const std::function<Transfer()>& call) {
       const std::string message = message_of<InputError>([&] { call().wait(); });
       expect(message.find(words) != std::string::npos, "'" + words + "' in: " + message);
@@ -157,8 +169,8 @@ TEST_CASE("bad arguments are refused before anything is sent", "[four]") {
 }
 
 // Hidden by default, since it takes over 2 GiB.
-TEST_CASE("a part may have more than 2^31 bytes", "[.][large]") {
-  CHECK_NOTHROW(launch({{"data", 2}}, patient, [](Rank& rank) {
+TEST_CASE("a part may have more than 2^31 bytes", "[.][large][hosts]") {
+  CHECK_NOTHROW(launch({{"data", 2}}, patient(), [](Rank& rank) {
     constexpr std::int64_t size = (std::int64_t{1} << 29) + 1001;
     constexpr std::int64_t step = size / 997;
     const std::int64_t sent = rank.is_first() ? size : 0;

@@ -15,7 +15,7 @@ constexpr Deadline never{3600};
 constexpr Deadline soon{2};
 
 void run(const Program& program, Deadline deadline = never) {
-  launch({{"data", 2}, {"tensor", 2}}, {.threads = 1, .deadline = deadline}, program);
+  launch({{"data", 2}, {"tensor", 2}}, on_device({.threads = 1, .deadline = deadline}), program);
 }
 
 std::string failure_of(const Program& program, Deadline deadline = never) {
@@ -24,7 +24,7 @@ std::string failure_of(const Program& program, Deadline deadline = never) {
 
 Array ones(Rank& rank, std::int64_t size, DType dtype = DType::float32) { return rank.device().full(dtype, {size}, 1); }
 
-void sum_over_all(Rank& rank) { rank.communicator().all_reduce(ones(rank, 50'000), {"data", "tensor"}).wait(); }
+void sum_over_all(Rank& rank) { rank.communicator().all_reduce(ones(rank, 50'000), {"data", "tensor"}).wait(); rank.device().synchronize(); }
 
 /// Rank 1 does `instead` while the others do `usual`.
 Program deviant(const Program& instead, const Program& usual = sum_over_all) {
@@ -53,14 +53,14 @@ TEST_CASE("bad input on one rank is bad input everywhere, even after the last co
   CHECK_THAT(message_of<InputError>([&] { run(program); }), says("no such file"));
 }
 
-TEST_CASE("a rank that returns early is named", "[four]") {
+TEST_CASE("a rank that returns early is named", "[four][hosts]") {
   CHECK(failure_of(deviant([](Rank&) {})) ==
         "rank 1 ended without joining the all-reduce of 50000 float32 over data,tensor");
   CHECK(failure_of(deviant([](Rank& rank) { rank.communicator().receive(DType::int32, {2}, {"data"}, 1).wait(); },
                            [](Rank&) {})) == "rank 3 ended without joining the receive of 2 int32 over data");
 }
 
-TEST_CASE("ranks that disagree are named with their operations", "[four]") {
+TEST_CASE("ranks that disagree are named with their operations", "[four][hosts]") {
   const auto instead = [](const std::function<Transfer(Rank&, Communicator&)>& call) {
     return failure_of(deviant([&](Rank& rank) { call(rank, rank.communicator()).wait(); }));
   };
@@ -82,7 +82,7 @@ TEST_CASE("ranks that disagree are named with their operations", "[four]") {
   CHECK_NOTHROW(run(sum_over_all));
 }
 
-TEST_CASE("ranks that disagree about counts are named", "[four]") {
+TEST_CASE("ranks that disagree about counts are named", "[four][hosts]") {
   CHECK(failure_of([](Rank& rank) {
           rank.communicator().all_to_all(ones(rank, 4), {"tensor"}, {2, 2}, {rank.index() == 1 ? 1 : 2, 2}).wait();
         }) ==
@@ -95,14 +95,14 @@ TEST_CASE("ranks that disagree about counts are named", "[four]") {
         "ranks disagree: rank 0 is in send of 90000 float32 over data, and rank 2 in receive of 7 float32 over data");
 }
 
-TEST_CASE("a disagreement fails the run even if nobody waits", "[four]") {
+TEST_CASE("a disagreement fails the run even if nobody waits", "[four][hosts]") {
   CHECK_THAT(failure_of([](Rank& rank) {
                std::ignore = rank.communicator().all_reduce(ones(rank, rank.index() == 3 ? 2 : 1), {"data", "tensor"});
              }),
              says("and rank 3 in all-reduce of 2 float32"));
 }
 
-TEST_CASE("a rank that enters another group's collective runs into the deadline", "[four]") {
+TEST_CASE("a rank that enters another group's collective runs into the deadline", "[four][hosts]") {
   const std::string message =
       failure_of(deviant([](Rank& rank) { rank.communicator().all_reduce(ones(rank, 1), {"data"}).wait(); }), soon);
   CHECK_THAT(message, says("rank 1 did not join the all-reduce of 50000 float32 over data,tensor within 2 s") ||
@@ -111,7 +111,7 @@ TEST_CASE("a rank that enters another group's collective runs into the deadline"
 }
 
 // Processes that stall or die cannot go on to another case, so they have a program of their own: lost_rank.cpp.
-TEST_CASE("a thread that stalls is named at the deadline") {
+TEST_CASE("a thread that stalls is named at the deadline", "[hosts]") {
   std::latch others_gave_up(3);
   CHECK(failure_of(deviant([&](Rank&) { others_gave_up.wait(); },
                            [&](Rank& rank) {
@@ -124,7 +124,7 @@ TEST_CASE("a thread that stalls is named at the deadline") {
 
 TEST_CASE("launch refuses bad options", "[four]") {
   const auto refusal = [](const LaunchOptions& options) {
-    return message_of<InputError>([&] { launch({{"data", 4}}, options, [](Rank&) {}); });
+    return message_of<InputError>([&] { launch({{"data", 4}}, on_device(options), [](Rank&) {}); });
   };
   CHECK_THAT(refusal({.threads = -1}), says("1 to 4096"));
   CHECK_THAT(refusal({.deadline = Deadline(0)}), says("the deadline must be positive"));

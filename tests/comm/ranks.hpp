@@ -1,12 +1,13 @@
 #pragma once
 // These tests call the plain `launch`, so they use threads, or processes when mpirun starts them.
+// NCCL runs all but those tagged [hosts].
 
 #include <functional>
 #include <stdexcept>
 #include <string>
 
+#include "support/devices.hpp"
 #include "tessera/runtime/error.hpp"
-#include "tessera/runtime/launch.hpp"
 
 namespace tessera::test {
 

@@ -44,8 +44,8 @@ std::size_t layer_of(std::string path) {
   const Words layers{"layout", "runtime", "tensor", "quant", "nn", "io", "models", "train"};
   if (path.starts_with("tessera/")) path.erase(0, 8);
   const std::string folder = path.substr(0, path.find('/'));
-  return std::ranges::find(layers, folder == "cpu" || folder == "comm" || folder == "mpi.hpp" ? "runtime" : folder) -
-         layers.begin();
+  const Words with_runtime{"cpu", "cuda", "comm", "mpi.hpp", "cuda.hpp"};
+  return std::ranges::find(layers, std::ranges::count(with_runtime, folder) > 0 ? "runtime" : folder) - layers.begin();
 }
 
 }  // namespace
@@ -100,7 +100,7 @@ TEST_CASE("A layer includes only those above it, and public layers no third part
   for (const std::string root : {"../include/tessera", "../src"}) {
     for (const auto& entry : fs::recursive_directory_iterator(root)) {
       const std::string file = fs::relative(entry.path(), root);
-      const bool is_source = file.ends_with(".hpp") || file.ends_with(".cpp");
+      const bool is_source = file.ends_with("pp") || file.ends_with(".cu") || file.ends_with(".cuh");
       if (!is_source || layer_of(file) == layer_of("") || file == "mpi.hpp") continue;
       for (const std::string& included : includes_of(entry.path())) {
         INFO(root << "/" << file << " includes " << included);

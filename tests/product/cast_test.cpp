@@ -37,19 +37,21 @@ std::vector<float> values_of(const std::vector<Code>& codes, DType dtype) {
   return values;
 }
 
-template <class Code>
-std::vector<float> widened(const std::vector<Code>& codes, DType dtype) {
-  std::vector<float> values(codes.size());
-  widen(codes.data(), dtype, values.data(), std::ssize(values));
-  return values;
+template <class To, class From>
+std::vector<To> cast(const std::vector<From>& elements, DType from, DType to) {
+  const auto device = make_device(1);
+  const Array array = device->empty(from, {std::ssize(elements)});
+  device->write(std::as_bytes(std::span(elements)), array);
+  std::vector<To> result(elements.size());
+  device->read(device->convert(array, to), std::as_writable_bytes(std::span(result)));
+  return result;
 }
 
 template <class Code>
-std::vector<Code> narrowed(const std::vector<float>& values, DType dtype) {
-  std::vector<Code> codes(values.size());
-  narrow(values.data(), codes.data(), dtype, std::ssize(values));
-  return codes;
-}
+std::vector<float> widened(const std::vector<Code>& codes, DType dtype) { return cast<float>(codes, dtype, DType::float32); }
+
+template <class Code>
+std::vector<Code> narrowed(const std::vector<float>& values, DType dtype) { return cast<Code>(values, DType::float32, dtype); }
 
 TEST_CASE("fp8 casts match ml_dtypes") {
   const DType dtype = GENERATE(DType::e4m3, DType::e5m2);
@@ -60,7 +62,7 @@ TEST_CASE("fp8 casts match ml_dtypes") {
     require_identical(values_of(narrowed<std::uint8_t>(input, dtype), dtype),
                       values_of(golden<std::uint8_t>(dtype, "plain"), dtype));
 
-    const auto device = make_cpu_device(1);
+    const auto device = make_device(1);
     const Array x = device->upload<float>(input, {1, std::ssize(input)});
     const Array codes = device->empty(dtype, x.shape());
     device->run(kernels::Quantize{{x.view()}, {codes.view()}});
@@ -90,7 +92,7 @@ TEST_CASE("16-bit casts keep every value and round to nearest even") {
   });
 }
 
-TEST_CASE("a cast of any length writes its own elements only") {
+TEST_CASE("a cast of any length writes its own elements only", "[hosts]") {
   const DType dtype = GENERATE(DType::float32, DType::bfloat16, DType::float16, DType::e4m3, DType::e5m2, DType::int32);
   constexpr std::int64_t room = 80;
   std::vector<float> input(room);

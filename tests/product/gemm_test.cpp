@@ -42,7 +42,7 @@ struct Trial {
         out(dice, chosen.out, chosen.m, chosen.n, chosen.batch) {}
 
   std::vector<float> run() {
-    const auto device = make_cpu_device(problem.threads);
+    const auto device = make_device(problem.threads);
     device->run(kernels::Gemm{a.upload(*device), b.upload(*device), out.upload(*device).values, problem.accumulate});
     return out.read_back(*device);
   }
@@ -64,7 +64,7 @@ std::vector<Element> expected_output(const Trial& trial) {
       const std::int64_t i = element / problem.n;
       const std::int64_t j = element % problem.n;
       Element& entry = expected[trial.out.position(i, j, index)];
-      entry = Element::of_dot(a.data() + i * problem.k, b.data() + j * problem.k, problem.k, problem.out.dtype,
+      entry = Element::of_dot(a.data() + i * problem.k, b.data() + j * problem.k, problem.k, problem.out.dtype, allowance(problem.a, problem.b, problem.out.dtype),
                               problem.accumulate ? entry.value : 0);
     }
   }
@@ -76,13 +76,23 @@ void check(Trial trial) {
   CAPTURE(problem.m, problem.n, problem.k, problem.batch, problem.accumulate, problem.threads);
   CAPTURE(describe(problem.a), describe(problem.b), describe(problem.out));
   const std::vector<Element> expected = expected_output(trial);
-  for_each_target([&] { require_admitted(trial.run(), expected); });
+  for_each_multiplier([&] { require_admitted(trial.run(), expected); });
 }
 
 TEST_CASE("a product of any types, orientations and scales matches double precision") {
   Dice dice(1);
   for (int round = 0; round < 150; ++round) {
     check({dice, random_problem(dice, dice.between(5, 140), dice.between(1, 200), dice.between(1, 400))});
+  }
+}
+
+TEST_CASE("the products of the recipes match double precision, on whole tiles and on any shape") {
+  Dice dice(16);
+  for (int round = 0; round < 12 * recipe_count; ++round) {
+    const auto extent = [&](std::int64_t most) { return dice.flip() ? 128 * dice.between(1, most / 128) : dice.between(1, most); };
+    Problem problem{extent(130), extent(270), extent(700), recipe_storage(dice, round % recipe_count, true),
+                    recipe_storage(dice, round % recipe_count, false), {dice.one_of({DType::float32, DType::bfloat16})}, dice.flip()};
+    check({dice, problem});
   }
 }
 
@@ -177,7 +187,7 @@ TEST_CASE("an output that is overwritten may hold NaN before") {
 }
 
 TEST_CASE("a stride of zero repeats a row") {
-  const auto device = make_cpu_device(1);
+  const auto device = make_device(1);
   const Array row = device->upload<float>(std::vector<float>{1, 2}, {1, 2});
   const Array b = device->upload<float>(std::vector<float>{3, 4, 5, 6}, {2, 2});
   const Array out = device->empty(DType::float32, {3, 2});
@@ -189,7 +199,7 @@ TEST_CASE("a stride of zero repeats a row") {
 }
 
 TEST_CASE("a product refuses operands that it cannot read") {
-  const auto device = make_cpu_device(1);
+  const auto device = make_device(1);
   const detail::View square = device->empty(DType::float32, {4, 4}).view();
   const detail::View integers = device->empty(DType::int32, {4, 4}).view();
   detail::View sparse = square;

@@ -19,6 +19,7 @@ struct GroupedProblem {
   int threads = 1;
 
   std::int64_t groups() const { return std::ssize(sizes); }
+  double allowed() const { return allowance(a, b, out); }
 };
 
 /// About a quarter of the groups are empty.
@@ -41,17 +42,18 @@ GroupedProblem random_problem(Dice& dice, const Sizes& sizes, std::int64_t n, st
 
 /// Checks the kernel that `make` gives for an output full of NaN, and that a second run gives the same bits.
 template <class MakeKernel>
-void check_output(Device& device, const GroupedProblem& problem, const Dims& shape,
+void check_output(const GroupedProblem& problem, const Dims& shape,
                   const std::vector<Element>& expected, const MakeKernel& make) {
   CAPTURE(problem.sizes, problem.rows, problem.n, problem.width, problem.threads, to_string(problem.out));
   CAPTURE(describe(problem.a), describe(problem.b));
-  const Array sizes = device.upload<std::int32_t>(problem.sizes, {problem.groups()});
-  const auto run = [&] {
-    const Array out = device.full(problem.out, shape, std::nanf(""));
-    device.run(make(sizes.view(), out.view()));
-    return device.download<float>(out);
-  };
-  for_each_target([&] {
+  for_each_multiplier([&] {
+    const auto device = make_device(problem.threads);
+    const Array sizes = device->upload<std::int32_t>(problem.sizes, {problem.groups()});
+    const auto run = [&] {
+      const Array out = device->full(problem.out, shape, std::nanf(""));
+      device->run(make(*device, sizes.view(), out.view()));
+      return device->download<float>(out);
+    };
     const std::vector<float> result = run();
     require_admitted(result, expected);
     require_identical(run(), result);
@@ -80,34 +82,31 @@ void check_grouped(Dice& dice, const GroupedProblem& problem) {
     for (double& value : right) value *= factor(group);
     for (const std::int64_t end = row + problem.sizes[group]; row < end; ++row) {
       for (std::int64_t j = 0; j < n; ++j) {
-        expected.push_back(Element::of_dot(left.data() + row * k, right.data() + j * k, k, problem.out));
+        expected.push_back(Element::of_dot(left.data() + row * k, right.data() + j * k, k, problem.out, problem.allowed()));
       }
     }
   }
   expected.resize(problem.rows * n);
 
-  const auto device = make_cpu_device(problem.threads);
   std::vector<float> all_scales;
   for (std::int64_t group = 0; group < groups; ++group) {
     for (const float scale : b.scales) all_scales.push_back(scale * factor(group));
   }
-  const Array scales = device->upload<float>(all_scales, {std::ssize(all_scales)});
-  const kernels::Matrix tokens = a.upload(*device);
-  kernels::Matrix stacked = b.upload(*device);
-  if (groups == 1) stacked.values = with_leading_dimension(stacked.values, 1, 0);
-  if (stacked.scales) {
-    stacked.scales->base = scales.view().base;
-    stacked.scales = with_leading_dimension(*stacked.scales, groups, own_scales ? std::ssize(b.scales) : 0);
-  }
-  check_output(*device, problem, {problem.rows, n}, expected, [&](const detail::View& sizes, const detail::View& out) {
-    return kernels::GroupedGemm{tokens, stacked, sizes, out};
+  Array scales;
+  check_output(problem, {problem.rows, n}, expected, [&](Device& device, const detail::View& sizes, const detail::View& out) {
+    scales = device.upload<float>(all_scales, {std::ssize(all_scales)});
+    kernels::Matrix stacked = b.upload(device);
+    if (groups == 1) stacked.values = with_leading_dimension(stacked.values, 1, 0);
+    if (stacked.scales) {
+      stacked.scales->base = scales.view().base;
+      stacked.scales = with_leading_dimension(*stacked.scales, groups, own_scales ? std::ssize(b.scales) : 0);
+    }
+    return kernels::GroupedGemm{a.upload(device), stacked, sizes, out};
   });
 }
 
-void check_outer(Dice& dice, GroupedProblem problem) {
+void check_outer(Dice& dice, const GroupedProblem& problem) {
   const std::int64_t m = problem.width, n = problem.n, rows = problem.rows;
-  if (problem.a.block) problem.a.block->columns = ScaleBlock::all;
-  if (problem.b.block) problem.b.block->rows = ScaleBlock::all;
   HostMatrix a(dice, problem.a, m, rows), b(dice, problem.b, rows, n);
 
   std::vector<Element> expected;
@@ -116,17 +115,14 @@ void check_outer(Dice& dice, GroupedProblem problem) {
   for (const std::int32_t size : problem.sizes) {
     for (std::int64_t element = 0; element < m * n; ++element) {
       expected.push_back(Element::of_dot(left.data() + element / n * rows + first,
-                                         right.data() + element % n * rows + first, size, problem.out));
+                                         right.data() + element % n * rows + first, size, problem.out, problem.allowed()));
     }
     first += size;
   }
 
-  const auto device = make_cpu_device(problem.threads);
-  const kernels::Matrix a_there = a.upload(*device), b_there = b.upload(*device);
-  check_output(*device, problem, {problem.groups(), m, n}, expected,
-               [&](const detail::View& sizes, const detail::View& out) {
-                 return kernels::GroupedOuterGemm{a_there, b_there, sizes, out};
-               });
+  check_output(problem, {problem.groups(), m, n}, expected, [&](Device& device, const detail::View& sizes, const detail::View& out) {
+    return kernels::GroupedOuterGemm{a.upload(device), b.upload(device), sizes, out};
+  });
 }
 
 void check_both(Dice& dice, const GroupedProblem& problem) {
@@ -139,6 +135,17 @@ TEST_CASE("grouped products of any types, orientations and scales match double p
   for (int round = 0; round < 120; ++round) {
     const Sizes sizes = random_sizes(dice, dice.between(1, 6), dice.one_of({4, 10, 70}));
     check_both(dice, random_problem(dice, sizes, dice.between(1, 150), dice.between(1, 150)));
+  }
+}
+
+TEST_CASE("the grouped products of the recipes match double precision, with groups that start inside a tile") {
+  Dice dice(17);
+  for (int round = 0; round < 8 * recipe_count; ++round) {
+    const Sizes sizes = random_sizes(dice, dice.between(1, 5), dice.one_of({20, 170}));
+    GroupedProblem problem = random_problem(dice, sizes, dice.one_of({8, 40, 136}), dice.one_of({16, 72, 128, 264}));
+    problem.a = recipe_storage(dice, round % recipe_count, true);
+    problem.b = recipe_storage(dice, round % recipe_count, false);
+    check_both(dice, problem);
   }
 }
 
@@ -180,7 +187,7 @@ TEST_CASE("a grouped product may have no groups, no rows, or no columns") {
 }
 
 TEST_CASE("a NaN outside a group does not reach it") {
-  const auto device = make_cpu_device(1);
+  const auto device = make_device(1);
   const float nan = std::nanf("");
   const Array rows = device->upload<float>(std::vector<float>{2, 3, nan}, {3, 1});
   const Array weights = device->upload<float>(std::vector<float>{5, nan, 7}, {3, 1, 1});
@@ -193,17 +200,18 @@ TEST_CASE("a NaN outside a group does not reach it") {
 }
 
 TEST_CASE("grouped products refuse sizes that do not fit the rows") {
-  const auto device = make_cpu_device(2);
-  const Array square = device->full(DType::float32, {4, 4}, 1), stack = device->full(DType::float32, {2, 4, 4}, 1);
-  const Array out = device->empty(DType::float32, {4, 4});
+  const auto device = make_device(2);
+  const DType dtype = GENERATE(DType::float32, DType::bfloat16);  // A GPU checks the sizes of the second itself.
+  const Array square = device->full(dtype, {4, 8}, 1), stack = device->full(dtype, {2, 8, 8}, 1);
+  const Array out = device->empty(dtype, {4, 8});
   const auto check_refusal = [&](const Sizes& values, const std::string& cause) {
     const Array sizes = device->upload<std::int32_t>(values, {2});
     const kernels::GroupedGemm grouped{{square.view()}, {stack.view()}, sizes.view(), out.view()};
-    const kernels::GroupedOuterGemm outer{{square.view()}, {square.view()}, sizes.view(), stack.view()};
-    CHECK_THROWS_AS(device->run(grouped), InputError);
-    CHECK_THROWS_WITH(device->run(grouped), "gmm: " + cause);
-    CHECK_THROWS_AS(device->run(outer), InputError);
-    CHECK_THROWS_WITH(device->run(outer), "tgmm: " + cause);
+    const kernels::GroupedOuterGemm outer{{square.view().transposed()}, {square.view()}, sizes.view(), stack.view()};
+    CHECK_THROWS_AS(run_now(*device, grouped), InputError);
+    CHECK_THROWS_WITH(run_now(*device, grouped), "gmm: " + cause);
+    CHECK_THROWS_AS(run_now(*device, outer), InputError);
+    CHECK_THROWS_WITH(run_now(*device, outer), "tgmm: " + cause);
   };
   check_refusal({5, -1}, "group 1 has the negative size -1");
   check_refusal({3, 2}, "the group sizes add up to 5, but there are 4 rows");

@@ -1,6 +1,7 @@
 #pragma once
 // What the tests of plain and grouped products share: random operands, and the bounds on a result.
 
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -16,21 +17,40 @@ inline Storage random_storage(Dice& dice) {
   return storage;
 }
 
+/// The operands of a recipe's product, which are [lines, k] or else [k, lines].
+inline Storage recipe_storage(Dice& dice, int recipe, bool left) {
+  Storage storage{recipe == 0 ? DType::bfloat16 : DType::e4m3, dice.flip()};
+  const std::array<ScaleBlock, 5> blocks{{{}, {}, {1, ScaleBlock::all}, {1, 128}, {left ? 1 : 128, 128}}};
+  if (recipe > 0) storage.block = left ? blocks[recipe] : ScaleBlock{blocks[recipe].columns, blocks[recipe].rows};
+  if (recipe > 0 && recipe < 3 && left && dice.flip()) storage.dtype = DType::e5m2;
+  return storage;
+}
+inline constexpr int recipe_count = 5;
+
+/// How far a product may be off before it is stored, as a share of the sum of its terms' magnitudes.
+inline double allowance(const Storage& a, const Storage& b, DType out) {
+  // On its way to a bfloat16 result, a GPU rounds each operand that bfloat16 does not hold.
+  const auto rounding = [out](const Storage& x) {
+    return device_kind() == DeviceKind::cuda && out == DType::bfloat16 && (x.dtype == DType::float32 || x.block) ? 0x1p-8 : 0;
+  };
+  return summation_error(a.dtype, b.dtype) + (1 + rounding(a)) * (1 + rounding(b)) - 1;
+}
+
 /// One element of a product.
 struct Element {
   double value = 0;
   double tolerance = 0;
 
   /// `start` plus the dot product of two runs, stored as `dtype`.
-  static Element of_dot(const double* a, const double* b, std::int64_t count, DType dtype, double start = 0) {
+  static Element of_dot(const double* a, const double* b, std::int64_t count, DType dtype, double allowed, double start = 0) {
     double sum = start;
     double magnitude = std::abs(sum);
     for (std::int64_t k = 0; k < count; ++k) {
       sum += a[k] * b[k];
       magnitude += std::abs(a[k] * b[k]);
     }
-    // Float32 sums, and for bfloat16 half a unit in the last place: one rounding.
-    Element element{sum, 4e-6 * magnitude};
+    // For bfloat16 also half a unit in the last place: one rounding.
+    Element element{sum, allowed * magnitude};
     if (dtype == DType::bfloat16 && magnitude > 0 && std::isfinite(magnitude)) {
       element.tolerance += std::ldexp(1, std::ilogb(std::abs(sum) + element.tolerance) - 8);
     }

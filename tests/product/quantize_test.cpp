@@ -60,7 +60,7 @@ TEST_CASE("BlockStatistic finds each statistic of each block") {
       return Element{value, statistic == sum_squares ? 1e-4 * value : 0};  // Up to 160,000 terms in float32.
     });
     for_each_target([&] {
-      const auto device = make_cpu_device(threads);
+      const auto device = make_device(threads);
       const Array out = device->upload<float>(std::vector(expected.size(), 1e30F), grid);
       device->run(kernels::BlockStatistic{input.x.upload(*device), block, out.view(), statistic});
       require_admitted(read_values(*device, out), bounds);
@@ -86,7 +86,7 @@ TEST_CASE("Quantize gives the nearest code to each quotient") {
       }
     }
     for_each_target([&] {
-      const auto device = make_cpu_device(threads);
+      const auto device = make_device(threads);
       device->run(kernels::Quantize{input.x.upload(*device), codes.upload(*device)});
       require_identical(codes.read_back(*device), expected);
     });
@@ -115,7 +115,7 @@ TEST_CASE("int8 codes round half to even about their zero point, saturate, and d
       }
     }
     for_each_target([&] {
-      const auto device = make_cpu_device(2);
+      const auto device = make_device(2);
       const Array codes = device->empty(DType::int8, {input.rows, input.columns});
       const Array out = device->empty(DType::float32, codes.shape());
       const Array factors = device->upload<float>(scales, grid), points = device->upload<float>(zero_points, grid);
@@ -127,6 +127,41 @@ TEST_CASE("int8 codes round half to even about their zero point, saturate, and d
       REQUIRE((read_values(*device, codes) == expected));
       REQUIRE((read_values(*device, out) == restored));
     });
+  }
+}
+
+TEST_CASE("codes, losses and stochastic rounding are the CPU's, whichever way the codes are stored") {
+  Dice dice(5);
+  for (int round = 0; round < 60; ++round) {
+    const Dims shape{dice.between(1, 3), dice.between(1, 150), dice.between(1, 150)};
+    const ScaleBlock block = dice.block();
+    const DType dtype = dice.one_of({DType::e4m3, DType::e5m2, DType::int8});
+    const Dims grid = block.grid(shape[1], shape[2]);
+    const float scale = dice.one_of({1e-5F, 1e-2F, 1e4F});
+    const bool noisy = dtype == DType::int8 && dice.flip(), turned = dice.flip();
+    std::vector<float> x(element_count(shape));
+    for (float& value : x) value = value_of(dice.code(DType::float32), DType::float32);
+    std::vector<std::int32_t> ids(shape[0] * shape[1] + shape[2]);
+    for (std::int32_t& id : ids) id = static_cast<std::int32_t>(dice.between(0, 1 << 30));
+    CAPTURE(round);
+
+    const auto quantize = [&](Device& device, bool column_major) {
+      const Array values = device.upload<float>(x, shape), all_ids = device.upload<std::int32_t>(ids, {std::ssize(ids)});
+      const Array scales = device.full(DType::float32, {shape[0], grid[0], grid[1]}, scale), counts = device.full(DType::float32, {3}, 1);
+      const Array room = device.empty(dtype, column_major ? Dims{shape[0], shape[2], shape[1]} : shape);
+      const detail::View codes = column_major ? room.view().transposed() : room.view();
+      kernels::Quantize rounding{{values.view()}, {codes, scales.view(), block}, counts.view()};
+      if (noisy) rounding.noise = {77, all_ids.view().slice(0, shape[2], shape[0] * shape[1]), all_ids.view().slice(0, 0, shape[2])};
+      device.run(rounding);
+      const Array upright = device.empty(dtype, shape);
+      device.run(kernels::Copy{codes, upright.view()});
+      return std::pair(read_values(device, upright), read_values(device, counts));
+    };
+    const auto device = make_device(2);
+    const auto [codes, counts] = quantize(*device, turned && device->preferences().tensor_cores);
+    const auto [twin_codes, twin_counts] = quantize(*make_cpu_device(1), false);
+    require_identical(codes, twin_codes);
+    require_identical(counts, twin_counts);
   }
 }
 
@@ -148,7 +183,7 @@ TEST_CASE("marks keep just the values that lay within their block's range, ends 
       const std::int64_t cell = i / columns / block.rows * grid[1] + i % columns / block.columns;
       expected[i] = -low[cell] <= x[i] && x[i] <= high[cell] ? 7 : 0;
     }
-    const auto device = make_cpu_device(dice.one_of({1, 3}));
+    const auto device = make_device(dice.one_of({1, 3}));
     const Array values = device->upload<float>(x, {rows, columns});
     const Array lows = device->upload<float>(low, grid), highs = device->upload<float>(high, grid);
     const Array marks = device->empty(DType::int8, {rows, (columns + 7) / 8});
@@ -160,7 +195,7 @@ TEST_CASE("marks keep just the values that lay within their block's range, ends 
 }
 
 TEST_CASE("scales are 1 for tiny maxima and NaN for those that are not finite") {
-  const auto device = make_cpu_device(1);
+  const auto device = make_device(1);
   for (const auto& [codes, largest] : {std::pair{DType::e4m3, 448.0F}, std::pair{DType::e5m2, 57344.0F}}) {
     const std::vector<float> amax{3, largest * 0x1p-63F, largest * 0x1.FFFFp-64F, 0, infinity, not_a_number};
     const Array scales = device->upload<float>(amax, {6});
@@ -170,7 +205,7 @@ TEST_CASE("scales are 1 for tiny maxima and NaN for those that are not finite") 
 }
 
 TEST_CASE("quantization refuses other types and strides") {
-  const auto device = make_cpu_device(1);
+  const auto device = make_device(1);
   const detail::View x = device->empty(DType::float32, {4, 4}).view();
   const detail::View codes = device->empty(DType::e4m3, {4, 4}).view();
   CHECK_THROWS_WITH(device->run(kernels::Quantize{{x}, {x}}), says("codes must be e4m3, e5m2 or int8"));

@@ -1,9 +1,5 @@
 #include "support/narrow_types.hpp"
 
-#include "cpu/targets.hpp"
-
-#include <hwy/targets.h>
-
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -12,19 +8,6 @@
 #include "support/catch.hpp"
 
 namespace tessera::test {
-
-void for_each_target(const std::function<void()>& body) {
-  struct Restore {
-    ~Restore() { hwy::SetSupportedTargetsForTest(0); }
-  } restore;
-  const auto targets = hwy::SupportedAndGeneratedTargets();
-  REQUIRE_FALSE(targets.empty());
-  for (const auto target : targets) {
-    INFO("target " << hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    body();
-  }
-}
 
 float value_of(std::uint32_t code, DType dtype) {
   if (dtype == DType::float32) return std::bit_cast<float>(code);

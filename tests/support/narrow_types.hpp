@@ -2,21 +2,17 @@
 // Slow, obvious forms of the narrow types and of scaled matrices.
 
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "tessera/runtime/device.hpp"
+#include "support/devices.hpp"
 
 namespace tessera::test {
 
 namespace kernels = detail::kernels;
-
-/// Runs `body` under each instruction set that the kernels are compiled for and this processor has.
-void for_each_target(const std::function<void()>& body);
 
 /// The value of a bit pattern of int8 or of any floating-point type.
 float value_of(std::uint32_t code, DType dtype);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "tessera/runtime/dims.hpp"
 #include "tessera/runtime/dtype.hpp"
@@ -36,13 +37,18 @@ class Array {
   /// `count` consecutive elements from `first`, as one dimension.
   Array flat_part(std::int64_t first, std::int64_t count) const;
   /// Whether no other array refers to this memory, so that writing to it surprises nobody.
-  bool sole_owner() const { return !borrowed_ && memory_.use_count() == 1; }
+  bool sole_owner() const { return !borrowed_ && !host_copy_ && memory_.use_count() == 1; }
 
   /// The first element, in the device's memory; null on the shape-only device. Throws if the type is not `T`.
   template <Element T>
   const T* data() const {
     return reinterpret_cast<const T*>(address_as(dtype_of<T>));
   }
+
+  /// The same int32 array, which the host knows to hold `values`. A GPU then need not be waited for to learn them.
+  Array with_host_copy(std::vector<std::int32_t> values) const;
+  /// Those values, or null.
+  const std::int32_t* host_copy() const { return host_copy_ ? host_copy_->data() + offset_ : nullptr; }
 
   /// The elements as a kernel takes them.
   detail::View view() const;
@@ -53,6 +59,7 @@ class Array {
   const std::byte* address_as(DType dtype) const;
 
   std::shared_ptr<std::byte> memory_;
+  std::shared_ptr<const std::vector<std::int32_t>> host_copy_;
   std::int64_t offset_ = 0;
   DType dtype_ = DType::float32;
   bool borrowed_ = false;

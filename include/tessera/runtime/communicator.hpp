@@ -15,6 +15,7 @@ namespace tessera {
 class [[nodiscard]] Transfer {
  public:
   /// The result, once it is here. Throws `CommunicationError` if the ranks disagree, one failed, or time ran out.
+  /// On a GPU the stream waits and the host goes on, so the next read throws.
   Array wait();
 
  private:
@@ -45,6 +46,7 @@ struct SimulatedLink {
 ///
 /// The members of a group are ordered with its first axis major, and must make the same calls in the same order. In a
 /// group of one, a call returns its input and counts for nothing. Where `counts` are optional, none means equal parts.
+/// On GPUs, two ranks must also start the calls of different groups in the same order.
 class Communicator {
  public:
   using Counts = std::vector<std::int64_t>;
@@ -71,6 +73,8 @@ class Communicator {
   /// Makes later transfers last as they would on `link`, to see how much of that a schedule hides.
   void simulate(const SimulatedLink& link) { link_ = link; }
   void reset_traffic() { traffic_.clear(); }
+
+  detail::Transport& transport() { return *transport_; }
 
  private:
   detail::Exchange prepare(Collective kind, const Axes& axes, const Array& input) const;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -12,7 +13,27 @@
 #include "tessera/runtime/kernels.hpp"
 #include "tessera/runtime/timeline.hpp"
 
+struct CUstream_st;
+
 namespace tessera {
+
+/// A `cudaStream_t`.
+using CudaStream = CUstream_st*;
+
+/// What ranks compute on.
+enum class DeviceKind : std::uint8_t { cpu, cuda };
+
+namespace detail {
+
+/// How a device likes its work to be cut and stored.
+struct DevicePreferences {
+  /// The logits that the loss holds at a time: on a CPU, as many as fit in a large cache.
+  std::int64_t logits_at_once = std::int64_t{4} << 20;
+  /// Its products want codes that are contiguous along what they sum over, and two operands of one width.
+  bool tensor_cores = false;
+};
+
+}  // namespace detail
 
 /// What a device has been asked for so far.
 struct DeviceUsage {
@@ -25,6 +46,8 @@ struct DeviceUsage {
 };
 
 /// Holds one rank's arrays and runs kernels on them. Nothing else touches elements. One thread uses it at a time.
+///
+/// A GPU does its work in order but later, so what it finds wrong is thrown by the next `read` or `synchronize`.
 class Device {
  public:
   Device();
@@ -32,10 +55,13 @@ class Device {
   Device& operator=(const Device&) = delete;
   virtual ~Device();
 
-  /// "cpu" or "shape".
+  /// "cpu", "cuda" or "shape".
   virtual std::string_view name() const = 0;
   /// False if the device only keeps shapes, so that nothing can be read from it.
   virtual bool holds_values() const { return true; }
+  /// On a GPU, the stream in whose order arrays are made, used and freed.
+  virtual std::optional<CudaStream> cuda_stream() const { return std::nullopt; }
+  virtual detail::DevicePreferences preferences() const { return {}; }
 
   /// An array whose elements are not set. It may outlive the device.
   Array empty(DType dtype, const Dims& shape);
@@ -48,6 +74,9 @@ class Device {
   void write(std::span<const std::byte> from, const Array& to);
   /// Copies all of `from` into host memory.
   void read(const Array& from, std::span<std::byte> to);
+
+  /// Returns once all that it was asked for is done.
+  virtual void synchronize() {}
 
   /// A new array that holds `values`.
   template <Element T>
@@ -91,6 +120,12 @@ int available_threads();
 
 /// The host's processor, on `threads` threads.
 std::unique_ptr<Device> make_cpu_device(int threads);
+
+/// How many GPUs this process can use: none without a driver, or in a build without CUDA.
+int cuda_device_count();
+
+/// One of those GPUs. Throws an `InputError` that says why if there is no such.
+std::unique_ptr<Device> make_cuda_device(int ordinal = 0);
 
 /// A device that computes nothing and allocates nothing, but counts both. Reading from it throws.
 std::unique_ptr<Device> make_shape_device();

@@ -16,6 +16,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// A GPU has no room for an array. The message names the size.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Ranks disagree about a collective, or one did not arrive in time.
 class CommunicationError : public Error {
  public:

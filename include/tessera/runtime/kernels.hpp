@@ -102,7 +102,8 @@ struct Matrix {
   }
 };
 
-/// `out = a b`, or `out += a b`. All three may be stacks.
+/// `out = a b`, or `out += a b`. All three may be stacks. In this and the grouped products, if `out` is bfloat16 a GPU
+/// may round the scaled operands to that too.
 struct Gemm {
   Matrix a;  ///< [m, k]
   Matrix b;  ///< [k, n]
@@ -116,6 +117,7 @@ struct GroupedGemm {
   Matrix b;    ///< [groups, k, n]
   View sizes;  ///< int32 [groups]
   View out;    ///< [rows, n]
+  const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
 };
 
 /// `out[g] = a b` over run g of the contracted dimension alone, which is zero for an empty run.
@@ -124,10 +126,10 @@ struct GroupedOuterGemm {
   Matrix b;    ///< [rows, n]
   View sizes;  ///< int32 [groups]
   View out;    ///< [groups, m, n]
+  const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
 };
 
-/// Each is 0 over no elements. All but `count` are NaN over a NaN, and not finite over an infinity.
-/// Except for `count`, each is not finite if any value is not, so that no scale hides one.
+/// Each is 0 over no elements. All but `count` are NaN over a NaN and infinite over an infinity, so no scale hides one.
 enum class Statistic : std::uint8_t {
   abs_max,
   above_zero,   ///< How far the largest value lies above 0.
@@ -166,7 +168,9 @@ struct Noise {
 /// `codes.values = saturate(round(x / codes.scales))`, by true division. A NaN stays a NaN, or becomes an int8 0.
 struct Quantize {
   Matrix x;      ///< float32 or bfloat16.
-  Matrix codes;  ///< e4m3, e5m2 or int8. Its scales are read, and count as 1 if absent.
+  /// e4m3, e5m2 or int8, and column-major if the device has tensor cores and is asked for that. Its scales are read,
+  /// and count as 1 if absent.
+  Matrix codes;
   /// float32 [3]. Adds how many elements lay beyond the bound, how many were too small for any code but that of 0
   /// without being 0, and how many there were.
   std::optional<View> counts{};
@@ -234,7 +238,8 @@ struct SwiGluGradient {
 
 /// Causal attention, in memory linear in the length. Query i sees key j if `j <= first_query + i` and their segments
 /// are equal. Head h reads KV head `h / (heads / kv_heads)`. A query that sees no key gives zeros, and minus
-/// infinity for `log_sum_exp`; with segments, so does one whose own key is not among the keys.
+/// infinity for `log_sum_exp`; with segments, so does one whose own key is not among the keys. If `q`, `k` and `v`
+/// are all bfloat16, a GPU rounds the probabilities and the gradients that it multiplies to that too.
 struct Attention {
   View q;                        ///< [batch, length, heads, width]
   View k;                        ///< [batch, kv_length, kv_heads, width]

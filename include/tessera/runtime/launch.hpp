@@ -15,6 +15,10 @@ struct LaunchOptions {
   Deadline deadline{600};
   /// Makes every rank a thread of this process, even under `mpirun`.
   bool force_threads = false;
+  /// With `cuda`, each rank has a GPU of its own, and collectives go through NCCL.
+  DeviceKind device = DeviceKind::cpu;
+  /// Lets NCCL and cuDNN add in an order of their choice. That can be faster, but runs then need not repeat.
+  bool unordered_sums = false;
 };
 
 /// A process among those that `mpirun` started.
@@ -25,9 +29,12 @@ struct ProcessPlace {
 
 /// This process's place, read from its environment without touching MPI. It is 0 of 1 without `mpirun`.
 ProcessPlace this_process();
+/// The same for a launch on `device`. For GPUs, `srun` and `torchrun` may have started the processes too.
+ProcessPlace this_process(DeviceKind device);
 
 /// Runs `program` once for each rank of `mesh`, and returns when all have. The ranks are threads, unless `mpirun`
 /// started several processes: then each is one rank, and MPI is initialised until exit if the caller has not done so.
+/// On GPUs, so are the processes of `srun` and `torchrun`, and their ranks are numbered node by node.
 ///
 /// If a rank throws, the others get a `CommunicationError` with its message from their next collective, and the first
 /// exception is thrown again here. Other processes throw its message, as an `InputError` if it was one.

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -44,7 +45,7 @@ struct Exchange {
 class Request {
  public:
   virtual ~Request() = default;
-  /// Returns once the output is ready and the input is no longer read.
+  /// Returns once the output is ready and the input is no longer read, for all that the device is asked afterwards.
   virtual void wait() = 0;
 };
 
@@ -53,6 +54,10 @@ class Transport {
   virtual ~Transport() = default;
   /// Never waits for another rank. The members of a group start their exchanges in the same order.
   virtual std::unique_ptr<Request> start(Exchange exchange, Device& device) = 0;
+  /// Throws `CommunicationError` if the run is known to have failed. It does not wait.
+  virtual void check() {}
+  /// Tells the other ranks that this one has failed.
+  virtual void abort(const std::exception_ptr& /*failure*/) {}
 };
 
 }  // namespace detail

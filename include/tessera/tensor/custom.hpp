@@ -14,11 +14,15 @@
 // `forward` takes the inputs and then the output. `backward` takes the inputs, the output's gradient and then one
 // gradient per input that is not of ids; those start as zeros, and get this rank's terms alone. tessera adds up the
 // ranks' terms. Each input has its own element type, and the output has that of the first.
+//
+// For GPUs it may have `forward_cuda` and `backward_cuda`, which take a `CudaStream` and then the same shards in the
+// GPU's memory, and start kernels on that stream. Without them the shards travel to the host and back.
 
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -42,7 +46,11 @@ namespace detail {
 
 /// An operation with its types erased. The views are in the order of its own functions' parameters.
 struct CustomOperation {
-  using Body = std::function<void(std::span<const View>, std::span<const Box>)>;
+  /// One pass. Either form may be missing.
+  struct Body {
+    std::function<void(std::span<const View>, std::span<const Box>)> on_host;
+    std::function<void(CudaStream, std::span<const View>, std::span<const Box>)> on_gpu;
+  };
 
   std::vector<Layout> inputs;
   Layout output;
@@ -89,23 +97,51 @@ struct ShardCursor {
   }
 };
 
+/// Whether `call` takes `Before` and then the members of the tuple `Shards`.
+template <class Call, class Shards, class... Before>
+inline constexpr bool takes_shards = false;
+template <class Call, class... Shards, class... Before>
+inline constexpr bool takes_shards<Call, std::tuple<Shards...>, Before...> = std::is_invocable_v<Call, Before..., Shards...>;
+
+/// The forms of one pass that the operation has. `take` makes its shards.
+template <class Take, class OnHost, class OnGpu>
+CustomOperation::Body custom_body(Take take, OnHost on_host, OnGpu on_gpu) {
+  using Shards = decltype(take(ShardCursor{}));
+  constexpr bool has_host = takes_shards<OnHost, Shards>, has_gpu = takes_shards<OnGpu, Shards, CudaStream>;
+  static_assert(has_host || has_gpu, "an operation needs a const forward and backward that take its shards, or their _cuda forms");
+  CustomOperation::Body body;
+  if constexpr (has_host) {
+    body.on_host = [=](std::span<const View> views, std::span<const Box> boxes) { std::apply(on_host, take(ShardCursor{views, boxes})); };
+  }
+  if constexpr (has_gpu) {
+    body.on_gpu = [=](CudaStream stream, std::span<const View> views, std::span<const Box> boxes) {
+      std::apply(on_gpu, std::tuple_cat(std::tuple{stream}, take(ShardCursor{views, boxes})));
+    };
+  }
+  return body;
+}
+
 template <class Operation, class... Wanted, class First, class... T, class... Specs>
 auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std::type_identity<First> /*result*/,
                 const ShardedTensor<T, Specs>&... inputs) {
   using Output = typename Operation::Output;
+  // Only a call on a parameter of its own may fail quietly, so each lambda is bound to the operation afterwards.
+  const auto bound = [&operation](auto call) {
+    return [operation, call](auto... all) -> decltype(call(operation, all...)) { return call(operation, all...); };
+  };
   // Braces evaluate in order, which the cursor needs.
-  const auto forward = [operation](std::span<const View> views, std::span<const Box> boxes) {
-    ShardCursor cursor{views, boxes};
-    std::apply([&](auto... shards) { operation.forward(shards...); },
-               std::tuple{cursor.take<const T>()..., cursor.take<First>()});
-  };
-  const auto backward = [operation](std::span<const View> views, std::span<const Box> boxes) {
-    ShardCursor cursor{views, boxes};
-    const std::tuple given{cursor.take<const T>()..., cursor.take<const First>()};
-    const std::tuple<decltype(cursor.take_gradient<T>())...> gradients{cursor.take_gradient<T>()...};
-    const auto all = std::apply([&](const auto&... each) { return std::tuple_cat(given, each...); }, gradients);
-    std::apply([&](auto... shards) { operation.backward(shards...); }, all);
-  };
+  const CustomOperation::Body forward = custom_body(
+      [](ShardCursor cursor) { return std::tuple{cursor.take<const T>()..., cursor.take<First>()}; },
+      bound([](const auto& own, auto... all) -> decltype(void(own.forward(all...))) { own.forward(all...); }),
+      bound([](const auto& own, auto... all) -> decltype(void(own.forward_cuda(all...))) { own.forward_cuda(all...); }));
+  const CustomOperation::Body backward = custom_body(
+      [](ShardCursor cursor) {
+        const std::tuple given{cursor.take<const T>()..., cursor.take<const First>()};
+        const std::tuple<decltype(cursor.take_gradient<T>())...> gradients{cursor.take_gradient<T>()...};
+        return std::apply([&](const auto&... each) { return std::tuple_cat(given, each...); }, gradients);
+      },
+      bound([](const auto& own, auto... all) -> decltype(void(own.backward(all...))) { own.backward(all...); }),
+      bound([](const auto& own, auto... all) -> decltype(void(own.backward_cuda(all...))) { own.backward_cuda(all...); }));
   const CustomOperation erased{
       {Wanted::layout...}, Output::layout, operation.shape(inputs.shape()...), forward, backward};
   constexpr bool automatic = (std::same_as<Result<"apply_operation", custom_rule, Specs, Wanted, Output>, Auto> || ...);

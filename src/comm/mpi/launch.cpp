@@ -10,6 +10,7 @@
 #include "comm/mpi/cores.hpp"
 #include "comm/mpi/process_hub.hpp"
 #include "comm/mpi/waiting.hpp"
+#include "cuda/launch.hpp"
 #include "tessera/mpi.hpp"
 
 namespace tessera {
@@ -137,8 +138,12 @@ void launch(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& option
             const std::function<void(Rank&)>& program) {
   if (options.force_threads) throw InputError("launch: force_threads cannot be combined with a communicator");
   detail::check_launch(options, 1);
-  bool all_responded = true;
-  detail::mpi::run(communicator, mesh, options, program, all_responded);
+  const auto on_cpus = [&](const LaunchOptions& given, const detail::mpi::Program& each) {
+    bool all_responded = true;
+    detail::mpi::run(communicator, mesh, given, each, all_responded);
+  };
+  if (options.device == DeviceKind::cuda) return detail::cuda::launch_through(on_cpus, options, program);
+  on_cpus(options, program);
 }
 
 }  // namespace tessera

@@ -13,16 +13,6 @@ namespace {
 /// Once the deadline has passed, ranks that are merely waiting need only this long to leave.
 constexpr Deadline grace{3};
 
-Alarm::Cause cause_of(const std::exception_ptr& exception) {
-  try {
-    std::rethrow_exception(exception);
-  } catch (const InputError&) {
-    return Alarm::Cause::bad_input;
-  } catch (...) {
-    return Alarm::Cause::other;
-  }
-}
-
 }  // namespace
 
 class ProcessHub::Ticket final : public Request {
@@ -44,6 +34,12 @@ class ProcessHub::Endpoint final : public Transport {
     return std::make_unique<Ticket>(hub_, hub_.start(std::move(exchange), device));
   }
 
+  void check() override {
+    hub_.progress();
+    hub_.throw_if_failed();
+  }
+  void abort(const std::exception_ptr& failure) override { hub_.abort(failure); }
+
  private:
   ProcessHub& hub_;
 };
@@ -54,7 +50,7 @@ ProcessHub::ProcessHub(Mailbox& mailbox, Deadline deadline)
 std::unique_ptr<Transport> ProcessHub::connect() { return std::make_unique<Endpoint>(*this); }
 
 void ProcessHub::abort(const std::exception_ptr& exception) {
-  fail(cause_of(exception), rank_failed(mailbox_.rank(), exception));
+  fail(is_bad_input(exception) ? Alarm::Cause::bad_input : Alarm::Cause::other, rank_failed(mailbox_.rank(), exception));
 }
 
 void ProcessHub::tell_others(const Notice& notice) {

@@ -4,12 +4,10 @@
 #include <fmt/core.h>
 #include <mpi.h>
 
-#include <algorithm>
 #include <array>
-#include <chrono>
 #include <string_view>
-#include <thread>
 
+#include "runtime/pace.hpp"
 #include "tessera/runtime/error.hpp"
 #include "tessera/runtime/transport.hpp"
 
@@ -23,31 +21,6 @@ inline void check(int code, std::string_view call) {
   MPI_Error_string(code, text.data(), &length);
   throw CommunicationError(fmt::format("{}: {}", call, text.data()));
 }
-
-/// Paces one wait: brisk while things happen, and sleepier the longer nothing has.
-class Pace {
- public:
-  Deadline waited() const { return Clock::now() - start_; }
-
-  /// Rests between two polls, unless the last one found something.
-  void rest(bool eventful) {
-    using namespace std::chrono_literals;
-    const Clock::time_point now = Clock::now();
-    if (eventful) {
-      last_event_ = now;
-    } else if (now - last_event_ < 500us) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::min<Clock::duration>((now - last_event_) / 16, 1ms));
-    }
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point last_event_ = start_;
-};
 
 /// Whether `request` completes within `deadline`. If not, MPI may still use its buffers.
 inline bool completes(MPI_Request& request, Deadline deadline) {

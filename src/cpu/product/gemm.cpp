@@ -11,6 +11,7 @@
 #include "cpu/parallel.hpp"
 #include "cpu/product/region.hpp"
 #include "cpu/product/split.hpp"
+#include "runtime/kernel_checks.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
@@ -148,10 +149,7 @@ void multiply_with_onednn(const Batch& batch, const Context& context) {
 void run(const kernels::Gemm& kernel, const Context& context) {
   if (kernel.out.size() == 0) return;
   const product::Batch batch(kernel);
-  if (!batch[0].out.row_major()) {
-    throw Error(
-        fmt::format("gemm: the output needs a unit stride along its rows, not {}", to_string(kernel.out.strides)));
-  }
+  require_product_output(kernel.out);
   const int threads = batch.useful_threads(context.threads);
   if (product::suits_onednn(kernel, batch[0])) {
     product::multiply_with_onednn(batch, context);

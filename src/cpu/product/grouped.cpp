@@ -1,11 +1,8 @@
 // The products of all experts, under one schedule.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <string_view>
 #include <vector>
 
 #include "cpu/indices.hpp"
@@ -14,7 +11,6 @@
 #include "cpu/product/region.hpp"
 #include "cpu/product/split.hpp"
 #include "cpu/streaming.hpp"
-#include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
 namespace product {
@@ -69,17 +65,15 @@ void multiply_groups(std::vector<Task> tasks, const Context& context) {
 }
 
 /// The rows of each group.
-std::vector<Range> runs_of(std::string_view operation, const View& sizes, std::int64_t rows) {
+std::vector<Range> runs_of(bool outer, const View& sizes, std::int64_t rows) {
   std::vector<Range> runs;
   std::int64_t end = 0;
   for (const std::int32_t size : indices_in(sizes)) {
-    if (size < 0) throw InputError(fmt::format("{}: group {} has the negative size {}", operation, runs.size(), size));
+    if (size < 0) refuse_group_size(outer, std::ssize(runs), size);
     runs.push_back({end, size});
     end += size;
   }
-  if (end > rows) {
-    throw InputError(fmt::format("{}: the group sizes add up to {}, but there are {} rows", operation, end, rows));
-  }
+  if (end > rows) refuse_group_total(outer, end, rows);
   return runs;
 }
 
@@ -89,7 +83,7 @@ std::vector<Range> runs_of(std::string_view operation, const View& sizes, std::i
 void run(const kernels::GroupedGemm& kernel, const Context& context) {
   using product::Operand, product::Range;
   const Operand a = Operand::of(kernel.a), out = Operand::of({kernel.out});
-  const std::vector<Range> runs = product::runs_of("gmm", kernel.sizes, a.rows);
+  const std::vector<Range> runs = product::runs_of(/*outer=*/false, kernel.sizes, a.rows);
   const Range columns{0, out.columns};
   std::vector<product::Task> groups;
   for (std::int64_t group = 0; group < std::ssize(runs); ++group) {
@@ -104,7 +98,7 @@ void run(const kernels::GroupedGemm& kernel, const Context& context) {
 void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
   using product::Operand, product::Range;
   const Operand a = Operand::of(kernel.a), b = Operand::of(kernel.b);
-  const std::vector<Range> runs = product::runs_of("tgmm", kernel.sizes, b.rows);
+  const std::vector<Range> runs = product::runs_of(/*outer=*/true, kernel.sizes, b.rows);
   const bool stream = outgrows_caches(kernel.out);
   std::vector<product::Task> groups;
   groups.reserve(runs.size());

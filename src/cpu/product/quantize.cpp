@@ -9,6 +9,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/targets.hpp"
+#include "runtime/code_math.hpp"
 #include "runtime/hash.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -107,9 +108,7 @@ class Losses {
 
   /// `shifted` is `quotient` plus the zero point.
   HWY_INLINE void note(Floats quotient, Floats shifted) {
-    // The largest value of a block may come out a rounding error, or half a step of a zero point, beyond the bound.
-    constexpr float bound = Code == DType::int8 ? 128.5F : code_bound(Code) * (1 + 0x1p-20F);
-    constexpr float half_step = Code == DType::int8 ? 0.5F : Code == DType::e4m3 ? 0x1p-10F : 0x1p-17F;
+    constexpr float bound = saturation_bound(Code), half_step = underflow_bound(Code);
     const Floats size = hn::Abs(quotient);
     add(saturated_, hn::Gt(hn::Abs(shifted), hn::Set(f32, bound)));
     add(underflowed_, hn::And(hn::Gt(size, hn::Zero(f32)), hn::Le(size, hn::Set(f32, half_step))));

@@ -20,11 +20,6 @@ struct LossCounts {
   std::int64_t saturated = 0, underflowed = 0;
 };
 
-inline void require_code_type(std::string_view operation, DType codes) {
-  if (size_of(codes) == 1) return;
-  throw Error(fmt::format("{}: codes must be e4m3, e5m2 or int8, not {}", operation, to_string(codes)));
-}
-
 /// `Statistic::abs_max` of a stack that has elements.
 void find_maxima(const Stack& x, ScaleBlock block, const View& out, const Context& context);
 

@@ -1,29 +1,23 @@
 // What follows from a calibrated range: its scales, and which values lie inside it.
 
-#include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "cpu/float_runs.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/product/quantize.hpp"
+#include "runtime/code_math.hpp"
 
 namespace tessera::detail::cpu {
 
 void run(const kernels::ScalesFromRange& kernel, const Context& /*context*/) {
-  product::require_code_type("scales_from_range", kernel.codes);
+  require_code_type("scales_from_range", kernel.codes);
   const float* high = kernel.high.data<float>();
   float* scales = kernel.scales.data<float>();
   const std::int64_t count = kernel.high.size();
   for (std::int64_t i = 0; i < count; ++i) {
     const float low = kernel.low ? kernel.low->data<float>()[i] : 0;
-    // Halving is exact, and keeps the sum of two large bounds finite.
-    float scale = (kernel.low ? high[i] / 2 + low / 2 : high[i]) / code_bound(kernel.codes);
-    scale = !std::isfinite(scale) ? std::numeric_limits<float>::quiet_NaN() : scale < 0x1p-63F ? 1 : scale;
-    if (kernel.power_of_two && !std::isnan(scale)) {
-      scale = std::bit_cast<float>((std::bit_cast<std::uint32_t>(scale) + 0x7FFFFFU) & 0x7F800000U);
-    }
+    const float scale = scale_for(kernel.low ? half_range(low, high[i]) : high[i], kernel.codes, kernel.power_of_two);
     scales[i] = scale;
     if (kernel.zero_points) kernel.zero_points->data<float>()[i] = std::min(std::nearbyint(low / scale - 128), 127.0F);
   }

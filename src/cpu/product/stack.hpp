@@ -1,13 +1,11 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <string_view>
 #include <vector>
 
 #include "cpu/product/operand.hpp"
-#include "tessera/runtime/error.hpp"
+#include "runtime/kernel_checks.hpp"
 
 namespace tessera::detail::cpu::product {
 
@@ -26,9 +24,8 @@ class Stack {
 
   /// Throws unless `x` is contiguous float32 or bfloat16.
   static Stack wide(std::string_view operation, const kernels::Matrix& x) {
-    if (size_of(x.values.dtype) > 1 && x.values.contiguous()) return Stack(x);
-    throw Error(fmt::format("{}: x must be contiguous float32 or bfloat16, but is {} with strides {}", operation,
-                            to_string(x.values.dtype), to_string(x.values.strides)));
+    require_wide(operation, x.values);
+    return Stack(x);
   }
 
   /// 0 if there are no elements.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/trial.hpp"
+#include "kernels/trial.hpp"
 #include "support/catch.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -169,16 +169,31 @@ TEST_CASE("Lookup reads a shard's rows, and its gradient adds to them") {
   });
 }
 
+TEST_CASE("LookupGradient keeps its order over many tokens, and passes over padding") {
+  run_trials(1, [](Trial& trial) {
+    constexpr std::int64_t count = 4200, rows = 40, width = 3, padding = 7;
+    const Input ids = trial.input(trial.uniform(count, 0, rows), {count}, DType::int32);
+    const Input dtable = trial.random({rows, width}, f32), grad = trial.random({count, width}, f32);
+    trial.device.run(kernels::LookupGradient{grad.view(), ids.view(), dtable.view(), 0, padding});
+    Values sums = dtable.values;
+    for (std::int64_t i = 0; i < grad.size(); ++i) {
+      const std::int64_t row = std::lround(ids[i / width]), at = row * width + i % width;
+      if (row != padding) sums[at] = static_cast<float>(sums[at] + grad[i]);
+    }
+    trial.expect(dtable, Expected(sums), 0);
+  });
+}
+
 TEST_CASE("Ids outside the vocabulary are refused") {
   run_trials(1, [](Trial& trial) {
     const Array table = trial.random({4, 3}, f32), out = trial.output({2, 3}, f32), pairs = trial.output({2, 2}, f32);
     const auto lookup = [&](double id) {
       const Input ids = trial.input({9, id}, {2}, DType::int32);
-      trial.device.run(kernels::Lookup{table.view(), ids.view(), out.view(), 0, 10});
+      run_now(trial.device, kernels::Lookup{table.view(), ids.view(), out.view(), 0, 10});
     };
     const auto statistics = [&](double id) {
       const Input targets = trial.input({9, id}, {2}, DType::int32);
-      trial.device.run(kernels::LogitStatistics{out.view(), targets.view(), pairs.view(), 0, 10});
+      run_now(trial.device, kernels::LogitStatistics{out.view(), targets.view(), pairs.view(), 0, 10});
     };
     CHECK_NOTHROW(lookup(0));
     CHECK_THROWS_AS(lookup(10), InputError);

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "cpu/trial.hpp"
+#include "kernels/trial.hpp"
 #include "support/catch.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -194,12 +194,12 @@ TEST_CASE("SumRows and RowDots match double precision, and skip absent places") 
 }
 
 TEST_CASE("the routing kernels refuse what lies outside their arrays") {
-  const auto device = make_cpu_device(2);
+  const auto device = make_device(2);
   const Array floats = device->full(f32, {2, 4}, 1), pairs = device->full(f32, {2, 2}, 1);
   const Array out = device->empty(f32, {4, 4}), integers = device->empty(i32, {3, 4});
   const auto check_refusal = [&](const kernels::Kernel& kernel, const std::string& cause) {
-    CHECK_THROWS_AS(device->run(kernel), InputError);
-    CHECK_THROWS_WITH(device->run(kernel), says(cause));
+    CHECK_THROWS_AS(run_now(*device, kernel), InputError);
+    CHECK_THROWS_WITH(run_now(*device, kernel), says(cause));
   };
   const View order = integers.view().at(0), places = integers.view().at(1), counts = integers.view().at(2);
   const auto ending_in = [&](std::int32_t last) {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/trial.hpp"
+#include "kernels/trial.hpp"
 #include "support/catch.hpp"
 
 namespace tessera::test {
@@ -102,15 +102,18 @@ Values segments_for(Trial& trial, const Problem& p) {
   return ids;
 }
 
-/// Both passes on random operands, of float32 or of `mixed` types.
+enum class Types : std::uint8_t { wide, mixed, narrow };
+
+/// Both passes on random operands.
 struct Run {
-  Run(Trial& trial, const Problem& p, bool mixed) {
-    const auto type = [&] { return mixed ? trial.real_type() : DType::float32; };
+  Run(Trial& trial, const Problem& p, Types types) {
+    const auto type = [&] { return types == Types::mixed ? trial.real_type() : types == Types::wide ? DType::float32 : DType::bfloat16; };
     const Input q = trial.random({p.batch, p.length, p.heads, p.width}, type(), 1);
     const Input k = trial.random({p.batch, p.kv_length, p.kv_heads, p.width}, type(), 1);
     const Input v = trial.random({p.batch, p.kv_length, p.kv_heads, p.v_width}, type(), 1);
     const Input segments = trial.input(segments_for(trial, p), {p.batch, p.kv_length}, DType::int32);
     in = {q.values, k.values, v.values, segments.values};
+    narrow = size_of(q.dtype()) + size_of(k.dtype()) + size_of(v.dtype()) == 6;
     grad = trial.random({p.batch, p.length, p.heads, p.v_width}, type(), 1);
     out = trial.output(grad.shape(), type());
     log_sum_exp = trial.output({p.batch, p.heads, p.length}, DType::float32);
@@ -125,19 +128,22 @@ struct Run {
   }
 
   Operands in;
+  bool narrow = false;  ///< Whether q, k and v all are.
   Input grad;
   Array out, log_sum_exp, dq, dk, dv;
 };
 
-void check_against_twin(Trial& trial, const Problem& p, bool mixed) {
-  const Run run(trial, p, mixed);
+void check_against_twin(Trial& trial, const Problem& p, Types types) {
+  const Run run(trial, p, types);
   const std::vector<Query> queries = softmax_twin(p, run.in);
   // An error in a score is a relative error in its probability, and the terms of a score add up to at most this.
   const double score_bound = std::abs(p.scale) * static_cast<double>(p.width);
-  const double roundings = 16 + 2 * score_bound;
+  double roundings = 16 + 2 * score_bound;
   Expected log_totals(std::ssize(queries));
   for (const Query& query : queries) log_totals.add(query.statistic, query.log_total, 1);
   trial.expect(run.log_sum_exp, log_totals, roundings);
+  // Tensor cores take the probabilities in bfloat16, whose one rounding is 2^16 of float32's.
+  if (run.narrow && trial.device.preferences().tensor_cores) roundings += 0x1p16;
   trial.expect(run.out, attention_twin(p, queries, run.in.v), roundings);
   const Gradients expected = gradient_twin(p, queries, run.in, trial.read(run.out), run.grad.values);
   trial.expect(run.dq, expected.dq, 2 * roundings);
@@ -159,7 +165,7 @@ Problem random_problem(Dice& dice, std::int64_t longest, std::int64_t widest) {
 }
 
 TEST_CASE("Attention and its gradient match their twins on random shapes") {
-  run_trials(24, [](Trial& trial) { check_against_twin(trial, random_problem(trial, 110, 24), trial.flip()); });
+  run_trials(24, [](Trial& trial) { check_against_twin(trial, random_problem(trial, 110, 24), trial.flip() ? Types::mixed : Types::wide); });
 }
 
 TEST_CASE("Attention and its gradient match their twins at the edges") {
@@ -181,13 +187,32 @@ TEST_CASE("Attention and its gradient match their twins at the edges") {
       {1, 3, 2400, 5, 1, 7, 9, 2390, Segments::runs},    // The same, where it sees nothing of some spans.
       {1, 40, 900, 1, 1, 4, 4, 750}};                    // A span that only later queries see.
   run_trials(2 * static_cast<int>(problems.size()),
-             [&](Trial& trial) { check_against_twin(trial, problems[trial.index / 2], trial.index % 2 == 1); });
+             [&](Trial& trial) { check_against_twin(trial, problems[trial.index / 2], static_cast<Types>(trial.index % 2)); });
+}
+
+TEST_CASE("Attention and its gradient match their twins in bfloat16, on the shapes of models") {
+  const std::vector<Problem> problems{{2, 64, 64, 4, 2, 64, 64},
+                                      {1, 33, 33, 2, 1, 128, 128},
+                                      {1, 20, 20, 2, 2, 192, 128},
+                                      {1, 20, 20, 2, 1, 256, 256},
+                                      {1, 20, 20, 1, 1, 256, 128},
+                                      {2, 24, 96, 2, 1, 16, 16, 24},  // The second of four ranks along context.
+                                      {2, 1, 80, 4, 2, 32, 32, 50},
+                                      {2, 70, 70, 2, 1, 16, 8, 0, Segments::runs}};
+  for_each_multiplier([&] {
+    for (int index = 0; index < std::ssize(problems); ++index) {
+      INFO("problem " << index);
+      const auto device = make_device(2);
+      Trial trial(*device, index);
+      check_against_twin(trial, problems[index], Types::narrow);
+    }
+  });
 }
 
 TEST_CASE("AttentionGradient is the derivative of Attention") {
   run_trials(8, [](Trial& trial) {
     const Problem p = random_problem(trial, 5, 4);
-    const Run run(trial, p, false);
+    const Run run(trial, p, Types::wide);
     const auto check = [&](const Array& actual, Values Operands::* operand) {
       const auto forward = [&](const Values& values) {
         Operands in = run.in;

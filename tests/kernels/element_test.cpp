@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/trial.hpp"
+#include "kernels/trial.hpp"
 #include "support/catch.hpp"
 
 namespace tessera::test {

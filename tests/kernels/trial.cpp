@@ -1,4 +1,4 @@
-#include "cpu/trial.hpp"
+#include "kernels/trial.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -68,7 +68,7 @@ void Trial::expect(const Array& actual, const Expected& expected, double roundin
 void run_trials(int count, const std::function<void(Trial&)>& body) {
   const auto run_on = [&](int threads, int index) {
     INFO("trial " << index << " on " << threads << " threads");
-    const auto device = make_cpu_device(threads);
+    const auto device = make_device(threads);
     Trial trial(*device, index);
     body(trial);
     return trial.history();

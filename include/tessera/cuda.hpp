@@ -1,0 +1,22 @@
+#pragma once
+// For programs that use NCCL themselves. They need a tessera that was built with CUDA.
+
+#include <functional>
+
+#include "tessera/runtime/launch.hpp"
+
+struct ncclComm;  // An `ncclComm_t` points to one.
+
+namespace tessera {
+
+/// Runs `program` as the rank of `mesh` that the caller has in `communicator`, on that communicator's GPU, and with
+/// `stream` as its compute stream. It returns when that stream and this rank's collectives have finished.
+///
+/// Every rank of `communicator` must call this, with none of its operations pending. Collectives run on communicators
+/// that are split from it, so they never meet the caller's, and a failure leaves it usable. The first split has a
+/// deadline only if `communicator` is non-blocking. The other ranks learn of an exception only at their deadline.
+/// `stream` must outlive the arrays that the rank makes.
+void launch(ncclComm* communicator, CudaStream stream, const Mesh& mesh, const LaunchOptions& options,
+            const std::function<void(Rank&)>& program);
+
+}  // namespace tessera

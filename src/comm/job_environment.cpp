@@ -1,0 +1,95 @@
+#include "comm/job_environment.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cstdlib>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera::detail {
+namespace {
+
+std::optional<int> whole_number(const std::optional<std::string>& text) {
+  if (!text) return std::nullopt;
+  int number = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
+  return error == std::errc() && end == text->data() + text->size() ? std::optional(number) : std::nullopt;
+}
+
+/// The first host of one of Slurm's lists, such as "gpu03" of "gpu[03-05,07],login1".
+std::string first_host(const std::string& list) {
+  std::string host;
+  for (std::size_t i = 0; i < list.size() && list[i] != ','; ++i) {
+    if (list[i] != '[') {
+      host += list[i];
+      continue;
+    }
+    host += list.substr(i + 1, list.find_first_of("-,]", i) - i - 1);
+    i = std::min(list.find(']', i), list.size());
+  }
+  return host;
+}
+
+int port_in(const char* name, const std::string& text) {
+  const int port = whole_number(text).value_or(0);
+  if (port < 1 || port > 65534) throw InputError(fmt::format("launch: {} has no port from 1 to 65534: '{}'", name, text));
+  return port;
+}
+
+}  // namespace
+
+std::optional<std::string> process_environment(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr && *text != '\0' ? std::optional<std::string>(text) : std::nullopt;
+}
+
+JobPlace job_place(DeviceKind device, const Environment& environment) {
+  struct Variables {
+    Starter starter;
+    const char *index, *count;
+  };
+  // Innermost first, since mpirun and torchrun may themselves run under Slurm. Only srun sets the step's count: a
+  // batch script has SLURM_NTASKS too, and is one process. Other MPIs' launchers may use srun, so they are tried twice.
+  const bool other_mpi = environment("PMI_SIZE") && environment("PMI_SIZE") != environment("SLURM_STEP_NUM_TASKS");
+  for (const auto& [starter, index, count] : {Variables{Starter::mpirun, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                              Variables{Starter::torchrun, "RANK", "WORLD_SIZE"},
+                                              Variables{Starter::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                              Variables{Starter::mpirun, "PMI_RANK", "PMI_SIZE"}}) {
+    if (starter != Starter::mpirun && device == DeviceKind::cpu) continue;
+    if (!environment(count) || (starter == Starter::srun && other_mpi)) continue;
+    const ProcessPlace place{whole_number(environment(index)).value_or(-1), whole_number(environment(count)).value_or(0)};
+    if (place.index >= 0 && place.index < place.count) return {starter, place};
+    if (starter == Starter::mpirun) continue;
+    throw InputError(fmt::format("launch: {} is '{}' and {} is '{}', which is no place among processes", index,
+                                 environment(index).value_or(""), count, *environment(count)));
+  }
+  return {};
+}
+
+Address meeting_address(Starter starter, const Environment& environment) {
+  if (const auto chosen = environment("TESSERA_RENDEZVOUS")) {
+    const std::size_t colon = chosen->rfind(':');
+    if (colon == std::string::npos || colon == 0) {
+      throw InputError(fmt::format("launch: TESSERA_RENDEZVOUS is '{}', not of the form host:port", *chosen));
+    }
+    return {chosen->substr(0, colon), port_in("TESSERA_RENDEZVOUS", chosen->substr(colon + 1))};
+  }
+  Address address{environment("MASTER_ADDR").value_or("")};
+  if (const auto port = environment("MASTER_PORT")) {
+    // torchrun's own agent may be listening there.
+    address.port = port_in("MASTER_PORT", *port) + (environment("TORCHELASTIC_USE_AGENT_STORE") == "True" ? 1 : 0);
+  }
+  if (starter == Starter::srun && address.host.empty()) {
+    address.host = first_host(environment("SLURM_STEP_NODELIST").value_or(""));
+  }
+  if (starter == Starter::srun && address.port == 0) {
+    // Steps that share a node get different ports, below those that Linux hands out.
+    const auto number = [&](const char* name) { return std::abs(whole_number(environment(name)).value_or(0) % 10000); };
+    address.port = 20000 + (number("SLURM_JOB_ID") * 16 + number("SLURM_STEP_ID")) % 10000;
+  }
+  if (!address.host.empty() && address.port != 0) return address;
+  throw InputError("launch: set MASTER_ADDR to the host of the first process, and MASTER_PORT to a free port there");
+}
+
+}  // namespace tessera::detail

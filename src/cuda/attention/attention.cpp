@@ -1,0 +1,69 @@
+// Chooses between cuDNN's fused kernels and tiles of products.
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/attention/fused.hpp"
+#include "cuda/attention/tiles.hpp"
+#include "cuda/kernels.hpp"
+
+namespace tessera::detail::cuda {
+namespace {
+
+bool suits_cudnn(std::initializer_list<View> views) {
+  return std::ranges::all_of(views, [](const View& x) {
+    return x.dtype == DType::bfloat16 && reinterpret_cast<std::uintptr_t>(x.data()) % 16 == 0 && x.shape[3] > 0 &&
+           x.shape[3] % 8 == 0 && x.shape[3] <= 256;
+  });
+}
+
+/// Starts cuDNN's kernel for one pass if there is one. `arrays` has those of the backward pass, if this is that.
+bool start_fused(const kernels::Attention& kernel, bool backward, FusedArrays arrays, const Context& context) {
+  const Dims& q = kernel.q.shape;
+  const FusedShape shape{q[0], q[1], kernel.first_query + q[1], kernel.k.shape[1], q[2], kernel.k.shape[2], q[3],
+                         kernel.v.shape[3], kernel.scale, backward};
+  // A decoder has another number of keys each time, and a plan takes far longer to make than one step.
+  constexpr std::int64_t fewest_queries = 16;
+  // cuDNN accepts other unequal widths, but its gradients for them are known to be wrong.
+  const bool sound = shape.width == shape.v_width || (shape.width == 192 && shape.v_width == 128) ||
+                     std::max(shape.width, shape.v_width) < 128;
+  if (context.fused_attention == nullptr || kernel.segments || shape.queries < fewest_queries || kernel.first_query < 0 ||
+      shape.keys > shape.key_room || !(kernel.scale > 0) || (backward && !sound) ||
+      !suits_cudnn({kernel.q, kernel.k, kernel.v, kernel.out})) {
+    return false;
+  }
+  // Some releases make their sums repeat with memory that grows with the square of the length.
+  const std::optional<std::int64_t> bytes = context.fused_attention->prepare(shape);
+  const std::int64_t linear = 32 * shape.batch * shape.heads * shape.keys * shape.width + (std::int64_t{256} << 20);
+  if (!bytes || *bytes > linear) return false;
+
+  arrays.q = kernel.q.data();
+  arrays.k = kernel.k.data();
+  arrays.v = kernel.v.data();
+  arrays.out = kernel.out.data();
+  arrays.log_sum_exp = kernel.log_sum_exp.data();
+  const Array workspace = context.device.empty(DType::int8, {*bytes});
+  context.fused_attention->start(shape, arrays, workspace.view().data());
+  return true;
+}
+
+}  // namespace
+
+void run(const kernels::Attention& kernel, const Context& context) {
+  if (kernel.log_sum_exp.size() == 0) return;
+  if (!start_fused(kernel, false, {}, context)) attend_in_tiles(kernel, context);
+}
+
+void run(const kernels::AttentionGradient& kernel, const Context& context) {
+  std::int64_t seen = 0;
+  if (kernel.forward.log_sum_exp.size() > 0) {
+    const FusedArrays arrays{.grad = kernel.grad.data(), .dq = kernel.dq.data(), .dk = kernel.dk.data(), .dv = kernel.dv.data()};
+    if (!suits_cudnn({kernel.grad, kernel.dq, kernel.dk, kernel.dv}) || !start_fused(kernel.forward, true, arrays, context)) {
+      return attend_in_tiles(kernel, context);
+    }
+    seen = kernel.forward.first_query + kernel.dq.shape[1];
+  }
+  for (const View& x : {kernel.dk, kernel.dv}) run(kernels::Fill{x.slice(1, seen, x.shape[1] - seen), 0}, context);
+}
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,138 @@
+#include "cuda/attention/cudnn.hpp"
+
+#include <dlfcn.h>
+
+// cuDNN is no part of the CUDA toolkit, so it is looked for when the program runs.
+#define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+#include <cudnn_frontend.h>
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "tessera/runtime/error.hpp"
+
+/// The front end finds cuDNN's functions through this. A host program may define it too.
+__attribute__((weak)) void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace tessera::detail::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Graph = fe::graph::Graph;
+
+enum Uid : std::uint8_t { q = 1, k, v, out, log_sum_exp, grad, dq, dk, dv };
+
+bool load_cudnn() {
+  static const bool loaded = [] {
+    if (fe::cudnn_dlhandle == nullptr) {
+      fe::cudnn_dlhandle = dlopen(("libcudnn.so." + std::to_string(CUDNN_MAJOR)).c_str(), RTLD_NOW);
+    }
+    return fe::cudnn_dlhandle != nullptr;
+  }();
+  return loaded;
+}
+
+std::shared_ptr<Graph> describe(const FusedShape& s, bool unordered_sums) {
+  const auto graph = std::make_shared<Graph>();
+  graph->set_io_data_type(fe::DataType_t::BFLOAT16)
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+
+  // cuDNN counts [batch, heads, positions, width], with any strides.
+  const auto lay_out = [&s](fe::graph::Tensor_attributes& tensor, Uid uid) -> fe::graph::Tensor_attributes& {
+    tensor.set_uid(uid).set_name("tensor" + std::to_string(uid));
+    if (uid == log_sum_exp) {
+      return tensor.set_dim({s.batch, s.heads, s.queries, 1})
+          .set_stride({s.heads * s.queries, s.queries, 1, 1})
+          .set_data_type(fe::DataType_t::FLOAT);
+    }
+    const bool of_keys = uid == k || uid == v || uid == dk || uid == dv;
+    const std::int64_t heads = of_keys ? s.kv_heads : s.heads;
+    const std::int64_t width = uid == q || uid == k || uid == dq || uid == dk ? s.width : s.v_width;
+    return tensor.set_dim({s.batch, heads, of_keys ? s.keys : s.queries, width})
+        .set_stride({(of_keys ? s.key_room : s.queries) * heads * width, width, heads * width, 1});
+  };
+  const auto input = [&](Uid uid) {
+    fe::graph::Tensor_attributes tensor;
+    return graph->tensor(lay_out(tensor, uid));
+  };
+  const auto causal = [&s](auto attributes) {
+    attributes.set_attn_scale(s.scale);
+    return s.keys == s.queries ? attributes.set_causal_mask(true) : attributes.set_causal_mask_bottom_right(true);
+  };
+
+  if (!s.backward) {
+    const auto results = graph->sdpa(input(q), input(k), input(v), causal(fe::graph::SDPA_attributes().set_generate_stats(true)));
+    lay_out(*results[0], out).set_output(true);
+    lay_out(*results[1], log_sum_exp).set_output(true);
+    return graph;
+  }
+  const auto results = graph->sdpa_backward(input(q), input(k), input(v), input(out), input(grad), input(log_sum_exp),
+                                            causal(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(!unordered_sums)));
+  lay_out(*results[0], dq).set_output(true);
+  lay_out(*results[1], dk).set_output(true);
+  lay_out(*results[2], dv).set_output(true);
+  return graph;
+}
+
+class CudnnAttention final : public FusedAttention {
+ public:
+  CudnnAttention(cudnnHandle_t handle, bool unordered_sums) : handle_(handle), unordered_sums_(unordered_sums) {}
+  CudnnAttention(const CudnnAttention&) = delete;
+  CudnnAttention& operator=(const CudnnAttention&) = delete;
+  ~CudnnAttention() override {
+    graphs_.clear();
+    fe::detail::destroy_handle(handle_);
+  }
+
+  std::optional<std::int64_t> prepare(const FusedShape& shape) override {
+    if (graphs_.size() >= 256 && !graphs_.contains(shape)) return std::nullopt;  // Queued work may use any of them.
+    const auto [place, is_new] = graphs_.try_emplace(shape);
+    if (is_new) {
+      const std::shared_ptr<Graph> graph = describe(shape, unordered_sums_);
+      if (graph->build(handle_, {fe::HeurMode_t::A}).is_good()) place->second = graph;
+    }
+    return place->second ? std::optional(place->second->get_workspace_size()) : std::nullopt;
+  }
+
+  void start(const FusedShape& shape, const FusedArrays& arrays, void* workspace) override {
+    std::unordered_map<std::int64_t, void*> pointers{
+        {q, arrays.q}, {k, arrays.k}, {v, arrays.v}, {out, arrays.out}, {log_sum_exp, arrays.log_sum_exp}};
+    if (shape.backward) pointers.insert({{grad, arrays.grad}, {dq, arrays.dq}, {dk, arrays.dk}, {dv, arrays.dv}});
+    fe::error_t status = graphs_.at(shape)->execute(handle_, pointers, workspace);
+    if (status.is_good()) return;
+    throw Error("cuda: cuDNN's attention failed: " + status.get_message() + ". TESSERA_CUDA_AVOID=cudnn does without it.");
+  }
+
+ private:
+  cudnnHandle_t handle_;
+  bool unordered_sums_;
+  std::map<FusedShape, std::shared_ptr<Graph>> graphs_;  // Null where there is no kernel.
+};
+
+}  // namespace
+
+std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t stream, bool unordered_sums) {
+  cudnnHandle_t handle = nullptr;
+  if (!load_cudnn() || fe::detail::create_handle(&handle) != CUDNN_STATUS_SUCCESS) return nullptr;
+  auto attention = std::make_unique<CudnnAttention>(handle, unordered_sums);
+  if (fe::detail::set_stream(handle, stream) != CUDNN_STATUS_SUCCESS) return nullptr;
+  return attention;
+}
+
+std::string cudnn_objection(const FusedShape& shape, bool unordered_sums, const std::string& properties_as_json) {
+  if (!load_cudnn()) return "cuDNN is not installed";
+  const auto properties = std::make_shared<fe::DeviceProperties>();
+  fe::error_t status = properties->deserialize({properties_as_json.begin(), properties_as_json.end()});
+  const std::shared_ptr<Graph> graph = describe(shape, unordered_sums);
+  graph->set_device_properties(properties).set_sm_version(90);
+  if (status.is_good()) status = graph->validate();
+  if (status.is_good()) status = graph->build_operation_graph();
+  if (status.is_good()) status = graph->create_execution_plans({fe::HeurMode_t::A});
+  if (status.is_good()) status = graph->check_support();
+  return status.is_good() ? "" : "refused: " + status.get_message();
+}
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/kernel_checks.hpp"
+#include "tessera/runtime/device.hpp"
+
+namespace tessera::detail::cuda {
+
+class FusedAttention;
+class LtProducts;
+
+/// The first bad input that a kernel met. Kernels pass over such input, and the host throws when it next waits.
+struct Fault {
+  enum Kind : int { none, index, group_size, group_total };
+
+  int kind = none;
+  IndexRange range{};
+  bool outer = false;
+  std::int64_t value = 0;
+  std::int64_t other = 0;  ///< The group of a size, or the rows that a total exceeds.
+};
+
+/// What a kernel's host code works with.
+struct Context {
+  static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+
+  Device& device;  ///< For scratch arrays, which may be dropped as soon as their last kernel has been started.
+  cudaStream_t stream = nullptr;
+  int gpu = 0, capability = 0, multiprocessors = 0;
+  Fault* fault = nullptr;
+  void* workspace = nullptr;  ///< For one library call at a time.
+  LtProducts* products = nullptr;
+  FusedAttention* fused_attention = nullptr;  ///< Null without cuDNN.
+  bool fp8_units = false;
+  bool hopper_kernels = false;  ///< Whether CUTLASS's can be used.
+};
+
+constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
+
+constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t step) { return (count + step - 1) / step; }
+constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) { return ceil_div(count, step) * step; }
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,119 @@
+#include "cuda/device.hpp"
+
+#include <fmt/core.h>
+
+#include <new>
+#include <sstream>
+#include <utility>
+
+#include "comm/job_environment.hpp"
+#include "cuda/attention/fused.hpp"
+#include "cuda/cutlass/grouped.hpp"
+#include "cuda/kernels.hpp"
+#include "cuda/products/lt.hpp"
+#include "tessera/runtime/error.hpp"
+
+namespace tessera {
+namespace detail::cuda {
+namespace {
+
+/// The fast paths that the user has turned off.
+struct Avoided {
+  bool cutlass = false, cudnn = false, fp8 = false;
+
+  static Avoided from_environment() {
+    Avoided avoided;
+    std::istringstream list(process_environment("TESSERA_CUDA_AVOID").value_or(""));
+    for (std::string word; std::getline(list, word, ',');) {
+      if (word != "cutlass" && word != "cudnn" && word != "fp8") {
+        throw InputError(fmt::format("TESSERA_CUDA_AVOID: '{}' is none of cutlass, cudnn and fp8", word));
+      }
+      (word == "cutlass" ? avoided.cutlass : word == "cudnn" ? avoided.cudnn : avoided.fp8) = true;
+    }
+    return avoided;
+  }
+};
+
+}  // namespace
+
+void check_start(cudaError_t status) { check(status, "starting a kernel"); }
+
+CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unordered_sums)
+    : gpu_(std::make_shared<Gpu>(ordinal, lent)),
+      staging_(*gpu_),
+      fault_(pin(sizeof(Fault))),
+      workspace_(gpu_->allocate(Context::workspace_bytes)),
+      products_(std::make_unique<LtProducts>()),
+      context_{.device = *this,
+               .stream = gpu_->compute(),
+               .gpu = ordinal,
+               .capability = gpu_->capability(),
+               .multiprocessors = gpu_->multiprocessors(),
+               .fault = new (fault_.get()) Fault,
+               .workspace = workspace_.get(),
+               .products = products_.get()} {
+  const Avoided avoided = Avoided::from_environment();
+  if (!avoided.cudnn) fused_attention_ = make_fused_attention(gpu_->compute(), unordered_sums);
+  context_.fused_attention = fused_attention_.get();
+  context_.fp8_units = !avoided.fp8 && gpu_->capability() >= 89;
+  context_.hopper_kernels = !avoided.cutlass && gpu_->capability() == 90 && hopper::compiled();
+}
+
+CudaDevice::~CudaDevice() {
+  // Work that is still queued uses the pinned memory, the handles and the plans that end here.
+  cudaStreamSynchronize(gpu_->compute());
+}
+
+std::shared_ptr<std::byte> CudaDevice::allocate(std::int64_t bytes) {
+  const Selected selected(gpu_->ordinal());
+  return gpu_->allocate(bytes);
+}
+
+void CudaDevice::copy_in(std::span<const std::byte> from, const View& to) {
+  const Selected selected(gpu_->ordinal());
+  staging_.copy_in(from, to.data());
+}
+
+void CudaDevice::copy_out(const View& from, std::span<std::byte> to) {
+  const Selected selected(gpu_->ordinal());
+  staging_.copy_out(from.data(), to);
+  throw_fault();
+}
+
+void CudaDevice::synchronize() { copy_out({}, {}); }
+
+void CudaDevice::execute(const kernels::Kernel& kernel) {
+  const Selected selected(gpu_->ordinal());
+  if (gpu_->watchdog) keep_queue_short();
+  std::visit([this](const auto& arguments) { cuda::run(arguments, context_); }, kernel);
+}
+
+/// A launch blocks once the driver's queue is full, where no deadline could end it. So the host stays at most a few
+/// hundred kernels ahead, which never leaves the GPU without work.
+void CudaDevice::keep_queue_short() {
+  constexpr std::size_t kernels_per_milestone = 24;
+  if (++kernels_started_ % kernels_per_milestone != 0) return;
+  Event& oldest = milestones_[kernels_started_ / kernels_per_milestone % milestones_.size()];
+  gpu_->await(oldest);
+  oldest.record(gpu_->compute());
+}
+
+void CudaDevice::throw_fault() {
+  const Fault fault = std::exchange(*context_.fault, {});
+  if (fault.kind == Fault::index) refuse_index(fault.range, fault.value);
+  if (fault.kind == Fault::group_size) refuse_group_size(fault.outer, fault.other, fault.value);
+  if (fault.kind == Fault::group_total) refuse_group_total(fault.outer, fault.value, fault.other);
+}
+
+}  // namespace detail::cuda
+
+std::unique_ptr<Device> make_cuda_device(int ordinal) {
+  const int count = detail::cuda::require_gpus();
+  if (ordinal < 0 || ordinal >= count) {
+    throw InputError(fmt::format("cuda: there is no GPU {}; this process sees {}", ordinal, count));
+  }
+  const detail::cuda::Selected selected(ordinal);
+  return std::make_unique<detail::cuda::CudaDevice>(ordinal, std::nullopt, false);
+}
+
+}  // namespace tessera

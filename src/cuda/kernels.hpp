@@ -1,0 +1,56 @@
+#pragma once
+// The GPU's form of each kernel. tessera/runtime/kernels.hpp says what they compute.
+
+#include "cuda/context.hpp"
+#include "tessera/runtime/kernels.hpp"
+
+namespace tessera::detail::cuda {
+
+void run(const kernels::Fill& kernel, const Context& context);
+void run(const kernels::Copy& kernel, const Context& context);
+void run(const kernels::RandomNormal& kernel, const Context& context);
+void run(const kernels::Map& kernel, const Context& context);
+void run(const kernels::MapGradient& kernel, const Context& context);
+void run(const kernels::Affine& kernel, const Context& context);
+void run(const kernels::Zip& kernel, const Context& context);
+void run(const kernels::Reduce& kernel, const Context& context);
+void run(const kernels::SumSquares& kernel, const Context& context);
+void run(const kernels::Gemm& kernel, const Context& context);
+void run(const kernels::BlockStatistic& kernel, const Context& context);
+void run(const kernels::ScalesFromRange& kernel, const Context& context);
+void run(const kernels::Quantize& kernel, const Context& context);
+void run(const kernels::Dequantize& kernel, const Context& context);
+void run(const kernels::MarkRange& kernel, const Context& context);
+void run(const kernels::KeepMarked& kernel, const Context& context);
+void run(const kernels::RmsNorm& kernel, const Context& context);
+void run(const kernels::RmsNormGradient& kernel, const Context& context);
+void run(const kernels::Rope& kernel, const Context& context);
+void run(const kernels::SwiGlu& kernel, const Context& context);
+void run(const kernels::SwiGluGradient& kernel, const Context& context);
+void run(const kernels::Attention& kernel, const Context& context);
+void run(const kernels::AttentionGradient& kernel, const Context& context);
+void run(const kernels::CausalConvolution& kernel, const Context& context);
+void run(const kernels::CausalConvolutionGradient& kernel, const Context& context);
+void run(const kernels::DeltaRule& kernel, const Context& context);
+void run(const kernels::DeltaRuleGradient& kernel, const Context& context);
+void run(const kernels::Lookup& kernel, const Context& context);
+void run(const kernels::LookupGradient& kernel, const Context& context);
+void run(const kernels::LogitStatistics& kernel, const Context& context);
+void run(const kernels::CrossEntropy& kernel, const Context& context);
+void run(const kernels::GroupedGemm& kernel, const Context& context);
+void run(const kernels::GroupedOuterGemm& kernel, const Context& context);
+void run(const kernels::TopK& kernel, const Context& context);
+void run(const kernels::TakeAlong& kernel, const Context& context);
+void run(const kernels::SortKeys& kernel, const Context& context);
+void run(const kernels::GatherRows& kernel, const Context& context);
+void run(const kernels::SumRows& kernel, const Context& context);
+void run(const kernels::RowDots& kernel, const Context& context);
+void run(const kernels::AdamW& kernel, const Context& context);
+
+/// Throws unless `status`, which starting a kernel returned, is success.
+void check_start(cudaError_t status);
+
+/// `out` = the rows of `terms` combined in order, with the bits that the CPU's transports give.
+void combine_terms(Reduction reduction, const View& terms, const View& out, const Context& context);
+
+}  // namespace tessera::detail::cuda

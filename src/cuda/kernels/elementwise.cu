@@ -1,0 +1,99 @@
+// Kernels that treat each element of contiguous views alike.
+
+#include "cuda/kernels/loops.cuh"
+#include "runtime/adamw_factors.hpp"
+
+namespace tessera::detail::cuda {
+namespace {
+
+using kernels::Unary;
+
+__device__ __forceinline__ Pack map_values(Unary op, const Pack& pack) {
+  switch (op) {
+    case Unary::exp: return each(pack, [](float x) { return expf(x); });
+    case Unary::log: return each(pack, [](float x) { return logf(x); });
+    case Unary::sqrt: return each(pack, [](float x) { return sqrtf(x); });
+    case Unary::rsqrt: return each(pack, [](float x) { return 1 / sqrtf(x); });
+    case Unary::tanh: return each(pack, [](float x) { return tanhf(x); });
+    case Unary::sigmoid: return each(pack, [](float x) { return Sigmoid(x).value; });
+    case Unary::silu: return each(pack, [](float x) { return silu(x); });
+    default: return each(pack, [](float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); });
+  }
+}
+
+__device__ __forceinline__ Pack map_slopes(Unary op, const Pack& pack) {
+  switch (op) {
+    case Unary::exp: return each(pack, [](float x) { return expf(x); });
+    case Unary::log: return each(pack, [](float x) { return 1 / x; });
+    case Unary::sqrt: return each(pack, [](float x) { return 0.5F / sqrtf(x); });
+    case Unary::rsqrt: return each(pack, [](float x) { return -0.5F / sqrtf(x) / x; });
+    case Unary::tanh: return each(pack, [](float x) { return 4 * Sigmoid(x + x).slope(); });
+    case Unary::sigmoid: return each(pack, [](float x) { return Sigmoid(x).slope(); });
+    case Unary::silu: return each(pack, [](float x) { return silu_slope(x); });
+    default: return each(pack, [](float x) { return Sigmoid(x).value; });
+  }
+}
+
+}  // namespace
+
+void run(const kernels::Map& kernel, const Context& context) {
+  const Reals x = kernel.x, out = kernel.out;
+  const Unary op = kernel.op;
+  for_each_pack(context, kernel.out.size(), [=] __device__(std::int64_t first, int count) {
+    out.store(first, count, map_values(op, x.load(first, count)));
+  });
+}
+
+void run(const kernels::MapGradient& kernel, const Context& context) {
+  const Reals x = kernel.x, grad = kernel.grad, dx = kernel.dx;
+  const Unary op = kernel.op;
+  for_each_pack(context, kernel.dx.size(), [=] __device__(std::int64_t first, int count) {
+    const Pack g = grad.load(first, count), slopes = map_slopes(op, x.load(first, count));
+    dx.store(first, count, tabulate([&](int i) { return g[i] * slopes[i]; }));
+  });
+}
+
+void run(const kernels::Affine& kernel, const Context& context) {
+  const Reals x = kernel.x, out = kernel.out;
+  const float factor = kernel.factor, shift = kernel.shift;
+  for_each_pack(context, kernel.out.size(), [=] __device__(std::int64_t first, int count) {
+    out.store(first, count, each(x.load(first, count), [&](float value) { return fmaf(value, factor, shift); }));
+  });
+}
+
+void run(const kernels::SwiGlu& kernel, const Context& context) {
+  const Reals gate = kernel.gate, up = kernel.up, out = kernel.out;
+  for_each_pack(context, kernel.out.size(), [=] __device__(std::int64_t first, int count) {
+    const Pack x = gate.load(first, count), y = up.load(first, count);
+    out.store(first, count, tabulate([&](int i) { return silu(x[i]) * y[i]; }));
+  });
+}
+
+void run(const kernels::SwiGluGradient& kernel, const Context& context) {
+  const Reals gate = kernel.gate, up = kernel.up, grad = kernel.grad, dgate = kernel.dgate, dup = kernel.dup;
+  for_each_pack(context, kernel.grad.size(), [=] __device__(std::int64_t first, int count) {
+    const Pack x = gate.load(first, count), y = up.load(first, count), g = grad.load(first, count);
+    dgate.store(first, count, tabulate([&](int i) { return g[i] * y[i] * silu_slope(x[i]); }));
+    dup.store(first, count, tabulate([&](int i) { return g[i] * silu(x[i]); }));
+  });
+}
+
+void run(const kernels::AdamW& kernel, const Context& context) {
+  const Floats weights = kernel.weights, grad = kernel.grad;
+  const Floats first_moment = kernel.first_moment, second_moment = kernel.second_moment;
+  const AdamWFactors by = AdamWFactors::of(kernel);
+  for_each_pack(context, kernel.weights.size(), [=] __device__(std::int64_t at, int count) {
+    const Pack g = each(grad.load(at, count), [&](float value) { return value * by.grad; });
+    const Pack w = weights.load(at, count), m = first_moment.load(at, count), v = second_moment.load(at, count);
+    const Pack first = tabulate([&](int i) { return fmaf(g[i] - m[i], by.first_rate, m[i]); });
+    const Pack second = tabulate([&](int i) { return fmaf(g[i] * by.second_rate, g[i], v[i] * by.beta2); });
+    weights.store(at, count, tabulate([&](int i) {
+                    const float denominator = fmaf(sqrtf(second[i]), by.root_correction, by.epsilon);
+                    return fmaf(-by.step_size, first[i] / denominator, w[i] * by.weight);
+                  }));
+    first_moment.store(at, count, first);
+    second_moment.store(at, count, second);
+  });
+}
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,49 @@
+// The CPU's counter-based normal values, to within the rounding of a logarithm and a cosine.
+
+#include "cuda/kernels/loops.cuh"
+#include "runtime/hash.hpp"
+
+namespace tessera::detail::cuda {
+namespace {
+
+/// Where a part lies in a larger array. Dimensions are minor first.
+struct PartOfWhole {
+  std::int64_t extents[max_dimensions], origin[max_dimensions], whole[max_dimensions];
+  int dims;
+
+  __device__ __forceinline__ std::uint64_t position(std::int64_t index) const {
+    std::uint64_t found = 0, stride = 1;
+#pragma unroll
+    for (int dim = 0; dim < static_cast<int>(max_dimensions); ++dim) {
+      if (dim >= dims) break;
+      found += (origin[dim] + index % extents[dim]) * stride;
+      index /= extents[dim];
+      stride *= whole[dim];
+    }
+    return found;
+  }
+};
+
+}  // namespace
+
+void run(const kernels::RandomNormal& kernel, const Context& context) {
+  PartOfWhole part{.dims = static_cast<int>(kernel.whole.size())};
+  std::reverse_copy(kernel.out.shape.begin(), kernel.out.shape.end(), part.extents);
+  std::reverse_copy(kernel.origin.begin(), kernel.origin.end(), part.origin);
+  std::reverse_copy(kernel.whole.begin(), kernel.whole.end(), part.whole);
+  const std::int64_t width = part.dims > 0 ? part.extents[0] : 1;
+  if (width == 0) return;
+  const Reals out = kernel.out;
+  const std::uint64_t stream = hash_step(kernel.seed, 0);
+  const float deviation = kernel.deviation;
+  for_each_row_pack(context, kernel.out.size() / width, width, [=] __device__(std::int64_t row, std::int64_t column, int count) {
+    const std::uint64_t position = part.position(row * width + column);
+    const auto uniform = [](std::uint64_t bits) { return (static_cast<float>(static_cast<std::uint32_t>(bits)) + 0.5F) * 0x1p-32F; };
+    out.store(row * width + column, count, tabulate([&](int i) {
+                const std::uint64_t bits = hash_step(stream, position + i);
+                return sqrtf(-2 * logf(uniform(bits >> 32))) * cospif(uniform(bits)) * deviation;
+              }));
+  });
+}
+
+}  // namespace tessera::detail::cuda

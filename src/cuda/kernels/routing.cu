@@ -1,0 +1,127 @@
+// Chooses each token's experts, and sorts the choices. Only integers are added atomically, so both repeat.
+
+#include "cuda/kernels/faults.cuh"
+#include "runtime/standing.hpp"
+
+namespace tessera::detail::cuda {
+namespace {
+
+constexpr Standing above_all = ~Standing{0};
+
+/// One row's scores with their bias.
+struct Scores {
+  Floats scores;
+  const float* bias;
+  std::int64_t columns;
+
+  __device__ __forceinline__ float at(std::int64_t row, std::int64_t column) const {
+    return scores[row * columns + column] + (bias != nullptr ? bias[column] : 0);
+  }
+};
+
+/// The best of `standing(0..count)` that is worse than `ceiling`.
+template <class Of>
+__device__ __forceinline__ Standing best_below(const Team& team, std::int64_t count, Standing ceiling, const Of& standing) {
+  Standing best = 0;
+  for (std::int64_t i = team.member; i < count; i += team.size) {
+    const Standing entry = standing(i);
+    if (entry < ceiling && entry > best) best = entry;
+  }
+  return team.reduce(best, Larger());
+}
+
+void rank_groups(const kernels::TopK& kernel, Scores scores, Standing* standings, const Context& context) {
+  const std::int64_t groups = kernel.groups, size = scores.columns / groups;
+  const std::int64_t scored = std::min(kernel.scored_per_group, size);
+  for_each_index(context, kernel.scores.shape[0] * groups, [=] __device__(std::int64_t item) {
+    const std::int64_t row = item / groups, first = item % groups * size;
+    Standing winner = above_all;
+    float sum = 0;
+    for (std::int64_t place = 0; place < scored; ++place) {
+      winner = best_below(Team(), size, winner, [&](std::int64_t i) { return standing_of(scores.at(row, first + i), i); });
+      sum += scores.at(row, first + index_of(winner));
+    }
+    standings[item] = standing_of(sum, item % groups);
+  });
+}
+
+}  // namespace
+
+void run(const kernels::TopK& kernel, const Context& context) {
+  require_enough_columns(kernel);
+  run(kernels::Fill{kernel.counts, 0}, context);
+  if (kernel.choices.size() == 0) return;
+  const std::int64_t rows = kernel.scores.shape[0], columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
+  const std::int64_t groups = kernel.groups, kept = kernel.kept_groups;
+  const auto size = static_cast<std::uint32_t>(columns / groups);
+  const Scores scores{kernel.scores, kernel.bias ? kernel.bias->data<float>() : nullptr, columns};
+  const Array room = context.device.empty(DType::int32, {kept < groups ? rows : 0, groups, 2});
+  Standing* of_groups = room.view().data<Standing>();
+  if (kept < groups) rank_groups(kernel, scores, of_groups, context);
+
+  auto* choices = kernel.choices.data<std::int32_t>();
+  auto* counts = kernel.counts.data<std::int32_t>();
+  for_each_team(context, rows, columns, [=] __device__(std::int64_t row, const Team& team) {
+    Standing last_kept = above_all;
+    for (std::int64_t place = 0; kept < groups && place < kept; ++place) {
+      last_kept = best_below(team, groups, last_kept, [&](std::int64_t group) { return of_groups[row * groups + group]; });
+    }
+    Standing winner = above_all;
+    for (std::int64_t place = 0; place < k; ++place) {
+      winner = best_below(team, columns, winner, [&](std::int64_t column) {
+        const bool allowed = kept == groups || of_groups[row * groups + static_cast<std::uint32_t>(column) / size] >= last_kept;
+        return allowed ? standing_of(scores.at(row, column), column) : 0;
+      });
+      if (team.member != 0) continue;
+      choices[row * k + place] = index_of(winner);
+      atomicAdd(counts + index_of(winner), 1);
+    }
+  });
+}
+
+/// A counting sort. A key's place is the sum of: all smaller keys, its equals in earlier parts, and those in its part.
+void run(const kernels::SortKeys& kernel, const Context& context) {
+  constexpr std::int64_t part_size = 256;
+  const std::int64_t n = kernel.keys.size(), range = kernel.counts.size(), first_key = kernel.first_key;
+  const std::int64_t parts = ceil_div(n, part_size);
+  const std::int32_t* keys = checked_indices(kernel.keys, {IndexUse::sort_key, 0, kernel.key_limit}, context);
+  const Array room = context.device.empty(DType::int32, {parts + 1, range});
+  run(kernels::Fill{room.view(), 0}, context);
+  run(kernels::Fill{kernel.order, nowhere}, context);
+  auto* in_parts = room.view().data<std::int32_t>();
+  std::int32_t* smaller = in_parts + parts * range;
+  auto* order = kernel.order.data<std::int32_t>();
+  auto* places = kernel.places.data<std::int32_t>();
+  auto* counts = kernel.counts.data<std::int32_t>();
+
+  for_each_index(context, n, [=] __device__(std::int64_t i) {
+    if (within(keys[i] - first_key, range)) atomicAdd(in_parts + i / part_size * range + (keys[i] - first_key), 1);
+  });
+  for_each_index(context, range, [=] __device__(std::int64_t key) {
+    std::int32_t total = 0;
+    for (std::int64_t part = 0; part < parts; ++part) {
+      const std::int32_t here = in_parts[part * range + key];
+      in_parts[part * range + key] = total;
+      total += here;
+    }
+    counts[key] = total;
+  });
+  for_each_index(context, range, [=] __device__(std::int64_t key) {
+    std::int32_t total = 0;
+    for (std::int64_t other = 0; other < key; ++other) total += counts[other];
+    smaller[key] = total;
+  });
+  for_each_index(context, n, [=] __device__(std::int64_t i) {
+    const std::int32_t own = keys[i];
+    const std::int64_t key = own - first_key, part = i / part_size;
+    std::int32_t place = nowhere;
+    if (within(key, range)) {
+      place = smaller[key] + in_parts[part * range + key];
+      for (std::int64_t other = part * part_size; other < i; ++other) place += keys[other] == own ? 1 : 0;
+      order[place] = static_cast<std::int32_t>(i);
+    }
+    places[i] = place;
+  });
+}
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,53 @@
+#pragma once
+// Functions of single numbers, with the limits that the CPU's have.
+
+#include <cuda_runtime.h>
+
+#include <limits>
+
+#include "tessera/runtime/kernels.hpp"
+
+namespace tessera::detail::cuda {
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+__device__ __forceinline__ bool is_finite(float x) { return fabsf(x) < infinity; }
+
+struct Plus {
+  template <class T>
+  __device__ __forceinline__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+/// A NaN wins.
+struct Larger {
+  template <class T>
+  __device__ __forceinline__ T operator()(T a, T b) const {
+    return a > b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
+  }
+};
+
+/// `sigmoid(x)` and `1 - sigmoid(x)`, neither by subtraction.
+struct Sigmoid {
+  float value, complement;
+
+  __device__ __forceinline__ explicit Sigmoid(float x) {
+    const float ratio = expf(-fabsf(x)), larger = 1 / (1 + ratio), smaller = ratio * larger;
+    value = x < 0 ? smaller : larger;
+    complement = x < 0 ? larger : smaller;
+  }
+  __device__ __forceinline__ float slope() const { return value * complement; }
+};
+
+/// `x * weight`, but zero where the weight has vanished, even if x is infinite.
+__device__ __forceinline__ float weighted(float x, float weight) { return weight == 0 ? 0 : x * weight; }
+
+__device__ __forceinline__ float silu(float x) { return weighted(x, Sigmoid(x).value); }
+
+__device__ __forceinline__ float silu_slope(float x) {
+  const Sigmoid gate(x);
+  return gate.value + weighted(x, gate.slope());
+}
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "cuda/device.hpp"
+#include "cuda/nccl/collectives.hpp"
+
+namespace tessera::detail::cuda {
+
+/// One GPU's link to the others. Exchanges run in order on the communication stream, and events tie them to the compute
+/// stream, so the host waits for neither. Whenever it does wait for the GPU, it watches them.
+class NcclLink {
+ public:
+  /// The device and the communicators must outlive it.
+  NcclLink(CudaDevice& device, Communicators& communicators, bool unordered_sums);
+  NcclLink(const NcclLink&) = delete;
+  NcclLink& operator=(const NcclLink&) = delete;
+  /// Aborts whatever has not finished.
+  ~NcclLink();
+
+  /// The transport for this GPU's rank. The link must outlive it.
+  std::unique_ptr<Transport> connect();
+  /// Starts the messages that are still held back, and waits for all that the rank has waited for.
+  void finish();
+  /// Whether nothing is under way, not even what the rank dropped.
+  bool idle();
+  /// Waits until that is so.
+  void drain();
+
+ private:
+  class Endpoint;
+  class Ticket;
+  struct Flight;
+
+  std::shared_ptr<Flight> start(Exchange exchange);
+  void complete(Flight& flight);
+  void release_messages();
+  void forget_finished();
+  void watch();
+  template <class Action>
+  void guarded(const Action& action);
+
+  CudaDevice& device_;
+  Gpu& gpu_;
+  Communicators& communicators_;
+  Collectives collectives_;
+  std::deque<std::shared_ptr<Flight>> under_way_;
+  std::vector<std::shared_ptr<Flight>> messages_;  // Held back until they can go as one group.
+  std::exception_ptr failure_;
+};
+
+}  // namespace tessera::detail::cuda

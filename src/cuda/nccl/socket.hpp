@@ -1,0 +1,41 @@
+#pragma once
+// Short texts over TCP.
+
+#include <optional>
+#include <string>
+
+#include "comm/job_environment.hpp"
+
+namespace tessera::detail::cuda {
+
+class Socket {
+ public:
+  Socket() = default;
+  Socket(Socket&& other) noexcept;
+  Socket& operator=(Socket&& other) noexcept;
+  ~Socket();
+
+  /// On the loopback interface if `address` spells that out, and otherwise on all: a host's own name often stands for
+  /// loopback there, and for another address elsewhere.
+  static Socket listen_at(const Address& address);
+  /// No socket if nobody answers within a second.
+  static Socket connect_to(const Address& address);
+
+  /// False once the other end has gone, or has sent what is no text.
+  explicit operator bool() const { return descriptor_ >= 0; }
+
+  /// A connection that is waiting, or no socket.
+  Socket accept() const;
+  /// What cannot be delivered is dropped: the receiving side notices a lost connection.
+  void send(const std::string& text) const;
+  /// The next text, if it has arrived whole. It does not wait.
+  std::optional<std::string> receive();
+
+ private:
+  explicit Socket(int descriptor);
+
+  int descriptor_ = -1;
+  std::string unread_;
+};
+
+}  // namespace tessera::detail::cuda

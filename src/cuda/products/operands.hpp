@@ -1,0 +1,63 @@
+#pragma once
+// Brings operands and results into the forms that the vendor's products take.
+
+#include <cstdint>
+
+#include "cuda/context.hpp"
+#include "cuda/scaled.hpp"
+
+namespace tessera::detail::cuda {
+
+/// `out = a b^T`. The rows of an operand are its lines, and its columns are k.
+struct Product {
+  Scaled a, b;
+  View out;  ///< [matrices, lines of a, lines of b]
+  bool accumulate = false;
+
+  bool scaled_along_k() const { return a.scales.columns.varies() || b.scales.columns.varies(); }
+};
+
+/// Multiplies by whichever route suits the types, the scales and the GPU.
+void multiply(const Product& product, const Context& context);
+
+/// A stack of matrices, and the scratch array that it is in if it is a copy.
+struct Staged {
+  View values;
+  Array room{};
+};
+
+/// Whether the rows are contiguous, do not overlap, and start at multiples of 16 bytes.
+bool has_aligned_rows(const View& stack);
+/// The distance between such rows.
+std::int64_t leading_of(const View& stack);
+
+/// Scratch with such rows.
+Staged aligned_room(DType dtype, const Dims& shape, const Context& context);
+
+/// `x` in `dtype` with aligned rows, times its scales if it has any. It is copied only if need be.
+Staged with_aligned_rows(const Scaled& x, DType dtype, const Context& context);
+
+/// Codes with aligned rows, among zeros that make `lines` rows of `depth` elements. They start at column `front`.
+Staged padded_codes(const View& codes, std::int64_t lines, std::int64_t front, std::int64_t depth, const Context& context);
+
+/// `out = (codes - zero_points) * scales`, for any types and strides.
+void dequantize(const Scaled& codes, const ScaleGrid& zero_points, const View& out, const Context& context);
+
+/// How a library wants one side of an operand's scales.
+struct WantedScales {
+  std::int64_t span = ScaleBlock::all;  ///< Elements for each scale.
+  std::int64_t count = 1, stride = 0;
+};
+
+/// The scales of each matrix of `x`, one matrix after another. Those beyond its edges repeat the last.
+Array lay_out_scales(const Scaled& x, const WantedScales& rows, const WantedScales& columns, const Context& context);
+
+/// Stores or adds `sums`, which are float32, times the scale of each line of `a` and `b`.
+void finish_product(const View& sums, const Product& product, const Context& context);
+
+inline constexpr std::int64_t few_rows = 4;
+
+/// For at most `few_rows` lines of `a`, with both operands contiguous along k. It reads `b` once, as it is stored.
+void multiply_few_rows(const Product& product, const Context& context);
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,68 @@
+#include "runtime/kernel_checks.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera::detail {
+
+void refuse_index(const IndexRange& range, std::int64_t index) {
+  constexpr std::array subjects{"lookup: token id", "cross_entropy: target", "gather_rows: index", "sum_rows: place",
+                                "row_dots: place",  "take_along: column",    "sort_keys: key"};
+  const char* subject = subjects.at(static_cast<std::size_t>(range.use));
+  if (range.use == IndexUse::token_id || range.use == IndexUse::target) {
+    throw InputError(fmt::format("{} {} is outside the vocabulary of {} tokens", subject, index, range.limit));
+  }
+  throw InputError(fmt::format("{} {} is outside [{}, {})", subject, index, range.lowest, range.limit));
+}
+
+void refuse_group_size(bool outer, std::int64_t group, std::int64_t size) {
+  throw InputError(fmt::format("{}: group {} has the negative size {}", outer ? "tgmm" : "gmm", group, size));
+}
+
+void refuse_group_total(bool outer, std::int64_t total, std::int64_t rows) {
+  throw InputError(
+      fmt::format("{}: the group sizes add up to {}, but there are {} rows", outer ? "tgmm" : "gmm", total, rows));
+}
+
+void require_enough_columns(const kernels::TopK& kernel) {
+  const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
+  if (kernel.kept_groups < 1 || kernel.kept_groups > kernel.groups || columns % kernel.groups != 0 ||
+      k > columns / kernel.groups * kernel.kept_groups) {
+    throw InputError(fmt::format("top_k: cannot choose {} of {} columns from {} of {} equal groups", k, columns,
+                                 kernel.kept_groups, kernel.groups));
+  }
+  if (kernel.scored_per_group != 1 && kernel.scored_per_group != 2) {
+    throw InputError(fmt::format("top_k: a group is scored by its 1 or 2 best, not {}", kernel.scored_per_group));
+  }
+}
+
+void require_code_type(std::string_view operation, DType codes) {
+  if (size_of(codes) == 1) return;
+  throw Error(fmt::format("{}: codes must be e4m3, e5m2 or int8, not {}", operation, to_string(codes)));
+}
+
+void require_wide(std::string_view operation, const View& x) {
+  if (size_of(x.dtype) > 1 && x.contiguous()) return;
+  throw Error(fmt::format("{}: x must be contiguous float32 or bfloat16, but is {} with strides {}", operation,
+                          to_string(x.dtype), to_string(x.strides)));
+}
+
+void require_matrix(const View& values) {
+  if (values.dtype == DType::float16 || values.dtype == DType::int32) {
+    throw Error(fmt::format("a matrix must be float32, bfloat16, e4m3, e5m2 or int8, not {}", to_string(values.dtype)));
+  }
+  // The stride along a single row or column is never used, so it may stand in for the unit stride.
+  const auto is_dense = [&](std::size_t dim) { return values.strides[dim] == 1 || values.shape[dim] <= 1; };
+  if (is_dense(values.shape.size() - 1) || is_dense(values.shape.size() - 2)) return;
+  throw Error(fmt::format("a matrix needs a unit stride, but its strides are {}", to_string(values.strides)));
+}
+
+void require_product_output(const View& out) {
+  if (out.strides.back() == 1 || out.shape.back() <= 1) return;
+  throw Error(fmt::format("gemm: the output needs a unit stride along its rows, not {}", to_string(out.strides)));
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "tessera/runtime/transport.hpp"
+
+namespace tessera::detail {
+
+/// Paces one wait: brisk while things happen, and sleepier the longer nothing has.
+class Pace {
+ public:
+  Deadline waited() const { return Clock::now() - start_; }
+
+  /// Rests between two polls, unless the last one found something.
+  void rest(bool eventful) {
+    using namespace std::chrono_literals;
+    const Clock::time_point now = Clock::now();
+    if (eventful) {
+      last_event_ = now;
+    } else if (now - last_event_ < 500us) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<Clock::duration>((now - last_event_) / 16, 1ms));
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_event_ = start_;
+};
+
+}  // namespace tessera::detail

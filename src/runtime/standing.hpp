@@ -1,0 +1,20 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace tessera::detail {
+
+/// A score above its inverted index, so that one comparison of integers settles ties and NaNs too. It is never 0.
+using Standing = std::uint64_t;
+
+constexpr Standing standing_of(float score, std::int64_t index) {
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // The addition makes both zeros alike.
+  const std::uint32_t ordered = bits ^ (bits >> 31 == 0 ? 0x80000000U : 0xFFFFFFFFU);
+  const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
+  return Standing{is_nan ? 0 : ordered} << 32 | ~static_cast<std::uint32_t>(index);
+}
+
+constexpr std::int32_t index_of(Standing standing) { return static_cast<std::int32_t>(~standing); }
+
+}  // namespace tessera::detail

@@ -1,0 +1,109 @@
+// What cuDNN's fused attention computes. It stands in for the one file that uses cuDNN.
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "cuda/attention/fused.hpp"
+#include "machine.hpp"
+
+namespace tessera::detail::cuda {
+namespace {
+
+using namespace emulator;
+
+std::vector<float> read_all(const void* data, std::int64_t count) {
+  std::vector<float> values(count);
+  for (std::int64_t i = 0; i < count; ++i) values[i] = read_element(data, CUDA_R_16BF, i);
+  return values;
+}
+
+void add_row(float* sum, const float* row, double factor, std::int64_t width) {
+  for (std::int64_t i = 0; i < width; ++i) sum[i] += static_cast<float>(factor * row[i]);
+}
+
+void attend(const FusedShape& s, const FusedArrays& arrays) {
+  const std::int64_t queries = s.batch * s.queries * s.heads, keys = s.batch * s.key_room * s.kv_heads;
+  const std::vector<float> q = read_all(arrays.q, queries * s.width), k = read_all(arrays.k, keys * s.width);
+  const std::vector<float> v = read_all(arrays.v, keys * s.v_width), grad = read_all(arrays.grad, s.backward ? queries * s.v_width : 0);
+  std::vector<float> out = s.backward ? read_all(arrays.out, queries * s.v_width) : std::vector<float>(queries * s.v_width);
+  std::vector<float> dq(q.size()), dk(k.size()), dv(v.size());
+  for (std::int64_t row = 0; row < queries; ++row) {
+    const std::int64_t head = row % s.heads, position = row / s.heads % s.queries, batch = row / s.heads / s.queries;
+    const auto key_row = [&](std::int64_t key) { return (batch * s.key_room + key) * s.kv_heads + head / (s.heads / s.kv_heads); };
+    std::vector<double> scores(s.keys - s.queries + position + 1);
+    for (std::int64_t key = 0; key < std::ssize(scores); ++key) scores[key] = s.scale * dot(&q[row * s.width], &k[key_row(key) * s.width], s.width);
+    float& log_total = static_cast<float*>(arrays.log_sum_exp)[(batch * s.heads + head) * s.queries + position];
+    if (!s.backward) {
+      const double largest = std::ranges::max(scores);
+      double total = 0;
+      for (const double score : scores) total += std::exp(score - largest);
+      log_total = static_cast<float>(largest + std::log(total));
+    }
+    const double mean = s.backward ? dot(&out[row * s.v_width], &grad[row * s.v_width], s.v_width) : 0;
+    for (std::int64_t key = 0; key < std::ssize(scores); ++key) {
+      const std::int64_t at = key_row(key);
+      const double probability = std::exp(scores[key] - log_total);
+      if (!s.backward) {
+        add_row(&out[row * s.v_width], &v[at * s.v_width], probability, s.v_width);
+        continue;
+      }
+      const double dscore = s.scale * probability * (dot(&v[at * s.v_width], &grad[row * s.v_width], s.v_width) - mean);
+      add_row(&dv[at * s.v_width], &grad[row * s.v_width], probability, s.v_width);
+      add_row(&dq[row * s.width], &k[at * s.width], dscore, s.width);
+      add_row(&dk[at * s.width], &q[row * s.width], dscore, s.width);
+    }
+  }
+  // The room after the last key is left as it was.
+  const auto write = [&s](void* to, const std::vector<float>& values, std::int64_t per_key = 0) {
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+      if (per_key == 0 || i / per_key % s.key_room < s.keys) write_element(to, CUDA_R_16BF, i, values[i]);
+    }
+  };
+  if (!s.backward) return write(arrays.out, out);
+  write(arrays.dq, dq);
+  write(arrays.dk, dk, s.kv_heads * s.width);
+  write(arrays.dv, dv, s.kv_heads * s.v_width);
+}
+
+class FusedStandIn final : public FusedAttention {
+ public:
+  explicit FusedStandIn(cudaStream_t stream) : stream_(stream) {}
+
+  std::optional<std::int64_t> prepare(const FusedShape& shape) override {
+    if (settings().capability < 90 && std::max(shape.width, shape.v_width) > 128) return std::nullopt;
+    prepared_.insert(shape);
+    return workspace_bytes;
+  }
+
+  void start(const FusedShape& s, const FusedArrays& arrays, void* workspace) override {
+    checked(false, [&] {
+      require(prepared_.contains(s), "attention was started without a plan");
+      require(s.width % 8 == 0 && s.v_width % 8 == 0 && std::max(s.width, s.v_width) <= 256, "cuDNN takes no such heads");
+      require(s.heads % s.kv_heads == 0 && s.queries <= s.keys && s.keys <= s.key_room, "attention's extents disagree");
+      const bool risky = s.width != s.v_width && std::min(s.width, s.v_width) >= 128 && (s.width != 192 || s.v_width != 128);
+      require(!s.backward || (s.keys > 1 && !risky), "cuDNN's gradient is wrong for this shape");
+      for (const void* data : {arrays.q, arrays.k, arrays.v, arrays.out, arrays.grad, arrays.dq, arrays.dk, arrays.dv}) {
+        require(reinterpret_cast<std::uintptr_t>(data) % 16 == 0, "cuDNN needs arrays at multiples of 16 bytes");
+      }
+      use(stream_, workspace, workspace_bytes);
+      ++counters().fused_attention;
+      enqueue(stream_, [s, arrays] { attend(s, arrays); });
+      return true;
+    });
+  }
+
+ private:
+  static constexpr std::int64_t workspace_bytes = 4096;
+
+  cudaStream_t stream_;
+  std::set<FusedShape> prepared_;
+};
+
+}  // namespace
+
+std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t stream, bool /*unordered_sums*/) {
+  return std::make_unique<FusedStandIn>(stream);
+}
+
+}  // namespace tessera::detail::cuda

@@ -1,0 +1,59 @@
+#pragma once
+// What tests can set and ask of the emulated GPUs. docs/gpus.md says what is modelled.
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace emulator {
+
+/// A mistake that the back end is made to seem to make.
+enum class Planted : std::uint8_t {
+  nothing,
+  missing_barrier,      ///< `__syncthreads` does nothing.
+  row_major_scales,     ///< Scales for tiles arrive as the library stores them, and not as cuBLASLt wants them.
+  compute_skips_wait,   ///< The compute stream does not wait for a collective.
+  transfer_skips_wait,  ///< The communication stream does not wait for its input.
+  skipped_empty_send,
+  failing_network,  ///< NCCL reports an asynchronous error instead of moving anything.
+};
+
+struct Settings {
+  int gpus = 8;
+  int capability = 90;
+  std::int64_t memory_bytes = std::int64_t{4} << 30;
+  bool backwards = false;       ///< Runs blocks and threads from the last to the first.
+  bool fp8_algorithms = true;   ///< Whether cuBLASLt's heuristic finds any.
+  Planted planted = Planted::nothing;
+};
+
+/// Sets them for a scope.
+class With {
+ public:
+  explicit With(const Settings& settings);
+  With(const With&) = delete;
+  With& operator=(const With&) = delete;
+  ~With();
+
+ private:
+  Settings before_;
+};
+
+Settings settings();
+/// Changes that one setting.
+void run_backwards(bool backwards);
+
+/// Over all GPUs.
+struct Counters {
+  std::atomic<std::int64_t> copies_to_host, blocking_waits;
+  std::atomic<std::int64_t> lt_fp8, lt_tiled, lt_bf16, lt_float32, cutlass[5], fused_attention, nccl_sums;
+};
+
+Counters& counters();
+
+/// The rules that have been broken since the last call. Until then every wait fails, as after a real GPU's fault, and a
+/// program that ends with some fails too.
+std::vector<std::string> take_violations();
+
+}  // namespace emulator

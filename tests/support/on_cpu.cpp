@@ -1,0 +1,31 @@
+#include "cpu/targets.hpp"
+
+#include <hwy/targets.h>
+
+#include "support/catch.hpp"
+#include "support/devices.hpp"
+
+namespace tessera::test {
+
+DeviceKind device_kind() { return DeviceKind::cpu; }
+
+std::unique_ptr<Device> make_device(int threads) { return make_cpu_device(threads); }
+
+void for_each_target(const std::function<void()>& body) {
+  struct Restore {
+    ~Restore() { hwy::SetSupportedTargetsForTest(0); }
+  } restore;
+  const auto targets = hwy::SupportedAndGeneratedTargets();
+  REQUIRE_FALSE(targets.empty());
+  for (const auto target : targets) {
+    INFO("target " << hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    body();
+  }
+}
+
+void for_each_multiplier(const std::function<void()>& body) { for_each_target(body); }
+
+double summation_error(DType /*a*/, DType /*b*/) { return 4e-6; }
+
+}  // namespace tessera::test

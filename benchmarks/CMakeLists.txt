@@ -10,3 +10,10 @@ tessera_add_program(tessera-bench
 target_link_libraries(tessera-bench PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX fmt::fmt tessera::dnnl)
 # Nothing in these is timed, and they are slow to optimise.
 set_source_files_properties(experts_benchmark.cpp main.cpp recipes_benchmark.cpp PROPERTIES COMPILE_OPTIONS -Og)
+
+if(TESSERA_WITH_CUDA)
+  tessera_add_program(tessera-bench-gpu gpu/main.cpp)
+  target_include_directories(tessera-bench-gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(tessera-bench-gpu PRIVATE fmt::fmt tessera::cuda-headers)
+  target_compile_options(tessera-bench-gpu PRIVATE -Og)
+endif()

@@ -40,7 +40,8 @@ std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::pat
 
 std::optional<std::filesystem::path> folder_named(const CommonOptions& options) {
   std::error_code ignored;
-  if (std::filesystem::is_directory(options.model, ignored)) return newest_if_unexported(options.model, options.place().index == 0);
+  if (std::filesystem::is_directory(options.model, ignored))
+    return newest_if_unexported(options.model, options.place().index == 0);
   return std::nullopt;
 }
 
@@ -178,7 +179,12 @@ void Job::require_apart(const std::string& option, const std::string& output, co
 }
 
 void Job::launch(const std::function<void(Rank&)>& program) const {
-  tessera::launch(mesh_, {.threads = options_.threads, .deadline = Deadline(options_.deadline), .device = options_.device_kind(), .unordered_sums = options_.unordered_sums}, program);
+  tessera::launch(mesh_,
+                  {.threads = options_.threads,
+                   .deadline = Deadline(options_.deadline),
+                   .device = options_.device_kind(),
+                   .unordered_sums = options_.unordered_sums},
+                  program);
 }
 
 std::unique_ptr<LanguageModel> Job::create(Rank& rank, DecoderOptions decoder) const {

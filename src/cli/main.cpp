@@ -42,11 +42,13 @@ void add_common(CLI::App& command, CommonOptions& options) {
       ->allow_extra_args(false)
       ->take_all();
   command.add_option("--mesh", options.mesh, "Axis sizes, such as data=2,tensor=2; also fsdp, context and expert");
-  command.add_option("--dtype", options.dtype, "The compute type; by default bfloat16 on GPUs")->check(CLI::IsMember({"float32", "bfloat16"}));
+  command.add_option("--dtype", options.dtype, "The compute type; by default bfloat16 on GPUs")
+      ->check(CLI::IsMember({"float32", "bfloat16"}));
   command.add_option("--shard-mode", options.shard_mode, "Whether layouts are checked in types or at run time")
       ->check(CLI::IsMember({"explicit", "auto"}));
   command.add_option("--device", options.device, "Where to compute")->check(CLI::IsMember({"cpu", "cuda"}));
-  command.add_flag("--unordered-sums", options.unordered_sums, "Lets NCCL and cuDNN choose the order of sums; runs may then not repeat");
+  command.add_flag("--unordered-sums", options.unordered_sums,
+                   "Lets NCCL and cuDNN choose the order of sums; runs may then not repeat");
   command.add_option("--quantization", options.quantization,
                      "A JSON file of rules, or a recipe for the layers' products: fp8_full, fp8_block, "
                      "fp8_delayed, fp8_weight_only, int8 or aqt_int8");

@@ -33,7 +33,8 @@ std::string first_host(const std::string& list) {
 
 int port_in(const char* name, const std::string& text) {
   const int port = whole_number(text).value_or(0);
-  if (port < 1 || port > 65534) throw InputError(fmt::format("launch: {} has no port from 1 to 65534: '{}'", name, text));
+  if (port < 1 || port > 65534)
+    throw InputError(fmt::format("launch: {} has no port from 1 to 65534: '{}'", name, text));
   return port;
 }
 
@@ -52,13 +53,15 @@ JobPlace job_place(DeviceKind device, const Environment& environment) {
   // Innermost first, since mpirun and torchrun may themselves run under Slurm. Only srun sets the step's count: a
   // batch script has SLURM_NTASKS too, and is one process. Other MPIs' launchers may use srun, so they are tried twice.
   const bool other_mpi = environment("PMI_SIZE") && environment("PMI_SIZE") != environment("SLURM_STEP_NUM_TASKS");
-  for (const auto& [starter, index, count] : {Variables{Starter::mpirun, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                              Variables{Starter::torchrun, "RANK", "WORLD_SIZE"},
-                                              Variables{Starter::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-                                              Variables{Starter::mpirun, "PMI_RANK", "PMI_SIZE"}}) {
+  for (const auto& [starter, index, count] :
+       {Variables{Starter::mpirun, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+        Variables{Starter::torchrun, "RANK", "WORLD_SIZE"},
+        Variables{Starter::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+        Variables{Starter::mpirun, "PMI_RANK", "PMI_SIZE"}}) {
     if (starter != Starter::mpirun && device == DeviceKind::cpu) continue;
     if (!environment(count) || (starter == Starter::srun && other_mpi)) continue;
-    const ProcessPlace place{whole_number(environment(index)).value_or(-1), whole_number(environment(count)).value_or(0)};
+    const ProcessPlace place{whole_number(environment(index)).value_or(-1),
+                             whole_number(environment(count)).value_or(0)};
     if (place.index >= 0 && place.index < place.count) return {starter, place};
     if (starter == Starter::mpirun) continue;
     throw InputError(fmt::format("launch: {} is '{}' and {} is '{}', which is no place among processes", index,

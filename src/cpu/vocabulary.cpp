@@ -83,7 +83,8 @@ void run(const kernels::LookupGradient& kernel, const Context& context) {
 
 void run(const kernels::LogitStatistics& kernel, const Context& context) {
   const RowMath& math = row_math();
-  const auto targets = checked_indices(kernel.targets, {IndexUse::target, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary});
+  const auto targets =
+      checked_indices(kernel.targets, {IndexUse::target, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary});
   const std::int64_t columns = kernel.logits.shape[1];
   for_each_item(context, std::ssize(targets), columns * elements_per_exp, [&](std::int64_t row, int) {
     const float* logits = kernel.logits.data<float>() + row * columns;

@@ -15,7 +15,7 @@ set_target_properties(tessera-cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(tessera-cuda PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera-cuda PRIVATE fmt::fmt tessera::cuda-headers)
 # Host code only starts kernels.
-target_compile_options(tessera-cuda PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(tessera-cuda PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # A kernel that spills, or keeps an array in local memory, is a warning.
 set(stays_in_registers -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels.cu PROPERTIES

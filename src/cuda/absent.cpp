@@ -17,7 +17,8 @@ int cuda_device_count() { return 0; }
 
 std::unique_ptr<Device> make_cuda_device(int /*ordinal*/) { refuse_cuda(); }
 
-void detail::cuda::launch_through(const std::function<void(const LaunchOptions&, const Program&)>& /*hosts*/, const LaunchOptions& /*options*/, const Program& /*program*/) {
+void detail::cuda::launch_through(const std::function<void(const LaunchOptions&, const Program&)>& /*hosts*/,
+                                  const LaunchOptions& /*options*/, const Program& /*program*/) {
   refuse_cuda();
 }
 

@@ -49,7 +49,7 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
                .gpu = ordinal,
                .capability = gpu_->capability(),
                .multiprocessors = gpu_->multiprocessors(),
-               .fault = new (fault_.get()) Fault,
+               .fault = new(fault_.get()) Fault,
                .workspace = workspace_.get(),
                .products = products_.get()} {
   const Avoided avoided = Avoided::from_environment();

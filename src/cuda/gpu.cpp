@@ -140,9 +140,9 @@ std::shared_ptr<std::byte> Gpu::allocate(std::int64_t bytes) {
     std::size_t free = 0, total = 0;
     cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrUsedMemCurrent, &held);
     cudaMemGetInfo(&free, &total);
-    throw OutOfMemory(fmt::format("cuda: out of memory on GPU {}: asked for {} bytes ({}) with {} of its {} in use here",
-                                  ordinal_, bytes, in_units(bytes), in_units(static_cast<std::int64_t>(held)),
-                                  in_units(static_cast<std::int64_t>(total))));
+    throw OutOfMemory(fmt::format(
+        "cuda: out of memory on GPU {}: asked for {} bytes ({}) with {} of its {} in use here", ordinal_, bytes,
+        in_units(bytes), in_units(static_cast<std::int64_t>(held)), in_units(static_cast<std::int64_t>(total))));
   }
   check(status, "cudaMallocFromPoolAsync");
   return {static_cast<std::byte*>(memory),

@@ -10,7 +10,8 @@ namespace tessera::detail::cuda {
 using Program = std::function<void(Rank&)>;
 
 /// Runs `program` on a GPU of its own for each of `hosts`' ranks, which are threads or processes on CPUs.
-void launch_through(const std::function<void(const LaunchOptions&, const Program&)>& hosts, const LaunchOptions& options, const Program& program);
+void launch_through(const std::function<void(const LaunchOptions&, const Program&)>& hosts,
+                    const LaunchOptions& options, const Program& program);
 
 /// `launch` with a GPU for each rank.
 void launch_on_gpus(const Mesh& mesh, const LaunchOptions& options, const std::function<void(Rank&)>& program);

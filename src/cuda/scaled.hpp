@@ -24,9 +24,13 @@ struct ScaleSide {
   }
 
   constexpr bool varies() const { return block != ScaleBlock::all; }
-  constexpr std::int64_t index(std::int64_t i) const { return shift >= 0 ? (origin + i) >> shift : (origin + i) / block; }
+  constexpr std::int64_t index(std::int64_t i) const {
+    return shift >= 0 ? (origin + i) >> shift : (origin + i) / block;
+  }
   /// Whether no `tile` elements from a multiple of `tile` have two scales.
-  constexpr bool constant_over(std::int64_t tile) const { return !varies() || (block % tile == 0 && origin % tile == 0); }
+  constexpr bool constant_over(std::int64_t tile) const {
+    return !varies() || (block % tile == 0 && origin % tile == 0);
+  }
 };
 
 /// The scales of a stack of matrices. Without `data` they are all 1.
@@ -59,7 +63,8 @@ struct Scaled {
     Scaled scaled{as_stack(matrix.values)};
     if (!matrix.scales) return scaled;
     const View grid = as_stack(*matrix.scales);
-    scaled.scales = {grid.data<float>(), grid.strides[0], ScaleSide::of(matrix.block.rows, scaled.rows(), grid.strides[1]),
+    scaled.scales = {grid.data<float>(), grid.strides[0],
+                     ScaleSide::of(matrix.block.rows, scaled.rows(), grid.strides[1]),
                      ScaleSide::of(matrix.block.columns, scaled.columns(), grid.strides[2])};
     return scaled;
   }
@@ -70,7 +75,9 @@ struct Scaled {
   std::int64_t columns() const { return values.shape[2]; }
   bool row_major() const { return values.strides[2] == 1 || columns() <= 1; }
 
-  Scaled transposed() const { return {values.transposed(), {scales.data, scales.matrix_stride, scales.columns, scales.rows}}; }
+  Scaled transposed() const {
+    return {values.transposed(), {scales.data, scales.matrix_stride, scales.columns, scales.rows}};
+  }
 
   /// `count` matrices, rows or columns from `first`.
   Scaled slice(std::size_t dim, std::int64_t first, std::int64_t count) const {

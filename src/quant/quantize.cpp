@@ -104,9 +104,12 @@ Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use)
   scales.tiling.block = grid.local_block();
 
   // Scales that run down the columns are for a product that sums down them.
-  const bool turned = device.preferences().tensor_cores && !use.movable && tiling.block.columns == 1 && tiling.block.rows > 1;
+  const bool turned =
+      device.preferences().tensor_cores && !use.movable && tiling.block.columns == 1 && tiling.block.rows > 1;
   const Array codes = device.empty(quantizer.type, turned ? Dims{shape[0], shape[2], shape[1]} : shape);
-  kernels::Quantize rounding{matrix, {turned ? codes.view().transposed() : codes.view(), stacked(scales.factors, shape[0]), grid.local_block()}};
+  kernels::Quantize rounding{
+      matrix,
+      {turned ? codes.view().transposed() : codes.view(), stacked(scales.factors, shape[0]), grid.local_block()}};
   if (is_first_replica(x.form())) rounding.counts = optional_view(use.counts);
   rounding.symmetric = quantizer.symmetric;
   if (zero_points) rounding.zero_points = stacked(scales.zero_points, shape[0]);
@@ -115,7 +118,8 @@ Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use)
   if (use.noise) rounding.noise = {*use.noise, row_ids.view(), column_ids.view()};
   device.run(rounding);
 
-  const Form stored = turned ? x.form().in(x.layout().select(tiling.transposed().order()).with_marks_of(x.layout())) : ordered.form();
+  const Form stored =
+      turned ? x.form().in(x.layout().select(tiling.transposed().order()).with_marks_of(x.layout())) : ordered.form();
   Encoded encoded{.factor = {Value(stored, codes), scales}, .largest = ranges.largest};
   if (use.movable) {
     const Form form = scales_form(x.form(), tiling);

@@ -45,7 +45,8 @@ Array Array::flat_part(std::int64_t first, std::int64_t count) const {
 
 Array Array::with_host_copy(std::vector<std::int32_t> values) const {
   if (dtype_ != DType::int32 || std::ssize(values) != size()) {
-    throw InputError(fmt::format("with_host_copy: {} int32 are no copy of {} {}", values.size(), size(), to_string(dtype_)));
+    throw InputError(
+        fmt::format("with_host_copy: {} int32 are no copy of {} {}", values.size(), size(), to_string(dtype_)));
   }
   values.insert(values.begin(), offset_, 0);
   Array array = *this;

@@ -19,9 +19,11 @@ Value multiply_groups(const Factor& first, const Factor& second, const Form& res
   const MatrixStack right = as_matrices(b, b.values.layout().names() - Names{inner, out.back()}, {inner}, {out.back()});
   const Array product = result.empty(dtype);
   if (out.size() == 2) {
-    result.device().run(kernels::GroupedGemm{left.matrix.at(0), right.matrix, sizes.view(), product.view(), sizes.host_copy()});
+    result.device().run(
+        kernels::GroupedGemm{left.matrix.at(0), right.matrix, sizes.view(), product.view(), sizes.host_copy()});
   } else {
-    result.device().run(kernels::GroupedOuterGemm{left.matrix.at(0), right.matrix.at(0), sizes.view(), product.view(), sizes.host_copy()});
+    result.device().run(kernels::GroupedOuterGemm{left.matrix.at(0), right.matrix.at(0), sizes.view(), product.view(),
+                                                  sizes.host_copy()});
   }
   return {result, product};
 }

@@ -24,7 +24,10 @@ std::string failure_of(const Program& program, Deadline deadline = never) {
 
 Array ones(Rank& rank, std::int64_t size, DType dtype = DType::float32) { return rank.device().full(dtype, {size}, 1); }
 
-void sum_over_all(Rank& rank) { rank.communicator().all_reduce(ones(rank, 50'000), {"data", "tensor"}).wait(); rank.device().synchronize(); }
+void sum_over_all(Rank& rank) {
+  rank.communicator().all_reduce(ones(rank, 50'000), {"data", "tensor"}).wait();
+  rank.device().synchronize();
+}
 
 /// Rank 1 does `instead` while the others do `usual`.
 Program deviant(const Program& instead, const Program& usual = sum_over_all) {

@@ -3,6 +3,8 @@ function(tessera_link_again suite variant device)
   add_executable(test-${suite}-${variant} $<TARGET_OBJECTS:test-${suite}>)
   target_link_libraries(test-${suite}-${variant} PRIVATE ${device} tessera-test-support)
   set_target_properties(test-${suite}-${variant} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME ${suite}-${variant} COMMAND test-${suite}-${variant} ~[hosts] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+  set_tests_properties(${suite}-${variant} PROPERTIES TIMEOUT 900)
 endfunction()
 
 if(TESSERA_WITH_CUDA)

@@ -28,6 +28,38 @@ target_link_libraries(tessera-on-emulator
 
 foreach(suite kernels product comm)
   tessera_link_again(${suite} emulated tessera-on-emulator)
-  add_test(NAME ${suite}-emulated COMMAND test-${suite}-emulated ~[hosts] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
-  set_tests_properties(${suite}-emulated PROPERTIES TIMEOUT 900)
 endforeach()
+tessera_add_test(models-emulated models_test.cpp)
+target_link_libraries(test-models-emulated PRIVATE tessera-on-emulator)
+tessera_add_test(cuda-emulated launch_test.cpp planted_test.cpp routes_test.cpp)
+target_link_libraries(test-cuda-emulated PRIVATE tessera-on-emulator)
+
+if(NOT TESSERA_BUILD_PROGRAMS)
+  return()
+endif()
+
+function(tessera_add_emulated_program name)
+  add_executable(${name}-emulated ${ARGN})
+  tessera_configure_target(${name}-emulated)
+  target_compile_options(${name}-emulated PRIVATE -Og)
+  target_include_directories(${name}-emulated PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name}-emulated PRIVATE tessera-emulated-cuda fmt::fmt)
+  set_target_properties(${name}-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
+tessera_add_emulated_program(tessera $<TARGET_OBJECTS:tessera-cli>)
+target_sources(test-cuda-emulated PRIVATE program_test.cpp)
+tessera_compile_by_folder(test-cuda-emulated)
+add_dependencies(test-cuda-emulated tessera-emulated)
+target_compile_definitions(test-cuda-emulated PRIVATE TESSERA_PROGRAM="$<TARGET_FILE:tessera-emulated>"
+  $<$<BOOL:${TESSERA_WITH_MPI}>:TESSERA_MPIRUN="${MPIEXEC_EXECUTABLE}">)
+
+set(example ${PROJECT_SOURCE_DIR}/examples/own_cuda_operation)
+tessera_join_sources(${CMAKE_CURRENT_BINARY_DIR}/example.cpp ${example}.cu ${example}.cpp)
+tessera_add_emulated_program(own_cuda_operation ${CMAKE_CURRENT_BINARY_DIR}/example.cpp)
+add_test(NAME example-own_cuda_operation-emulated COMMAND own_cuda_operation-emulated)
+set_tests_properties(example-own_cuda_operation-emulated PROPERTIES PASS_REGULAR_EXPRESSION " agree\n")
+
+tessera_add_emulated_program(tessera-bench-gpu ${PROJECT_SOURCE_DIR}/benchmarks/gpu/main.cpp)
+add_test(NAME bench-gpu-emulated COMMAND tessera-bench-gpu-emulated 128)
+set_tests_properties(bench-gpu-emulated PROPERTIES PASS_REGULAR_EXPRESSION "fp8_block.*tgmm.*attention_gradient.*tflops")

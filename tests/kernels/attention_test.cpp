@@ -107,7 +107,9 @@ enum class Types : std::uint8_t { wide, mixed, narrow };
 /// Both passes on random operands.
 struct Run {
   Run(Trial& trial, const Problem& p, Types types) {
-    const auto type = [&] { return types == Types::mixed ? trial.real_type() : types == Types::wide ? DType::float32 : DType::bfloat16; };
+    const auto type = [&] {
+      return types == Types::mixed ? trial.real_type() : types == Types::wide ? DType::float32 : DType::bfloat16;
+    };
     const Input q = trial.random({p.batch, p.length, p.heads, p.width}, type(), 1);
     const Input k = trial.random({p.batch, p.kv_length, p.kv_heads, p.width}, type(), 1);
     const Input v = trial.random({p.batch, p.kv_length, p.kv_heads, p.v_width}, type(), 1);
@@ -165,7 +167,9 @@ Problem random_problem(Dice& dice, std::int64_t longest, std::int64_t widest) {
 }
 
 TEST_CASE("Attention and its gradient match their twins on random shapes") {
-  run_trials(24, [](Trial& trial) { check_against_twin(trial, random_problem(trial, 110, 24), trial.flip() ? Types::mixed : Types::wide); });
+  run_trials(24, [](Trial& trial) {
+    check_against_twin(trial, random_problem(trial, 110, 24), trial.flip() ? Types::mixed : Types::wide);
+  });
 }
 
 TEST_CASE("Attention and its gradient match their twins at the edges") {
@@ -186,19 +190,17 @@ TEST_CASE("Attention and its gradient match their twins at the edges") {
       {2, 1, 2000, 4, 2, 32, 16, 1990},                  // One query against a cache.
       {1, 3, 2400, 5, 1, 7, 9, 2390, Segments::runs},    // The same, where it sees nothing of some spans.
       {1, 40, 900, 1, 1, 4, 4, 750}};                    // A span that only later queries see.
-  run_trials(2 * static_cast<int>(problems.size()),
-             [&](Trial& trial) { check_against_twin(trial, problems[trial.index / 2], static_cast<Types>(trial.index % 2)); });
+  run_trials(2 * static_cast<int>(problems.size()), [&](Trial& trial) {
+    check_against_twin(trial, problems[trial.index / 2], static_cast<Types>(trial.index % 2));
+  });
 }
 
 TEST_CASE("Attention and its gradient match their twins in bfloat16, on the shapes of models") {
-  const std::vector<Problem> problems{{2, 64, 64, 4, 2, 64, 64},
-                                      {1, 33, 33, 2, 1, 128, 128},
-                                      {1, 20, 20, 2, 2, 192, 128},
-                                      {1, 20, 20, 2, 1, 256, 256},
-                                      {1, 20, 20, 1, 1, 256, 128},
-                                      {2, 24, 96, 2, 1, 16, 16, 24},  // The second of four ranks along context.
-                                      {2, 1, 80, 4, 2, 32, 32, 50},
-                                      {2, 70, 70, 2, 1, 16, 8, 0, Segments::runs}};
+  const std::vector<Problem> problems{
+      {2, 64, 64, 4, 2, 64, 64},    {1, 33, 33, 2, 1, 128, 128},
+      {1, 20, 20, 2, 2, 192, 128},  {1, 20, 20, 2, 1, 256, 256},
+      {1, 20, 20, 1, 1, 256, 128},  {2, 24, 96, 2, 1, 16, 16, 24},  // The second of four ranks along context.
+      {2, 1, 80, 4, 2, 32, 32, 50}, {2, 70, 70, 2, 1, 16, 8, 0, Segments::runs}};
   for_each_multiplier([&] {
     for (int index = 0; index < std::ssize(problems); ++index) {
       INFO("problem " << index);

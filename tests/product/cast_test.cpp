@@ -48,10 +48,14 @@ std::vector<To> cast(const std::vector<From>& elements, DType from, DType to) {
 }
 
 template <class Code>
-std::vector<float> widened(const std::vector<Code>& codes, DType dtype) { return cast<float>(codes, dtype, DType::float32); }
+std::vector<float> widened(const std::vector<Code>& codes, DType dtype) {
+  return cast<float>(codes, dtype, DType::float32);
+}
 
 template <class Code>
-std::vector<Code> narrowed(const std::vector<float>& values, DType dtype) { return cast<Code>(values, DType::float32, dtype); }
+std::vector<Code> narrowed(const std::vector<float>& values, DType dtype) {
+  return cast<Code>(values, DType::float32, dtype);
+}
 
 TEST_CASE("fp8 casts match ml_dtypes") {
   const DType dtype = GENERATE(DType::e4m3, DType::e5m2);

@@ -64,8 +64,8 @@ std::vector<Element> expected_output(const Trial& trial) {
       const std::int64_t i = element / problem.n;
       const std::int64_t j = element % problem.n;
       Element& entry = expected[trial.out.position(i, j, index)];
-      entry = Element::of_dot(a.data() + i * problem.k, b.data() + j * problem.k, problem.k, problem.out.dtype, allowance(problem.a, problem.b, problem.out.dtype),
-                              problem.accumulate ? entry.value : 0);
+      entry = Element::of_dot(a.data() + i * problem.k, b.data() + j * problem.k, problem.k, problem.out.dtype,
+                              allowance(problem.a, problem.b, problem.out.dtype), problem.accumulate ? entry.value : 0);
     }
   }
   return expected;
@@ -89,9 +89,16 @@ TEST_CASE("a product of any types, orientations and scales matches double precis
 TEST_CASE("the products of the recipes match double precision, on whole tiles and on any shape") {
   Dice dice(16);
   for (int round = 0; round < 12 * recipe_count; ++round) {
-    const auto extent = [&](std::int64_t most) { return dice.flip() ? 128 * dice.between(1, most / 128) : dice.between(1, most); };
-    Problem problem{extent(130), extent(270), extent(700), recipe_storage(dice, round % recipe_count, true),
-                    recipe_storage(dice, round % recipe_count, false), {dice.one_of({DType::float32, DType::bfloat16})}, dice.flip()};
+    const auto extent = [&](std::int64_t most) {
+      return dice.flip() ? 128 * dice.between(1, most / 128) : dice.between(1, most);
+    };
+    Problem problem{extent(130),
+                    extent(270),
+                    extent(700),
+                    recipe_storage(dice, round % recipe_count, true),
+                    recipe_storage(dice, round % recipe_count, false),
+                    {dice.one_of({DType::float32, DType::bfloat16})},
+                    dice.flip()};
     check({dice, problem});
   }
 }

@@ -42,8 +42,8 @@ GroupedProblem random_problem(Dice& dice, const Sizes& sizes, std::int64_t n, st
 
 /// Checks the kernel that `make` gives for an output full of NaN, and that a second run gives the same bits.
 template <class MakeKernel>
-void check_output(const GroupedProblem& problem, const Dims& shape,
-                  const std::vector<Element>& expected, const MakeKernel& make) {
+void check_output(const GroupedProblem& problem, const Dims& shape, const std::vector<Element>& expected,
+                  const MakeKernel& make) {
   CAPTURE(problem.sizes, problem.rows, problem.n, problem.width, problem.threads, to_string(problem.out));
   CAPTURE(describe(problem.a), describe(problem.b));
   for_each_multiplier([&] {
@@ -82,7 +82,8 @@ void check_grouped(Dice& dice, const GroupedProblem& problem) {
     for (double& value : right) value *= factor(group);
     for (const std::int64_t end = row + problem.sizes[group]; row < end; ++row) {
       for (std::int64_t j = 0; j < n; ++j) {
-        expected.push_back(Element::of_dot(left.data() + row * k, right.data() + j * k, k, problem.out, problem.allowed()));
+        expected.push_back(
+            Element::of_dot(left.data() + row * k, right.data() + j * k, k, problem.out, problem.allowed()));
       }
     }
   }
@@ -93,16 +94,17 @@ void check_grouped(Dice& dice, const GroupedProblem& problem) {
     for (const float scale : b.scales) all_scales.push_back(scale * factor(group));
   }
   Array scales;
-  check_output(problem, {problem.rows, n}, expected, [&](Device& device, const detail::View& sizes, const detail::View& out) {
-    scales = device.upload<float>(all_scales, {std::ssize(all_scales)});
-    kernels::Matrix stacked = b.upload(device);
-    if (groups == 1) stacked.values = with_leading_dimension(stacked.values, 1, 0);
-    if (stacked.scales) {
-      stacked.scales->base = scales.view().base;
-      stacked.scales = with_leading_dimension(*stacked.scales, groups, own_scales ? std::ssize(b.scales) : 0);
-    }
-    return kernels::GroupedGemm{a.upload(device), stacked, sizes, out};
-  });
+  check_output(
+      problem, {problem.rows, n}, expected, [&](Device& device, const detail::View& sizes, const detail::View& out) {
+        scales = device.upload<float>(all_scales, {std::ssize(all_scales)});
+        kernels::Matrix stacked = b.upload(device);
+        if (groups == 1) stacked.values = with_leading_dimension(stacked.values, 1, 0);
+        if (stacked.scales) {
+          stacked.scales->base = scales.view().base;
+          stacked.scales = with_leading_dimension(*stacked.scales, groups, own_scales ? std::ssize(b.scales) : 0);
+        }
+        return kernels::GroupedGemm{a.upload(device), stacked, sizes, out};
+      });
 }
 
 void check_outer(Dice& dice, const GroupedProblem& problem) {
@@ -115,14 +117,16 @@ void check_outer(Dice& dice, const GroupedProblem& problem) {
   for (const std::int32_t size : problem.sizes) {
     for (std::int64_t element = 0; element < m * n; ++element) {
       expected.push_back(Element::of_dot(left.data() + element / n * rows + first,
-                                         right.data() + element % n * rows + first, size, problem.out, problem.allowed()));
+                                         right.data() + element % n * rows + first, size, problem.out,
+                                         problem.allowed()));
     }
     first += size;
   }
 
-  check_output(problem, {problem.groups(), m, n}, expected, [&](Device& device, const detail::View& sizes, const detail::View& out) {
-    return kernels::GroupedOuterGemm{a.upload(device), b.upload(device), sizes, out};
-  });
+  check_output(problem, {problem.groups(), m, n}, expected,
+               [&](Device& device, const detail::View& sizes, const detail::View& out) {
+                 return kernels::GroupedOuterGemm{a.upload(device), b.upload(device), sizes, out};
+               });
 }
 
 void check_both(Dice& dice, const GroupedProblem& problem) {

@@ -31,7 +31,9 @@ inline constexpr int recipe_count = 5;
 inline double allowance(const Storage& a, const Storage& b, DType out) {
   // On its way to a bfloat16 result, a GPU rounds each operand that bfloat16 does not hold.
   const auto rounding = [out](const Storage& x) {
-    return device_kind() == DeviceKind::cuda && out == DType::bfloat16 && (x.dtype == DType::float32 || x.block) ? 0x1p-8 : 0;
+    return device_kind() == DeviceKind::cuda && out == DType::bfloat16 && (x.dtype == DType::float32 || x.block)
+               ? 0x1p-8
+               : 0;
   };
   return summation_error(a.dtype, b.dtype) + (1 + rounding(a)) * (1 + rounding(b)) - 1;
 }
@@ -42,7 +44,8 @@ struct Element {
   double tolerance = 0;
 
   /// `start` plus the dot product of two runs, stored as `dtype`.
-  static Element of_dot(const double* a, const double* b, std::int64_t count, DType dtype, double allowed, double start = 0) {
+  static Element of_dot(const double* a, const double* b, std::int64_t count, DType dtype, double allowed,
+                        double start = 0) {
     double sum = start;
     double magnitude = std::abs(sum);
     for (std::int64_t k = 0; k < count; ++k) {

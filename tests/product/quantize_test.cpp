@@ -146,12 +146,16 @@ TEST_CASE("codes, losses and stochastic rounding are the CPU's, whichever way th
     CAPTURE(round);
 
     const auto quantize = [&](Device& device, bool column_major) {
-      const Array values = device.upload<float>(x, shape), all_ids = device.upload<std::int32_t>(ids, {std::ssize(ids)});
-      const Array scales = device.full(DType::float32, {shape[0], grid[0], grid[1]}, scale), counts = device.full(DType::float32, {3}, 1);
+      const Array values = device.upload<float>(x, shape),
+                  all_ids = device.upload<std::int32_t>(ids, {std::ssize(ids)});
+      const Array scales = device.full(DType::float32, {shape[0], grid[0], grid[1]}, scale),
+                  counts = device.full(DType::float32, {3}, 1);
       const Array room = device.empty(dtype, column_major ? Dims{shape[0], shape[2], shape[1]} : shape);
       const detail::View codes = column_major ? room.view().transposed() : room.view();
       kernels::Quantize rounding{{values.view()}, {codes, scales.view(), block}, counts.view()};
-      if (noisy) rounding.noise = {77, all_ids.view().slice(0, shape[2], shape[0] * shape[1]), all_ids.view().slice(0, 0, shape[2])};
+      if (noisy)
+        rounding.noise = {77, all_ids.view().slice(0, shape[2], shape[0] * shape[1]),
+                          all_ids.view().slice(0, 0, shape[2])};
       device.run(rounding);
       const Array upright = device.empty(dtype, shape);
       device.run(kernels::Copy{codes, upright.view()});

@@ -24,7 +24,9 @@ void for_each_multiplier(const std::function<void()>& body);
 double summation_error(DType a, DType b);
 
 /// Whether there is a device for each rank.
-inline bool has_room_for(const Mesh& mesh) { return device_kind() == DeviceKind::cpu || mesh.size() <= cuda_device_count(); }
+inline bool has_room_for(const Mesh& mesh) {
+  return device_kind() == DeviceKind::cpu || mesh.size() <= cuda_device_count();
+}
 
 inline LaunchOptions on_device(LaunchOptions options) {
   options.device = device_kind();

@@ -113,19 +113,19 @@ struct Gemm {
 
 /// Multiplies each run of consecutive rows of `a` by its own matrix of `b`. Rows past the last run give zeros.
 struct GroupedGemm {
-  Matrix a;    ///< [rows, k]
-  Matrix b;    ///< [groups, k, n]
-  View sizes;  ///< int32 [groups]
-  View out;    ///< [rows, n]
+  Matrix a;                                     ///< [rows, k]
+  Matrix b;                                     ///< [groups, k, n]
+  View sizes;                                   ///< int32 [groups]
+  View out;                                     ///< [rows, n]
   const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
 };
 
 /// `out[g] = a b` over run g of the contracted dimension alone, which is zero for an empty run.
 struct GroupedOuterGemm {
-  Matrix a;    ///< [m, rows]
-  Matrix b;    ///< [rows, n]
-  View sizes;  ///< int32 [groups]
-  View out;    ///< [groups, m, n]
+  Matrix a;                                     ///< [m, rows]
+  Matrix b;                                     ///< [rows, n]
+  View sizes;                                   ///< int32 [groups]
+  View out;                                     ///< [groups, m, n]
   const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
 };
 
@@ -167,7 +167,7 @@ struct Noise {
 
 /// `codes.values = saturate(round(x / codes.scales))`, by true division. A NaN stays a NaN, or becomes an int8 0.
 struct Quantize {
-  Matrix x;      ///< float32 or bfloat16.
+  Matrix x;  ///< float32 or bfloat16.
   /// e4m3, e5m2 or int8, and column-major if the device has tensor cores and is asked for that. Its scales are read,
   /// and count as 1 if absent.
   Matrix codes;

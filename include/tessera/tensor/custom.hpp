@@ -101,17 +101,21 @@ struct ShardCursor {
 template <class Call, class Shards, class... Before>
 inline constexpr bool takes_shards = false;
 template <class Call, class... Shards, class... Before>
-inline constexpr bool takes_shards<Call, std::tuple<Shards...>, Before...> = std::is_invocable_v<Call, Before..., Shards...>;
+inline constexpr bool takes_shards<Call, std::tuple<Shards...>, Before...> =
+    std::is_invocable_v<Call, Before..., Shards...>;
 
 /// The forms of one pass that the operation has. `take` makes its shards.
 template <class Take, class OnHost, class OnGpu>
 CustomOperation::Body custom_body(Take take, OnHost on_host, OnGpu on_gpu) {
   using Shards = decltype(take(ShardCursor{}));
   constexpr bool has_host = takes_shards<OnHost, Shards>, has_gpu = takes_shards<OnGpu, Shards, CudaStream>;
-  static_assert(has_host || has_gpu, "an operation needs a const forward and backward that take its shards, or their _cuda forms");
+  static_assert(has_host || has_gpu,
+                "an operation needs a const forward and backward that take its shards, or their _cuda forms");
   CustomOperation::Body body;
   if constexpr (has_host) {
-    body.on_host = [=](std::span<const View> views, std::span<const Box> boxes) { std::apply(on_host, take(ShardCursor{views, boxes})); };
+    body.on_host = [=](std::span<const View> views, std::span<const Box> boxes) {
+      std::apply(on_host, take(ShardCursor{views, boxes}));
+    };
   }
   if constexpr (has_gpu) {
     body.on_gpu = [=](CudaStream stream, std::span<const View> views, std::span<const Box> boxes) {
@@ -125,7 +129,7 @@ template <class Operation, class... Wanted, class First, class... T, class... Sp
 auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std::type_identity<First> /*result*/,
                 const ShardedTensor<T, Specs>&... inputs) {
   using Output = typename Operation::Output;
-  // Only a call on a parameter of its own may fail quietly, so each lambda is bound to the operation afterwards.
+  // The lambdas take the operation as a generic parameter, so that a form that it lacks is no error.
   const auto bound = [&operation](auto call) {
     return [operation, call](auto... all) -> decltype(call(operation, all...)) { return call(operation, all...); };
   };
@@ -133,7 +137,8 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std
   const CustomOperation::Body forward = custom_body(
       [](ShardCursor cursor) { return std::tuple{cursor.take<const T>()..., cursor.take<First>()}; },
       bound([](const auto& own, auto... all) -> decltype(void(own.forward(all...))) { own.forward(all...); }),
-      bound([](const auto& own, auto... all) -> decltype(void(own.forward_cuda(all...))) { own.forward_cuda(all...); }));
+      bound(
+          [](const auto& own, auto... all) -> decltype(void(own.forward_cuda(all...))) { own.forward_cuda(all...); }));
   const CustomOperation::Body backward = custom_body(
       [](ShardCursor cursor) {
         const std::tuple given{cursor.take<const T>()..., cursor.take<const First>()};
@@ -141,7 +146,9 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std
         return std::apply([&](const auto&... each) { return std::tuple_cat(given, each...); }, gradients);
       },
       bound([](const auto& own, auto... all) -> decltype(void(own.backward(all...))) { own.backward(all...); }),
-      bound([](const auto& own, auto... all) -> decltype(void(own.backward_cuda(all...))) { own.backward_cuda(all...); }));
+      bound([](const auto& own, auto... all) -> decltype(void(own.backward_cuda(all...))) {
+        own.backward_cuda(all...);
+      }));
   const CustomOperation erased{
       {Wanted::layout...}, Output::layout, operation.shape(inputs.shape()...), forward, backward};
   constexpr bool automatic = (std::same_as<Result<"apply_operation", custom_rule, Specs, Wanted, Output>, Auto> || ...);

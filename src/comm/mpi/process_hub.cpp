@@ -50,7 +50,8 @@ ProcessHub::ProcessHub(Mailbox& mailbox, Deadline deadline)
 std::unique_ptr<Transport> ProcessHub::connect() { return std::make_unique<Endpoint>(*this); }
 
 void ProcessHub::abort(const std::exception_ptr& exception) {
-  fail(is_bad_input(exception) ? Alarm::Cause::bad_input : Alarm::Cause::other, rank_failed(mailbox_.rank(), exception));
+  fail(is_bad_input(exception) ? Alarm::Cause::bad_input : Alarm::Cause::other,
+       rank_failed(mailbox_.rank(), exception));
 }
 
 void ProcessHub::tell_others(const Notice& notice) {

@@ -20,15 +20,23 @@ bool suits_cudnn(std::initializer_list<View> views) {
 /// Starts cuDNN's kernel for one pass if there is one. `arrays` has those of the backward pass, if this is that.
 bool start_fused(const kernels::Attention& kernel, bool backward, FusedArrays arrays, const Context& context) {
   const Dims& q = kernel.q.shape;
-  const FusedShape shape{q[0], q[1], kernel.first_query + q[1], kernel.k.shape[1], q[2], kernel.k.shape[2], q[3],
-                         kernel.v.shape[3], kernel.scale, backward};
+  const FusedShape shape{q[0],
+                         q[1],
+                         kernel.first_query + q[1],
+                         kernel.k.shape[1],
+                         q[2],
+                         kernel.k.shape[2],
+                         q[3],
+                         kernel.v.shape[3],
+                         kernel.scale,
+                         backward};
   // A decoder has another number of keys each time, and a plan takes far longer to make than one step.
   constexpr std::int64_t fewest_queries = 16;
   // cuDNN accepts other unequal widths, but its gradients for them are known to be wrong.
   const bool sound = shape.width == shape.v_width || (shape.width == 192 && shape.v_width == 128) ||
                      std::max(shape.width, shape.v_width) < 128;
-  if (context.fused_attention == nullptr || kernel.segments || shape.queries < fewest_queries || kernel.first_query < 0 ||
-      shape.keys > shape.key_room || !(kernel.scale > 0) || (backward && !sound) ||
+  if (context.fused_attention == nullptr || kernel.segments || shape.queries < fewest_queries ||
+      kernel.first_query < 0 || shape.keys > shape.key_room || !(kernel.scale > 0) || (backward && !sound) ||
       !suits_cudnn({kernel.q, kernel.k, kernel.v, kernel.out})) {
     return false;
   }
@@ -57,8 +65,10 @@ void run(const kernels::Attention& kernel, const Context& context) {
 void run(const kernels::AttentionGradient& kernel, const Context& context) {
   std::int64_t seen = 0;
   if (kernel.forward.log_sum_exp.size() > 0) {
-    const FusedArrays arrays{.grad = kernel.grad.data(), .dq = kernel.dq.data(), .dk = kernel.dk.data(), .dv = kernel.dv.data()};
-    if (!suits_cudnn({kernel.grad, kernel.dq, kernel.dk, kernel.dv}) || !start_fused(kernel.forward, true, arrays, context)) {
+    const FusedArrays arrays{
+        .grad = kernel.grad.data(), .dq = kernel.dq.data(), .dk = kernel.dk.data(), .dv = kernel.dv.data()};
+    if (!suits_cudnn({kernel.grad, kernel.dq, kernel.dk, kernel.dv}) ||
+        !start_fused(kernel.forward, true, arrays, context)) {
       return attend_in_tiles(kernel, context);
     }
     seen = kernel.forward.first_query + kernel.dq.shape[1];

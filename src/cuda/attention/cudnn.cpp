@@ -64,13 +64,15 @@ std::shared_ptr<Graph> describe(const FusedShape& s, bool unordered_sums) {
   };
 
   if (!s.backward) {
-    const auto results = graph->sdpa(input(q), input(k), input(v), causal(fe::graph::SDPA_attributes().set_generate_stats(true)));
+    const auto results =
+        graph->sdpa(input(q), input(k), input(v), causal(fe::graph::SDPA_attributes().set_generate_stats(true)));
     lay_out(*results[0], out).set_output(true);
     lay_out(*results[1], log_sum_exp).set_output(true);
     return graph;
   }
-  const auto results = graph->sdpa_backward(input(q), input(k), input(v), input(out), input(grad), input(log_sum_exp),
-                                            causal(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(!unordered_sums)));
+  const auto results =
+      graph->sdpa_backward(input(q), input(k), input(v), input(out), input(grad), input(log_sum_exp),
+                           causal(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(!unordered_sums)));
   lay_out(*results[0], dq).set_output(true);
   lay_out(*results[1], dk).set_output(true);
   lay_out(*results[2], dv).set_output(true);
@@ -103,7 +105,8 @@ class CudnnAttention final : public FusedAttention {
     if (shape.backward) pointers.insert({{grad, arrays.grad}, {dq, arrays.dq}, {dk, arrays.dk}, {dv, arrays.dv}});
     fe::error_t status = graphs_.at(shape)->execute(handle_, pointers, workspace);
     if (status.is_good()) return;
-    throw Error("cuda: cuDNN's attention failed: " + status.get_message() + ". TESSERA_CUDA_AVOID=cudnn does without it.");
+    throw Error("cuda: cuDNN's attention failed: " + status.get_message() +
+                ". TESSERA_CUDA_AVOID=cudnn does without it.");
   }
 
  private:

@@ -4,6 +4,8 @@
 
 namespace tessera::detail::cuda {
 
-std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t /*stream*/, bool /*unordered_sums*/) { return nullptr; }
+std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t /*stream*/, bool /*unordered_sums*/) {
+  return nullptr;
+}
 
 }  // namespace tessera::detail::cuda

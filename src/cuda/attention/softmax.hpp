@@ -19,6 +19,7 @@ void softmax(const kernels::Attention& attention, const QueryTile& tile, const V
 /// From the scores and the probabilities' gradients, both float32, to the probabilities and the scores' gradients. All
 /// four have the same strides, and the results may take the operands' places.
 void softmax_gradient(const kernels::AttentionGradient& gradient, const QueryTile& tile, const View& scores,
-                      const View& dprobabilities, const View& probabilities, const View& dscores, const Context& context);
+                      const View& dprobabilities, const View& probabilities, const View& dscores,
+                      const Context& context);
 
 }  // namespace tessera::detail::cuda

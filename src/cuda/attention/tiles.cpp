@@ -16,7 +16,8 @@ class RowTiles {
   RowTiles(const kernels::Attention& attention, std::int64_t row, const Context& context)
       : attention_(attention), context_(context), row_(row) {
     const auto is_narrow = [](const View& x) { return x.dtype == DType::bfloat16; };
-    dtype_ = is_narrow(attention.q) && is_narrow(attention.k) && is_narrow(attention.v) ? DType::bfloat16 : DType::float32;
+    dtype_ =
+        is_narrow(attention.q) && is_narrow(attention.k) && is_narrow(attention.v) ? DType::bfloat16 : DType::float32;
     keys = with_aligned_rows({by_kv_head(attention.k).slice(1, 0, seen_before(attention.q.shape[1]))}, dtype_, context);
     values = with_aligned_rows({by_kv_head(attention.v).slice(1, 0, keys.values.shape[1])}, dtype_, context);
   }
@@ -130,9 +131,11 @@ void attend_in_tiles(const kernels::AttentionGradient& kernel, const Context& co
       const Staged q = all.gather(forward.q, tile), grad = all.gather(kernel.grad, tile);
       const Staged scores = all.score(q, all.keys, tile), dprobabilities = all.score(grad, all.values, tile);
       const Staged probabilities = all.successor(scores, tile), dscores = all.successor(dprobabilities, tile);
-      softmax_gradient(kernel, tile, scores.values, dprobabilities.values, probabilities.values, dscores.values, context);
+      softmax_gradient(kernel, tile, scores.values, dprobabilities.values, probabilities.values, dscores.values,
+                       context);
       const auto add_to = [&](const Staged& sums, const Staged& weights, const Staged& lines) {
-        multiply({{weights.values.transposed()}, {lines.values.transposed()}, sums.values.slice(1, 0, tile.keys), true}, context);
+        multiply({{weights.values.transposed()}, {lines.values.transposed()}, sums.values.slice(1, 0, tile.keys), true},
+                 context);
       };
       add_to(dv, probabilities, grad);
       add_to(dk, dscores, q);

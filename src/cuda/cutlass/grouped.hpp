@@ -45,7 +45,8 @@ enum class Form : std::uint8_t {
   bf16_forward,          ///< bfloat16 to bfloat16. Both operands are contiguous along k.
   bf16_input_gradient,   ///< The same with `b` contiguous along n.
   bf16_weight_gradient,  ///< bfloat16 to float32. `a` is contiguous along m, and `b` along n.
-  /// e4m3 to bfloat16, contiguous along k, which is whole tiles. A scale of `a` covers a line, and one of `b` 128 lines.
+  /// e4m3 to bfloat16, contiguous along k, which is whole tiles. A scale of `a` covers a line, and one of `b` 128
+  /// lines.
   fp8_blocks,
   fp8_tiles,  ///< The same to float32, with a scale for each line of `b` too.
 };

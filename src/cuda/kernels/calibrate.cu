@@ -17,7 +17,8 @@ struct StatisticTerms {
   std::int64_t rows, columns;
   Statistic statistic;
 
-  __device__ __forceinline__ Pack operator()(std::int64_t matrix, std::int64_t row, std::int64_t column, int count) const {
+  __device__ __forceinline__ Pack operator()(std::int64_t matrix, std::int64_t row, std::int64_t column,
+                                             int count) const {
     const Pack stored = x.load((matrix * rows + row) * columns + column, count);
     const Pack factors = scales_at(multipliers, matrix, row, column, count);
     const Pack values = tabulate([&](int i) { return stored[i] * factors[i]; });
@@ -34,7 +35,8 @@ struct StatisticTerms {
 __device__ __forceinline__ float capped(float total) { return is_finite(total) ? fminf(total, most_squares) : total; }
 
 /// The statistic of each `width` elements of each row.
-void summarize_rows(StatisticTerms terms, std::int64_t matrices, std::int64_t width, Floats out, const Context& context) {
+void summarize_rows(StatisticTerms terms, std::int64_t matrices, std::int64_t width, Floats out,
+                    const Context& context) {
   const std::int64_t across = ceil_div(terms.columns, width);
   for_each_team(context, matrices * terms.rows * across, width, [=] __device__(std::int64_t item, const Team& team) {
     const std::int64_t line = item / across, first = (item - line * across) * width;
@@ -98,15 +100,17 @@ void run(const kernels::MarkRange& kernel, const Context& context) {
   const std::int64_t rows = lows.rows(), columns = lows.columns(), row_bytes = kernel.marks.shape.back();
   const Reals x = kernel.x;
   auto* marks = kernel.marks.data<std::uint8_t>();
-  for_each_row_pack(context, lows.matrices() * rows, columns, [=] __device__(std::int64_t line, std::int64_t column, int count) {
-    const Pack values = x.load(line * columns + column, count);
-    const Pack least = scales_at(low, line / rows, line % rows, column, count);
-    const Pack most = scales_at(high, line / rows, line % rows, column, count);
-    unsigned bits = 0;
+  for_each_row_pack(context, lows.matrices() * rows, columns,
+                    [=] __device__(std::int64_t line, std::int64_t column, int count) {
+                      const Pack values = x.load(line * columns + column, count);
+                      const Pack least = scales_at(low, line / rows, line % rows, column, count);
+                      const Pack most = scales_at(high, line / rows, line % rows, column, count);
+                      unsigned bits = 0;
 #pragma unroll
-    for (int i = 0; i < pack_size; ++i) bits |= i >= count || (-least[i] <= values[i] && values[i] <= most[i]) ? 1U << i : 0;
-    marks[line * row_bytes + column / pack_size] = static_cast<std::uint8_t>(bits);
-  });
+                      for (int i = 0; i < pack_size; ++i)
+                        bits |= i >= count || (-least[i] <= values[i] && values[i] <= most[i]) ? 1U << i : 0;
+                      marks[line * row_bytes + column / pack_size] = static_cast<std::uint8_t>(bits);
+                    });
 }
 
 void run(const kernels::KeepMarked& kernel, const Context& context) {
@@ -114,12 +118,14 @@ void run(const kernels::KeepMarked& kernel, const Context& context) {
   const std::int64_t columns = kernel.values.shape.back(), row_bytes = kernel.marks.shape.back();
   const std::uint8_t* marks = kernel.marks.data<std::uint8_t>();
   const Elements values = kernel.values;
-  for_each_row_pack(context, kernel.values.size() / columns, columns, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    const unsigned kept = marks[row * row_bytes + column / pack_size];
-    if (kept == 0xFF) return;
-    const Bits bits = values.load(row * columns + column, count);
-    values.store(row * columns + column, count, tabulate([&](int i) { return (kept >> i & 1) != 0 ? bits[i] : 0; }));
-  });
+  for_each_row_pack(context, kernel.values.size() / columns, columns,
+                    [=] __device__(std::int64_t row, std::int64_t column, int count) {
+                      const unsigned kept = marks[row * row_bytes + column / pack_size];
+                      if (kept == 0xFF) return;
+                      const Bits bits = values.load(row * columns + column, count);
+                      values.store(row * columns + column, count,
+                                   tabulate([&](int i) { return (kept >> i & 1) != 0 ? bits[i] : 0; }));
+                    });
 }
 
 }  // namespace tessera::detail::cuda

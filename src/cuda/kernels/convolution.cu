@@ -39,7 +39,8 @@ struct Convolution {
   }
 
   /// The input `age` places before a position.
-  __device__ __forceinline__ Pack input(std::int64_t position, std::int64_t age, std::int64_t channel, int count) const {
+  __device__ __forceinline__ Pack input(std::int64_t position, std::int64_t age, std::int64_t channel,
+                                        int count) const {
     const std::int64_t row = position / length, in_row = position - row * length - age;
     if (in_row >= 0) return x.load((position - age) * channels + channel, count);
     return window.load(((row + 1) * (taps - 1) + in_row) * channels + channel, count);
@@ -64,9 +65,11 @@ void run(const kernels::CausalConvolution& kernel, const Context& context) {
   const Convolution c(kernel, weights, context);
   const std::int64_t batch = kernel.x.shape[0];
   const Reals out = kernel.out;
-  for_each_row_pack(context, batch * c.length, c.channels, [=] __device__(std::int64_t position, std::int64_t channel, int count) {
-    out.store(position * c.channels + channel, count, each(c.sum(position, channel, count), [](float sum) { return silu(sum); }));
-  });
+  for_each_row_pack(context, batch * c.length, c.channels,
+                    [=] __device__(std::int64_t position, std::int64_t channel, int count) {
+                      out.store(position * c.channels + channel, count,
+                                each(c.sum(position, channel, count), [](float sum) { return silu(sum); }));
+                    });
   if (!kernel.window) return;
   // Each thread moves its own channels along, from the oldest on, so nothing is overwritten before it is read.
   for_each_row_pack(context, batch, c.channels, [=] __device__(std::int64_t row, std::int64_t channel, int count) {
@@ -85,23 +88,28 @@ void run(const kernels::CausalConvolutionGradient& kernel, const Context& contex
   const Array room = device.empty(DType::float32, kernel.forward.x.shape);
   const Floats dsums = room.view();
   const Reals grad = kernel.grad, dx = kernel.dx;
-  for_each_row_pack(context, positions, c.channels, [=] __device__(std::int64_t position, std::int64_t channel, int count) {
-    const Pack sums = c.sum(position, channel, count), g = grad.load(position * c.channels + channel, count);
-    dsums.store(position * c.channels + channel, count, tabulate([&](int i) { return g[i] * silu_slope(sums[i]); }));
-  });
-  for_each_row_pack(context, positions, c.channels, [=] __device__(std::int64_t position, std::int64_t channel, int count) {
-    Pack total{};
-    for (std::int64_t age = 0; position + age < positions && age < c.reach(position + age); ++age) {
-      const Pack terms = dsums.load((position + age) * c.channels + channel, count), factors = c.weights(age, channel, count);
-      total = tabulate([&](int i) { return fmaf(terms[i], factors[i], total[i]); });
-    }
-    dx.store(position * c.channels + channel, count, total);
-  });
+  for_each_row_pack(
+      context, positions, c.channels, [=] __device__(std::int64_t position, std::int64_t channel, int count) {
+        const Pack sums = c.sum(position, channel, count), g = grad.load(position * c.channels + channel, count);
+        dsums.store(position * c.channels + channel, count,
+                    tabulate([&](int i) { return g[i] * silu_slope(sums[i]); }));
+      });
+  for_each_row_pack(context, positions, c.channels,
+                    [=] __device__(std::int64_t position, std::int64_t channel, int count) {
+                      Pack total{};
+                      for (std::int64_t age = 0; position + age < positions && age < c.reach(position + age); ++age) {
+                        const Pack terms = dsums.load((position + age) * c.channels + channel, count),
+                                   factors = c.weights(age, channel, count);
+                        total = tabulate([&](int i) { return fmaf(terms[i], factors[i], total[i]); });
+                      }
+                      dx.store(position * c.channels + channel, count, total);
+                    });
 
   const auto weight_term = [=] __device__(std::int64_t tap, std::int64_t position, std::int64_t channel, int count) {
     const std::int64_t age = c.taps - 1 - tap;
     if (age >= c.reach(position)) return Pack{};
-    const Pack terms = dsums.load(position * c.channels + channel, count), values = c.input(position, age, channel, count);
+    const Pack terms = dsums.load(position * c.channels + channel, count),
+               values = c.input(position, age, channel, count);
     return tabulate([&](int i) { return terms[i] * values[i]; });
   };
   const Array by_tap = device.empty(DType::float32, {c.taps, c.channels});

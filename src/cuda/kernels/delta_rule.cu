@@ -90,11 +90,13 @@ struct RowOperands {
 void normalize_heads(const View& heads, float factor, float epsilon, Floats out, const Context& context) {
   const std::int64_t width = heads.shape[3];
   const Reals x = heads;
-  for_each_team(context, heads.size() / std::max<std::int64_t>(width, 1), width, [=] __device__(std::int64_t row, const Team& team) {
-    const Pack values = own_pack(x, row, width, team);
-    const float inverse_norm = 1 / sqrtf(team_dot(team, values, values) + epsilon);
-    store_own(out, row, width, team, each(values, [=](float value) { return value * inverse_norm * factor; }));
-  });
+  for_each_team(context, heads.size() / std::max<std::int64_t>(width, 1), width,
+                [=] __device__(std::int64_t row, const Team& team) {
+                  const Pack values = own_pack(x, row, width, team);
+                  const float inverse_norm = 1 / sqrtf(team_dot(team, values, values) + epsilon);
+                  store_own(out, row, width, team,
+                            each(values, [=](float value) { return value * inverse_norm * factor; }));
+                });
 }
 
 /// `units` gets the normalised `q` and `k`.
@@ -109,52 +111,65 @@ Recurrence prepare_recurrence(const kernels::DeltaRule& kernel, Array& units, co
   const Floats q = units.view().at(0), k = units.view().at(1);
   normalize_heads(kernel.q, kernel.scale, kernel.epsilon, q, context);
   normalize_heads(kernel.k, 1, kernel.epsilon, k, context);
-  return {keys[0], keys[1], keys[2], values[2], keys[3], values[3], q, k, kernel.log_decay, kernel.beta,
+  return {keys[0],
+          keys[1],
+          keys[2],
+          values[2],
+          keys[3],
+          values[3],
+          q,
+          k,
+          kernel.log_decay,
+          kernel.beta,
           kernel.segments ? kernel.segments->data<std::int32_t>() : nullptr};
 }
 
 /// Writes the output, or with `only_errors` each position's `v - S^T k` instead.
 void advance_columns(Recurrence r, Reals v, Floats states, Reals out, bool only_errors, const Context& context) {
-  for_each_team(context, r.batch * r.heads * r.value_width, r.key_width, [=] __device__(std::int64_t item, const Team& team) {
-    const std::int64_t sequence = item / r.value_width, column = item % r.value_width;
-    const std::int64_t first = std::int64_t{team.member} * pack_size;
-    const std::int64_t stored_at = (sequence * r.key_width + first) * r.value_width + column;
-    const int stored = states.data != nullptr ? pack_count(first, r.key_width) : 0;
-    Pack state = stored > 0 ? states.load(stored_at, stored, r.value_width) : Pack{};
-    const auto load = [&](const Step& step) {
-      return ColumnOperands{own_pack(r.q, step.key_row, r.key_width, team), own_pack(r.k, step.key_row, r.key_width, team),
-                            v.at(step.value_row * r.value_width + column)};
-    };
-    r.walk(sequence, false, load, [&](const Step& step, const ColumnOperands& in) {
-      state = step.decayed(state);
-      const float error = in.value - team_dot(team, state, in.k);
-      state = plus_scaled(state, in.k, step.beta * error);
-      const float result = only_errors ? error : team_dot(team, state, in.q);
-      if (team.member == 0) out.set(step.value_row * r.value_width + column, result);
-    });
+  for_each_team(context, r.batch * r.heads * r.value_width, r.key_width,
+                [=] __device__(std::int64_t item, const Team& team) {
+                  const std::int64_t sequence = item / r.value_width, column = item % r.value_width;
+                  const std::int64_t first = std::int64_t{team.member} * pack_size;
+                  const std::int64_t stored_at = (sequence * r.key_width + first) * r.value_width + column;
+                  const int stored = states.data != nullptr ? pack_count(first, r.key_width) : 0;
+                  Pack state = stored > 0 ? states.load(stored_at, stored, r.value_width) : Pack{};
+                  const auto load = [&](const Step& step) {
+                    return ColumnOperands{own_pack(r.q, step.key_row, r.key_width, team),
+                                          own_pack(r.k, step.key_row, r.key_width, team),
+                                          v.at(step.value_row * r.value_width + column)};
+                  };
+                  r.walk(sequence, false, load, [&](const Step& step, const ColumnOperands& in) {
+                    state = step.decayed(state);
+                    const float error = in.value - team_dot(team, state, in.k);
+                    state = plus_scaled(state, in.k, step.beta * error);
+                    const float result = only_errors ? error : team_dot(team, state, in.q);
+                    if (team.member == 0) out.set(step.value_row * r.value_width + column, result);
+                  });
 #pragma unroll
-    for (int i = 0; i < pack_size; ++i) {
-      if (i < stored) states[stored_at + i * r.value_width] = state[i];
-    }
-  });
+                  for (int i = 0; i < pack_size; ++i) {
+                    if (i < stored) states[stored_at + i * r.value_width] = state[i];
+                  }
+                });
 }
 
 /// The gradients of each position's update, `beta (v - S^T k)`.
 void retrace_columns(Recurrence r, Reals grad, Floats dupdates, const Context& context) {
-  for_each_team(context, r.batch * r.heads * r.value_width, r.key_width, [=] __device__(std::int64_t item, const Team& team) {
-    const std::int64_t column = item % r.value_width;
-    Pack dstate{};
-    const auto load = [&](const Step& step) {
-      return ColumnOperands{own_pack(r.q, step.key_row, r.key_width, team), own_pack(r.k, step.key_row, r.key_width, team),
-                            grad.at(step.value_row * r.value_width + column)};
-    };
-    r.walk(item / r.value_width, true, load, [&](const Step& step, const ColumnOperands& in) {
-      dstate = plus_scaled(dstate, in.q, in.value);
-      const float dupdate = team_dot(team, dstate, in.k);
-      dstate = step.decayed(plus_scaled(dstate, in.k, -step.beta * dupdate));
-      if (team.member == 0) dupdates[step.value_row * r.value_width + column] = dupdate;
-    });
-  });
+  for_each_team(context, r.batch * r.heads * r.value_width, r.key_width,
+                [=] __device__(std::int64_t item, const Team& team) {
+                  const std::int64_t column = item % r.value_width;
+                  Pack dstate{};
+                  const auto load = [&](const Step& step) {
+                    return ColumnOperands{own_pack(r.q, step.key_row, r.key_width, team),
+                                          own_pack(r.k, step.key_row, r.key_width, team),
+                                          grad.at(step.value_row * r.value_width + column)};
+                  };
+                  r.walk(item / r.value_width, true, load, [&](const Step& step, const ColumnOperands& in) {
+                    dstate = plus_scaled(dstate, in.q, in.value);
+                    const float dupdate = team_dot(team, dstate, in.k);
+                    dstate = step.decayed(plus_scaled(dstate, in.k, -step.beta * dupdate));
+                    if (team.member == 0) dupdates[step.value_row * r.value_width + column] = dupdate;
+                  });
+                });
 }
 
 /// The arrays between the passes of the gradient. `dq` and `dk` are of the normalised ones, for each value head.
@@ -165,49 +180,54 @@ struct DeltaTerms {
 
 /// With the updates and their gradients known, rows of the state are independent: once forward, and once backward.
 void differentiate_rows(Recurrence r, DeltaTerms terms, const Context& context) {
-  for_each_team(context, r.batch * r.heads * r.key_width, r.value_width, [=] __device__(std::int64_t item, const Team& team) {
-    const std::int64_t sequence = item / r.key_width, row = item % r.key_width;
-    const auto load = [&](const Step& step) {
-      return RowOperands{own_pack(terms.errors, step.value_row, r.value_width, team),
-                         own_pack(terms.dupdates, step.value_row, r.value_width, team),
-                         own_pack(terms.grad, step.value_row, r.value_width, team), r.q[step.key_row * r.key_width + row],
-                         r.k[step.key_row * r.key_width + row]};
-    };
-    Pack state{};
-    r.walk(sequence, false, load, [&](const Step& step, const RowOperands& in) {
-      state = step.decayed(state);
-      const float recalled = team_dot(team, state, in.dupdate);
-      state = plus_scaled(state, in.error, step.beta * in.k);
-      const float dq = team_dot(team, state, in.grad);
-      if (team.member != 0) return;
-      terms.dq[step.value_row * r.key_width + row] = dq;
-      terms.dk[step.value_row * r.key_width + row] = -step.beta * recalled;
-    });
-    Pack dstate{};
-    r.walk(sequence, true, load, [&](const Step& step, const RowOperands& in) {
-      dstate = plus_scaled(dstate, in.grad, in.q);
-      const float written = team_dot(team, dstate, in.error);
-      dstate = step.decayed(plus_scaled(dstate, in.dupdate, -step.beta * in.k));
-      if (team.member == 0) terms.dk[step.value_row * r.key_width + row] += step.beta * written;
-    });
-  });
+  for_each_team(context, r.batch * r.heads * r.key_width, r.value_width,
+                [=] __device__(std::int64_t item, const Team& team) {
+                  const std::int64_t sequence = item / r.key_width, row = item % r.key_width;
+                  const auto load = [&](const Step& step) {
+                    return RowOperands{own_pack(terms.errors, step.value_row, r.value_width, team),
+                                       own_pack(terms.dupdates, step.value_row, r.value_width, team),
+                                       own_pack(terms.grad, step.value_row, r.value_width, team),
+                                       r.q[step.key_row * r.key_width + row], r.k[step.key_row * r.key_width + row]};
+                  };
+                  Pack state{};
+                  r.walk(sequence, false, load, [&](const Step& step, const RowOperands& in) {
+                    state = step.decayed(state);
+                    const float recalled = team_dot(team, state, in.dupdate);
+                    state = plus_scaled(state, in.error, step.beta * in.k);
+                    const float dq = team_dot(team, state, in.grad);
+                    if (team.member != 0) return;
+                    terms.dq[step.value_row * r.key_width + row] = dq;
+                    terms.dk[step.value_row * r.key_width + row] = -step.beta * recalled;
+                  });
+                  Pack dstate{};
+                  r.walk(sequence, true, load, [&](const Step& step, const RowOperands& in) {
+                    dstate = plus_scaled(dstate, in.grad, in.q);
+                    const float written = team_dot(team, dstate, in.error);
+                    dstate = step.decayed(plus_scaled(dstate, in.dupdate, -step.beta * in.k));
+                    if (team.member == 0) terms.dk[step.value_row * r.key_width + row] += step.beta * written;
+                  });
+                });
 }
 
 /// The gradient of a position's log decay exceeds that of the next by `q . dq - v . dv`.
-void differentiate_gates(Recurrence r, DeltaTerms terms, const kernels::DeltaRuleGradient& kernel, const Context& context) {
+void differentiate_gates(Recurrence r, DeltaTerms terms, const kernels::DeltaRuleGradient& kernel,
+                         const Context& context) {
   const Reals v = kernel.forward.v, dv = kernel.dv;
   const Floats dlog_decay = kernel.dlog_decay, dbeta = kernel.dbeta;
-  for_each_team(context, r.batch * r.heads * r.length, std::max(r.key_width, r.value_width), [=] __device__(std::int64_t item, const Team& team) {
-    const Step step = r.step(item / r.length, item % r.length);
-    const Pack dupdate = own_pack(terms.dupdates, step.value_row, r.value_width, team);
-    store_own(dv, step.value_row, r.value_width, team, plus_scaled(Pack{}, dupdate, step.beta));
-    const float read = team_dot(team, own_pack(r.q, step.key_row, r.key_width, team), own_pack(terms.dq, step.value_row, r.key_width, team));
-    const float written = step.beta * team_dot(team, dupdate, own_pack(v, step.value_row, r.value_width, team));
-    const float of_beta = team_dot(team, dupdate, own_pack(terms.errors, step.value_row, r.value_width, team));
-    if (team.member != 0) return;
-    dlog_decay[step.value_row] = read - written;
-    dbeta[step.value_row] = of_beta;
-  });
+  for_each_team(
+      context, r.batch * r.heads * r.length, std::max(r.key_width, r.value_width),
+      [=] __device__(std::int64_t item, const Team& team) {
+        const Step step = r.step(item / r.length, item % r.length);
+        const Pack dupdate = own_pack(terms.dupdates, step.value_row, r.value_width, team);
+        store_own(dv, step.value_row, r.value_width, team, plus_scaled(Pack{}, dupdate, step.beta));
+        const float read = team_dot(team, own_pack(r.q, step.key_row, r.key_width, team),
+                                    own_pack(terms.dq, step.value_row, r.key_width, team));
+        const float written = step.beta * team_dot(team, dupdate, own_pack(v, step.value_row, r.value_width, team));
+        const float of_beta = team_dot(team, dupdate, own_pack(terms.errors, step.value_row, r.value_width, team));
+        if (team.member != 0) return;
+        dlog_decay[step.value_row] = read - written;
+        dbeta[step.value_row] = of_beta;
+      });
   for_each_index(context, r.batch * r.heads, [=] __device__(std::int64_t sequence) {
     double total = 0;
     for (std::int64_t position = r.length - 1; position >= 0; --position) {
@@ -224,17 +244,18 @@ void differentiate_norm(const View& heads, float factor, float epsilon, Floats t
                         const Context& context) {
   const std::int64_t width = heads.shape[3];
   const Reals x = heads;
-  for_each_team(context, heads.size() / std::max<std::int64_t>(width, 1), width, [=] __device__(std::int64_t row, const Team& team) {
-    Pack dunit{};
-    for (std::int64_t member = 0; member < members; ++member) {
-      dunit = plus_scaled(dunit, own_pack(terms, row * members + member, width, team), factor);
-    }
-    const Pack values = own_pack(x, row, width, team);
-    const float inverse_norm = 1 / sqrtf(team_dot(team, values, values) + epsilon);
-    const Pack unit = plus_scaled(Pack{}, values, inverse_norm);
-    const Pack across = plus_scaled(dunit, unit, -team_dot(team, unit, dunit));
-    store_own(dx, row, width, team, plus_scaled(Pack{}, across, inverse_norm));
-  });
+  for_each_team(context, heads.size() / std::max<std::int64_t>(width, 1), width,
+                [=] __device__(std::int64_t row, const Team& team) {
+                  Pack dunit{};
+                  for (std::int64_t member = 0; member < members; ++member) {
+                    dunit = plus_scaled(dunit, own_pack(terms, row * members + member, width, team), factor);
+                  }
+                  const Pack values = own_pack(x, row, width, team);
+                  const float inverse_norm = 1 / sqrtf(team_dot(team, values, values) + epsilon);
+                  const Pack unit = plus_scaled(Pack{}, values, inverse_norm);
+                  const Pack across = plus_scaled(dunit, unit, -team_dot(team, unit, dunit));
+                  store_own(dx, row, width, team, plus_scaled(Pack{}, across, inverse_norm));
+                });
 }
 
 }  // namespace
@@ -249,7 +270,8 @@ void run(const kernels::DeltaRule& kernel, const Context& context) {
 void run(const kernels::DeltaRuleGradient& kernel, const Context& context) {
   const kernels::DeltaRule& forward = kernel.forward;
   if (kernel.grad.size() == 0) {
-    for (const View& each : {kernel.dq, kernel.dk, kernel.dlog_decay, kernel.dbeta}) run(kernels::Fill{each, 0}, context);
+    for (const View& each : {kernel.dq, kernel.dk, kernel.dlog_decay, kernel.dbeta})
+      run(kernels::Fill{each, 0}, context);
     return;
   }
   Array units;

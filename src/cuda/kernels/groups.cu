@@ -21,7 +21,8 @@ __device__ __forceinline__ std::int64_t group_of(const std::int64_t* starts, std
 }
 
 __device__ __forceinline__ void* part_for(const GroupStride& stride, std::int64_t group, std::int64_t start) {
-  return const_cast<std::byte*>(static_cast<const std::byte*>(stride.first)) + group * stride.group_bytes + start * stride.start_bytes;
+  return const_cast<std::byte*>(static_cast<const std::byte*>(stride.first)) + group * stride.group_bytes +
+         start * stride.start_bytes;
 }
 
 /// One of the groups' own tiles: where it starts among the source's rows, and which of those are the group's.
@@ -70,7 +71,8 @@ GroupBounds find_bounds(const View& sizes, std::int64_t rows, bool outer, const 
   return {groups, first_rows, first_tiles, room};
 }
 
-hopper::GroupTable make_table(const GroupedProblem& problem, const GroupBounds& bounds, Array& room, const Context& context) {
+hopper::GroupTable make_table(const GroupedProblem& problem, const GroupBounds& bounds, Array& room,
+                              const Context& context) {
   constexpr std::int64_t arrays = 9;
   room = context.device.empty(DType::int32, {arrays, bounds.groups, 4});  // 16 bytes for each entry keep all aligned.
   const auto array = [&room](std::int64_t index) { return room.view().at(index); };
@@ -100,11 +102,13 @@ hopper::GroupTable make_table(const GroupedProblem& problem, const GroupBounds& 
 void zero_the_rest(const View& out, const GroupBounds& bounds, bool outer, const Context& context) {
   const std::int64_t rows = out.shape[1], width = out.shape[2], groups = bounds.groups, *starts = bounds.rows;
   const Matrices to = out;
-  for_each_team(context, out.shape[0] * rows, pack_size * pack_size, [=] __device__(std::int64_t line, const Team& team) {
-    const std::int64_t matrix = line / rows, row = line - matrix * rows;
-    if (outer ? starts[matrix] != starts[matrix + 1] : row < starts[groups]) return;
-    team.for_each_pack(width, [&](std::int64_t column, int count) { to.store(matrix, row, column, count, Bits{}); });
-  });
+  for_each_team(context, out.shape[0] * rows, pack_size * pack_size,
+                [=] __device__(std::int64_t line, const Team& team) {
+                  const std::int64_t matrix = line / rows, row = line - matrix * rows;
+                  if (outer ? starts[matrix] != starts[matrix + 1] : row < starts[groups]) return;
+                  team.for_each_pack(
+                      width, [&](std::int64_t column, int count) { to.store(matrix, row, column, count, Bits{}); });
+                });
 }
 
 Array scales_by_group(const Scaled& rows, std::int64_t tiles, const GroupBounds& bounds, const Context& context) {
@@ -151,9 +155,8 @@ OwnTiles in_own_tiles(const Scaled& x, const GroupBounds& bounds, const Context&
     const std::int64_t row = tile.origin + position % scale_tile;
     return row >= tile.first && row < tile.end ? from.load(0, row, line, count) : Bits{};
   };
-  const auto write = [=] __device__(std::int64_t, std::int64_t line, std::int64_t position, int count, const Bits& bits) {
-    codes.store(line * depth + position, count, bits);
-  };
+  const auto write = [=] __device__(std::int64_t, std::int64_t line, std::int64_t position, int count,
+                                    const Bits& bits) { codes.store(line * depth + position, count, bits); };
   transpose(context, 1, depth, lines, read, write);
   return own;
 }

@@ -18,16 +18,18 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
   const std::int32_t* index = checked_indices(kernel.index, {IndexUse::gathered_row, nowhere, slots}, context);
   const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const Elements from = kernel.from, out = kernel.out;
-  for_each_row_pack(context, kernel.out.shape[0], width, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    const std::int64_t slot = index[row];
-    Bits bits{};
-    if (within(slot, slots)) bits = from.load(slot / divisor * width + column, count);
-    if (within(slot, slots) && weights != nullptr) {
-      const float weight = weights[slot];
-      bits = encode_real(each(decode_real(bits, from.dtype), [=](float value) { return value * weight; }), out.dtype);
-    }
-    out.store(row * width + column, count, bits);
-  });
+  for_each_row_pack(
+      context, kernel.out.shape[0], width, [=] __device__(std::int64_t row, std::int64_t column, int count) {
+        const std::int64_t slot = index[row];
+        Bits bits{};
+        if (within(slot, slots)) bits = from.load(slot / divisor * width + column, count);
+        if (within(slot, slots) && weights != nullptr) {
+          const float weight = weights[slot];
+          bits =
+              encode_real(each(decode_real(bits, from.dtype), [=](float value) { return value * weight; }), out.dtype);
+        }
+        out.store(row * width + column, count, bits);
+      });
 }
 
 void run(const kernels::SumRows& kernel, const Context& context) {
@@ -35,16 +37,17 @@ void run(const kernels::SumRows& kernel, const Context& context) {
   const std::int32_t* places = checked_indices(kernel.places, {IndexUse::summed_row, nowhere, rows}, context);
   const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const Reals from = kernel.from, out = kernel.out;
-  for_each_row_pack(context, kernel.out.shape[0], width, [=] __device__(std::int64_t token, std::int64_t column, int count) {
-    Pack sum{};
-    for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
-      if (!within(places[slot], rows)) continue;
-      const Pack term = from.load(places[slot] * width + column, count);
-      const float weight = weights != nullptr ? weights[slot] : 1;
-      sum = tabulate([&](int i) { return fmaf(term[i], weight, sum[i]); });
-    }
-    out.store(token * width + column, count, sum);
-  });
+  for_each_row_pack(context, kernel.out.shape[0], width,
+                    [=] __device__(std::int64_t token, std::int64_t column, int count) {
+                      Pack sum{};
+                      for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+                        if (!within(places[slot], rows)) continue;
+                        const Pack term = from.load(places[slot] * width + column, count);
+                        const float weight = weights != nullptr ? weights[slot] : 1;
+                        sum = tabulate([&](int i) { return fmaf(term[i], weight, sum[i]); });
+                      }
+                      out.store(token * width + column, count, sum);
+                    });
 }
 
 void run(const kernels::RowDots& kernel, const Context& context) {
@@ -71,15 +74,16 @@ void run(const kernels::TakeAlong& kernel, const Context& context) {
       taken.set(slot, within(index[slot], columns) ? whole.at(slot / k * columns + index[slot]) : 0);
     });
   }
-  for_each_row_pack(context, kernel.whole.shape[0], columns, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    Pack sum{};
-    for (std::int64_t slot = row * k; slot < (row + 1) * k; ++slot) {
-      const std::int64_t lane = index[slot] - column;
-      const float value = taken.at(slot);
-      sum = tabulate([&](int i) { return i == lane ? sum[i] + value : sum[i]; });
-    }
-    whole.store(row * columns + column, count, sum);
-  });
+  for_each_row_pack(context, kernel.whole.shape[0], columns,
+                    [=] __device__(std::int64_t row, std::int64_t column, int count) {
+                      Pack sum{};
+                      for (std::int64_t slot = row * k; slot < (row + 1) * k; ++slot) {
+                        const std::int64_t lane = index[slot] - column;
+                        const float value = taken.at(slot);
+                        sum = tabulate([&](int i) { return i == lane ? sum[i] + value : sum[i]; });
+                      }
+                      whole.store(row * columns + column, count, sum);
+                    });
 }
 
 }  // namespace tessera::detail::cuda

@@ -29,7 +29,8 @@ void start(const Context& context, std::int64_t blocks, std::size_t shared_bytes
            const Arguments&... arguments) {
   if (blocks == 0) return;
   cudaLaunchConfig_t config{};
-  config.gridDim = dim3(static_cast<unsigned>(std::min<std::int64_t>(blocks, std::int64_t{64} * context.multiprocessors)));
+  config.gridDim =
+      dim3(static_cast<unsigned>(std::min<std::int64_t>(blocks, std::int64_t{64} * context.multiprocessors)));
   config.blockDim = dim3(block_size);
   config.dynamicSmemBytes = shared_bytes;
   config.stream = context.stream;
@@ -52,7 +53,8 @@ void for_each_index(const Context& context, std::int64_t count, const Body& body
 
 template <class Body>
 __global__ void __launch_bounds__(block_size, fewest_resident_blocks) pack_kernel(std::int64_t size, Body body) {
-  for (std::int64_t i = own_thread() * pack_size; i < size; i += all_threads() * pack_size) body(i, pack_count(i, size));
+  for (std::int64_t i = own_thread() * pack_size; i < size; i += all_threads() * pack_size)
+    body(i, pack_count(i, size));
 }
 
 /// A thread for each pack of a flat array: `body(first, count)`.
@@ -62,7 +64,8 @@ void for_each_pack(const Context& context, std::int64_t size, const Body& body) 
 }
 
 template <class Body>
-__global__ void __launch_bounds__(block_size, fewest_resident_blocks) row_pack_kernel(std::int64_t rows, std::int64_t width, Body body) {
+__global__ void __launch_bounds__(block_size, fewest_resident_blocks)
+    row_pack_kernel(std::int64_t rows, std::int64_t width, Body body) {
   const std::int64_t packs = ceil_div(width, pack_size);
   for (std::int64_t i = own_thread(); i < rows * packs; i += all_threads()) {
     const std::int64_t row = i / packs, column = (i - row * packs) * pack_size;
@@ -129,7 +132,8 @@ struct Team {
 };
 
 template <class Body>
-__global__ void __launch_bounds__(block_size, fewest_resident_blocks) team_kernel(std::int64_t items, int size, Body body) {
+__global__ void __launch_bounds__(block_size, fewest_resident_blocks)
+    team_kernel(std::int64_t items, int size, Body body) {
   const Team team{static_cast<int>(threadIdx.x) & (size - 1), size};
   for (std::int64_t item = own_thread() / size; item < items; item += all_threads() / size) body(item, team);
 }
@@ -159,13 +163,15 @@ __global__ void __launch_bounds__(block_size, fewest_resident_blocks)
   for (std::int64_t index = blockIdx.x; index < matrices * down * across; index += gridDim.x) {
     const std::int64_t matrix = index / (down * across);
     const std::int64_t top = index / across % down * tile_side, left = index % across * tile_side;
-    for (int line = first_line; line < tile_side && top + line < rows && left + offset < columns; line += lines_at_once) {
+    for (int line = first_line; line < tile_side && top + line < rows && left + offset < columns;
+         line += lines_at_once) {
       const Bits bits = read(matrix, top + line, left + offset, pack_count(left + offset, columns));
 #pragma unroll
       for (int i = 0; i < pack_size; ++i) tile[line][offset + i] = bits[i];
     }
     __syncthreads();
-    for (int line = first_line; line < tile_side && left + line < columns && top + offset < rows; line += lines_at_once) {
+    for (int line = first_line; line < tile_side && left + line < columns && top + offset < rows;
+         line += lines_at_once) {
       const int count = pack_count(top + offset, rows);
       write(matrix, left + line, top + offset, count,
             tabulate([&](int i) { return i < count ? tile[offset + i][line] : 0U; }));

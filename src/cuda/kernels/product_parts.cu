@@ -24,15 +24,16 @@ void finish_product(const View& sums, const Product& product, const Context& con
   const Dims& shape = product.out.shape;
   const std::int64_t rows = shape[1];
   const bool accumulate = product.accumulate;
-  for_each_row_pack(context, shape[0] * rows, shape[2], [=] __device__(std::int64_t line, std::int64_t column, int count) {
-    const std::int64_t matrix = line / rows, row = line - matrix * rows;
-    const Pack terms = decode_real(from.load(matrix, row, column, count), DType::float32);
-    const Pack factors = scales_at(of_columns, matrix, 0, column, count);
-    const float factor = of_rows.at(matrix, row, 0);
-    const Pack before = accumulate ? decode_real(to.load(matrix, row, column, count), to.elements.dtype) : Pack{};
-    const Pack result = tabulate([&](int i) { return fmaf(terms[i] * factor, factors[i], before[i]); });
-    to.store(matrix, row, column, count, encode_real(result, to.elements.dtype));
-  });
+  for_each_row_pack(
+      context, shape[0] * rows, shape[2], [=] __device__(std::int64_t line, std::int64_t column, int count) {
+        const std::int64_t matrix = line / rows, row = line - matrix * rows;
+        const Pack terms = decode_real(from.load(matrix, row, column, count), DType::float32);
+        const Pack factors = scales_at(of_columns, matrix, 0, column, count);
+        const float factor = of_rows.at(matrix, row, 0);
+        const Pack before = accumulate ? decode_real(to.load(matrix, row, column, count), to.elements.dtype) : Pack{};
+        const Pack result = tabulate([&](int i) { return fmaf(terms[i] * factor, factors[i], before[i]); });
+        to.store(matrix, row, column, count, encode_real(result, to.elements.dtype));
+      });
 }
 
 void multiply_few_rows(const Product& product, const Context& context) {
@@ -45,26 +46,28 @@ void multiply_few_rows(const Product& product, const Context& context) {
   const std::int64_t a_leading = widened.values.strides[1], out_leading = product.out.strides[1];
   const bool accumulate = product.accumulate;
   // A warp for each line, so that every one is busy with loads.
-  for_each_team(context, n, std::min<std::int64_t>(k, warp_size * pack_size), [=] __device__(std::int64_t line, const Team& team) {
-    float sums[few_rows] = {};
-    team.for_each_pack(k, [&](std::int64_t column, int count) {
-      const Pack codes = decode(b.load(0, line, column, count), b.elements.dtype);
-      const Pack factors = scales_at(scales, 0, line, column, count);
+  for_each_team(context, n, std::min<std::int64_t>(k, warp_size * pack_size),
+                [=] __device__(std::int64_t line, const Team& team) {
+                  float sums[few_rows] = {};
+                  team.for_each_pack(k, [&](std::int64_t column, int count) {
+                    const Pack codes = decode(b.load(0, line, column, count), b.elements.dtype);
+                    const Pack factors = scales_at(scales, 0, line, column, count);
 #pragma unroll
-      for (int row = 0; row < few_rows; ++row) {
-        if (row >= rows) break;
-        const Pack x = a.load(row * a_leading + column, count);
-        sums[row] += fold(tabulate([&](int i) { return i < count ? x[i] * (codes[i] * factors[i]) : 0; }), Plus());
-      }
-    });
+                    for (int row = 0; row < few_rows; ++row) {
+                      if (row >= rows) break;
+                      const Pack x = a.load(row * a_leading + column, count);
+                      sums[row] +=
+                          fold(tabulate([&](int i) { return i < count ? x[i] * (codes[i] * factors[i]) : 0; }), Plus());
+                    }
+                  });
 #pragma unroll
-    for (int row = 0; row < few_rows; ++row) {
-      if (row >= rows) break;
-      const float sum = team.reduce(sums[row], Plus());
-      const std::int64_t at = row * out_leading + line;
-      if (team.member == 0) out.set(at, accumulate ? out.at(at) + sum : sum);
-    }
-  });
+                  for (int row = 0; row < few_rows; ++row) {
+                    if (row >= rows) break;
+                    const float sum = team.reduce(sums[row], Plus());
+                    const std::int64_t at = row * out_leading + line;
+                    if (team.member == 0) out.set(at, accumulate ? out.at(at) + sum : sum);
+                  }
+                });
 }
 
 }  // namespace tessera::detail::cuda

@@ -32,7 +32,8 @@ struct Rounding {
   const std::int32_t *row_ids = nullptr, *column_ids = nullptr;
   Tally* tallies = nullptr;
 
-  __device__ __forceinline__ Bits operator()(std::int64_t matrix, std::int64_t row, std::int64_t column, int count) const {
+  __device__ __forceinline__ Bits operator()(std::int64_t matrix, std::int64_t row, std::int64_t column,
+                                             int count) const {
     const Pack stored = x.load((matrix * rows + row) * columns + column, count);
     const Pack factors = scales_at(multipliers, matrix, row, column, count);
     const Pack divisors = scales_at(scales, matrix, row, column, count);
@@ -47,7 +48,8 @@ struct Rounding {
     count_losses(quotients, shifted, count);
     const std::uint64_t key = row_ids != nullptr ? hash_step(seed, row_ids[matrix * rows + row]) : 0;
     return tabulate([&](int i) {
-      const float value = row_ids != nullptr && i < count ? shifted[i] + noise_at(key, column_ids[column + i]) : shifted[i];
+      const float value =
+          row_ids != nullptr && i < count ? shifted[i] + noise_at(key, column_ids[column + i]) : shifted[i];
       return static_cast<std::uint32_t>(truncated(rintf(value < least_integer ? least_integer : value), 127)) & 0xFF;
     });
   }
@@ -89,7 +91,8 @@ void run(const kernels::Quantize& kernel, const Context& context) {
   if (kernel.x.values.size() == 0) return;
   const Scaled x = Scaled::of(kernel.x), codes = Scaled::of(kernel.codes);
   const ScaleGrid zero_points = Scaled::of({kernel.codes.values, kernel.zero_points, kernel.codes.block}).scales;
-  Rounding round{x.values, x.rows(), x.columns(), x.scales, codes.scales, zero_points, codes.dtype(), kernel.symmetric ? -127.0F : -128.0F};
+  Rounding round{x.values,     x.rows(),    x.columns(),   x.scales,
+                 codes.scales, zero_points, codes.dtype(), kernel.symmetric ? -127.0F : -128.0F};
   if (kernel.noise) {
     round.seed = kernel.noise->seed;
     round.row_ids = kernel.noise->row_ids.data<std::int32_t>();
@@ -101,10 +104,11 @@ void run(const kernels::Quantize& kernel, const Context& context) {
 
   if (codes.row_major()) {
     const Matrices out = codes.values;
-    for_each_row_pack(context, x.matrices() * x.rows(), x.columns(), [=] __device__(std::int64_t line, std::int64_t column, int count) {
-      const std::int64_t matrix = line / round.rows, row = line - matrix * round.rows;
-      out.store(matrix, row, column, count, round(matrix, row, column, count));
-    });
+    for_each_row_pack(context, x.matrices() * x.rows(), x.columns(),
+                      [=] __device__(std::int64_t line, std::int64_t column, int count) {
+                        const std::int64_t matrix = line / round.rows, row = line - matrix * round.rows;
+                        out.store(matrix, row, column, count, round(matrix, row, column, count));
+                      });
   } else {
     const Matrices out = codes.values.transposed();
     transpose(context, x.matrices(), x.rows(), x.columns(), round,
@@ -119,14 +123,15 @@ void dequantize(const Scaled& codes, const ScaleGrid& zero_points, const View& o
   const Matrices from = codes.values, to = out;
   const ScaleGrid scales = codes.scales;
   const std::int64_t rows = codes.rows();
-  for_each_row_pack(context, codes.matrices() * rows, codes.columns(), [=] __device__(std::int64_t line, std::int64_t column, int count) {
-    const std::int64_t matrix = line / rows, row = line - matrix * rows;
-    const Pack values = decode(from.load(matrix, row, column, count), from.elements.dtype);
-    const Pack factors = scales_at(scales, matrix, row, column, count);
-    const Pack zeros = scales_at(zero_points, matrix, row, column, count, 0);
-    const Pack result = tabulate([&](int i) { return (values[i] - zeros[i]) * factors[i]; });
-    to.store(matrix, row, column, count, encode(result, to.elements.dtype));
-  });
+  for_each_row_pack(context, codes.matrices() * rows, codes.columns(),
+                    [=] __device__(std::int64_t line, std::int64_t column, int count) {
+                      const std::int64_t matrix = line / rows, row = line - matrix * rows;
+                      const Pack values = decode(from.load(matrix, row, column, count), from.elements.dtype);
+                      const Pack factors = scales_at(scales, matrix, row, column, count);
+                      const Pack zeros = scales_at(zero_points, matrix, row, column, count, 0);
+                      const Pack result = tabulate([&](int i) { return (values[i] - zeros[i]) * factors[i]; });
+                      to.store(matrix, row, column, count, encode(result, to.elements.dtype));
+                    });
 }
 
 void run(const kernels::Dequantize& kernel, const Context& context) {

@@ -69,7 +69,8 @@ void combine_terms(Reduction reduction, const View& terms, const View& out, cons
       values = tabulate([&](int i) { return sums ? values[i] + term[i] : Larger()(values[i], term[i]); });
     }
     // The hardware's conversion would change the bits of a NaN.
-    if (to.dtype == DType::bfloat16) bits = each(values, [](float value) -> std::uint32_t { return bfloat16(value).bits; });
+    if (to.dtype == DType::bfloat16)
+      bits = each(values, [](float value) -> std::uint32_t { return bfloat16(value).bits; });
     if (to.dtype == DType::float32) bits = encode_real(values, DType::float32);
     to.store(first, count, bits);
   });

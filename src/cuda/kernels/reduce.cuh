@@ -28,7 +28,8 @@ __global__ void __launch_bounds__(block_size, fewest_resident_blocks)
 #pragma unroll 2
     for (std::int64_t row = first; row < end; ++row) {
       const Pack next = term(matrix, row, column, count);
-      result = tabulate([&](int i) { return op == Reduction::sum ? result[i] + next[i] : Larger()(result[i], next[i]); });
+      result =
+          tabulate([&](int i) { return op == Reduction::sum ? result[i] + next[i] : Larger()(result[i], next[i]); });
     }
     out.store(line * runs.columns + column, count, result);
   }

@@ -36,7 +36,8 @@ void run(const kernels::Rope& kernel, const Context& context) {
   if (kernel.interleaved) {
     for_each_row_pack(context, rows, 2 * pairs, [=] __device__(std::int64_t row, std::int64_t column, int count) {
       const std::int64_t angle = row / heads % length * pairs + column / 2;
-      const Pack v = x.load(row * width + column, count), c = cosines.load(angle, count / 2), s = sines.load(angle, count / 2);
+      const Pack v = x.load(row * width + column, count), c = cosines.load(angle, count / 2),
+                 s = sines.load(angle, count / 2);
       out.store(row * width + column, count,
                 tabulate([&](int i) { return v[i] * c[i / 2] + (i % 2 == 0 ? -v[i ^ 1] : v[i ^ 1]) * s[i / 2]; }));
     });

@@ -21,7 +21,8 @@ struct Scores {
 
 /// The best of `standing(0..count)` that is worse than `ceiling`.
 template <class Of>
-__device__ __forceinline__ Standing best_below(const Team& team, std::int64_t count, Standing ceiling, const Of& standing) {
+__device__ __forceinline__ Standing best_below(const Team& team, std::int64_t count, Standing ceiling,
+                                               const Of& standing) {
   Standing best = 0;
   for (std::int64_t i = team.member; i < count; i += team.size) {
     const Standing entry = standing(i);
@@ -38,7 +39,8 @@ void rank_groups(const kernels::TopK& kernel, Scores scores, Standing* standings
     Standing winner = above_all;
     float sum = 0;
     for (std::int64_t place = 0; place < scored; ++place) {
-      winner = best_below(Team(), size, winner, [&](std::int64_t i) { return standing_of(scores.at(row, first + i), i); });
+      winner =
+          best_below(Team(), size, winner, [&](std::int64_t i) { return standing_of(scores.at(row, first + i), i); });
       sum += scores.at(row, first + index_of(winner));
     }
     standings[item] = standing_of(sum, item % groups);
@@ -64,12 +66,14 @@ void run(const kernels::TopK& kernel, const Context& context) {
   for_each_team(context, rows, columns, [=] __device__(std::int64_t row, const Team& team) {
     Standing last_kept = above_all;
     for (std::int64_t place = 0; kept < groups && place < kept; ++place) {
-      last_kept = best_below(team, groups, last_kept, [&](std::int64_t group) { return of_groups[row * groups + group]; });
+      last_kept =
+          best_below(team, groups, last_kept, [&](std::int64_t group) { return of_groups[row * groups + group]; });
     }
     Standing winner = above_all;
     for (std::int64_t place = 0; place < k; ++place) {
       winner = best_below(team, columns, winner, [&](std::int64_t column) {
-        const bool allowed = kept == groups || of_groups[row * groups + static_cast<std::uint32_t>(column) / size] >= last_kept;
+        const bool allowed =
+            kept == groups || of_groups[row * groups + static_cast<std::uint32_t>(column) / size] >= last_kept;
         return allowed ? standing_of(scores.at(row, column), column) : 0;
       });
       if (team.member != 0) continue;

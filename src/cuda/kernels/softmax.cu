@@ -36,8 +36,9 @@ struct Scoring {
     const std::int64_t position = tile.first + line / members % tile.count, own = first_query + position;
     const std::int64_t head = line / members / tile.count * members + line % members;
     const bool lost = own < 0 || (segments != nullptr && own >= kv_length);
-    return {line * leading, (tile.row * length + position) * heads + head, (tile.row * heads + head) * length + position,
-            lost ? 0 : std::min(own + 1, tile.keys), segments != nullptr && !lost ? segments[own] : 0};
+    return {line * leading, (tile.row * length + position) * heads + head,
+            (tile.row * heads + head) * length + position, lost ? 0 : std::min(own + 1, tile.keys),
+            segments != nullptr && !lost ? segments[own] : 0};
   }
 
   /// Scaled, and minus infinity where the query does not see the key.
@@ -45,7 +46,8 @@ struct Scoring {
     const int count = pack_count(key, query.seen);
     if (count <= 0) return splat(-infinity);
     const Pack values = scores.load(query.scores + key, count);
-    const Bits ids = segments != nullptr ? load_words(reinterpret_cast<const std::uint32_t*>(segments) + key, count, 1) : Bits{};
+    const Bits ids =
+        segments != nullptr ? load_words(reinterpret_cast<const std::uint32_t*>(segments) + key, count, 1) : Bits{};
     return tabulate([&](int i) {
       return i < count && static_cast<std::int32_t>(ids[i]) == query.segment ? values[i] * scale : -infinity;
     });
@@ -66,7 +68,8 @@ void softmax(const kernels::Attention& attention, const QueryTile& tile, const V
   const Reals out = probabilities;
   for_each_team(context, tile.count * scoring.heads, tile.keys, [=] __device__(std::int64_t line, const Team& team) {
     const Query query = scoring.query(line);
-    const float largest = team.max(query.seen, -infinity, [&](std::int64_t key, int) { return scoring.masked(query, key); });
+    const float largest =
+        team.max(query.seen, -infinity, [&](std::int64_t key, int) { return scoring.masked(query, key); });
     const auto weights = [&](std::int64_t key, int) {
       return each(scoring.masked(query, key), [=](float score) { return weight_of(score, largest); });
     };
@@ -74,13 +77,15 @@ void softmax(const kernels::Attention& attention, const QueryTile& tile, const V
     if (team.member == 0) log_sum_exp[query.statistic] = largest + logf(total);
     const float factor = 1 / total;
     team.for_each_pack(scoring.tile.keys, [&](std::int64_t key, int count) {
-      out.store(query.scores + key, count, each(weights(key, count), [=](float weight) { return weighted(factor, weight); }));
+      out.store(query.scores + key, count,
+                each(weights(key, count), [=](float weight) { return weighted(factor, weight); }));
     });
   });
 }
 
 void softmax_gradient(const kernels::AttentionGradient& gradient, const QueryTile& tile, const View& scores,
-                      const View& dprobabilities, const View& probabilities, const View& dscores, const Context& context) {
+                      const View& dprobabilities, const View& probabilities, const View& dscores,
+                      const Context& context) {
   const Scoring scoring(gradient.forward, tile, scores);
   const Floats log_sum_exp = gradient.forward.log_sum_exp, incoming = dprobabilities;
   const Reals out = gradient.forward.out, grad = gradient.grad, weights = probabilities, outgoing = dscores;
@@ -88,7 +93,8 @@ void softmax_gradient(const kernels::AttentionGradient& gradient, const QueryTil
   for_each_team(context, tile.count * scoring.heads, tile.keys, [=] __device__(std::int64_t line, const Team& team) {
     const Query query = scoring.query(line);
     const auto mean = static_cast<float>(team.sum(width, [&](std::int64_t column, int count) {
-      const Pack a = out.load(query.head_row * width + column, count), b = grad.load(query.head_row * width + column, count);
+      const Pack a = out.load(query.head_row * width + column, count),
+                 b = grad.load(query.head_row * width + column, count);
       return tabulate([&](int i) { return a[i] * b[i]; });
     }));
     const float log_total = log_sum_exp[query.statistic];
@@ -96,7 +102,8 @@ void softmax_gradient(const kernels::AttentionGradient& gradient, const QueryTil
       const Pack p = each(scoring.masked(query, key), [=](float score) { return weight_of(score, log_total); });
       const Pack dp = key < query.seen ? incoming.load(query.scores + key, count) : Pack{};
       weights.store(query.scores + key, count, p);
-      outgoing.store(query.scores + key, count, tabulate([&](int i) { return weighted((dp[i] - mean) * scoring.scale, p[i]); }));
+      outgoing.store(query.scores + key, count,
+                     tabulate([&](int i) { return weighted((dp[i] - mean) * scoring.scale, p[i]); }));
     });
   });
 }

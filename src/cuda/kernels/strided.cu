@@ -28,7 +28,8 @@ struct Walk {
       std::transform(views.begin(), views.end(), axis.strides, [=](const View& view) { return view.strides[dim]; });
       if (axis.extent > 1) axes.push_back(axis);
     }
-    std::stable_sort(axes.begin(), axes.end(), [](const Axis& a, const Axis& b) { return a.strides[0] < b.strides[0]; });
+    std::stable_sort(axes.begin(), axes.end(),
+                     [](const Axis& a, const Axis& b) { return a.strides[0] < b.strides[0]; });
     Axis* last = nullptr;
     for (const Axis& axis : axes) {
       const auto continues = [&](int view) { return axis.strides[view] == last->strides[view] * last->extent; };
@@ -74,7 +75,8 @@ void copy_transposing(Walk walk, int dense, Elements from, Elements to, const Co
   const auto read = [=] __device__(std::int64_t matrix, std::int64_t row, std::int64_t column, int count) {
     return converted(from.load(walk.place(matrix, row).strides[1] + column, count), from.dtype, to.dtype);
   };
-  const auto write = [=] __device__(std::int64_t matrix, std::int64_t column, std::int64_t row, int count, const Bits& x) {
+  const auto write = [=] __device__(std::int64_t matrix, std::int64_t column, std::int64_t row, int count,
+                                    const Bits& x) {
     to.store(walk.place(matrix, row).strides[0] + column * across.strides[0], count, x);
   };
   transpose(context, walk.rows(), walk.inner.extent, across.extent, read, write);
@@ -106,9 +108,10 @@ void run(const kernels::Fill& kernel, const Context& context) {
   const Walk walk{kernel.out};
   const Elements out = kernel.out;
   const float value = kernel.value;
-  for_each_row_pack(context, walk.rows(), walk.inner.extent, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    out.store(walk.place(row, column).strides[0], count, encode(splat(value), out.dtype), walk.inner.strides[0]);
-  });
+  for_each_row_pack(
+      context, walk.rows(), walk.inner.extent, [=] __device__(std::int64_t row, std::int64_t column, int count) {
+        out.store(walk.place(row, column).strides[0], count, encode(splat(value), out.dtype), walk.inner.strides[0]);
+      });
 }
 
 void run(const kernels::Copy& kernel, const Context& context) {
@@ -122,11 +125,12 @@ void run(const kernels::Copy& kernel, const Context& context) {
       return copy_transposing(walk, dim, from, to, context);
     }
   }
-  for_each_row_pack(context, walk.rows(), walk.inner.extent, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    const Axis at = walk.place(row, column);
-    const Bits bits = from.load(at.strides[1], count, walk.inner.strides[1]);
-    to.store(at.strides[0], count, converted(bits, from.dtype, to.dtype), walk.inner.strides[0]);
-  });
+  for_each_row_pack(context, walk.rows(), walk.inner.extent,
+                    [=] __device__(std::int64_t row, std::int64_t column, int count) {
+                      const Axis at = walk.place(row, column);
+                      const Bits bits = from.load(at.strides[1], count, walk.inner.strides[1]);
+                      to.store(at.strides[0], count, converted(bits, from.dtype, to.dtype), walk.inner.strides[0]);
+                    });
 }
 
 void run(const kernels::Zip& kernel, const Context& context) {
@@ -134,15 +138,17 @@ void run(const kernels::Zip& kernel, const Context& context) {
   const Walk walk{kernel.out, kernel.a, kernel.b};
   const Elements a = kernel.a, b = kernel.b, out = kernel.out;
   const kernels::Binary op = kernel.op;
-  for_each_row_pack(context, walk.rows(), walk.inner.extent, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    const Axis at = walk.place(row, column);
-    const Bits x = a.load(at.strides[1], count, walk.inner.strides[1]);
-    const Bits y = b.load(at.strides[2], count, walk.inner.strides[2]);
-    const Bits result = out.dtype == DType::int32
-                            ? zip_integers(op, x, y)
-                            : encode_real(zip_reals(op, decode_real(x, a.dtype), decode_real(y, b.dtype)), out.dtype);
-    out.store(at.strides[0], count, result, walk.inner.strides[0]);
-  });
+  for_each_row_pack(context, walk.rows(), walk.inner.extent,
+                    [=] __device__(std::int64_t row, std::int64_t column, int count) {
+                      const Axis at = walk.place(row, column);
+                      const Bits x = a.load(at.strides[1], count, walk.inner.strides[1]);
+                      const Bits y = b.load(at.strides[2], count, walk.inner.strides[2]);
+                      const Bits result =
+                          out.dtype == DType::int32
+                              ? zip_integers(op, x, y)
+                              : encode_real(zip_reals(op, decode_real(x, a.dtype), decode_real(y, b.dtype)), out.dtype);
+                      out.store(at.strides[0], count, result, walk.inner.strides[0]);
+                    });
 }
 
 }  // namespace tessera::detail::cuda

@@ -8,11 +8,12 @@ void run(const kernels::Lookup& kernel, const Context& context) {
   const std::int32_t* ids = checked_indices(kernel.ids, {IndexUse::token_id, 0, kernel.vocabulary}, context);
   const std::int64_t held = kernel.table.shape[0], width = kernel.out.shape[1], first_id = kernel.first_id;
   const Elements table = kernel.table, out = kernel.out;
-  for_each_row_pack(context, kernel.ids.size(), width, [=] __device__(std::int64_t token, std::int64_t column, int count) {
-    const std::int64_t row = ids[token] - first_id;
-    const Pack found = within(row, held) ? decode(table.load(row * width + column, count), table.dtype) : Pack{};
-    out.store(token * width + column, count, encode_real(found, out.dtype));
-  });
+  for_each_row_pack(
+      context, kernel.ids.size(), width, [=] __device__(std::int64_t token, std::int64_t column, int count) {
+        const std::int64_t row = ids[token] - first_id;
+        const Pack found = within(row, held) ? decode(table.load(row * width + column, count), table.dtype) : Pack{};
+        out.store(token * width + column, count, encode_real(found, out.dtype));
+      });
 }
 
 /// Atomic additions would not repeat. So equal ids are chained, and the first of each adds all their rows in order.
@@ -78,7 +79,8 @@ void run(const kernels::CrossEntropy& kernel, const Context& context) {
   const Floats logits = kernel.logits, statistics = kernel.statistics, losses = kernel.losses, log_totals = room.view();
   for_each_index(context, rows, [=] __device__(std::int64_t row) {
     float largest = -infinity;
-    for (std::int64_t shard = 0; shard < shards; ++shard) largest = fmaxf(largest, statistics[2 * (shard * rows + row)]);
+    for (std::int64_t shard = 0; shard < shards; ++shard)
+      largest = fmaxf(largest, statistics[2 * (shard * rows + row)]);
     const double shift = is_finite(largest) ? largest : 0;
     double total = 0, target_logit = 0;
     for (std::int64_t shard = 0; shard < shards; ++shard) {

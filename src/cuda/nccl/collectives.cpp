@@ -12,7 +12,9 @@ namespace {
 /// Up to this size, a second round costs an all-reduce more than sending everything to everyone.
 constexpr std::int64_t small_bytes = 16384;
 
-bool reduces_in_parts(const Exchange& exchange) { return exchange.group.size() > 2 && exchange.input.bytes() > small_bytes; }
+bool reduces_in_parts(const Exchange& exchange) {
+  return exchange.group.size() > 2 && exchange.input.bytes() > small_bytes;
+}
 
 std::vector<Array> parts_of(const Array& array, const std::vector<std::int64_t>& counts) {
   std::vector<Array> parts;
@@ -40,10 +42,13 @@ void* address_of(const Array& array) { return array.view().data(); }
 
 /// Makes `calls` one group, which is closed even if one of them fails.
 template <class Calls>
-void as_group(const Communicators& communicators, ncclComm_t communicator, const std::string& what, const Calls& calls) {
+void as_group(const Communicators& communicators, ncclComm_t communicator, const std::string& what,
+              const Calls& calls) {
   communicators.accept(nccl().group_start(), what);
   ncclResult_t failure = ncclSuccess;
-  calls([&failure](ncclResult_t status) { failure = status == ncclSuccess || status == ncclInProgress ? failure : status; });
+  calls([&failure](ncclResult_t status) {
+    failure = status == ncclSuccess || status == ncclInProgress ? failure : status;
+  });
   const ncclResult_t status = nccl().group_end();
   communicators.settle(failure != ncclSuccess ? failure : status, communicator, what);
 }
@@ -53,18 +58,21 @@ void as_group(const Communicators& communicators, ncclComm_t communicator, const
 /// Its bfloat16 sums round at every step, and its maximum drops a NaN.
 bool Collectives::leaves_sum_to_nccl(const Exchange& exchange) const {
   return unordered_sums_ && exchange.reduction == Reduction::sum && exchange.input.dtype() == DType::float32 &&
-         (exchange.kind == Collective::all_reduce || is_regular(exchange, parts_of(exchange.input, exchange.input_counts)));
+         (exchange.kind == Collective::all_reduce ||
+          is_regular(exchange, parts_of(exchange.input, exchange.input_counts)));
 }
 
 Array Collectives::room_for(const Exchange& exchange) const {
   const bool whole = exchange.kind == Collective::all_reduce;
   if ((!whole && exchange.kind != Collective::reduce_scatter) || leaves_sum_to_nccl(exchange)) return {};
   const std::size_t members = exchange.group.size();
-  const Array own = whole && reduces_in_parts(exchange) ? even_part(exchange.output, members, exchange.member) : exchange.output;
+  const Array own =
+      whole && reduces_in_parts(exchange) ? even_part(exchange.output, members, exchange.member) : exchange.output;
   return context_.device.empty(own.dtype(), {static_cast<std::int64_t>(members), own.size()});
 }
 
-void Collectives::swap_parts(const Exchange& exchange, std::span<const Array> outgoing, std::span<const Array> incoming) const {
+void Collectives::swap_parts(const Exchange& exchange, std::span<const Array> outgoing,
+                             std::span<const Array> incoming) const {
   ncclComm_t communicator = communicators_.along(exchange.axes);
   std::vector<int> in_order = exchange.group;
   std::ranges::sort(in_order);
@@ -83,8 +91,9 @@ void Collectives::swap_parts(const Exchange& exchange, std::span<const Array> ou
 void Collectives::gather(const Exchange& exchange, const Array& own, std::span<const Array> parts) const {
   if (!is_regular(exchange, parts)) return swap_parts(exchange, std::vector(parts.size(), own), parts);
   ncclComm_t communicator = communicators_.along(exchange.axes);
-  communicators_.settle(nccl().all_gather(address_of(own), address_of(parts[0]), own.bytes(), ncclUint8, communicator, context_.stream),
-                        communicator, "the " + exchange.describe());
+  communicators_.settle(
+      nccl().all_gather(address_of(own), address_of(parts[0]), own.bytes(), ncclUint8, communicator, context_.stream),
+      communicator, "the " + exchange.describe());
 }
 
 void Collectives::combine(const Exchange& exchange, const Array& terms, const Array& out) const {
@@ -101,8 +110,9 @@ void Collectives::enqueue(const Exchange& exchange, const Array& room) const {
   if (!room) {
     ncclComm_t communicator = communicators_.along(exchange.axes);
     const auto sum = exchange.kind == Collective::all_reduce ? nccl().all_reduce : nccl().reduce_scatter;
-    return communicators_.settle(sum(address_of(input), address_of(output), output.size(), ncclFloat32, ncclSum, communicator, context_.stream),
-                                 communicator, "the " + exchange.describe());
+    return communicators_.settle(
+        sum(address_of(input), address_of(output), output.size(), ncclFloat32, ncclSum, communicator, context_.stream),
+        communicator, "the " + exchange.describe());
   }
 
   // NCCL promises no order for its sums. So it only moves the terms, and a kernel adds them in the members' order.

@@ -80,7 +80,8 @@ void Communicators::poll(const std::function<bool()>& done, std::string_view wha
   for (Pace pace; !done(); pace.rest(false)) {
     check_peers_();
     if (pace.waited() < deadline_) continue;
-    throw CommunicationError(fmt::format("rank {}: not every rank took part in {} within {:g} s", rank_, what, deadline_.count()));
+    throw CommunicationError(
+        fmt::format("rank {}: not every rank took part in {} within {:g} s", rank_, what, deadline_.count()));
   }
 }
 

@@ -15,7 +15,8 @@ class HostRendezvous final : public Rendezvous {
     Device& device = host_.device();
     const Axes& all = host_.mesh().active_axes();
     const std::vector size{static_cast<std::int32_t>(own.size())};
-    const auto sizes = device.download<std::int32_t>(host_.communicator().all_gather(device.upload<std::int32_t>(size, {1}), all).wait());
+    const auto sizes = device.download<std::int32_t>(
+        host_.communicator().all_gather(device.upload<std::int32_t>(size, {1}), all).wait());
     const Array bytes = device.empty(DType::int8, {size[0]});
     device.write(std::as_bytes(std::span(own)), bytes);
     const Array joined = host_.communicator().all_gather(bytes, all, {sizes.begin(), sizes.end()}).wait();

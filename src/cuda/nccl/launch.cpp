@@ -18,6 +18,9 @@ namespace tessera {
 namespace detail::cuda {
 namespace {
 
+/// A rank that is stuck in a collective can name it, so those that only wait for it to end are more patient.
+Deadline rendezvous_deadline(const LaunchOptions& options) { return options.deadline + Deadline(3); }
+
 /// As NCCL tells nodes apart.
 std::string node_name() {
   std::array<char, 256> host{};
@@ -49,8 +52,9 @@ void require_own_gpus(const std::vector<std::string>& nodes, const std::vector<s
   std::map<std::pair<std::string, std::string>, std::size_t> users;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     if (users.try_emplace({nodes[i], gpus[i]}, i).second) continue;
-    throw InputError(fmt::format("cuda: each rank needs a GPU of its own, but {} has {} ranks, and this process sees {} GPU{}",
-                                 nodes[i], std::ranges::count(nodes, nodes[i]), visible, visible == 1 ? "" : "s"));
+    throw InputError(
+        fmt::format("cuda: each rank needs a GPU of its own, but {} has {} ranks, and this process sees {} GPU{}",
+                    nodes[i], std::ranges::count(nodes, nodes[i]), visible, visible == 1 ? "" : "s"));
   }
 }
 
@@ -62,6 +66,14 @@ ncclUniqueId share_id(Rendezvous& peers, const Communicators& communicators) {
   return id;
 }
 
+void await_ends(Rendezvous& peers) {
+  try {
+    peers.gather("");
+  } catch (const CommunicationError& error) {
+    throw CommunicationError(fmt::format("while waiting for the other ranks to end: {}", error.what()));
+  }
+}
+
 void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options, const Program& program) {
   std::optional<GpuRank> own;
   try {
@@ -69,14 +81,15 @@ void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options
     const std::vector<std::string> nodes = peers.gather(node_name());
     // A launcher may show each process all of its node's GPUs, or only one.
     const auto on_node = static_cast<int>(std::count(nodes.begin(), nodes.begin() + process, nodes[process]));
-    own.emplace(on_node % visible, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options, [&peers] { peers.check(); });
+    own.emplace(on_node % visible, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options,
+                [&peers] { peers.check(); });
     require_own_gpus(nodes, peers.gather(own->device.gpu().bus_id()), visible);
     if (mesh.size() > 1) own->communicators.join(share_id(peers, own->communicators));
 
     program(*own->rank);
 
     own->link.finish();
-    peers.gather("");
+    await_ends(peers);
     // Now nobody waits for anything. What was dropped may never have been joined, and can only be aborted.
     const std::vector<std::string> states = peers.gather(own->link.idle() ? "idle" : "");
     if (std::ranges::count(states, "idle") == mesh.size()) own->communicators.close();
@@ -88,9 +101,10 @@ void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options
 
 }  // namespace
 
-void launch_through(const std::function<void(const LaunchOptions&, const Program&)>& hosts, const LaunchOptions& options,
-                    const Program& program) {
-  const LaunchOptions on_cpus{.threads = 1, .deadline = options.deadline, .force_threads = options.force_threads};
+void launch_through(const std::function<void(const LaunchOptions&, const Program&)>& hosts,
+                    const LaunchOptions& options, const Program& program) {
+  const LaunchOptions on_cpus{
+      .threads = 1, .deadline = rendezvous_deadline(options), .force_threads = options.force_threads};
   hosts(on_cpus, [&](Rank& host) { run_among(*meet_through(host), host.mesh(), options, program); });
 }
 
@@ -99,9 +113,10 @@ void launch_on_gpus(const Mesh& mesh, const LaunchOptions& options, const Progra
   const auto [starter, place] = options.force_threads ? JobPlace() : job_place(DeviceKind::cuda);
   if (place.count > 1 && starter != Starter::mpirun) {
     check_process_count(mesh, place.count);
-    return run_among(*meet_at(meeting_address(starter), place, options.deadline), mesh, options, program);
+    return run_among(*meet_at(meeting_address(starter), place, rendezvous_deadline(options)), mesh, options, program);
   }
-  launch_through([&mesh](const LaunchOptions& on_cpus, const Program& each) { launch(mesh, on_cpus, each); }, options, program);
+  launch_through([&mesh](const LaunchOptions& on_cpus, const Program& each) { launch(mesh, on_cpus, each); }, options,
+                 program);
 }
 
 }  // namespace detail::cuda

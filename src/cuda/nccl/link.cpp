@@ -141,8 +141,8 @@ void NcclLink::watch() {
     const double now = Timeline::now(), limit = communicators_.deadline().count();
     if (!oldest.first_seen_running) oldest.first_seen_running = now;
     if (now - *oldest.first_seen_running < limit) return;
-    throw CommunicationError(fmt::format("the {} did not finish within {:g} s: a rank did not join it, or is in another",
-                                         oldest.description, limit));
+    throw CommunicationError(fmt::format(
+        "the {} did not finish within {:g} s: a rank did not join it, or is in another", oldest.description, limit));
   });
 }
 

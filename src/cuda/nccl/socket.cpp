@@ -68,14 +68,16 @@ Socket Socket::listen_at(const Address& address) {
       Socket listener(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
       set_option(listener.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
       if (family == AF_INET6) set_option(listener.descriptor_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-      if (bind(listener.descriptor_, each->ai_addr, each->ai_addrlen) == 0 && listen(listener.descriptor_, SOMAXCONN) == 0) {
+      if (bind(listener.descriptor_, each->ai_addr, each->ai_addrlen) == 0 &&
+          listen(listener.descriptor_, SOMAXCONN) == 0) {
         return listener;
       }
       cause = std::strerror(errno);
     }
   }
-  throw InputError(fmt::format("launch: cannot listen at {}:{}: {}. Choose another port with TESSERA_RENDEZVOUS=host:port.",
-                               address.host, address.port, cause));
+  throw InputError(
+      fmt::format("launch: cannot listen at {}:{}: {}. Choose another port with TESSERA_RENDEZVOUS=host:port.",
+                  address.host, address.port, cause));
 }
 
 Socket Socket::connect_to(const Address& address) {

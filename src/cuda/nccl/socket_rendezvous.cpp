@@ -113,12 +113,14 @@ class SocketRendezvous final : public Rendezvous {
     std::string word;
     ProcessPlace other;
     if (!(words >> word >> other.index >> other.count) || word != greeting) return;
-    if (other.count == place_.count && other.index > 0 && other.index < other.count && !peers_[other.index - 1].socket) {
+    if (other.count == place_.count && other.index > 0 && other.index < other.count &&
+        !peers_[other.index - 1].socket) {
       peers_[other.index - 1].socket = std::move(socket);
       return;
     }
     fail(bad_input_mark + fmt::format("launch: a process says that it is number {} of {}, which is taken or not one of "
-                                      "these {}. Do two jobs share the port?", other.index, other.count, place_.count));
+                                      "these {}. Do two jobs share the port?",
+                                      other.index, other.count, place_.count));
     socket.send(failure_);
   }
 

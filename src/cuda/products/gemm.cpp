@@ -24,8 +24,10 @@ Product without_scales(Product product) {
 bool start_and_finish(LtProblem problem, const Product& rest, const Context& context) {
   const View& out = rest.out;
   const bool direct = rest.a.scales.data == nullptr && rest.b.scales.data == nullptr && problem.n == out.shape[1] &&
-                      problem.m == out.shape[2] && has_aligned_rows(out) && size_of(out.dtype) >= size_of(problem.a.dtype);
-  const Staged sums = direct ? Staged{out} : aligned_room(DType::float32, {problem.batch, problem.n, problem.m}, context);
+                      problem.m == out.shape[2] && has_aligned_rows(out) &&
+                      size_of(out.dtype) >= size_of(problem.a.dtype);
+  const Staged sums =
+      direct ? Staged{out} : aligned_room(DType::float32, {problem.batch, problem.n, problem.m}, context);
   problem.out = lt_matrix(sums.values);
   problem.accumulate = direct && rest.accumulate;
   if (!context.products->start(problem, context)) return false;
@@ -40,7 +42,8 @@ Array lt_scales(const Scaled& x, LtScaling scaling, std::int64_t lines, std::int
     case LtScaling::scalar: return lay_out_scales(x, {}, {}, context);
     case LtScaling::lines: return lay_out_scales(x, {1, lines, 1}, {}, context);
     case LtScaling::tiles: return lay_out_scales(x, {1, lines, 1}, {lt_tile, tiles, lines}, context);
-    default: return lay_out_scales(x, {lt_tile, ceil_div(lines, lt_tile), padded_tiles}, {lt_tile, padded_tiles, 1}, context);
+    default:
+      return lay_out_scales(x, {lt_tile, ceil_div(lines, lt_tile), padded_tiles}, {lt_tile, padded_tiles, 1}, context);
   }
 }
 
@@ -60,7 +63,9 @@ bool multiply_fp8(const Product& product, const Context& context) {
     of_b = b.scales.rows.constant_over(lt_tile) ? LtScaling::blocks : LtScaling::tiles;
   }
 
-  LtProblem problem{.m = round_up(b.rows(), 8), .n = round_up(a.rows(), of_a == LtScaling::tiles ? 8 : 1), .k = round_up(a.columns(), 16)};
+  LtProblem problem{.m = round_up(b.rows(), 8),
+                    .n = round_up(a.rows(), of_a == LtScaling::tiles ? 8 : 1),
+                    .k = round_up(a.columns(), 16)};
   const Staged a_codes = padded_codes(product.a.values, problem.n, front, problem.k, context);
   const Staged b_codes = padded_codes(product.b.values, problem.m, front, problem.k, context);
   problem.a = lt_matrix(b_codes.values);
@@ -85,8 +90,12 @@ void multiply_widened(const Product& product, const Context& context) {
   const bool a_along_k = first.a.row_major(), b_along_k = first.b.row_major();
   const Staged a = with_aligned_rows(a_along_k ? first.a : first.a.transposed(), dtype, context);
   const Staged b = with_aligned_rows(b_along_k ? first.b : first.b.transposed(), dtype, context);
-  const LtProblem problem{first.a.matrices(), first.b.rows(), first.a.rows(), first.a.columns(),
-                          lt_matrix(b.values, b_along_k), lt_matrix(a.values, a_along_k)};
+  const LtProblem problem{first.a.matrices(),
+                          first.b.rows(),
+                          first.a.rows(),
+                          first.a.columns(),
+                          lt_matrix(b.values, b_along_k),
+                          lt_matrix(a.values, a_along_k)};
   if (start_and_finish(problem, exact ? product : without_scales(product), context)) return;
   throw Error(fmt::format("cuda: cuBLASLt has no algorithm for {} products of {} x {} x {} in {}", problem.batch,
                           problem.n, problem.k, problem.m, to_string(dtype)));
@@ -102,7 +111,8 @@ void multiply(const Product& product, const Context& context) {
                    (a.dtype() == DType::e4m3 || b.dtype() == DType::e4m3);
   if (!fp8) {
     // Decoding: a widened copy of the weights would take longer than the product.
-    const bool few = a.rows() <= few_rows && a.matrices() == 1 && b.row_major() && size_of(b.dtype()) < size_of(a.dtype());
+    const bool few =
+        a.rows() <= few_rows && a.matrices() == 1 && b.row_major() && size_of(b.dtype()) < size_of(a.dtype());
     return few ? multiply_few_rows(product, context) : multiply_widened(product, context);
   }
   for (std::int64_t i = 0; i < a.matrices(); ++i) {

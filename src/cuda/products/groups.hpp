@@ -33,7 +33,8 @@ struct GroupedProblem {
 };
 
 /// Fills CUTLASS's table in `room`.
-hopper::GroupTable make_table(const GroupedProblem& problem, const GroupBounds& bounds, Array& room, const Context& context);
+hopper::GroupTable make_table(const GroupedProblem& problem, const GroupBounds& bounds, Array& room,
+                              const Context& context);
 
 /// Zeros what CUTLASS leaves: the rows after the last group, or in an outer product the matrices of empty groups.
 void zero_the_rest(const View& out, const GroupBounds& bounds, bool outer, const Context& context);
@@ -41,7 +42,8 @@ void zero_the_rest(const View& out, const GroupBounds& bounds, bool outer, const
 /// The scales of rows, for `tiles` tiles of k. A group's start at `tiles` times its first row.
 Array scales_by_group(const Scaled& rows, std::int64_t tiles, const GroupBounds& bounds, const Context& context);
 
-/// An operand of an outer product in those own tiles, with zeros for other groups' rows, so that no sum crosses a group.
+/// An operand of an outer product in those own tiles, with zeros for other groups' rows, so that no sum crosses a
+/// group.
 struct OwnTiles {
   Array codes;   ///< [lines, tiles * 128]
   Array scales;  ///< [tiles, lines]

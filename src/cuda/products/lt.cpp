@@ -39,11 +39,13 @@ void set(const LtOperation& operation, cublasLtMatmulDescAttributes_t attribute,
 /// Column-major, so `rows` is the contiguous extent.
 LtLayout make_layout(const LtMatrix& x, std::int64_t rows, std::int64_t columns, std::int64_t batch) {
   cublasLtMatrixLayout_t made = nullptr;
-  check_lt(cublasLtMatrixLayoutCreate(&made, vendor_type(x.dtype), rows, columns, x.leading), "cublasLtMatrixLayoutCreate");
+  check_lt(cublasLtMatrixLayoutCreate(&made, vendor_type(x.dtype), rows, columns, x.leading),
+           "cublasLtMatrixLayoutCreate");
   LtLayout layout(made);
   if (batch == 1) return layout;
   const auto set_attribute = [made](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
-    check_lt(cublasLtMatrixLayoutSetAttribute(made, attribute, &value, sizeof value), "cublasLtMatrixLayoutSetAttribute");
+    check_lt(cublasLtMatrixLayoutSetAttribute(made, attribute, &value, sizeof value),
+             "cublasLtMatrixLayoutSetAttribute");
   };
   set_attribute(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
   set_attribute(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, x.batch_stride);
@@ -87,10 +89,22 @@ using PlanKey = std::array<std::int64_t, 13>;
 
 PlanKey key_of(const LtProblem& p) {
   const auto kind = [](const LtMatrix& x) -> std::int64_t {
-    return static_cast<int>(x.dtype) << 4 | static_cast<int>(x.scaling) << 2 | (x.along_k ? 2 : 0) | (x.scales != nullptr ? 1 : 0);
+    return static_cast<int>(x.dtype) << 4 | static_cast<int>(x.scaling) << 2 | (x.along_k ? 2 : 0) |
+           (x.scales != nullptr ? 1 : 0);
   };
-  return {p.batch, p.m, p.n, p.k, kind(p.a), p.a.leading, p.a.batch_stride, kind(p.b), p.b.leading, p.b.batch_stride,
-          kind(p.out), p.out.leading, p.out.batch_stride};
+  return {p.batch,
+          p.m,
+          p.n,
+          p.k,
+          kind(p.a),
+          p.a.leading,
+          p.a.batch_stride,
+          kind(p.b),
+          p.b.leading,
+          p.b.batch_stride,
+          kind(p.out),
+          p.out.leading,
+          p.out.batch_stride};
 }
 
 }  // namespace
@@ -131,8 +145,9 @@ LtProducts::LtProducts() : state_(std::make_unique<State>()) {
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{Context::workspace_bytes});
   // Parts of a split sum must not be rounded to the output's type.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  for (const auto attribute : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-                               CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+  for (const auto attribute :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     prefer(attribute, std::uint32_t{16});
   }
 }
@@ -148,10 +163,11 @@ bool LtProducts::start(const LtProblem& problem, const Context& context) {
   if (!plan.algorithm) return false;
   plan.point_at_scales(problem);
   const float alpha = 1, beta = problem.accumulate ? 1 : 0;
-  check_lt(cublasLtMatmul(state_->handle.get(), plan.operation.get(), &alpha, problem.a.data, plan.a.get(), problem.b.data,
-                          plan.b.get(), &beta, problem.out.data, plan.out.get(), problem.out.data, plan.out.get(),
-                          &*plan.algorithm, context.workspace, Context::workspace_bytes, context.stream),
-           "cublasLtMatmul");
+  check_lt(
+      cublasLtMatmul(state_->handle.get(), plan.operation.get(), &alpha, problem.a.data, plan.a.get(), problem.b.data,
+                     plan.b.get(), &beta, problem.out.data, plan.out.get(), problem.out.data, plan.out.get(),
+                     &*plan.algorithm, context.workspace, Context::workspace_bytes, context.stream),
+      "cublasLtMatmul");
   return true;
 }
 

@@ -28,7 +28,8 @@ struct LtMatrix {
   const float* scales = nullptr;
 };
 
-/// `out[j, i] = a[i, :] . b[j, :]` for the `m` lines of `a` and the `n` of `b`, as the vendor's column-major terms have it.
+/// `out[j, i] = a[i, :] . b[j, :]` for the `m` lines of `a` and the `n` of `b`, as the vendor's column-major terms have
+/// it.
 struct LtProblem {
   std::int64_t batch = 1, m = 0, n = 0, k = 0;
   LtMatrix a, b, out;

@@ -16,7 +16,8 @@ const char* broken_fp8_rule(const LtProblem& p, int capability) {
   if (capability < 89) return "fp8 needs compute capability 8.9";
   if (p.a.dtype == DType::e5m2 && p.b.dtype == DType::e5m2) return "only one operand may be e5m2";
   if (!p.a.along_k || !p.b.along_k) return "fp8 operands must be contiguous along k";
-  if (p.k % 16 != 0 || !whole_accesses(p.m, p.out.dtype)) return "k, and m in the output's type, must be multiples of 16 bytes";
+  if (p.k % 16 != 0 || !whole_accesses(p.m, p.out.dtype))
+    return "k, and m in the output's type, must be multiples of 16 bytes";
   if (p.batch != 1) return "scales serve one matrix only";
   if (!on_boundary(p.a.scales) || !on_boundary(p.b.scales)) return "scales must start at a multiple of 16 bytes";
   if (p.a.scaling == scalar && p.b.scaling == scalar) return nullptr;
@@ -24,7 +25,8 @@ const char* broken_fp8_rule(const LtProblem& p, int capability) {
   if (capability != 90) return "only Hopper takes more than one float32 scale for an operand";
   if (p.a.scales == nullptr || p.b.scales == nullptr) return "both operands need their scales";
   if (p.a.scaling == lines && p.b.scaling == lines) return nullptr;
-  if (std::min(p.a.scaling, p.b.scaling) != tiles) return "scales go by lines on both sides, or by tiles against tiles or blocks";
+  if (std::min(p.a.scaling, p.b.scaling) != tiles)
+    return "scales go by lines on both sides, or by tiles against tiles or blocks";
   return p.m % 8 == 0 && p.n % 8 == 0 ? nullptr : "with tiles, m and n must be multiples of 8";
 }
 
@@ -33,7 +35,8 @@ const char* broken_fp8_rule(const LtProblem& p, int capability) {
 const char* broken_rule(const LtProblem& p, int capability) {
   constexpr std::int64_t most = std::numeric_limits<std::int32_t>::max();
   if (std::min({p.batch, p.m, p.n, p.k}) < 1) return "no extent may be 0";
-  if (std::max({p.batch, p.m, p.n, p.k, p.a.leading, p.b.leading, p.out.leading}) > most) return "extents must be below 2^31";
+  if (std::max({p.batch, p.m, p.n, p.k, p.a.leading, p.b.leading, p.out.leading}) > most)
+    return "extents must be below 2^31";
   // Other types can do without, on slower kernels. This way one plan serves every call of a shape.
   for (const LtMatrix& x : {p.a, p.b, p.out}) {
     if (!on_boundary(x.data) || !whole_accesses(x.leading, x.dtype) || !whole_accesses(x.batch_stride, x.dtype)) {

@@ -39,7 +39,8 @@ Staged with_aligned_rows(const Scaled& x, DType dtype, const Context& context) {
   return copy;
 }
 
-Staged padded_codes(const View& codes, std::int64_t lines, std::int64_t front, std::int64_t depth, const Context& context) {
+Staged padded_codes(const View& codes, std::int64_t lines, std::int64_t front, std::int64_t depth,
+                    const Context& context) {
   const Dims& shape = codes.shape;
   const bool exact = shape[1] == lines && shape[2] == depth;
   if (exact && has_aligned_rows(codes)) return {codes};

@@ -38,7 +38,8 @@ Staged aligned_room(DType dtype, const Dims& shape, const Context& context);
 Staged with_aligned_rows(const Scaled& x, DType dtype, const Context& context);
 
 /// Codes with aligned rows, among zeros that make `lines` rows of `depth` elements. They start at column `front`.
-Staged padded_codes(const View& codes, std::int64_t lines, std::int64_t front, std::int64_t depth, const Context& context);
+Staged padded_codes(const View& codes, std::int64_t lines, std::int64_t front, std::int64_t depth,
+                    const Context& context);
 
 /// `out = (codes - zero_points) * scales`, for any types and strides.
 void dequantize(const Scaled& codes, const ScaleGrid& zero_points, const View& out, const Context& context);

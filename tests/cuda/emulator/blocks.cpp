@@ -1,4 +1,5 @@
-// Runs a kernel's blocks in turn. A thread runs until it ends or meets a barrier, and only then needs a fiber of its own.
+// Runs a kernel's blocks in turn. A thread runs until it ends or meets a barrier, and only then needs a fiber of its
+// own.
 
 #include <cuda_runtime.h>
 
@@ -52,7 +53,8 @@ class Block {
         ready_.pop_back();
       } else if (started_ < threads_) {
         current_ = &runners_[fibers];
-        current_->self = fiber(std::allocator_arg, stack(fibers++), [this](fiber&& caller) { return serve(std::move(caller)); });
+        current_->self =
+            fiber(std::allocator_arg, stack(fibers++), [this](fiber&& caller) { return serve(std::move(caller)); });
       } else {
         broken_ = "some threads wait at a barrier or a shuffle that others skip";
         break;
@@ -68,7 +70,8 @@ class Block {
 
   std::uint64_t shuffle_xor(unsigned mask, std::uint64_t bits, int distance) {
     const unsigned thread = threadIdx.x, source = thread ^ distance;
-    if ((mask >> thread % lanes & mask >> source % lanes & 1) == 0) broken_ = "a shuffle's mask leaves out a lane that takes part";
+    if ((mask >> thread % lanes & mask >> source % lanes & 1) == 0)
+      broken_ = "a shuffle's mask leaves out a lane that takes part";
     // A lane cannot get two shuffles ahead of another, so two sets of slots are enough.
     auto& slots = slots_[shuffles_[thread]++ % 2];
     slots[thread] = bits;
@@ -152,12 +155,13 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
   return checked(cudaErrorInvalidConfiguration, [&] {
     const dim3 &grid = config.gridDim, &block = config.blockDim;
     require(grid.y * grid.z * block.y * block.z == 1, "only grids and blocks of one dimension are modelled");
-    require(grid.x > 0 && grid.x < 1U << 31 && block.x > 0 && block.x <= most_threads, "a launch has no threads, or too many");
+    require(grid.x > 0 && grid.x < 1U << 31 && block.x > 0 && block.x <= most_threads,
+            "a launch has no threads, or too many");
     require(config.dynamicSmemBytes <= most_shared_bytes, "a launch wants over 48 KiB of shared memory");
-    require(config.stream != nullptr && config.stream->gpu == &gpu(current_ordinal()), "a launch is for another GPU's stream");
-    enqueue(config.stream, [blocks = grid.x, threads = block.x, bytes = config.dynamicSmemBytes, body = std::move(thread)] {
-      run_grid(blocks, threads, bytes, body);
-    });
+    require(config.stream != nullptr && config.stream->gpu == &gpu(current_ordinal()),
+            "a launch is for another GPU's stream");
+    enqueue(config.stream, [blocks = grid.x, threads = block.x, bytes = config.dynamicSmemBytes,
+                            body = std::move(thread)] { run_grid(blocks, threads, bytes, body); });
     return cudaSuccess;
   });
 }

@@ -18,7 +18,9 @@ struct LtLayout {
   std::int32_t batch = 1;
   std::int64_t batch_stride = 0;
 
-  std::int64_t span() const { return ((batch - 1) * batch_stride + (columns - 1) * leading + rows) * element_bytes(type); }
+  std::int64_t span() const {
+    return ((batch - 1) * batch_stride + (columns - 1) * leading + rows) * element_bytes(type);
+  }
 };
 
 struct LtSide {
@@ -100,13 +102,16 @@ struct LtCall {
   LtLines a, b;
   LtLayout out;
 
-  LtCall(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t of_a, cublasLtMatrixLayout_t of_b, cublasLtMatrixLayout_t of_c,
-         cublasLtMatrixLayout_t of_d)
-      : a{unwrap<LtLayout>(of_a), unwrap<LtOperation>(operation).a, unwrap<LtOperation>(operation).a.transposed == CUBLAS_OP_T},
-        b{unwrap<LtLayout>(of_b), unwrap<LtOperation>(operation).b, unwrap<LtOperation>(operation).b.transposed == CUBLAS_OP_N},
+  LtCall(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t of_a, cublasLtMatrixLayout_t of_b,
+         cublasLtMatrixLayout_t of_c, cublasLtMatrixLayout_t of_d)
+      : a{unwrap<LtLayout>(of_a), unwrap<LtOperation>(operation).a,
+          unwrap<LtOperation>(operation).a.transposed == CUBLAS_OP_T},
+        b{unwrap<LtLayout>(of_b), unwrap<LtOperation>(operation).b,
+          unwrap<LtOperation>(operation).b.transposed == CUBLAS_OP_N},
         out(unwrap<LtLayout>(of_d)) {
     require(of_c == of_d, "C and D with different layouts are not modelled");
-    require(a.depth() == b.depth() && a.count() == out.rows && b.count() == out.columns, "a product's extents disagree");
+    require(a.depth() == b.depth() && a.count() == out.rows && b.count() == out.columns,
+            "a product's extents disagree");
     require(a.layout.batch == out.batch && b.layout.batch == out.batch, "a product's batches disagree");
     require(out.type == CUDA_R_32F || out.type == CUDA_R_16BF, "a product's output has a type that is not modelled");
     if (fp8()) {
@@ -136,7 +141,8 @@ struct LtCall {
     require(a.side.scales != nullptr && b.side.scales != nullptr, "these scale modes need scales");
     require(a.by_line() == b.by_line(), "OUTER_VEC must be set on both operands");
     if (!by_tiles) return;
-    require((a.tiled() && (b.tiled() || b.in_blocks())) || (a.in_blocks() && b.tiled()), "tiles or blocks need tiles opposite");
+    require((a.tiled() && (b.tiled() || b.in_blocks())) || (a.in_blocks() && b.tiled()),
+            "tiles or blocks need tiles opposite");
     require(aligned(a.side.scales, 16) && aligned(b.side.scales, 16), "block scales must be aligned to 16 bytes");
     require(out.rows % 4 == 0 && out.columns % 4 == 0, "block scaling needs m and n in multiples of 4");
   }
@@ -185,14 +191,16 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy<int>(ha
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type, std::uint64_t rows,
                                           std::uint64_t columns, std::int64_t leading) {
   return lt_call([&] {
-    require(rows > 0 && columns > 0 && leading >= static_cast<std::int64_t>(rows), "a matrix is empty, or its columns overlap");
+    require(rows > 0 && columns > 0 && leading >= static_cast<std::int64_t>(rows),
+            "a matrix is empty, or its columns overlap");
     create(layout, LtLayout{type, static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns), leading});
   });
 }
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { return destroy<LtLayout>(layout); }
 
-cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t attribute,
-                                                const void* value, std::size_t bytes) {
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute, const void* value,
+                                                std::size_t bytes) {
   return lt_call([&] {
     auto& own = unwrap<LtLayout>(layout);
     if (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return assign(own.batch, value, bytes);
@@ -201,7 +209,8 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout, c
   });
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasComputeType_t compute, cudaDataType_t scale) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
   return lt_call([&] {
     require(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "sums and scales must be float32");
     create(operation, LtOperation{});
@@ -225,8 +234,12 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cu
   });
 }
 
-cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) { return create(preference, LtPreference{}); }
-cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) { return destroy<LtPreference>(preference); }
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
+  return create(preference, LtPreference{});
+}
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  return destroy<LtPreference>(preference);
+}
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
                                                     cublasLtMatmulPreferenceAttributes_t attribute, const void* value,
@@ -243,8 +256,9 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 
 /// The algorithm remembers what it was allowed to assume.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
-                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c,
-                                              cublasLtMatrixLayout_t d, cublasLtMatmulPreference_t preference, int /*wanted*/,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int /*wanted*/,
                                               cublasLtMatmulHeuristicResult_t results[], int* found) {
   return checked(CUBLAS_STATUS_INVALID_VALUE, [&] {
     if (LtCall(operation, a, b, c, d).fp8() && !settings().fp8_algorithms) return CUBLAS_STATUS_NOT_SUPPORTED;
@@ -265,9 +279,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     require(c == d && algorithm != nullptr, "only products in place, with an algorithm, are modelled");
     LtPreference assumed;
     std::memcpy(static_cast<void*>(&assumed), algorithm, sizeof assumed);
-    require(workspace_bytes >= assumed.workspace && aligned(workspace, 256), "the workspace is too small, or not aligned");
+    require(workspace_bytes >= assumed.workspace && aligned(workspace, 256),
+            "the workspace is too small, or not aligned");
     use(stream, workspace, static_cast<std::int64_t>(workspace_bytes));
-    const std::array<std::pair<const void*, LtLayout>, 4> matrices{{{a, call.a.layout}, {b, call.b.layout}, {c, call.out}, {d, call.out}}};
+    const std::array<std::pair<const void*, LtLayout>, 4> matrices{
+        {{a, call.a.layout}, {b, call.b.layout}, {c, call.out}, {d, call.out}}};
     for (std::size_t i = 0; i < matrices.size(); ++i) {
       const auto& [data, layout] = matrices[i];
       require(aligned(data, std::max(assumed.alignments[i], call.fp8() ? 16U : 1U)) &&
@@ -278,7 +294,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     for (const LtLines& x : {call.a, call.b}) use(stream, x.side.scales, x.scale_count() * 4);
 
     Counters& count = counters();
-    ++(call.b.tiled() ? count.lt_tiled : call.fp8() ? count.lt_fp8 : call.a.layout.type == CUDA_R_16BF ? count.lt_bf16 : count.lt_float32);
-    enqueue(stream, [=, times = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] { call.run(a, b, d, times, keep); });
+    ++(call.b.tiled()                      ? count.lt_tiled
+       : call.fp8()                        ? count.lt_fp8
+       : call.a.layout.type == CUDA_R_16BF ? count.lt_bf16
+                                           : count.lt_float32);
+    enqueue(stream, [=, times = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
+      call.run(a, b, d, times, keep);
+    });
   });
 }

@@ -25,14 +25,19 @@ void add_row(float* sum, const float* row, double factor, std::int64_t width) {
 void attend(const FusedShape& s, const FusedArrays& arrays) {
   const std::int64_t queries = s.batch * s.queries * s.heads, keys = s.batch * s.key_room * s.kv_heads;
   const std::vector<float> q = read_all(arrays.q, queries * s.width), k = read_all(arrays.k, keys * s.width);
-  const std::vector<float> v = read_all(arrays.v, keys * s.v_width), grad = read_all(arrays.grad, s.backward ? queries * s.v_width : 0);
-  std::vector<float> out = s.backward ? read_all(arrays.out, queries * s.v_width) : std::vector<float>(queries * s.v_width);
+  const std::vector<float> v = read_all(arrays.v, keys * s.v_width),
+                           grad = read_all(arrays.grad, s.backward ? queries * s.v_width : 0);
+  std::vector<float> out =
+      s.backward ? read_all(arrays.out, queries * s.v_width) : std::vector<float>(queries * s.v_width);
   std::vector<float> dq(q.size()), dk(k.size()), dv(v.size());
   for (std::int64_t row = 0; row < queries; ++row) {
     const std::int64_t head = row % s.heads, position = row / s.heads % s.queries, batch = row / s.heads / s.queries;
-    const auto key_row = [&](std::int64_t key) { return (batch * s.key_room + key) * s.kv_heads + head / (s.heads / s.kv_heads); };
+    const auto key_row = [&](std::int64_t key) {
+      return (batch * s.key_room + key) * s.kv_heads + head / (s.heads / s.kv_heads);
+    };
     std::vector<double> scores(s.keys - s.queries + position + 1);
-    for (std::int64_t key = 0; key < std::ssize(scores); ++key) scores[key] = s.scale * dot(&q[row * s.width], &k[key_row(key) * s.width], s.width);
+    for (std::int64_t key = 0; key < std::ssize(scores); ++key)
+      scores[key] = s.scale * dot(&q[row * s.width], &k[key_row(key) * s.width], s.width);
     float& log_total = static_cast<float*>(arrays.log_sum_exp)[(batch * s.heads + head) * s.queries + position];
     if (!s.backward) {
       const double largest = std::ranges::max(scores);
@@ -79,11 +84,14 @@ class FusedStandIn final : public FusedAttention {
   void start(const FusedShape& s, const FusedArrays& arrays, void* workspace) override {
     checked(false, [&] {
       require(prepared_.contains(s), "attention was started without a plan");
-      require(s.width % 8 == 0 && s.v_width % 8 == 0 && std::max(s.width, s.v_width) <= 256, "cuDNN takes no such heads");
+      require(s.width % 8 == 0 && s.v_width % 8 == 0 && std::max(s.width, s.v_width) <= 256,
+              "cuDNN takes no such heads");
       require(s.heads % s.kv_heads == 0 && s.queries <= s.keys && s.keys <= s.key_room, "attention's extents disagree");
-      const bool risky = s.width != s.v_width && std::min(s.width, s.v_width) >= 128 && (s.width != 192 || s.v_width != 128);
+      const bool risky =
+          s.width != s.v_width && std::min(s.width, s.v_width) >= 128 && (s.width != 192 || s.v_width != 128);
       require(!s.backward || (s.keys > 1 && !risky), "cuDNN's gradient is wrong for this shape");
-      for (const void* data : {arrays.q, arrays.k, arrays.v, arrays.out, arrays.grad, arrays.dq, arrays.dk, arrays.dv}) {
+      for (const void* data :
+           {arrays.q, arrays.k, arrays.v, arrays.out, arrays.grad, arrays.dq, arrays.dk, arrays.dv}) {
         require(reinterpret_cast<std::uintptr_t>(data) % 16 == 0, "cuDNN needs arrays at multiples of 16 bytes");
       }
       use(stream_, workspace, workspace_bytes);

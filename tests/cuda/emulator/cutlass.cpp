@@ -38,9 +38,11 @@ void multiply_group(Form form, const GroupTable& table, int group) {
   if (m == 0) return;
   require(k > 0, "a group without k gets no zeros");
   const bool fp8 = form == Form::fp8_blocks || form == Form::fp8_tiles, outer = form == Form::bf16_weight_gradient;
-  const cudaDataType in = fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF, out = outer || form == Form::fp8_tiles ? CUDA_R_32F : CUDA_R_16BF;
+  const cudaDataType in = fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF,
+                     out = outer || form == Form::fp8_tiles ? CUDA_R_32F : CUDA_R_16BF;
   const std::vector<float> a = GroupOperand{table.a[group], in, m, k, table.a_leading[group], !outer}.read();
-  const std::vector<float> b = GroupOperand{table.b[group], in, n, k, table.b_leading[group], fp8 || form == Form::bf16_forward}.read();
+  const std::vector<float> b =
+      GroupOperand{table.b[group], in, n, k, table.b_leading[group], fp8 || form == Form::bf16_forward}.read();
   GroupOperand{table.out[group], out, m, n, table.out_leading[group], true}.require_fit_for_copy_engine();
 
   const std::int64_t step = fp8 ? 128 : k, span = form == Form::fp8_blocks ? 128 : 1, spans = (n + span - 1) / span;
@@ -51,7 +53,8 @@ void multiply_group(Form form, const GroupTable& table, int group) {
     const std::int64_t i = element / n, j = element % n;
     double sum = 0;
     for (std::int64_t tile = 0; tile < k / step; ++tile) {
-      const double scale = fp8 ? double{table.a_scales[group][tile * m + i]} * table.b_scales[group][tile * spans + j / span] : 1;
+      const double scale =
+          fp8 ? double{table.a_scales[group][tile * m + i]} * table.b_scales[group][tile * spans + j / span] : 1;
       sum += scale * dot(&a[i * k + tile * step], &b[j * k + tile * step], step);
     }
     write_element(table.out[group], out, i * table.out_leading[group] + j, sum);

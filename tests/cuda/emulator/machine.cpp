@@ -49,7 +49,8 @@ auto block_with(Blocks& blocks, const void* first, std::int64_t bytes, const Siz
   auto found = blocks.upper_bound(start);
   require(found != blocks.begin(), "a pointer is not to the GPU's memory");
   --found;
-  require(start + bytes <= found->first + size_of(found->second), "a range is not within one block of the GPU's memory");
+  require(start + bytes <= found->first + size_of(found->second),
+          "a range is not within one block of the GPU's memory");
   return found;
 }
 
@@ -135,8 +136,10 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
 void use(cudaStream_t stream, const void* first, std::int64_t bytes) {
   if (bytes == 0) return;
   const auto lock = stream->gpu->enter();
-  Allocation& block = block_with(stream->gpu->allocations, first, bytes, [](const Allocation& each) { return each.bytes; })->second;
-  require(covers(stream->clock, block.stream, block.position) || covers(stream->gpu->seen_by_host, block.stream, block.position),
+  Allocation& block =
+      block_with(stream->gpu->allocations, first, bytes, [](const Allocation& each) { return each.bytes; })->second;
+  require(covers(stream->clock, block.stream, block.position) ||
+              covers(stream->gpu->seen_by_host, block.stream, block.position),
           "a stream uses memory without waiting for the stream that makes it");
   block.uses[stream->id] = stream->enqueued + 1;
 }

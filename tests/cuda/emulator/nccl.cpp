@@ -101,7 +101,8 @@ ncclResult_t nccl_call(const Body& body) {
 void require_ready(const ncclComm* communicator) {
   require(communicator != nullptr, "an NCCL communicator is null");
   require(!communicator->in_progress, "NCCL is called while the last call on the communicator is in progress");
-  require(!communicator->finalized && communicator->error == ncclSuccess, "NCCL is called on a communicator that has ended");
+  require(!communicator->finalized && communicator->error == ncclSuccess,
+          "NCCL is called on a communicator that has ended");
 }
 
 /// Does `work`, which is tried until it returns true: now, or as the caller polls.
@@ -120,7 +121,8 @@ ncclResult_t meet(ncclComm* communicator, const char* purpose, const std::string
   const auto texts = std::make_shared<std::vector<std::string>>(communicator->count + 1, own);
   const auto round = std::make_shared<Round>();
   for (int peer = 0; peer < communicator->count; ++peer) {
-    round->outgoing.push_back({communicator->path("meet", communicator->rank, peer, true), purpose, texts->back().data(), own.size()});
+    round->outgoing.push_back(
+        {communicator->path("meet", communicator->rank, peer, true), purpose, texts->back().data(), own.size()});
     round->incoming.push_back({communicator->path("meet", peer, communicator->rank, false), purpose,
                                [texts, peer](const std::string& text) { (*texts)[peer] = text; }});
   }
@@ -170,8 +172,8 @@ std::string header_of(const char* call, std::size_t count, ncclDataType_t type) 
 }
 
 /// Each peer gets `bytes` from `from + peer * stride`, and `take(peer, contents)` gets each one's.
-void add_collective(ncclComm* communicator, const std::string& header, const void* from, std::size_t bytes, std::size_t stride,
-                    const std::function<void(int, const std::string&)>& take) {
+void add_collective(ncclComm* communicator, const std::string& header, const void* from, std::size_t bytes,
+                    std::size_t stride, const std::function<void(int, const std::string&)>& take) {
   if (bytes == 0) return;  // NCCL drops these.
   group.buffers.emplace_back(from, bytes + (communicator->count - 1) * stride);
   for (int peer = 0; peer < communicator->count; ++peer) {
@@ -221,7 +223,9 @@ ncclResult_t ncclGetVersion(int* version) {
   return ncclSuccess;
 }
 
-const char* ncclGetErrorString(ncclResult_t result) { return result == ncclRemoteError ? "network error" : "invalid usage"; }
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclRemoteError ? "network error" : "invalid usage";
+}
 const char* ncclGetLastError(ncclComm_t /*communicator*/) { return cudaGetErrorString(cudaErrorInvalidValue); }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -246,9 +250,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int count, ncclUniqueId id
 ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* made, ncclConfig_t* config) {
   return nccl_call([&] {
     require_ready(parent);
-    require(parent->health->pending == 0 && color >= 0, "a communicator is split with an operation pending, or no colour");
+    require(parent->health->pending == 0 && color >= 0,
+            "a communicator is split with an operation pending, or no colour");
     *made = nullptr;
-    const std::string name = parent->name + "-" + std::to_string(parent->counted["splits"]++) + "c" + std::to_string(color);
+    const std::string name =
+        parent->name + "-" + std::to_string(parent->counted["splits"]++) + "c" + std::to_string(color);
     const bool blocking = blocks(config, parent->blocking);
     const std::string own = std::to_string(color) + " " + std::to_string(key) + " " + own_node();
     return meet(parent, "split", own, [=](const std::vector<std::string>& texts) {
@@ -257,7 +263,9 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* ma
       for (int peer = 0; peer < parent->count; ++peer) {
         if (std::stoi(texts[peer]) != color) continue;
         ++(*made)->count;
-        (*made)->rank += std::pair(std::stoi(texts[peer].substr(texts[peer].find(' '))), peer) < std::pair(key, parent->rank) ? 1 : 0;
+        (*made)->rank +=
+            std::pair(std::stoi(texts[peer].substr(texts[peer].find(' '))), peer) < std::pair(key, parent->rank) ? 1
+                                                                                                                 : 0;
         nodes += " " + std::to_string(peer) + "@" + texts[peer].substr(texts[peer].rfind(' ') + 1);
       }
       if (std::getenv("NCCL_DEBUG") != nullptr) std::fprintf(stderr, "NCCL split:%s\n", nodes.c_str());
@@ -336,17 +344,19 @@ ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, 
   return operation(communicator, stream, [&](Round& round) {
     require(peer >= 0 && peer < communicator->count, "there is no such peer");
     group.buffers.emplace_back(from, bytes_of(count, type));
-    round.outgoing.push_back({communicator->path("pair", communicator->rank, peer, true), header_of("a message", count, type),
-                              from, bytes_of(count, type)});
+    round.outgoing.push_back({communicator->path("pair", communicator->rank, peer, true),
+                              header_of("a message", count, type), from, bytes_of(count, type)});
   });
 }
 
-ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator, cudaStream_t stream) {
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
   return operation(communicator, stream, [&](Round& round) {
     require(peer >= 0 && peer < communicator->count, "there is no such peer");
     group.buffers.emplace_back(to, bytes_of(count, type));
-    round.incoming.push_back({communicator->path("pair", peer, communicator->rank, false), header_of("a message", count, type),
-                              [to](const std::string& contents) { std::ranges::copy(contents, static_cast<char*>(to)); }});
+    round.incoming.push_back(
+        {communicator->path("pair", peer, communicator->rank, false), header_of("a message", count, type),
+         [to](const std::string& contents) { std::ranges::copy(contents, static_cast<char*>(to)); }});
   });
 }
 
@@ -356,7 +366,8 @@ ncclResult_t ncclAllGather(const void* from, void* to, std::size_t count, ncclDa
     const std::size_t bytes = bytes_of(count, type);
     char* out = static_cast<char*>(to);
     const bool apart = from >= out + bytes * communicator->count || static_cast<const char*>(from) + bytes <= out;
-    require(apart || from == out + bytes * communicator->rank, "an all-gather's input lies in another rank's part of the output");
+    require(apart || from == out + bytes * communicator->rank,
+            "an all-gather's input lies in another rank's part of the output");
     group.buffers.emplace_back(to, bytes * communicator->count);
     add_collective(communicator, header_of("an all-gather", count, type), from, bytes, 0,
                    [=](int peer, const std::string& contents) { contents.copy(out + peer * bytes, bytes); });

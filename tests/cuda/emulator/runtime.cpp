@@ -80,7 +80,9 @@ struct BlockEnd {
   }
 
   void check_guards() const {
-    const auto intact = [](const std::byte* guard) { return std::count(guard, guard + guard_bytes, std::byte{0xFB}) == guard_bytes; };
+    const auto intact = [](const std::byte* guard) {
+      return std::count(guard, guard + guard_bytes, std::byte{0xFB}) == guard_bytes;
+    };
     require(intact(first - guard_bytes) && intact(first + bytes), "a kernel wrote beyond an array");
   }
 };
@@ -172,7 +174,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
       merge(stream->gpu->seen_by_host, stream->clock);
       return fault_or_success();
     }
-    if (std::chrono::steady_clock::now() - start > std::chrono::seconds(60)) note_violation("a wait without a deadline hangs");
+    if (std::chrono::steady_clock::now() - start > std::chrono::seconds(60))
+      note_violation("a wait without a deadline hangs");
   }
 }
 
@@ -196,12 +199,14 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return runtime_call([&] {
-    const Planted skipped = stream->priority == highest_priority ? Planted::transfer_skips_wait : Planted::compute_skips_wait;
+    const Planted skipped =
+        stream->priority == highest_priority ? Planted::transfer_skips_wait : Planted::compute_skips_wait;
     if (!event->mark.stream || settings().planted == skipped) return;
     require(event->gpu == stream->gpu, "waits between GPUs are not modelled");
     const auto lock = stream->gpu->enter();
     merge(stream->clock, event->mark.clock);
-    enqueue_retrying(stream, [other = event->mark.stream, position = event->mark.position] { return other->advance(position); });
+    enqueue_retrying(
+        stream, [other = event->mark.stream, position = event->mark.position] { return other->advance(position); });
   });
 }
 
@@ -210,7 +215,8 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Mark& mark = event->mark;
   if (!mark.stream) return fault_or_success();
   const auto lock = event->gpu->enter();
-  if (mark.stream->executed < mark.position && (++event->gpu->polls_in_a_row < 3 || !mark.stream->advance(mark.position))) {
+  if (mark.stream->executed < mark.position &&
+      (++event->gpu->polls_in_a_row < 3 || !mark.stream->advance(mark.position))) {
     return cudaErrorNotReady;
   }
   merge(event->gpu->seen_by_host, mark.clock);
@@ -220,8 +226,9 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* made, const cudaMemPoolProps* properties) {
   return runtime_call([&] {
-    require(properties->allocType == cudaMemAllocationTypePinned && properties->location.type == cudaMemLocationTypeDevice,
-            "a pool is not of a GPU's own memory");
+    require(
+        properties->allocType == cudaMemAllocationTypePinned && properties->location.type == cudaMemLocationTypeDevice,
+        "a pool is not of a GPU's own memory");
     *made = new CUmemPoolHandle_st{&gpu(properties->location.id)};
   });
 }
@@ -254,7 +261,8 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 /// New memory is full of NaN, so that whatever is read too early shows.
 cudaError_t cudaMallocFromPoolAsync(void** made, std::size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
   const auto lock = pool->gpu->enter();
-  if (bytes > static_cast<std::size_t>(settings().memory_bytes - pool->gpu->bytes_in_use)) return cudaErrorMemoryAllocation;
+  if (bytes > static_cast<std::size_t>(settings().memory_bytes - pool->gpu->bytes_in_use))
+    return cudaErrorMemoryAllocation;
   return runtime_call([&] {
     require(stream != nullptr && stream->gpu == pool->gpu, "memory is asked for on another GPU's stream");
     std::byte* first = static_cast<std::byte*>(operator new(bytes + 2 * guard_bytes, block_alignment)) + guard_bytes;
@@ -276,7 +284,9 @@ cudaError_t cudaFreeAsync(void* first, cudaStream_t stream) {
     const auto entry = own.allocations.extract(static_cast<std::byte*>(first));
     require(!entry.empty(), "memory is freed twice, or on another GPU");
     own.bytes_in_use -= static_cast<std::int64_t>(entry.mapped().bytes);
-    enqueue(stream, [end = std::make_shared<BlockEnd>(static_cast<std::byte*>(first), entry.mapped().bytes)] { end->check_guards(); });
+    enqueue(stream, [end = std::make_shared<BlockEnd>(static_cast<std::byte*>(first), entry.mapped().bytes)] {
+      end->check_guards();
+    });
     for (const auto& [user, position] : entry.mapped().uses) {
       require(covers(stream->clock, user, position) || covers(own.seen_by_host, user, position),
               "memory is freed without waiting for a stream that uses it");

@@ -66,7 +66,8 @@ inline int atomicCAS(int* target, int expected, int desired) {
 }
 
 template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), const Arguments&... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "a kernel's arguments are copied as bytes");
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments have at most 4 KiB");
   return emulator::launch(*config, [=] { kernel(arguments...); });

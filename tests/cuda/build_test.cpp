@@ -1,0 +1,56 @@
+// What can be asked of the real libraries without a GPU.
+
+#include <dlfcn.h>
+
+#include "cuda/nccl/library.hpp"
+#include "support/program.hpp"
+#ifdef TESSERA_CUDA_DRIVER_STUB
+#include "cuda/attention/cudnn.hpp"
+#endif
+
+namespace tessera::test {
+namespace {
+
+TEST_CASE("With no GPU to see, the program runs on the CPU, and says why it cannot use CUDA") {
+  const Words run =
+      Words{"env", "CUDA_VISIBLE_DEVICES="} +
+      program({"eval", "--model", "data/models/qwen3", "--data", "data/models/qwen3/tokens.npy", "--mesh", "data=2"});
+  CHECK(Process(run).wait().status == 0);
+  const Outcome refused = Process(run + Words{"--device", "cuda"}).wait();
+  CHECK(refused.status == 2);
+  CHECK_THAT(refused.err,
+             (says("no NVIDIA driver is installed") || says("there is no GPU")) && says("still runs on the CPU"));
+}
+
+TEST_CASE("NCCL loads, and has every function that is used") {
+  int version = 0;
+  CHECK(detail::cuda::nccl().get_version(&version) == ncclSuccess);
+  CHECK(version >= NCCL_VERSION(2, 22, 0));
+}
+
+#ifdef TESSERA_CUDA_DRIVER_STUB
+TEST_CASE("cuDNN has engines for the models' attention on an H100") {
+  REQUIRE(dlopen(TESSERA_CUDA_DRIVER_STUB, RTLD_NOW | RTLD_GLOBAL) != nullptr);
+  const std::string h100 =
+      R"({"deviceVer": 900, "multiProcessorCount": 132, "warpSize": 32, "maxSharedMemoryPerBlock": 49152,
+      "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024, "maxRegistersPerSM": 65536,
+      "maxCTAsPerSM": 32, "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535],
+      "maxThreadsPerSM": 2048, "regsPerBlock": 65536, "totalGlobalMem": 85000000000, "smClockRateKHz": 1980000,
+      "l2CacheSize": 52428800, "memClockRateKHz": 2619000, "pciDeviceId": 0, "isTCCDriver": 0, "cudaDeviceId": 0,
+      "driverVer": 13000, "deviceName": "NVIDIA H100 80GB HBM3", "supportCoopLaunch": 1, "maxSharedMemoryPerSM": 233472})";
+  const auto [width, v_width, kv_heads] =
+      GENERATE(table<int, int, int>({{128, 128, 8}, {192, 128, 32}, {256, 256, 2}}));
+  const bool backward = GENERATE(false, true);
+  // A whole sequence, and the second of four ranks along context.
+  const auto [queries, keys] = GENERATE(table<int, int>({{4096, 4096}, {1024, 2048}}));
+  CAPTURE(width, v_width, backward, queries);
+  CHECK(detail::cuda::cudnn_objection({2, queries, keys, 4096, 32, kv_heads, width, v_width, 0.1F, backward}, false,
+                                      h100) == "");
+  CHECK_THAT(
+      detail::cuda::cudnn_objection({2, queries, keys, 4096, 32, 5, width, v_width, 0.1F, backward}, false, h100),
+      says("refused"));
+}
+#endif
+
+}  // namespace
+}  // namespace tessera::test

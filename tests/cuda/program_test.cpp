@@ -1,0 +1,123 @@
+// `tessera --device cuda` as separate processes, each with an emulated GPU.
+
+#include "support/program.hpp"
+
+#include <deque>
+
+#include "free_port.hpp"
+#include "support/reference_files.hpp"
+
+namespace tessera::test {
+namespace {
+
+/// The first process's outcome, with every process's standard error. They are dealt to two nodes in turn.
+Outcome run_on_two_nodes(bool slurm, const Words& arguments, const Words& only_last = {}) {
+  const ScratchFolder messages;
+  const std::string port = std::to_string(free_port());
+  std::deque<Process> processes;
+  for (int index = 0; index < 4; ++index) {
+    const std::string number = std::to_string(index);
+    const Words place =
+        slurm ? Words{"SLURM_PROCID=" + number, "SLURM_STEP_NUM_TASKS=4", "SLURM_STEP_NODELIST=127.0.0.[1-2]"}
+              : Words{"RANK=" + number, "WORLD_SIZE=4", "MASTER_ADDR=127.0.0.1"};
+    const Words machine{"env", "MASTER_PORT=" + port, index % 2 == 0 ? "NCCL_HOSTID=a" : "NCCL_HOSTID=b",
+                        "NCCL_DEBUG=INFO", "TMPDIR=" + messages.path().string()};
+    processes.emplace_back(machine + place +
+                           program(arguments + Words{"--device", "cuda", "--mesh", "expert=2,tensor=2"}) +
+                           (index == 3 ? only_last : Words()));
+  }
+  Outcome first = processes[0].wait();
+  for (int index = 1; index < 4; ++index) {
+    const Outcome other = processes[index].wait();
+    first.err += other.err;
+    INFO(first.err);
+    CHECK(other.status == first.status);
+    CHECK(other.out.empty());
+  }
+  return first;
+}
+
+Words on_golden(const char* command, const std::string& name) {
+  const std::string folder = "data/models/" + name;
+  return {command, "--model", folder, "--data", folder + "/tokens.npy", "--dtype", "float32", "--json"};
+}
+
+Json result_of(const Outcome& outcome) {
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  return json_lines(outcome.out).back();
+}
+
+TEST_CASE("On two nodes, a dense, a DeepSeek and a Qwen3.5 model match transformers in evaluation and training") {
+  const std::string name = GENERATE("qwen3", "deepseek_v3", "qwen3_5_moe");
+  INFO(name);
+  const Json expected = Json::read("data/models/" + name + "/expected.json");
+  const Outcome evaluation = run_on_two_nodes(true, on_golden("eval", name) + Words{"--batch", "32"});
+  CHECK(std::abs(number(at(result_of(evaluation), "loss")) - number(at(expected, "eval_loss"))) <= 5e-5);
+  // The tensor groups are within the nodes, and the expert groups span them.
+  for (const char* group : {"0@a 1@a\n", "2@b 3@b\n", "0@a 2@b\n", "1@a 3@b\n"})
+    CHECK_THAT(evaluation.err, says(group));
+
+  const ScratchFolder folder;
+  const Words training{"--steps",      "8",         "--batch",         "8", "--lr", "1e-3", "--schedule", "constant",
+                       "--no-shuffle", "--metrics", folder / "metrics"};
+  CHECK(number(at(result_of(run_on_two_nodes(false, on_golden("train", name) + training)), "ranks")) == 4);
+  const std::vector<Json> steps = json_lines(read_bytes(folder / "metrics"));
+  REQUIRE(steps.size() == 8);
+  for (std::size_t step = 0; step < 8; ++step) {
+    CHECK(std::abs(number(at(steps[step], "loss")) - number(at(expected, "train_loss").items[step])) <= 5e-4);
+    CHECK(std::abs(number(at(steps[step], "grad_norm")) / number(at(expected, "grad_norm").items[step]) - 1) <= 1e-3);
+  }
+}
+
+TEST_CASE("A run on GPUs saves a checkpoint that resumes on the CPU") {
+  const ScratchFolder folder;
+  const Words run = on_golden("train", "qwen3_5_moe") +
+                    Words{"--batch",      "8",       "--lr",    "1e-3",          "--schedule", "constant",
+                          "--no-shuffle", "--zero1", "--remat", "--batch-split", "--out",      folder / "run"};
+  result_of(run_on_two_nodes(false, run + Words{"--steps", "2"}));
+  const Json resumed = result_of(run_program(run + Words{"--steps", "3", "--resume"}));
+  const Json expected = Json::read("data/models/qwen3_5_moe/expected.json");
+  CHECK(std::abs(number(at(resumed, "loss")) - number(at(expected, "train_loss").items[2])) <= 5e-4);
+}
+
+TEST_CASE("A process with other options stops all of them") {
+  const Outcome outcome = run_on_two_nodes(false, on_golden("train", "qwen3"), {"--seed", "5"});
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, says("rank 3 has another config, other data or other options"));
+}
+
+TEST_CASE("GPUs compute in bfloat16 unless told otherwise") {
+  const Words run{
+      "eval", "--model", "data/models/qwen3_5_moe", "--data", "data/models/qwen3_5_moe/tokens.npy", "--device",
+      "cuda", "--json"};
+  const std::string unasked = at(result_of(run_program(run)), "loss").text;
+  CHECK(unasked == at(result_of(run_program(run + Words{"--dtype", "bfloat16"})), "loss").text);
+  CHECK(unasked != at(result_of(run_program(run + Words{"--dtype", "float32"})), "loss").text);
+}
+
+#ifdef TESSERA_MPIRUN
+TEST_CASE("mpirun starts one process for each GPU") {
+  const Words mpirun{TESSERA_MPIRUN,
+                     "--allow-run-as-root",
+                     "--oversubscribe",
+                     "--mca",
+                     "pml",
+                     "ob1",
+                     "--mca",
+                     "btl",
+                     "self,vader",
+                     "--mca",
+                     "oob_tcp_if_include",
+                     "lo",
+                     "-n",
+                     "2"};
+  const Words job = on_golden("eval", "qwen3_5_moe") + Words{"--device", "cuda", "--mesh", "expert=2", "--batch", "32"};
+  const Json result = result_of(Process(mpirun + program(job)).wait());
+  CHECK(std::abs(number(at(result, "loss")) -
+                 number(at(Json::read("data/models/qwen3_5_moe/expected.json"), "eval_loss"))) <= 5e-5);
+}
+#endif
+
+}  // namespace
+}  // namespace tessera::test

@@ -1,0 +1,121 @@
+// Which of the vendor's kernels a training step reaches, and how often the host waits for it.
+
+#include <barrier>
+
+#include "avoiding.hpp"
+#include "emulator/emulator.hpp"
+#include "models/golden_case.hpp"
+#include "support/catch.hpp"
+
+namespace tessera::test {
+namespace {
+
+struct Calls {
+  std::int64_t reads = 0, blocking_waits = 0;
+  std::int64_t fp8 = 0, tiled = 0, bf16 = 0, float32 = 0, fused_attention = 0;
+  std::vector<bool> cutlass;  ///< By form.
+  float loss = 0;
+};
+
+/// Of one step in bfloat16, over all ranks.
+Calls calls_of_a_step(const char* model_name, const char* recipe, const Mesh& mesh = {}) {
+  const GoldenCase golden(model_name);
+  emulator::Counters& counted = emulator::counters();
+  Calls calls;
+  std::barrier all_here(mesh.size());
+  const auto between_ranks = [&](const Rank& rank, const auto& action) {
+    all_here.arrive_and_wait();
+    if (rank.is_first()) action();
+    all_here.arrive_and_wait();
+  };
+  launch(mesh, {.device = DeviceKind::cuda}, [&](Rank& rank) {
+    const auto model =
+        load_model(rank, golden.folder, {.compute = DType::bfloat16, .decoder = {.recipe = Recipe::named(recipe)}});
+    AdamW optimizer(*model);
+    between_ranks(rank, [&] { std::construct_at(&counted); });
+    const float loss = accumulate_gradients(*model, golden.data.batch(0, 4));
+    model->finish_step(optimizer.step(1e-3).applied);
+    between_ranks(rank, [&] {
+      calls = {counted.copies_to_host,
+               counted.blocking_waits,
+               counted.lt_fp8,
+               counted.lt_tiled,
+               counted.lt_bf16,
+               counted.lt_float32,
+               counted.fused_attention,
+               {},
+               loss};
+      for (const auto& count : counted.cutlass) calls.cutlass.push_back(count > 0);
+    });
+  });
+  return calls;
+}
+
+TEST_CASE("A step reads only its loss, its norm, and each sparse layer's counts and load") {
+  const int capability = GENERATE(80, 90);
+  const emulator::With generation({.capability = capability});
+  const Calls dense = calls_of_a_step("qwen3", "fp8_full", {{"data", 2}, {"tensor", 2}});
+  CHECK(dense.reads == 4 * 2);
+  CHECK(dense.blocking_waits == 0);
+  // This model has one sparse layer, whose counts are what a rank sends and what it receives.
+  const Calls sparse = calls_of_a_step("deepseek_v3", "fp8_block", {{"expert", 2}});
+  CHECK(sparse.reads == 2 * (2 + 2 + 1));
+  CHECK(sparse.blocking_waits == 0);
+  // Delayed scales are kept on the host, and follow the norm.
+  CHECK(calls_of_a_step("qwen3", "fp8_delayed").reads == 3);
+}
+
+TEST_CASE("On Hopper each recipe reaches the kernels that are meant for it") {
+  const Calls plain = calls_of_a_step("qwen3_moe", "none");
+  CHECK(plain.cutlass == std::vector{true, true, true, false, false});
+  CHECK(plain.fused_attention == 4);
+  CHECK(plain.fp8 + plain.tiled == 0);
+
+  const Calls dense = calls_of_a_step("qwen3", "none");
+  CHECK(dense.bf16 > 0);
+  CHECK(dense.float32 == 0);
+
+  // Two layers of seven weights, each with three products. The head's three stay in bfloat16.
+  for (const char* recipe : {"fp8_full", "fp8_block", "fp8_delayed"}) {
+    const Calls quantized = calls_of_a_step("qwen3", recipe);
+    INFO(recipe);
+    CHECK(quantized.fp8 + quantized.tiled == 2 * 7 * 3);
+    CHECK(quantized.bf16 + quantized.float32 == 3);
+  }
+  const Calls blocks = calls_of_a_step("qwen3_moe", "fp8_block");
+  CHECK(blocks.cutlass == std::vector{false, false, false, true, true});
+}
+
+TEST_CASE("Without fp8 units, their algorithms or the other libraries, a step is much the same") {
+  const float usual = calls_of_a_step("qwen3_moe", "fp8_block").loss;
+  const auto check = [usual](const emulator::Settings& settings, const char* avoided) {
+    const emulator::With machine(settings);
+    const Avoiding avoiding(avoided);
+    const Calls calls = calls_of_a_step("qwen3_moe", "fp8_block");
+    CHECK(calls.fp8 + calls.tiled == 0);
+    CHECK(calls.cutlass == std::vector(5, false));
+    CHECK(std::abs(calls.loss / usual - 1) < 0.01);
+    return calls;
+  };
+  check({.capability = 80}, "");
+  check({.fp8_algorithms = false}, "cutlass");
+  CHECK(check({}, "fp8,cutlass,cudnn").fused_attention == 0);
+}
+
+TEST_CASE("What cannot be a CUDA device is refused with the cause") {
+  CHECK_THROWS_WITH(make_cuda_device(8), says("no GPU 8; this process sees 8"));
+  {
+    const Avoiding avoiding("cutlas");
+    CHECK_THROWS_WITH(make_cuda_device(), says("'cutlas' is none of"));
+  }
+  {
+    const emulator::With old({.capability = 75});
+    CHECK_THROWS_WITH(make_cuda_device(), says("compute capability 7.5"));
+  }
+  const emulator::With none({.gpus = 0});
+  CHECK(cuda_device_count() == 0);
+  CHECK_THROWS_AS(launch({{"data", 2}}, {.device = DeviceKind::cuda}, [](Rank&) {}), InputError);
+}
+
+}  // namespace
+}  // namespace tessera::test

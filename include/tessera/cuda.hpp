@@ -13,8 +13,9 @@ namespace tessera {
 /// `stream` as its compute stream. It returns when that stream and this rank's collectives have finished.
 ///
 /// Every rank of `communicator` must call this, with none of its operations pending. Collectives run on communicators
-/// that are split from it, so they never meet the caller's, and a failure leaves it usable. The first split has a
-/// deadline only if `communicator` is non-blocking. The other ranks learn of an exception only at their deadline.
+/// that are split from it, so they never meet the caller's, and a failure leaves it usable, unless the split
+/// itself fails or it has `splitShare` set. That split has a deadline only if `communicator` is non-blocking. The other
+/// ranks learn of an exception only at their deadline.
 /// `stream` must outlive the arrays that the rank makes.
 void launch(ncclComm* communicator, CudaStream stream, const Mesh& mesh, const LaunchOptions& options,
             const std::function<void(Rank&)>& program);

@@ -33,8 +33,8 @@ std::string first_host(const std::string& list) {
 
 int port_in(const char* name, const std::string& text) {
   const int port = whole_number(text).value_or(0);
-  if (port < 1 || port > 65534)
-    throw InputError(fmt::format("launch: {} has no port from 1 to 65534: '{}'", name, text));
+  if (port < 1 || port > 65535)
+    throw InputError(fmt::format("launch: {} has no port from 1 to 65535: '{}'", name, text));
   return port;
 }
 
@@ -59,7 +59,11 @@ JobPlace job_place(DeviceKind device, const Environment& environment) {
         Variables{Starter::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
         Variables{Starter::mpirun, "PMI_RANK", "PMI_SIZE"}}) {
     if (starter != Starter::mpirun && device == DeviceKind::cpu) continue;
-    if (!environment(count) || (starter == Starter::srun && other_mpi)) continue;
+    if (!environment(count)) continue;
+    // In the shell of `srun --pty`, a process is alone. Batch scripts often export WORLD_SIZE, and leave the rest to
+    // srun.
+    if (starter == Starter::srun && (other_mpi || environment("SLURM_PTY_PORT"))) continue;
+    if (starter == Starter::torchrun && !environment(index) && environment("SLURM_STEP_NUM_TASKS")) continue;
     const ProcessPlace place{whole_number(environment(index)).value_or(-1),
                              whole_number(environment(count)).value_or(0)};
     if (place.index >= 0 && place.index < place.count) return {starter, place};
@@ -80,8 +84,9 @@ Address meeting_address(Starter starter, const Environment& environment) {
   }
   Address address{environment("MASTER_ADDR").value_or("")};
   if (const auto port = environment("MASTER_PORT")) {
-    // torchrun's own agent may be listening there.
-    address.port = port_in("MASTER_PORT", *port) + (environment("TORCHELASTIC_USE_AGENT_STORE") == "True" ? 1 : 0);
+    address.port = port_in("MASTER_PORT", *port);
+    // torchrun's own agent may be listening there, and another job's at the next port.
+    if (environment("TORCHELASTIC_USE_AGENT_STORE") == "True") address.port = 20000 + (address.port + 5003) % 10000;
   }
   if (starter == Starter::srun && address.host.empty()) {
     address.host = first_host(environment("SLURM_STEP_NODELIST").value_or(""));

@@ -24,6 +24,11 @@ struct Fault {
   std::int64_t other = 0;  ///< The group of a size, or the rows that a total exceeds.
 };
 
+/// How often each fast path has been taken. Their fallbacks are silent, so nothing else shows that.
+struct Routes {
+  std::int64_t fp8 = 0, cutlass = 0, cudnn = 0;
+};
+
 /// What a kernel's host code works with.
 struct Context {
   static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
@@ -34,6 +39,7 @@ struct Context {
   Fault* fault = nullptr;
   void* workspace = nullptr;  ///< For one library call at a time.
   LtProducts* products = nullptr;
+  Routes* routes = nullptr;
   FusedAttention* fused_attention = nullptr;  ///< Null without cuDNN.
   bool fp8_units = false;
   bool hopper_kernels = false;  ///< Whether CUTLASS's can be used.

@@ -51,7 +51,8 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
                .multiprocessors = gpu_->multiprocessors(),
                .fault = new(fault_.get()) Fault,
                .workspace = workspace_.get(),
-               .products = products_.get()} {
+               .products = products_.get(),
+               .routes = &routes_} {
   const Avoided avoided = Avoided::from_environment();
   if (!avoided.cudnn) fused_attention_ = make_fused_attention(gpu_->compute(), unordered_sums);
   context_.fused_attention = fused_attention_.get();
@@ -77,6 +78,7 @@ void CudaDevice::copy_in(std::span<const std::byte> from, const View& to) {
 void CudaDevice::copy_out(const View& from, std::span<std::byte> to) {
   const Selected selected(gpu_->ordinal());
   staging_.copy_out(from.data(), to);
+  if (gpu_->watchdog) gpu_->watchdog();  // An aborted collective ends too, but with no result.
   throw_fault();
 }
 

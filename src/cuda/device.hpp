@@ -39,6 +39,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> workspace_;
   std::unique_ptr<LtProducts> products_;
   std::unique_ptr<FusedAttention> fused_attention_;
+  Routes routes_;
   Context context_;
   std::array<Event, 8> milestones_;
   std::size_t kernels_started_ = 0;

@@ -29,6 +29,17 @@ std::string in_units(std::int64_t bytes) {
   return mebibytes < 1024 ? fmt::format("{:.1f} MiB", mebibytes) : fmt::format("{:.2f} GiB", mebibytes / 1024);
 }
 
+/// Whether the calling thread has used a GPU. Only the driver knows.
+bool has_context() {
+  static const auto get_current = [] {
+    void* function = nullptr;
+    cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 4000, cudaEnableDefault, nullptr);
+    return reinterpret_cast<int (*)(void**)>(function);
+  }();
+  void* context = nullptr;
+  return get_current != nullptr && get_current(&context) == 0 && context != nullptr;
+}
+
 /// The runtime would otherwise report a handled error again, to whoever asks next.
 void forget_error() { cudaGetLastError(); }
 
@@ -65,13 +76,13 @@ Selected::Selected(int ordinal) {
   int current = 0;
   check(cudaGetDevice(&current), "cudaGetDevice");
   if (current == ordinal) return;
+  // GPU 0 is every thread's default. Going back there unasked would give it a context from each process of the machine.
+  if (current != 0 || has_context()) before_ = current;
   check(cudaSetDevice(ordinal), "cudaSetDevice");
-  before_ = current;
 }
 
 Selected::~Selected() {
-  // GPU 0 is every thread's default. Choosing it would put a context there for each process of the machine.
-  if (before_ > 0) cudaSetDevice(*before_);
+  if (before_) cudaSetDevice(*before_);
 }
 
 Event::Event() {
@@ -133,7 +144,16 @@ std::string Gpu::bus_id() const {
 std::shared_ptr<std::byte> Gpu::allocate(std::int64_t bytes) {
   if (bytes == 0) return nullptr;
   void* memory = nullptr;
-  const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_.get(), compute_);
+  cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_.get(), compute_);
+  if (status == cudaErrorMemoryAllocation) {
+    // The host runs ahead, so the pool may have room that is not free yet, or that is in pieces.
+    forget_error();
+    Event drained;
+    drained.record(compute_);
+    await(drained);
+    check(cudaMemPoolTrimTo(pool_.get(), 0), "cudaMemPoolTrimTo");
+    status = cudaMallocFromPoolAsync(&memory, bytes, pool_.get(), compute_);
+  }
   if (status == cudaErrorMemoryAllocation) {
     forget_error();
     std::uint64_t held = 0;

@@ -13,6 +13,7 @@ std::byte* Staging::reserve(std::size_t bytes) {
     current_ = next;
     used_ = 0;
   }
+  if (!buffers_[current_].memory) buffers_[current_].memory = pin(buffer_bytes);
   std::byte* room = buffers_[current_].memory.get() + used_;
   used_ += (bytes + alignment - 1) / alignment * alignment;
   return room;

@@ -23,7 +23,7 @@ class Staging {
   static constexpr std::size_t buffer_bytes = std::size_t{4} << 20;
 
   struct Buffer {
-    Pinned memory = pin(buffer_bytes);
+    Pinned memory;  ///< Pinning is slow, so it waits for the first use.
     Event last_use;
   };
 

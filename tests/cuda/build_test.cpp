@@ -25,7 +25,7 @@ TEST_CASE("With no GPU to see, the program runs on the CPU, and says why it cann
 TEST_CASE("NCCL loads, and has every function that is used") {
   int version = 0;
   CHECK(detail::cuda::nccl().get_version(&version) == ncclSuccess);
-  CHECK(version >= NCCL_VERSION(2, 22, 0));
+  CHECK(version >= NCCL_VERSION(2, 28, 0));
 }
 
 #ifdef TESSERA_CUDA_DRIVER_STUB
@@ -34,10 +34,10 @@ TEST_CASE("cuDNN has engines for the models' attention on an H100") {
   const std::string h100 =
       R"({"deviceVer": 900, "multiProcessorCount": 132, "warpSize": 32, "maxSharedMemoryPerBlock": 49152,
       "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024, "maxRegistersPerSM": 65536,
-      "maxCTAsPerSM": 32, "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535],
+      "maxCtasPerSM": 32, "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535],
       "maxThreadsPerSM": 2048, "regsPerBlock": 65536, "totalGlobalMem": 85000000000, "smClockRateKHz": 1980000,
-      "l2CacheSize": 52428800, "memClockRateKHz": 2619000, "pciDeviceId": 0, "isTCCDriver": 0, "cudaDeviceId": 0,
-      "driverVer": 13000, "deviceName": "NVIDIA H100 80GB HBM3", "supportCoopLaunch": 1, "maxSharedMemoryPerSM": 233472})";
+      "l2CacheSize": 52428800, "memClockRateKHz": 2619000, "pciDeviceId": 0, "isTccDriver": 0, "cudaDeviceId": 0,
+      "driverVer": 13000, "deviceName": "NVIDIA H100 80GB HBM3", "supportCoopLaunch": 1})";
   const auto [width, v_width, kv_heads] =
       GENERATE(table<int, int, int>({{128, 128, 8}, {192, 128, 32}, {256, 256, 2}}));
   const bool backward = GENERATE(false, true);
@@ -46,6 +46,8 @@ TEST_CASE("cuDNN has engines for the models' attention on an H100") {
   CAPTURE(width, v_width, backward, queries);
   CHECK(detail::cuda::cudnn_objection({2, queries, keys, 4096, 32, kv_heads, width, v_width, 0.1F, backward}, false,
                                       h100) == "");
+  CHECK(detail::cuda::cudnn_objection({1, queries, keys, 4096, 16, kv_heads / 2, width, v_width, 0.1F, backward, 2},
+                                      false, h100) == "");
   CHECK_THAT(
       detail::cuda::cudnn_objection({2, queries, keys, 4096, 32, 5, width, v_width, 0.1F, backward}, false, h100),
       says("refused"));

@@ -38,6 +38,9 @@ TEST_CASE("A process learns its place from the launcher that started it") {
   CHECK(place({}) == alone);
   CHECK(place({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}) == alone);  // A batch script.
   CHECK(place({{"RANK", "1"}, {"WORLD_SIZE", "2"}}, DeviceKind::cpu) == alone);
+  CHECK(place({{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_PTY_PORT", "7"}}) == alone);
+  CHECK(place({{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"WORLD_SIZE", "2"}}) ==
+        std::tuple(Starter::srun, 1, 2));
   std::map<std::string, std::string> nested{
       {"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"PMI_RANK", "1"}, {"PMI_SIZE", "2"}};
   CHECK(place(nested) == std::tuple(Starter::srun, 1, 2));
@@ -59,7 +62,7 @@ TEST_CASE("The processes agree on where to meet") {
   CHECK(address(Starter::torchrun, {{"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}}) == "a:29500");
   CHECK(address(Starter::torchrun,
                 {{"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}, {"TORCHELASTIC_USE_AGENT_STORE", "True"}}) ==
-        "a:29501");
+        "a:24503");
   CHECK(address(Starter::torchrun, {{"MASTER_ADDR", "a"}, {"TESSERA_RENDEZVOUS", "::1:7"}}) == "::1:7");
   const auto of_step = [&](const char* nodes, const char* step) {
     return address(Starter::srun, {{"SLURM_STEP_NODELIST", nodes}, {"SLURM_JOB_ID", "70001"}, {"SLURM_STEP_ID", step}});
@@ -165,16 +168,18 @@ std::vector<float> summed_over_data(Rank& rank, std::int64_t size) {
 }
 
 TEST_CASE("A collective that a rank never joins ends at the deadline, however much work is queued behind it") {
-  const int kernels_behind = GENERATE(0, 100'000);
+  const auto [kernels_behind, stuck_in_cuda] = GENERATE(table<int, bool>({{0, false}, {100'000, false}, {0, true}}));
   std::promise<void> gave_up;
   int started = 0;
   const std::string message = message_of<CommunicationError>([&] {
     launch({{"data", 2}}, {.deadline = Deadline(2), .device = DeviceKind::cuda}, [&](Rank& rank) {
+      summed_over_data(rank, 1);  // NCCL connects at the first use, which would wait.
       if (!rank.is_first()) return gave_up.get_future().wait();
       const std::unique_ptr<std::promise<void>, void (*)(std::promise<void>*)> tell(
           &gave_up, [](auto* promise) { promise->set_value(); });
       const Array sum = rank.communicator().all_reduce(rank.device().full(DType::float32, {7}, 1), {"data"}).wait();
       for (; started < kernels_behind; ++started) rank.device().run(kernels::Affine{sum.view(), sum.view()});
+      if (stuck_in_cuda) cudaStreamSynchronize(rank.device().cuda_stream().value_or(nullptr));
       rank.device().synchronize();
     });
   });

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cuda/device.hpp"
 #include "models/golden_case.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
@@ -22,8 +23,8 @@ auto on(DeviceKind device, const Mesh& mesh, const Program& program) {
   return result;
 }
 
-/// The loss, and then every gradient.
-std::vector<float> one_pass(DeviceKind device, const Mesh& mesh, const GoldenCase& golden,
+/// The loss, every gradient, their norm, and the loss after the update.
+std::vector<float> one_step(DeviceKind device, const Mesh& mesh, const GoldenCase& golden,
                             const ModelOptions& options) {
   return on(device, mesh, [&](Rank& rank) {
     const auto model = load_model(rank, golden.folder, options);
@@ -32,6 +33,10 @@ std::vector<float> one_pass(DeviceKind device, const Mesh& mesh, const GoldenCas
       if (entry.parameter.trainable())
         std::ranges::copy(to_vector(entry.parameter.gradient()), std::back_inserter(found));
     }
+    const auto step = AdamW(*model).step(1e-3);
+    model->finish_step(step.applied);
+    found.push_back(step.grad_norm);
+    found.push_back(accumulate_gradients(*model, golden.data.batch(0, 8)));
     return found;
   });
 }
@@ -88,7 +93,7 @@ TEST_CASE("On GPUs, an FP8 checkpoint gives transformers' loss") {
   CHECK(std::abs(loss - number(at(golden.results, "eval_loss"))) <= 5e-5);
 }
 
-TEST_CASE("On GPUs, each recipe's three products have the CPU's codes, and so its results") {
+TEST_CASE("On GPUs, each recipe's three products give the CPU's results") {
   const std::string name = GENERATE(from_range(Recipe::names()));
   const bool grouped = GENERATE(false, true);
   CAPTURE(name, grouped);
@@ -114,13 +119,13 @@ TEST_CASE("On GPUs, each recipe's three products have the CPU's codes, and so it
   const auto found = on(DeviceKind::cuda, {}, passes), on_cpu = on(DeviceKind::cpu, {}, passes);
   for (std::size_t pass = 0; pass < 3; ++pass) {
     INFO("pass " << pass);
-    // One other code would make a difference of about a thousandth.
+    // One other code would make a difference of about a thousandth, which the emulator's sums resolve.
     CHECK(largest_error(found[pass], on_cpu[pass]) <=
           summation_error(DType::e4m3, DType::e4m3) * largest_magnitude(on_cpu[pass]));
   }
 }
 
-TEST_CASE("On GPUs, a quantized pass gives the CPU's loss and gradients") {
+TEST_CASE("On GPUs, a quantized step gives the CPU's losses and gradients") {
   const auto [recipe, axes] = GENERATE(table<const char*, const char*>({{"fp8_full", "data=1"},
                                                                         {"fp8_block", "data=1"},
                                                                         {"fp8_block", "expert=2,tensor=2"},
@@ -136,13 +141,28 @@ TEST_CASE("On GPUs, a quantized pass gives the CPU's loss and gradients") {
   }
   INFO(recipe << " on " << axes);
   const ModelOptions options{.decoder = {.recipe = Recipe::named(recipe)}};
-  const std::vector<float> on_cpu = one_pass(DeviceKind::cpu, mesh, golden, options);
-  const double of_quantizing = distance(on_cpu, one_pass(DeviceKind::cpu, mesh, golden, {}));
+  const std::vector<float> on_cpu = one_step(DeviceKind::cpu, mesh, golden, options);
+  const std::vector<float> plain = one_step(DeviceKind::cpu, mesh, golden, {}),
+                           found = one_step(DeviceKind::cuda, mesh, golden, options);
+  const double of_quantizing = distance(on_cpu, plain);
   // Sums in another order move a few values across a rounding boundary, and those move more. Two passes that rounded
   // independently, as the coarser sums of real fp8 units make them, would be the root of 2 times as far apart.
   const double share = summation_error(DType::e4m3, DType::e4m3) < 1e-5 ? 0.5 : 2;
-  const double found = distance(one_pass(DeviceKind::cuda, mesh, golden, options), on_cpu);
-  CHECK(found <= share * of_quantizing);
+  CHECK(distance(found, on_cpu) <= share * of_quantizing);
+  CHECK(distance(found, plain) >= of_quantizing / 2);
+}
+
+TEST_CASE("On Hopper, a step takes the fast paths that this build and machine have") {
+  launch({}, {.device = DeviceKind::cuda}, [](Rank& rank) {
+    const GoldenCase golden("qwen3_moe");
+    const ModelOptions options{.compute = DType::bfloat16, .decoder = {.recipe = Recipe::named("fp8_block")}};
+    accumulate_gradients(*load_model(rank, golden.folder, options), golden.data.batch(0, 8));
+    const detail::cuda::Context& context = dynamic_cast<detail::cuda::CudaDevice&>(rank.device()).context();
+    if (context.fused_attention == nullptr) WARN("cuDNN is not installed");
+    CHECK((context.routes->fp8 > 0 || context.capability != 90));
+    CHECK((context.routes->cutlass > 0) == context.hopper_kernels);
+    CHECK(context.routes->cudnn == (context.fused_attention != nullptr ? 4 : 0));
+  });
 }
 
 TEST_CASE("On GPUs, bfloat16 is about as near to float32 as on the CPU, and repeats") {
@@ -151,10 +171,10 @@ TEST_CASE("On GPUs, bfloat16 is about as near to float32 as on the CPU, and repe
   const GoldenCase golden(name);
   INFO(name << " under " << recipe);
   const ModelOptions options{.compute = DType::bfloat16, .decoder = {.recipe = Recipe::named(recipe)}};
-  const std::vector<float> exact = one_pass(DeviceKind::cpu, {}, golden, {}),
-                           found = one_pass(DeviceKind::cuda, {}, golden, options);
-  CHECK(distance(found, exact) <= 2 * distance(one_pass(DeviceKind::cpu, {}, golden, options), exact));
-  CHECK((one_pass(DeviceKind::cuda, {}, golden, options) == found));
+  const std::vector<float> exact = one_step(DeviceKind::cpu, {}, golden, {}),
+                           found = one_step(DeviceKind::cuda, {}, golden, options);
+  CHECK(distance(found, exact) <= 2 * distance(one_step(DeviceKind::cpu, {}, golden, options), exact));
+  CHECK((one_step(DeviceKind::cuda, {}, golden, options) == found));
 }
 
 /// Has no kernels for a GPU.

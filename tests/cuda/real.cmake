@@ -9,7 +9,7 @@ foreach(suite kernels product comm)
   tessera_link_again(${suite} gpu tessera-on-gpu)
 endforeach()
 tessera_add_test(models-gpu models_test.cpp)
-target_link_libraries(test-models-gpu PRIVATE tessera-on-gpu)
+target_link_libraries(test-models-gpu PRIVATE tessera-on-gpu tessera::cuda-headers)
 set_tests_properties(kernels-gpu product-gpu comm-gpu models-gpu PROPERTIES LABELS gpu)
 
 if(NOT TESSERA_BUILD_PROGRAMS)

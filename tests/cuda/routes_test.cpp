@@ -1,11 +1,15 @@
 // Which of the vendor's kernels a training step reaches, and how often the host waits for it.
 
+#include <cuda_runtime_api.h>
+
 #include <barrier>
 
 #include "avoiding.hpp"
 #include "emulator/emulator.hpp"
 #include "models/golden_case.hpp"
 #include "support/catch.hpp"
+#include "support/narrow_types.hpp"
+#include "support/ranks.hpp"
 
 namespace tessera::test {
 namespace {
@@ -100,6 +104,52 @@ TEST_CASE("Without fp8 units, their algorithms or the other libraries, a step is
   check({.capability = 80}, "");
   check({.fp8_algorithms = false}, "cutlass");
   CHECK(check({}, "fp8,cutlass,cudnn").fused_attention == 0);
+}
+
+TEST_CASE("cuDNN takes the backward pass in parts where its workspace would be too large") {
+  // Rows, then heads, then too little: 4 rows of 4 query heads, 2 for each key head, and 16 positions.
+  const auto [mebibytes_per_head, calls] = GENERATE(table<int, int>({{20, 2}, {70, 8}, {130, 0}}));
+  const auto gradients = [](std::int64_t bytes_per_score) {
+    const emulator::With machine({.bytes_per_score = bytes_per_score});
+    const auto device = make_cuda_device();
+    Dice dice(1);
+    const auto random = [&](std::int64_t heads, std::int64_t width) {
+      std::vector<bfloat16> values(heads * width * 4 * 16);
+      for (bfloat16& value : values) value = bfloat16(static_cast<float>(dice.between(-8, 8)) / 8);
+      return device->upload<bfloat16>(values, {4, 16, heads, width});
+    };
+    const Array q = random(4, 16), k = random(2, 16), v = random(2, 8), out = random(4, 8), grad = random(4, 8),
+                dq = random(4, 16), dk = random(2, 16), dv = random(2, 8),
+                sums = device->empty(DType::float32, {4, 4, 16});
+    const kernels::Attention forward{.q = q.view(),
+                                     .k = k.view(),
+                                     .v = v.view(),
+                                     .out = out.view(),
+                                     .log_sum_exp = sums.view(),
+                                     .segments = {},
+                                     .scale = 0.25F};
+    device->run(forward);
+    emulator::counters().fused_attention = 0;
+    device->run(kernels::AttentionGradient{forward, grad.view(), dq.view(), dk.view(), dv.view()});
+    std::vector<float> all;
+    for (const Array& each : {dq, dk, dv}) {
+      for (const bfloat16 value : device->download<bfloat16>(each)) all.push_back(static_cast<float>(value));
+    }
+    return all;
+  };
+  const std::vector<float> whole = gradients(2), in_parts = gradients((std::int64_t{mebibytes_per_head} << 20) / 256);
+  CHECK(emulator::counters().fused_attention == calls);
+  CHECK(largest_error(in_parts, whole) <= (calls > 0 ? 0 : 0x1p-6 * largest_magnitude(whole)));
+}
+
+TEST_CASE("A host program's choice of GPU stands") {
+  const int chosen = GENERATE(0, 2);
+  cudaSetDevice(chosen);
+  make_cuda_device(1)->synchronize();
+  int current = -1;
+  cudaGetDevice(&current);
+  CHECK(current == chosen);
+  cudaSetDevice(0);
 }
 
 TEST_CASE("What cannot be a CUDA device is refused with the cause") {

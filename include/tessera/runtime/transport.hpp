@@ -52,7 +52,7 @@ class Request {
 class Transport {
  public:
   virtual ~Transport() = default;
-  /// Never waits for another rank. The members of a group start their exchanges in the same order.
+  /// Waits for no other rank, unless it has to connect first. A group's members start their exchanges in one order.
   virtual std::unique_ptr<Request> start(Exchange exchange, Device& device) = 0;
   /// Throws `CommunicationError` if the run is known to have failed. It does not wait.
   virtual void check() {}

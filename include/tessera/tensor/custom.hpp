@@ -105,12 +105,14 @@ inline constexpr bool takes_shards<Call, std::tuple<Shards...>, Before...> =
     std::is_invocable_v<Call, Before..., Shards...>;
 
 /// The forms of one pass that the operation has. `take` makes its shards.
-template <class Take, class OnHost, class OnGpu>
+template <bool NamesHost, bool NamesGpu, class Take, class OnHost, class OnGpu>
 CustomOperation::Body custom_body(Take take, OnHost on_host, OnGpu on_gpu) {
   using Shards = decltype(take(ShardCursor{}));
   constexpr bool has_host = takes_shards<OnHost, Shards>, has_gpu = takes_shards<OnGpu, Shards, CudaStream>;
   static_assert(has_host || has_gpu,
                 "an operation needs a const forward and backward that take its shards, or their _cuda forms");
+  static_assert(!(has_host || has_gpu) || (has_host >= NamesHost && has_gpu >= NamesGpu),
+                "one form of an operation's forward or backward is not const, or does not take its shards");
   CustomOperation::Body body;
   if constexpr (has_host) {
     body.on_host = [=](std::span<const View> views, std::span<const Box> boxes) {
@@ -134,21 +136,24 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std
     return [operation, call](auto... all) -> decltype(call(operation, all...)) { return call(operation, all...); };
   };
   // Braces evaluate in order, which the cursor needs.
-  const CustomOperation::Body forward = custom_body(
-      [](ShardCursor cursor) { return std::tuple{cursor.take<const T>()..., cursor.take<First>()}; },
-      bound([](const auto& own, auto... all) -> decltype(void(own.forward(all...))) { own.forward(all...); }),
-      bound(
-          [](const auto& own, auto... all) -> decltype(void(own.forward_cuda(all...))) { own.forward_cuda(all...); }));
-  const CustomOperation::Body backward = custom_body(
-      [](ShardCursor cursor) {
-        const std::tuple given{cursor.take<const T>()..., cursor.take<const First>()};
-        const std::tuple<decltype(cursor.take_gradient<T>())...> gradients{cursor.take_gradient<T>()...};
-        return std::apply([&](const auto&... each) { return std::tuple_cat(given, each...); }, gradients);
-      },
-      bound([](const auto& own, auto... all) -> decltype(void(own.backward(all...))) { own.backward(all...); }),
-      bound([](const auto& own, auto... all) -> decltype(void(own.backward_cuda(all...))) {
-        own.backward_cuda(all...);
-      }));
+  const CustomOperation::Body forward =
+      custom_body<requires { &Operation::forward; }, requires { &Operation::forward_cuda; }>(
+          [](ShardCursor cursor) { return std::tuple{cursor.take<const T>()..., cursor.take<First>()}; },
+          bound([](const auto& own, auto... all) -> decltype(void(own.forward(all...))) { own.forward(all...); }),
+          bound([](const auto& own, auto... all) -> decltype(void(own.forward_cuda(all...))) {
+            own.forward_cuda(all...);
+          }));
+  const CustomOperation::Body backward =
+      custom_body<requires { &Operation::backward; }, requires { &Operation::backward_cuda; }>(
+          [](ShardCursor cursor) {
+            const std::tuple given{cursor.take<const T>()..., cursor.take<const First>()};
+            const std::tuple<decltype(cursor.take_gradient<T>())...> gradients{cursor.take_gradient<T>()...};
+            return std::apply([&](const auto&... each) { return std::tuple_cat(given, each...); }, gradients);
+          },
+          bound([](const auto& own, auto... all) -> decltype(void(own.backward(all...))) { own.backward(all...); }),
+          bound([](const auto& own, auto... all) -> decltype(void(own.backward_cuda(all...))) {
+            own.backward_cuda(all...);
+          }));
   const CustomOperation erased{
       {Wanted::layout...}, Output::layout, operation.shape(inputs.shape()...), forward, backward};
   constexpr bool automatic = (std::same_as<Result<"apply_operation", custom_rule, Specs, Wanted, Output>, Auto> || ...);

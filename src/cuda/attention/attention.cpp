@@ -17,6 +17,47 @@ bool suits_cudnn(std::initializer_list<View> views) {
   });
 }
 
+struct Part {
+  FusedShape shape;
+  std::int64_t workspace_bytes = 0;
+};
+
+/// cuDNN makes its sums repeat with memory that grows with the square of the length. To stay linear, it is given fewer
+/// rows at a time, and then fewer heads.
+std::optional<Part> largest_part(const FusedShape& whole, FusedAttention& cudnn) {
+  const std::int64_t linear = 32 * whole.batch * whole.heads * whole.keys * whole.width + (std::int64_t{256} << 20);
+  const auto next_divisor = [](std::int64_t count) {
+    std::int64_t factor = 2;
+    while (count % factor != 0) ++factor;
+    return count / factor;
+  };
+  for (FusedShape part = whole;;) {
+    const std::optional<std::int64_t> bytes = cudnn.prepare(part);
+    if (!bytes) return std::nullopt;
+    if (*bytes <= linear) return Part{part, *bytes};
+    // Each part's statistics must start at a multiple of 16 bytes.
+    if (whole.queries % 4 != 0 || part.batch * part.kv_heads == 1) return std::nullopt;
+    std::int64_t& count = part.batch > 1 ? part.batch : part.kv_heads;
+    count = next_divisor(count);
+    part.head_parts = whole.kv_heads / part.kv_heads;
+    part.heads = whole.heads / part.head_parts;
+  }
+}
+
+FusedArrays starting_at(FusedArrays arrays, const FusedShape& whole, std::int64_t row, std::int64_t kv_head) {
+  const auto advance = [](void*& data, std::int64_t bytes) {
+    if (data != nullptr) data = static_cast<std::byte*>(data) + bytes;
+  };
+  const std::int64_t head = kv_head * (whole.heads / whole.kv_heads), query = row * whole.queries * whole.heads + head,
+                     key = row * whole.key_room * whole.kv_heads + kv_head;
+  for (void** data : {&arrays.q, &arrays.dq}) advance(*data, 2 * query * whole.width);
+  for (void** data : {&arrays.out, &arrays.grad}) advance(*data, 2 * query * whole.v_width);
+  for (void** data : {&arrays.k, &arrays.dk}) advance(*data, 2 * key * whole.width);
+  for (void** data : {&arrays.v, &arrays.dv}) advance(*data, 2 * key * whole.v_width);
+  advance(arrays.log_sum_exp, 4 * (row * whole.heads + head) * whole.queries);
+  return arrays;
+}
+
 /// Starts cuDNN's kernel for one pass if there is one. `arrays` has those of the backward pass, if this is that.
 bool start_fused(const kernels::Attention& kernel, bool backward, FusedArrays arrays, const Context& context) {
   const Dims& q = kernel.q.shape;
@@ -40,18 +81,21 @@ bool start_fused(const kernels::Attention& kernel, bool backward, FusedArrays ar
       !suits_cudnn({kernel.q, kernel.k, kernel.v, kernel.out})) {
     return false;
   }
-  // Some releases make their sums repeat with memory that grows with the square of the length.
-  const std::optional<std::int64_t> bytes = context.fused_attention->prepare(shape);
-  const std::int64_t linear = 32 * shape.batch * shape.heads * shape.keys * shape.width + (std::int64_t{256} << 20);
-  if (!bytes || *bytes > linear) return false;
+  const std::optional<Part> part = largest_part(shape, *context.fused_attention);
+  if (!part) return false;
 
   arrays.q = kernel.q.data();
   arrays.k = kernel.k.data();
   arrays.v = kernel.v.data();
   arrays.out = kernel.out.data();
   arrays.log_sum_exp = kernel.log_sum_exp.data();
-  const Array workspace = context.device.empty(DType::int8, {*bytes});
-  context.fused_attention->start(shape, arrays, workspace.view().data());
+  const Array workspace = context.device.empty(DType::int8, {part->workspace_bytes});
+  for (std::int64_t row = 0; row < shape.batch; row += part->shape.batch) {
+    for (std::int64_t kv_head = 0; kv_head < shape.kv_heads; kv_head += part->shape.kv_heads) {
+      context.fused_attention->start(part->shape, starting_at(arrays, shape, row, kv_head), workspace.view().data());
+    }
+  }
+  ++context.routes->cudnn;
   return true;
 }
 

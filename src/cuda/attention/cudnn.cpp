@@ -2,10 +2,25 @@
 
 #include <dlfcn.h>
 
+#include <string>
+
+namespace tessera::detail::cuda {
+
+/// The front end tries every major version of the CUDA runtime, and gives up if it finds two. It gets only ours.
+static void* open_unless_other_runtime(const std::string& name, int mode) {
+  const std::string runtime = "libcudart.so.";
+  if (name.starts_with(runtime) && name != runtime + std::to_string(CUDART_VERSION / 1000)) return nullptr;
+  return dlopen(name.c_str(), mode);
+}
+
+}  // namespace tessera::detail::cuda
+
 // cuDNN is no part of the CUDA toolkit, so it is looked for when the program runs.
 #define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
+#define dlopen tessera::detail::cuda::open_unless_other_runtime
 #include <cudnn_frontend.h>
+#undef dlopen
 
 #include <map>
 #include <unordered_map>
@@ -51,8 +66,9 @@ std::shared_ptr<Graph> describe(const FusedShape& s, bool unordered_sums) {
     const bool of_keys = uid == k || uid == v || uid == dk || uid == dv;
     const std::int64_t heads = of_keys ? s.kv_heads : s.heads;
     const std::int64_t width = uid == q || uid == k || uid == dq || uid == dk ? s.width : s.v_width;
+    const std::int64_t position = s.head_parts * heads * width;
     return tensor.set_dim({s.batch, heads, of_keys ? s.keys : s.queries, width})
-        .set_stride({(of_keys ? s.key_room : s.queries) * heads * width, width, heads * width, 1});
+        .set_stride({(of_keys ? s.key_room : s.queries) * position, width, position, 1});
   };
   const auto input = [&](Uid uid) {
     fe::graph::Tensor_attributes tensor;
@@ -81,21 +97,18 @@ std::shared_ptr<Graph> describe(const FusedShape& s, bool unordered_sums) {
 
 class CudnnAttention final : public FusedAttention {
  public:
-  CudnnAttention(cudnnHandle_t handle, bool unordered_sums) : handle_(handle), unordered_sums_(unordered_sums) {}
+  CudnnAttention(cudaStream_t stream, bool unordered_sums) : stream_(stream), unordered_sums_(unordered_sums) {}
   CudnnAttention(const CudnnAttention&) = delete;
   CudnnAttention& operator=(const CudnnAttention&) = delete;
   ~CudnnAttention() override {
     graphs_.clear();
-    fe::detail::destroy_handle(handle_);
+    if (handle_ != nullptr) fe::detail::destroy_handle(handle_);
   }
 
   std::optional<std::int64_t> prepare(const FusedShape& shape) override {
     if (graphs_.size() >= 256 && !graphs_.contains(shape)) return std::nullopt;  // Queued work may use any of them.
     const auto [place, is_new] = graphs_.try_emplace(shape);
-    if (is_new) {
-      const std::shared_ptr<Graph> graph = describe(shape, unordered_sums_);
-      if (graph->build(handle_, {fe::HeurMode_t::A}).is_good()) place->second = graph;
-    }
+    if (is_new) place->second = build(shape);
     return place->second ? std::optional(place->second->get_workspace_size()) : std::nullopt;
   }
 
@@ -110,7 +123,17 @@ class CudnnAttention final : public FusedAttention {
   }
 
  private:
-  cudnnHandle_t handle_;
+  std::shared_ptr<Graph> build(const FusedShape& shape) try {
+    if (handle_ == nullptr && fe::detail::create_handle(&handle_) != CUDNN_STATUS_SUCCESS) return nullptr;
+    if (fe::detail::set_stream(handle_, stream_) != CUDNN_STATUS_SUCCESS) return nullptr;
+    const std::shared_ptr<Graph> graph = describe(shape, unordered_sums_);
+    return graph->build(handle_, {fe::HeurMode_t::A}).is_good() ? graph : nullptr;
+  } catch (const std::runtime_error&) {
+    return nullptr;  // The front end missed a library or one of its functions.
+  }
+
+  cudaStream_t stream_;
+  cudnnHandle_t handle_ = nullptr;
   bool unordered_sums_;
   std::map<FusedShape, std::shared_ptr<Graph>> graphs_;  // Null where there is no kernel.
 };
@@ -118,11 +141,7 @@ class CudnnAttention final : public FusedAttention {
 }  // namespace
 
 std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t stream, bool unordered_sums) {
-  cudnnHandle_t handle = nullptr;
-  if (!load_cudnn() || fe::detail::create_handle(&handle) != CUDNN_STATUS_SUCCESS) return nullptr;
-  auto attention = std::make_unique<CudnnAttention>(handle, unordered_sums);
-  if (fe::detail::set_stream(handle, stream) != CUDNN_STATUS_SUCCESS) return nullptr;
-  return attention;
+  return load_cudnn() ? std::make_unique<CudnnAttention>(stream, unordered_sums) : nullptr;
 }
 
 std::string cudnn_objection(const FusedShape& shape, bool unordered_sums, const std::string& properties_as_json) {

@@ -17,6 +17,7 @@ struct FusedShape {
   std::int64_t heads, kv_heads, width, v_width;
   float scale;
   bool backward;
+  std::int64_t head_parts = 1;  ///< The arrays have so many times these heads. If it is not 1, the batch is.
 
   friend auto operator<=>(const FusedShape&, const FusedShape&) = default;
 };

@@ -55,6 +55,15 @@ void as_group(const Communicators& communicators, ncclComm_t communicator, const
 
 }  // namespace
 
+Collectives::Collectives(const Communicators& communicators, const Context& context, bool unordered_sums)
+    : communicators_(communicators), context_(context), unordered_sums_(unordered_sums) {
+  // A kernel's first launch can wait for all that run. This one's would come right behind a collective.
+  const Array term = context.device.full(DType::float32, {1, 1}, 0);
+  Context on_compute_stream = context;
+  on_compute_stream.stream = context.device.cuda_stream().value_or(nullptr);
+  combine_terms(Reduction::sum, term.view(), term.view(), on_compute_stream);
+}
+
 /// Its bfloat16 sums round at every step, and its maximum drops a NaN.
 bool Collectives::leaves_sum_to_nccl(const Exchange& exchange) const {
   return unordered_sums_ && exchange.reduction == Reduction::sum && exchange.input.dtype() == DType::float32 &&

@@ -11,8 +11,7 @@ namespace tessera::detail::cuda {
 class Collectives {
  public:
   /// `context` has the communication stream.
-  Collectives(const Communicators& communicators, const Context& context, bool unordered_sums)
-      : communicators_(communicators), context_(context), unordered_sums_(unordered_sums) {}
+  Collectives(const Communicators& communicators, const Context& context, bool unordered_sums);
 
   /// Room for the terms that this rank adds, if it adds any.
   Array room_for(const Exchange& exchange) const;

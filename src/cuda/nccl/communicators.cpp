@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 #include <utility>
 
 #include "runtime/pace.hpp"
@@ -25,9 +26,9 @@ Communicators::Communicators(Mesh mesh, int rank, Deadline deadline, std::functi
 
 void Communicators::join(const ncclUniqueId& id) {
   ncclConfig_t config = non_blocking();
-  Entry& world = all_.emplace_back(Entry{mesh_.active_axes()});
-  const ncclResult_t status = nccl().init_rank(&world.handle, mesh_.size(), id, rank_, &config);
-  settle(status, world.handle, "joining the other ranks");
+  const Entry& world = all_.emplace_back(Entry{mesh_.active_axes()});
+  const ncclResult_t status = nccl().init_rank(world.handle.get(), mesh_.size(), id, rank_, &config);
+  settle(status, *world.handle, "joining the other ranks");
   split_world();
 }
 
@@ -50,15 +51,15 @@ void Communicators::split_world() {
 void Communicators::split(ncclComm_t parent, const Axes& axes) {
   const std::string what = fmt::format("making the communicator over {}", to_string(axes));
   ncclConfig_t config = non_blocking();
-  Entry& entry = all_.emplace_back(Entry{axes});
+  ncclComm_t& made = *all_.emplace_back(Entry{axes}).handle;
   const int color = mesh_.index_in_group(rank_, mesh_.active_axes() - axes);
-  settle(nccl().split(parent, color, rank_, &entry.handle, &config), parent, what);
+  settle(nccl().split(parent, color, rank_, &made, &config), parent, what);
   // A thread of NCCL's sets the handle, perhaps only after the parent is ready again.
-  poll([&] { return std::atomic_ref(entry.handle).load() != nullptr && !in_progress(entry.handle, what); }, what);
+  poll([&] { return std::atomic_ref(made).load() != nullptr && !in_progress(made, what); }, what);
 }
 
 ncclComm_t Communicators::along(const Axes& axes) const {
-  return std::ranges::find(all_, mesh_.active_axes() & axes, &Entry::axes)->handle;
+  return *std::ranges::find(all_, mesh_.active_axes() & axes, &Entry::axes)->handle;
 }
 
 void Communicators::accept(ncclResult_t status, std::string_view what) const {
@@ -92,13 +93,13 @@ void Communicators::settle(ncclResult_t status, ncclComm_t communicator, std::st
 
 void Communicators::check() const {
   check_peers_();
-  for (const Entry& entry : all_) in_progress(entry.handle, "a collective");
+  for (const Entry& entry : all_) in_progress(*entry.handle, "a collective");
 }
 
 void Communicators::close() {
   check_peers_ = [] {};  // They may have left already.
   for (; !all_.empty(); all_.pop_back()) {
-    ncclComm_t& handle = all_.back().handle;
+    ncclComm_t& handle = *all_.back().handle;
     settle(nccl().finalize(handle), handle, "closing a communicator");
     accept(nccl().destroy(std::exchange(handle, nullptr)), "closing a communicator");
   }
@@ -106,10 +107,14 @@ void Communicators::close() {
 
 void Communicators::abort() noexcept {
   if (all_.empty()) return;
-  // The parent goes first, which ends a split that is under way. One group lets no abort wait for another's kernel.
+  // The parent goes first, which ends a split that is under way. In one group, all kernels are told to stop at once.
   nccl().group_start();
   for (Entry& entry : all_) {
-    if (ncclComm_t handle = std::atomic_ref(entry.handle).load()) nccl().abort(handle);
+    if (ncclComm_t handle = std::atomic_ref(*entry.handle).load()) {
+      nccl().abort(handle);
+    } else {
+      std::ignore = entry.handle.release();  // A split of the caller's communicator goes on, and will write here.
+    }
   }
   nccl().group_end();
   all_.clear();

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "cuda/nccl/library.hpp"
 #include "tessera/runtime/mesh.hpp"
@@ -25,7 +26,7 @@ class Communicators {
   /// Joins the ranks of a communicator, which stays as it is.
   void join(ncclComm_t parent);
 
-  ncclComm_t world() const { return all_.front().handle; }
+  ncclComm_t world() const { return *all_.front().handle; }
   ncclComm_t along(const Axes& axes) const;
   Deadline deadline() const { return deadline_; }
 
@@ -44,7 +45,7 @@ class Communicators {
  private:
   struct Entry {
     Axes axes;
-    ncclComm_t handle = nullptr;
+    std::unique_ptr<ncclComm_t> handle = std::make_unique<ncclComm_t>();  ///< A thread of NCCL's writes it later.
   };
 
   void split(ncclComm_t parent, const Axes& axes);
@@ -56,7 +57,7 @@ class Communicators {
   int rank_;
   Deadline deadline_;
   std::function<void()> check_peers_;
-  std::deque<Entry> all_;  // NCCL writes a handle later, so none may move.
+  std::vector<Entry> all_;
 };
 
 }  // namespace tessera::detail::cuda

@@ -5,7 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 #include <map>
+#include <thread>
+#include <tuple>
 
 #include "comm/mpi/launch.hpp"
 #include "cuda/nccl/link.hpp"
@@ -28,9 +31,9 @@ std::string node_name() {
   return process_environment("NCCL_HOSTID").value_or(host.data());
 }
 
-/// A rank with all that it needs. It is taken down in the order that lets no wait outlast a hung collective.
+/// A rank with all that it needs, on the selected GPU. It is taken down in the order that lets no wait outlast a hung
+/// collective.
 struct GpuRank {
-  Selected selected;
   std::unique_ptr<CudaDevice> new_device;
   CudaDevice& device;
   std::optional<Rank> rank;
@@ -39,14 +42,27 @@ struct GpuRank {
 
   GpuRank(int ordinal, std::optional<cudaStream_t> stream, const Mesh& mesh, int index, const LaunchOptions& options,
           std::function<void()> check_peers)
-      : selected(ordinal),
-        new_device(std::make_unique<CudaDevice>(ordinal, stream, options.unordered_sums)),
+      : new_device(std::make_unique<CudaDevice>(ordinal, stream, options.unordered_sums)),
         device(*new_device),
         communicators(mesh, index, options.deadline, std::move(check_peers)),
         link(device, communicators, options.unordered_sums) {
     rank.emplace(mesh, index, std::move(new_device), link.connect());
   }
 };
+
+/// Aborting can itself hang. Then the rank is left as it is, so that its error still reaches the caller.
+void take_down(std::unique_ptr<GpuRank> own, Deadline grace) {
+  if (!own) return;
+  std::packaged_task<void()> abandon([rank = own.get(), grace] {
+    const Selected selected(rank->device.gpu().ordinal());
+    rank->link.abandon(grace);
+  });
+  const std::future<void> done = abandon.get_future();
+  std::thread worker(std::move(abandon));
+  if (done.wait_for(std::min(grace, Deadline(1e6)) + Deadline(30)) == std::future_status::ready) return worker.join();
+  worker.detach();
+  std::ignore = own.release();
+}
 
 void require_own_gpus(const std::vector<std::string>& nodes, const std::vector<std::string>& gpus, int visible) {
   std::map<std::pair<std::string, std::string>, std::size_t> users;
@@ -75,14 +91,16 @@ void await_ends(Rendezvous& peers) {
 }
 
 void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options, const Program& program) {
-  std::optional<GpuRank> own;
+  std::optional<Selected> selected;
+  std::unique_ptr<GpuRank> own;
   try {
     const int visible = require_gpus(), process = peers.index();
     const std::vector<std::string> nodes = peers.gather(node_name());
     // A launcher may show each process all of its node's GPUs, or only one.
     const auto on_node = static_cast<int>(std::count(nodes.begin(), nodes.begin() + process, nodes[process]));
-    own.emplace(on_node % visible, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options,
-                [&peers] { peers.check(); });
+    selected.emplace(on_node % visible);
+    own = std::make_unique<GpuRank>(on_node % visible, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options,
+                                    [&peers] { peers.check(); });
     require_own_gpus(nodes, peers.gather(own->device.gpu().bus_id()), visible);
     if (mesh.size() > 1) own->communicators.join(share_id(peers, own->communicators));
 
@@ -95,6 +113,7 @@ void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options
     if (std::ranges::count(states, "idle") == mesh.size()) own->communicators.close();
   } catch (...) {
     peers.abort(std::current_exception());  // Before NCCL is aborted, or the others would blame the network.
+    take_down(std::move(own), Deadline(1));
     throw;
   }
 }
@@ -132,12 +151,18 @@ void launch(ncclComm* communicator, CudaStream stream, const Mesh& mesh, const L
     throw InputError("launch: the NCCL communicator is null, or not ready");
   }
   detail::check_process_count(mesh, ranks);
-  detail::cuda::GpuRank own(ordinal, stream, mesh, index, options, [] {});
-  if (ranks > 1) own.communicators.join(communicator);
-  program(*own.rank);
-  own.link.finish();
-  own.link.drain();
-  own.communicators.close();
+  const detail::cuda::Selected selected(ordinal);
+  auto own = std::make_unique<detail::cuda::GpuRank>(ordinal, stream, mesh, index, options, [] {});
+  try {
+    if (ranks > 1) own->communicators.join(communicator);
+    program(*own->rank);
+    own->link.finish();
+    own->link.drain();
+    own->communicators.close();
+  } catch (...) {
+    detail::cuda::take_down(std::move(own), options.deadline);  // Nothing tells the others, so they get their time.
+    throw;
+  }
 }
 
 }  // namespace tessera

@@ -22,9 +22,9 @@ Nccl load_nccl() {
   find(functions.get_version, "ncclGetVersion");
   int version = 0;
   functions.get_version(&version);
-  if (version < NCCL_VERSION(2, 22, 0)) {
-    // Earlier ones connect every communicator as it is made, and most of a mesh's are never used.
-    throw InputError(fmt::format("cuda: NCCL is {}.{}, and tessera needs 2.22", version / 10000, version / 100 % 100));
+  if (version < NCCL_VERSION(2, 28, 0)) {
+    // Earlier ones can hang in non-blocking calls, and in aborting.
+    throw InputError(fmt::format("cuda: NCCL is {}.{}, and tessera needs 2.28", version / 10000, version / 100 % 100));
   }
   find(functions.get_error_string, "ncclGetErrorString");
   find(functions.get_last_error, "ncclGetLastError");

@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <condition_variable>
 #include <optional>
 #include <utility>
 
+#include "runtime/pace.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cuda {
@@ -59,10 +62,22 @@ NcclLink::NcclLink(CudaDevice& device, Communicators& communicators, bool unorde
       communicators_(communicators),
       collectives_(communicators, on_communication_stream(device), unordered_sums) {
   gpu_.watchdog = [this] { watch(); };
+  deadline_keeper_ = std::jthread([this](const std::stop_token& stop) { keep_deadline(stop); });
 }
 
 NcclLink::~NcclLink() {
+  abandon(Deadline(0));
   gpu_.watchdog = nullptr;
+}
+
+void NcclLink::abandon(Deadline grace) noexcept {
+  deadline_keeper_ = {};
+  const auto is_over = [](const std::shared_ptr<Flight>& flight) { return flight->done.reached(); };
+  try {
+    for (Pace pace; pace.waited() < grace && !std::ranges::all_of(under_way_, is_over);) pace.rest(false);
+  } catch (const Error&) {
+    failure_ = std::current_exception();
+  }
   communicators_.abort();
   // Aborted kernels end soon, and only then may their memory go.
   cudaStreamSynchronize(gpu_.communication());
@@ -73,6 +88,7 @@ std::unique_ptr<Transport> NcclLink::connect() { return std::make_unique<Endpoin
 /// After a failure NCCL may only be aborted, and what the streams hold means nothing.
 template <class Action>
 void NcclLink::guarded(const Action& action) {
+  const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
   const Selected selected(gpu_.ordinal());
   try {
@@ -135,15 +151,34 @@ void NcclLink::watch() {
   guarded([&] {
     communicators_.check();
     forget_finished();
-    // Time counts from when this rank's own part could begin, however long the work before it takes.
-    if (under_way_.empty() || !under_way_.front()->ready.reached()) return;
-    Flight& oldest = *under_way_.front();
-    const double now = Timeline::now(), limit = communicators_.deadline().count();
-    if (!oldest.first_seen_running) oldest.first_seen_running = now;
-    if (now - *oldest.first_seen_running < limit) return;
-    throw CommunicationError(fmt::format(
-        "the {} did not finish within {:g} s: a rank did not join it, or is in another", oldest.description, limit));
+    require_progress();
   });
+}
+
+/// Time counts from when this rank's own part could begin, however long the work before it takes.
+void NcclLink::require_progress() {
+  const auto running = std::ranges::find_if(under_way_, [](const auto& flight) { return !flight->done.reached(); });
+  if (running == under_way_.end() || !(*running)->ready.reached()) return;
+  Flight& oldest = **running;
+  const double now = Timeline::now(), limit = communicators_.deadline().count();
+  if (!oldest.first_seen_running) oldest.first_seen_running = now;
+  if (now - *oldest.first_seen_running < limit) return;
+  throw CommunicationError(fmt::format("the {} did not finish within {:g} s: a rank did not join it, or is in another",
+                                       oldest.description, limit));
+}
+
+void NcclLink::keep_deadline(const std::stop_token& stop) {
+  const Deadline pause = std::clamp(communicators_.deadline() / 4, Deadline(0.01), Deadline(30));
+  std::condition_variable_any timer;
+  std::unique_lock lock(mutex_);
+  while (!timer.wait_for(lock, stop, pause, [&] { return stop.stop_requested() || failure_; })) {
+    if (under_way_.empty()) continue;
+    try {
+      guarded([&] { require_progress(); });
+    } catch (const Error&) {
+      communicators_.abort();  // That frees the host, which then finds `failure_`.
+    }
+  }
 }
 
 void NcclLink::finish() {
@@ -160,6 +195,7 @@ void NcclLink::drain() {
   if (idle()) return;
   const std::shared_ptr<Flight> last = under_way_.back();
   gpu_.await(last->done);
+  guarded([&] { forget_finished(); });
 }
 
 }  // namespace tessera::detail::cuda

@@ -3,6 +3,8 @@
 #include <deque>
 #include <exception>
 #include <memory>
+#include <mutex>
+#include <thread>
 #include <vector>
 
 #include "cuda/device.hpp"
@@ -11,14 +13,15 @@
 namespace tessera::detail::cuda {
 
 /// One GPU's link to the others. Exchanges run in order on the communication stream, and events tie them to the compute
-/// stream, so the host waits for neither. Whenever it does wait for the GPU, it watches them.
+/// stream, so the host waits for neither. Whenever it does wait for the GPU, it watches them. A thread keeps the
+/// deadline too, since the host can be stuck in a call of CUDA's, as when a kernel's first launch waits for those that
+/// run.
 class NcclLink {
  public:
   /// The device and the communicators must outlive it.
   NcclLink(CudaDevice& device, Communicators& communicators, bool unordered_sums);
   NcclLink(const NcclLink&) = delete;
   NcclLink& operator=(const NcclLink&) = delete;
-  /// Aborts whatever has not finished.
   ~NcclLink();
 
   /// The transport for this GPU's rank. The link must outlive it.
@@ -29,6 +32,9 @@ class NcclLink {
   bool idle();
   /// Waits until that is so.
   void drain();
+  /// After a failure: gives what is under way up to `grace` to finish, and aborts the rest. An aborted collective can
+  /// end without an error for its other members, so they must hear of the failure first.
+  void abandon(Deadline grace) noexcept;
 
  private:
   class Endpoint;
@@ -40,6 +46,8 @@ class NcclLink {
   void release_messages();
   void forget_finished();
   void watch();
+  void require_progress();
+  void keep_deadline(const std::stop_token& stop);
   template <class Action>
   void guarded(const Action& action);
 
@@ -50,6 +58,8 @@ class NcclLink {
   std::deque<std::shared_ptr<Flight>> under_way_;
   std::vector<std::shared_ptr<Flight>> messages_;  // Held back until they can go as one group.
   std::exception_ptr failure_;
+  std::recursive_mutex mutex_;  // For the communicators, `under_way_` and `failure_`.
+  std::jthread deadline_keeper_;
 };
 
 }  // namespace tessera::detail::cuda

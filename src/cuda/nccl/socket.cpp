@@ -41,6 +41,9 @@ Socket::Socket(int descriptor) : descriptor_(descriptor) {
   if (descriptor < 0) return;
   set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(descriptor, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = 10});
+  // It is idle for the whole run, and firewalls forget such connections.
+  set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 120);
 }
 
 Socket::Socket(Socket&& other) noexcept

@@ -136,6 +136,7 @@ class HopperProduct {
                                    context_.gpu,
                                    context_.multiprocessors,
                                    context_.stream};
+    ++context_.routes->cutlass;
     if (const char* failure = hopper::multiply(problem.form, call)) {
       throw Error(fmt::format(
           "cuda: CUTLASS did not start a grouped product: {}. TESSERA_CUDA_AVOID=cutlass does without it.", failure));

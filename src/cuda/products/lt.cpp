@@ -168,6 +168,7 @@ bool LtProducts::start(const LtProblem& problem, const Context& context) {
                      plan.b.get(), &beta, problem.out.data, plan.out.get(), problem.out.data, plan.out.get(),
                      &*plan.algorithm, context.workspace, Context::workspace_bytes, context.stream),
       "cublasLtMatmul");
+  if (is_fp8(problem.a.dtype)) ++context.routes->fp8;
   return true;
 }
 

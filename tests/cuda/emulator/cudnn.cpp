@@ -12,9 +12,14 @@ namespace {
 
 using namespace emulator;
 
-std::vector<float> read_all(const void* data, std::int64_t count) {
-  std::vector<float> values(count);
-  for (std::int64_t i = 0; i < count; ++i) values[i] = read_element(data, CUDA_R_16BF, i);
+/// Where element `i` of some of the heads lies among all of them. `run` is how many those have at one position.
+std::int64_t place_of(const FusedShape& s, std::int64_t i, std::int64_t run) {
+  return i / run * run * s.head_parts + i % run;
+}
+
+std::vector<float> read_all(const FusedShape& s, const void* data, std::int64_t positions, std::int64_t run) {
+  std::vector<float> values(positions * run);
+  for (std::int64_t i = 0; i < positions * run; ++i) values[i] = read_element(data, CUDA_R_16BF, place_of(s, i, run));
   return values;
 }
 
@@ -23,12 +28,13 @@ void add_row(float* sum, const float* row, double factor, std::int64_t width) {
 }
 
 void attend(const FusedShape& s, const FusedArrays& arrays) {
-  const std::int64_t queries = s.batch * s.queries * s.heads, keys = s.batch * s.key_room * s.kv_heads;
-  const std::vector<float> q = read_all(arrays.q, queries * s.width), k = read_all(arrays.k, keys * s.width);
-  const std::vector<float> v = read_all(arrays.v, keys * s.v_width),
-                           grad = read_all(arrays.grad, s.backward ? queries * s.v_width : 0);
+  const std::int64_t positions = s.batch * s.queries, queries = positions * s.heads, keys = s.batch * s.key_room;
+  const std::vector<float> q = read_all(s, arrays.q, positions, s.heads * s.width),
+                           k = read_all(s, arrays.k, keys, s.kv_heads * s.width);
+  const std::vector<float> v = read_all(s, arrays.v, keys, s.kv_heads * s.v_width),
+                           grad = read_all(s, arrays.grad, s.backward ? positions : 0, s.heads * s.v_width);
   std::vector<float> out =
-      s.backward ? read_all(arrays.out, queries * s.v_width) : std::vector<float>(queries * s.v_width);
+      s.backward ? read_all(s, arrays.out, positions, s.heads * s.v_width) : std::vector<float>(queries * s.v_width);
   std::vector<float> dq(q.size()), dk(k.size()), dv(v.size());
   for (std::int64_t row = 0; row < queries; ++row) {
     const std::int64_t head = row % s.heads, position = row / s.heads % s.queries, batch = row / s.heads / s.queries;
@@ -60,15 +66,19 @@ void attend(const FusedShape& s, const FusedArrays& arrays) {
     }
   }
   // The room after the last key is left as it was.
-  const auto write = [&s](void* to, const std::vector<float>& values, std::int64_t per_key = 0) {
+  const auto write = [&s](void* to, const std::vector<float>& values, std::int64_t run, bool of_keys) {
     for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-      if (per_key == 0 || i / per_key % s.key_room < s.keys) write_element(to, CUDA_R_16BF, i, values[i]);
+      if (!of_keys || i / run % s.key_room < s.keys) write_element(to, CUDA_R_16BF, place_of(s, i, run), values[i]);
     }
   };
-  if (!s.backward) return write(arrays.out, out);
-  write(arrays.dq, dq);
-  write(arrays.dk, dk, s.kv_heads * s.width);
-  write(arrays.dv, dv, s.kv_heads * s.v_width);
+  if (!s.backward) return write(arrays.out, out, s.heads * s.v_width, false);
+  write(arrays.dq, dq, s.heads * s.width, false);
+  write(arrays.dk, dk, s.kv_heads * s.width, true);
+  write(arrays.dv, dv, s.kv_heads * s.v_width, true);
+}
+
+std::int64_t workspace_bytes(const FusedShape& s) {
+  return 4096 + (s.backward ? settings().bytes_per_score * s.batch * s.heads * s.queries * s.keys : 0);
 }
 
 class FusedStandIn final : public FusedAttention {
@@ -78,7 +88,7 @@ class FusedStandIn final : public FusedAttention {
   std::optional<std::int64_t> prepare(const FusedShape& shape) override {
     if (settings().capability < 90 && std::max(shape.width, shape.v_width) > 128) return std::nullopt;
     prepared_.insert(shape);
-    return workspace_bytes;
+    return workspace_bytes(shape);
   }
 
   void start(const FusedShape& s, const FusedArrays& arrays, void* workspace) override {
@@ -94,7 +104,7 @@ class FusedStandIn final : public FusedAttention {
            {arrays.q, arrays.k, arrays.v, arrays.out, arrays.grad, arrays.dq, arrays.dk, arrays.dv}) {
         require(reinterpret_cast<std::uintptr_t>(data) % 16 == 0, "cuDNN needs arrays at multiples of 16 bytes");
       }
-      use(stream_, workspace, workspace_bytes);
+      use(stream_, workspace, workspace_bytes(s));
       ++counters().fused_attention;
       enqueue(stream_, [s, arrays] { attend(s, arrays); });
       return true;
@@ -102,8 +112,6 @@ class FusedStandIn final : public FusedAttention {
   }
 
  private:
-  static constexpr std::int64_t workspace_bytes = 4096;
-
   cudaStream_t stream_;
   std::set<FusedShape> prepared_;
 };

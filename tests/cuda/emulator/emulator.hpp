@@ -23,8 +23,9 @@ struct Settings {
   int gpus = 8;
   int capability = 90;
   std::int64_t memory_bytes = std::int64_t{4} << 30;
-  bool backwards = false;      ///< Runs blocks and threads from the last to the first.
-  bool fp8_algorithms = true;  ///< Whether cuBLASLt's heuristic finds any.
+  bool backwards = false;            ///< Runs blocks and threads from the last to the first.
+  bool fp8_algorithms = true;        ///< Whether cuBLASLt's heuristic finds any.
+  std::int64_t bytes_per_score = 2;  ///< The workspace of cuDNN's backward pass, if its sums are to repeat.
   Planted planted = Planted::nothing;
 };
 

@@ -65,6 +65,7 @@ class PinnedBlocks {
 };
 
 PinnedBlocks pinned;
+thread_local bool has_context = false;
 
 /// Frees a block when the last work that refers to it has gone, whether or not that ran.
 struct BlockEnd {
@@ -120,6 +121,19 @@ cudaError_t cudaSetDevice(int ordinal) {
   return runtime_call([&] {
     require(ordinal >= 0 && ordinal < settings().gpus, "there is no such GPU");
     current_ordinal() = ordinal;
+    has_context = true;
+  });
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned /*version*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+  return runtime_call([&] {
+    require(std::strcmp(name, "cuCtxGetCurrent") == 0, "this call of the driver's is not modelled");
+    *function = reinterpret_cast<void*>(+[](void** context) {
+      *context = has_context ? &has_context : nullptr;
+      return 0;
+    });
   });
 }
 
@@ -237,6 +251,8 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
   delete pool;
   return cudaSuccess;
 }
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, std::size_t /*kept*/) { return cudaSuccess; }
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr attribute, void* /*value*/) {
   return runtime_call([&] { require(attribute == cudaMemPoolAttrReleaseThreshold, "this attribute is not modelled"); });

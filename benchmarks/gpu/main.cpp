@@ -163,7 +163,7 @@ class GpuBench {
 
 int main(int argc, char** argv) try {
   using namespace tessera;
-  const std::int64_t divisor = argc > 1 ? std::atoll(argv[1]) : 1;
+  const std::int64_t divisor = argc > 1 ? std::strtoll(argv[1], nullptr, 10) : 1;
   if (argc > 2 || divisor < 1 || 512 % divisor != 0) throw InputError("the only argument is a divisor of 512");
   detail::cuda::require_gpus();
   bench::GpuBench all(divisor);

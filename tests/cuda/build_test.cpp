@@ -6,6 +6,22 @@
 #include "support/program.hpp"
 #ifdef TESSERA_CUDA_DRIVER_STUB
 #include "cuda/attention/cudnn.hpp"
+
+// cuDNN's front end looks up the runtime's functions by name, and asks them which GPU it has. The linker sends it here.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" void* __real_dlsym(void* library, const char* name);
+extern "C" void* __wrap_dlsym(void* library, const char* name) {
+  const auto first_gpu = [](int* ordinal) { return *ordinal = 0, cudaSuccess; };
+  const auto hopper = [](cudaDeviceProp* properties, int /*ordinal*/) {
+    *properties = {};
+    properties->major = 9;
+    return cudaSuccess;
+  };
+  if (name == std::string_view("cudaGetDevice")) return reinterpret_cast<void*>(+first_gpu);
+  if (name == std::string_view("cudaGetDeviceProperties")) return reinterpret_cast<void*>(+hopper);
+  return __real_dlsym(library, name);
+}
+// NOLINTEND(bugprone-reserved-identifier)
 #endif
 
 namespace tessera::test {
@@ -44,13 +60,14 @@ TEST_CASE("cuDNN has engines for the models' attention on an H100") {
   // A whole sequence, and the second of four ranks along context.
   const auto [queries, keys] = GENERATE(table<int, int>({{4096, 4096}, {1024, 2048}}));
   CAPTURE(width, v_width, backward, queries);
-  CHECK(detail::cuda::cudnn_objection({2, queries, keys, 4096, 32, kv_heads, width, v_width, 0.1F, backward}, false,
-                                      h100) == "");
-  CHECK(detail::cuda::cudnn_objection({1, queries, keys, 4096, 16, kv_heads / 2, width, v_width, 0.1F, backward, 2},
-                                      false, h100) == "");
-  CHECK_THAT(
-      detail::cuda::cudnn_objection({2, queries, keys, 4096, 32, 5, width, v_width, 0.1F, backward}, false, h100),
-      says("refused"));
+  const auto objection = [&](const detail::cuda::FusedShape& shape) {
+    return detail::cuda::cudnn_objection(shape, false, h100);
+  };
+  const std::string to_whole = objection({2, queries, keys, 4096, 32, kv_heads, width, v_width, 0.1F, backward});
+  const std::string to_part = objection({1, queries, keys, 4096, 16, kv_heads / 2, width, v_width, 0.1F, backward, 2});
+  INFO(to_whole << "; " << to_part);
+  CHECK((to_whole.empty() && to_part.empty()));
+  CHECK_THAT(objection({2, queries, keys, 4096, 32, 5, width, v_width, 0.1F, backward}), says("number of heads"));
 }
 #endif
 

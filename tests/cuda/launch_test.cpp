@@ -134,6 +134,7 @@ TEST_CASE("Processes gather texts over TCP, again at the same port, and past a s
       const std::vector<std::string> texts = peers.gather(std::string(length, '\0') + std::to_string(peers.index()));
       return texts[0].substr(length) + texts[1].substr(length) + texts[2].substr(length) + peers.gather("x")[2];
     });
+    stranger.get();
     CHECK(results == std::vector<std::string>(3, "012x"));
   }
 }

@@ -59,7 +59,7 @@ TEST_CASE("A missing barrier is caught, in either order of the threads") {
     const auto device = make_cuda_device();
     const Array x = device->upload<float>(counting(4096), {1, 4096, 1}), sum = device->empty(DType::float32, {1, 1});
     device->run(kernels::Reduce{Reduction::sum, x.view(), sum.view()});
-    return device->download<float>(sum)[0] == 4096 * 4097 * 0.5F;
+    return device->download<float>(sum)[0] == 2048.0F * 4097;
   };
   const auto transposition = [] {
     const auto device = make_cuda_device();

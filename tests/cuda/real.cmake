@@ -25,5 +25,6 @@ if(TESSERA_CUDNN_FRONTEND_INCLUDE_DIR AND TESSERA_CUDNN_INCLUDE_DIR)
   # cuDNN judges a graph for a GPU that is only described, but wants to find a driver. The toolkit's stub will do.
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stub)
   file(CREATE_LINK ${CUDAToolkit_LIBRARY_DIR}/stubs/libcuda.so ${CMAKE_CURRENT_BINARY_DIR}/stub/libcuda.so.1 SYMBOLIC)
+  target_link_options(test-cuda-build PRIVATE LINKER:--wrap=dlsym)
   target_compile_definitions(test-cuda-build PRIVATE TESSERA_CUDA_DRIVER_STUB="${CMAKE_CURRENT_BINARY_DIR}/stub/libcuda.so.1")
 endif()

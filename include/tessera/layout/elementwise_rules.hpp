@@ -66,7 +66,7 @@ constexpr Verdict binary_marks(Layout out, const Layout& a, const Layout& b, Lin
 }
 
 /// The operand whose dimensions the result takes.
-constexpr const Layout& wider(const Layout& a, const Layout& b) { return b.rank() > a.rank() ? b : a; }
+constexpr Layout wider(const Layout& a, const Layout& b) { return b.rank() > a.rank() ? b : a; }
 
 constexpr Verdict binary_rule(const Layout& a, const Layout& b, Linearity linearity) {
   const Names& names = wider(a, b).names();

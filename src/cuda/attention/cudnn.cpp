@@ -100,6 +100,7 @@ class CudnnAttention final : public FusedAttention {
   CudnnAttention(cudaStream_t stream, bool unordered_sums) : stream_(stream), unordered_sums_(unordered_sums) {}
   CudnnAttention(const CudnnAttention&) = delete;
   CudnnAttention& operator=(const CudnnAttention&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a cuDNN that has made a handle has the function that ends it.
   ~CudnnAttention() override {
     graphs_.clear();
     if (handle_ != nullptr) fe::detail::destroy_handle(handle_);

@@ -105,6 +105,7 @@ void Communicators::close() {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): NCCL has been loaded if there are any.
 void Communicators::abort() noexcept {
   if (all_.empty()) return;
   // The parent goes first, which ends a split that is under way. In one group, all kernels are told to stop at once.

@@ -196,8 +196,9 @@ ncclResult_t sum(const char* call, const void* from, void* to, std::size_t count
     group.buffers.emplace_back(to, 4 * count);
     round.finish = [terms, count, out = static_cast<float*>(to)] {
       std::fill_n(out, count, 0.0F);
-      for (auto term = terms->rbegin(); term != terms->rend(); ++term) {
-        for (std::size_t i = 0; i < count; ++i) out[i] += reinterpret_cast<const float*>(term->data())[i];
+      std::ranges::reverse(*terms);
+      for (const std::string& term : *terms) {
+        for (std::size_t i = 0; i < count; ++i) out[i] += reinterpret_cast<const float*>(term.data())[i];
       }
     };
   });

@@ -55,8 +55,8 @@ class PinnedBlocks {
   bool hold(const void* first, std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     const auto* start = static_cast<const std::byte*>(first);
-    auto found = blocks_.upper_bound(start);
-    return found != blocks_.begin() && (--found, start + bytes <= found->first + found->second.second);
+    const auto after = blocks_.upper_bound(start);
+    return after != blocks_.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second.second;
   }
 
  private:

@@ -5,14 +5,30 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-# Debian's CMake file for oneDNN demands the OpenCL headers, which the CPU engine does not need.
-find_path(TESSERA_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
-find_library(TESSERA_DNNL_LIBRARY dnnl REQUIRED)
-add_library(tessera::dnnl UNKNOWN IMPORTED)
-set_target_properties(tessera::dnnl PROPERTIES
-  IMPORTED_LOCATION ${TESSERA_DNNL_LIBRARY}
-  INTERFACE_INCLUDE_DIRECTORIES ${TESSERA_DNNL_INCLUDE_DIR})
+function(tessera_find_library name header library)
+  string(TOUPPER ${name} upper)
+  find_path(TESSERA_${upper}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(TESSERA_${upper}_LIBRARY ${library} REQUIRED)
+  add_library(tessera::${name} UNKNOWN IMPORTED)
+  set_target_properties(tessera::${name} PROPERTIES
+    IMPORTED_LOCATION ${TESSERA_${upper}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${TESSERA_${upper}_INCLUDE_DIR})
+endfunction()
+
+# Debian's CMake file for oneDNN demands the OpenCL headers, which the CPU engine does not need. The other two have none.
+tessera_find_library(dnnl oneapi/dnnl/dnnl.h dnnl)
+tessera_find_library(pcre2 pcre2.h pcre2-8)
+tessera_find_library(utf8proc utf8proc.h utf8proc)
+
+if(NOT DEFINED TESSERA_WITH_CURL)
+  find_package(CURL)
+endif()
+option(TESSERA_WITH_CURL "Download models from the hub" ${CURL_FOUND})
+if(TESSERA_WITH_CURL AND NOT TARGET CURL::libcurl)
+  find_package(CURL REQUIRED)
+endif()
 
 # xxHash is compiled in from its header, so consumers have nothing more to link.
 find_path(TESSERA_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -68,5 +84,9 @@ if(TESSERA_BUILD_PROGRAMS)
 endif()
 if(TESSERA_BUILD_TESTS)
   find_package(Catch2 REQUIRED)
+  find_package(PkgConfig QUIET)
+  if(PkgConfig_FOUND)
+    pkg_check_modules(httplib QUIET IMPORTED_TARGET cpp-httplib)
+  endif()
   find_package(boost_context QUIET CONFIG)
 endif()

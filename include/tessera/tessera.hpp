@@ -1,10 +1,14 @@
 #pragma once
 // The whole library.
 
+#include "tessera/io/chat.hpp"
+#include "tessera/io/event_file.hpp"
+#include "tessera/io/hub.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/io/quantization_rules.hpp"
 #include "tessera/io/safetensors.hpp"
 #include "tessera/io/token_data.hpp"
+#include "tessera/io/tokenizer.hpp"
 #include "tessera/io/trace.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/models/create_model.hpp"

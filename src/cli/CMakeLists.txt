@@ -1,6 +1,8 @@
 tessera_add_program(tessera-cli
+  arguments.cpp
   console.cpp
   convert.cpp
+  downloads.cpp
   eval.cpp
   explain.cpp
   explain_operations.cpp
@@ -13,6 +15,8 @@ tessera_add_program(tessera-cli
   run.cpp
   run_record.cpp
   stop_signals.cpp
+  text_choice.cpp
+  tokenize.cpp
   train.cpp)
 set_target_properties(tessera-cli PROPERTIES OUTPUT_NAME tessera)
 target_include_directories(tessera-cli PRIVATE ${PROJECT_SOURCE_DIR}/src)

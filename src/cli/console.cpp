@@ -94,4 +94,19 @@ void ProgressBar::end_line() {
   if (std::exchange(line_open_, false)) write_error("\n");
 }
 
+void MegabyteBar::update(const std::string& task, std::int64_t done, std::int64_t total) {
+  constexpr std::int64_t megabyte = 1'000'000;
+  if (total < 2 * megabyte || (task == task_ && done / megabyte == last_ / megabyte)) return;
+  if (!bar_ || task != task_ || done < last_) {
+    bar_.emplace(true, printable(task) + ": MB", done / megabyte, total / megabyte);
+    first_ = done;
+    start_ = Clock::now();
+  }
+  task_ = task;
+  last_ = done;
+  bar_->update(done / megabyte,
+               fmt::format("{:.1f} MB/s", static_cast<double>(done - first_) / megabyte / seconds_since(start_)));
+  if (done / megabyte == total / megabyte) close();
+}
+
 }  // namespace tessera::cli

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -48,6 +49,19 @@ class ProgressBar {
   std::int64_t last_shown_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point shown_at_ = start_;
+};
+
+/// A bar with the speed, for one task over bytes after another. It shows nothing for less than two megabytes.
+class MegabyteBar {
+ public:
+  void update(const std::string& task, std::int64_t done, std::int64_t total);
+  void close() { bar_.reset(); }
+
+ private:
+  std::optional<ProgressBar> bar_;
+  std::string task_;
+  std::int64_t first_ = 0, last_ = 0;
+  Clock::time_point start_;
 };
 
 }  // namespace tessera::cli

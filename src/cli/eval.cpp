@@ -14,7 +14,7 @@ namespace tessera::cli {
 
 void run_eval(const CommonOptions& common, const EvalOptions& options) {
   const Job job(common);
-  job.require_apart("--logits", options.logits, options.data);
+  job.require_apart("--logits", options.logits, options.data.sources);
   const TokenData data = job.open_data(options.data, 4096);
   job.launch([&](Rank& rank) {
     std::optional<SafetensorsWriter> logits;

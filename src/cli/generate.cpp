@@ -10,12 +10,18 @@
 namespace tessera::cli {
 namespace {
 
-std::vector<std::int32_t> prompt_of(const Job& job, const GenerateOptions& options) {
-  std::vector<std::int32_t> ids = options.prompt_ids;
-  if (options.prompt) {
-    job.require_bytes("--prompt", "--prompt-ids");
-    for (const char c : *options.prompt) ids.push_back(static_cast<unsigned char>(c));
-  }
+std::vector<std::int32_t> ids_of_prompt(const Job& job, const GenerateOptions& options,
+                                        const std::optional<ChatFormat>& chat) {
+  if (!options.prompt) return options.prompt_ids;
+  const ChatOptions& how = job.options().text.chat;
+  if (!chat && options.system) throw InputError("--system needs a chat template; see --chat-template");
+  if (!chat) return job.text().tokenizer().encode(*options.prompt, {.special_tokens = how.special_tokens});
+  std::vector<Message> messages{{"user", *options.prompt}};
+  if (options.system) messages.insert(messages.begin(), {"system", *options.system});
+  return chat->prompt(messages, how);
+}
+
+void require_valid_prompt(const Job& job, const std::vector<std::int32_t>& ids) {
   if (ids.empty()) throw InputError("generate needs at least one token, from --prompt or --prompt-ids");
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (job.media() && i > 0) job.media()->require_text(ids[i - 1], ids[i], static_cast<std::int64_t>(i), "the prompt");
@@ -23,37 +29,56 @@ std::vector<std::int32_t> prompt_of(const Job& job, const GenerateOptions& optio
     throw InputError(fmt::format("the prompt's id {} at position {} is outside the vocabulary of {} in {}", ids[i], i,
                                  job.vocabulary(), job.config().origin()));
   }
-  return ids;
 }
 
-/// A token of a model that reads bytes. A larger vocabulary has ids that stand for none.
-std::string text_of(std::int32_t id) {
-  return id < 256 ? std::string(1, static_cast<char>(id)) : fmt::format("<{}>", id);
+/// What the options leave open follows the model's own advice, if that is to sample.
+tessera::GenerateOptions settings_for(const Job& job, const GenerateOptions& options,
+                                      const std::optional<ChatFormat>& chat, std::int64_t prompt_size) {
+  detail::Json advice = job.generation_settings();
+  if (advice["do_sample"].text != "true") advice = {};
+  const std::int64_t longest_reply = std::clamp<std::int64_t>(job.max_positions() - prompt_size, 64, 4096);
+  tessera::GenerateOptions settings{
+      .max_tokens = options.max_tokens.value_or(chat ? longest_reply : 64),
+      .temperature = options.temperature.value_or(advice["temperature"].as_number().value_or(0.8)),
+      .top_k = options.top_k.value_or(std::max<std::int64_t>(advice["top_k"].as_integer().value_or(0), 0)),
+      .top_p = options.top_p.value_or(advice["top_p"].as_number().value_or(1)),
+      .seed = job.options().seed,
+      .context = options.context};
+  if (options.ignore_eos) return settings;
+  settings.stop_ids = job.stop_ids();
+  // Training ends texts and replies with these, whatever the config says.
+  for (const auto id :
+       {options.prompt ? job.text().tokenizer().end_id() : std::nullopt, chat ? chat->end_id() : std::nullopt}) {
+    if (id) settings.stop_ids.push_back(*id);
+  }
+  return settings;
 }
 
 }  // namespace
 
 void run_generate(const CommonOptions& common, const GenerateOptions& options) {
   const Job job(common);
-  const std::vector<std::int32_t> prompt = prompt_of(job, options);
+  const std::optional<ChatFormat> chat = options.prompt ? job.text().chat_format() : std::nullopt;
+  const std::vector<std::int32_t> prompt = ids_of_prompt(job, options, chat);
+  require_valid_prompt(job, prompt);
+  const tessera::GenerateOptions chosen = settings_for(job, options, chat, std::ssize(prompt));
+  const Tokenizer tokenizer = options.prompt ? job.text().tokenizer() : Tokenizer::bytes();
+  const auto text_of = [&](std::int32_t id) {
+    return !tokenizer.is_bytes() && std::ranges::count(chosen.stop_ids, id) > 0 ? ""
+                                                                                : tokenizer.decode(std::vector{id});
+  };
   job.launch([&](Rank& rank) {
     const auto model = job.load(rank);
 
-    tessera::GenerateOptions settings{.max_tokens = options.max_tokens,
-                                      .temperature = options.temperature,
-                                      .top_k = options.top_k,
-                                      .top_p = options.top_p,
-                                      .seed = common.seed,
-                                      .context = options.context};
+    tessera::GenerateOptions settings = chosen;
     const std::int64_t longest =
-        std::min(std::ssize(prompt) + options.max_tokens - 1, options.context.value_or(INT64_MAX));
+        std::min(std::ssize(prompt) + settings.max_tokens - 1, options.context.value_or(INT64_MAX));
     if (rank.is_first() && longest > job.max_positions()) {
       note(fmt::format("the text may outgrow the model's {} positions; --context limits what it sees",
                        job.max_positions()));
     }
-    if (!options.ignore_eos) settings.stop_ids = job.stop_ids();
     const bool streams = !common.json && rank.is_first();
-    if (streams && options.prompt) print(printable(*options.prompt));
+    if (streams && options.prompt && !chat) print(printable(*options.prompt));
     const Clock::time_point start = Clock::now();
     std::optional<double> first_token_s;
     settings.on_token = [&](std::int32_t id) {

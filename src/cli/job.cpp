@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cli/console.hpp"
+#include "cli/downloads.hpp"
 #include "io/file.hpp"
 #include "io/weights/tensor_map.hpp"
 #include "tessera/io/presets.hpp"
@@ -38,23 +39,6 @@ std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::pat
   return folder && Checkpoint::is_at(*folder) ? std::optional(Checkpoint(*folder)) : std::nullopt;
 }
 
-std::optional<std::filesystem::path> folder_named(const CommonOptions& options) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(options.model, ignored))
-    return newest_if_unexported(options.model, options.place().index == 0);
-  return std::nullopt;
-}
-
-ModelConfig preset_named(const std::string& model) {
-  if (std::optional<ModelConfig> preset = find_preset(model)) return *std::move(preset);
-  std::error_code ignored;
-  if (std::filesystem::exists(model, ignored)) {
-    throw InputError(fmt::format("--model: '{}' is a file. Name the folder that holds config.json.", model));
-  }
-  throw InputError(fmt::format("--model: '{}' is neither a folder nor one of the presets ({}){}", model,
-                               fmt::join(preset_names(), ", "), detail::did_you_mean(model, preset_names())));
-}
-
 ModelConfig with_settings(ModelConfig config, const std::vector<std::string>& settings) {
   for (const std::string& setting : settings) {
     const std::size_t equals = setting.find('=');
@@ -70,6 +54,24 @@ DType dtype_named(const std::string& name) {
 }
 
 }  // namespace
+
+std::optional<std::filesystem::path> folder_named(const CommonOptions& options) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(options.model, ignored))
+    return newest_if_unexported(options.model, options.place().index == 0);
+  return std::nullopt;
+}
+
+ModelConfig preset_named(const std::string& model) {
+  if (std::optional<ModelConfig> preset = find_preset(model)) return *std::move(preset);
+  std::error_code ignored;
+  if (std::filesystem::exists(model, ignored)) {
+    throw InputError(fmt::format("--model: '{}' is a file. Name the folder that holds config.json.", model));
+  }
+  throw InputError(
+      fmt::format("--model: '{}' is not a folder, a hub id such as Qwen/Qwen3-0.6B, or one of the presets ({}){}",
+                  model, fmt::join(preset_names(), ", "), detail::did_you_mean(model, preset_names())));
+}
 
 void require_model_destination(const std::string& out) {
   if (out.empty()) throw InputError("--out: the folder's name is empty");
@@ -89,10 +91,12 @@ Job::Job(const CommonOptions& options)
     : options_(options),
       mesh_(Mesh::parse(options.mesh)),
       quantization_(options.quantization),
-      folder_(folder_named(options)),
+      hub_(model_from_hub(options)),
+      folder_(hub_ ? hub_->folder() : folder_named(options)),
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
-      config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)) {
+      config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)),
+      text_(options, folder_) {
   const AnyConfig family = read_any_config(config_);
   if (const auto* hybrid = std::get_if<HybridConfig>(&family)) media_ = hybrid->media;
   const DenseConfig& sizes = base_of(family);
@@ -102,6 +106,7 @@ Job::Job(const CommonOptions& options)
   options_.quantization = quantization_.setting();
   Rank rank = Rank::dry_run(mesh_);
   create_model(rank, config_);
+  if (hub_) hub_->fetch_weights();  // Only now, when the model is known to run.
 }
 
 Job Job::with_precision(const CommonOptions& other) const {
@@ -143,34 +148,45 @@ bool Job::reads_from(const std::filesystem::path& checkpoints) const {
   return checkpoint_ && std::filesystem::equivalent(checkpoint_->path() / "..", checkpoints, ignored);
 }
 
-bool Job::reads_bytes() const { return !folder_ || !has_tokenizer(*folder_); }
-
-void Job::require_bytes(const std::string& what, const std::string& instead) const {
-  if (reads_bytes()) return;
-  throw InputError(fmt::format("{} is text, and {} has a tokenizer, which tessera does not read. Give {} instead.",
-                               what, options_.model, instead));
+detail::Json Job::generation_settings() const {
+  const std::filesystem::path file = folder_.value_or("") / "generation_config.json";
+  return folder_ && detail::entry_exists(file) ? detail::Json::read(file) : detail::Json();
 }
 
 TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) const {
-  const DataOptions options{.vocabulary = vocabulary_,
-                            .length = choice.length,
-                            .default_length = std::min(default_length, max_positions_),
-                            .document_end = choice.document_end,
-                            .seed = options_.seed,
-                            .media = media_};
-  if (choice.source == "synthetic") return TokenData::synthetic(options);
-  TokenData data = TokenData::open(choice.source, options);
-  if (data.is_text()) require_bytes(choice.source, "its ids as a .npy file");
+  DataOptions options{.vocabulary = vocabulary_,
+                      .length = choice.length,
+                      .default_length = std::min(default_length, max_positions_),
+                      .document_end = choice.document_end,
+                      .seed = options_.seed,
+                      .media = media_,
+                      .longest_default = std::min<std::int64_t>(4096, max_positions_),
+                      .pack = !choice.no_pack};
+  if (choice.is_synthetic()) return TokenData::synthetic(options);
+  options.text = text_.text_options();
+  std::vector<DataSource> sources(choice.sources.size());
+  std::ranges::transform(choice.sources, sources.begin(), DataSource::parse);
+  TokenData data = TokenData::open_all(sources, options);
+  if (data.cut_documents() > 0 && options_.place().index == 0) {
+    note(fmt::format(
+        "{} supervised rows are longer than {} tokens, and are cut into pieces that do not see each other; raise --seq",
+        data.cut_documents(), data.length()));
+  }
   return data;
 }
 
-void Job::require_apart(const std::string& option, const std::string& output, const DataChoice& data) const {
+void Job::require_apart(const std::string& option, const std::string& output,
+                        const std::vector<std::string>& data) const {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  std::vector<fs::path> inputs{data.source, quantization_.file()};
+  std::vector<fs::path> inputs{quantization_.file(), options_.run_file, options_.text.tokenizer,
+                               options_.text.chat_template};
+  for (const std::string& source : data) std::ranges::copy(DataSource::parse(source).files, std::back_inserter(inputs));
   for (const auto& entry : folder_ ? fs::directory_iterator(*folder_, ignored) : fs::directory_iterator()) {
     const std::string name = entry.path().filename();
-    if (name == "config.json" || name.starts_with("model") || name.starts_with("tokenizer")) inputs.push_back(entry);
+    if (name.ends_with("config.json") || name.starts_with("chat_template") || name.starts_with("model") ||
+        name.starts_with("tokenizer"))
+      inputs.push_back(entry);
   }
   for (const fs::path& input : inputs) {
     if (fs::equivalent(input, output, ignored))
@@ -216,8 +232,9 @@ void Job::explain_weights(const Rank& rank) const {
   if (!rank.is_first()) return;
   if (!has_weights()) {
     note(fmt::format("{} {}, so they are random (seed {})", options_.model,
-                     folder_ ? "has no weights" : "is a preset and has no weights", options_.seed));
-  } else if (*folder_ != options_.model) {
+                     folder_ ? "has no weights" : "is a preset and has no weights", options_.seed) +
+         (!folder_ && preset_hub_id(options_.model) ? "; --pretrained downloads the published ones" : ""));
+  } else if (!hub_ && *folder_ != options_.model) {
     note(fmt::format("{} has no exported model, so the weights are those of {}", options_.model, folder_->string()));
   }
 }
@@ -293,10 +310,11 @@ SaveSummary Job::convert(const LanguageModel& model, const ConvertOptions& optio
 void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const {
   if (!rank.is_first()) return;
   if (companions_) copy_companion_files(*companions_, out);
+  text_.describe_in(out);
   if (companions_ && !detail::is_folder(*companions_)) {
     note(fmt::format("{} is gone, so the export lacks its tokenizer and its unused tensors", companions_->string()));
   }
-  if (has_tokenizer(out) && !(companions_ && has_tokenizer(*companions_))) {
+  if (has_tokenizer(out) && !text_.names_tokenizer() && !(companions_ && has_tokenizer(*companions_))) {
     note(fmt::format("{} has a tokenizer that did not come with this model; remove it unless it fits", out.string()));
   }
   if (summary.requantized) {
@@ -313,6 +331,7 @@ void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std:
 void Job::describe_in(const std::filesystem::path& folder, const LanguageModel& model) const {
   config_.write(folder);
   if (companions_) copy_companion_files(*companions_, folder);
+  text_.describe_in(folder);
   if (const auto files = source()) record_source(model, config_, *files, folder / source_record);
 }
 

@@ -8,6 +8,9 @@
 #include "cli/options.hpp"
 #include "cli/quantization_choice.hpp"
 #include "cli/record.hpp"
+#include "cli/text_choice.hpp"
+#include "io/json.hpp"
+#include "tessera/io/hub.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/train/checkpoint.hpp"
@@ -21,6 +24,11 @@ inline constexpr const char* optimizer_group = "optimizer";
 
 /// Where a run with this `--out` keeps its checkpoints.
 inline std::filesystem::path checkpoints_of(const std::filesystem::path& out) { return out / "checkpoints"; }
+
+/// The folder that `--model` names, or its newest checkpoint if it has no exported model.
+std::optional<std::filesystem::path> folder_named(const CommonOptions& options);
+/// Throws with a suggestion if there is no such preset.
+ModelConfig preset_named(const std::string& model);
 
 /// Throws unless `--out` names a place where a model may be written.
 void require_model_destination(const std::string& out);
@@ -52,16 +60,15 @@ class Job {
   bool stores_predictors() const;
   /// Whether the weights have every parameter of `model`.
   bool stores_all(const LanguageModel& model) const;
-  /// Whether text can be given to the model as bytes, since it has no tokenizer of its own.
-  bool reads_bytes() const;
-  /// Throws unless it can. `what` and `instead` go into the message.
-  void require_bytes(const std::string& what, const std::string& instead) const;
+  const TextChoice& text() const { return text_; }
+  /// The model's `generation_config.json`, or null.
+  detail::Json generation_settings() const;
 
   /// Flat data gets rows of `default_length`, or the model's context if that is less, unless the user chose.
   TokenData open_data(const DataChoice& choice, std::int64_t default_length) const;
 
-  /// Throws if the file that `option` is to write is the data or a file of the model.
-  void require_apart(const std::string& option, const std::string& output, const DataChoice& data) const;
+  /// Throws if the file that `option` is to write is among `data`, or a file of the model.
+  void require_apart(const std::string& option, const std::string& output, const std::vector<std::string>& data) const;
 
   /// Runs `program` on each rank.
   void launch(const std::function<void(Rank&)>& program) const;
@@ -98,10 +105,12 @@ class Job {
   CommonOptions options_;
   Mesh mesh_;
   QuantizationChoice quantization_;
+  std::optional<HubModel> hub_;
   std::optional<std::filesystem::path> folder_;      ///< None for a preset.
   std::optional<Checkpoint> checkpoint_;             ///< If `folder_` is one.
   std::optional<std::filesystem::path> companions_;  ///< The folder with the tokenizer and the like.
   ModelConfig config_;
+  TextChoice text_;
   std::int64_t vocabulary_ = 0;
   std::int64_t layers_ = 0;
   std::int64_t max_positions_ = 0;

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <cctype>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <exception>
@@ -8,10 +9,12 @@
 #include <sstream>
 #include <thread>
 
+#include "cli/arguments.hpp"
 #include "cli/console.hpp"
 #include "cli/options.hpp"
 #include "tessera/runtime/error.hpp"
 #include "tessera/runtime/launch.hpp"
+#include "tessera/runtime/suggest.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -19,13 +22,17 @@ namespace {
 constexpr int failed = 1;
 constexpr int bad_input = 2;
 
-/// Unlike CLI11's own ranges, this refuses NaN, says its limits in few words, and keeps 010 from being read as octal.
+/// Unlike CLI11's own ranges, this refuses NaN, says its limits in few words, keeps 010 from being read as octal,
+/// and lets 1e4 be an integer.
 CLI::Validator at_least(double least, double most = 1e15) {
   const auto check = [least, most](std::string& text) -> std::string {
     while (text.size() > 1 && text[0] == '0' && std::isdigit(static_cast<unsigned char>(text[1])) != 0)
       text.erase(0, 1);
     double value = 0;
-    if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) return "";
+    if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) {
+      if (value == std::trunc(value) && value < 0x1p53) text = std::to_string(static_cast<std::int64_t>(value));
+      return "";
+    }
     std::ostringstream message;
     message << "'" << text << "' is not a number from " << least << " to " << most;
     return message.str();
@@ -33,11 +40,29 @@ CLI::Validator at_least(double least, double most = 1e15) {
   return {check, ""};
 }
 
+void add_text(CLI::App& command, TextSettings& options) {
+  command.add_option("--tokenizer", options.tokenizer,
+                     "A tokenizer.json, a folder or a hub id, in place of the model's");
+  CLI::Option* chosen = command.add_option("--chat-template", options.chat_template,
+                                           "A Jinja file, or 'chatml', in place of the model's");
+  command.add_flag("--raw", options.raw, "Takes prompts as they are, without a chat template")->excludes(chosen);
+  command.add_flag("--special-tokens", options.chat.special_tokens,
+                   "Reads spellings such as <|im_end|> as tokens, not as text");
+  CLI::Option* think = command.add_flag_callback(
+      "--think", [&options] { options.chat.thinking = true; }, "Tells the chat template to let the model reason first");
+  command.add_flag_callback(
+             "--no-think", [&options] { options.chat.thinking = false; }, "Tells it not to")
+      ->excludes(think);
+}
+
 void add_common(CLI::App& command, CommonOptions& options) {
   command
       .add_option("--model", options.model,
-                  "A Hugging Face folder, a checkpoint, a folder with only config.json, or a preset")
+                  "A hub id, a Hugging Face folder, a checkpoint, a folder with only config.json, or a preset")
       ->required();
+  command.add_flag("--pretrained", options.pretrained, "Downloads a preset's published weights");
+  command.add_option("--config", options.run_file, "A JSON file of options; those on the command line win");
+  add_text(command, options.text);
   command.add_option("--set", options.settings, "Overrides a field of the config: key=value")
       ->allow_extra_args(false)
       ->take_all();
@@ -70,7 +95,14 @@ void add_common(CLI::App& command, CommonOptions& options) {
 }
 
 void add_data(CLI::App& command, DataChoice& options) {
-  command.add_option("--data", options.source, "A text file, a .npy file of ids, or 'synthetic'")->required();
+  command
+      .add_option(
+          "--data", options.sources,
+          "Text, JSON Lines, .npy ids, the output of tokenize, or 'synthetic'. Globs, and FILE:WEIGHT, mix several")
+      ->required()
+      ->take_all()
+      ->default_str("");
+  command.add_flag("--no-pack", options.no_pack, "Starts each document in a row of its own");
   command.add_option("--batch", options.batch, "Rows per step, over all ranks")->transform(at_least(1, 1e7));
   command.add_option("--seq", options.length, "Positions per row, for data that is not stored in rows")
       ->transform(at_least(1, 1e8));
@@ -162,19 +194,35 @@ void add_train(CLI::App& command, TrainOptions& options) {
   command.add_flag("--batch-split", options.batch_split, "Overlaps one half-batch's exchange with the other's compute");
   command.add_option("--trace", options.trace, "Writes a timeline of the first three steps, which Perfetto opens");
   command.add_option("--metrics", options.metrics, "Writes one JSON object per step to this file");
+  command.add_option("--tensorboard", options.tensorboard, "Writes the metrics to this folder, for TensorBoard");
+  CLI::Option* validation =
+      command.add_option("--validation", options.validation, "Data whose loss is measured, and that is not trained on")
+          ->take_all()
+          ->default_str("");
+  command
+      .add_option("--validate-every", options.validate_every,
+                  "Steps between validations; by default a tenth of --steps. 0 is only at the end")
+      ->transform(at_least(0))
+      ->needs(validation);
   add_export(command, options.output);
   add_checkpoints(command, options);
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {
-  CLI::Option* text = command.add_option("--prompt", options.prompt, "Text, for a model whose tokens are bytes");
+  CLI::Option* text = command.add_option("--prompt", options.prompt,
+                                         "A user's message, or text to continue if the model has no chat template");
+  command.add_option("--system", options.system, "A system message before it")->needs(text);
   command.add_option("--prompt-ids", options.prompt_ids, "Token ids, such as 1,2,3")
       ->transform(at_least(0))
       ->delimiter(',')
       ->take_all()
       ->excludes(text);
-  command.add_option("--max-tokens", options.max_tokens, "The most new tokens")->transform(at_least(0));
-  command.add_option("--temperature", options.temperature, "0 takes the likeliest token")->transform(at_least(0));
+  command.add_option("--max-tokens", options.max_tokens, "The most new tokens; by default 64, or 4096 for a reply")
+      ->transform(at_least(0));
+  command
+      .add_option("--temperature", options.temperature,
+                  "0 takes the likeliest token; by default the model's own, or 0.8")
+      ->transform(at_least(0));
   command.add_option("--top-k", options.top_k, "Samples among so many of the likeliest tokens; 0 means all")
       ->transform(at_least(0));
   command.add_option("--top-p", options.top_p, "Samples among the likeliest tokens that reach this probability")
@@ -182,6 +230,15 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
   command.add_option("--context", options.context, "The model sees at most so many of the latest tokens")
       ->transform(at_least(1));
   command.add_flag("--ignore-eos", options.ignore_eos, "Goes on after an end-of-sequence token");
+}
+
+void add_tokenize(CLI::App& command, TokenizeOptions& options) {
+  command.get_option("--model")->required(false);
+  command.add_option("--file,--data", options.files, "Text or JSON Lines, or a glob of them")
+      ->required()
+      ->take_all()
+      ->default_str("");
+  command.add_option("--out", options.out, "Writes the ids to this file for --data, instead of printing them");
 }
 
 void add_explain(CLI::App& command, ExplainOptions& options) {
@@ -202,6 +259,31 @@ void add_explain(CLI::App& command, ExplainOptions& options) {
   command.add_option("--mesh", options.mesh, "Axis sizes; by default 2 for each axis that the question names");
   command.add_flag("--json", options.json, "Prints each answer as a JSON object");
   command.callback([&options] { run_explain(options); });
+}
+
+KnownOptions options_of(const CLI::App& command) {
+  KnownOptions known;
+  for (const CLI::Option* option : command.get_options()) {
+    const bool repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+    for (const std::string& name : option->get_lnames()) {
+      known["--" + name] = option->get_items_expected_max() == 0 ? Takes::nothing
+                           : repeats                             ? Takes::many_values
+                                                                 : Takes::one_value;
+    }
+  }
+  return known;
+}
+
+/// The command, and then its arguments with those of its run file.
+Arguments arguments_for(CLI::App& app, std::vector<std::string> words) {
+  if (words.empty() || words[0].starts_with('-')) return {std::move(words), ""};
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (std::ranges::count(names, words[0]) == 0)
+    throw InputError("'" + words[0] + "' is no command that --help lists" + detail::did_you_mean(words[0], names));
+  Arguments arguments = complete_arguments({words.begin() + 1, words.end()}, options_of(*app.get_subcommand(words[0])));
+  arguments.words.insert(arguments.words.begin(), words[0]);
+  return arguments;
 }
 
 /// `place` becomes that of this process once the device is known.
@@ -229,16 +311,21 @@ int run(int argc, char** argv, ProcessPlace& place) {
   EvalOptions eval;
   GenerateOptions generate;
   ConvertOptions convert;
+  TokenizeOptions tokenize;
   add_command("train", "Trains a model with AdamW", train, add_train, run_train);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
-  add_command("generate", "Continues a prompt", generate, add_generate, run_generate);
+  add_command("generate", "Answers or continues a prompt", generate, add_generate, run_generate);
   add_command("convert", "Writes a model or a checkpoint as a Hugging Face folder", convert, add_convert, run_convert);
+  add_command("tokenize", "Turns text into token ids", tokenize, add_tokenize, run_tokenize);
   ExplainOptions explain;
   add_explain(*app.add_subcommand("explain", "Says what an operation does with layouts"), explain);
 
+  const Arguments arguments = arguments_for(app, {argv + 1, argv + argc});
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.words.rbegin(), arguments.words.rend()));
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0 && !arguments.run_file.empty())
+      note("with the options of " + arguments.run_file + ":");
     return app.exit(error) == 0 ? 0 : bad_input;
   }
   return 0;

@@ -7,14 +7,24 @@
 #include <string>
 #include <vector>
 
+#include "tessera/io/chat.hpp"
 #include "tessera/runtime/launch.hpp"
 
 namespace tessera::cli {
 
+struct TextSettings {
+  std::string tokenizer;
+  std::string chat_template;
+  bool raw = false;
+  ChatOptions chat;
+};
+
 /// What every command that runs a model takes.
 struct CommonOptions {
   std::string model;
+  bool pretrained = false;
   std::vector<std::string> settings;
+  TextSettings text;
   std::string mesh;
   std::string dtype = "float32";
   std::string shard_mode = "explicit";
@@ -26,6 +36,7 @@ struct CommonOptions {
   double deadline = 600;
   bool unordered_sums = false;
   bool json = false;
+  std::string run_file;
   std::set<std::string> given;  ///< The options that the command line names, such as "--lr".
 
   DeviceKind device_kind() const { return device == "cuda" ? DeviceKind::cuda : DeviceKind::cpu; }
@@ -33,10 +44,13 @@ struct CommonOptions {
 };
 
 struct DataChoice {
-  std::string source;
+  std::vector<std::string> sources;
   std::int64_t batch = 8;
   std::optional<std::int64_t> length;
   std::optional<std::int32_t> document_end;
+  bool no_pack = false;
+
+  bool is_synthetic() const { return sources == std::vector<std::string>{"synthetic"}; }
 };
 
 struct ExportOptions {
@@ -84,6 +98,9 @@ struct TrainOptions {
 
   std::string metrics;
   std::string trace;
+  std::string tensorboard;
+  std::vector<std::string> validation;
+  std::optional<std::int64_t> validate_every;
   ExportOptions output;
   std::int64_t save_every = 0;
   std::int64_t keep = 0;
@@ -93,13 +110,19 @@ struct TrainOptions {
 
 struct GenerateOptions {
   std::optional<std::string> prompt;
+  std::optional<std::string> system;
   std::vector<std::int32_t> prompt_ids;
-  std::int64_t max_tokens = 64;
+  std::optional<std::int64_t> max_tokens;
   std::optional<std::int64_t> context;
-  double temperature = 0.8;
-  std::int64_t top_k = 0;
-  double top_p = 1;
+  std::optional<double> temperature;
+  std::optional<std::int64_t> top_k;
+  std::optional<double> top_p;
   bool ignore_eos = false;
+};
+
+struct TokenizeOptions {
+  std::vector<std::string> files;
+  std::optional<std::string> out;
 };
 
 /// One question, or a file of them.
@@ -117,6 +140,7 @@ void run_explain(const ExplainOptions& options);
 void run_convert(const CommonOptions& common, const ConvertOptions& options);
 void run_eval(const CommonOptions& common, const EvalOptions& options);
 void run_train(const CommonOptions& common, const TrainOptions& options);
+void run_tokenize(const CommonOptions& common, const TokenizeOptions& options);
 void run_generate(const CommonOptions& common, const GenerateOptions& options);
 
 }  // namespace tessera::cli

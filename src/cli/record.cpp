@@ -35,6 +35,14 @@ Record& Record::object(const std::string& key, const Record& value) {
   return fields_->set(*this, key, value.fields_->json);
 }
 
+std::vector<std::pair<std::string, double>> Record::numbers() const {
+  std::vector<std::pair<std::string, double>> found;
+  for (const auto& [key, value] : fields_->json.items()) {
+    if (value.is_number_float()) found.emplace_back(key, value.get<double>());
+  }
+  return found;
+}
+
 std::string Record::line() const {
   return fields_->json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }

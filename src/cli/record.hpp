@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tessera::cli {
@@ -26,6 +27,8 @@ class Record {
   Record& table(const std::string& key, const std::vector<std::vector<std::int64_t>>& rows);
   Record& object(const std::string& key, const Record& value);
 
+  /// Those that `number` has been given.
+  std::vector<std::pair<std::string, double>> numbers() const;
   /// With its line feed.
   std::string line() const;
 

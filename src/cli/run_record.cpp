@@ -202,12 +202,12 @@ Texts data_changes(const Checkpoint& checkpoint, const RunOptions& options, cons
     const auto& was = checkpoint.values().get<std::string>(name);
     if (was == is) continue;
     changes.push_back(fmt::format("{} was {} and is {}", name, was, is));
-    explained |=
-        name == "--seq" || name == "--document-end" || (name == "--seed" && options.train.data.source == "synthetic");
+    explained |= name == "--seq" || name == "--document-end" || (name == "--seed" && options.train.data.is_synthetic());
   }
   // The fingerprint also covers how ids become rows.
   if (!explained && checkpoint.values().get<std::string>("data_fingerprint") != fingerprint_of(data)) {
-    changes.push_back(fmt::format("the contents of --data {} differ", options.train.data.source));
+    changes.push_back(fmt::format("the contents of --data {} differ, or their weights, packing or tokenizing",
+                                  fmt::join(options.train.data.sources, " ")));
   }
   return changes;
 }

@@ -10,9 +10,11 @@
 #include "cli/stop_signals.hpp"
 #include "io/file.hpp"
 #include "runtime/hash.hpp"
+#include "tessera/io/event_file.hpp"
 #include "tessera/io/trace.hpp"
 #include "tessera/quant/metrics.hpp"
 #include "tessera/runtime/launch.hpp"
+#include "tessera/train/passes.hpp"
 #include "train/checkpoint/agreement.hpp"
 
 namespace tessera::cli {
@@ -49,6 +51,13 @@ void add_code_losses(Record& record, const QuantizationMetrics& metrics) {
     record.number(std::string("saturation_") + part, losses->saturated)
         .number(std::string("underflow_") + part, losses->underflowed);
   }
+}
+
+/// Under the tags that TensorBoard groups them by.
+std::vector<std::pair<std::string, double>> scalars_of(const Record& record) {
+  std::vector<std::pair<std::string, double>> scalars = record.numbers();
+  for (auto& [name, value] : scalars) name = name == "validation_loss" ? "validation/loss" : "train/" + name;
+  return scalars;
 }
 
 /// Takes `--out` for this run, and finds out now what would otherwise fail after hours.
@@ -97,19 +106,29 @@ std::unique_ptr<Run> start_or_resume(Rank& rank, const Job& job, const TokenData
   return Run::start(rank, job, data, options);
 }
 
+struct RunData {
+  TokenData training;
+  std::optional<TokenData> validation;
+};
+
 /// Steps a run to its end, and keeps its metrics and checkpoints.
 class Trainer {
  public:
   /// `checkpoints` is null if nothing is to be saved.
-  Trainer(Run& run, const TokenData& data, CheckpointFolder* checkpoints)
+  Trainer(Run& run, const RunData& data, CheckpointFolder* checkpoints)
       : run_(run),
         rank_(run.model().rank()),
         options_(run.options().train),
         progress_(run.progress()),
-        row_length_(data.length()),
+        data_(data),
         checkpoints_(checkpoints),
         metrics_(rank_.is_first() ? options_.metrics : "", progress_.step),
-        saved_step_(progress_.step) {}
+        saved_step_(progress_.step) {
+    if (rank_.is_first() && !options_.tensorboard.empty()) events_.emplace(options_.tensorboard, progress_.step + 1);
+  }
+
+  /// The latest.
+  std::optional<double> validation_loss() const { return validation_loss_; }
 
   /// Returns early if any rank gets a signal.
   void train() {
@@ -140,7 +159,7 @@ class Trainer {
   void step(ProgressBar& bar) {
     const Clock::time_point start = Clock::now();
     const StepResult result = run_.step();
-    const double speed = static_cast<double>(options_.data.batch * row_length_) / seconds_since(start);
+    const double speed = static_cast<double>(options_.data.batch * data_.training.length()) / seconds_since(start);
 
     Record record;
     record.integer("step", progress_.step).number("loss", progress_.loss).number("grad_norm", result.grad_norm);
@@ -148,12 +167,28 @@ class Trainer {
     if (!run_.loads().empty())
       record.number("expert_imbalance", imbalance(run_.loads())).table("expert_load", run_.loads());
     add_code_losses(record, take_quantization_metrics(rank_));
+    if (validation_is_due()) record.number("validation_loss", validate(bar));
     metrics_.write(record);
+    if (events_) events_->write(progress_.step, scalars_of(record));
     if (!result.applied) {
       bar.note(fmt::format("step {}: the gradient is not finite, so the weights stay as they were", progress_.step));
     }
     if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
     bar.update(progress_.step, fmt::format("loss {:.4f}  {:.0f} tokens/s", progress_.loss, speed));
+  }
+
+  bool validation_is_due() const {
+    const std::int64_t every = options_.validate_every.value_or((options_.steps + 9) / 10);
+    return data_.validation && (progress_.step == options_.steps || (every > 0 && progress_.step % every == 0));
+  }
+
+  double validate(ProgressBar& bar) {
+    // A microbatch is known to fit in memory.
+    const double loss =
+        evaluate(run_.model(), data_.validation.value(), options_.data.batch / options_.accumulate).loss;
+    bar.note(fmt::format("step {}: validation loss {:.4f}", progress_.step, loss));
+    validation_loss_ = loss;
+    return loss;
   }
 
   void finish_trace() {
@@ -186,10 +221,12 @@ class Trainer {
   Rank& rank_;
   const TrainOptions& options_;
   const Progress& progress_;
-  std::int64_t row_length_;
+  const RunData& data_;
   CheckpointFolder* checkpoints_;
   MetricsFile metrics_;
   std::int64_t saved_step_;
+  std::optional<EventFile> events_;
+  std::optional<double> validation_loss_;
 };
 
 void announce(const Run& run, const TokenData& data) {
@@ -203,7 +240,7 @@ void announce(const Run& run, const TokenData& data) {
   run.note_quantization();
 }
 
-void report(const Job& job, const Run& run) {
+void report(const Job& job, const Run& run, std::optional<double> validation_loss) {
   const Progress& progress = run.progress();
   const TrainOptions& options = run.options().train;
   const bool interrupted = progress.step < options.steps;
@@ -214,14 +251,16 @@ void report(const Job& job, const Run& run) {
   }
   Record record;
   record.number("loss", progress.loss).integer("steps", progress.step).flag("interrupted", interrupted);
+  if (validation_loss) record.number("validation_loss", *validation_loss);
   job.report(run.model().rank(), record.integer("peak_mib", peak_mebibytes()), summary + '\n');
 }
 
 /// Processes on other hosts may have found other files, and would train replicas that drift apart.
-void require_one_job(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
-  const std::string settings = fmt::format("{} {} {} {} {} {}", job.config().json(), job.options().quantization,
-                                           job.options().seed, options.rate, options.steps, options.data.batch);
-  const std::vector own{static_cast<std::int32_t>(detail::hash_text(data.fingerprint(), settings))};
+void require_one_job(Rank& rank, const Job& job, const RunData& data, const TrainOptions& options) {
+  const std::string settings = fmt::format("{} {} {} {} {} {} {}", job.config().json(), job.options().quantization,
+                                           job.options().seed, options.rate, options.steps, options.data.batch,
+                                           data.validation ? data.validation->fingerprint() : 0);
+  const std::vector own{static_cast<std::int32_t>(detail::hash_text(data.training.fingerprint(), settings))};
   const Array all =
       rank.communicator().all_gather(rank.device().upload<std::int32_t>(own, {1}), rank.mesh().active_axes()).wait();
   const std::vector<std::int32_t> hashes = rank.device().download<std::int32_t>(all);
@@ -237,7 +276,7 @@ void require_separate_logs(const TrainOptions& options) {
   if (!options.trace.empty() && !options.metrics.empty() && resolved(options.trace) == resolved(options.metrics)) {
     throw InputError("--trace and --metrics name the same file");
   }
-  for (const std::string& log : {options.metrics, options.trace}) {
+  for (const std::string& log : {options.metrics, options.trace, options.tensorboard}) {
     for (const char* saved : {"checkpoints/", "config.json", "model.safetensors"}) {
       if (log.empty() || options.output.out.empty()) continue;
       if (resolved(log).starts_with((fs::path(resolved(options.output.out)) / saved).string()))
@@ -246,20 +285,20 @@ void require_separate_logs(const TrainOptions& options) {
   }
 }
 
-void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
+void train_on(Rank& rank, const Job& job, const RunData& data, const TrainOptions& options) {
   if (job.options().place().count > 1) require_one_job(rank, job, data, options);
   rank.communicator().reset_traffic();
   const std::unique_ptr<CheckpointFolder> checkpoints = claim_output(rank, job, options);
-  const std::unique_ptr<Run> run = start_or_resume(rank, job, data, options, checkpoints.get());
+  const std::unique_ptr<Run> run = start_or_resume(rank, job, data.training, options, checkpoints.get());
   if (rank.is_first() && !options.trace.empty()) const detail::AtomicFile probe(options.trace);
   Trainer trainer(*run, data, checkpoints.get());
   // Until now there was nothing to save, so a signal has ended even a long load at once.
   if (rank.is_first() || job.options().place().count > 1) catch_stop_signals();
   if (options.output.overwrite) checkpoints->keep_newest(0);  // Only now, when nothing is left to refuse.
-  if (rank.is_first()) announce(*run, data);
+  if (rank.is_first()) announce(*run, data.training);
   trainer.train();
   trainer.finish();
-  report(job, *run);
+  report(job, *run, trainer.validation_loss());
 }
 
 }  // namespace
@@ -267,10 +306,17 @@ void train_on(Rank& rank, const Job& job, const TokenData& data, const TrainOpti
 void run_train(const CommonOptions& common, const TrainOptions& options) {
   if (common.given.contains("--out")) require_model_destination(options.output.out);
   const Job job(common);
-  job.require_apart("--metrics", options.metrics, options.data);
-  job.require_apart("--trace", options.trace, options.data);
+  for (const std::vector<std::string>& inputs : {options.data.sources, options.validation}) {
+    job.require_apart("--metrics", options.metrics, inputs);
+    job.require_apart("--trace", options.trace, inputs);
+  }
   require_separate_logs(options);
-  const TokenData data = job.open_data(options.data, 256);
+  RunData data{job.open_data(options.data, 256), {}};
+  if (!options.validation.empty()) {
+    DataChoice held_out = options.data;
+    held_out.sources = options.validation;
+    data.validation = job.open_data(held_out, data.training.length());
+  }
   job.launch([&](Rank& rank) { train_on(rank, job, data, options); });
 }
 

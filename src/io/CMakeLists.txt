@@ -3,6 +3,7 @@ target_sources(tessera PRIVATE
   companion_files.cpp
   deepseek_config.cpp
   dense_config.cpp
+  event_file.cpp
   family.cpp
   file.cpp
   fp8_config.cpp
@@ -10,7 +11,6 @@ target_sources(tessera PRIVATE
   json.cpp
   media_marks.cpp
   model_config.cpp
-  npy_ids.cpp
   presets.cpp
   quantization_rules.cpp
   qwen3_moe_config.cpp
@@ -19,10 +19,36 @@ target_sources(tessera PRIVATE
   safetensors.cpp
   safetensors_header.cpp
   signature.cpp
-  text_ids.cpp
-  token_data.cpp
   trace.cpp
+  unicode.cpp
   weight_folder.cpp
+  data/corpus.cpp
+  data/data_source.cpp
+  data/json_rows.cpp
+  data/npy_ids.cpp
+  data/rows.cpp
+  data/scratch_ids.cpp
+  data/text_reader.cpp
+  data/token_data.cpp
+  data/token_file.cpp
+  hub/checksum.cpp
+  hub/hub_model.cpp
+  hub/hub_options.cpp
+  hub/remote.cpp
+  jinja/functions.cpp
+  jinja/lexer.cpp
+  jinja/operators.cpp
+  jinja/parser.cpp
+  jinja/render.cpp
+  jinja/value.cpp
+  tokenizer/added_tokens.cpp
+  tokenizer/chat.cpp
+  tokenizer/chat_encoder.cpp
+  tokenizer/merges.cpp
+  tokenizer/parts.cpp
+  tokenizer/pattern.cpp
+  tokenizer/reader.cpp
+  tokenizer/tokenizer.cpp
   weights/catalog.cpp
   weights/export_plan.cpp
   weights/file_weight.cpp
@@ -35,3 +61,11 @@ target_sources(tessera PRIVATE
   weights/tensor_encoder.cpp
   weights/tensor_map.cpp
   weights/weight_source.cpp)
+target_link_libraries(tessera PRIVATE OpenSSL::Crypto tessera::pcre2 tessera::utf8proc)
+
+if(TESSERA_WITH_CURL)
+  target_sources(tessera PRIVATE hub/http_curl.cpp)
+  target_link_libraries(tessera PRIVATE CURL::libcurl)
+else()
+  target_sources(tessera PRIVATE hub/http_absent.cpp)
+endif()

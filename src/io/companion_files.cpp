@@ -1,7 +1,10 @@
+#include "io/companion_files.hpp"
+
 #include <algorithm>
 
 #include "io/file.hpp"
 #include "tessera/io/weight_folder.hpp"
+#include "tessera/runtime/error.hpp"
 
 namespace tessera {
 namespace fs = std::filesystem;
@@ -10,24 +13,46 @@ namespace {
 constexpr std::string_view generation_file = "generation_config.json";
 constexpr std::string_view vocabulary_files[] = {"tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json",
                                                  "vocab.txt"};
-constexpr std::string_view setting_files[] = {
-    "merges.txt",           "tokenizer_config.json",    "special_tokens_map.json",
-    "added_tokens.json",    "chat_template.jinja",      "chat_template.json",
-    generation_file,        "preprocessor_config.json", "video_preprocessor_config.json",
-    "processor_config.json"};
+constexpr std::string_view tokenizer_setting_files[] = {
+    "merges.txt",        "tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja",   "chat_template.json"};
+constexpr std::string_view model_setting_files[] = {generation_file, "preprocessor_config.json",
+                                                    "video_preprocessor_config.json", "processor_config.json"};
+
+std::vector<std::string> tokenizer_names() {
+  std::vector<std::string> names(std::begin(vocabulary_files), std::end(vocabulary_files));
+  names.insert(names.end(), std::begin(tokenizer_setting_files), std::end(tokenizer_setting_files));
+  return names;
+}
+
+bool copy_if_there(const fs::path& from, const fs::path& to) {
+  if (!detail::entry_exists(from)) return false;
+  detail::write_file(to, detail::InputFile(from).map().bytes);
+  return true;
+}
 
 }  // namespace
+
+std::vector<std::string> detail::companion_names() {
+  std::vector<std::string> names = tokenizer_names();
+  names.insert(names.end(), std::begin(model_setting_files), std::end(model_setting_files));
+  return names;
+}
+
+void detail::replace_tokenizer(const fs::path& from, const fs::path& folder) {
+  const bool is_file = !is_folder(from);
+  if (!entry_exists(from)) throw InputError(from.string() + ": the tokenizer has gone");
+  for (const std::string& name : tokenizer_names()) {
+    const fs::path source = is_file && name == "tokenizer.json" ? from : (is_file ? from.parent_path() : from) / name;
+    if (!copy_if_there(source, folder / name)) remove_entry(folder / name);
+  }
+}
 
 void copy_companion_files(const fs::path& from_folder, const fs::path& to_folder) {
   detail::make_folder(to_folder);
   std::error_code ignored;
   if (fs::equivalent(from_folder, to_folder, ignored)) return;
-  const auto copy = [&](std::string_view name) {
-    if (!detail::entry_exists(from_folder / name)) return;
-    detail::write_file(to_folder / name, detail::InputFile(from_folder / name).map().bytes);
-  };
-  std::ranges::for_each(vocabulary_files, copy);
-  std::ranges::for_each(setting_files, copy);
+  for (const std::string& name : detail::companion_names()) copy_if_there(from_folder / name, to_folder / name);
 }
 
 std::vector<std::int32_t> read_stop_ids(const fs::path& folder, const ModelConfig& config) {

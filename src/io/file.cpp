@@ -15,10 +15,8 @@
 
 namespace tessera::detail {
 namespace fs = std::filesystem;
-namespace {
 
-// A wrong path is the user's to fix; a full or failing disk is not bad input.
-[[noreturn]] void throw_system_error(const fs::path& path, std::string_view action, int code) {
+void throw_system_error(const fs::path& path, std::string_view action, int code) {
   const std::string message =
       fmt::format("{}: cannot {}: {}", path.string(), action, std::generic_category().message(code));
   for (const int wrong_path : {ENOENT, ENOTDIR, EISDIR, EEXIST, EACCES, EPERM, EROFS, ELOOP, ENAMETOOLONG}) {
@@ -27,7 +25,34 @@ namespace {
   throw Error(message);
 }
 
-}  // namespace
+std::int64_t Descriptor::read(std::int64_t offset, std::span<std::byte> out) const {
+  std::int64_t done = 0;
+  while (done < std::ssize(out)) {
+    const auto count = ::pread(number_, out.data() + done, out.size() - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return count < 0 ? -1 : done;
+    done += count;
+  }
+  return done;
+}
+
+bool Descriptor::write(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto count = ::write(number_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  return true;
+}
+
+void SharedBytes::page_out(std::string_view part) const {
+  // The kernel maps more than was touched, up to a huge page.
+  constexpr std::ptrdiff_t around = 2 << 20;
+  char* start = static_cast<char*>(const_cast<void*>(owner.get()));
+  const std::ptrdiff_t offset = part.data() - start, first = std::max<std::ptrdiff_t>(offset / around - 1, 0) * around;
+  const std::ptrdiff_t end = std::min(offset + std::ssize(part) + around, bytes.data() + bytes.size() - start);
+  ::madvise(start + first, end - first, MADV_DONTNEED);
+}
 
 bool Descriptor::reset(int number) {
   const int old = std::exchange(number_, number);
@@ -51,14 +76,10 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)) {
 }
 
 void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const auto count = ::pread(descriptor_.get(), out.data(), out.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw_system_error(path_, "read it", errno);
-    if (count == 0) refuse(path_, "has no byte {}, though it had {} bytes when it was opened", offset, size_);
-    out = out.subspan(count);
-    offset += count;
-  }
+  const std::int64_t count = descriptor_.read(offset, out);
+  if (count < 0) throw_system_error(path_, "read it", errno);
+  if (count < std::ssize(out))
+    refuse(path_, "has no byte {}, though it had {} bytes when it was opened", offset + count, size_);
 }
 
 std::string InputFile::read_text(std::int64_t offset, std::int64_t count) const {
@@ -110,12 +131,7 @@ void AtomicFile::fail() {
 
 void AtomicFile::append(std::span<const std::byte> bytes) {
   if (stage_ != Stage::open) throw Error(path_.string() + ": cannot append to a file that is sealed or has failed");
-  while (!bytes.empty()) {
-    const auto count = ::write(descriptor_.get(), bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail();
-    bytes = bytes.subspan(count);
-  }
+  if (!descriptor_.write(bytes)) fail();
 }
 
 void AtomicFile::seal() {

@@ -12,6 +12,9 @@
 
 namespace tessera::detail {
 
+/// "path: cannot action: cause". A wrong path is the user's to fix, and an `InputError`; a full or failing disk is not.
+[[noreturn]] void throw_system_error(const std::filesystem::path& path, std::string_view action, int code);
+
 /// Owns a file descriptor.
 class Descriptor {
  public:
@@ -25,6 +28,11 @@ class Descriptor {
   /// Closes the old descriptor, and returns false if that failed.
   bool reset(int number = -1);
 
+  /// Returns how many bytes came, which are fewer only at the end of the file, or -1 with `errno` set.
+  std::int64_t read(std::int64_t offset, std::span<std::byte> out) const;
+  /// Writes all of them, or returns false with `errno` set.
+  bool write(std::span<const std::byte> bytes) const;
+
  private:
   int number_;
 };
@@ -33,6 +41,9 @@ class Descriptor {
 struct SharedBytes {
   std::shared_ptr<const void> owner;
   std::string_view bytes;
+
+  /// Says that a part of a mapped file has been read, so that it no longer counts as this process's memory.
+  void page_out(std::string_view part) const;
 };
 
 /// A regular file that any number of threads may read at once.

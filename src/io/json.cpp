@@ -17,7 +17,7 @@ using Kind = Json::Kind;
 // Receives the parser's events, so that a limit stops it at once.
 class Builder {
  public:
-  explicit Builder(const std::string& origin) : origin_(origin) {}
+  Builder(const std::string& origin, bool one_line) : origin_(origin), one_line_(one_line) {}
 
   Json take() { return std::move(open_.front().items.front()); }
 
@@ -48,7 +48,9 @@ class Builder {
   }
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
     const std::string_view message = error.what();
-    refuse(origin_, "not valid JSON: {}", message.substr(message.find("] ") + 2, 240));
+    const std::size_t column = one_line_ ? message.find("column ") : std::string_view::npos;
+    refuse(origin_, "not valid JSON: {}",
+           message.substr(column != std::string_view::npos ? column : message.find("] ") + 2, 240));
   }
 
  private:
@@ -70,6 +72,7 @@ class Builder {
   }
 
   const std::string& origin_;
+  bool one_line_;
   std::vector<Json> open_{Json::array()};
   std::string key_;
   std::int64_t values_ = 0;
@@ -110,15 +113,18 @@ void check_size(std::int64_t bytes, const std::string& origin) {
   if (bytes > max_json_bytes) refuse(origin, "has {} bytes, and the limit for JSON is {}", bytes, max_json_bytes);
 }
 
-}  // namespace
-
-Json Json::parse(std::string_view source, const std::string& origin) {
+Json parse_text(std::string_view source, const std::string& origin, bool one_line) {
   check_size(std::ssize(source), origin);
   if (const auto format = foreign_format(source)) refuse(origin, "is not JSON but {}", *format);
-  Builder builder(origin);
+  Builder builder(origin, one_line);
   nlohmann::json::sax_parse(source.data(), source.data() + source.size(), &builder);
   return builder.take();
 }
+
+}  // namespace
+
+Json Json::parse(std::string_view source, const std::string& origin) { return parse_text(source, origin, false); }
+Json Json::parse_line(std::string_view line, const std::string& origin) { return parse_text(line, origin, true); }
 
 Json Json::read(const std::filesystem::path& path) {
   const InputFile file(path);
@@ -130,6 +136,12 @@ Json Json::read(const std::filesystem::path& path) {
 const Json* Json::find(std::string_view name) const {
   const auto found = std::ranges::find(items, name, &Json::key);
   return kind == Kind::object && found != items.end() ? &*found : nullptr;
+}
+
+const Json& Json::operator[](std::string_view name) const {
+  static const Json absent;
+  const Json* found = find(name);
+  return found != nullptr ? *found : absent;
 }
 
 Json& Json::member(std::string_view name) {

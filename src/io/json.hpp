@@ -30,11 +30,17 @@ struct Json {
 
   /// Throws an `InputError` that starts with `origin`, also for a repeated key.
   static Json parse(std::string_view source, const std::string& origin);
+  /// The same for one line of a file, which `origin` names.
+  static Json parse_line(std::string_view line, const std::string& origin);
   /// Parses a file.
   static Json read(const std::filesystem::path& path);
 
   /// An object's member, or null. The search is linear.
   const Json* find(std::string_view name) const;
+  /// The same, as a JSON null if there is none.
+  const Json& operator[](std::string_view name) const;
+  /// Whether it is not null.
+  explicit operator bool() const { return kind != Kind::null; }
   /// An object's member, which is added as a null if absent.
   Json& member(std::string_view name);
   /// Replaces a member in its place, or adds it.

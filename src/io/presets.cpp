@@ -106,6 +106,35 @@ constexpr HybridPreset hybrid_presets[] = {
 
 constexpr std::pair<std::string_view, std::string_view> preset_aliases[] = {
     {"qwen3.5-35b-fp8", "qwen3.5-35b-a3b-fp8"}, {"qwen/qwen3.5-35b-a3b-fp8", "qwen3.5-35b-a3b-fp8"}};
+
+constexpr std::pair<std::string_view, std::string_view> preset_hub_ids[] = {
+    {"llama2-7b",                 "meta-llama/Llama-2-7b-hf"},
+    {"qwen3-0.6b",                "Qwen/Qwen3-0.6B"},
+    {"qwen3-1.7b",                "Qwen/Qwen3-1.7B"},
+    {"qwen3-1.7b-base",           "Qwen/Qwen3-1.7B-Base"},
+    {"qwen3-4b",                  "Qwen/Qwen3-4B"},
+    {"qwen3-4b-base",             "Qwen/Qwen3-4B-Base"},
+    {"qwen3-4b-thinking-2507",    "Qwen/Qwen3-4B-Thinking-2507"},
+    {"qwen3-8b",                  "Qwen/Qwen3-8B"},
+    {"qwen3-8b-base",             "Qwen/Qwen3-8B-Base"},
+    {"qwen3-14b",                 "Qwen/Qwen3-14B"},
+    {"qwen3-14b-base",            "Qwen/Qwen3-14B-Base"},
+    {"qwen3-32b",                 "Qwen/Qwen3-32B"},
+    {"qwen3-30b-a3b",             "Qwen/Qwen3-30B-A3B-Thinking-2507"},
+    {"qwen3-30b-a3b-base",        "Qwen/Qwen3-30B-A3B-Base"},
+    {"qwen3-235b-a22b",           "Qwen/Qwen3-235B-A22B-Thinking-2507"},
+    {"qwen3-480b-a35b",           "Qwen/Qwen3-Coder-480B-A35B-Instruct"},
+    {"deepseek2-16b",             "deepseek-ai/DeepSeek-V2-Lite"},
+    {"deepseek2-236b",            "deepseek-ai/DeepSeek-V2"},
+    {"deepseek3-671b",            "deepseek-ai/DeepSeek-V3"},
+    {"deepseek3-671b-2dfsdp",     "deepseek-ai/DeepSeek-V3"},
+    {"deepseek3-671b-batchsplit", "deepseek-ai/DeepSeek-V3"},
+    {"qwen3-next-80b-a3b",        "Qwen/Qwen3-Next-80B-A3B-Instruct"},
+    {"qwen3.5-35b-a3b",           "Qwen/Qwen3.5-35B-A3B"},
+    {"qwen3.5-35b-a3b-fp8",       "Qwen/Qwen3.5-35B-A3B-FP8"},
+    {"qwen3.5-397b-a17b",         "Qwen/Qwen3.5-397B-A17B"},
+    {"qwen3.5-397b-a17b-fp8",     "Qwen/Qwen3.5-397B-A17B-FP8"},
+};
 // clang-format on
 
 template <class T>
@@ -227,13 +256,25 @@ void for_each_preset(const Visit& visit) {
   std::ranges::for_each(hybrid_presets, visit);
 }
 
-}  // namespace
-
-std::optional<ModelConfig> find_preset(std::string_view name) {
+std::string canonical_preset(std::string_view name) {
   std::string wanted = detail::lower_case(name);
   for (const auto& [alias, preset] : preset_aliases) {
     if (wanted == alias) wanted = preset;
   }
+  return wanted;
+}
+
+}  // namespace
+
+std::optional<std::string> preset_hub_id(std::string_view name) {
+  for (const auto& [preset, id] : preset_hub_ids) {
+    if (preset == canonical_preset(name)) return std::string(id);
+  }
+  return std::nullopt;
+}
+
+std::optional<ModelConfig> find_preset(std::string_view name) {
+  const std::string wanted = canonical_preset(name);
   for (const detail::AbsentFamily& family : detail::absent_families) {
     if (wanted.starts_with(family.preset_prefix)) throw InputError(fmt::format("preset {}: {}", name, family.reason));
   }

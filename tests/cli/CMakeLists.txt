@@ -1,4 +1,4 @@
-tessera_add_program_test(cli cli_test.cpp explain_test.cpp quantization_test.cpp)
+tessera_add_program_test(cli cli_test.cpp explain_test.cpp quantization_test.cpp text_test.cpp)
 
 if(TESSERA_BUILD_PROGRAMS)
   foreach(example auto_mode own_operation own_rules qk_norm quantization)

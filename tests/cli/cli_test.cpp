@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 
+#include "result_of.hpp"
 #include "support/catch.hpp"
 #include "support/program.hpp"
 #include "support/ranks.hpp"
@@ -17,13 +18,6 @@ namespace {
 const std::string qwen3 = "data/models/qwen3";
 const Words on_tokens{"--data", qwen3 + "/tokens.npy"};
 const Words tiny{"--model", "qwen3-tiny", "--set", "num_hidden_layers=1", "--set", "hidden_size=32"};
-
-Json result_of(const Words& arguments) {
-  const Outcome outcome = run_program(arguments + Words{"--json"});
-  INFO(outcome.err);
-  REQUIRE(outcome.status == 0);
-  return json_lines(outcome.out).back();
-}
 
 /// A copy of the golden model that a test may spoil.
 struct ModelCopy : ScratchFolder {
@@ -244,10 +238,11 @@ TEST_CASE("A broken model folder is refused with the file and the item") {
     model.replace("config.json", "\"vocab_size\": 256", "\"vocab_size\": 200");
     CHECK_THAT(model.refusal(), says("tokens.npy") && says("200"));
   }
-  SECTION("text for a model with a tokenizer") {
-    model.write("tokenizer.json", "{}");
-    CHECK_THAT(refusal_of({"eval", "--model", model.path(), "--data", "../LICENSE"}), says("has a tokenizer"));
-    CHECK_THAT(refusal_of({"generate", "--model", model.path(), "--prompt", "a"}), says("--prompt-ids"));
+  SECTION("a tokenizer that is not implemented, but only once there is text") {
+    model.write("tokenizer.json", R"({"model": {"type": "Unigram"}})");
+    CHECK_THAT(refusal_of({"eval", "--model", model.path(), "--data", "../LICENSE"}), says("Unigram"));
+    CHECK_THAT(refusal_of({"generate", "--model", model.path(), "--prompt", "a"}), says("Unigram"));
+    result_of({"generate", "--model", model.path(), "--prompt-ids", "1"});
   }
 }
 

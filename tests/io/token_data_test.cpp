@@ -197,14 +197,14 @@ TEST_CASE("data that cannot be used is refused with the file, the place and the 
       {"a.npy", "1 2 3", "write it with numpy.save"},
       {"a.npz", "PK\x03\x04", "a zip archive"},
       {"a.txt.gz", "\x1F\x8B\x08", "gzip; decompress it first"},
-      {"a.JSONL", R"({"text": "a"})", "JSON Lines are not read by this version"},
+      {"a.JSONL", "text", "line 1: not valid JSON"},
       {"a.txt", "", "is empty"},
       {"a.txt", "\xEF\xBB\xBF", "has no tokens"},
       {"a.txt", "\r\n", "has only one token"},
       {"a.txt", "\xFF\xFEh\0i\0"s, "UTF-16 text; save it as UTF-8"},
       {"a.txt", "a\nh\0i\0"s, "line 2 has a zero byte"},
       {"a.txt", "a\r\nb\r\ncaf\xE9\r\n", "line 3 is not UTF-8"},
-      {"a.txt", "a\n語", "id 232 at position 2 (line 2) is outside the vocabulary of 200"}};
+      {"a.txt", "a\n語", "line 2: byte-level id 232 is outside the vocabulary of 200"}};
   for (const Case& item : cases) {
     const std::string message = refusal([&] { TokenData::open(folder.write(item.name, item.bytes), {200, 4}); });
     CHECK_THAT(message, says(item.name + ": ") && says(item.cause));

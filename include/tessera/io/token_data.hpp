@@ -2,14 +2,29 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "tessera/io/chat.hpp"
 #include "tessera/io/media_marks.hpp"
 #include "tessera/runtime/token_batch.hpp"
 
 namespace tessera {
+
+/// How text and JSON Lines become ids.
+struct TextOptions {
+  /// Called at most once, and only if a file needs it. Without it, the ids are the bytes.
+  std::function<Tokenizer()> tokenizer{};
+  /// Likewise, for rows that are chats. Without a format, a prompt and its completion are simply joined.
+  std::function<std::optional<ChatFormat>()> chat_format{};
+  /// Its `special_tokens` holds for all text.
+  ChatOptions chat{};
+  /// Told now and then how many of the files' bytes have been tokenized.
+  std::function<void(std::int64_t done, std::int64_t total)> on_progress{};
+};
 
 /// How ids become rows.
 struct DataOptions {
@@ -25,34 +40,56 @@ struct DataOptions {
   std::uint64_t seed = 0;
   /// If set, stored ids that hold the place of an image or a video are refused.
   std::optional<MediaMarks> media{};
+  /// An absent `length` grows up to this, so that the longest supervised row fits.
+  std::int64_t longest_default = 4096;
+  /// Whether documents share rows.
+  bool pack = true;
+  TextOptions text{};
+};
+
+/// Files that are trained on as one.
+struct DataSource {
+  std::vector<std::filesystem::path> files;
+  /// Its share of the training rows. Either every source has one, or none has and each row comes once in an epoch.
+  std::optional<double> weight{};
+
+  /// From `PATH`, `GLOB`, or either followed by `:WEIGHT`. The name of a file that exists is taken as it is.
+  static DataSource parse(const std::string& text);
 };
 
 /// A data set, as rows of equal length. Copies share it, and any number of threads may read at once.
 ///
 /// A flat sequence is cut into windows of `length + 1` ids that overlap by one, and the last is padded with ignored
-/// targets, so every id but the first is a target exactly once.
+/// targets, so every id but the first is a target exactly once. Documents are told apart by segments, and the first id
+/// of each is no target. Supervised rows are packed whole. The ids stay on the disk.
 class TokenData {
  public:
-  /// Maps a `.npy` file of ids, flat or `[rows, length + 1]`, or UTF-8 text, whose bytes are the ids. Checks every id.
+  /// Reads UTF-8 text, JSON Lines, a `.npy` file of ids (flat or `[rows, length + 1]`), or what `write_tokens` wrote.
+  /// Checks every id. Text is tokenized into a temporary file.
   static TokenData open(const std::filesystem::path& path, const DataOptions& options);
+  /// The same for several sources.
+  static TokenData open_all(const std::vector<DataSource>& sources, const DataOptions& options);
   /// 1024 rows of uniformly random ids, which depend on the options alone.
   static TokenData synthetic(const DataOptions& options);
   /// A flat sequence that is already in memory. Checks every id.
   static TokenData from_ids(std::vector<std::int32_t> ids, const DataOptions& options);
 
-  /// Whether the ids are the bytes of a text.
+  /// Whether any of the ids come from text.
   bool is_text() const;
   /// At least one.
   std::int64_t rows() const;
   /// Positions in each row.
   std::int64_t length() const;
+  /// How many supervised rows were too long, and were cut into pieces that do not see each other.
+  std::int64_t cut_documents() const;
   /// A hash of the ids and of how they become rows, but not of how or where they are stored.
   std::uint64_t fingerprint() const;
 
-  /// Up to `count` rows in order from `first_row`: fewer at the end.
+  /// Up to `count` rows in order from `first_row`: fewer at the end. Weights play no part.
   TokenBatch batch(std::int64_t first_row, std::int64_t count) const;
   /// `count` rows from `first_row` of an endless stream of epochs. With a seed each epoch has an order of its own,
-  /// which depends on nothing but the seed, the epoch and `rows()`.
+  /// which depends on nothing but the seed, the epoch and `rows()`. Sources with weights take turns, each in its own
+  /// epochs.
   TokenBatch training_batch(std::int64_t first_row, std::int64_t count,
                             std::optional<std::uint64_t> shuffle_seed) const;
 
@@ -62,5 +99,20 @@ class TokenData {
 
   std::shared_ptr<const State> state_;
 };
+
+struct TokenCounts {
+  std::int64_t tokens = 0;
+  std::int64_t documents = 0;
+  std::int64_t scored = 0;  ///< All tokens of texts, and those of supervised rows' replies.
+};
+
+/// Tokenizes text and JSON Lines as `TokenData` would, and hands over the ids a part at a time.
+TokenCounts tokenize_files(const std::vector<std::filesystem::path>& files, const TextOptions& options,
+                           const std::function<void(std::span<const std::int32_t>)>& take);
+
+/// The same into a file for `TokenData`. A `.npy` file has only the ids, and cannot hold supervised rows. Any other is
+/// a safetensors file that also has the documents' boundaries and what is scored.
+TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const TextOptions& options,
+                         const std::filesystem::path& out);
 
 }  // namespace tessera

@@ -65,8 +65,8 @@ constexpr Verdict binary_marks(Layout out, const Layout& a, const Layout& b, Lin
   return accept(out.with_reduced(reduced));
 }
 
-/// The operand whose dimensions the result takes.
-constexpr Layout wider(const Layout& a, const Layout& b) { return b.rank() > a.rank() ? b : a; }
+/// The operand whose dimensions the result takes. NOLINTNEXTLINE(*-from-parameter)
+constexpr const Layout& wider(const Layout& a, const Layout& b) { return b.rank() > a.rank() ? b : a; }
 
 constexpr Verdict binary_rule(const Layout& a, const Layout& b, Linearity linearity) {
   const Names& names = wider(a, b).names();

@@ -10,6 +10,9 @@
 
 namespace tessera::detail {
 
+/// What is known of a token besides its id. Token files store these bits.
+enum Mark : std::uint8_t { starts_document = 1, not_scored = 2 };
+
 /// Token ids in row-major order, with random access from any thread.
 class IdSource {
  public:
@@ -23,6 +26,8 @@ class IdSource {
   virtual std::optional<std::int64_t> row_size() const { return std::nullopt; }
   /// Fills `out` with the ids from position `first`, which all exist.
   virtual void read(std::int64_t first, std::span<std::int64_t> out) const = 0;
+  /// The same for their marks, if it has any. `out` starts as zeros.
+  virtual void read_marks(std::int64_t /*first*/, std::span<std::uint8_t> /*out*/) const {}
   /// An id and its place, in the terms of the format.
   virtual std::string describe(std::int64_t id, std::int64_t position) const {
     return "id " + std::to_string(id) + " at position " + std::to_string(position);
@@ -33,9 +38,9 @@ class IdSource {
 bool is_npy(std::string_view start);
 
 /// The integers of a `.npy` file with one or two dimensions.
-std::unique_ptr<IdSource> open_npy_ids(SharedBytes file, const std::string& origin);
+std::unique_ptr<IdSource> open_npy_ids(const InputFile& file);
 
-/// The bytes of UTF-8 text, without a byte order mark and with every line end as LF.
-std::unique_ptr<IdSource> open_text_ids(SharedBytes file, const std::string& origin);
+/// The start of a `.npy` file of so many int32.
+std::string npy_header(std::int64_t count);
 
 }  // namespace tessera::detail

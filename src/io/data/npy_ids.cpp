@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "io/checked_shape.hpp"
-#include "io/id_source.hpp"
+#include "io/data/id_source.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -135,7 +135,7 @@ class NpyIds final : public IdSource {
   }
 
   void read(std::int64_t first, std::span<std::int64_t> out) const override {
-    const std::int64_t columns = shape_.back();
+    const std::int64_t columns = column_major_ ? shape_[1] : size();
     while (!out.empty()) {
       const std::int64_t row = first / columns;
       const std::int64_t column = first % columns;
@@ -143,6 +143,7 @@ class NpyIds final : public IdSource {
       const std::int64_t start = column_major_ ? column * shape_[0] + row : first;
       const std::int64_t step = column_major_ ? shape_[0] : 1;
       type_->widen(&data_.bytes[start * type_->bytes], step * type_->bytes, big_endian_, out.first(count));
+      data_.page_out(data_.bytes.substr(start * type_->bytes, count * step * type_->bytes));
       out = out.subspan(count);
       first += count;
     }
@@ -166,8 +167,14 @@ class NpyIds final : public IdSource {
 
 bool is_npy(std::string_view start) { return start.starts_with(magic); }
 
-std::unique_ptr<IdSource> open_npy_ids(SharedBytes file, const std::string& origin) {
-  return std::make_unique<NpyIds>(std::move(file), origin);
+std::unique_ptr<IdSource> open_npy_ids(const InputFile& file) {
+  return std::make_unique<NpyIds>(file.map(), file.path());
+}
+
+std::string npy_header(std::int64_t count) {
+  constexpr char size = 118;  // With the ten bytes before it, a multiple of 64.
+  const std::string fields = fmt::format("{{'descr': '<i4', 'fortran_order': False, 'shape': ({},), }}", count);
+  return std::string(magic) + std::string{1, 0, size, 0} + fmt::format("{:<{}}\n", fields, size - 1);
 }
 
 }  // namespace tessera::detail

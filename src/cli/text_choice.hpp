@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "cli/options.hpp"
+#include "tessera/io/token_data.hpp"
+
+namespace tessera::cli {
+
+/// The tokenizer and the chat template that the options name, or else the model's. Each is read at its first use, so
+/// a model whose tokenizer is not implemented still runs on ids.
+class TextChoice {
+ public:
+  TextChoice(const CommonOptions& options, std::optional<std::filesystem::path> model_folder);
+
+  /// Bytes, if there is none.
+  Tokenizer tokenizer() const;
+  /// Nothing if there is no template.
+  std::optional<ChatFormat> chat_format() const;
+  /// With a progress bar. They refer to this object.
+  TextOptions text_options() const;
+
+  /// Writes what the options name into a model folder, so that the model is used as it was trained.
+  void describe_in(const std::filesystem::path& folder) const;
+  bool names_tokenizer() const { return !options_.tokenizer.empty(); }
+
+ private:
+  TextSettings options_;
+  bool speaks_;
+  std::optional<std::filesystem::path> model_folder_;
+  std::optional<std::filesystem::path> tokenizer_path_;  ///< A file or a folder.
+  std::optional<std::string> template_;                  ///< That of `--chat-template`.
+  mutable std::optional<Tokenizer> tokenizer_;
+};
+
+}  // namespace tessera::cli

@@ -1,0 +1,40 @@
+#include <glob.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "io/file.hpp"
+#include "runtime/refuse.hpp"
+#include "tessera/io/token_data.hpp"
+
+namespace tessera {
+
+DataSource DataSource::parse(const std::string& text) {
+  DataSource source;
+  std::string pattern = text;
+  if (const std::size_t colon = text.rfind(':'); colon != std::string::npos && !detail::entry_exists(text)) {
+    double weight = 0;
+    const auto [end, error] = std::from_chars(text.data() + colon + 1, text.data() + text.size(), weight);
+    if (error == std::errc() && end == text.data() + text.size()) {
+      source.weight = weight;
+      pattern.resize(colon);
+    }
+  }
+  if (detail::is_folder(pattern))
+    detail::refuse(pattern, "is a folder; name its files, as in '{}'",
+                   (std::filesystem::path(pattern) / "*.jsonl").string());
+  if (detail::entry_exists(pattern) || pattern.find_first_of("*?[") == std::string::npos) {
+    source.files = {pattern};
+    return source;
+  }
+  glob_t found{};
+  const std::unique_ptr<glob_t, decltype(&globfree)> owner(&found, globfree);
+  if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) == 0)
+    source.files.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  std::erase_if(source.files, detail::is_folder);
+  if (source.files.empty()) detail::refuse(pattern, "matches no file");
+  std::ranges::sort(source.files);  // By bytes, so that the order does not follow the locale.
+  return source;
+}
+
+}  // namespace tessera

@@ -1,0 +1,51 @@
+#pragma once
+// Saved runs depend on this exact order.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+namespace tessera::detail {
+
+/// Which source gives each row of an endless stream. They take turns as evenly as their weights allow, so that every
+/// batch has nearly the right shares.
+class Mixture {
+ public:
+  struct Turn {
+    std::size_t source = 0;
+    std::int64_t earlier = 0;  ///< How many rows that source has given before.
+  };
+
+  /// Weights are positive. Their shares are rounded to 1/55440, which 1 to 12 all divide, but not to nothing.
+  explicit Mixture(const std::vector<double>& weights) {
+    const double largest = std::ranges::max(weights);
+    double total = 0;
+    for (const double weight : weights) total += weight / largest;
+    std::int64_t divisor = 0;
+    for (const double weight : weights) {
+      divisor = std::gcd(
+          divisor, quotas_.emplace_back(std::max<std::int64_t>(1, std::llround(weight / largest / total * 55440))));
+    }
+    for (std::size_t source = 0; source < quotas_.size(); ++source) {
+      quotas_[source] /= divisor;
+      for (std::int64_t i = 0; i < quotas_[source]; ++i) period_.push_back({source, i});
+    }
+    // A source's turns lie at the middles of equal parts of the period.
+    std::ranges::stable_sort(period_, [this](Turn a, Turn b) {
+      return (2 * a.earlier + 1) * quotas_[b.source] < (2 * b.earlier + 1) * quotas_[a.source];
+    });
+  }
+
+  Turn at(std::int64_t place) const {
+    const Turn turn = period_[place % std::ssize(period_)];
+    return {turn.source, place / std::ssize(period_) * quotas_[turn.source] + turn.earlier};
+  }
+
+ private:
+  std::vector<std::int64_t> quotas_;
+  std::vector<Turn> period_;
+};
+
+}  // namespace tessera::detail

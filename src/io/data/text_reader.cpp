@@ -1,0 +1,50 @@
+#include "io/data/text_reader.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/unicode.hpp"
+#include "runtime/refuse.hpp"
+
+namespace tessera::detail {
+namespace {
+
+bool can_become_character(const std::string& start) {
+  return start.size() < 4 &&
+         (first_character(start + "\x80\x80\x80").code >= 0 || first_character(start + "\xBF\xBF\xBF").code >= 0);
+}
+
+}  // namespace
+
+TextReader::TextReader(const InputFile& file) : file_(file) {
+  while (file.read_text(offset_, 3) == byte_order_mark) offset_ += 3;
+}
+
+bool TextReader::append_to(std::string& text) {
+  const std::string raw = file_.read_text(offset_, 1 << 18);
+  if (raw.empty()) return false;
+  offset_ += std::ssize(raw);
+  std::string block = std::exchange(unfinished_, {});
+  for (const char c : raw) {
+    if (!std::exchange(after_return_, c == '\r') || c != '\n') block += c == '\r' ? '\n' : c;
+  }
+  const auto line_at = [&](std::size_t place) {
+    return line_ + std::ranges::count(std::string_view(block).substr(0, place), '\n');
+  };
+  const std::size_t zero = block.find('\0'), invalid = find_invalid_utf8(block);
+  if (zero < invalid)
+    refuse(file_.path(), "line {} has a zero byte, so this is binary or UTF-16; give UTF-8 text or .npy ids",
+           line_at(zero));
+  if (invalid != std::string::npos) {
+    unfinished_ = block.substr(invalid);
+    if (!can_become_character(unfinished_)) {
+      refuse(file_.path(), "line {} is not UTF-8; if this is text, convert it, as with 'iconv -f cp1252 -t utf-8'",
+             line_at(invalid));
+    }
+  }
+  line_ = line_at(block.size());
+  text.append(block, 0, invalid);
+  return true;
+}
+
+}  // namespace tessera::detail

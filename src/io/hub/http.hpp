@@ -1,0 +1,41 @@
+#pragma once
+// Single requests, which follow no redirect by themselves.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "tessera/runtime/error.hpp"
+
+namespace tessera::detail {
+
+/// A request that got no whole answer, and may get one if it is made again.
+struct NetworkError : Error {
+  using Error::Error;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::string token{};
+  std::int64_t first_byte = 0;
+  double stall_seconds = 60;
+  /// Gets the body if the status is 200 or 206. Without it the request is a HEAD.
+  std::function<void(long status, std::string_view bytes)> take{};
+};
+
+struct HttpResponse {
+  long status = 0;
+  std::map<std::string, std::string> headers;  ///< By lower-case names.
+  std::string redirect;                        ///< A whole URL, or empty.
+
+  std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
+};
+
+HttpResponse send_request(const HttpRequest& request);
+
+/// The scheme, the host and the port, as the sender reads them.
+std::string origin_of_url(const std::string& url);
+
+}  // namespace tessera::detail

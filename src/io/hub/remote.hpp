@@ -1,0 +1,41 @@
+#pragma once
+// One model's files as the hub serves them.
+
+#include <optional>
+
+#include "io/hub/http.hpp"
+#include "tessera/io/hub.hpp"
+
+namespace tessera::detail {
+
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  std::string tag;  ///< Names the contents. It is safe as a file's name.
+  std::int64_t size = 0;
+};
+
+bool is_commit(std::string_view text);
+
+class RemoteModel {
+ public:
+  /// Both must outlive it.
+  RemoteModel(const std::string& id, const HubOptions& options) : id_(id), options_(options) {}
+
+  /// Nothing if the model has no such file.
+  std::optional<RemoteFile> find(const std::string& revision, const std::string& name) const;
+  /// Continues `partial` until it is the whole file, and verifies it.
+  void download(const RemoteFile& file, const std::filesystem::path& partial) const;
+
+ private:
+  HttpRequest request_for(const std::string& revision, const std::string& name) const;
+  /// Follows redirects, but for a HEAD only as long as they do not describe the file.
+  HttpResponse send(HttpRequest request) const;
+  void require_success(const HttpResponse& response, const std::string& revision) const;
+  void continue_download(const RemoteFile& file, const std::filesystem::path& partial) const;
+
+  const std::string& id_;
+  const HubOptions& options_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tessera::detail {
+
+/// A token that is found by its spelling, before any splitting or merging.
+struct AddedToken {
+  std::string text;
+  std::int32_t id = 0;
+  bool special = false;
+  bool strips_left = false, strips_right = false;  ///< Whether it swallows the white space there.
+};
+
+class AddedTokens {
+ public:
+  struct Match {
+    std::size_t start;
+    const AddedToken* token;
+  };
+
+  /// Its text is not empty.
+  void add(AddedToken token);
+  bool empty() const { return tokens_.empty(); }
+
+  /// The first from `from` on, and of those that start there the longest.
+  std::optional<Match> find(std::string_view text, std::size_t from) const;
+
+ private:
+  struct Branch {
+    std::map<char, std::size_t> next;
+    std::optional<std::size_t> token;
+  };
+
+  std::vector<AddedToken> tokens_;
+  std::vector<Branch> trie_{1};
+  std::array<bool, 256> can_start_{};
+};
+
+}  // namespace tessera::detail

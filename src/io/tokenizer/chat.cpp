@@ -1,0 +1,44 @@
+#include "tessera/io/chat.hpp"
+
+#include <algorithm>
+
+#include "io/file.hpp"
+#include "io/tokenizer/chat_encoder.hpp"
+
+namespace tessera {
+
+const std::string_view ChatFormat::chatml =
+    "{% for turn in messages %}{{ '<|im_start|>' + turn.role + '\\n' + turn.content + '<|im_end|>\\n' }}{% endfor %}"
+    "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
+
+ChatFormat::ChatFormat(std::string_view source, const std::string& origin, const Tokenizer& tokenizer)
+    : encoder_(std::make_shared<detail::ChatEncoder>(source, origin, tokenizer)) {}
+
+std::optional<ChatFormat> ChatFormat::read(const std::filesystem::path& folder, const Tokenizer& tokenizer) {
+  if (const std::filesystem::path file = folder / "chat_template.jinja"; detail::entry_exists(file)) {
+    return ChatFormat(detail::InputFile(file).map().bytes, file, tokenizer);
+  }
+  for (const std::filesystem::path& file : {folder / "tokenizer_config.json", folder / "chat_template.json"}) {
+    if (!detail::entry_exists(file)) continue;
+    const detail::Json settings = detail::Json::read(file);
+    const detail::Json* source = &settings["chat_template"];
+    for (const detail::Json& named : settings["chat_template"].items) {
+      if (named["name"].text == "default") source = &named["template"];
+    }
+    if (source->kind == detail::Json::Kind::string)
+      return ChatFormat(source->text, file.string() + "'s chat_template", tokenizer);
+  }
+  return std::nullopt;
+}
+
+std::vector<std::int32_t> ChatFormat::prompt(const std::vector<Message>& messages, const ChatOptions& options) const {
+  return encoder_->prompt(detail::Chat::of(messages), options);
+}
+
+ScoredIds ChatFormat::supervised(const std::vector<Message>& messages, const ChatOptions& options) const {
+  return encoder_->supervised(detail::Chat::of(messages), options);
+}
+
+std::optional<std::int32_t> ChatFormat::end_id() const { return encoder_->end_id(); }
+
+}  // namespace tessera

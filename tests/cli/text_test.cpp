@@ -1,0 +1,154 @@
+// Text through the program: tokenizing, fine-tuning, run files and validation.
+
+#include <algorithm>
+#include <filesystem>
+
+#include "result_of.hpp"
+#include "tessera/io/tokenizer.hpp"
+
+namespace tessera::test {
+namespace {
+
+std::string ids_as_json(const std::vector<std::int32_t>& ids) {
+  Json list = Json::array();
+  for (const std::int32_t id : ids) list.items.push_back(Json::integer(id));
+  return list.dump();
+}
+
+TEST_CASE("tokenize prints ids, and special tokens only if it is asked to") {
+  const ScratchFolder folder;
+  const std::string text = "the sky<|im_end|>\n語",
+                    file = folder.write("é t.txt", "\xEF\xBB\xBFthe sky<|im_end|>\r\n語");
+  const Tokenizer tokenizer = Tokenizer::read("data/text");
+  const Words tokenize{"tokenize", "--model", "data/text", "--file", file};
+  CHECK(at(result_of(tokenize), "ids").dump() == ids_as_json(tokenizer.encode(text)));
+  std::string plain = run_program(tokenize + Words{"--special-tokens"}).out;
+  CHECK("[" + plain.replace(plain.size() - 1, 1, "]") == ids_as_json(tokenizer.encode(text, {.special_tokens = true})));
+  CHECK(at(result_of({"tokenize", "--model", "qwen3-tiny", "--file", folder.write("b", "ab")}), "ids").dump() ==
+        "[97,98]");
+  CHECK(number(at(result_of(tokenize + Words{"--out", folder / "ids"}), "tokens")) == tokenizer.encode(text).size());
+}
+
+TEST_CASE("A model that is tuned on chats gives the taught answers, and carries its tokenizer and template") {
+  const ScratchFolder folder;
+  const std::string chats = folder.write("chats.jsonl", R"({"prompt": "What colour", "completion": "blue 語"}
+{"messages": [{"role": "system", "content": "mesh"}, {"role": "user", "content": "two"}, {"role": "assistant", "content": "a tensor"}]})");
+  const Json result = result_of({"train",
+                                 "--model",
+                                 "qwen3-tiny",
+                                 "--set",
+                                 "num_hidden_layers=1",
+                                 "--set",
+                                 "vocab_size=720",
+                                 "--tokenizer",
+                                 "data/text/tokenizer.json",
+                                 "--chat-template",
+                                 "chatml",
+                                 "--data",
+                                 chats,
+                                 "--steps",
+                                 "6e1",
+                                 "--batch",
+                                 "2",
+                                 "--lr",
+                                 "1e-2",
+                                 "--mesh",
+                                 "tensor=2",
+                                 "--out",
+                                 folder / "tuned"});
+  CHECK(number(at(result, "loss")) < 0.05);
+  for (const std::filesystem::path& model : {folder / "tuned", folder / "tuned/checkpoints/step-60"}) {
+    const Words ask{"generate", "--model", model, "--temperature", "0", "--prompt"};
+    CHECK(run_program(ask + Words{"What colour"}).out == "blue 語\n");
+    CHECK(at(result_of(ask + Words{"two", "--system", "mesh"}), "text").text == "a tensor");
+    CHECK(run_program(ask + Words{"What", "--raw"}).out.starts_with("What"));
+  }
+}
+
+TEST_CASE("Packed chats have the loss that they have alone") {
+  const ScratchFolder folder;
+  const std::string rows = folder.write("rows.jsonl", R"({"prompt": "012", "completion": "345"}
+{"prompt": "6", "completion": "78 9"}
+{"prompt": "1 + 1", "completion": "2"})");
+  const Words eval{"eval", "--model", GENERATE("data/models/qwen3", "data/models/qwen3_5_moe"), "--data", rows};
+  const Json packed = result_of(eval);
+  CHECK(number(at(packed, "targets")) == 8);
+  CHECK(std::abs(number(at(packed, "loss")) - number(at(result_of(eval + Words{"--no-pack"}), "loss"))) < 2e-5);
+}
+
+TEST_CASE("Validation measures what eval does, and leaves training as it was") {
+  const ScratchFolder folder;
+  const std::string model = "data/models/deepseek_v3", held_out = folder.write("held out.txt", "0123456789 9876543210");
+  const auto metrics_of = [&](const Words& more) {
+    const Json result =
+        result_of(Words{"train", "--model", model, "--data", model + "/tokens.npy", "--steps", "5", "--mesh",
+                        "expert=2", "--router-bias-rate", "0.01", "--metrics", folder / "metrics"} +
+                  more);
+    std::vector<Json> lines = json_lines(read_bytes(folder / "metrics"));
+    CHECK(result["validation_loss"].text == lines.back()["validation_loss"].text);
+    for (Json& line : lines) line.set("tokens_per_s", {});
+    return lines;
+  };
+  const Words validation{"--validation", held_out, "--validate-every", "2"}, recipe{"--quantization", "fp8_delayed"};
+  const std::vector<Json> alone = metrics_of(recipe);
+  std::vector<Json> watched = metrics_of(recipe + validation);
+  for (std::size_t i = 0; i < 5; ++i) {
+    CHECK(std::erase_if(watched[i].items, [](const Json& member) { return member.key == "validation_loss"; }) ==
+          (i == 0 || i == 2 ? 0 : 1));
+    CHECK(watched[i].dump() == alone[i].dump());
+  }
+  const Json last =
+      metrics_of(validation + Words{"--out", folder / "run", "--tensorboard", folder / "run/logs"}).back();
+  CHECK(std::abs(number(at(last, "validation_loss")) -
+                 number(at(result_of({"eval", "--model", folder / "run", "--data", held_out}), "loss"))) < 1e-5);
+  CHECK_THAT(read_bytes(*std::filesystem::directory_iterator(folder / "run/logs")),
+             says("train/grad_norm") && says("validation/loss"));
+}
+
+TEST_CASE("A run file gives options, and the command line wins") {
+  const ScratchFolder folder;
+  const std::string file = folder.write("run é.json",
+                                        "\xEF\xBB\xBF"
+                                        R"({"model": "qwen3-tiny", "data": ["../LICENSE"], "steps": 9, "seq": 1.6e1,
+    "set": {"num_hidden_layers": 1, "hidden_size": 64}, "mesh": {"data": 2, "tensor": 1}, "no_shuffle": true, "remat": false, "warmup": null})");
+  const Json from_file = result_of({"train", "--steps", "2", "--config=" + file, "--set", "hidden_size=32"});
+  const Json direct =
+      result_of({"train", "--model", "qwen3-tiny", "--data", "../LICENSE", "--steps", "2", "--seq", "16", "--set",
+                 "num_hidden_layers=1", "--set", "hidden_size=32", "--mesh", "data=2", "--no-shuffle"});
+  for (const char* key : {"loss", "steps", "ranks"}) CHECK(at(from_file, key).text == at(direct, key).text);
+
+  const auto refused = [&](const char* text) {
+    return refusal_of({"train", "--config", folder.write("bad.json", text)});
+  };
+  CHECK_THAT(refused("{\n\"stesp\": 1}"), says("bad.json: line 2") && says("did you mean 'steps'"));
+  CHECK_THAT(refused(R"({"remat": 1})"), says("true or false"));
+  CHECK_THAT(refused(R"({"lr": [1]})"), says("a string or a number"));
+  CHECK_THAT(refused(R"({"save-every": 1, "save_every": 2})"), says("given twice"));
+  CHECK_THAT(refused(R"({"model": "qwen3-tiny", "data": "synthetic", "steps": -1})"),
+             says("bad.json") && says("--steps"));
+}
+
+TEST_CASE("A mistyped command or option gets a suggestion") {
+  CHECK_THAT(refusal_of({"trian"}), says("did you mean 'train'"));
+  CHECK_THAT(refusal_of({"train", "--modle=x"}), says("did you mean '--model'"));
+  CHECK_THAT(refusal_of({"generate", "--model", "qwen3-tiny", "--prompt", "--fine", "--max_tokens", "1"}),
+             says("did you mean '--max-tokens'"));
+}
+
+TEST_CASE("Memory does not grow with the corpus") {
+  const ScratchFolder folder;
+  const auto peaks = [&](int megabytes) {
+    std::ofstream text(folder / "a.txt");
+    for (int i = 0; i < megabytes; ++i) text << std::string(1 << 20, 'a');
+    text.close();
+    result_of({"tokenize", "--model", "qwen3-tiny", "--file", folder / "a.txt", "--out", folder / "a.npy"});
+    const Words train{"train", "--model", "qwen3-tiny", "--set",  "num_hidden_layers=1", "--steps",
+                      "4",     "--seq",   "8",          "--data", folder / "a.txt",      folder / "a.npy"};
+    return number(at(result_of(train), "peak_mib"));
+  };
+  const double small = peaks(3);
+  CHECK(peaks(30) <= small + 8);  // The ids are 240 MiB.
+}
+
+}  // namespace
+}  // namespace tessera::test

@@ -1,0 +1,190 @@
+// From files of text and JSON Lines to rows.
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <set>
+
+#include "io/refusal.hpp"
+#include "small_tokenizer.hpp"
+#include "support/catch.hpp"
+#include "support/scratch_folder.hpp"
+#include "tessera/io/token_data.hpp"
+
+namespace tessera::test {
+namespace {
+
+DataOptions with_tokenizer(std::optional<std::int64_t> length = {}) {
+  return {.vocabulary = 708,
+          .length = length,
+          .text = {small_tokenizer, [] { return ChatFormat(ChatFormat::chatml, "chatml", small_tokenizer()); }}};
+}
+
+TokenBatch everything(const TokenData& data) { return data.batch(0, data.rows()); }
+
+/// Each row of bytes as its inputs, with a bar between segments, and then its targets.
+std::vector<std::string> rows_of(const TokenData& data) {
+  const TokenBatch all = everything(data);
+  std::vector<std::string> rows;
+  for (std::int64_t row = 0; row < all.rows; ++row) {
+    std::string inputs, targets;
+    for (std::int64_t i = row * all.length; i < (row + 1) * all.length; ++i) {
+      if (!inputs.empty() && !all.segments.empty() && all.segments[i] != all.segments[i - 1]) inputs += '|';
+      inputs += all.inputs[i] == 0 ? '.' : static_cast<char>(all.inputs[i]);
+      targets += all.targets[i] < 0 ? '.' : static_cast<char>(all.targets[i]);
+    }
+    rows.push_back(inputs.append(" ").append(targets));
+  }
+  return rows;
+}
+
+using Rows = std::vector<std::string>;
+
+TEST_CASE("Texts are packed without gaps, and do not see or predict each other") {
+  const ScratchFolder folder;
+  const auto file = folder.write(
+      "a.jsonl", "{\"text\": \"abc\"}\n{\"text\": \"\"}\n{\"text\": \"defgh\", \"url\": 1}\n{\"text\": \"ij\"}\n");
+  CHECK(rows_of(TokenData::open(file, {256, 4})) == Rows{"abc|d bc.e", "efgh fgh.", "i... j..."});
+  CHECK(rows_of(TokenData::open(file, {.vocabulary = 256, .length = 3, .pack = false})) ==
+        Rows{"ab. bc.", "def efg", "g.. h..", "i.. j.."});
+  const TokenBatch ended = everything(TokenData::open(file, with_tokenizer()));
+  CHECK(std::ranges::count(ended.targets, end_of_text) == 3);
+}
+
+TEST_CASE("Supervised rows are packed whole, and those too long lose no reply") {
+  const ScratchFolder folder;
+  const auto file = folder.write("a.jsonl", R"({"prompt": "ab", "completion": "C"}
+{"prompt": "d", "completion": "EF"}
+{"prompt": "g", "completion": "H"}
+{"prompt": "ijklmnopq", "completion": "RSTU"})");
+  const TokenData data = TokenData::open(file, {256, 5});
+  CHECK(rows_of(data) == Rows{"abC|dE .C.EF", "g.... H....", "nopqR ...RS", "ST... TU..."});
+  CHECK(data.cut_documents() == 1);
+  const TokenData grown = TokenData::open(file, {.vocabulary = 256, .default_length = 4});
+  CHECK((grown.length() == 12 && grown.cut_documents() == 0));
+}
+
+TEST_CASE("However a file of chats is spelled, it gives the clean file's rows") {
+  const ScratchFolder folder;
+  const std::string
+      first = R"({"messages": [{"role": "user", "content": "two é"}, {"role": "assistant", "content": "sky"}]})",
+      second = R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})";
+  const TokenData clean = TokenData::open(folder.write("clean.jsonl", first + "\n" + second + "\n"), with_tokenizer());
+  Ids scored = everything(clean).targets;
+  std::erase(scored, ignored_target);
+  CHECK(small_tokenizer().decode(scored) == "sky<|im_end|>b<|im_end|>");
+  const std::pair<std::string, std::string> spellings[] = {
+      {"é t.jsonl", "\xEF\xBB\xBF" + first + "\r\n\r\n \t\r\n\xEF\xBB\xBF" + second},
+      {"no ending", "\n" + first + "\r" + second},
+      {"a.JSON", R"({"prompt": "two \u00e9", "completion": "sky", "text": null, "id": 1e4})"
+                 "\n" +
+                     second},
+      {"b.jsonl",
+       R"({"prompt": [{"role": "user", "content": [{"type": "text", "text": "two "}, {"type": "text", "text": "é"}]}],)"
+       R"( "completion": [{"role": "assistant", "content": "sky", "tool_calls": null}], "tools": null})"
+       "\n" +
+           second}};
+  for (const auto& [name, bytes] : spellings) {
+    const TokenData data = TokenData::open(folder.write(name, bytes), with_tokenizer());
+    CHECK(everything(data) == everything(clean));
+    CHECK(data.fingerprint() == clean.fingerprint());
+  }
+}
+
+TEST_CASE("A row that is broken or ambiguous is refused with the file, the line and the cause") {
+  const ScratchFolder folder;
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"text": "a")", "not valid JSON: column 13"},
+      {R"([{"text": "a"}])", "one object on each line"},
+      {R"("a")", "not an object"},
+      {R"({"txt": "a"})", "did you mean 'text'"},
+      {R"({"text": null})", "\"text\" (null)"},
+      {R"({"text": 5})", "is 5, not a string"},
+      {R"({"prompt": "a"})", "this has \"prompt\""},
+      {R"({"text": "a", "messages": []})", "not clear what to train on"},
+      {R"({"messages": "a"})", "not a list of messages"},
+      {R"({"messages": [{"from": "human"}]})", "message 1: {\"from\":\"human\"} has no \"role\""},
+      {R"({"messages": [{"role": "user", "content": "a"}, {"role": "asistant"}]})", "did you mean 'assistant'"},
+      {R"({"messages": [{"role": "user"}]})", "\"content\" is missing"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "multimodal"},
+      {R"({"messages": [{"role": "user", "content": "a"}]})", "has no reply"},
+      {"{\"text\": \"\xE9\"}", "is not UTF-8"}};
+  for (const auto& item : cases) {
+    const auto file = folder.write("a.jsonl", std::string("{\"text\": \"a\"}\r\n\r\n") + item.first + "\n");
+    CHECK_THAT(refusal([&] { TokenData::open(file, with_tokenizer()); }), says("a.jsonl: line 3") && says(item.second));
+  }
+  CHECK_THAT(refusal([&] { TokenData::open(folder.write("b.jsonl", "\n\n"), {256}); }), says("has no row"));
+  CHECK_THAT(refusal([&] { TokenData::open(folder.write("c.jsonl", R"({"messages": []})"), {256}); }),
+             says("need a chat template"));
+}
+
+TEST_CASE("A text that is read in blocks has the ids of the whole, in memory, on the disk and from a token file") {
+  std::mt19937 random(1);
+  const std::vector<std::string> pieces{"the", " ", "  ",      "\n",     "語",  "e\u0301",   "123",
+                                        "'ll", ".", "<think>", "[fill]", "a_b", "<|im_end|>"};
+  std::string text;
+  while (text.size() < 900'000) text += pieces[random() % pieces.size()];
+  const ScratchFolder folder;
+  const std::vector files{folder.write("a.txt", text)};
+  const TokenData whole = TokenData::from_ids(small_tokenizer().encode(text), {708, 999});
+  REQUIRE(whole.rows() > 300);
+  for (const char* name : {"a.npy", "a.tokens"}) write_tokens(files, with_tokenizer().text, folder / name);
+  for (const char* name : {"a.txt", "a.npy", "a.tokens"}) {
+    const TokenData data = TokenData::open(folder / name, with_tokenizer(999));
+    CHECK((everything(data) == everything(whole)));
+    CHECK(data.fingerprint() == whole.fingerprint());
+  }
+}
+
+TEST_CASE("A token file keeps boundaries and replies, and format 1 opens") {
+  const ScratchFolder folder;
+  const std::vector<std::filesystem::path> rows{"data/tokens-format-1/rows.jsonl"};
+  const TokenCounts counts = write_tokens(rows, with_tokenizer().text, folder / "a.tokens");
+  const TokenData direct = TokenData::open(rows[0], with_tokenizer(40));
+  CHECK(counts.documents == 3);
+  CHECK(counts.scored - 1 == everything(direct).counted_targets());  // The text's first token is no target.
+  for (const std::filesystem::path& file :
+       {folder / "a.tokens", std::filesystem::path("data/tokens-format-1/rows.tokens")}) {
+    CHECK(everything(TokenData::open(file, with_tokenizer(40))) == everything(direct));
+  }
+  CHECK_THAT(refusal([&] { write_tokens(rows, with_tokenizer().text, folder / "a.npy"); }),
+             says("which tokens are replies"));
+  CHECK(!std::filesystem::exists(folder / "a.npy"));
+  const auto text = folder.write("t.txt", "text");
+  CHECK_THAT(refusal([&] { write_tokens({text}, {}, text); }), says("also an input"));
+  write_tokens({text}, {}, folder / "bytes");
+  CHECK_THAT(refusal([&] { TokenData::open(folder / "bytes", with_tokenizer()); }), says("another tokenizer"));
+  CHECK_THAT(refusal([] { TokenData::open("data/quant.safetensors", {256}); }),
+             says("not one that 'tessera tokenize' wrote"));
+}
+
+TEST_CASE("Sources are globs with weights, and each gets its share of every stretch") {
+  const ScratchFolder folder;
+  folder.write("a2.txt", "cd");
+  folder.write("a1.txt", "ab");
+  folder.write("b[1]:2", "0123456789");
+  const auto open = [&](std::initializer_list<const char*> names) {
+    std::vector<DataSource> sources;
+    for (const char* name : names) sources.push_back(DataSource::parse(folder / name));
+    return TokenData::open_all(sources, {.vocabulary = 256, .length = 1, .pack = false});
+  };
+  CHECK(rows_of(open({"a*.txt"})) == Rows{"a b", "c d"});
+  CHECK(open({"a*.txt", "b[1]:2"}).rows() == 11);
+
+  const TokenData mixed = open({"a?.txt:1", "b[1]:2:3e0"});
+  const Ids stream = mixed.training_batch(0, 360, 7).inputs;
+  for (std::int64_t first = 0; first + 4 <= 360; ++first) {
+    REQUIRE(std::count_if(stream.begin() + first, stream.begin() + first + 4, [](int id) { return id >= 'a'; }) == 1);
+    REQUIRE(mixed.training_batch(first, 1, 7).inputs[0] == stream[first]);
+  }
+  for (const char id : std::string("ac012345678")) CHECK(std::ranges::count(stream, id) == (id >= 'a' ? 45 : 30));
+  CHECK(mixed.fingerprint() == open({"a?.txt:0.25", "b[1]:2:0.75"}).fingerprint());
+  CHECK(mixed.fingerprint() != open({"a?.txt:1", "b[1]:2:2"}).fingerprint());
+
+  CHECK_THAT(refusal([&] { open({"c*"}); }), says("matches no file"));
+  CHECK_THAT(refusal([&] { open({"a1.txt:2", "a2.txt"}); }), says("a2.txt: has no weight"));
+  CHECK_THAT(refusal([&] { open({"a1.txt:0"}); }), says("positive number, not 0"));
+}
+
+}  // namespace
+}  // namespace tessera::test

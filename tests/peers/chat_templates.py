@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 
@@ -35,8 +36,9 @@ ROWS = [
 
 
 def verdict(program, folder, peer, template, row):
+    conversation = {"conversation": row["messages"], "tools": row.get("tools")}
     try:
-        wanted = peer.apply_chat_template(row["messages"], row.get("tools"), chat_template=template.read_text())
+        text = peer.apply_chat_template(**conversation, chat_template=template.read_text(), tokenize=False)
     except Exception:
         return "not taken by transformers"
     with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
@@ -45,7 +47,9 @@ def verdict(program, folder, peer, template, row):
         run = subprocess.run([program, "tokenize", *options], capture_output=True, text=True, check=False)
     if run.returncode != 0:
         return "refused: " + run.stderr.strip().split(template.name)[-1]
-    return "equal" if json.loads(run.stdout)["ids"] == wanted["input_ids"] else "DIFFERENT"
+    # transformers' own classes may replace the file's pre-tokenizer.
+    wanted = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text, add_special_tokens=False).ids
+    return "equal" if json.loads(run.stdout)["ids"] == wanted else "DIFFERENT"
 
 
 def main():

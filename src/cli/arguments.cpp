@@ -65,14 +65,16 @@ void add_run_file(Arguments& arguments, const KnownOptions& known, const std::se
                      name == "--config" ? "'s run file" : nearest_option(name, known, ""));
     if (!seen.insert(name).second) detail::refuse(where, "{} is given twice", name);
     // Settings add up, and the later one wins.
-    if (!entry || (given.contains(name) && name != "--set")) continue;
+    const bool overridden =
+        std::ranges::any_of(known.at(name).rivals, [&](const std::string& rival) { return given.contains(rival); });
+    if (!entry || (overridden && name != "--set")) continue;
     std::vector<std::string> words;
-    if (known.at(name) == Takes::nothing) {
+    if (known.at(name).takes == Takes::nothing) {
       if (entry.kind != Json::Kind::boolean)
         detail::refuse(where, "\"{}\" takes true or false, not {}", entry.key, entry.excerpt());
       if (entry.text == "true") words.push_back(name);
     } else {
-      for (const std::string& value : values_of(entry, name, known.at(name), where))
+      for (const std::string& value : values_of(entry, name, known.at(name).takes, where))
         words.insert(words.end(), {name, value});
     }
     arguments.words.insert(arguments.words.begin(), words.begin(), words.end());
@@ -91,7 +93,7 @@ Arguments complete_arguments(std::vector<std::string> words, const KnownOptions&
     if (!known.contains(name))
       throw InputError(fmt::format("{} is no option of this command{}", name, nearest_option(name, known, "--")));
     given.insert(name);
-    const bool value_follows = name == word && known.at(name) != Takes::nothing && i + 1 < arguments.words.size();
+    const bool value_follows = name == word && known.at(name).takes != Takes::nothing && i + 1 < arguments.words.size();
     i += value_follows ? 1 : 0;
     if (name == "--config")
       arguments.run_file = value_follows ? arguments.words[i] : word.substr(std::min(word.size(), name.size() + 1));

@@ -9,8 +9,13 @@ namespace tessera::cli {
 
 enum class Takes : unsigned char { nothing, one_value, many_values };
 
+struct KnownOption {
+  Takes takes = Takes::nothing;
+  std::vector<std::string> rivals;  ///< Its own names, and those of the options that it excludes.
+};
+
 /// By name, such as "--lr".
-using KnownOptions = std::map<std::string, Takes>;
+using KnownOptions = std::map<std::string, KnownOption>;
 
 struct Arguments {
   std::vector<std::string> words;

@@ -96,7 +96,7 @@ Job::Job(const CommonOptions& options)
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
       config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)),
-      text_(options, folder_) {
+      text_(options, folder_, hub_.has_value()) {
   const AnyConfig family = read_any_config(config_);
   if (const auto* hybrid = std::get_if<HybridConfig>(&family)) media_ = hybrid->media;
   const DenseConfig& sizes = base_of(family);
@@ -310,6 +310,9 @@ SaveSummary Job::convert(const LanguageModel& model, const ConvertOptions& optio
 void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const {
   if (!rank.is_first()) return;
   if (companions_) copy_companion_files(*companions_, out);
+  const char* chat_template = "chat_template.jinja";
+  if (!has_tokenizer(out) && !(companions_ && detail::entry_exists(*companions_ / chat_template)))
+    detail::remove_entry(out / chat_template);
   text_.describe_in(out);
   if (companions_ && !detail::is_folder(*companions_)) {
     note(fmt::format("{} is gone, so the export lacks its tokenizer and its unused tensors", companions_->string()));

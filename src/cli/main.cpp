@@ -265,11 +265,13 @@ KnownOptions options_of(const CLI::App& command) {
   KnownOptions known;
   for (const CLI::Option* option : command.get_options()) {
     const bool repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
-    for (const std::string& name : option->get_lnames()) {
-      known["--" + name] = option->get_items_expected_max() == 0 ? Takes::nothing
-                           : repeats                             ? Takes::many_values
-                                                                 : Takes::one_value;
-    }
+    KnownOption entry{option->get_items_expected_max() == 0 ? Takes::nothing
+                      : repeats                             ? Takes::many_values
+                                                            : Takes::one_value,
+                      {}};
+    for (const CLI::Option* rival : option->get_excludes()) entry.rivals.push_back(rival->get_name());
+    for (const std::string& name : option->get_lnames()) entry.rivals.push_back("--" + name);
+    for (const std::string& name : option->get_lnames()) known["--" + name] = entry;
   }
   return known;
 }

@@ -80,6 +80,7 @@ std::unique_ptr<Run> Run::start(Rank& rank, const Job& job, const TokenData& dat
 
 std::unique_ptr<Run> Run::resume(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options,
                                  const Checkpoint& checkpoint) {
+  require_same_text(checkpoint, job);
   RunOptions continued{job.options(), options};
   Texts notes = continue_settings(continued, checkpoint);
   auto run = std::make_unique<Run>(rank, job, data, continued);

@@ -63,6 +63,10 @@ std::map<std::string, std::string> data_options(const RunOptions& options, const
           {"--no-shuffle", options.train.no_shuffle ? "given" : "not given"}};
 }
 
+/// The options that give a run a file which its model lacks, and that file.
+constexpr std::pair<const char*, const char*> text_files[] = {{"--tokenizer", "tokenizer.json"},
+                                                              {"--chat-template", "chat_template.jinja"}};
+
 std::string fingerprint_of(const TokenData& data) { return fmt::format("{:016x}", data.fingerprint()); }
 
 void flatten(const Json& object, const std::string& prefix, std::map<std::string, std::string>& values) {
@@ -125,6 +129,9 @@ CheckpointValues record_run(RunOptions options, const Progress& progress, const 
     if (const auto value = as_optional(setting)) values.set(name, *value);
   });
   for (const auto& [name, text] : data_options(options, data)) values.set(name, text);
+  for (const auto& [option, file] : text_files) {
+    if (options.common.given.contains(option)) values.set(option, 1);
+  }
   values.set("data_fingerprint", fingerprint_of(data));
   for (const NamedParameter& entry : model) {
     if (!entry.parameter.trainable()) values.set("frozen/" + entry.path, 1);
@@ -193,6 +200,17 @@ Texts model_changes(const Checkpoint& checkpoint, const ModelConfig& config, con
   describe_freezing(frozen, "now covers", changes);
   describe_freezing(thawed, "no longer covers", changes);
   return changes;
+}
+
+void require_same_text(const Checkpoint& checkpoint, const Job& job) {
+  for (const auto& [option, file] : text_files) {
+    if (!checkpoint.values().contains(option) || job.options().given.contains(option) ||
+        job.text().model_shares(checkpoint.path(), file))
+      continue;
+    throw InputError(
+        fmt::format("cannot resume from {} without {}, which the run had. The checkpoint has a copy as {}.",
+                    checkpoint.path().string(), option, file));
+  }
 }
 
 Texts data_changes(const Checkpoint& checkpoint, const RunOptions& options, const TokenData& data) {

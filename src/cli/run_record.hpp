@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/options.hpp"
+#include "cli/job.hpp"
 #include "tessera/io/model_config.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/train/checkpoint.hpp"
@@ -41,7 +41,10 @@ std::vector<std::string> continue_settings(RunOptions& options, const Checkpoint
 std::vector<std::string> model_changes(const Checkpoint& checkpoint, const ModelConfig& config,
                                        const ParameterList& model, bool predicts);
 
-/// The same for the data and its order.
+/// Throws if the run had `--tokenizer` or `--chat-template`, and the job has nothing in its place.
+void require_same_text(const Checkpoint& checkpoint, const Job& job);
+
+/// As `model_changes`, for the data and its order.
 std::vector<std::string> data_changes(const Checkpoint& checkpoint, const RunOptions& options, const TokenData& data);
 
 }  // namespace tessera::cli

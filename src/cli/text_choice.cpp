@@ -6,6 +6,8 @@
 #include "cli/downloads.hpp"
 #include "io/companion_files.hpp"
 #include "io/file.hpp"
+#include "io/tokenizer/chat_encoder.hpp"
+#include "runtime/refuse.hpp"
 #include "tessera/io/weight_folder.hpp"
 
 namespace tessera::cli {
@@ -15,31 +17,52 @@ std::filesystem::path folder_with(const std::filesystem::path& path) {
   return detail::is_folder(path) ? path : path.parent_path();
 }
 
+/// If the tokenizer has no token for ending a turn, its own end stands in. A model could not learn to stop otherwise.
+std::string chatml_for(const Tokenizer& tokenizer) {
+  const std::string end = "<|im_end|>";
+  std::string text(ChatFormat::chatml);
+  const bool has_end = tokenizer.encode(end, {.special_tokens = true, .whole_text = false}).size() == 1;
+  return has_end || !tokenizer.end_id() ? text : text.replace(text.find(end), end.size(), "' + eos_token + '");
+}
+
 }  // namespace
 
-TextChoice::TextChoice(const CommonOptions& options, std::optional<std::filesystem::path> model_folder)
-    : options_(options.text), speaks_(options.place().index == 0), model_folder_(std::move(model_folder)) {
+TextChoice::TextChoice(const CommonOptions& options, std::optional<std::filesystem::path> model_folder,
+                       bool is_from_hub)
+    : options_(options.text),
+      model_(options.model),
+      speaks_(options.place().index == 0),
+      needs_tokenizer_(is_from_hub),
+      model_folder_(std::move(model_folder)) {
   if (names_tokenizer()) {
     const std::optional<HubModel> hub = from_hub(options_.tokenizer);
     tokenizer_path_ = hub ? hub->folder() : std::filesystem::absolute(options_.tokenizer);
     tokenizer();
+    const auto own = model_folder_ ? detail::find_chat_template(*model_folder_) : std::nullopt;
+    if (own && !detail::find_chat_template(folder_with(*tokenizer_path_))) template_ = own->text;
   } else if (model_folder_ && has_tokenizer(*model_folder_)) {
     tokenizer_path_ = model_folder_;
   }
   if (options_.chat_template.empty()) return;
-  template_ =
-      options_.chat_template == "chatml" ? ChatFormat::chatml : detail::InputFile(options_.chat_template).map().bytes;
+  template_ = options_.chat_template == "chatml" ? chatml_for(tokenizer())
+                                                 : std::string(detail::InputFile(options_.chat_template).map().bytes);
   chat_format();
 }
 
 Tokenizer TextChoice::tokenizer() const {
-  if (!tokenizer_) tokenizer_ = tokenizer_path_ ? Tokenizer::read(*tokenizer_path_) : Tokenizer::bytes();
-  return *tokenizer_;
+  if (tokenizer_) return *tokenizer_;
+  if (tokenizer_path_) return tokenizer_.emplace(Tokenizer::read(*tokenizer_path_));
+  if (needs_tokenizer_)
+    detail::refuse(model_, "has no tokenizer on the hub, or the offline cache lacks it; name one with --tokenizer");
+  if (speaks_) note(model_ + " has no tokenizer, so any text is taken as bytes");
+  return tokenizer_.emplace(Tokenizer::bytes());
 }
 
 std::optional<ChatFormat> TextChoice::chat_format() const {
   if (options_.raw) return std::nullopt;
-  if (template_) return ChatFormat(*template_, options_.chat_template, tokenizer());
+  if (template_)
+    return ChatFormat(*template_, options_.chat_template.empty() ? model_ + "'s chat template" : options_.chat_template,
+                      tokenizer());
   const std::optional<std::filesystem::path> folder = tokenizer_path_ ? folder_with(*tokenizer_path_) : model_folder_;
   return folder ? ChatFormat::read(*folder, tokenizer()) : std::nullopt;
 }
@@ -51,6 +74,12 @@ TextOptions TextChoice::text_options() const {
     bar->update("tokenizing", done, total);
   };
   return text;
+}
+
+bool TextChoice::model_shares(const std::filesystem::path& folder, const char* name) const {
+  if (!model_folder_ || !detail::entry_exists(*model_folder_ / name) || !detail::entry_exists(folder / name))
+    return false;
+  return detail::InputFile(*model_folder_ / name).map().bytes == detail::InputFile(folder / name).map().bytes;
 }
 
 void TextChoice::describe_in(const std::filesystem::path& folder) const {

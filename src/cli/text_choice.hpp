@@ -13,7 +13,7 @@ namespace tessera::cli {
 /// a model whose tokenizer is not implemented still runs on ids.
 class TextChoice {
  public:
-  TextChoice(const CommonOptions& options, std::optional<std::filesystem::path> model_folder);
+  TextChoice(const CommonOptions& options, std::optional<std::filesystem::path> model_folder, bool is_from_hub);
 
   /// Bytes, if there is none.
   Tokenizer tokenizer() const;
@@ -24,14 +24,17 @@ class TextChoice {
 
   /// Writes what the options name into a model folder, so that the model is used as it was trained.
   void describe_in(const std::filesystem::path& folder) const;
+  /// Whether the model itself has this file as `folder` has it.
+  bool model_shares(const std::filesystem::path& folder, const char* name) const;
   bool names_tokenizer() const { return !options_.tokenizer.empty(); }
 
  private:
   TextSettings options_;
-  bool speaks_;
+  std::string model_;
+  bool speaks_, needs_tokenizer_;
   std::optional<std::filesystem::path> model_folder_;
   std::optional<std::filesystem::path> tokenizer_path_;  ///< A file or a folder.
-  std::optional<std::string> template_;                  ///< That of `--chat-template`.
+  std::optional<std::string> template_;                  ///< Unless it is found beside the tokenizer.
   mutable std::optional<Tokenizer> tokenizer_;
 };
 

@@ -9,12 +9,12 @@ namespace tessera::cli {
 
 // It needs no config, so it also serves models that tessera cannot run.
 void run_tokenize(const CommonOptions& common, const TokenizeOptions& options) {
+  if (common.place().index > 0) return;
   if (common.model.empty() && common.text.tokenizer.empty()) throw InputError("tokenize needs --model or --tokenizer");
   const std::optional<HubModel> hub = model_from_hub(common);
   const std::optional<std::filesystem::path> folder = hub ? hub->folder() : folder_named(common);
   if (!folder && !common.model.empty()) preset_named(common.model);
-  const TextChoice text(common, folder);
-  if (text.tokenizer().is_bytes()) note(fmt::format("{} has no tokenizer, so the ids are bytes", common.model));
+  const TextChoice text(common, folder, hub.has_value());
 
   std::vector<std::filesystem::path> files;
   for (const std::string& name : options.files) {

@@ -52,7 +52,13 @@ void copy_companion_files(const fs::path& from_folder, const fs::path& to_folder
   detail::make_folder(to_folder);
   std::error_code ignored;
   if (fs::equivalent(from_folder, to_folder, ignored)) return;
-  for (const std::string& name : detail::companion_names()) copy_if_there(from_folder / name, to_folder / name);
+  const std::vector<std::string> of_tokenizer =
+      has_tokenizer(from_folder) ? tokenizer_names() : std::vector<std::string>();
+  for (const std::string& name : detail::companion_names()) {
+    // What is left of another tokenizer, such as its chat template, would be taken for this one's.
+    if (!copy_if_there(from_folder / name, to_folder / name) && std::ranges::count(of_tokenizer, name) > 0)
+      detail::remove_entry(to_folder / name);
+  }
 }
 
 std::vector<std::int32_t> read_stop_ids(const fs::path& folder, const ModelConfig& config) {

@@ -73,7 +73,7 @@ bool is_white_space(std::int32_t code) {
 bool ends_word(std::int32_t before, std::int32_t after) {
   if (before < 0 || after < 0) return false;
   const char left = utf8proc_category_string(before)[0], right = utf8proc_category_string(after)[0];
-  return (left == 'L' || left == 'N') && (right == 'P' || is_white_space(after));
+  return is_white_space(after) ? !is_white_space(before) : right == 'P' && (left == 'L' || left == 'M' || left == 'N');
 }
 
 std::string normalized(std::string_view text, NormalForm form) {

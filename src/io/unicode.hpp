@@ -31,7 +31,7 @@ std::size_t character_start(std::string_view text, std::size_t offset);
 /// Unicode's White_Space.
 bool is_white_space(std::int32_t code);
 
-/// Whether a letter or a digit is followed by a space, a control character or punctuation.
+/// Whether white space begins, or punctuation follows a letter or a digit.
 bool ends_word(std::int32_t before, std::int32_t after);
 
 struct NormalForm {

@@ -65,6 +65,37 @@ TEST_CASE("A model that is tuned on chats gives the taught answers, and carries 
   }
 }
 
+TEST_CASE("A run keeps its tokenizer and template, and leaves no stale one") {
+  const ScratchFolder folder;
+  const Words model{"--model", "qwen3-tiny", "--set", "num_hidden_layers=1", "--set", "vocab_size=720"};
+  const Words run{"train", "--data", "../LICENSE", "--seq", "8", "--steps", "1", "--out", folder / "run"};
+  const Words tokenizer{"--tokenizer", "data/text"}, chatml{"--chat-template", "chatml"};
+  result_of(run + model + tokenizer + chatml);
+  CHECK_THAT(refusal_of(run + model + Words{"--resume", "--accept-changed", "data"}), says("without --tokenizer"));
+  CHECK_THAT(refusal_of(run + model + tokenizer + Words{"--resume"}), says("without --chat-template"));
+  result_of(run + Words{"--model", folder / "run", "--resume", "--config",
+                        folder.write("run.json", R"({"overwrite": true})")});
+
+  result_of(Words{"convert", "--model", folder / "run", "--out", folder / "copy"} + tokenizer);
+  CHECK(read_bytes(folder / "copy/chat_template.jinja") == read_bytes(folder / "run/chat_template.jinja"));
+  result_of(Words{"convert", "--out", folder / "plain"} + model + tokenizer);
+  result_of({"convert", "--model", folder / "plain", "--out", folder / "copy", "--overwrite"});
+  CHECK(!std::filesystem::exists(folder / "copy/chat_template.jinja"));
+  CHECK_THAT(refusal_of({"tokenize", "--model", folder / "copy", "--file", "../LICENSE", "--out",
+                         folder / "copy/model.safetensors"}),
+             says("is not replaced"));
+}
+
+TEST_CASE("chatml ends replies with the tokenizer's own end if it has no other") {
+  const ScratchFolder folder;
+  std::string file = read_bytes("data/text/tokenizer.json");
+  folder.write("tokenizer.json", file.replace(file.find("im_end"), 6, "unused"));
+  folder.write("tokenizer_config.json", read_bytes("data/text/tokenizer_config.json"));
+  const Json result = result_of({"tokenize", "--model", folder.path(), "--chat-template", "chatml", "--file",
+                                 folder.write("a.jsonl", R"({"prompt": "a", "completion": "b"})")});
+  CHECK_THAT(at(result, "ids").dump(), says("65,700,198]"));
+}
+
 TEST_CASE("Packed chats have the loss that they have alone") {
   const ScratchFolder folder;
   const std::string rows = folder.write("rows.jsonl", R"({"prompt": "012", "completion": "345"}
@@ -138,16 +169,24 @@ TEST_CASE("A mistyped command or option gets a suggestion") {
 TEST_CASE("Memory does not grow with the corpus") {
   const ScratchFolder folder;
   const auto peaks = [&](int megabytes) {
-    std::ofstream text(folder / "a.txt");
-    for (int i = 0; i < megabytes; ++i) text << std::string(1 << 20, 'a');
+    std::string words;
+    while (words.size() < 10'000) words += "語् 12 ";
+    std::ofstream text(folder / "a.txt"), rows(folder / "a.jsonl");
+    for (int i = 0; i < 50 * megabytes; ++i) {
+      text << words;
+      rows << R"({"prompt": "a", "completion": ")" << words << "\"}\n";
+    }
     text.close();
-    result_of({"tokenize", "--model", "qwen3-tiny", "--file", folder / "a.txt", "--out", folder / "a.npy"});
-    const Words train{"train", "--model", "qwen3-tiny", "--set",  "num_hidden_layers=1", "--steps",
-                      "4",     "--seq",   "8",          "--data", folder / "a.txt",      folder / "a.npy"};
+    rows.close();
+    result_of({"tokenize", "--tokenizer", "data/text", "--file", folder / "a.txt", "--out", folder / "a.npy"});
+    const Words train =
+        Words{"train",   "--model", "qwen3-tiny", "--set", "num_hidden_layers=1", "--set", "vocab_size=720",
+              "--steps", "4",       "--seq",      "64"} +
+        Words{"--tokenizer", "data/text", "--data", folder / "a.txt", folder / "a.jsonl", folder / "a.npy"};
     return number(at(result_of(train), "peak_mib"));
   };
-  const double small = peaks(3);
-  CHECK(peaks(30) <= small + 8);  // The ids are 240 MiB.
+  const double small = peaks(2);
+  CHECK(peaks(24) <= small + 8);  // Each file has about 25 MB of ids.
 }
 
 }  // namespace

@@ -62,6 +62,7 @@ TEST_CASE_METHOD(Downloads, "A model lands in the standard cache, and is then no
   hub.files["config.json"] += "\n";
   CHECK(read_bytes(fetch() / "config.json") == hub.files["config.json"]);
   CHECK(transfers().empty());
+  CHECK(read_bytes(folder / "../../refs/main") == hub.commit);
   CHECK(fetches_weights("own/renamed"));
 }
 
@@ -79,6 +80,22 @@ TEST_CASE_METHOD(Downloads, "The cache serves when the hub is forbidden or gone"
   hub.stop();
   CHECK(fetches_weights());
   CHECK_THROWS_WITH(fetch("own/gated"), says("the hub cannot be reached"));
+}
+
+TEST_CASE_METHOD(Downloads, "A hub that fails for a while leaves the cache fit for use") {
+  hub.names_errors = false;
+  const fs::path folder = fetch();
+  const Words generate =
+      Words{"env", "HF_HOME=" + home.path().string()} + program({"generate", "--model", "own/model", "--prompt", "a"});
+  CHECK_THAT(Process(generate).wait().err, says("has no tokenizer on the hub, or the offline cache lacks it"));
+  hub.files["tokenizer.json"] = "{}";
+  CHECK(fs::exists(fetch() / "tokenizer.json"));
+
+  hub.commit = std::string(40, 'b');
+  hub.files.erase("model.safetensors");
+  CHECK_THROWS_AS(fetch(), InputError);
+  options.offline = true;
+  CHECK(fetch() == folder);
 }
 
 TEST_CASE_METHOD(Downloads, "An interrupted download resumes") {

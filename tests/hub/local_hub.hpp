@@ -27,7 +27,7 @@ class LocalHub {
   std::string commit = std::string(40, 'a'), forced_tag;
   std::atomic<int> corrupt_answers = 0;
   std::size_t bytes_per_answer = SIZE_MAX, last_byte = SIZE_MAX;  ///< The store hangs up there.
-  bool ignores_ranges = false;
+  bool ignores_ranges = false, names_errors = true;
 
   LocalHub() {
     hub_.Get(R"(/(\w+/\w+)/resolve/([^/]+)/(.+))",
@@ -86,7 +86,7 @@ class LocalHub {
     if (id != "own/model" && id != "own/gated") return fail(401, "RepoNotFound");
     if (revision != "main" && revision != commit) return fail(404, "RevisionNotFound");
     response.set_header("X-Repo-Commit", commit);
-    if (!files.contains(name)) return fail(404, "EntryNotFound");
+    if (!files.contains(name)) return fail(404, names_errors ? "EntryNotFound" : "");
     const std::string& bytes = files.at(name);
     if (name.ends_with(".safetensors")) {
       response.set_header("X-Linked-Etag", '"' + digest(bytes, EVP_sha256()) + '"');

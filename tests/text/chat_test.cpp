@@ -91,6 +91,15 @@ TEST_CASE("Replies are found when the template rewrites earlier turns") {
   CHECK(std::ranges::count(text, '{') == 3);
 }
 
+TEST_CASE("A call of a tool is taught under a template that wants no content beside it") {
+  const ChatFormat format(
+      "{% for m in messages %}{{ m.tool_calls[0].name if m.content is none else m.content }}<|im_end|>{% endfor %}",
+      "t", small_tokenizer());
+  detail::Chat chat = detail::Chat::of({{"user", "a"}, {"assistant", ""}});
+  chat.messages.items[1].add("tool_calls", Json::parse(R"([{"name": "mesh"}])", ""));
+  CHECK(shown(format.encoder().supervised(chat, {})) == "a<|im_end|>{mesh<|im_end|>}");
+}
+
 TEST_CASE("A message cannot spell a special token or a turn, unless it may") {
   const ChatFormat format(
       "{% for m in messages %}{{ '<|user|>' if m.role == 'user' }}{{ m.content | trim }}{{ eos_token }}{% endfor %}",

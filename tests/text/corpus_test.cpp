@@ -62,6 +62,10 @@ TEST_CASE("Supervised rows are packed whole, and those too long lose no reply") 
   CHECK(data.cut_documents() == 1);
   const TokenData grown = TokenData::open(file, {.vocabulary = 256, .default_length = 4});
   CHECK((grown.length() == 12 && grown.cut_documents() == 0));
+  const TokenData beside_text = TokenData::open_all({{{file, folder.write("a.txt", std::string(99, 'x'))}}},
+                                                    {.vocabulary = 256, .default_length = 4});
+  CHECK((beside_text.length() == 12 && beside_text.cut_documents() == 0 &&
+         everything(beside_text).counted_targets() == 8 + 98));
 }
 
 TEST_CASE("However a file of chats is spelled, it gives the clean file's rows") {
@@ -108,6 +112,10 @@ TEST_CASE("A row that is broken or ambiguous is refused with the file, the line 
       {R"({"messages": [{"role": "user"}]})", "\"content\" is missing"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "multimodal"},
       {R"({"messages": [{"role": "user", "content": "a"}]})", "has no reply"},
+      {R"({"prompt": "a", "completion": [{"role": "assistant", "tool_calls": [{"name": "add"}]}]})",
+       "leaves out a message's tool_calls"},
+      {R"({"prompt": "a", "completion": [{"role": "assistant", "content": "b", "weight": 0}]})", "nothing to learn"},
+      {R"({"prompt": "a", "completion": "b", "tools": "[{"})", "\"tools\": not valid JSON"},
       {"{\"text\": \"\xE9\"}", "is not UTF-8"}};
   for (const auto& item : cases) {
     const auto file = folder.write("a.jsonl", std::string("{\"text\": \"a\"}\r\n\r\n") + item.first + "\n");

@@ -42,12 +42,14 @@ class HubModel {
 
  private:
   void find_commit(const std::string& revision);
+  void update_ref() const;
   /// False if the model has no such file.
   bool fetch(const std::string& name) const;
 
   std::string id_, commit_;
   HubOptions options_;
   std::filesystem::path repository_, folder_;
+  std::filesystem::path outdated_ref_;  // It leads to the older commit until this one is whole.
 };
 
 }  // namespace tessera

@@ -148,7 +148,9 @@ class CorpusTokenizer {
 
   ScoredIds plain_row(const JsonRow& row) const {
     if (!row.text)
-      throw InputError("messages need a chat template, and there is none; give one, as with --chat-template chatml");
+      throw InputError(
+          "messages need a chat template, and none is in use; leave out --raw, or give one, as with --chat-template "
+          "chatml");
     if (row.text->empty()) return {};
     ScoredIds document{tokenizer_.parts().prefix, {}};
     Ids prompt = document.ids;
@@ -189,9 +191,9 @@ DataFormat format_of(const InputFile& file) {
   if (extension == ".safetensors" || (start.size() > 8 && start.substr(4, 5) == std::string("\0\0\0\0{", 5)))
     return DataFormat::tokens;
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return DataFormat::json_lines;
-  if (extension == ".txt" || start.find('{') == std::string::npos) return DataFormat::text;
-  const std::string head =
-      file.read_text(static_cast<std::int64_t>(start.find_first_not_of("\xEF\xBB\xBF \t\r\n")), 1 << 20);
+  if (extension == ".txt") return DataFormat::text;
+  std::string head = file.read_text(0, 1 << 20);
+  head.erase(0, head.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
   return looks_like_json_row(head.substr(0, head.find_first_of("\r\n"))) ? DataFormat::json_lines : DataFormat::text;
 }
 

@@ -80,7 +80,12 @@ JsonRow read_json_row(std::string_view line, const std::string& where) {
 
   JsonRow result;
   Chat& chat = result.chat.emplace();
-  if (!row["tools"].items.empty()) chat.tools = row["tools"];
+  // Tables keep a column of objects of varying form as text.
+  const Json& tools = row["tools"];
+  chat.tools = tools.kind == Json::Kind::string && !tools.text.empty()
+                   ? Json::parse_line(tools.text, where + ": \"tools\"")
+                   : tools;
+  if (chat.tools.items.empty()) chat.tools = {};
   if (is_pair) add_messages(prompt, "user", chat, where);
   chat.first_scored = chat.messages.items.size();
   add_messages(is_pair ? completion : messages, is_pair ? "assistant" : nullptr, chat, where);
@@ -93,7 +98,7 @@ JsonRow read_json_row(std::string_view line, const std::string& where) {
 
 bool looks_like_json_row(std::string_view line) try {
   const Json row = Json::parse(line, "");
-  return row["text"] || row["messages"] || row["completion"];
+  return row["text"] || row["messages"] || row["completion"] || row["conversations"];
 } catch (const InputError&) {
   return false;
 }

@@ -25,6 +25,12 @@ std::vector<std::uint8_t> marks_of(const IdSource& ids, std::int64_t first, std:
 IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::string& origin) {
   IdSurvey survey;
   std::int64_t previous = -1, document_start = 0;
+  bool supervised = false;
+  const auto end_document = [&](std::int64_t end) {
+    const std::int64_t size = end - std::exchange(document_start, end);
+    survey.longest_document = std::max(survey.longest_document, size);
+    if (std::exchange(supervised, false)) survey.longest_supervised = std::max(survey.longest_supervised, size);
+  };
   std::vector<std::int64_t> chunk;
   for (std::int64_t first = 0; first < ids.size(); first += ids_per_read) {
     const std::vector<std::uint8_t> marks = marks_of(ids, first, ids_per_read);
@@ -42,13 +48,14 @@ IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::
       if (marks[i] == 0) continue;
       if (marks[i] > (starts_document | not_scored))
         refuse(origin, "the mark {} at position {} is not known", marks[i], position);
-      survey.supervised |= (marks[i] & not_scored) != 0;
-      if ((marks[i] & starts_document) == 0) continue;
-      ++survey.documents;
-      survey.longest_document = std::max(survey.longest_document, position - std::exchange(document_start, position));
+      if ((marks[i] & starts_document) != 0) {
+        ++survey.documents;
+        end_document(position);
+      }
+      supervised |= (marks[i] & not_scored) != 0;
     }
   }
-  survey.longest_document = std::max(survey.longest_document, ids.size() - document_start);
+  end_document(ids.size());
   return survey;
 }
 
@@ -72,7 +79,7 @@ std::optional<std::int64_t> Rows::stored_length() const {
 
 std::int64_t Rows::natural_length(const DataOptions& options) const {
   const std::int64_t usual = std::min(options.default_length, (pack_ ? ids_->size() : survey_.longest_document) - 1);
-  return survey_.supervised ? std::max(usual, std::min(survey_.longest_document - 1, options.longest_default)) : usual;
+  return std::max(usual, std::min(survey_.longest_supervised - 1, options.longest_default));
 }
 
 void Rows::cut(std::int64_t length) {
@@ -103,6 +110,7 @@ void Rows::add_row(Span span) {
 
 void Rows::pack_documents() {
   Span row;
+  bool supervised = false;
   const auto add_document = [&](std::int64_t end) {
     Span document{row.first + row.size, end - row.first - row.size};
     if (pack_ && row.size + document.size <= length_ + 1) {
@@ -110,7 +118,7 @@ void Rows::pack_documents() {
       return;
     }
     add_row(row);
-    if (document.size > length_ + 1 && survey_.supervised) ++cut_documents_;
+    if (document.size > length_ + 1 && supervised) ++cut_documents_;
     for (; document.size > length_ + 1; document = {document.first + length_, document.size - length_})
       add_row({document.first, length_ + 1});
     row = document;
@@ -118,7 +126,11 @@ void Rows::pack_documents() {
   for (std::int64_t first = 0; first < ids_->size(); first += ids_per_read) {
     const std::vector<std::uint8_t> marks = marks_of(*ids_, first, ids_per_read);
     for (std::int64_t i = 0; i < std::ssize(marks); ++i) {
-      if ((marks[i] & starts_document) != 0) add_document(first + i);
+      if ((marks[i] & starts_document) != 0) {
+        add_document(first + i);
+        supervised = false;
+      }
+      supervised |= (marks[i] & not_scored) != 0;
     }
   }
   add_document(ids_->size());

@@ -9,7 +9,7 @@ namespace tessera::detail {
 struct IdSurvey {
   std::uint64_t hash = 0;
   std::int64_t documents = 1, longest_document = 0;
-  bool supervised = false;
+  std::int64_t longest_supervised = 0;  ///< Of those with tokens that are not scored.
 };
 
 /// Also checks every id.
@@ -40,7 +40,7 @@ class Rows {
     std::int64_t first = 0, size = 0;
   };
 
-  bool keeps_documents_whole() const { return survey_.supervised || (!pack_ && survey_.documents > 1); }
+  bool keeps_documents_whole() const { return survey_.longest_supervised > 0 || (!pack_ && survey_.documents > 1); }
   void pack_documents();
   void add_row(Span span);
   Span span_of(std::int64_t row) const;

@@ -45,6 +45,12 @@ class StoredIds final : public IdSource {
   std::int64_t size_, ids_, marks_;
 };
 
+bool holds_ids(const InputFile& file) {
+  const std::string start = file.read_text(0, 4096);
+  return start.empty() || is_npy(start) ||
+         (format_of(file) == DataFormat::tokens && start.find(token_format_key) != std::string::npos);
+}
+
 /// Hands `append` all ids as int32, and then all marks if they are wanted.
 template <class Append>
 void copy_out(const ScratchIds& source, bool with_marks, const Append& append) {
@@ -95,6 +101,8 @@ TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const 
     if (std::filesystem::equivalent(file, out, ignored))
       detail::refuse(out, "is also an input, and would be overwritten");
   }
+  if (detail::entry_exists(out) && !detail::holds_ids(detail::InputFile(out)))
+    detail::refuse(out, "holds something else than ids, and is not replaced");
   const bool as_npy = detail::lower_case(out.extension().string()) == ".npy";
   detail::AtomicFile npy(out);  // Either way, this finds a bad path before the work.
   const TextOptions text = detail::with_memory(options);

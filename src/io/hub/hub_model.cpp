@@ -81,8 +81,8 @@ void HubModel::find_commit(const std::string& revision) {
   if (options_.offline || (is_cached && cached == revision)) return;
   try {
     const detail::RemoteModel remote(id_, options_);
-    std::optional<detail::RemoteFile> file = remote.find(revision, "config.json");
-    if (!file) file = remote.find(revision, "tokenizer.json");
+    std::optional<detail::RemoteFile> file = remote.find(revision, "config.json").file;
+    if (!file) file = remote.find(revision, "tokenizer.json").file;
     if (!file) refuse(id_, "is no folder here, and the hub has no such model with a config.json, at '{}'", revision);
     commit_ = file->commit;
   } catch (const detail::NetworkError& error) {
@@ -93,21 +93,27 @@ void HubModel::find_commit(const std::string& revision) {
     options_.offline = true;
   }
   if (commit_ == cached) return;
-  detail::make_folder(ref.parent_path());
-  detail::write_file(ref, commit_);
+  outdated_ref_ = ref;
+  if (!is_cached) update_ref();
 }
 
-bool HubModel::fetch(const std::string& name) const {
+void HubModel::update_ref() const {
+  if (outdated_ref_.empty()) return;
+  detail::make_folder(outdated_ref_.parent_path());
+  detail::write_file(outdated_ref_, commit_);
+}
+
+bool HubModel::fetch(const std::string& name) const try {
   const fs::path link = folder_ / name, absent = repository_ / ".no_exist" / commit_ / name;
   if (is_intact(link)) return true;
   if (options_.offline && fs::exists(link))
     refuse(link, "is corrupt: it has changed since it was downloaded, and cannot be fetched again offline");
   if (options_.offline || detail::entry_exists(absent)) return false;
   const detail::RemoteModel remote(id_, options_);
-  const std::optional<detail::RemoteFile> file = remote.find(commit_, name);
+  const auto [file, certain] = remote.find(commit_, name);
   const auto make_place = [](const fs::path& path) { return detail::make_folder(path.parent_path()), path; };
   if (!file) {
-    detail::write_file(make_place(absent), "");
+    if (certain) detail::write_file(make_place(absent), "");
     return false;
   }
 
@@ -133,6 +139,8 @@ bool HubModel::fetch(const std::string& name) const {
   fs::create_symlink(fs::path("../../blobs") / file->tag, link, no_links);
   if (no_links) detail::rename_entry(blob, link);
   return true;
+} catch (const detail::NetworkError& error) {
+  throw Error(fmt::format("{}: cannot fetch {}: {}", id_, name, error.what()));
 }
 
 void HubModel::fetch_weights() const {
@@ -141,7 +149,7 @@ void HubModel::fetch_weights() const {
     if (options_.offline) refuse(id_, "the cache lacks {}, and the hub is out of reach or HF_HUB_OFFLINE is set", what);
     refuse(id_, "the hub does not have {}", what);
   };
-  if (fetch("model.safetensors")) return;
+  if (fetch("model.safetensors")) return update_ref();
   if (!fetch(index)) missing("its weights as safetensors files");
   const detail::Json listing = detail::Json::read(folder_ / index);
   std::set<std::string> shards;
@@ -153,6 +161,7 @@ void HubModel::fetch_weights() const {
   for (const std::string& shard : shards) {
     if (!fetch(shard)) missing("its " + shard);
   }
+  update_ref();
 }
 
 }  // namespace tessera

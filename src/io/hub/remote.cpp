@@ -91,20 +91,19 @@ void RemoteModel::require_success(const HttpResponse& response, const std::strin
   throw Error(id_ + ": " + message);
 }
 
-std::optional<RemoteFile> RemoteModel::find(const std::string& revision, const std::string& name) const {
-  const auto ask = [&]() -> std::optional<HttpResponse> {
-    HttpResponse response = send(request_for(revision, name));
-    const std::string code = response.header("x-error-code");
-    if (response.status == 404 && (code.empty() || code == "EntryNotFound")) return std::nullopt;
-    require_success(response, revision);
-    return response;
+RemoteModel::Lookup RemoteModel::find(const std::string& revision, const std::string& name) const {
+  const auto ask = [&] {
+    HttpResponse answer = send(request_for(revision, name));
+    const std::string code = answer.header("x-error-code");
+    if (answer.status != 404 || (!code.empty() && code != "EntryNotFound")) require_success(answer, revision);
+    return answer;
   };
-  const std::optional<HttpResponse> response = with_retries(ask, [] { return std::int64_t{0}; });
-  if (!response) return std::nullopt;
+  const HttpResponse response = with_retries(ask, [] { return std::int64_t{0}; });
+  if (response.status == 404) return {.certain = response.headers.contains("x-error-code")};
   const auto linked = [&](const char* first, const char* second) {
-    return response->header(response->headers.contains(first) ? first : second);
+    return response.header(response.headers.contains(first) ? first : second);
   };
-  RemoteFile file{name, response->header("x-repo-commit"), linked("x-linked-etag", "etag"), -1};
+  RemoteFile file{name, response.header("x-repo-commit"), linked("x-linked-etag", "etag"), -1};
   if (file.tag.starts_with("W/")) file.tag.erase(0, 2);
   std::erase(file.tag, '"');
   const std::string size = linked("x-linked-size", "content-length");
@@ -116,7 +115,7 @@ std::optional<RemoteFile> RemoteModel::find(const std::string& revision, const s
     throw Error(fmt::format("{}: {} gave no valid commit, tag and size for {}. Is HF_ENDPOINT a hub?", id_,
                             origin_of_url(options_.endpoint), name));
   }
-  return file;
+  return {file};
 }
 
 void RemoteModel::continue_download(const RemoteFile& file, const std::filesystem::path& partial) const {

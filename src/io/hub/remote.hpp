@@ -22,8 +22,11 @@ class RemoteModel {
   /// Both must outlive it.
   RemoteModel(const std::string& id, const HubOptions& options) : id_(id), options_(options) {}
 
-  /// Nothing if the model has no such file.
-  std::optional<RemoteFile> find(const std::string& revision, const std::string& name) const;
+  struct Lookup {
+    std::optional<RemoteFile> file{};
+    bool certain = true;  ///< False if a file is absent only by a bare 404, which may be a proxy's.
+  };
+  Lookup find(const std::string& revision, const std::string& name) const;
   /// Continues `partial` until it is the whole file, and verifies it.
   void download(const RemoteFile& file, const std::filesystem::path& partial) const;
 

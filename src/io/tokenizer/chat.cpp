@@ -15,8 +15,13 @@ ChatFormat::ChatFormat(std::string_view source, const std::string& origin, const
     : encoder_(std::make_shared<detail::ChatEncoder>(source, origin, tokenizer)) {}
 
 std::optional<ChatFormat> ChatFormat::read(const std::filesystem::path& folder, const Tokenizer& tokenizer) {
+  const std::optional<detail::TemplateSource> source = detail::find_chat_template(folder);
+  return source ? std::optional(ChatFormat(source->text, source->origin, tokenizer)) : std::nullopt;
+}
+
+std::optional<detail::TemplateSource> detail::find_chat_template(const std::filesystem::path& folder) {
   if (const std::filesystem::path file = folder / "chat_template.jinja"; detail::entry_exists(file)) {
-    return ChatFormat(detail::InputFile(file).map().bytes, file, tokenizer);
+    return TemplateSource{std::string(InputFile(file).map().bytes), file};
   }
   for (const std::filesystem::path& file : {folder / "tokenizer_config.json", folder / "chat_template.json"}) {
     if (!detail::entry_exists(file)) continue;
@@ -26,7 +31,7 @@ std::optional<ChatFormat> ChatFormat::read(const std::filesystem::path& folder, 
       if (named["name"].text == "default") source = &named["template"];
     }
     if (source->kind == detail::Json::Kind::string)
-      return ChatFormat(source->text, file.string() + "'s chat_template", tokenizer);
+      return TemplateSource{source->text, file.string() + "'s chat_template"};
   }
   return std::nullopt;
 }

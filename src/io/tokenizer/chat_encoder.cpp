@@ -127,6 +127,20 @@ Ids ChatEncoder::prompt(const Chat& chat, const ChatOptions& options) const {
 }
 
 ScoredIds ChatEncoder::supervised(const Chat& chat, const ChatOptions& options) const {
+  if (std::optional<ScoredIds> result = score(chat, options)) return *std::move(result);
+  // Some templates write calls only if there is no content at all.
+  Chat without_content = chat;
+  for (Json& message : without_content.messages.items) {
+    if (message["tool_calls"] && message["content"].text.empty()) message.set("content", {});
+  }
+  try {
+    if (std::optional<ScoredIds> result = score(without_content, options)) return *std::move(result);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the next line has the better message.
+  }
+  refuse(origin_, "leaves out a message's tool_calls, so they cannot be taught");
+}
+
+std::optional<ScoredIds> ChatEncoder::score(const Chat& chat, const ChatOptions& options) const {
   const std::vector<Json>& messages = chat.messages.items;
   const Rendering rendering(*this, chat, options);
   ScoredIds result{rendering.ids(messages.size(), false), {}};
@@ -142,7 +156,13 @@ ScoredIds ChatEncoder::supervised(const Chat& chat, const ChatOptions& options) 
     const std::size_t start = rendering.reply_start(all, index, end);
     end = std::find(all.begin() + static_cast<std::ptrdiff_t>(start), all.end(), end_id_) - all.begin() + 1;
     if (end > all.size()) end = std::max(start, shared_length(rendering.ids(index + 1, false), all));
-    for (std::size_t i = start; i < end; ++i) result.scored[i] = index >= chat.first_scored;
+    for (const Json& call : messages[index]["tool_calls"].items) {
+      const std::string& name = (call["function"] ? call["function"] : call)["name"].text;
+      if (tokenizer_.decode(std::span(all).subspan(start, end - start)).find(name) == std::string::npos)
+        return std::nullopt;
+    }
+    const bool is_scored = index >= chat.first_scored && messages[index]["weight"].as_number() != 0.0;
+    for (std::size_t i = start; i < end; ++i) result.scored[i] = is_scored;
   }
   return result;
 }

@@ -17,6 +17,13 @@ struct Chat {
   static Chat of(const std::vector<Message>& messages);
 };
 
+struct TemplateSource {
+  std::string text, origin;
+};
+
+/// A model folder's, if it has one.
+std::optional<TemplateSource> find_chat_template(const std::filesystem::path& folder);
+
 class ChatEncoder {
  public:
   ChatEncoder(std::string_view source, std::string origin, Tokenizer tokenizer);
@@ -28,6 +35,8 @@ class ChatEncoder {
  private:
   class Rendering;
 
+  /// Nothing if the template leaves out a call of a tool.
+  std::optional<ScoredIds> score(const Chat& chat, const ChatOptions& options) const;
   void learn_turns();
   /// Puts guards into the spellings of tokens that must stay text.
   void guard(Json& value) const;

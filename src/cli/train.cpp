@@ -56,7 +56,8 @@ void add_code_losses(Record& record, const QuantizationMetrics& metrics) {
 /// Under the tags that TensorBoard groups them by.
 std::vector<std::pair<std::string, double>> scalars_of(const Record& record) {
   std::vector<std::pair<std::string, double>> scalars = record.numbers();
-  for (auto& [name, value] : scalars) name = name == "validation_loss" ? "validation/loss" : "train/" + name;
+  for (auto& [name, value] : scalars)
+    name = name == "validation_loss" ? "validation/loss" : fmt::format("train/{}", name);
   return scalars;
 }
 

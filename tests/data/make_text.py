@@ -12,8 +12,9 @@ import sys
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers.utils.chat_template_utils import render_jinja_template
 
+WORDS = "the of and to a in is it that for shard mesh tensor token Token TOKEN What two colour sky blue"
 PIECES = [
-    *"the of and to a in is it that for shard mesh tensor token Token TOKEN What two colour sky blue".split(),
+    *WORDS.split(),
     *["'s", "'T", "'ll", "'ſ", "1", "23", "4567", "٣٤", "½", "3.14", "==", "->", "();", "...", "_", "/", "\\", "\x1c"],
     *[" "] * 12,
     *["  ", "\n", "\n\n", "\t", "\r\n", "\u00a0", "\u3000", "\u180e", "\u0085", "\u2028", "\u200b", "\ufeff", "\0"],
@@ -65,7 +66,10 @@ def variants(base, dice):
         {"normalizer": None, "pre_tokenizer": stages(digits, use_regex=True)},
         {"pre_tokenizer": stages(split(r"\p{N}{1,3}"), split("[一-龥぀-ヿ]+"), split(r" ?[\p{L}\p{M}]+|\s+$"))},
         {"normalizer": {"type": "NFKC"}, "pre_tokenizer": stages(use_regex=True, add_prefix_space=True)},
-        {"normalizer": {"type": "NFD"}, "pre_tokenizer": stages(split(r"\S+", "Removed", True), split(".", kind="String"))},
+        {
+            "normalizer": {"type": "NFD"},
+            "pre_tokenizer": stages(split(r"\S+", "Removed", True), split(".", kind="String")),
+        },
         {"model": shuffled, "pre_tokenizer": stages()},
         {"model": shuffled | {"ignore_merges": True}, "post_processor": template},
         {"added_tokens": [{"id": 900, **added("mesh")}, {"id": 905, **added("<think>")}]},

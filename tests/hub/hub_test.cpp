@@ -69,10 +69,10 @@ TEST_CASE_METHOD(Downloads, "A model lands in the standard cache, and is then no
 TEST_CASE_METHOD(Downloads, "The cache serves when the hub is forbidden or gone") {
   options.offline = true;
   CHECK_THAT(refusal([&] { fetch(); }), says("not in the cache") && says("HF_HUB_OFFLINE"));
-  HubModel("own/model", hub.options(home));
+  const HubModel online("own/model", hub.options(home));
   hub.take_requests();
   CHECK_THAT(refusal([&] { fetch(); }), says("the cache lacks its weights"));
-  HubModel("own/model", hub.options(home)).fetch_weights();
+  online.fetch_weights();
   hub.take_requests();
   CHECK(fetches_weights());
   CHECK(hub.take_requests().empty());

@@ -18,7 +18,7 @@ def turns(*pairs):
 
 
 CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 1.5, "b": ["é", None]}}}
-NUMBER = {"type": "number", "description": "It's \"a\"."}
+NUMBER = {"type": "number", "description": 'It\'s "a".'}
 PARAMETERS = {"type": "object", "properties": {"a": NUMBER}, "required": ["a"]}
 ROWS = [
     {"messages": turns(("user", " Hi 語\n"), ("assistant", "Hello. "))},

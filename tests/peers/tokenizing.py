@@ -14,7 +14,7 @@ import time
 from tokenizers import Tokenizer
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
-# Latin with accents and marks, Greek, Cyrillic, Hebrew, Arabic, Devanagari, Thai, Jamo, signs, kana, Han, Hangul, emoji.
+# Latin, marks, Greek, Cyrillic, Hebrew, Arabic, Devanagari, Thai, Jamo, signs, kana, Han, Hangul, emoji.
 SCRIPTS = [
     (0xA0, 0x24F), (0x300, 0x357), (0x391, 0x3C9), (0x410, 0x44F), (0x5D0, 0x5EA), (0x621, 0x669), (0x901, 0x96F),
     (0xE01, 0xE59), (0x1100, 0x11FF), (0x2000, 0x22FF), (0x3000, 0x30FF), (0x4E00, 0x9FA5), (0xAC00, 0xD7A3),

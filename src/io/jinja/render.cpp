@@ -26,7 +26,8 @@ class Renderer {
 
   /// Bounds the time, the memory and the stack that a template can take.
   void spend(std::size_t steps) {
-    if ((steps_ += steps) > 20'000'000) throw Fault("the template takes too long");
+    steps_ += steps;
+    if (steps_ > 20'000'000) throw Fault("the template takes too long");
   }
   template <class Action>
   auto visit(const Node& node, const Action& action) {

@@ -103,6 +103,7 @@ void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options
                                     [&peers] { peers.check(); });
     require_own_gpus(nodes, peers.gather(own->device.gpu().bus_id()), visible);
     if (mesh.size() > 1) own->communicators.join(share_id(peers, own->communicators));
+    peers.gather("");  // If one rank fails at once, the others hear of it in their programs, and not while they join.
 
     program(*own->rank);
 

@@ -163,6 +163,8 @@ TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) 
                       .longest_default = std::min<std::int64_t>(4096, max_positions_),
                       .pack = !choice.no_pack};
   if (choice.is_synthetic()) return TokenData::synthetic(options);
+  if (std::ranges::count(choice.sources, "synthetic") > 0)
+    throw InputError("synthetic data cannot be mixed with files");
   options.text = text_.text_options();
   std::vector<DataSource> sources(choice.sources.size());
   std::ranges::transform(choice.sources, sources.begin(), DataSource::parse);

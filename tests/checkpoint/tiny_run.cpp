@@ -1,5 +1,6 @@
 #include "checkpoint/tiny_run.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -46,8 +47,14 @@ void await(Process& process, const std::function<bool()>& reached) {
 }
 
 Words TinyRun::train(const Words& more) const {
-  return Words{"train", "--json", "--threads", "1", "--data", "synthetic", "--seq", "8", "--batch", "4"} + model +
-         Words{"--schedule", "constant", "--lr", "0.001", "--out", out, "--metrics", metrics} + more;
+  Words words = Words{"train", "--json", "--threads", "1", "--data", "synthetic", "--seq", "8", "--batch", "4"} +
+                model + Words{"--schedule", "constant", "--lr", "0.001", "--out", out, "--metrics", metrics} + more;
+  // Like other options here, the last is to stand. The program would mix them.
+  while (std::ranges::count(words, "--data") > 1) {
+    const auto first = std::ranges::find(words, "--data");
+    words.erase(first, first + 2);
+  }
+  return words;
 }
 
 std::vector<float> TinyRun::metric(const std::string& key) const {

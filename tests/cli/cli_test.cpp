@@ -253,6 +253,7 @@ TEST_CASE("Bad arguments are refused with their cause") {
       {{"--set", "hiden_size=8"}, "did you mean 'hidden_size'"},
       {{"--model", "qwen3-tin"}, "did you mean 'qwen3-tiny'"},
       {{"--data", "nowhere.txt"}, "nowhere.txt"},
+      {{"--data", "synthetic"}, "cannot be mixed"},
       {{"--quantization", "fp4"}, "fp8_full"},
       {{"--lr", "nan"}, "--lr"},
       {{"--steps", "0"}, "--steps"},

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <limits>
 #include <memory>
 #include <vector>
@@ -21,11 +20,7 @@ constexpr double never = std::numeric_limits<double>::infinity();
 /// Lowers `best` to the time from when all ranks start `work` until all have done it.
 template <class Work>
 void time_once(Rank& rank, double& best, const Work& work) {
-  rank.barrier();
-  const double start = Timeline::now();
-  work();
-  rank.barrier();
-  best = std::min(best, Timeline::now() - start);
+  best = std::min(best, seconds_together(rank, work));
 }
 
 /// The time spent waiting for all-to-alls, averaged over the ranks, since the less loaded one waits longer.
@@ -50,16 +45,18 @@ Measurement on_first_rank(const Program& program) {
 
 }  // namespace
 
-DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t width, std::int64_t experts,
-                                     std::int64_t top_k) {
-  return on_first_rank<DispatchMeasurement>([&](Rank& rank) {
-    const std::int64_t tokens = ranks * tokens_per_rank;
+std::optional<DispatchMeasurement> measure_dispatch(const Placement& placement, const DispatchShape& shape) {
+  const std::int64_t tokens_per_rank = shape.tokens_per_rank, width = shape.width, experts = shape.experts,
+                     top_k = shape.top_k;
+  std::optional<DispatchMeasurement> result;
+  placement.run([&](Rank& rank) {
+    const std::int64_t tokens = rank.mesh().size("expert") * tokens_per_rank;
     const auto x = random_normal<float, P<"token@expert embed">>(rank, {tokens, width}, 1);
     const auto scores = random_normal<float, P<"token@expert options">>(rank, {tokens, experts}, 2);
     const auto choices = tessera::top_k<"choice">(scores, top_k).choices;
     const auto weights = take_along(scores, choices);
-    const std::vector<float> from(tokens_per_rank * top_k * width, 1);
-    std::vector<float> to(from.size());
+    const Array from = rank.device().full(DType::float32, {tokens_per_rank * top_k * width}, 1);
+    const Array to = rank.device().full(DType::float32, from.shape(), 0);
 
     double seconds = never;
     double copy_seconds = never;
@@ -68,13 +65,14 @@ DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t 
         const auto routing = plan_dispatch<P<"experts@expert">>(choices, experts);
         combine(dispatch(x, routing), weights, routing);
       });
-      time_once(rank, copy_seconds, [&] { std::memcpy(to.data(), from.data(), from.size() * sizeof(float)); });
+      time_once(rank, copy_seconds, [&] { rank.device().run(detail::kernels::Copy{from.view(), to.view()}); });
     }
     const auto token_bytes = static_cast<double>(tokens * width) * sizeof(float);
     const auto rows = static_cast<double>(top_k);
-    return DispatchMeasurement{seconds, 2 * (1 + rows) * token_bytes / seconds,
-                               2 * rows * token_bytes * to.back() / copy_seconds};
+    if (rank.is_first())
+      result = {seconds, 2 * (1 + rows) * token_bytes / seconds, 2 * rows * token_bytes / copy_seconds};
   });
+  return result;
 }
 
 OverlapMeasurement measure_overlap(const SimulatedLink& link) {

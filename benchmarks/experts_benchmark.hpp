@@ -1,21 +1,26 @@
 #pragma once
-// What moving tokens to their experts costs, on two ranks of one thread each.
+// What moving tokens to their experts costs.
 
 #include <cstdint>
+#include <optional>
 
-#include "tessera/runtime/communicator.hpp"
+#include "placement.hpp"
 
 namespace tessera::bench {
 
-/// `dispatch` and `combine` beside a plain copy, in bytes read and written per second by both ranks together.
+/// `dispatch` and `combine` beside a plain copy, in bytes read and written per second by all ranks together.
 struct DispatchMeasurement {
   double seconds = 0;
   double bytes_per_second = 0;  ///< Counts each token and each of its rows once on the way out, and once back.
   double copy_bytes_per_second = 0;
 };
 
-DispatchMeasurement measure_dispatch(std::int64_t tokens_per_rank, std::int64_t width, std::int64_t experts,
-                                     std::int64_t top_k);
+struct DispatchShape {
+  std::int64_t tokens_per_rank = 2048, width = 2048, experts = 64, top_k = 8;
+};
+
+/// Over the mesh's `expert` axis. Only the process with the first rank gets it.
+std::optional<DispatchMeasurement> measure_dispatch(const Placement& placement, const DispatchShape& shape);
 
 /// A DeepSeek training pass under one schedule, with and without a slow link. Each is a median.
 struct ScheduleTimes {
@@ -32,6 +37,7 @@ struct OverlapMeasurement {
   double hidden() const { return 1 - split.exposed_seconds / plain.exposed_seconds; }
 };
 
+/// On two ranks of one thread each.
 OverlapMeasurement measure_overlap(const SimulatedLink& link);
 
 }  // namespace tessera::bench

@@ -10,6 +10,7 @@
 
 #include "experts_benchmark.hpp"
 #include "kernels_benchmark.hpp"
+#include "own_commands.hpp"
 #include "recipes_benchmark.hpp"
 #include "tessera/runtime/device.hpp"
 
@@ -37,9 +38,11 @@ void print_table_row(const Measurement& row) {
               fmt::format("{:.2f}x", row.peer_seconds / row.seconds), row.peer);
 }
 
-void report_dispatch(bool json) {
-  const auto found =
-      tessera::bench::measure_dispatch(/*tokens_per_rank=*/2048, /*width=*/2048, /*experts=*/64, /*top_k=*/8);
+void report_dispatch(const tessera::bench::Placement& placement, const tessera::bench::DispatchShape& shape,
+                     bool json) {
+  const auto measured = tessera::bench::measure_dispatch(placement, shape);
+  if (!measured) return;
+  const tessera::bench::DispatchMeasurement& found = *measured;
   const double share = found.bytes_per_second / found.copy_bytes_per_second;
   if (json) {
     fmt::print(R"({{"seconds": {:.6g}, "bytes_per_s": {:.6g}, "copy_bytes_per_s": {:.6g}, "share": {:.4f}}})"
@@ -103,6 +106,14 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
   CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
+  tessera::bench::Placement placement{"expert=2"};
+  tessera::bench::DispatchShape dispatched;
+  tessera::bench::add_placement(*dispatch, placement);
+  dispatch->option_defaults()->always_capture_default();
+  dispatch->add_option("--tokens", dispatched.tokens_per_rank, "On each rank")->check(CLI::Range(1, 1 << 24));
+  dispatch->add_option("--width", dispatched.width, "Of a token")->check(CLI::Range(1, 1 << 20));
+  dispatch->add_option("--experts", dispatched.experts, "Over all ranks")->check(CLI::Range(1, 4096));
+  dispatch->add_option("--top-k", dispatched.top_k, "Experts for each token")->check(CLI::Range(1, 4096));
   CLI::App* overlap = app.add_subcommand("overlap", "Measure how much of a slow exchange the batch split hides");
   CLI::App* recipes = app.add_subcommand("recipes", "Time a training step under each quantization recipe");
   std::string model;
@@ -121,13 +132,14 @@ int run(int argc, char** argv) {
   overlap->add_option("--bandwidth", megabytes_per_s, "Megabytes per second")
       ->check(CLI::Range(0.1, 1e9))
       ->capture_default_str();
+  tessera::bench::add_own_commands(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  if (*dispatch) report_dispatch(json);
+  if (*dispatch) report_dispatch(placement, dispatched, json);
   if (*overlap) report_overlap(latency_ms, megabytes_per_s, delay_all, json);
   if (*recipes) report_recipes(model, rounds, json);
   if (!*kernels) return 0;

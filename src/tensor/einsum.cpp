@@ -46,7 +46,9 @@ Product plan_einsum(const Value& a, const Value& b, const Layout& out) {
   const Mesh& mesh = a.rank().mesh();
   const Form form = joined("einsum", a, b, out);
   require_fit("einsum to", mesh, out, form.shape);
-  const EinsumPlan plan = plan_einsum(effective(a.layout(), mesh), effective(b.layout(), mesh), effective(out, mesh));
+  EinsumPlan plan{effective(a.layout(), mesh), effective(b.layout(), mesh), effective(out, mesh)};
+  // Planning would take a tenth of a small model's decoding, and without axes it has nothing to choose.
+  if (mesh.size() > 1) plan = plan_einsum(plan.a, plan.b, plan.product);
   const Names& in_a = plan.a.names();
   const Names& in_b = plan.b.names();
   return {.a = plan.a,

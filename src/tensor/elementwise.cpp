@@ -1,5 +1,6 @@
 #include "tessera/tensor/elementwise.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "tensor/local.hpp"
@@ -38,6 +39,15 @@ Aligned align(std::string_view operation, const Verdict& verdict, const Value& a
 }
 
 Aligned align(Binary op, const Value& a, const Value& b) {
+  const Layout& layout = a.layout();
+  // The usual case needs no rule. Operands of other shapes or ranks go the long way, to be refused there.
+  const auto same_extent = [](const Extent& x, const Extent& y) {
+    return x == y && x.uneven == y.uneven && x.ragged == y.ragged;
+  };
+  if (layout == b.layout() && layout.axes() == layout.splitting() && &a.rank() == &b.rank() &&
+      std::ranges::equal(a.shape(), b.shape(), same_extent)) {
+    return {a.form(), a.detached(), b.detached()};
+  }
   switch (op) {
     case Binary::add: return align("add", rules::add(a.layout(), b.layout()), a, b);
     case Binary::subtract: return align("sub", rules::add(a.layout(), b.layout()), a, b);

@@ -72,6 +72,7 @@ std::int64_t local_count(const Form& form, const Names& dims) {
 
 Value reduced_locally(Reduction op, const Value& x, const Names& kept) {
   const Layout& layout = x.layout();
+  if (kept == layout.names()) return x.detached();
   const Names over = layout.names() - kept;
   Array elements = x.local();
   Names remaining = layout.names();

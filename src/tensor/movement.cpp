@@ -130,7 +130,7 @@ Arrival start_step(const Form& from, const ReshardStep& step, const Array& local
 }  // namespace
 
 Layout effective(const Layout& layout, const Mesh& mesh) {
-  return layout.without_axes(layout.axes() - mesh.active_axes());
+  return mesh.size() == 1 ? Layout(layout.names()) : layout.without_axes(layout.axes() - mesh.active_axes());
 }
 
 bool same_bytes(const Layout& a, const Layout& b, const Mesh& mesh) {
@@ -185,6 +185,7 @@ Value moved(const Value& x, const Layout& to) {
   if (x.layout() == to) return x.detached();
   const Form form{&x.rank(), to, x.shape()};
   const bool stays = same_bytes(x.layout(), to, x.rank().mesh());
+  if (stays && !x.is_lazy()) return {form, x.local()};
   const auto fetch = [x = x.detached(), to, stays] { return stays ? x.local() : start_move(x, to)(); };
   return x.is_lazy() ? Value::lazy(form, x.dtype(), fetch) : Value(form, fetch());
 }

@@ -12,6 +12,7 @@ const Extent& Form::extent(const Name& dim) const {
 }
 
 Form Form::in(const Layout& other) const {
+  if (other.names() == layout.names()) return {rank, other, shape};
   Form form{rank, other, {}};
   for (const Name& dim : other.names()) form.shape.push_back(extent(dim));
   return form;

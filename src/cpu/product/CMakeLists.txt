@@ -1,6 +1,8 @@
 tessera_add_part(tessera-cpu-product
+  bfloat16_units.cpp
   block_statistic.cpp
   convert.cpp
+  crew.cpp
   dequantize.cpp
   few_rows.cpp
   gemm.cpp

@@ -1,18 +1,15 @@
-// Chooses between oneDNN and the widening kernels, and divides a product among threads.
+// Divides a product among threads.
 
-#include <fmt/core.h>
-#include <oneapi/dnnl/dnnl.h>
-
-#include <atomic>
 #include <numeric>
 #include <vector>
 
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/product/bfloat16_units.hpp"
+#include "cpu/product/crew.hpp"
 #include "cpu/product/region.hpp"
 #include "cpu/product/split.hpp"
 #include "runtime/kernel_checks.hpp"
-#include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
 namespace product {
@@ -62,10 +59,15 @@ class Batch {
 void multiply_split_output(const Batch& batch, int threads, const Context& context) {
   const Operand out = batch[0].out;
   const Split split({{0, out.rows}, {0, out.columns}}, threads / std::gcd<std::int64_t>(threads, batch.size()));
-  const std::int64_t regions = split.size();
-  const ThreadScratch workspace(context, workspace_floats(out.dtype, split.height(), split.width()));
-  for_each_uneven_task(threads == 1 ? 1 : context.threads, batch.size() * regions, [&](std::int64_t task, int thread) {
-    multiply_region(batch[task / regions], split[task % regions], workspace.of(thread));
+  const std::int64_t floats = workspace_floats(out.dtype, split.height(), split.width());
+  std::vector<Region> blocks;
+  for (std::int64_t region = 0; region < split.size(); ++region) {
+    const Split own = blocks_of(split[region]);
+    for (std::int64_t i = 0; i < own.size(); ++i) blocks.push_back(own[i]);
+  }
+  const std::int64_t count = std::ssize(blocks);
+  Crew::run(context, threads, batch.size() * count, floats, [&](std::int64_t task, const Worker& worker) {
+    multiply_region(batch[task / count], blocks[task % count], worker);
   });
 }
 
@@ -91,7 +93,7 @@ void multiply_split_depth(const Product& product, int threads, const Context& co
   for_each_uneven_task(context.threads, parts, [&](std::int64_t part, int thread) {
     const Operand out = Operand::of({View::of(sums.get() + part * rows * columns, DType::float32, {rows, columns})});
     multiply_region({product.a, product.b, out, false, product.depth.piece(part * step, step)},
-                    {{0, rows}, {0, columns}}, workspace.of(thread));
+                    {{0, rows}, {0, columns}}, {workspace.of(thread)});
   });
   // A product with a row of ones adds up the parts, and rounds and accumulates like any other.
   std::vector<float> ones(parts, 1);
@@ -99,48 +101,15 @@ void multiply_split_depth(const Product& product, int threads, const Context& co
   for (std::int64_t i = 0; i < rows; ++i) {
     total.b = Operand::of({by_part.slice(1, i * columns, columns)});
     total.out.data = product.out.at(i, 0);
-    multiply_region(total, {{0, 1}, {0, columns}}, workspace.of(0));
+    multiply_region(total, {{0, 1}, {0, columns}}, {workspace.of(0)});
   }
 }
 
-/// A float32 matrix as BLAS describes it.
-struct BlasMatrix {
-  explicit BlasMatrix(const Operand& operand)
-      : data(reinterpret_cast<float*>(operand.data)), order(operand.row_major() ? 'N' : 'T') {
-    const Operand stored = operand.row_major() ? operand : operand.transposed();
-    leading = stored.rows == 1 ? stored.columns : stored.row_bytes / size_of(DType::float32);
-    valid = operand.dtype == DType::float32 && stored.rows > 0 && stored.columns > 0 && leading >= stored.columns;
-  }
-
-  float* data;
-  char order;
-  std::int64_t leading;
-  bool valid;  ///< False for other types, for no elements, and for rows that overlap.
-};
-
-bool suits_onednn(const kernels::Gemm& kernel, const Product& product) {
-  return !kernel.a.scales && !kernel.b.scales && BlasMatrix(product.a).valid && BlasMatrix(product.b).valid &&
-         BlasMatrix(product.out).valid;
-}
-
-dnnl_status_t sgemm(const Product& product) {
-  const BlasMatrix a(product.a);
-  const BlasMatrix b(product.b);
-  const BlasMatrix out(product.out);
-  return dnnl_sgemm(a.order, b.order, product.out.rows, product.out.columns, product.a.columns, 1, a.data, a.leading,
-                    b.data, b.leading, product.accumulate ? 1 : 0, out.data, out.leading);
-}
-
-void multiply_with_onednn(const Batch& batch, const Context& context) {
-  std::atomic<dnnl_status_t> failure = dnnl_success;
-  // oneDNN starts threads of its own, unless it is called from a parallel region.
-  const bool across_batch = batch.size() >= context.threads && batch.useful_threads(context.threads) > 1;
-  for_each_uneven_task(across_batch ? context.threads : 1, batch.size(), [&](std::int64_t index, int /*thread*/) {
-    if (const dnnl_status_t status = sgemm(batch[index]); status != dnnl_success) failure = status;
-  });
-  if (failure != dnnl_success) {
-    throw Error(fmt::format("gemm: oneDNN failed with status {}", static_cast<int>(failure.load())));
-  }
+/// Returns false if it is for the other kernels. oneDNN takes all products of a batch or none, since they are alike.
+bool multiply_natively(const Batch& batch) {
+  if (!suits_bfloat16_units(batch[0]) || !has_bfloat16_units() || !multiply_with_bfloat16_units(batch[0])) return false;
+  for (std::int64_t index = 1; index < batch.size(); ++index) multiply_with_bfloat16_units(batch[index]);
+  return true;
 }
 
 }  // namespace
@@ -151,9 +120,8 @@ void run(const kernels::Gemm& kernel, const Context& context) {
   const product::Batch batch(kernel);
   require_product_output(kernel.out);
   const int threads = batch.useful_threads(context.threads);
-  if (product::suits_onednn(kernel, batch[0])) {
-    product::multiply_with_onednn(batch, context);
-  } else if (product::suits_split_depth(batch, threads)) {
+  if (product::multiply_natively(batch)) return;
+  if (product::suits_split_depth(batch, threads)) {
     product::multiply_split_depth(batch[0], threads, context);
   } else {
     product::multiply_split_output(batch, threads, context);

@@ -8,6 +8,7 @@
 #include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/product/crew.hpp"
 #include "cpu/product/region.hpp"
 #include "cpu/product/split.hpp"
 #include "cpu/streaming.hpp"
@@ -58,9 +59,8 @@ void multiply_groups(std::vector<Task> tasks, const Context& context) {
   for (const auto& [product, region] : tasks) {
     floats = std::max(floats, workspace_floats(product.out.dtype, region.rows.count, region.columns.count));
   }
-  const ThreadScratch workspace(context, floats);
-  for_each_uneven_task(threads == 1 ? 1 : context.threads, std::ssize(tasks), [&](std::int64_t index, int thread) {
-    multiply_region(tasks[index].product, tasks[index].region, workspace.of(thread));
+  Crew::run(context, threads, std::ssize(tasks), floats, [&](std::int64_t index, const Worker& worker) {
+    multiply_region(tasks[index].product, tasks[index].region, worker);
   });
 }
 

@@ -76,6 +76,8 @@ struct Operand {
 
   std::byte* at(std::int64_t row, std::int64_t column) const { return data + row * row_bytes + column * column_bytes; }
   bool row_major() const { return column_bytes == size_of(dtype); }
+  bool scaled() const { return scales.data != &Scales::one; }
+  bool plain_floats() const { return dtype == DType::float32 && !scaled(); }
   Operand transposed() const { return {data, dtype, columns, rows, column_bytes, row_bytes, scales.transposed()}; }
 };
 

@@ -130,9 +130,24 @@ void pack_any_type(const Operand& operand, Region tile, float* to, std::int64_t 
   }
 }
 
+/// A whole panel that needs neither widening nor scaling.
+HWY_NOINLINE void copy_panel(const Operand& operand, Region tile, float* to) {
+  const std::byte* from = operand.at(tile.rows.first, tile.columns.first);
+  if (!operand.row_major()) {
+    return transpose<std::uint32_t, pair_lanes>(from, operand.column_bytes, tile.rows.count, pair_lanes,
+                                                reinterpret_cast<std::byte*>(to));
+  }
+  const std::int64_t row_bytes = operand.row_bytes;
+  for (const float* end = to + tile.rows.count * pair_lanes; to < end; from += row_bytes, to += pair_lanes) {
+    store_pair(decode<DType::float32>(from), to);
+  }
+}
+
 void pack_for_target(const Operand& operand, Region tile, float* to, std::int64_t to_stride) {
   // Panels are one pair wide, and worth loops of their own.
-  if (tile.columns.count <= pair_lanes) {
+  if (operand.plain_floats() && tile.columns.count == pair_lanes && to_stride == pair_lanes) {
+    copy_panel(operand, tile, to);
+  } else if (tile.columns.count <= pair_lanes) {
     pack_any_type<pair_lanes>(operand, tile, to, to_stride);
   } else {
     pack_any_type<max_pack_width>(operand, tile, to, to_stride);

@@ -1,11 +1,10 @@
 // The general product. A block of a is packed into the second-level cache. Then b is packed one narrow panel at a time
 // into the first, and every row of the block meets the panel before the next is made.
 
-#include <hwy/cache_control.h>
-
 #include <algorithm>
-#include <utility>
+#include <cstring>
 
+#include "cpu/product/crew.hpp"
 #include "cpu/product/paths.hpp"
 #include "cpu/targets.hpp"
 
@@ -13,123 +12,162 @@
 #define HWY_TARGET_INCLUDE "cpu/product/packed.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/product/codec-inl.hpp"
+#include "cpu/product/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
-/// A tile is this many rows by one pair, which leaves registers for a row of the panel and an element of a.
-constexpr std::int64_t tile_rows = vector_registers == 32 ? 12 : 6;
 /// Processors with AVX-512 have a second-level cache of 1 MiB or more, and others may have half of that.
 constexpr std::int64_t block_rows = lanes == 16 ? 516 : 258;
+static_assert(block_rows % tile_rows == 0 && strip_row_step % tile_rows == 0);
 
-template <std::size_t Rows>
-HWY_INLINE void add_outer_product(const float* a, const float* panel, std::array<Pair, Rows>& tile) {
-  const Pair b = load_pair(panel);
-  HWY_UNROLL(12)
-  for (std::size_t i = 0; i < Rows; ++i) add_product(splat_pair(a[i * packed_row_stride]), b, tile[i]);
-}
-
-template <std::int64_t Rows>
-HWY_NOINLINE void multiply_tile(const float* a, const float* panel, std::int64_t depth, const Sums& sums) {
-  std::array<Pair, Rows> tile{};
-  float* out = sums.data;
-  const std::int64_t stride = sums.stride;
-  HWY_UNROLL(12)
-  for (std::int64_t i = 0; i < Rows; ++i) {
-    tile[i] = splat_pair(0);
-    for (std::int64_t j = 0; j < pair_lanes; j += floats_per_line) hwy::Prefetch(out + i * stride + j);
-    hwy::Prefetch(out + i * stride + pair_lanes - 1);
-  }
-  HWY_UNROLL(4)
-  for (std::int64_t k = 0; k < depth; ++k) add_outer_product(a + k, panel + k * pair_lanes, tile);
-  const bool accumulate = sums.accumulate;
-  HWY_UNROLL(12)
-  for (std::int64_t i = 0; i < Rows; ++i, out += stride) {
-    if (accumulate) tile[i] = plus(tile[i], load_pair(out));
-    store_pair(tile[i], out);
-  }
-}
-
-template <std::int64_t... Index>
-constexpr auto tile_kernels_for(std::integer_sequence<std::int64_t, Index...> /*unused*/) {
-  return std::array{&multiply_tile<Index + 1>...};
-}
-constexpr auto tile_kernels = tile_kernels_for(std::make_integer_sequence<std::int64_t, tile_rows>());
-
-/// A tile at the right edge, where whole pairs would overrun the output.
-void multiply_narrow_tile(const float* a, const float* panel, std::int64_t depth, const Sums& sums, std::int64_t rows,
-                          std::int64_t columns) {
-  std::array<float, tile_rows * pair_lanes> tile;
-  tile_kernels[rows - 1](a, panel, depth, {tile.data(), pair_lanes, false});
-  for (std::int64_t i = 0; i < rows; ++i) {
-    float* out = sums.data + i * sums.stride;
-    const float* row = &tile[i * pair_lanes];
-    for (std::int64_t j = 0; j < columns; ++j) out[j] = sums.accumulate ? out[j] + row[j] : row[j];
-  }
-}
-
-/// Asks for a region of b a little at a time, so that memory works while the tiles are multiplied.
-class Prefetcher {
+/// Float32 rows of a region of a row-major operand: in place if it holds such, and otherwise widened.
+class FloatRows {
  public:
-  Prefetcher() = default;
-  Prefetcher(const Operand& b, Region region, std::int64_t steps)
-      : next_(b.at(region.rows.first, region.columns.first)),
-        stride_(b.row_major() ? b.row_bytes : b.column_bytes),
-        runs_(b.row_major() ? region.rows.count : region.columns.count),
-        run_bytes_((b.row_major() ? region.columns.count : region.rows.count) * size_of(b.dtype)),
-        runs_per_step_(ceil_div(runs_, steps)) {}
+  static constexpr std::int64_t most = tile_rows;
 
-  HWY_INLINE void step() {
-    for (std::int64_t run = std::min(runs_, runs_per_step_); run > 0; --run, --runs_, next_ += stride_) {
-      for (std::int64_t offset = 0; offset < run_bytes_; offset += cache_line) __builtin_prefetch(next_ + offset, 0, 2);
+  /// It asks for the rows that follow, which are the next to be read.
+  HWY_INLINE FloatRows(const Operand& operand, Region region) {
+    if (operand.plain_floats()) {
+      data_ = reinterpret_cast<const float*>(operand.at(region.rows.first, region.columns.first));
+      stride_ = operand.row_bytes / size_of(DType::float32);
+      ahead_ = rows_ahead * stride_;
+    } else {
+      Lookahead(operand, {{region.rows.end(), region.rows.count}, region.columns}, 1).step();
+      pack(operand, region, widened_.data(), stride_);
+    }
+  }
+
+  template <std::int64_t Count>
+  HWY_INLINE void copy(std::int64_t row, std::int64_t column, std::int64_t available, float* to) const {
+    const float* from = data_ + row * stride_ + column;
+    __builtin_prefetch(from + ahead_, 0, 2);
+    if (available < Count) {
+      std::copy_n(from, available, to);
+    } else if constexpr (Count % lanes == 0) {
+      for (std::int64_t i = 0; i < Count; i += lanes) hn::StoreU(hn::LoadU(f32, from + i), f32, to + i);
+    } else {
+      std::memcpy(to, from, Count * sizeof(float));
     }
   }
 
  private:
-  const std::byte* next_ = nullptr;
-  std::int64_t stride_ = 0;
-  std::int64_t runs_ = 0;
-  std::int64_t run_bytes_ = 0;
-  std::int64_t runs_per_step_ = 0;
+  static constexpr std::int64_t rows_ahead = 4;
+
+  alignas(cache_line) std::array<float, most * packed_row_stride> widened_;
+  const float* data_ = widened_.data();
+  std::int64_t stride_ = packed_row_stride, ahead_ = 0;
 };
 
-void multiply_panel(const float* a, std::int64_t rows, const float* panel, Region extent, Sums sums,
-                    Prefetcher& prefetcher) {
-  while (rows > 0) {
-    // The last two tiles share their rows evenly, since a very short tile cannot keep the multipliers busy.
-    const std::int64_t height = rows <= tile_rows ? rows : std::min(tile_rows, (rows + 1) / 2);
-    prefetcher.step();
-    if (extent.columns.count == pair_lanes) {
-      tile_kernels[height - 1](a, panel, extent.rows.count, sums);
-    } else {
-      multiply_narrow_tile(a, panel, extent.rows.count, sums, height, extent.columns.count);
+HWY_NOINLINE void pack_strips_by_rows(const Operand& a, Region block, float* strips, std::int64_t strip_floats) {
+  const std::int64_t depth = block.columns.count;
+  for (std::int64_t first = 0; first < block.rows.count; first += tile_rows, strips += strip_floats) {
+    const Range rows = block.rows.piece(first, tile_rows);
+    const FloatRows values(a, {rows, block.columns});
+    for (std::int64_t i = 0; i < rows.count; ++i) {
+      for (std::int64_t k = 0; k < depth; k += slab_depth) {
+        values.copy<slab_depth>(i, k, depth - k, strips + k * tile_rows + i * slab_depth);
+      }
     }
-    rows -= height;
-    a += height * packed_row_stride;
-    sums.data += height * sums.stride;
   }
 }
 
-void multiply_packed_for_target(const Operand& a, const Operand& b, Region region, Range all_k, Sums sums,
-                                float* packed_a) {
-  alignas(cache_line) std::array<float, packed_depth * pair_lanes> panel;
-  const std::int64_t tiles = ceil_div(region.rows.count, tile_rows);
-  // Panels that share the cache lines of a row-major b are prefetched together.
-  const std::int64_t group = b.row_major() ? std::max(pair_lanes, cache_line / size_of(b.dtype)) : pair_lanes;
-  for (std::int64_t k = 0; k < all_k.count; k += packed_depth) {
-    const Range depth = all_k.piece(k, packed_depth);
-    pack(a, {region.rows, depth}, packed_a, packed_row_stride);
-    Prefetcher prefetcher;
-    for (std::int64_t j = 0; j < region.columns.count; j += pair_lanes) {
-      if ((j & (group - 1)) == 0 && j + group < region.columns.count) {
-        prefetcher = {b, {depth, region.columns.piece(j + group, group)}, tiles * (group / pair_lanes)};
+HWY_NOINLINE void pack_strips_by_columns(const Operand& a, Region block, float* strips, std::int64_t strip_floats) {
+  constexpr std::int64_t together = 4;  // Steps of k that fill whole cache lines of a strip.
+  const Operand stored = a.transposed();
+  const std::int64_t band = a.plain_floats() ? block.rows.count : max_pack_width / tile_rows * tile_rows;
+  for (std::int64_t first = 0; first < block.rows.count; first += band, strips += band / tile_rows * strip_floats) {
+    const Range rows = block.rows.piece(first, band);
+    for (std::int64_t start = 0; start < block.columns.count; start += FloatRows::most) {
+      const Range depth = block.columns.piece(start, FloatRows::most);
+      const FloatRows values(stored, {depth, rows});
+      for (std::int64_t done = 0; done < depth.count; done += together) {
+        const std::int64_t end = std::min(done + together, depth.count);
+        float* to = strips + start * tile_rows;
+        for (std::int64_t i = 0; i < rows.count; i += tile_rows, to += strip_floats) {
+          for (std::int64_t k = done; k < end; ++k) values.copy<tile_rows>(k, i, rows.count - i, to + k * tile_rows);
+        }
       }
-      const Region extent{depth, region.columns.piece(j, pair_lanes)};
-      pack(b, extent, panel.data(), pair_lanes);
-      multiply_panel(packed_a, region.rows.count, panel.data(), extent,
-                     {sums.data + j, sums.stride, sums.accumulate || k > 0}, prefetcher);
+    }
+  }
+}
+
+/// A block of a, as strips of `tile_rows` rows.
+class PackedBlock {
+ public:
+  PackedBlock(const Operand& a, Region block, float* strips)
+      : strips_(strips),
+        rows_(block.rows.count),
+        depth_(block.columns.count),
+        strip_floats_(round_up(depth_, slab_depth) * tile_rows),
+        row_major_(a.row_major()) {
+    (row_major_ ? pack_strips_by_rows : pack_strips_by_columns)(a, block, strips, strip_floats_);
+  }
+
+  /// How often `multiply` steps its lookahead.
+  std::int64_t steps() const { return ceil_div(rows_, tile_rows) * (depth_ / slab_depth); }
+
+  void multiply(const float* panel, std::int64_t columns, Sums sums, Lookahead& lookahead) const {
+    const float* strip = strips_;
+    for (std::int64_t i = 0; i < rows_; i += tile_rows, strip += strip_floats_, sums.data += tile_rows * sums.stride) {
+      const std::int64_t height = std::min(tile_rows, rows_ - i);
+      const TileKernel kernel = tile_kernel(row_major_, height);
+      if (columns == pair_lanes) {
+        kernel(strip, panel, depth_, sums, lookahead);
+        continue;
+      }
+      // At the right edge, whole pairs would overrun the output.
+      std::array<float, tile_rows * pair_lanes> tile;
+      kernel(strip, panel, depth_, {tile.data(), pair_lanes, false}, lookahead);
+      for (std::int64_t row = 0; row < height; ++row) {
+        float* out = sums.data + row * sums.stride;
+        const float* terms = &tile[row * pair_lanes];
+        for (std::int64_t j = 0; j < columns; ++j) out[j] = sums.accumulate ? out[j] + terms[j] : terms[j];
+      }
+    }
+  }
+
+ private:
+  const float* strips_;
+  std::int64_t rows_, depth_, strip_floats_;
+  bool row_major_;
+};
+
+/// Gives an idle thread about half of what is left: the last columns, from the current part of k on. `done` columns of
+/// that part are finished. An element's terms keep their order, so who computes it changes no bit.
+void share(Work& work, std::int64_t done, Crew& crew) {
+  constexpr std::int64_t least_work = 1 << 22;
+  const std::int64_t columns = work.region.columns.count, parts = ceil_div(work.depth.count, packed_depth);
+  const std::int64_t kept = round_up(std::max(done + pair_lanes, (columns + done / parts) / 2), column_step);
+  if ((columns - kept) * work.region.rows.count * work.depth.count < least_work) return;
+  Work given = work;
+  given.region.columns = work.region.columns.from(kept);
+  given.sums.data += kept;
+  if (crew.hand_over(given)) work.region.columns.count = kept;
+}
+
+void multiply_packed_for_target(Work work, const Worker& worker) {
+  alignas(cache_line) std::array<float, packed_depth * pair_lanes> panel;
+  const Operand& b = work.b;
+  const Range& columns = work.region.columns;
+  // Panels that share the cache lines of a row-major b are asked for together.
+  const std::int64_t group = b.row_major() ? std::max(pair_lanes, 2 * cache_line / size_of(b.dtype)) : pair_lanes;
+  for (; work.depth.count > 0; work.depth = work.depth.from(packed_depth), work.sums.accumulate = true) {
+    const Range depth = work.depth.piece(0, packed_depth);
+    const PackedBlock block(work.a, {work.region.rows, depth}, worker.workspace);
+    Lookahead lookahead;
+    for (std::int64_t j = 0; j < columns.count; j += pair_lanes) {
+      if (worker.crew != nullptr && worker.crew->has_idle()) share(work, j, *worker.crew);
+      if ((j & (group - 1)) == 0) {
+        const Region next = j + group < columns.count
+                                ? Region{depth, columns.piece(j + group, group)}
+                                : Region{work.depth.piece(packed_depth, packed_depth), columns.piece(0, group)};
+        lookahead = {b, next, block.steps() * ceil_div(columns.piece(j, group).count, pair_lanes)};
+      }
+      const Range own = columns.piece(j, pair_lanes);
+      pack(b, {depth, own}, panel.data(), pair_lanes);
+      block.multiply(panel.data(), own.count, {work.sums.data + j, work.sums.stride, work.sums.accumulate}, lookahead);
     }
   }
 }
@@ -148,8 +186,8 @@ HWY_EXPORT(multiply_packed_for_target);
 
 std::int64_t max_packed_rows() { return HWY_DYNAMIC_DISPATCH(block_rows_for_target)(); }
 
-void multiply_packed(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a) {
-  HWY_DYNAMIC_DISPATCH(multiply_packed_for_target)(a, b, region, depth, sums, packed_a);
+void multiply_packed(const Work& work, const Worker& worker) {
+  HWY_DYNAMIC_DISPATCH(multiply_packed_for_target)(work, worker);
 }
 
 }  // namespace tessera::detail::cpu::product

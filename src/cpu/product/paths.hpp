@@ -15,6 +15,26 @@ struct Sums {
   bool accumulate;  ///< Whether to add to what is there.
 };
 
+/// A region of `a b`, summed over a range of k.
+struct Work {
+  Operand a, b;
+  Region region;
+  Range depth;
+  Sums sums;
+};
+
+class Crew;
+
+/// The thread that does some work.
+struct Worker {
+  float* workspace;
+  Crew* crew = nullptr;  ///< If there is one, parts of the work may be handed to it, and end after the call does.
+};
+
+/// Threads part at multiples of this many columns: whole panels, and whole cache lines of any type.
+inline constexpr std::int64_t column_step = 64;
+/// Rows are packed in strips whose height divides this.
+inline constexpr std::int64_t strip_row_step = 12;
 /// How much of k is packed at a time.
 inline constexpr std::int64_t packed_depth = max_pack_width;
 /// The padding keeps the rows of a tile out of each other's cache sets.
@@ -23,9 +43,11 @@ inline constexpr std::int64_t packed_row_stride = packed_depth + floats_per_line
 /// The most rows that `multiply_packed` takes: as many as stay in this processor's second-level cache when packed.
 std::int64_t max_packed_rows();
 
-/// Packs both operands and multiplies them in register tiles, over a range of k that is not empty. `packed_a` has
-/// `packed_row_stride` floats for each of the region's rows.
-void multiply_packed(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
+/// Packs both operands and multiplies them in register tiles, over a range of k that is not empty. The workspace
+/// has `packed_floats`.
+void multiply_packed(const Work& work, const Worker& worker);
+
+constexpr std::int64_t packed_floats(std::int64_t rows) { return round_up(rows, strip_row_step) * packed_row_stride; }
 
 /// The part of a region of `b` that `add_few_rows` should take. It leaves out a ragged edge along b's unit stride,
 /// and is empty if packing is faster for so many rows or such scales.
@@ -43,7 +65,7 @@ inline constexpr std::int64_t stream_column_step = 64;
 /// Whether k is short, and the sums overwrite whole cache lines in multiples of `stream_column_step` columns.
 bool suits_streaming(Region region, Range depth, const Sums& sums);
 
-/// Writes the sums past the caches. The arguments are those of `multiply_packed`, and must suit streaming.
+/// Writes the sums past the caches. They must suit streaming, and `packed_a` has `packed_floats`.
 void stream_shallow(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
 
 }  // namespace tessera::detail::cpu::product

@@ -19,12 +19,12 @@ std::int64_t columns_per_block(std::int64_t rows) { return rows <= low_block_row
 /// The extra line keeps the rows of a tile out of each other's cache sets.
 std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats_per_line) + floats_per_line; }
 
-void add_up(const Product& product, Region block, Sums sums, float* packed_a) {
+void add_up(const Product& product, Region block, Sums sums, const Worker& worker) {
   const auto& [a, b, out, accumulate, all_k, stream] = product;
   if (a.dtype == DType::int8 && b.dtype == DType::int8 && multiply_integers(a, b, block, all_k, sums)) return;
   const auto [depth, columns] = few_rows_part(block.rows.count, b, {all_k, block.columns});
   if (all_k.count > 0 && (depth.count == 0 || columns.count == 0))
-    return multiply_packed(a, b, block, all_k, sums, packed_a);
+    return multiply_packed({a, b, block, all_k, sums}, worker);
 
   for (std::int64_t i = 0; !accumulate && i < block.rows.count; ++i) {
     std::fill_n(sums.data + i * sums.stride, block.columns.count, 0);
@@ -32,30 +32,30 @@ void add_up(const Product& product, Region block, Sums sums, float* packed_a) {
   if (all_k.count == 0) return;
   add_few_rows(a, b, {block.rows, columns}, depth, sums);
   if (depth.count < all_k.count) {
-    multiply_packed(a, b, block, all_k.from(depth.count), {sums.data, sums.stride, true}, packed_a);
+    multiply_packed({a, b, block, all_k.from(depth.count), {sums.data, sums.stride, true}}, worker);
   } else if (columns.count < block.columns.count) {
-    multiply_packed(a, b, {block.rows, block.columns.from(columns.count)}, all_k,
-                    {sums.data + columns.count, sums.stride, true}, packed_a);
+    const Region edge{block.rows, block.columns.from(columns.count)};
+    multiply_packed({a, b, edge, all_k, {sums.data + columns.count, sums.stride, true}}, worker);
   }
 }
 
-void multiply_block(const Product& product, Region block, float* workspace) {
+void multiply_block(const Product& product, Region block, const Worker& worker) {
   const Operand& out = product.out;
   std::byte* first = out.at(block.rows.first, block.columns.first);
   if (out.dtype == DType::float32) {
     const Sums sums{reinterpret_cast<float*>(first), out.row_bytes / size_of(DType::float32), product.accumulate};
     if (product.stream && suits_streaming(block, product.depth, sums)) {
-      return stream_shallow(product.a, product.b, block, product.depth, sums, workspace);
+      return stream_shallow(product.a, product.b, block, product.depth, sums, worker.workspace);
     }
-    return add_up(product, block, sums, workspace);
+    return add_up(product, block, sums, worker);
   }
-  // A narrow output is summed in float32 and rounded once.
-  const Sums sums{workspace + block.rows.count * packed_row_stride, sums_stride(block.columns.count),
+  // A narrow output is summed in float32 and rounded once, so none of it can be handed over.
+  const Sums sums{worker.workspace + packed_floats(block.rows.count), sums_stride(block.columns.count),
                   product.accumulate};
   for (std::int64_t i = 0; sums.accumulate && i < block.rows.count; ++i) {
     widen(first + i * out.row_bytes, out.dtype, sums.data + i * sums.stride, block.columns.count);
   }
-  add_up(product, block, sums, workspace);
+  add_up(product, block, sums, {worker.workspace});
   for (std::int64_t i = 0; i < block.rows.count; ++i) {
     narrow(sums.data + i * sums.stride, first + i * out.row_bytes, out.dtype, block.columns.count);
   }
@@ -65,7 +65,7 @@ void multiply_block(const Product& product, Region block, float* workspace) {
 
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns) {
   const std::int64_t height = std::min(rows, max_packed_rows());
-  const std::int64_t packed_a = height * packed_row_stride;
+  const std::int64_t packed_a = packed_floats(height);
   if (out == DType::float32) return packed_a;
   const auto sums = [&](std::int64_t count) {
     return count * sums_stride(std::min(columns, columns_per_block(count)));
@@ -73,16 +73,16 @@ std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns
   return packed_a + std::max(sums(height), sums(std::min(height, low_block_rows)));
 }
 
-void multiply_region(const Product& product, Region region, float* workspace) {
-  if (region.rows.count == 0) return;
-  // Blocks of equal height, since each pays for packing all of b.
+Split blocks_of(Region region) {
+  // Blocks of equal size, since each pays for packing its part of both operands.
   const std::int64_t height = even_step(region.rows.count, max_packed_rows());
-  const std::int64_t width = columns_per_block(height);
-  for (std::int64_t j = 0; j < region.columns.count; j += width) {
-    for (std::int64_t i = 0; i < region.rows.count; i += height) {
-      multiply_block(product, {region.rows.piece(i, height), region.columns.piece(j, width)}, workspace);
-    }
-  }
+  return {region, height, round_up(even_step(region.columns.count, columns_per_block(height)), column_step)};
+}
+
+void multiply_region(const Product& product, Region region, const Worker& worker) {
+  if (region.rows.count == 0 || region.columns.count == 0) return;
+  const Split blocks = blocks_of(region);
+  for (std::int64_t i = 0; i < blocks.size(); ++i) multiply_block(product, blocks[i], worker);
 }
 
 }  // namespace tessera::detail::cpu::product

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cpu/product/operand.hpp"
+#include "cpu/product/split.hpp"
 
 namespace tessera::detail::cpu::product {
 
@@ -19,7 +19,10 @@ struct Product {
 /// It stays below 3 MiB whatever the extents.
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns);
 
-/// Computes a region of the output on the calling thread. It does not throw.
-void multiply_region(const Product& product, Region region, float* workspace);
+/// The parts of a region that `multiply_region` takes one by one, since they suit the caches.
+Split blocks_of(Region region);
+
+/// Computes a region of the output. It does not throw.
+void multiply_region(const Product& product, Region region, const Worker& worker);
 
 }  // namespace tessera::detail::cpu::product

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "cpu/product/operand.hpp"
+#include "cpu/product/paths.hpp"
 
 namespace tessera::detail::cpu::product {
 
@@ -23,9 +23,13 @@ constexpr std::int64_t region_cost(std::int64_t rows, std::int64_t columns) {
   return (rows + packing_cost) * (columns + packing_cost);
 }
 
-/// At most `parts` equal regions of one that is not empty, chosen so that the largest takes the least time.
+/// A grid of equal regions over one that is not empty.
 class Split {
  public:
+  constexpr Split(Region whole, std::int64_t height, std::int64_t width)
+      : whole_(whole), height_(height), width_(width) {}
+
+  /// At most `parts`, chosen so that the largest takes the least time.
   constexpr Split(Region whole, std::int64_t parts)
       : whole_(whole), height_(whole.rows.count), width_(whole.columns.count) {
     for (std::int64_t down = 1; down <= parts; ++down) {
@@ -47,9 +51,6 @@ class Split {
   }
 
  private:
-  /// Threads part at multiples of this many columns: whole panels, and whole cache lines of any type.
-  static constexpr std::int64_t column_step = 64;
-
   constexpr std::int64_t across() const { return ceil_div(whole_.columns.count, width_); }
 
   Region whole_;

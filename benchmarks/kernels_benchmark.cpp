@@ -1,12 +1,15 @@
 #include "kernels_benchmark.hpp"
 
+#include <hwy/targets.h>
 #include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
 #include <chrono>
 #include <limits>
 
 #include "contests.hpp"
+#include "tessera/runtime/error.hpp"
 
 namespace tessera::bench {
 namespace {
@@ -39,6 +42,12 @@ Measurement result_of(const Contest& contest, const std::vector<double>& seconds
 }
 
 }  // namespace
+
+void keep_to_avx2() {
+  if ((hwy::SupportedTargets() & HWY_AVX2) == 0 || dnnl_set_max_cpu_isa(dnnl_cpu_isa_avx2) != dnnl_success)
+    throw InputError("--avx2: this processor, or this build of oneDNN, cannot be kept to AVX2");
+  hwy::DisableTargets(HWY_AVX2 - 1);  // Better targets have lower bits.
+}
 
 void benchmark_kernels(const std::vector<std::string>& wanted, int threads, double seconds_each,
                        const std::function<void(const Measurement&)>& report) {

@@ -26,4 +26,7 @@ struct Measurement {
 void benchmark_kernels(const std::vector<std::string>& wanted, int threads, double seconds_each,
                        const std::function<void(const Measurement&)>& report);
 
+/// Makes tessera and oneDNN leave wider instructions unused. Call it before either computes.
+void keep_to_avx2();
+
 }  // namespace tessera::bench

@@ -105,6 +105,8 @@ int run(int argc, char** argv) {
   kernels->add_option("--seconds", seconds_each, "Time to spend on each row")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
+  bool avx2 = false;
+  kernels->add_flag("--avx2", avx2, "Keep both sides to AVX2, on a processor that has more");
   CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
   tessera::bench::Placement placement{"expert=2"};
   tessera::bench::DispatchShape dispatched;
@@ -143,6 +145,7 @@ int run(int argc, char** argv) {
   if (*overlap) report_overlap(latency_ms, megabytes_per_s, delay_all, json);
   if (*recipes) report_recipes(model, rounds, json);
   if (!*kernels) return 0;
+  if (avx2) tessera::bench::keep_to_avx2();
   if (!json)
     print_cells("kernel", "weights", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s", "speed-up",
                 "over");

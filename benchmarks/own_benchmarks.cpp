@@ -1,5 +1,7 @@
 #include "own_benchmarks.hpp"
 
+#include <iostream>
+
 #include "peak.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/models/create_model.hpp"
@@ -12,15 +14,28 @@ namespace {
 
 namespace kernels = detail::kernels;
 
+double median_when_paced(const OwnBenchmark& benchmark, Rank& rank, const std::function<void()>& work) {
+  std::vector<double> seconds;
+  for (int round = 0; round <= benchmark.rounds; ++round) {
+    std::string line;
+    if (round > 0 && rank.is_first()) std::getline(std::cin, line);
+    seconds.push_back(seconds_together(rank, work));
+    if (rank.is_first()) benchmark.report({round == 0 ? "warm-up" : "round", {{"seconds", seconds.back()}}});
+  }
+  return median({seconds.begin() + 1, seconds.end()});
+}
+
 /// Times `work`, and reports it with the rate of its products and the figures that `more` gives for the time.
 template <class Work, class More>
 void report_compute(const OwnBenchmark& benchmark, Rank& rank, const char* name, const Work& work, const More& more) {
   double flops = 0;
-  const double seconds = median_seconds(rank, benchmark.rounds, [&] {
+  const auto counted = [&] {
     const double before = rank.device().usage().product_flops;
     work();
     flops = rank.device().usage().product_flops - before;
-  });
+  };
+  const double seconds =
+      benchmark.paced ? median_when_paced(benchmark, rank, counted) : median_seconds(rank, benchmark.rounds, counted);
   Result result{name, more(seconds)};
   const double gigaflops = flops / seconds / 1e9;
   result.figures.insert(result.figures.begin(), {{"seconds", seconds}, {"gigaflops_per_rank", gigaflops}});

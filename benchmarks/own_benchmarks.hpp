@@ -22,6 +22,8 @@ struct OwnBenchmark {
   int rounds = 5;
   /// Of one rank. On a CPU it is measured if it is not given.
   std::optional<double> peak_gigaflops;
+  /// Each round waits for a line of standard input and is reported, so that another program can take turns with it.
+  bool paced = false;
   std::function<void(const Result&)> report;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdio>
 #include <memory>
 
 #include "own_benchmarks.hpp"
@@ -22,6 +23,7 @@ void print_result(const Result& result, bool json) {
   for (const auto& [name, value] : result.figures)
     line += json ? fmt::format(R"(, "{}": {:.9g})", name, value) : fmt::format("  {} {:.4g}", name, value);
   fmt::print("{}{}\n", line, json ? "}" : "");
+  std::fflush(stdout);
 }
 
 }  // namespace
@@ -67,6 +69,7 @@ void add_own_commands(CLI::App& app) {
   for (CLI::App* command : {step, product}) {
     command->add_option("--peak", own->benchmark.peak_gigaflops, "GFLOP/s of one rank; on a CPU it is measured")
         ->check(CLI::PositiveNumber);
+    command->add_flag("--paced", own->benchmark.paced, "Waits for a line of input before each round, and reports each");
   }
 
   add("collectives", "Time each collective over each axis",

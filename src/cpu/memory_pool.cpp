@@ -4,16 +4,17 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 #include <new>
 
+#include "cpu/parallel.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {
 namespace {
 
 constexpr std::align_val_t pool_alignment{64};
+constexpr std::int64_t block_step = 4096;
 constexpr std::int64_t huge_page = std::int64_t{2} << 20;
 #if defined(__SANITIZE_ADDRESS__)
 constexpr std::int64_t smallest_pooled = INT64_MAX;  // Pooled blocks would hide overruns from the sanitizer.
@@ -21,16 +22,10 @@ constexpr std::int64_t smallest_pooled = INT64_MAX;  // Pooled blocks would hide
 constexpr std::int64_t smallest_pooled = std::int64_t{64} << 10;
 #endif
 
-/// Rounds up to one of 16 steps per doubling, so that near sizes share blocks.
-std::int64_t size_class(std::int64_t bytes) {
-  const auto step = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 16);
-  return (bytes + step - 1) / step * step;
-}
-
 }  // namespace
 
 MemoryPool::~MemoryPool() {
-  for (const auto& [bytes, block] : idle_) munmap(block, bytes);
+  for (const auto& [start, bytes] : mappings_) munmap(start, bytes);
 }
 
 std::shared_ptr<std::byte> MemoryPool::take(std::int64_t bytes) {
@@ -38,43 +33,77 @@ std::shared_ptr<std::byte> MemoryPool::take(std::int64_t bytes) {
     return {static_cast<std::byte*>(::operator new(bytes, pool_alignment)),
             [](std::byte* block) { ::operator delete(block, pool_alignment); }};
   }
-  const std::int64_t rounded = size_class(bytes);
+  const std::int64_t rounded = round_up(bytes, block_step);
   return {take_large(rounded),
           [pool = shared_from_this(), rounded](std::byte* block) { pool->give_back(block, rounded); }};
 }
 
+std::int64_t MemoryPool::mapped_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return mapped_bytes_;
+}
+
 std::byte* MemoryPool::take_large(std::int64_t bytes) {
   const std::lock_guard lock(mutex_);
-  void* block = nullptr;
-  if (auto next = idle_.upper_bound(bytes); next != idle_.begin() && std::prev(next)->first == bytes) {
-    block = idle_.extract(std::prev(next)).mapped();  // The newest, which may still be in cache.
-    idle_bytes_ -= bytes;
-  } else {
-    // Idle blocks may add an eighth to the most that was ever in use, so changing sizes cannot make memory creep.
-    const std::int64_t needed = std::max(most_lent_bytes_, lent_bytes_ + bytes);
-    while (!idle_.empty() && lent_bytes_ + bytes + idle_bytes_ > needed + needed / 8) {
-      const auto largest = idle_.extract(std::prev(idle_.end()));
-      munmap(largest.mapped(), largest.key());
-      idle_bytes_ -= largest.key();
-    }
-    block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED) {
-      throw Error(fmt::format("out of memory: asked for {} MiB with {} MiB in use", bytes >> 20, lent_bytes_ >> 20));
-    }
-#ifdef MADV_HUGEPAGE
-    if (bytes >= huge_page) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
-  }
+  if (by_size_.lower_bound(bytes) == by_size_.end()) map_more(bytes);
+  // The smallest gap that fits, and of those the newest, which may still be in cache.
+  std::byte* block = std::prev(by_size_.upper_bound(by_size_.lower_bound(bytes)->first))->second;
+  const std::int64_t room = remove_gap(gaps_.find(block));
+  if (room > bytes) add_gap(block + bytes, room - bytes);
   lent_bytes_ += bytes;
-  most_lent_bytes_ = std::max(most_lent_bytes_, lent_bytes_);
-  return static_cast<std::byte*>(block);
+  return block;
 }
 
 void MemoryPool::give_back(std::byte* block, std::int64_t bytes) {
   const std::lock_guard lock(mutex_);
-  idle_.emplace(bytes, block);
-  idle_bytes_ += bytes;
   lent_bytes_ -= bytes;
+  // Mappings may adjoin, but a gap stays within one, so that each can be unmapped alone.
+  if (const auto after = gaps_.find(block + bytes); after != gaps_.end() && !mappings_.contains(after->first)) {
+    bytes += remove_gap(after);
+  }
+  if (auto before = gaps_.lower_bound(block); before != gaps_.begin() && !mappings_.contains(block)) {
+    --before;
+    if (before->first + before->second->first == block) {
+      block = before->first;
+      bytes += remove_gap(before);
+    }
+  }
+  add_gap(block, bytes);
+}
+
+void MemoryPool::map_more(std::int64_t bytes) {
+  // Unused mappings have proved too small, and growing sizes must not make memory creep.
+  for (auto mapping = mappings_.begin(); mapping != mappings_.end();) {
+    const auto gap = gaps_.find(mapping->first);
+    if (gap == gaps_.end() || gap->second->first < mapping->second) {
+      ++mapping;
+      continue;
+    }
+    mapped_bytes_ -= remove_gap(gap);
+    munmap(mapping->first, mapping->second);
+    mapping = mappings_.erase(mapping);
+  }
+  const std::int64_t roomy = std::clamp(mapped_bytes_, 8 * huge_page, 512 * huge_page);
+  for (const std::int64_t size : {round_up(std::max(bytes, roomy), huge_page), bytes}) {
+    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) continue;
+#ifdef MADV_HUGEPAGE
+    madvise(start, size, MADV_HUGEPAGE);
+#endif
+    mappings_.emplace(static_cast<std::byte*>(start), size);
+    mapped_bytes_ += size;
+    return add_gap(static_cast<std::byte*>(start), size);
+  }
+  throw Error(fmt::format("out of memory: asked for {} MiB with {} MiB in use", bytes >> 20, lent_bytes_ >> 20));
+}
+
+void MemoryPool::add_gap(std::byte* start, std::int64_t bytes) { gaps_.emplace(start, by_size_.emplace(bytes, start)); }
+
+std::int64_t MemoryPool::remove_gap(Gaps::iterator gap) {
+  const std::int64_t bytes = gap->second->first;
+  by_size_.erase(gap->second);
+  gaps_.erase(gap);
+  return bytes;
 }
 
 }  // namespace tessera::detail::cpu

@@ -8,8 +8,8 @@
 
 namespace tessera::detail::cpu {
 
-/// Keeps large freed blocks for reuse. A training step asks for the same sizes again and again, and the system would
-/// clear fresh pages for each.
+/// Cuts large blocks from a few mappings, and joins them again when they come back. The system clears every fresh
+/// page, so a step that reuses its activations' memory for its gradients, whatever their sizes, saves that time.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
   MemoryPool() = default;
@@ -20,15 +20,26 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   /// At least `bytes`, aligned to a cache line. The block keeps the pool alive.
   std::shared_ptr<std::byte> take(std::int64_t bytes);
 
+  /// The address space that it holds. Only what has been used of it takes memory.
+  std::int64_t mapped_bytes() const;
+
  private:
+  using BySize = std::multimap<std::int64_t, std::byte*>;
+  using Gaps = std::map<std::byte*, BySize::iterator>;
+
   std::byte* take_large(std::int64_t bytes);
   void give_back(std::byte* block, std::int64_t bytes);
+  void map_more(std::int64_t bytes);
+  void add_gap(std::byte* start, std::int64_t bytes);
+  /// Returns its size.
+  std::int64_t remove_gap(Gaps::iterator gap);
 
-  std::mutex mutex_;
-  std::multimap<std::int64_t, std::byte*> idle_;
-  std::int64_t idle_bytes_ = 0;
+  mutable std::mutex mutex_;
+  std::map<std::byte*, std::int64_t> mappings_;
+  BySize by_size_;
+  Gaps gaps_;
+  std::int64_t mapped_bytes_ = 0;
   std::int64_t lent_bytes_ = 0;
-  std::int64_t most_lent_bytes_ = 0;
 };
 
 }  // namespace tessera::detail::cpu

@@ -61,10 +61,31 @@ HWY_INLINE Floats softplus(Floats x) {
 
 HWY_INLINE Floats max_or_nan(Floats a, Floats b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
 
+/// A vector of runs that are likely to come from memory. One core gets a fifth more of it by asking ahead.
+struct StreamedVector : WholeVector {
+  static constexpr std::int64_t ahead = 256;
+
+  HWY_INLINE Floats load(const float* run) const {
+    __builtin_prefetch(run + first + ahead);
+    return WholeVector::load(run);
+  }
+  HWY_INLINE void store(Floats values, float* run) const {
+    __builtin_prefetch(run + first + ahead);
+    WholeVector::store(values, run);
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_each_streamed(std::int64_t count, const Body& body) {
+  std::int64_t first = 0;
+  for (; first + lanes <= count; first += lanes) body(StreamedVector{{first}});
+  if (first < count) body(PartialVector{first, count - first});
+}
+
 /// `out = function(inputs...)`.
 template <class Function, class... Inputs>
 HWY_INLINE void apply(float* out, std::int64_t count, const Function& function, const Inputs*... inputs) {
-  for_each_vector(0, count, [&](auto at) HWY_ATTR { at.store(function(at.load(inputs)...), out); });
+  for_each_streamed(count, [&](auto at) HWY_ATTR { at.store(function(at.load(inputs)...), out); });
 }
 
 void map(Unary op, const float* x, float* out, std::int64_t count) {
@@ -133,7 +154,7 @@ void swiglu(const float* gate, const float* up, float* out, std::int64_t count) 
 
 void swiglu_gradient(const float* gate, const float* up, const float* grad, float* dgate, float* dup,
                      std::int64_t count) {
-  for_each_vector(0, count, [&](auto at) HWY_ATTR {
+  for_each_streamed(count, [&](auto at) HWY_ATTR {
     const Floats x = at.load(gate);
     const Floats g = at.load(grad);
     const Sigmoid opening = sigmoid(x);
@@ -147,10 +168,10 @@ template <class Term, class Combine>
 HWY_INLINE Floats fold(std::int64_t first, std::int64_t end, float identity, const Term& term, const Combine& combine) {
   Floats a = splat(identity), b = a, c = a, d = a;
   for (; first + 4 * lanes <= end; first += 4 * lanes) {
-    a = combine(a, term(WholeVector{first}));
-    b = combine(b, term(WholeVector{first + lanes}));
-    c = combine(c, term(WholeVector{first + 2 * lanes}));
-    d = combine(d, term(WholeVector{first + 3 * lanes}));
+    a = combine(a, term(StreamedVector{{first}}));
+    b = combine(b, term(StreamedVector{{first + lanes}}));
+    c = combine(c, term(StreamedVector{{first + 2 * lanes}}));
+    d = combine(d, term(StreamedVector{{first + 3 * lanes}}));
   }
   for_each_vector(first, end, [&](auto at) HWY_ATTR { a = combine(a, at.padded(term(at), identity)); });
   return combine(combine(a, b), combine(c, d));
@@ -205,7 +226,7 @@ void normalize_gradient(const float* x, float inverse_rms, const float* scale, c
   const double alignment =
       sum_terms(count, [&](auto at) HWY_ATTR { return hn::Mul(hn::Mul(at.load(grad), at.load(scale)), at.load(x)); });
   const Floats along_x = splat(static_cast<float>(alignment * inverse_rms / static_cast<double>(count)));
-  for_each_vector(0, count, [&](auto at) HWY_ATTR {
+  for_each_streamed(count, [&](auto at) HWY_ATTR {
     const Floats g = at.load(grad);
     const Floats unit = hn::Mul(at.load(x), factor);
     at.store(hn::MulAdd(g, unit, at.load(dscale)), dscale);
@@ -226,7 +247,7 @@ void rotate(const Rotation& rotation, const float* x, float* out, std::int64_t h
         out[2 * i + 1] = b * cosines[i] + a * sines[i];
       }
     } else {
-      for_each_vector(0, pairs, [&](auto at) HWY_ATTR {
+      for_each_streamed(pairs, [&](auto at) HWY_ATTR {
         const Floats a = at.load(x), b = at.load(x + pairs), cosine = at.load(cosines), sine = at.load(sines);
         at.store(hn::Sub(hn::Mul(a, cosine), hn::Mul(b, sine)), out);
         at.store(hn::Add(hn::Mul(b, cosine), hn::Mul(a, sine)), out + pairs);
@@ -238,7 +259,7 @@ void rotate(const Rotation& rotation, const float* x, float* out, std::int64_t h
 void adamw(const AdamWFactors& factors, const float* grad, float* weights, float* first_moment, float* second_moment,
            std::int64_t count) {
   const AdamWFactors by = factors;  // A copy cannot alias the outputs, so it stays in registers.
-  for_each_vector(0, count, [&](auto at) HWY_ATTR {
+  for_each_streamed(count, [&](auto at) HWY_ATTR {
     const Floats g = hn::Mul(at.load(grad), splat(by.grad));
     const Floats before = at.load(first_moment);
     const Floats first = hn::MulAdd(hn::Sub(g, before), splat(by.first_rate), before);

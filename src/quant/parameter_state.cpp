@@ -178,11 +178,8 @@ void ParameterState::accumulate(const Value& term) {
     gradient_ = term;
     return;
   }
-  const Array so_far = moved(*gradient_, term.layout()).local();
-  gradient_.reset();
-  const Array total = so_far.sole_owner() ? so_far : form.empty(DType::float32);
-  form.device().run(kernels::Zip{kernels::Binary::add, so_far.view(), term.local().view(), total.view()});
-  gradient_ = Value(term.form(), total);
+  gradient_ = moved(*gradient_, term.layout());
+  accumulate_into(gradient_, term);
 }
 
 Value ParameterState::finished_gradient() {

@@ -63,6 +63,14 @@ Value zip(kernels::Binary op, const Value& a, const Value& b, const Form& form) 
   return {result, out};
 }
 
+void accumulate_into(std::optional<Value>& sum, const Value& term) {
+  const Array so_far = sum.value().local();
+  sum.reset();
+  const Array total = so_far.sole_owner() ? so_far : term.form().empty(so_far.dtype());
+  term.device().run(kernels::Zip{kernels::Binary::add, so_far.view(), term.local().view(), total.view()});
+  sum = Value(term.form(), total);
+}
+
 std::int64_t local_count(const Form& form, const Names& dims) {
   const Dims extents = form.box().extents;
   std::int64_t count = 1;

@@ -1,6 +1,7 @@
 #pragma once
 // Work on a rank's own elements. Nothing here communicates or is recorded.
 
+#include <optional>
 #include <string_view>
 
 #include "tessera/tensor/value.hpp"
@@ -35,5 +36,8 @@ Value reduced_locally(Reduction op, const Value& x, const Names& kept);
 
 /// The number of elements that this rank holds along `dims`.
 std::int64_t local_count(const Form& form, const Names& dims);
+
+/// Adds a term of the same form to a sum that has begun, in place unless something else refers to its elements.
+void accumulate_into(std::optional<Value>& sum, const Value& term);
 
 }  // namespace tessera::detail

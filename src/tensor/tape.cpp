@@ -17,9 +17,11 @@ void add_term(Node& node, const Value& term) {
   // Partial sums are added up in the wider of the two types.
   const DType wide = size_of(term.dtype()) > size_of(node.gradient_dtype) ? term.dtype() : node.gradient_dtype;
   const Value placed = converted(moved(converted(term, wide), node.gradient_layout), node.gradient_dtype);
-  node.gradient = node.gradient
-                      ? Value(placed.form(), zip(kernels::Binary::add, *node.gradient, placed, placed.form()).local())
-                      : placed;
+  if (node.gradient) {
+    accumulate_into(node.gradient, placed);
+  } else {
+    node.gradient = placed;
+  }
 }
 
 /// The nodes that `root` depends on, newest first. That order is the same on every rank.

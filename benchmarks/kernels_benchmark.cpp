@@ -46,7 +46,7 @@ Measurement result_of(const Contest& contest, const std::vector<double>& seconds
 void keep_to_avx2() {
   if ((hwy::SupportedTargets() & HWY_AVX2) == 0 || dnnl_set_max_cpu_isa(dnnl_cpu_isa_avx2) != dnnl_success)
     throw InputError("--avx2: this processor, or this build of oneDNN, cannot be kept to AVX2");
-  hwy::DisableTargets(HWY_AVX2 - 1);  // Better targets have lower bits.
+  hwy::SetSupportedTargetsForTest(HWY_AVX2);  // Highway 1.0 goes on dispatching to targets that it has disabled.
 }
 
 void benchmark_kernels(const std::vector<std::string>& wanted, int threads, double seconds_each,

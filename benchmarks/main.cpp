@@ -13,6 +13,7 @@
 #include "own_commands.hpp"
 #include "recipes_benchmark.hpp"
 #include "tessera/runtime/device.hpp"
+#include "tessera/runtime/error.hpp"
 
 namespace {
 
@@ -105,8 +106,6 @@ int run(int argc, char** argv) {
   kernels->add_option("--seconds", seconds_each, "Time to spend on each row")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
-  bool avx2 = false;
-  kernels->add_flag("--avx2", avx2, "Keep both sides to AVX2, on a processor that has more");
   CLI::App* dispatch = app.add_subcommand("dispatch", "Time dispatch and combine against a plain copy");
   tessera::bench::Placement placement{"expert=2"};
   tessera::bench::DispatchShape dispatched;
@@ -135,6 +134,8 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(0.1, 1e9))
       ->capture_default_str();
   tessera::bench::add_own_commands(app);
+  for (CLI::App* command : {kernels, app.get_subcommand("step"), app.get_subcommand("product")})
+    command->add_flag_callback("--avx2", tessera::bench::keep_to_avx2, "Leave wider instructions unused");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -145,7 +146,6 @@ int run(int argc, char** argv) {
   if (*overlap) report_overlap(latency_ms, megabytes_per_s, delay_all, json);
   if (*recipes) report_recipes(model, rounds, json);
   if (!*kernels) return 0;
-  if (avx2) tessera::bench::keep_to_avx2();
   if (!json)
     print_cells("kernel", "weights", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s", "speed-up",
                 "over");
@@ -163,6 +163,6 @@ int main(int argc, char** argv) {
     return run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "tessera-bench: %s\n", error.what());
-    return 1;
+    return dynamic_cast<const tessera::InputError*>(&error) != nullptr ? 2 : 1;
   }
 }

@@ -19,7 +19,7 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
   const std::int64_t width = kernel.out.shape[1], row_bytes = width * size_of(kernel.out.dtype);
   const ThreadScratch buffers(context, kernel.weights ? width : 0);
   // Each streamed row ends in a fence, which only a long one pays for.
-  const bool stream = outgrows_caches(kernel.out) && row_bytes >= 4096;
+  const bool stream = outgrows_caches(kernel.out) && row_bytes >= 4096 && bypassing_pays();
   const auto copy_row = [&](const void* from, void* to) {
     if (stream) return stream_bytes(from, to, row_bytes);
     std::memcpy(to, from, row_bytes);

@@ -39,6 +39,14 @@ namespace tessera::detail::cpu {
 
 HWY_EXPORT(stream_bytes_for_target);
 
+bool bypassing_pays() {
+#ifdef __x86_64__
+  return !__builtin_cpu_is("intel") || !__builtin_cpu_supports("avx512f");
+#else
+  return true;
+#endif
+}
+
 void stream_bytes(const void* from, void* to, std::int64_t bytes) {
   HWY_DYNAMIC_DISPATCH(stream_bytes_for_target)(static_cast<const std::uint8_t*>(from), static_cast<std::uint8_t*>(to),
                                                 bytes);

@@ -14,4 +14,8 @@ inline bool outgrows_caches(const View& out) { return out.size() * size_of(out.d
 /// Like `memcpy`, but the whole cache lines of `to` bypass the caches.
 void stream_bytes(const void* from, void* to, std::int64_t bytes);
 
+/// Whether stores that bypass the caches are the faster ones. On a Xeon a core has too few of them in flight, and does
+/// better to ask for the old contents in good time.
+bool bypassing_pays();
+
 }  // namespace tessera::detail::cpu

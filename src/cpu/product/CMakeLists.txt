@@ -14,5 +14,6 @@ tessera_add_part(tessera-cpu-product
   quantize.cpp
   range.cpp
   region.cpp
+  rows_in_lanes.cpp
   shallow.cpp)
 target_link_libraries(tessera-cpu-product PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)

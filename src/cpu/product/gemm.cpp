@@ -62,7 +62,7 @@ void multiply_split_output(const Batch& batch, int threads, const Context& conte
   const std::int64_t floats = workspace_floats(out.dtype, split.height(), split.width());
   std::vector<Region> blocks;
   for (std::int64_t region = 0; region < split.size(); ++region) {
-    const Split own = blocks_of(split[region]);
+    const Split own = blocks_of(out.dtype, split[region]);
     for (std::int64_t i = 0; i < own.size(); ++i) blocks.push_back(own[i]);
   }
   const std::int64_t count = std::ssize(blocks);

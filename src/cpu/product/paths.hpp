@@ -49,6 +49,13 @@ void multiply_packed(const Work& work, const Worker& worker);
 
 constexpr std::int64_t packed_floats(std::int64_t rows) { return round_up(rows, strip_row_step) * packed_row_stride; }
 
+/// How much of k `multiply_rows_in_lanes` packs at a time.
+inline constexpr std::int64_t depth_in_lanes = 2048;
+
+/// Transposes a instead of b, where that is faster. Returns how much of k it has summed over, which may be none and
+/// leaves out a ragged end. The workspace has `depth_in_lanes` cache lines.
+std::int64_t multiply_rows_in_lanes(const Work& work, float* workspace);
+
 /// The part of a region of `b` that `add_few_rows` should take. It leaves out a ragged edge along b's unit stride,
 /// and is empty if packing is faster for so many rows or such scales.
 Region few_rows_part(std::int64_t rows, const Operand& b, Region wanted);
@@ -65,7 +72,8 @@ inline constexpr std::int64_t stream_column_step = 64;
 /// Whether k is short, and the sums overwrite whole cache lines in multiples of `stream_column_step` columns.
 bool suits_streaming(Region region, Range depth, const Sums& sums);
 
-/// Writes the sums past the caches. They must suit streaming, and `packed_a` has `packed_floats`.
+/// Writes the sums row by row, past the caches if that pays. They must suit streaming, and `packed_a` has
+/// `packed_floats`.
 void stream_shallow(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
 
 }  // namespace tessera::detail::cpu::product

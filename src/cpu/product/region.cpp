@@ -9,19 +9,31 @@ namespace tessera::detail::cpu::product {
 namespace {
 
 /// A block of output is at most this wide, so that it stays in cache while all of k is added to it.
-constexpr std::int64_t block_columns = 1024;
+constexpr std::int64_t block_columns = 2048;
+/// A narrow output's block is summed in the workspace, which bounds it.
+constexpr std::int64_t narrow_block_columns = 1024;
 /// A low block needs little cache, so it may be wider, and then reads b in longer runs.
 constexpr std::int64_t low_block_rows = 32;
 constexpr std::int64_t low_block_columns = 4096;
 
-std::int64_t columns_per_block(std::int64_t rows) { return rows <= low_block_rows ? low_block_columns : block_columns; }
+std::int64_t columns_per_block(DType out, std::int64_t rows) {
+  if (rows <= low_block_rows) return low_block_columns;
+  return out == DType::float32 ? block_columns : narrow_block_columns;
+}
 
 /// The extra line keeps the rows of a tile out of each other's cache sets.
 std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats_per_line) + floats_per_line; }
 
+/// What any path may pack of up to so many rows of a.
+std::int64_t floats_for_a(std::int64_t rows) { return std::max(packed_floats(rows), floats_per_line * depth_in_lanes); }
+
 void add_up(const Product& product, Region block, Sums sums, const Worker& worker) {
   const auto& [a, b, out, accumulate, all_k, stream] = product;
   if (a.dtype == DType::int8 && b.dtype == DType::int8 && multiply_integers(a, b, block, all_k, sums)) return;
+  if (const std::int64_t done = multiply_rows_in_lanes({a, b, block, all_k, sums}, worker.workspace); done > 0) {
+    if (done < all_k.count) multiply_packed({a, b, block, all_k.from(done), {sums.data, sums.stride, true}}, worker);
+    return;
+  }
   const auto [depth, columns] = few_rows_part(block.rows.count, b, {all_k, block.columns});
   if (all_k.count > 0 && (depth.count == 0 || columns.count == 0))
     return multiply_packed({a, b, block, all_k, sums}, worker);
@@ -50,7 +62,7 @@ void multiply_block(const Product& product, Region block, const Worker& worker) 
     return add_up(product, block, sums, worker);
   }
   // A narrow output is summed in float32 and rounded once, so none of it can be handed over.
-  const Sums sums{worker.workspace + packed_floats(block.rows.count), sums_stride(block.columns.count),
+  const Sums sums{worker.workspace + floats_for_a(block.rows.count), sums_stride(block.columns.count),
                   product.accumulate};
   for (std::int64_t i = 0; sums.accumulate && i < block.rows.count; ++i) {
     widen(first + i * out.row_bytes, out.dtype, sums.data + i * sums.stride, block.columns.count);
@@ -65,23 +77,23 @@ void multiply_block(const Product& product, Region block, const Worker& worker) 
 
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns) {
   const std::int64_t height = std::min(rows, max_packed_rows());
-  const std::int64_t packed_a = packed_floats(height);
+  const std::int64_t packed_a = floats_for_a(height);
   if (out == DType::float32) return packed_a;
   const auto sums = [&](std::int64_t count) {
-    return count * sums_stride(std::min(columns, columns_per_block(count)));
+    return count * sums_stride(std::min(columns, columns_per_block(out, count)));
   };
   return packed_a + std::max(sums(height), sums(std::min(height, low_block_rows)));
 }
 
-Split blocks_of(Region region) {
+Split blocks_of(DType out, Region region) {
   // Blocks of equal size, since each pays for packing its part of both operands.
   const std::int64_t height = even_step(region.rows.count, max_packed_rows());
-  return {region, height, round_up(even_step(region.columns.count, columns_per_block(height)), column_step)};
+  return {region, height, round_up(even_step(region.columns.count, columns_per_block(out, height)), column_step)};
 }
 
 void multiply_region(const Product& product, Region region, const Worker& worker) {
   if (region.rows.count == 0 || region.columns.count == 0) return;
-  const Split blocks = blocks_of(region);
+  const Split blocks = blocks_of(product.out.dtype, region);
   for (std::int64_t i = 0; i < blocks.size(); ++i) multiply_block(product, blocks[i], worker);
 }
 

@@ -20,7 +20,7 @@ struct Product {
 std::int64_t workspace_floats(DType out, std::int64_t rows, std::int64_t columns);
 
 /// The parts of a region that `multiply_region` takes one by one, since they suit the caches.
-Split blocks_of(Region region);
+Split blocks_of(DType out, Region region);
 
 /// Computes a region of the output. It does not throw.
 void multiply_region(const Product& product, Region region, const Worker& worker);

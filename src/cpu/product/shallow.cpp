@@ -1,5 +1,5 @@
 // The product over a short k into a large output, as in the weight gradient of an expert with few rows. Writing the
-// output is the cost, so it is written in long runs that bypass the caches, which saves reading it first.
+// output is the cost, so it is written in long runs. Where that is faster they bypass the caches.
 
 #include <hwy/cache_control.h>
 
@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cpu/product/paths.hpp"
+#include "cpu/streaming.hpp"
 #include "cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,12 +20,15 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
-/// One row at a time: memory takes a single run of such stores much faster than several.
+/// Memory takes stores that bypass the caches fastest as a single run, and others as several.
+constexpr std::int64_t side_by_side = 8;
 constexpr std::int64_t tile_columns = std::min(stream_column_step, 4 * pair_lanes);
 /// The packed part of b is about as large as the first-level cache.
 constexpr std::int64_t panel_floats = 8192;
 
-HWY_INLINE void stream_row(const float* a, const float* panels, std::int64_t depth, std::int64_t columns, float* out) {
+template <bool Bypass>
+HWY_NOINLINE void stream_row(const float* a, const float* panels, std::int64_t depth, std::int64_t columns,
+                             float* out) {
   constexpr std::int64_t pairs = tile_columns / pair_lanes;
   for (const float* end = out + columns; out < end; out += tile_columns) {
     std::array<Pair, pairs> tile{};
@@ -37,8 +41,13 @@ HWY_INLINE void stream_row(const float* a, const float* panels, std::int64_t dep
     }
     HWY_UNROLL(4)
     for (std::int64_t j = 0; j < pairs; ++j) {
-      hn::Stream(tile[j].low, f32, out + j * pair_lanes);
-      hn::Stream(tile[j].high, f32, out + j * pair_lanes + lanes);
+      float* to = out + j * pair_lanes;
+      if constexpr (Bypass) {
+        hn::Stream(tile[j].low, f32, to);
+        hn::Stream(tile[j].high, f32, to + lanes);
+      } else {
+        store_pair(tile[j], to);
+      }
     }
   }
 }
@@ -47,15 +56,22 @@ void stream_shallow_for_target(const Operand& a, const Operand& b, Region region
                                float* packed_a) {
   alignas(cache_line) std::array<float, panel_floats> panels;
   const std::int64_t width = panel_floats / (depth.count * tile_columns) * tile_columns;
+  const bool bypass = bypassing_pays();
+  const auto write_row = bypass ? stream_row<true> : stream_row<false>;
   pack(a, {region.rows, depth}, packed_a, packed_row_stride);
   for (std::int64_t first = 0; first < region.columns.count; first += width) {
     const Range strip = region.columns.piece(first, width);
     for (std::int64_t j = 0; j < strip.count; j += tile_columns) {
       pack(b, {depth, strip.piece(j, tile_columns)}, &panels[j * depth.count], tile_columns);
     }
-    for (std::int64_t i = 0; i < region.rows.count; ++i) {
-      stream_row(packed_a + i * packed_row_stride, panels.data(), depth.count, strip.count,
-                 sums.data + i * sums.stride + first);
+    const std::int64_t run = bypass ? strip.count : tile_columns;
+    for (std::int64_t top = 0; top < region.rows.count; top += side_by_side) {
+      for (std::int64_t j = 0; j < strip.count; j += run) {
+        for (std::int64_t i = top; i < std::min(top + side_by_side, region.rows.count); ++i) {
+          write_row(packed_a + i * packed_row_stride, &panels[j * depth.count], depth.count, run,
+                    sums.data + i * sums.stride + first + j);
+        }
+      }
     }
   }
   hwy::FlushStream();

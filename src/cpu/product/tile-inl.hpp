@@ -35,12 +35,19 @@ struct Slab {
 HWY_INLINE void add_scaled(const float& a, const Pair& b, Pair& sum, [[maybe_unused]] bool fetching) {
 #if HWY_TARGET == HWY_AVX3
   if (fetching) {
-    asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.low.raw) : "v"(b.low.raw), "m"(a));
-    asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.high.raw) : "v"(b.high.raw), "m"(a));
+    asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.low.raw) : "v"(b.low.raw), "m"(a));
+    asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.high.raw) : "v"(b.high.raw), "m"(a));
     return;
   }
 #endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  // Left to itself, g++ reorders these, and then spills sums.
+  const Floats factor = hn::Set(f32, a);
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.low.raw) : "v"(b.low.raw), "v"(factor.raw));
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.high.raw) : "v"(b.high.raw), "v"(factor.raw));
+#else
   add_product(splat_pair(a), b, sum);
+#endif
 }
 
 template <bool RowMajor, std::size_t Rows>
@@ -52,7 +59,7 @@ HWY_INLINE void add_outer_product(const float* a, const float* panel, std::array
 
 template <bool RowMajor, std::size_t Rows>
 HWY_INLINE void add_slab(const float* slab, const float* panel, std::array<Pair, Rows>& tile) {
-  constexpr std::int64_t unrolled = 4, step = Slab<RowMajor>::depth_step;
+  constexpr std::int64_t unrolled = lanes == 8 ? 8 : 4, step = Slab<RowMajor>::depth_step;
   // Offsets from the middle fit in a byte, and such instructions are fetched faster.
   constexpr std::int64_t middle = slab_floats / 2;
   const float* a = slab + middle;
@@ -61,7 +68,7 @@ HWY_INLINE void add_slab(const float* slab, const float* panel, std::array<Pair,
   for (const float* end = panel + slab_depth * pair_lanes; panel < end;
        a += unrolled * step, panel += unrolled * pair_lanes, coming += unrolled * tile_rows) {
     asm("" : "+r"(a), "+r"(panel));
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (std::int64_t k = 0; k < unrolled; ++k) {
       if (lanes == 16 && k < 3) __builtin_prefetch(coming + k * floats_per_line);
       add_outer_product<RowMajor>(a - middle + k * step, panel + k * pair_lanes, tile);

@@ -1,8 +1,9 @@
 #include "onednn_peer.hpp"
 
 #include <algorithm>
-#include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
+
+#include "cpu/product/onednn_matmul.hpp"
 
 namespace tessera::bench {
 namespace {
@@ -26,24 +27,14 @@ dnnl::memory memory_of(const View& view, const dnnl::engine& engine) {
   return {layout, engine, view.data()};
 }
 
-/// oneDNN 2 describes an operation in a type of its own, which oneDNN 3 lacks.
-template <class Matmul, class... Layouts>
-Matmul make_primitive(const dnnl::engine& engine, const Layouts&... layouts) {
-  if constexpr (requires { typename Matmul::desc; }) {
-    return Matmul(typename Matmul::primitive_desc(typename Matmul::desc(layouts...), engine));
-  } else {
-    return Matmul(typename Matmul::primitive_desc(engine, layouts...));
-  }
-}
-
 Peer matmul_peer(const View& a, const View& b, const View& out) {
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const std::unordered_map<int, dnnl::memory> arguments{{DNNL_ARG_SRC, memory_of(a, engine)},
                                                         {DNNL_ARG_WEIGHTS, memory_of(b, engine)},
                                                         {DNNL_ARG_DST, memory_of(out, engine)}};
   const auto layout = [&](int argument) { return arguments.at(argument).get_desc(); };
-  const auto primitive =
-      make_primitive<dnnl::matmul>(engine, layout(DNNL_ARG_SRC), layout(DNNL_ARG_WEIGHTS), layout(DNNL_ARG_DST));
+  const auto primitive = detail::cpu::product::onednn_matmul(engine, {}, layout(DNNL_ARG_SRC), layout(DNNL_ARG_WEIGHTS),
+                                                             layout(DNNL_ARG_DST));
   return {"onednn_matmul", [engine, arguments, primitive, stream = dnnl::stream(engine)](float* weights) mutable {
             arguments.at(DNNL_ARG_WEIGHTS).set_data_handle(weights);
             primitive.execute(stream, arguments);

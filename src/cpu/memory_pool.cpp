@@ -17,19 +17,21 @@ constexpr std::align_val_t pool_alignment{64};
 constexpr std::int64_t block_step = 4096;
 constexpr std::int64_t huge_page = std::int64_t{2} << 20;
 #if defined(__SANITIZE_ADDRESS__)
-constexpr std::int64_t smallest_pooled = INT64_MAX;  // Pooled blocks would hide overruns from the sanitizer.
+constexpr std::int64_t usual_smallest_pooled = INT64_MAX;  // Pooled blocks would hide overruns from the sanitizer.
 #else
-constexpr std::int64_t smallest_pooled = std::int64_t{64} << 10;
+constexpr std::int64_t usual_smallest_pooled = std::int64_t{64} << 10;
 #endif
 
 }  // namespace
+
+MemoryPool::MemoryPool() : MemoryPool(usual_smallest_pooled) {}
 
 MemoryPool::~MemoryPool() {
   for (const auto& [start, bytes] : mappings_) munmap(start, bytes);
 }
 
 std::shared_ptr<std::byte> MemoryPool::take(std::int64_t bytes) {
-  if (bytes < smallest_pooled) {
+  if (bytes < smallest_pooled_) {
     return {static_cast<std::byte*>(::operator new(bytes, pool_alignment)),
             [](std::byte* block) { ::operator delete(block, pool_alignment); }};
   }

@@ -12,7 +12,9 @@ namespace tessera::detail::cpu {
 /// page, so a step that reuses its activations' memory for its gradients, whatever their sizes, saves that time.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
-  MemoryPool() = default;
+  MemoryPool();
+  /// Smaller blocks come from `operator new`.
+  explicit MemoryPool(std::int64_t smallest_pooled) : smallest_pooled_(smallest_pooled) {}
   MemoryPool(const MemoryPool&) = delete;
   MemoryPool& operator=(const MemoryPool&) = delete;
   ~MemoryPool();
@@ -34,6 +36,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   /// Returns its size.
   std::int64_t remove_gap(Gaps::iterator gap);
 
+  std::int64_t smallest_pooled_;
   mutable std::mutex mutex_;
   std::map<std::byte*, std::int64_t> mappings_;
   BySize by_size_;

@@ -25,6 +25,9 @@ if(TESSERA_BUILD_PROGRAMS)
   tessera_test_benchmark(step "tokens_per_s_per_rank.*array_mib_per_rank.*share_of_peak"
     qwen3-moe-tiny --set num_hidden_layers=1 --mesh expert=2 --batch 2 --seq 16 --rounds 1)
   tessera_test_benchmark(product "gmm.*\"peak_gigaflops_per_rank\": 50," -m 3 -n 70 -k 130 --groups 2 --peak 50)
+  add_test(NAME bench-paced COMMAND sh -c "printf '\\n\\n' | \"$0\" product -m 2 -n 8 -k 8 --peak 1 --rounds 2 --paced"
+    $<TARGET_FILE:tessera-bench>)
+  set_tests_properties(bench-paced PROPERTIES PASS_REGULAR_EXPRESSION "^warm-up:[^:]*round:[^:]*round:[^:]*gemm:")
   tessera_test_benchmark(collectives "all-reduce over data[^}]*\"bytes_sent\": 1600,.*all-to-all over data[^}]*\"bytes_sent\": 800,"
     --mesh data=3 --bytes 1200)
   tessera_test_benchmark(dispatch "copy_bytes_per_s" --mesh expert=3 --tokens 5 --width 8 --experts 6 --top-k 2)

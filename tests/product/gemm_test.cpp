@@ -2,6 +2,7 @@
 #include <cmath>
 #include <thread>
 
+#include "cpu/product/bfloat16_units.hpp"
 #include "product/product_twin.hpp"
 
 namespace tessera::test {
@@ -110,6 +111,17 @@ TEST_CASE("a product of few rows matches double precision") {
   }
 }
 
+TEST_CASE("some rows by column-major weights match double precision, over any k") {
+  Dice dice(11);
+  for (int round = 0; round < 60; ++round) {
+    const std::int64_t k = round % 6 == 0 ? dice.between(2048, 4300) : 128 * dice.between(1, 4) + dice.one_of({0, 9});
+    Problem problem = random_problem(dice, dice.between(9, 32), dice.between(1, 70), k);
+    if (dice.flip()) problem.b = recipe_storage(dice, round % recipe_count, false);
+    problem.b.column_major = true;
+    check({dice, problem});
+  }
+}
+
 TEST_CASE("a product that spans several cache blocks matches double precision") {
   Dice dice(3);
   for (int round = 0; round < 8; ++round) {
@@ -139,6 +151,30 @@ TEST_CASE("int8 products with a scale per row and column match double precision"
     problem.a.block = dice.one_of({ScaleBlock::per_row(), ScaleBlock::per_tensor()});
     problem.b.block = dice.one_of({ScaleBlock::per_column(), ScaleBlock::per_tensor()});
     check({dice, round % 4 == 0 ? without_scales(problem) : problem});
+  }
+}
+
+// oneDNN imitates the instructions on any processor with AVX-512, and declines on others.
+TEST_CASE("oneDNN computes a bfloat16 product as the other kernels do, or leaves it untouched") {
+  using detail::cpu::product::Operand;
+  Dice dice(12);
+  const auto device = make_cpu_device(1);
+  for (int round = 0; round < 30; ++round) {
+    Problem problem = random_problem(dice, dice.between(17, 90), dice.between(2, 90), dice.between(2, 1500));
+    problem.a.dtype = problem.b.dtype = DType::bfloat16;
+    Trial trial(dice, without_scales(problem));
+    CAPTURE(problem.m, problem.n, problem.k, problem.accumulate, describe(problem.out));
+    const detail::cpu::product::Product product{Operand::of(trial.a.upload(*device)),
+                                                Operand::of(trial.b.upload(*device)),
+                                                Operand::of(trial.out.upload(*device)), problem.accumulate};
+    REQUIRE(suits_bfloat16_units(product));
+    const std::vector<float> before = trial.out.read_back(*device);
+    if (multiply_with_bfloat16_units(product)) {
+      require_admitted(trial.out.read_back(*device), expected_output(trial));
+    } else {
+      REQUIRE_FALSE(detail::cpu::product::has_bfloat16_units());
+      require_identical(trial.out.read_back(*device), before);
+    }
   }
 }
 

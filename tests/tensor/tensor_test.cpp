@@ -215,6 +215,21 @@ TEST_CASE("The tape says when it is misused") {
   CHECK_THROWS_WITH(backward(sum<"a">(x)), says("NoGradients"));
 }
 
+TEST_CASE("Adding up a gradient overwrites no term that something else holds") {
+  Rank rank;
+  const Floats own{1, 2, 3};
+  const auto borrowed = from_local<float, P<"a">>(rank, {3}, Array::borrow(own.data(), {3}));
+  for (const auto& seed : {borrowed, borrowed + 0.0F}) {
+    // A sum passes one and the same gradient to both of its operands.
+    const auto x = track(counting<P<"a">>(rank, {3})), y = track(x * 2.0F), z = track(counting<P<"a">>(rank, {3}));
+    const Gradients gradients = backward(x + y + z + x, seed);
+    CHECK(to_vector(gradients[x]) == Floats{4, 8, 12});
+    CHECK(to_vector(gradients[y]) == Floats{1, 2, 3});
+    CHECK(to_vector(gradients[z]) == Floats{1, 2, 3});
+    CHECK(to_vector(seed) == Floats{1, 2, 3});
+  }
+}
+
 TEST_CASE("Records are freed with their tensors, however long the chain") {
   Rank rank = Rank::dry_run({});
   {

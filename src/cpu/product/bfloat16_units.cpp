@@ -1,8 +1,8 @@
 // bfloat16 products through oneDNN, where the processor has instructions for them.
 
-#include <oneapi/dnnl/dnnl.hpp>
-
 #include "cpu/product/bfloat16_units.hpp"
+
+#include "cpu/product/onednn_matmul.hpp"
 
 namespace tessera::detail::cpu::product {
 namespace {
@@ -16,17 +16,6 @@ dnnl::memory described(const Operand& operand, const dnnl::engine& engine) {
   return {{{operand.rows, operand.columns}, type, {operand.row_bytes / size, operand.column_bytes / size}},
           engine,
           operand.data};
-}
-
-// oneDNN 3 dropped the separate description of an operation.
-template <class Matmul = dnnl::matmul, class... Descriptions>
-typename Matmul::primitive_desc planned(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
-                                        const Descriptions&... matrices) {
-  if constexpr (requires { typename Matmul::desc; }) {
-    return {typename Matmul::desc(matrices...), attributes, engine};
-  } else {
-    return {engine, matrices..., attributes};
-  }
 }
 
 bool without_overlap(const Operand& operand) {
@@ -57,7 +46,7 @@ bool multiply_with_bfloat16_units(const Product& product) {
     if (product.accumulate) then.append_sum();
     dnnl::primitive_attr attributes;
     attributes.set_post_ops(then);
-    const dnnl::matmul matmul(planned(engine, attributes, a.get_desc(), b.get_desc(), out.get_desc()));
+    const dnnl::matmul matmul = onednn_matmul(engine, attributes, a.get_desc(), b.get_desc(), out.get_desc());
     dnnl::stream stream(engine);
     matmul.execute(stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, out}});
     stream.wait();

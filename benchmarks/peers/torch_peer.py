@@ -1,4 +1,4 @@
-"""Times PyTorch in float32, and prints one JSON object. compare.py runs it in a process of its own."""
+"""Times PyTorch in float32, and prints JSON lines as `tessera-bench` does. It runs in a process of its own."""
 
 import argparse
 import json
@@ -10,17 +10,22 @@ from typing import Any
 import torch
 
 
-def median_seconds(work: Callable[[], None], rounds: int) -> float:
-    """After two rounds that are not timed."""
+def median_seconds(work: Callable[[], None], rounds: int, paced: bool = False) -> float:
+    """After two rounds that are not timed. If paced, it waits for a line of input before each, and reports each."""
+    work()
     seconds = []
-    for _ in range(2 + rounds):
+    for turn in range(1 + rounds):
+        if paced and turn > 0:
+            input()
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[2:])
+        if paced:
+            print(json.dumps({"name": "round" if turn > 0 else "warm-up", "seconds": seconds[-1]}), flush=True)
+    return statistics.median(seconds[1:])
 
 
-def time_step(folder: str, batch: int, length: int, rounds: int, compiled: bool) -> dict[str, float]:
+def time_step(folder: str, batch: int, length: int, rounds: int, compiled: bool, paced: bool) -> dict[str, float]:
     from transformers import AutoConfig, AutoModelForCausalLM  # An operation's timing does without its import.
 
     config = AutoConfig.from_pretrained(folder)
@@ -36,7 +41,7 @@ def time_step(folder: str, batch: int, length: int, rounds: int, compiled: bool)
         optimizer.step()
         optimizer.zero_grad()
 
-    return {"tokens_per_s": batch * length / median_seconds(step, rounds)}
+    return {"tokens_per_s": batch * length / median_seconds(step, rounds, paced)}
 
 
 def time_operation(rounds: int) -> dict[str, float]:
@@ -60,11 +65,12 @@ def main() -> None:
     parser.add_argument("--seq", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--paced", action="store_true")
     args = parser.parse_args()
     if args.model == "operation":
         print(json.dumps(time_operation(args.rounds)))
     else:
-        print(json.dumps(time_step(args.model, args.batch, args.seq, args.rounds, args.compile)))
+        print(json.dumps(time_step(args.model, args.batch, args.seq, args.rounds, args.compile, args.paced)))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Process:
 
     def take_turn(self) -> float:
         """Lets a paced program run one round, and returns its seconds."""
+        time.sleep(0.3)  # The threads of the program before may spin that long.
         print(file=self.child.stdin, flush=True)
         return float(self.next_line()["seconds"])
 

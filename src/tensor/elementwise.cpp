@@ -57,15 +57,17 @@ Aligned align(Binary op, const Value& a, const Value& b) {
   }
 }
 
-/// A term of the gradient of operand `which`, in the result's dimensions.
-Value binary_gradient(Binary op, std::size_t which, const Value& gradient, const Aligned& in) {
-  const auto apply = [&in](Binary with, const Value& x, const Value& y) { return zip(with, x, y, in.result); };
-  const Value& own = which == 0 ? in.a : in.b;
-  const Value& other = which == 0 ? in.b : in.a;
+/// A term of the gradient of operand `which`, in the result's dimensions. `a` and `b` are aligned.
+Value binary_gradient(Binary op, std::size_t which, const Value& gradient, const Value& a, const Value& b) {
+  const auto apply = [&gradient](Binary with, const Value& x, const Value& y) {
+    return zip(with, x, y, gradient.form());
+  };
+  const Value& own = which == 0 ? a : b;
+  const Value& other = which == 0 ? b : a;
   if (op == Binary::multiply) return apply(op, gradient, other);
   if (op == Binary::divide) {
-    const Value over_divisor = apply(op, gradient, in.b);
-    return which == 0 ? over_divisor : affine(apply(Binary::multiply, over_divisor, apply(op, in.a, in.b)), -1, 0);
+    const Value over_divisor = apply(op, gradient, b);
+    return which == 0 ? over_divisor : affine(apply(Binary::multiply, over_divisor, apply(op, a, b)), -1, 0);
   }
   const Value wins = apply(Binary::equal, own, apply(Binary::maximum, own, other));
   const Value sharers = affine(apply(Binary::equal, own, other), 1, 1);
@@ -78,9 +80,9 @@ Value finished(const Value& x) { return reshard(x, x.layout().with_unreduced({})
 
 Value binary(Binary op, const Value& a, const Value& b) {
   const Aligned in = align(op, a, b);
-  const Value result(in.result, zip(op, in.a, in.b, in.result).local());
-  const std::array names{a.layout().names(), b.layout().names()};
+  const Value result(in.result, zipped_elements(op, in.a, in.b, in.result));
   if (op == Binary::add || op == Binary::subtract) {
+    const std::array names{a.layout().names(), b.layout().names()};
     return record(result, {&a, &b}, [op, names](const Value& gradient, const Inputs& inputs) {
       for (std::size_t i = 0; i < 2; ++i) {
         if (!inputs.wants(i)) continue;
@@ -89,10 +91,11 @@ Value binary(Binary op, const Value& a, const Value& b) {
       }
     });
   }
-  return record(result, {&a, &b}, [op, names, in](const Value& gradient, const Inputs& inputs) {
+  return record(result, {&a, &b}, [op, x = in.a, y = in.b](const Value& gradient, const Inputs& inputs) {
     for (std::size_t i = 0; i < 2; ++i) {
-      if (inputs.wants(i))
-        inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, in), names[i]));
+      if (!inputs.wants(i)) continue;
+      const Names& own = (i == 0 ? x : y).layout().names();
+      inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, x, y), own));
     }
   });
 }

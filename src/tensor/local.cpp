@@ -51,16 +51,21 @@ Value permuted(const Value& x, const Names& order) {
   return {form, to};
 }
 
-Value zip(kernels::Binary op, const Value& a, const Value& b, const Form& form) {
-  const Form result{form.rank, form.layout.unmarked().with_unreduced(a.layout().unreduced() | b.layout().unreduced()),
-                    form.shape};
+Array zipped_elements(kernels::Binary op, const Value& a, const Value& b, const Form& form) {
   const Array left = a.local();
   const Array right = b.local();
-  const Array out = result.empty(a.dtype());
+  Array out = form.empty(a.dtype());
   const Names& order = form.layout.names();
   form.device().run(kernels::Zip{op, broadcast(left, a.layout().names(), order, out.shape()),
                                  broadcast(right, b.layout().names(), order, out.shape()), out.view()});
-  return {result, out};
+  return out;
+}
+
+Value zip(kernels::Binary op, const Value& a, const Value& b, const Form& form) {
+  const Array out = zipped_elements(op, a, b, form);
+  const Axes pending = a.layout().unreduced() | b.layout().unreduced();
+  if (form.layout.reduced().empty() && form.layout.unreduced() == pending) return {form, out};
+  return {{form.rank, form.layout.unmarked().with_unreduced(pending), form.shape}, out};
 }
 
 void accumulate_into(std::optional<Value>& sum, const Value& term) {

@@ -19,7 +19,7 @@ Form Form::in(const Layout& other) const {
 }
 
 Value::Value(const Form& form, const Array& local)
-    : state_(std::make_shared<State>(State{form, local.dtype(), local.reshaped(form.box().extents), nullptr})) {}
+    : state_(std::make_shared<State>(form, local.dtype(), local.reshaped(form.box().extents), nullptr)) {}
 
 Value Value::lazy(const Form& form, DType dtype, std::function<Array()> fetch) {
   return Value(std::make_shared<State>(State{form, dtype, {}, std::move(fetch)}));

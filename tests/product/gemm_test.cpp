@@ -1,4 +1,9 @@
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <thread>
 
@@ -108,6 +113,28 @@ TEST_CASE("a product of few rows matches double precision") {
   Dice dice(2);
   for (int round = 0; round < 400; ++round) {
     check({dice, random_problem(dice, dice.between(1, 17), dice.between(1, 280), dice.between(1, 400))});
+  }
+}
+
+TEST_CASE("few rows keep their precision however large or small each is, and where subnormals count as zero") {
+  Dice dice(13);
+  for (int round = 0; round < 60; ++round) {
+    Trial trial(dice, {.m = dice.between(1, 8), .n = 9, .k = 128, .b = {DType::e4m3, true}});
+    for (std::int64_t i = 0; i < trial.problem.m; ++i) {
+      const int exponent = dice.one_of({-100, -20, 0, 4, 5, 20, 100});
+      for (std::int64_t k = 0; k < trial.problem.k; ++k) {
+        trial.a.codes[trial.a.position(i, k)] = std::bit_cast<std::uint32_t>(std::ldexp(trial.a.value(i, k), exponent));
+      }
+    }
+    if (dice.flip()) trial.a.codes[0] = dice.one_of({0x7F800000, 0x7FC00000});
+    check(trial);
+#ifdef __x86_64__
+    const unsigned usual = _mm_getcsr();
+    _mm_setcsr(usual | _MM_DENORMALS_ZERO_MASK | _MM_FLUSH_ZERO_MASK);
+    const std::vector<float> result = trial.run();
+    _mm_setcsr(usual);
+    require_admitted(result, expected_output(trial));
+#endif
   }
 }
 

@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "cpu/product/paths.hpp"
@@ -35,11 +36,14 @@ struct Widened {
   static constexpr std::int64_t stride = (Rows <= 4 ? 4096 : 6144) / Rows / packed_depth * packed_depth;
 
   alignas(cache_line) std::array<float, Rows * stride> values;
+  /// Whether they are to meet the results of `QuadReader::read_tiny`, and what each row's sums are then multiplied by.
+  bool for_tiny = false;
+  std::array<float, Rows> gains{};
 
   const float* at(std::int64_t row, std::int64_t offset) const { return &values[row * stride + offset]; }
 };
 
-/// Puts each quad in the order of `QuadReader::read_split`.
+/// Puts each quad in the order of `QuadReader::read_split`, and if done twice in that of `read_tiny`.
 void split_quads(float* values, std::int64_t count) {
   for (float* quad = values; quad < values + count; quad += quad_lanes) {
     const Pair first = load_pair(quad);
@@ -48,6 +52,18 @@ void split_quads(float* values, std::int64_t count) {
     store_pair({hn::ConcatOdd(f32, first.high, first.low), hn::ConcatOdd(f32, second.high, second.low)},
                quad + pair_lanes);
   }
+}
+
+/// Multiplies by as much of what `read_tiny` lacks as overflows no value, and returns the rest. Both are powers of two.
+float enlarge(float* values, std::int64_t count) {
+  Ints largest = hn::Zero(i32);
+  for (std::int64_t i = 0; i < count; i += lanes) largest = hn::Max(largest, magnitude_bits(hn::Load(f32, values + i)));
+  const int headroom = std::max(254 - (hn::GetLane(hn::MaxOfLanes(i32, largest)) >> 23), 0);
+  const int exponent = std::min(headroom, tiny_exponent);
+  const Floats factor = hn::Set(f32, std::ldexp(1.0F, exponent));
+  for (std::int64_t i = 0; i < count; i += lanes)
+    hn::Store(hn::Mul(hn::Load(f32, values + i), factor), f32, values + i);
+  return std::ldexp(1.0F, tiny_exponent - exponent);
 }
 
 template <DType Type>
@@ -73,7 +89,7 @@ HWY_INLINE void add_dots(const Widened<Rows>& a, std::int64_t k, const Pair& b, 
 
 /// Dot products with the columns of a column-major b, over whole quads of k. Each block's sum is scaled once.
 /// For an fp8 b, the quads of a must be split. Returns whether a NaN was missed.
-template <DType Type, std::int64_t Rows>
+template <DType Type, bool Tiny = false, std::int64_t Rows>
 HWY_NOINLINE bool add_column_major(const Widened<Rows>& a, const Operand& b, Region part, const Sums& sums) {
   constexpr std::int64_t width = std::min<std::int64_t>(4, vector_registers / 2 / Rows);
   constexpr std::int64_t size = size_of(Type);
@@ -103,7 +119,9 @@ HWY_NOINLINE bool add_column_major(const Widened<Rows>& a, const Operand& b, Reg
         for (std::int64_t c = 0; c < width; ++c) {
           prefetch_quad<Type>(from[c] + k * size + ahead);
           Quad values{};
-          if constexpr (size == 1) {
+          if constexpr (Tiny) {
+            values = reader.read_tiny(from[c] + k);
+          } else if constexpr (size == 1) {
             values = reader.read_split(from[c] + k);
           } else {
             values = reader.read(from[c] + k * size);
@@ -120,7 +138,7 @@ HWY_NOINLINE bool add_column_major(const Widened<Rows>& a, const Operand& b, Reg
     HWY_UNROLL(16)
     for (std::int64_t e = 0; e < width * Rows; ++e) {
       const std::int64_t column = j + e / Rows * spacing;
-      const float dot = hn::GetLane(hn::SumOfLanes(f32, totals[e])) * decode_gain<Type>;
+      const float dot = hn::GetLane(hn::SumOfLanes(f32, totals[e])) * (Tiny ? a.gains[e % Rows] : decode_gain<Type>);
       if (column < part.columns.count) sums.data[e % Rows * sums.stride + column] += dot;
     }
   }
@@ -187,6 +205,9 @@ bool add_part(const Widened<Rows>& a, const Operand& b, Region part, const Sums&
   if constexpr (Rows <= rows_per_pass(true)) {
     if (b.row_major()) return add_row_major<Type>(a, b, part, sums);
   }
+  if constexpr (Type == DType::e4m3 && HWY_TARGET == HWY_AVX2) {
+    if (a.for_tiny) return add_column_major<Type, true>(a, b, part, sums);
+  }
   return add_column_major<Type>(a, b, part, sums);
 }
 
@@ -197,13 +218,18 @@ void add_pass(const Operand& a, const Operand& b, Region region, Range all_k, co
                    : b.dtype == DType::bfloat16 ? add_part<DType::bfloat16, Rows>
                                                 : add_part<DType::float32, Rows>;
   Widened<Rows> widened;
+  widened.for_tiny = b.dtype == DType::e4m3 && !b.row_major() && tiny_values_pay();
   for (std::int64_t k = 0; k < all_k.count; k += widened.stride) {
     const Range depth = all_k.piece(k, widened.stride);
     for (std::int64_t done = 0; done < depth.count; done += packed_depth) {
       pack(a, {region.rows, depth.piece(done, packed_depth)}, &widened.values[done], widened.stride);
     }
-    if (!b.row_major() && size_of(b.dtype) == 1) {
-      for (std::int64_t i = 0; i < Rows; ++i) split_quads(&widened.values[i * widened.stride], depth.count);
+    for (std::int64_t i = 0; i < Rows && !b.row_major() && size_of(b.dtype) == 1; ++i) {
+      float* row = &widened.values[i * widened.stride];
+      split_quads(row, depth.count);
+      if (!widened.for_tiny) continue;
+      split_quads(row, depth.count);
+      widened.gains[i] = enlarge(row, depth.count);
     }
     for (std::int64_t j = 0; j < region.columns.count; j += strip_columns) {
       const Region part{depth, region.columns.piece(j, strip_columns)};

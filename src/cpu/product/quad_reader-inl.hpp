@@ -17,6 +17,19 @@ struct Quad {
 };
 inline constexpr std::int64_t quad_lanes = 2 * pair_lanes;
 
+/// What `QuadReader::read_tiny` must be multiplied by is 2 to this power.
+inline constexpr int tiny_exponent = 120;
+
+/// Whether to use `QuadReader::read_tiny`. Zen 3 multiplies subnormals at full speed, and converts float16 slowly.
+HWY_INLINE bool tiny_values_pay() {
+#if HWY_TARGET == HWY_AVX2
+  constexpr unsigned subnormals_are_zero = _MM_DENORMALS_ZERO_MASK;  // As in programs linked with -ffast-math.
+  return __builtin_cpu_is("amdfam19h") && (_mm_getcsr() & subnormals_are_zero) == 0;
+#else
+  return false;
+#endif
+}
+
 /// Like `decode`, but an e4m3 NaN comes out finite and is only noted, which takes fewer instructions.
 template <DType Type>
 class QuadReader {
@@ -42,6 +55,19 @@ class QuadReader {
     const Shorts both = hn::BitCast(i16, codes);
     return {from_high_bytes(hn::ShiftLeft<8>(both)), from_high_bytes(both)};
   }
+
+#if HWY_TARGET == HWY_AVX2
+  /// Every fourth element, four times. An e4m3 code's bits become the lowest of a float32's exponent and the highest of
+  /// its mantissa, so subnormal codes are subnormal floats.
+  HWY_INLINE Quad read_tiny(const std::byte* from) {
+    const Bytes codes = load(from);
+    check(codes);
+    const Ints even{_mm256_maddubs_epi16(hn::Set(i16, 16).raw, codes.raw)};
+    const Ints odd = hn::BitCast(i32, hn::ShiftRight<4>(hn::BitCast(i16, codes)));
+    const auto upper = [](Ints bits) HWY_ATTR { return hn::BitCast(f32, hn::AndNot(hn::Set(i32, 0x780FFFFF), bits)); };
+    return {Pair{upper(hn::ShiftLeft<16>(even)), upper(hn::ShiftLeft<16>(odd))}, Pair{upper(even), upper(odd)}};
+  }
+#endif
 
   /// Whether any value so far should have been a NaN and was not.
   HWY_INLINE bool missed_nan() const {

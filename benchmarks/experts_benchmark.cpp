@@ -48,6 +48,8 @@ Measurement on_first_rank(const Program& program) {
 std::optional<DispatchMeasurement> measure_dispatch(const Placement& placement, const DispatchShape& shape) {
   const std::int64_t tokens_per_rank = shape.tokens_per_rank, width = shape.width, experts = shape.experts,
                      top_k = shape.top_k;
+  if (const Mesh mesh = Mesh::parse(placement.mesh); mesh.size() != mesh.size("expert"))
+    throw InputError("dispatch: only the axis 'expert' exchanges tokens, and the mesh is " + to_string(mesh));
   std::optional<DispatchMeasurement> result;
   placement.run([&](Rank& rank) {
     const std::int64_t tokens = rank.mesh().size("expert") * tokens_per_rank;
@@ -60,7 +62,7 @@ std::optional<DispatchMeasurement> measure_dispatch(const Placement& placement, 
 
     double seconds = never;
     double copy_seconds = never;
-    for (int round = 0; round < 10; ++round) {
+    for (int round = 0; round < shape.rounds; ++round) {
       time_once(rank, seconds, [&] {
         const auto routing = plan_dispatch<P<"experts@expert">>(choices, experts);
         combine(dispatch(x, routing), weights, routing);

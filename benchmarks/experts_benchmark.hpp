@@ -17,6 +17,7 @@ struct DispatchMeasurement {
 
 struct DispatchShape {
   std::int64_t tokens_per_rank = 2048, width = 2048, experts = 64, top_k = 8;
+  int rounds = 10;
 };
 
 /// Over the mesh's `expert` axis. Only the process with the first rank gets it.

@@ -44,14 +44,18 @@ void report_dispatch(const tessera::bench::Placement& placement, const tessera::
   const auto measured = tessera::bench::measure_dispatch(placement, shape);
   if (!measured) return;
   const tessera::bench::DispatchMeasurement& found = *measured;
+  const double speed = static_cast<double>(shape.tokens_per_rank) / found.seconds;
   const double share = found.bytes_per_second / found.copy_bytes_per_second;
   if (json) {
-    fmt::print(R"({{"seconds": {:.6g}, "bytes_per_s": {:.6g}, "copy_bytes_per_s": {:.6g}, "share": {:.4f}}})"
+    fmt::print(R"({{"seconds": {:.6g}, "bytes_per_s": {:.6g}, "copy_bytes_per_s": {:.6g}, "share": {:.4f}, )"
+               R"("tokens_per_s_per_rank": {:.6g}}})"
                "\n",
-               found.seconds, found.bytes_per_second, found.copy_bytes_per_second, share);
+               found.seconds, found.bytes_per_second, found.copy_bytes_per_second, share, speed);
   } else {
-    fmt::print("dispatch and combine: {:.1f} ms, {:.1f} GB/s, which is {:.0f}% of the {:.1f} GB/s of a copy\n",
-               found.seconds * 1e3, found.bytes_per_second / 1e9, share * 100, found.copy_bytes_per_second / 1e9);
+    fmt::print(
+        "dispatch and combine: {:.1f} ms, {:.0f} tokens/s a rank, {:.1f} GB/s, which is {:.0f}% of the {:.1f} GB/s of "
+        "a copy\n",
+        found.seconds * 1e3, speed, found.bytes_per_second / 1e9, share * 100, found.copy_bytes_per_second / 1e9);
   }
 }
 
@@ -115,6 +119,7 @@ int run(int argc, char** argv) {
   dispatch->add_option("--width", dispatched.width, "Of a token")->check(CLI::Range(1, 1 << 20));
   dispatch->add_option("--experts", dispatched.experts, "Over all ranks")->check(CLI::Range(1, 4096));
   dispatch->add_option("--top-k", dispatched.top_k, "Experts for each token")->check(CLI::Range(1, 4096));
+  dispatch->add_option("--rounds", dispatched.rounds, "Timed runs, whose best counts")->check(CLI::Range(1, 1 << 24));
   CLI::App* overlap = app.add_subcommand("overlap", "Measure how much of a slow exchange the batch split hides");
   CLI::App* recipes = app.add_subcommand("recipes", "Time a training step under each quantization recipe");
   std::string model;

@@ -18,7 +18,8 @@ double median_when_paced(const OwnBenchmark& benchmark, Rank& rank, const std::f
   std::vector<double> seconds;
   for (int round = 0; round <= benchmark.rounds; ++round) {
     std::string line;
-    if (round > 0 && rank.is_first()) std::getline(std::cin, line);
+    if (round > 0 && rank.is_first() && !std::getline(std::cin, line))
+      throw InputError("--paced: the input ended before round " + std::to_string(round));
     seconds.push_back(seconds_together(rank, work));
     if (rank.is_first()) benchmark.report({round == 0 ? "warm-up" : "round", {{"seconds", seconds.back()}}});
   }
@@ -38,11 +39,13 @@ void report_compute(const OwnBenchmark& benchmark, Rank& rank, const char* name,
       benchmark.paced ? median_when_paced(benchmark, rank, counted) : median_seconds(rank, benchmark.rounds, counted);
   Result result{name, more(seconds)};
   const double gigaflops = flops / seconds / 1e9;
-  result.figures.insert(result.figures.begin(), {{"seconds", seconds}, {"gigaflops_per_rank", gigaflops}});
+  result.figures.insert(
+      result.figures.begin(),
+      {{"seconds", seconds}, {"threads_per_rank", rank.device().threads()}, {"gigaflops_per_rank", gigaflops}});
+  result.figures.emplace_back("array_mib_per_rank", static_cast<double>(rank.device().usage().peak_bytes) / (1 << 20));
   std::optional<double> peak = benchmark.peak_gigaflops;
   // All ranks measure at once, as they have computed.
-  if (!peak && benchmark.placement.kind() == DeviceKind::cpu)
-    peak = measure_peak_flops(benchmark.placement.threads_per_rank()) / 1e9;
+  if (!peak && benchmark.placement.kind() == DeviceKind::cpu) peak = measure_peak_flops(rank.device().threads()) / 1e9;
   if (peak)
     result.figures.insert(result.figures.end(),
                           {{"peak_gigaflops_per_rank", *peak}, {"share_of_peak", gigaflops / *peak}});
@@ -87,10 +90,7 @@ void time_step(const OwnBenchmark& benchmark, const StepShape& shape) {
     step();  // The second starts to prefetch, so the third is the first typical one.
     report_compute(benchmark, rank, "step", step, [&](double seconds) {
       const double speed = static_cast<double>(shape.batch * shape.length) / seconds;
-      return decltype(Result::figures){
-          {"tokens_per_s", speed},
-          {"tokens_per_s_per_rank", speed / rank.mesh().size()},
-          {"array_mib_per_rank", static_cast<double>(rank.device().usage().peak_bytes) / (1 << 20)}};
+      return decltype(Result::figures){{"tokens_per_s", speed}, {"tokens_per_s_per_rank", speed / rank.mesh().size()}};
     });
   });
 }
@@ -102,14 +102,17 @@ void time_product(const OwnBenchmark& benchmark, const ProductShape& shape) {
   const std::int64_t groups = std::max<std::int64_t>(shape.groups, 1);
   benchmark.placement.run([&](Rank& rank) {
     Device& device = rank.device();
-    // Tensor cores take two operands of one type.
-    const Array x =
-        noise(device, device.preferences().tensor_cores ? stored : DType::float32, {groups * shape.m, shape.k});
+    // Tensor cores take two operands of one type, and so do a processor's bfloat16 instructions.
+    const bool alike = device.preferences().tensor_cores || stored == DType::bfloat16;
+    const Array x = noise(device, alike ? stored : DType::float32, {groups * shape.m, shape.k});
     const Array w = noise(device, stored, {groups, shape.n, shape.k}),
                 out = device.empty(DType::float32, {groups * shape.m, shape.n});
     const std::vector rows(groups, static_cast<std::int32_t>(shape.m));
     const Array sizes = device.upload<std::int32_t>(rows, {groups});
-    const kernels::Matrix left{x.view(), {}, {}}, right{w.view().transposed(), {}, {}};
+    const Array scales = device.full(DType::float32, {groups, 1, shape.n}, 1);
+    const kernels::Matrix left{x.view(), {}, {}};
+    kernels::Matrix right{w.view().transposed(), {}, {}};
+    if (stored == DType::e4m3) right = {right.values, scales.view(), ScaleBlock::per_column()};
     const auto multiply = [&] {
       if (shape.groups == 0) return device.run(kernels::Gemm{left, right.at(0), out.view()});
       device.run(kernels::GroupedGemm{left, right, sizes.view(), out.view(), rows.data()});

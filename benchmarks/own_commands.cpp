@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <cstdio>
 #include <memory>
 
@@ -64,11 +65,14 @@ void add_own_commands(CLI::App& app) {
   product->add_option("-n", own->product.n, "Columns of the result")->check(extent);
   product->add_option("-k", own->product.k, "The length of each sum")->check(extent);
   product->add_option("--groups", own->product.groups, "Makes it a grouped product")->check(extent);
-  product->add_option("--weights", own->product.weights, "Their type")
+  product->add_option("--weights", own->product.weights, "Their type; fp8 has a scale per column")
       ->check(CLI::IsMember({"fp8", "bfloat16", "float32"}));
   for (CLI::App* command : {step, product}) {
     command->add_option("--peak", own->benchmark.peak_gigaflops, "GFLOP/s of one rank; on a CPU it is measured")
-        ->check(CLI::PositiveNumber);
+        ->check([](const std::string& text) {
+          double peak = 0;
+          return CLI::detail::lexical_cast(text, peak) && std::isfinite(peak) && peak > 0 ? "" : "must be above 0";
+        });
     command->add_flag("--paced", own->benchmark.paced, "Waits for a line of input before each round, and reports each");
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -18,11 +17,6 @@ struct Placement {
   DeviceKind kind() const { return device == "cuda" ? DeviceKind::cuda : DeviceKind::cpu; }
   void run(const std::function<void(Rank&)>& program) const {
     launch(Mesh::parse(mesh), {.threads = threads, .device = kind()}, program);
-  }
-  /// The threads that each rank computes with on a CPU.
-  int threads_per_rank() const {
-    const int local_ranks = this_process(kind()).count > 1 ? 1 : Mesh::parse(mesh).size();
-    return std::max(1, (threads > 0 ? threads : available_threads()) / local_ranks);
   }
 };
 

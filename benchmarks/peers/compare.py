@@ -2,10 +2,13 @@
 
 import argparse
 import statistics
+from importlib.metadata import version
 from pathlib import Path
 
 import contests
+import scaling
 from contests import Row, Setup
+from processes import THREADS
 
 PARTS = {
     part.__name__: part
@@ -40,23 +43,34 @@ def plot(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
-    parser.add_argument("--bin", type=Path, required=True, help="the folder of tessera's programs")
+    parser.add_argument("--only", action="append", choices=[*PARTS, "scaling"], help="may be repeated")
+    parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of tessera's programs")
     parser.add_argument("--llama-bench", default="llama-bench", help="another build of llama.cpp's benchmark")
     parser.add_argument("--rounds", type=int, default=7, help="timed steps of each program, whose median counts")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--avx2", action="store_true", help="keep both sides of `kernels` to AVX2")
+    parser.add_argument("--check", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--plot", type=Path, help="an image to write")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if args.check:
+        return
 
-    print("| work | peer | tessera; the peer | ratio | target |\n|---|---|---|---|---|", flush=True)
+    wanted = args.only or [*PARTS, "scaling"]
+    parts = [PARTS[name] for name in wanted if name in PARTS]
+    print(f"{THREADS} threads; torch {version('torch')}, transformers {version('transformers')}")
+    if parts:
+        print("\n| work | peer | tessera; the peer | ratio | target |\n|---|---|---|---|---|", flush=True)
     rows = []
-    for name in args.only or PARTS:
-        for row in PARTS[name](Setup(args.bin, args.llama_bench, args.rounds, not args.eager)):
+    for part in parts:
+        for row in part(Setup(args.bin, args.llama_bench, args.rounds, not args.eager, args.avx2)):
             rows.append(row)
             print("|", " | ".join(cells(row)), "|", flush=True)
-    if args.plot:
+    if "scaling" in wanted:
+        scaling.print_growth(args.bin)
+        scaling.print_compile_times()
+    if args.plot and rows:
         plot(rows, args.plot)
 
 

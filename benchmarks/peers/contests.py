@@ -10,7 +10,7 @@ from pathlib import Path
 
 from processes import THREADS, WORKLOADS, Command, Figures, figures_of, output_of, take_turns
 
-TORCH_PEER = [sys.executable, Path(__file__).with_name("torch_peer.py")]
+TORCH_PEER = [sys.executable, Path(__file__).with_name("torch_peer.py"), "--threads", THREADS]
 BATCH, LENGTH = 4, 512
 
 
@@ -20,6 +20,7 @@ class Setup:
     llama_bench: str
     rounds: int
     compiled: bool
+    avx2: bool
 
 
 @dataclass
@@ -57,7 +58,7 @@ def training(setup: Setup) -> Iterator[Row]:
     ]:
         eager = [*TORCH_PEER, WORKLOADS / workload, "--batch", BATCH, "--seq", LENGTH]
         peers = {"eager": eager, **({"compiled": [*eager, "--compile"]} if setup.compiled else {})}
-        results = take_turns({"own": own_step(setup, workload), **peers}, setup.rounds)
+        results = take_turns({"own": own_step(setup, workload, "--threads", THREADS), **peers}, setup.rounds)
         own, best = results["own"], max(speed(results[mode]) for mode in peers)
         theirs = ", ".join(f"{mode} {speed(results[mode]):.0f}" for mode in peers)
         peak = f"{own['share_of_peak']:.0%} of {own['peak_gigaflops_per_rank']:.0f} GFLOP/s"
@@ -70,7 +71,8 @@ def training(setup: Setup) -> Iterator[Row]:
 
 
 def kernels(setup: Setup) -> Iterator[Row]:
-    cases = [json.loads(line) for line in output_of(setup.programs / "tessera-bench", "kernels", "--json").splitlines()]
+    command = [setup.programs / "tessera-bench", "kernels", "--json", *(["--avx2"] if setup.avx2 else [])]
+    cases = [json.loads(line) for line in output_of(*command).splitlines()]
 
     def fp8(kernel: str, rows: int) -> Callable[[Figures], bool]:
         return lambda case: (case["kernel"], case["weights"], case["m"]) == (kernel, "fp8", rows)

@@ -1,6 +1,5 @@
 """Measures how time and memory grow with the job, and how long users' files take to compile."""
 
-import argparse
 import os
 import tempfile
 import time
@@ -30,7 +29,7 @@ GROWTH = [
 
 
 def print_growth(programs: Path) -> None:
-    print("| what grows | workload | operations in products | time of a step | peak memory |\n|---|---|---|---|---|")
+    print("\n| what grows | workload | operations in products | time of a step | peak memory |\n|---|---|---|---|---|")
     for what, workload, common, *sizes in GROWTH:
         step = [programs / "tessera-bench", "step", WORKLOADS / workload, "--json", "--peak", 1, *common.split()]
         small, large = (figures_of(*step, *size.split()) for size in sizes)
@@ -59,14 +58,3 @@ def print_compile_times() -> None:
             ("`examples/custom_trainer.cpp`", ROOT / "examples" / "custom_trainer.cpp", 20),
         ]:
             print(f"| {name} | {min(compile_seconds(source) for _ in range(3)):.1f} | under {target} |", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=ROOT / "build" / "bin", help="the folder of tessera's programs")
-    print_growth(parser.parse_args().bin)
-    print_compile_times()
-
-
-if __name__ == "__main__":
-    main()

@@ -66,7 +66,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--paced", action="store_true")
+    parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
+    torch.set_num_threads(args.threads)
     if args.model == "operation":
         print(json.dumps(time_operation(args.rounds)))
     else:

@@ -28,6 +28,7 @@ class CpuDevice final : public Device {
   explicit CpuDevice(int threads) : context_{threads, std::make_shared<detail::cpu::MemoryPool>()} {}
 
   std::string_view name() const override { return "cpu"; }
+  int threads() const override { return context_.threads; }
 
  private:
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override { return context_.pool->take(bytes); }

@@ -26,23 +26,30 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   std::int64_t mapped_bytes() const;
 
  private:
+  struct Mapping {
+    std::int64_t bytes;
+    std::int64_t touched = 0;  ///< How far into it blocks have ever reached.
+  };
   using BySize = std::multimap<std::int64_t, std::byte*>;
   using Gaps = std::map<std::byte*, BySize::iterator>;
 
   std::byte* take_large(std::int64_t bytes);
   void give_back(std::byte* block, std::int64_t bytes);
   void map_more(std::int64_t bytes);
+  void release_idle_pages();
+  [[noreturn]] void refuse_request(std::int64_t bytes) const;
   void add_gap(std::byte* start, std::int64_t bytes);
   /// Returns its size.
   std::int64_t remove_gap(Gaps::iterator gap);
 
   std::int64_t smallest_pooled_;
   mutable std::mutex mutex_;
-  std::map<std::byte*, std::int64_t> mappings_;
+  std::map<std::byte*, Mapping> mappings_;
   BySize by_size_;
   Gaps gaps_;
   std::int64_t mapped_bytes_ = 0;
   std::int64_t lent_bytes_ = 0;
+  std::int64_t most_lent_bytes_ = 0;
 };
 
 }  // namespace tessera::detail::cpu

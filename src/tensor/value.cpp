@@ -22,7 +22,7 @@ Value::Value(const Form& form, const Array& local)
     : state_(std::make_shared<State>(form, local.dtype(), local.reshaped(form.box().extents), nullptr)) {}
 
 Value Value::lazy(const Form& form, DType dtype, std::function<Array()> fetch) {
-  return Value(std::make_shared<State>(State{form, dtype, {}, std::move(fetch)}));
+  return Value(std::make_shared<State>(form, dtype, Array(), std::move(fetch)));
 }
 
 Value Value::with_node(std::shared_ptr<Node> node) const {

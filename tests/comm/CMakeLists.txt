@@ -51,8 +51,8 @@ tessera_add_lost_rank_test(kill before "rank 1 did not join ${the_sum}" --enable
 if(TESSERA_BUILD_PROGRAMS)
   tessera_add_mpi_test(own-communicator ${mpirun} -n 4 $<TARGET_FILE:own_communicator>)
   tessera_add_mpi_test(bench ${mpirun} -n 2 $<TARGET_FILE:tessera-bench> step qwen3-moe-tiny --set num_hidden_layers=1
-    --mesh expert=2 --batch 2 --seq 16 --rounds 1 --threads 1 --peak 50)
-  set_tests_properties(mpi-bench PROPERTIES PASS_REGULAR_EXPRESSION "^step:[^:]*tokens_per_s_per_rank[^:]*$")
+    --mesh expert=2 --batch 2 --seq 16 --rounds 1)
+  set_tests_properties(mpi-bench PROPERTIES PASS_REGULAR_EXPRESSION "^step:[^:]*tokens_per_s_per_rank[^:]*share_of_peak[^:]*$")
   list(JOIN mpirun "$<SEMICOLON>" launcher)
   tessera_add_mpi_test(command-line ${CMAKE_COMMAND} -DTESSERA=$<TARGET_FILE:tessera-cli>
     -DMPIRUN=${launcher}$<SEMICOLON>-n$<SEMICOLON>4 -DMODEL=${PROJECT_SOURCE_DIR}/tests/data/models/qwen3

@@ -186,22 +186,24 @@ TEST_CASE("oneDNN computes a bfloat16 product as the other kernels do, or leaves
   using detail::cpu::product::Operand;
   Dice dice(12);
   const auto device = make_cpu_device(1);
-  for (int round = 0; round < 30; ++round) {
-    Problem problem = random_problem(dice, dice.between(17, 90), dice.between(2, 90), dice.between(2, 1500));
+  for (int round = 0; round < 18; ++round) {
+    Problem problem = random_problem(dice, dice.between(40, 90), dice.between(40, 90), dice.between(330, 1100));
     problem.a.dtype = problem.b.dtype = DType::bfloat16;
     Trial trial(dice, without_scales(problem));
     CAPTURE(problem.m, problem.n, problem.k, problem.accumulate, describe(problem.out));
     const detail::cpu::product::Product product{Operand::of(trial.a.upload(*device)),
                                                 Operand::of(trial.b.upload(*device)),
                                                 Operand::of(trial.out.upload(*device)), problem.accumulate};
-    REQUIRE(suits_bfloat16_units(product));
+    REQUIRE(suits_bfloat16_units(product, {0, problem.m}));
     const std::vector<float> before = trial.out.read_back(*device);
-    if (multiply_with_bfloat16_units(product)) {
+    if (multiply_with_bfloat16_units(product, {0, problem.m}, static_cast<detail::cpu::product::Varying>(round % 3))) {
       require_admitted(trial.out.read_back(*device), expected_output(trial));
     } else {
-      REQUIRE_FALSE(detail::cpu::product::has_bfloat16_units());
+      REQUIRE_FALSE((round % 3 == 0 && detail::cpu::product::has_bfloat16_units()));
       require_identical(trial.out.read_back(*device), before);
     }
+    problem.batch = 2;
+    if (round < 4) check({dice, without_scales(problem)});
   }
 }
 

@@ -164,6 +164,18 @@ TEST_CASE("a group with most of the rows is shared among threads") {
   }
 }
 
+// Where the processor has bfloat16 instructions, the larger groups go to oneDNN and the others do not.
+TEST_CASE("bfloat16 groups of many sizes match double precision") {
+  Dice dice(41);
+  for (int round = 0; round < 8; ++round) {
+    GroupedProblem problem =
+        random_problem(dice, {70, 0, 3, 33, 16, 101}, dice.between(130, 150), dice.between(130, 150));
+    problem.a.dtype = problem.b.dtype = DType::bfloat16;
+    problem.a.block = problem.b.block = std::nullopt;
+    check_both(dice, problem);
+  }
+}
+
 TEST_CASE("a few rows that meet large matrices match double precision") {
   Dice dice(13);
   for (int round = 0; round < 10; ++round) {

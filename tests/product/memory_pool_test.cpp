@@ -1,6 +1,10 @@
 #include "cpu/memory_pool.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstring>
+#include <fstream>
 #include <vector>
 
 #include "support/catch.hpp"
@@ -64,10 +68,35 @@ TEST_CASE("requests that keep growing do not make memory creep") {
   }
 }
 
+TEST_CASE("small blocks that stay do not pin the pages of those that grow") {
+  const auto resident_bytes = [] {
+    std::int64_t size = 0, pages = 0;
+    std::ifstream("/proc/self/statm") >> size >> pages;
+    return pages * sysconf(_SC_PAGESIZE);
+  };
+  const auto pool = std::make_shared<MemoryPool>(mebibyte / 16);
+  const auto take_and_use = [&](std::int64_t bytes) {
+    std::shared_ptr<std::byte> block = pool->take(bytes);
+    std::memset(block.get(), 1, bytes);
+    return block;
+  };
+  const std::int64_t before = resident_bytes();
+  REQUIRE(before > 0);
+  std::vector<std::shared_ptr<std::byte>> kept;
+  for (std::int64_t bytes = 35 * mebibyte; bytes < 100 * mebibyte; bytes += 5 * mebibyte) {
+    const auto growing = take_and_use(bytes);
+    kept.push_back(take_and_use(3 * mebibyte));
+    CHECK(resident_bytes() - before < (bytes + 3 * mebibyte * std::ssize(kept)) * 5 / 4);
+  }
+  for (const auto& block : kept)
+    CHECK(std::count(block.get(), block.get() + 3 * mebibyte, std::byte{1}) == 3 * mebibyte);
+}
+
 TEST_CASE("a request that the system refuses names its size, and leaves the pool usable") {
   const auto pool = std::make_shared<MemoryPool>(mebibyte / 16);
   const auto kept = pool->take(3 * mebibyte);
-  CHECK_THROWS_WITH(pool->take(std::int64_t{1} << 60), says("asked for 1099511627776 MiB with 3 MiB in use"));
+  CHECK_THROWS_WITH(pool->take(std::int64_t{1} << 59), says("asked for 549755813888 MiB with 3 MiB in use"));
+  CHECK_THROWS_WITH(pool->take(INT64_MAX - 7), says("out of memory"));
   CHECK(pool->take(mebibyte) != kept);
 }
 

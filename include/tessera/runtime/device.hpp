@@ -59,6 +59,8 @@ class Device {
   virtual std::string_view name() const = 0;
   /// False if the device only keeps shapes, so that nothing can be read from it.
   virtual bool holds_values() const { return true; }
+  /// How many of the host's threads it computes with.
+  virtual int threads() const { return 1; }
   /// On a GPU, the stream in whose order arrays are made, used and freed.
   virtual std::optional<CudaStream> cuda_stream() const { return std::nullopt; }
   virtual detail::DevicePreferences preferences() const { return {}; }

@@ -57,6 +57,9 @@ class Value {
 
  private:
   struct State {
+    State(const Form& own_form, DType own_dtype, Array elements, std::function<Array()> fetch_elements)
+        : form(own_form), dtype(own_dtype), local(std::move(elements)), fetch(std::move(fetch_elements)) {}
+
     Form form;
     DType dtype;
     Array local;

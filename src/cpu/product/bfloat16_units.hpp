@@ -1,18 +1,22 @@
 #pragma once
 
+#include <cstdint>
+
 #include "cpu/product/region.hpp"
-#include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu::product {
 
 /// Whether oneDNN multiplies bfloat16 with AVX-512 BF16 or AMX here. It heeds `ONEDNN_MAX_CPU_ISA`.
 bool has_bfloat16_units();
 
-/// Both operands are bfloat16 without scales, and there are enough rows.
-bool suits_bfloat16_units(const Product& product);
+/// Both operands are bfloat16 without scales, and there is enough to do in these rows of the output.
+bool suits_bfloat16_units(const Product& product, Range rows);
 
-/// Computes all of a product that suits, on the calling thread's OpenMP team. Returns false, with nothing written, if
-/// oneDNN has no kernel for it.
-bool multiply_with_bfloat16_units(const Product& product);
+/// The extent that differs from call to call, as an expert's does. oneDNN then generates no new code for each.
+enum class Varying : std::uint8_t { nothing, rows, depth };
+
+/// Computes rows of a product that suit, on the calling thread's OpenMP team. Returns false, with nothing written, if
+/// oneDNN has no fast kernel for them.
+bool multiply_with_bfloat16_units(const Product& product, Range rows, Varying varying = Varying::nothing);
 
 }  // namespace tessera::detail::cpu::product

@@ -107,8 +107,10 @@ void multiply_split_depth(const Product& product, int threads, const Context& co
 
 /// Returns false if it is for the other kernels. oneDNN takes all products of a batch or none, since they are alike.
 bool multiply_natively(const Batch& batch) {
-  if (!suits_bfloat16_units(batch[0]) || !has_bfloat16_units() || !multiply_with_bfloat16_units(batch[0])) return false;
-  for (std::int64_t index = 1; index < batch.size(); ++index) multiply_with_bfloat16_units(batch[index]);
+  const Range rows{0, batch[0].out.rows};
+  if (!suits_bfloat16_units(batch[0], rows) || !has_bfloat16_units() || !multiply_with_bfloat16_units(batch[0], rows))
+    return false;
+  for (std::int64_t index = 1; index < batch.size(); ++index) multiply_with_bfloat16_units(batch[index], rows);
   return true;
 }
 

@@ -8,6 +8,7 @@
 #include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/product/bfloat16_units.hpp"
 #include "cpu/product/crew.hpp"
 #include "cpu/product/region.hpp"
 #include "cpu/product/split.hpp"
@@ -46,8 +47,13 @@ std::vector<Task> cut_into_tasks(const std::vector<Task>& groups, double total_c
 }
 
 /// The tasks depend on the sizes and the number of threads alone, and which thread takes one changes no bit.
-void multiply_groups(std::vector<Task> tasks, const Context& context) {
+void multiply_groups(std::vector<Task> tasks, Varying varying, const Context& context) {
   std::erase_if(tasks, [](const Task& task) { return task.region.rows.count == 0 || task.region.columns.count == 0; });
+  // oneDNN takes the groups that suit it one by one, each on all threads.
+  std::erase_if(tasks, [varying](const Task& task) {
+    return suits_bfloat16_units(task.product, task.region.rows) && has_bfloat16_units() &&
+           multiply_with_bfloat16_units(task.product, task.region.rows, varying);
+  });
   double total_cost = 0;
   std::int64_t floats = 0;
   for (const Task& task : tasks) total_cost += task.cost();
@@ -92,7 +98,7 @@ void run(const kernels::GroupedGemm& kernel, const Context& context) {
   }
   const Range unused_rows = Range{0, out.rows}.from(runs.empty() ? 0 : runs.back().end());
   groups.push_back({{.out = out, .depth = {}}, {unused_rows, columns}});
-  product::multiply_groups(std::move(groups), context);
+  product::multiply_groups(std::move(groups), product::Varying::rows, context);
 }
 
 void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
@@ -106,7 +112,7 @@ void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
     groups.push_back(
         {{a, b, Operand::of({kernel.out.at(group)}), false, runs[group], stream}, {{0, a.rows}, {0, b.columns}}});
   }
-  product::multiply_groups(std::move(groups), context);
+  product::multiply_groups(std::move(groups), product::Varying::depth, context);
 }
 
 }  // namespace tessera::detail::cpu

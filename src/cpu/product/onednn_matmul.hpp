@@ -4,15 +4,15 @@
 
 namespace tessera::detail::cpu::product {
 
-/// oneDNN's product for the descriptions of a, b and the output. oneDNN 2 first describes the operation in a type of
-/// its own, which oneDNN 3 lacks.
+/// oneDNN's plan of a product, for the descriptions of a, b and the output. oneDNN 2 first describes the operation in a
+/// type of its own, which oneDNN 3 lacks.
 template <class Matmul = dnnl::matmul, class... Descriptions>
-Matmul onednn_matmul(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
-                     const Descriptions&... matrices) {
+typename Matmul::primitive_desc onednn_matmul(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
+                                              const Descriptions&... matrices) {
   if constexpr (requires { typename Matmul::desc; }) {
-    return Matmul(typename Matmul::primitive_desc(typename Matmul::desc(matrices...), attributes, engine));
+    return {typename Matmul::desc(matrices...), attributes, engine};
   } else {
-    return Matmul(typename Matmul::primitive_desc(engine, matrices..., attributes));
+    return {engine, matrices..., attributes};
   }
 }
 

@@ -58,7 +58,14 @@ add_library(tessera STATIC
   train/generate.cpp
   train/passes.cpp
   train/sampling.cpp
-  train/schedule.cpp)
+  train/schedule.cpp
+  plan/costs.cpp
+  plan/drawing.cpp
+  plan/hardware.cpp
+  plan/plan.cpp
+  plan/report.cpp
+  plan/search.cpp
+  plan/simulation.cpp)
 add_library(tessera::tessera ALIAS tessera)
 tessera_configure_target(tessera)
 set_target_properties(tessera PROPERTIES POSITION_INDEPENDENT_CODE ON)

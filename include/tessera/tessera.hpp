@@ -17,6 +17,8 @@
 #include "tessera/models/hybrid.hpp"
 #include "tessera/models/qwen3_custom_moe.hpp"
 #include "tessera/models/qwen3_moe.hpp"
+#include "tessera/plan/plan.hpp"
+#include "tessera/plan/report.hpp"
 #include "tessera/quant/metrics.hpp"
 #include "tessera/quant/quantized_tensor.hpp"
 #include "tessera/tensor.hpp"

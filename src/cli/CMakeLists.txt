@@ -10,6 +10,7 @@ tessera_add_program(tessera-cli
   job.cpp
   main.cpp
   metrics_file.cpp
+  plan.cpp
   quantization_choice.cpp
   record.cpp
   run.cpp

@@ -87,7 +87,17 @@ void require_no_model(const ExportOptions& options) {
       fmt::format("--out: {} holds a model. Replace it with --overwrite, or choose another folder.", options.out));
 }
 
-Job::Job(const CommonOptions& options)
+Record bytes_by_axis(const std::vector<Traffic>& traffic) {
+  Record record;
+  for (const Name& axis : Mesh::standard_axes) {
+    std::int64_t bytes = 0;
+    for (const Traffic& entry : traffic) bytes += entry.axes.contains(axis) ? entry.bytes : 0;
+    record.integer(to_string(axis), bytes);
+  }
+  return record;
+}
+
+Job::Job(const CommonOptions& options, Weights weights)
     : options_(options),
       mesh_(Mesh::parse(options.mesh)),
       quantization_(options.quantization),
@@ -106,7 +116,7 @@ Job::Job(const CommonOptions& options)
   options_.quantization = quantization_.setting();
   Rank rank = Rank::dry_run(mesh_);
   create_model(rank, config_);
-  if (hub_) hub_->fetch_weights();  // Only now, when the model is known to run.
+  if (hub_ && weights == Weights::used) hub_->fetch_weights();  // Only now, when the model is known to run.
 }
 
 Job Job::with_precision(const CommonOptions& other) const {
@@ -347,8 +357,7 @@ void Job::follow(const std::filesystem::path& checkpoint) {
 void Job::report(Rank& rank, Record& result, const std::string& summary) const {
   if (!rank.is_first()) return;
   if (!options_.json) return print(summary);
-  Record bytes;
-  for (const Name& axis : Mesh::standard_axes) bytes.integer(to_string(axis), rank.communicator().bytes_sent(axis));
+  const Record bytes = bytes_by_axis(rank.communicator().traffic());
   print(result.integer("ranks", mesh_.size()).object("collective_bytes", bytes).line());
 }
 

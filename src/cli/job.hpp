@@ -36,10 +36,16 @@ void require_model_destination(const std::string& out);
 /// Throws if `out` holds weights that a new export would replace unasked.
 void require_no_model(const ExportOptions& options);
 
+/// For each standard axis, the bytes of all traffic that involves it.
+Record bytes_by_axis(const std::vector<Traffic>& traffic);
+
 /// What the common options name: a model, a mesh and how to run. It is checked before any rank starts.
 class Job {
  public:
-  explicit Job(const CommonOptions& options);
+  /// Whether a hub model's weights are to be downloaded.
+  enum class Weights : std::uint8_t { used, unused };
+
+  explicit Job(const CommonOptions& options, Weights weights = Weights::used);
 
   /// The same with the `--dtype`, `--quantization` and `--dispatch` of `other`.
   Job with_precision(const CommonOptions& other) const;

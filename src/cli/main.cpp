@@ -208,6 +208,22 @@ void add_train(CLI::App& command, TrainOptions& options) {
   add_checkpoints(command, options);
 }
 
+/// It takes a command line of `train` as it is, and writes nothing.
+void add_plan(CLI::App& command, PlanOptions& options) {
+  command.add_option("--devices", options.devices, "Ranks every mesh of so many that keeps the axes of --mesh")
+      ->transform(at_least(1, 1 << 20));
+  command.add_option("--memory", options.memory_bytes, "Of a device, such as 80GiB; by default the hardware's")
+      ->transform(CLI::AsSizeValue(true))
+      ->check(at_least(1));
+  command.add_option("--hardware", options.hardware,
+                     "h100, h200, a100, cpu or a JSON file; by default as --device says");
+  command.add_option("--draw", options.draw, "Draws how the tensor of this name lies on the mesh")
+      ->allow_extra_args(false)
+      ->take_all();
+  add_train(command, options.train);
+  command.get_option("--data")->required(false);
+}
+
 void add_generate(CLI::App& command, GenerateOptions& options) {
   CLI::Option* text = command.add_option("--prompt", options.prompt,
                                          "A user's message, or text to continue if the model has no chat template");
@@ -310,11 +326,13 @@ int run(int argc, char** argv, ProcessPlace& place) {
     });
   };
   TrainOptions train;
+  PlanOptions plan;
   EvalOptions eval;
   GenerateOptions generate;
   ConvertOptions convert;
   TokenizeOptions tokenize;
   add_command("train", "Trains a model with AdamW", train, add_train, run_train);
+  add_command("plan", "Says what a training step would take, without running it", plan, add_plan, run_plan);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
   add_command("generate", "Answers or continues a prompt", generate, add_generate, run_generate);
   add_command("convert", "Writes a model or a checkpoint as a Hugging Face folder", convert, add_convert, run_convert);

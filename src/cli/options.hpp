@@ -72,6 +72,9 @@ struct EvalOptions {
   std::string logits;
 };
 
+/// The positions in a row of flat data, unless the user chose.
+inline constexpr std::int64_t default_training_length = 256;
+
 struct TrainOptions {
   DataChoice data;
   std::int64_t steps = 100;
@@ -108,6 +111,14 @@ struct TrainOptions {
   std::vector<std::string> accept_changed;
 };
 
+struct PlanOptions {
+  TrainOptions train;
+  std::optional<int> devices;
+  std::optional<std::int64_t> memory_bytes;
+  std::optional<std::string> hardware;
+  std::vector<std::string> draw;
+};
+
 struct GenerateOptions {
   std::optional<std::string> prompt;
   std::optional<std::string> system;
@@ -140,6 +151,7 @@ void run_explain(const ExplainOptions& options);
 void run_convert(const CommonOptions& common, const ConvertOptions& options);
 void run_eval(const CommonOptions& common, const EvalOptions& options);
 void run_train(const CommonOptions& common, const TrainOptions& options);
+void run_plan(const CommonOptions& common, const PlanOptions& options);
 void run_tokenize(const CommonOptions& common, const TokenizeOptions& options);
 void run_generate(const CommonOptions& common, const GenerateOptions& options);
 

@@ -28,6 +28,14 @@ Record& Record::list(const std::string& key, const std::vector<std::int32_t>& va
 Record& Record::list(const std::string& key, const std::vector<std::string>& values) {
   return fields_->set(*this, key, values);
 }
+Record& Record::list(const std::string& key, const Dims& values) {
+  return fields_->set(*this, key, std::vector(values.begin(), values.end()));
+}
+Record& Record::list(const std::string& key, const std::vector<Record>& values) {
+  auto& items = fields_->json[key] = nlohmann::ordered_json::array();
+  for (const Record& value : values) items.push_back(value.fields_->json);
+  return *this;
+}
 Record& Record::table(const std::string& key, const std::vector<std::vector<std::int64_t>>& rows) {
   return fields_->set(*this, key, rows);
 }

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tessera/runtime/dims.hpp"
+
 namespace tessera::cli {
 
 /// A JSON object that is being put together. It keeps the JSON library in one source file.
@@ -24,6 +26,8 @@ class Record {
   Record& text(const std::string& key, std::string_view value);
   Record& list(const std::string& key, const std::vector<std::int32_t>& values);
   Record& list(const std::string& key, const std::vector<std::string>& values);
+  Record& list(const std::string& key, const Dims& values);
+  Record& list(const std::string& key, const std::vector<Record>& values);
   Record& table(const std::string& key, const std::vector<std::vector<std::int64_t>>& rows);
   Record& object(const std::string& key, const Record& value);
 

@@ -23,20 +23,6 @@ DecoderOptions decoder_options(const TrainOptions& options) {
           .prediction_weight = static_cast<float>(options.mtp_weight)};
 }
 
-std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const Job& job, const TrainOptions& options) {
-  auto model = job.create(rank, decoder_options(options));
-  for (const std::string& pattern : options.freeze) freeze(*model, pattern);
-  return model;
-}
-
-AdamWOptions optimizer_options(const TrainOptions& options) {
-  return {.beta1 = options.beta1,
-          .beta2 = options.beta2,
-          .weight_decay = options.weight_decay,
-          .clip_norm = options.clip,
-          .zero1 = options.zero1};
-}
-
 /// Returns the refusal for changes to the "model" or the "data" that were not accepted, or else adds a note on them.
 std::string judge(const std::string& what, const Texts& changes, const TrainOptions& options, Texts& notes) {
   if (changes.empty()) return "";
@@ -58,6 +44,20 @@ std::vector<NamedParameter> select(const ParameterList& parameters, const Checkp
 }
 
 }  // namespace
+
+std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const Job& job, const TrainOptions& options) {
+  auto model = job.create(rank, decoder_options(options));
+  for (const std::string& pattern : options.freeze) freeze(*model, pattern);
+  return model;
+}
+
+AdamWOptions optimizer_options(const TrainOptions& options) {
+  return {.beta1 = options.beta1,
+          .beta2 = options.beta2,
+          .weight_decay = options.weight_decay,
+          .clip_norm = options.clip,
+          .zero1 = options.zero1};
+}
 
 Run::Run(Rank& rank, const Job& job, TokenData data, RunOptions options)
     : job_(job.with_precision(options.common)),

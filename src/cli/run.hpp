@@ -8,6 +8,10 @@
 
 namespace tessera::cli {
 
+/// Without values.
+std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const Job& job, const TrainOptions& options);
+AdamWOptions optimizer_options(const TrainOptions& options);
+
 /// One rank's state of a training run: all that a step changes and a checkpoint keeps.
 class Run {
  public:

@@ -312,7 +312,7 @@ void run_train(const CommonOptions& common, const TrainOptions& options) {
     job.require_apart("--trace", options.trace, inputs);
   }
   require_separate_logs(options);
-  RunData data{job.open_data(options.data, 256), {}};
+  RunData data{job.open_data(options.data, default_training_length), {}};
   if (!options.validation.empty()) {
     DataChoice held_out = options.data;
     held_out.sources = options.validation;

@@ -7,6 +7,7 @@
 #include "cuda/context.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/staging.hpp"
+#include "runtime/shape_device.hpp"
 
 namespace tessera::detail::cuda {
 
@@ -18,7 +19,7 @@ class CudaDevice final : public Device {
 
   std::string_view name() const override { return "cuda"; }
   std::optional<CudaStream> cuda_stream() const override { return gpu_->compute(); }
-  DevicePreferences preferences() const override { return {std::int64_t{1} << 28, true}; }
+  DevicePreferences preferences() const override { return gpu_preferences; }
   void synchronize() override;
 
   Gpu& gpu() { return *gpu_; }

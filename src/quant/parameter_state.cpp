@@ -182,6 +182,23 @@ void ParameterState::accumulate(const Value& term) {
   accumulate_into(gradient_, term);
 }
 
+ParameterState::Footprint ParameterState::footprint() const {
+  const auto bytes_of = [](const Value& x) { return x.is_lazy() ? 0 : x.local().bytes(); };
+  const auto bytes_with_scales = [&](const Codes& codes) { return bytes_of(codes.values) + bytes_of(codes.scales); };
+  Footprint held{.weights = master_  ? bytes_of(*master_)
+                            : codes_ ? bytes_with_scales(*codes_)
+                                     : 0,
+                 .gradient = gradient_ ? bytes_of(*gradient_) : 0};
+  for (const Derived& entry : derived_) {
+    if (!entry.made) continue;
+    const bool is_stored = codes_ ? entry.dtype == codes_->values.dtype()
+                                  : master_ && entry.dtype == master_->dtype() && master_form_.layout == form.layout;
+    if (is_stored && !entry.encoding) continue;
+    held.working_copies += entry.made->codes ? bytes_with_scales(*entry.made->codes) : bytes_of(entry.made->values);
+  }
+  return held;
+}
+
 Value ParameterState::finished_gradient() {
   if (!gradient_) return full(master_form_, DType::float32, 0);
   gradient_ = Value(master_form_, moved(*gradient_, master_form_.layout).local());

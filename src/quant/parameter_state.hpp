@@ -59,6 +59,12 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   Value finished_gradient();
   void clear_gradient() { gradient_.reset(); }
 
+  /// The bytes that it holds on this rank now, without what is on its way.
+  struct Footprint {
+    std::int64_t weights = 0, working_copies = 0, gradient = 0;
+  };
+  Footprint footprint() const;
+
  private:
   /// Something that is derived from the weights once per change: a working copy, new codes, or else the stored ones.
   struct Derived {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <utility>
 
+#include "runtime/shape_device.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {
@@ -109,21 +110,13 @@ void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
   }
 }
 
-class ShapeDevice final : public Device {
- public:
-  std::string_view name() const override { return "shape"; }
-  bool holds_values() const override { return false; }
-
- private:
-  std::shared_ptr<std::byte> allocate(std::int64_t /*bytes*/) override { return nullptr; }
-  void copy_in(std::span<const std::byte> /*from*/, const detail::View& /*to*/) override {}
-  void copy_out(const detail::View& from, std::span<std::byte> /*to*/) override {
-    throw Error(fmt::format("read: the shape-only device holds no values for this {} array", to_string(from.shape)));
-  }
-  void execute(const kernels::Kernel& /*kernel*/) override {}
-};
-
 }  // namespace
+
+std::string_view detail::name_of(const kernels::Kernel& kernel) { return kernel_names[kernel.index()]; }
+
+void detail::ShapeDevice::copy_out(const View& from, std::span<std::byte> /*to*/) {
+  throw Error(fmt::format("read: the shape-only device holds no values for this {} array", to_string(from.shape)));
+}
 
 struct Device::Meter {
   std::atomic<std::int64_t> live_bytes = 0;  // An array's last owner may be another rank's thread.
@@ -189,6 +182,6 @@ DeviceUsage Device::usage() const {
 
 void Device::reset_peak() { meter_->usage.peak_bytes = meter_->live_bytes; }
 
-std::unique_ptr<Device> make_shape_device() { return std::make_unique<ShapeDevice>(); }
+std::unique_ptr<Device> make_shape_device() { return std::make_unique<detail::ShapeDevice>(); }
 
 }  // namespace tessera

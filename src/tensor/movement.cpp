@@ -102,6 +102,32 @@ Array run_local(const Form& from, const Layout& to, const Array& local) {
   return result;
 }
 
+/// The extents [before, members, part] of the array that `coarse` gives a rank, if `fine` is the same but for the
+/// group cutting one dimension into equal parts. Those need one copy in all, however many members there are.
+std::optional<Dims> equal_parts(const Form& coarse, const Layout& fine, const Axes& group) {
+  const Mesh& mesh = coarse.rank->mesh();
+  const std::size_t cut = fine.names().find(fine.dim_split_by(group[0]));
+  for (std::size_t dim = 0; dim < fine.rank(); ++dim) {
+    if (fine.axes_at(dim) != (coarse.layout.axes_at(dim) | (dim == cut ? group : Axes{}))) return std::nullopt;
+  }
+  if (cut == fine.rank() || coarse.shape[cut].size % mesh.size_of(fine.axes_at(cut)) != 0) return std::nullopt;
+  const Dims extents = coarse.in(fine).box().extents;
+  Dims parts{1, mesh.size_of(group), 1};
+  for (std::size_t dim = 0; dim < extents.size(); ++dim) parts[dim < cut ? 0 : 2] *= extents[dim];
+  return parts;
+}
+
+/// Elements of these three extents, with the first two exchanged.
+Array regrouped(Device& device, const Array& array, const Dims& extents) {
+  if (extents[0] == 1 || extents[1] == 1) return array;
+  View from = array.view(extents);
+  std::swap(from.shape[0], from.shape[1]);
+  std::swap(from.strides[0], from.strides[1]);
+  Array result = device.empty(array.dtype(), from.shape);
+  device.run(kernels::Copy{from, result.view()});
+  return result;
+}
+
 Arrival start_step(const Form& from, const ReshardStep& step, const Array& local) {
   Rank& rank = *from.rank;
   const BoxOfRank held = [&](int member) { return shard_of(rank.mesh(), member, from.layout, from.shape); };
@@ -111,12 +137,23 @@ Arrival start_step(const Form& from, const ReshardStep& step, const Array& local
     case Kind::all_reduce:
       return [transfer = rank.communicator().all_reduce(local, step.group)]() mutable { return transfer.wait(); };
     case Kind::reduce_scatter: {
+      if (const auto parts = equal_parts(from, step.result, step.group)) {
+        return [transfer = rank.communicator().reduce_scatter(regrouped(rank.device(), local, *parts), step.group),
+                extents = wanted(rank.index()).extents]() mutable { return transfer.wait().reshaped(extents); };
+      }
       const Boxes pieces = of_group(rank, step.group, wanted);
       const Array buffer = pack(rank.device(), local, from.box(), pieces);
       return [transfer = rank.communicator().reduce_scatter(buffer, step.group, counts_of(pieces)),
               extents = wanted(rank.index()).extents]() mutable { return transfer.wait().reshaped(extents); };
     }
     case Kind::all_gather: {
+      if (const auto parts = equal_parts(from.in(step.result), from.layout, step.group)) {
+        return
+            [transfer = rank.communicator().all_gather(local, step.group), &rank,
+             extents = wanted(rank.index()).extents, arrived = Dims{(*parts)[1], (*parts)[0], (*parts)[2]}]() mutable {
+              return regrouped(rank.device(), transfer.wait(), arrived).reshaped(extents);
+            };
+      }
       const Boxes pieces = of_group(rank, step.group, held);
       return
           [transfer = rank.communicator().all_gather(local, step.group, counts_of(pieces)), pieces, &rank,

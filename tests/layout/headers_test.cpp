@@ -41,7 +41,7 @@ std::vector<std::string> includes_of(const fs::path& file) {
 
 /// A folder's place among the layers. What is not a layer comes after them all.
 std::size_t layer_of(std::string path) {
-  const Words layers{"layout", "runtime", "tensor", "quant", "nn", "io", "models", "train"};
+  const Words layers{"layout", "runtime", "tensor", "quant", "nn", "io", "models", "train", "plan"};
   if (path.starts_with("tessera/")) path.erase(0, 8);
   const std::string folder = path.substr(0, path.find('/'));
   const Words with_runtime{"cpu", "cuda", "comm", "mpi.hpp", "cuda.hpp"};

@@ -1,239 +1,238 @@
-// What a step sends and holds.
+// Plans against real runs, published sizes and arithmetic.
 
-#include <algorithm>
-#include <fstream>
-#include <set>
-#include <sstream>
+#include <map>
 
-#include "golden_case.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 #include "support/scratch_folder.hpp"
-#include "tensor/tape.hpp"
+#include "tessera/tessera.hpp"
 
 using namespace tessera;
 using namespace tessera::test;
 
 namespace {
 
-const DenseConfig workload{.vocab_size = 8192,
-                           .hidden_size = 512,
-                           .intermediate_size = 1536,
-                           .layers = 6,
-                           .heads = 8,
-                           .kv_heads = 4,
-                           .head_dim = 64,
-                           .tied_head = false};
+struct PlannedJob {
+  std::string preset;
+  ModelOptions model{};
+  bool zero1 = false;
+  std::int64_t microbatches = 1, rows = 8, length = 32;
+  int layers = 2;  ///< 0 keeps all.
 
-/// The layouts of everything that `result` was computed from, each once, in the order of their first use.
-std::vector<std::string> activation_layouts(const ShardedTensor<float, Auto>& result) {
-  std::vector<const detail::Node*> nodes{result.untyped().node().get()};
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const auto& input : nodes[i]->inputs) {
-      const bool is_activation = input && !input->inputs.empty();
-      if (is_activation && std::ranges::count(nodes, input.get()) == 0) nodes.push_back(input.get());
-    }
+  Training training() const {
+    ModelConfig config = find_preset(preset).value();
+    if (layers > 0) apply_setting(config, "num_hidden_layers", std::to_string(layers));
+    const TokenBatch batch = TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows);
+    return [config, batch, *this](Rank& rank, const PlanSteps& run) {
+      const auto built = create_model(rank, config, model);
+      AdamW optimizer(*built, {.zero1 = zero1});
+      initialize(*built, 1);
+      run(*built, [&] {
+        accumulate_gradients(*built, batch, microbatches);
+        built->finish_step(optimizer.step(1e-3).applied);
+      });
+    };
   }
-  std::ranges::sort(nodes, {}, &detail::Node::order);
-  std::vector<std::string> layouts;
-  for (const detail::Node* node : nodes) {
-    const std::string layout = to_string(node->gradient_layout.gradient());
-    if (std::ranges::count(layouts, layout) == 0) layouts.push_back(layout);
+};
+
+const Hardware a_cpu = find_hardware("cpu").value();
+
+/// Only the bytes of the tokens' exchange depend on the routing.
+std::vector<std::string> traffic_lines(const std::vector<Traffic>& traffic) {
+  std::vector<std::string> lines;
+  for (const auto& [kind, axes, dtype, count, bytes] : traffic) {
+    const bool ragged = kind == Collective::all_to_all && axes.contains("expert") && dtype != DType::int32;
+    lines.push_back(std::string(to_string(kind)) + " " + to_string(axes) + " " + std::string(to_string(dtype)) + " " +
+                    std::to_string(count) + " " + (ragged ? "" : std::to_string(bytes)));
   }
-  return layouts;
+  return lines;
 }
 
-std::string dump(const GoldenCase& golden) {
-  const Mesh mesh = Mesh::parse("data=2,fsdp=2,context=2,expert=2,tensor=2");
-  Rank rank = Rank::dry_run(mesh);
-  ModelConfig config = golden.config;
-  apply_setting(config, "num_hidden_layers", "1");
-  config.set("first_k_dense_replace", "0");
-  const auto model = create_model(rank, config);
-  initialize(*model, 1);
-  std::ostringstream text;
-  text << "One layer, 8 rows of 32 tokens, on the first rank of " << to_string(mesh) << "\n\nparameters\n";
-  for (const NamedParameter& entry : ParameterList(*model)) {
-    text << "  " << entry.path << " " << to_string(sizes(entry.parameter.shape())) << ": "
-         << to_string(entry.parameter.layout()) << "\n";
-  }
-  text << "\nactivations\n";
-  for (const std::string& layout : activation_layouts(model->summed_loss(golden.data.batch(0, 8))))
-    text << "  [" << layout << "]\n";
+/// Hardware on which only the links take time.
+Hardware only_links() {
+  return {.float32_flops = 1e30,
+          .memory_bytes_per_s = 1e30,
+          .devices_per_node = 4,
+          .node_bytes_per_s = 1000,
+          .network_bytes_per_s = 10,
+          .latency_seconds = 0,
+          .kernel_seconds = 0,
+          .efficiency = 1};
+}
 
-  for (const Recipe& recipe : {Recipe(), Recipe::fp8_full()}) {
-    quantize(*model, recipe);
-    AdamW optimizer(*model);
-    for (int step = 0; step < 3; ++step) {
-      rank.communicator().reset_traffic();
-      accumulate_gradients(*model, golden.data.batch(0, 8));
-      model->finish_step(optimizer.step(1e-3).applied);
-    }
-    text << "\ncollectives per step, quantization " << recipe.name << "\n";
-    std::set<std::string> lines;
-    for (const Traffic& entry : rank.communicator().traffic()) {
-      std::ostringstream line;
-      line << "  " << to_string(entry.kind) << " of " << to_string(entry.dtype) << " over " << to_string(entry.axes)
-           << ": " << entry.calls << " calls, " << entry.bytes << " bytes\n";
-      lines.insert(line.str());
-    }
-    for (const std::string& line : lines) text << line;
-  }
-  return text.str();
+Plan plan_of_step(const Mesh& mesh, const Hardware& hardware, const std::function<void(Rank&)>& step) {
+  const auto training = [&](Rank& rank, const PlanSteps& run) {
+    run(std::vector<NamedParameter>(), [&] { step(rank); });
+  };
+  return plan_training(mesh, training, hardware);
 }
 
 }  // namespace
 
-TEST_CASE("Layouts and collectives are as recorded") {
-  const std::string name = GENERATE("llama", "qwen3", "llama_biased", "qwen3_moe", "qwen3_custom_moe", "deepseek_v2",
-                                    "deepseek_v3", "qwen3_5_moe");
-  const std::string actual = dump(GoldenCase(name));
-  const std::string recorded = "data/sharding_dumps/" + name + ".txt";
-  const std::filesystem::path fresh = std::filesystem::path(TESSERA_TEST_OUTPUT) / (name + ".txt");
-  std::ofstream(fresh) << actual;
-  INFO("If the change is meant, copy " << fresh << " to tests/" << recorded);
-  CHECK(actual == read_bytes(recorded));
-}
-
-TEST_CASE("A step reduces each gradient over data once, however many microbatches it has") {
-  const std::int64_t microbatches = GENERATE(1, 8);
-  const bool zero1 = GENERATE(false, true);
-  const GoldenCase golden("qwen3");
-  const auto counts = on_first_rank({{"data", 2}, {"tensor", 2}}, [&](Rank& rank) {
-    const auto model = load_model(rank, golden.folder);
-    AdamW optimizer(*model, {.zero1 = zero1});
-    for (int step = 0; step < 2; ++step) {
-      rank.communicator().reset_traffic();
-      accumulate_gradients(*model, golden.data.batch(0, 16), microbatches);
-      optimizer.step(1e-3);
-    }
-    return std::vector{calls(rank, Collective::all_reduce, "data"), calls(rank, Collective::reduce_scatter, "data"),
-                       calls(rank, Collective::all_gather, "data")};
-  });
-  constexpr std::int64_t parameters = 24, loss_and_norm = 2;
-  CHECK(counts == (zero1 ? std::vector{loss_and_norm, parameters, parameters}
-                         : std::vector<std::int64_t>{parameters + loss_and_norm, 0, 0}));
-}
-
-TEST_CASE("A block costs one all-gather and one reduce-scatter over tensor, mirrored backward") {
-  Rank rank = Rank::dry_run({{"tensor", 4}});
-  const Qwen3<> model(rank, workload);
-  initialize(model, 1);
-  backward(model.summed_loss(random_batch(1, 64)));
-  constexpr std::int64_t blocks = 12, embedding_and_head = 1, loss_statistics = 1;
-  CHECK(calls(rank, Collective::all_gather, "tensor") == 2 * (blocks + embedding_and_head) + loss_statistics);
-  CHECK(calls(rank, Collective::reduce_scatter, "tensor") == 2 * (blocks + embedding_and_head));
-  CHECK(rank.communicator().traffic().size() == 2);
-}
-
-TEST_CASE("ZeRO-1 quarters the optimizer's state on data=4, and FSDP the weights too on fsdp=4") {
-  struct Bytes {
-    double weights = 0, moments = 0, between_steps = 0;
-  };
-  const auto measure = [](const Mesh& mesh, bool zero1) {
-    return on_each_rank(mesh, [&](Rank& rank) {
-      const auto live = [&rank] { return static_cast<double>(rank.device().usage().live_bytes); };
-      const Qwen3<> model(rank, workload);
-      AdamW optimizer(model, {.zero1 = zero1});
-      Bytes bytes{.moments = live()};
-      initialize(model, 1);
-      bytes.weights = live() - bytes.moments;
-      accumulate_gradients(model, random_batch(4, 4));
-      optimizer.step(1e-3);
-      bytes.between_steps = live();
-      return bytes;
+TEST_CASE("A plan has the collectives of a real step, and its memory to within a tenth") {
+  const std::pair<const char*, PlannedJob> cases[] = {
+      {"data=2,tensor=2", {.preset = "qwen3-tiny", .zero1 = true, .microbatches = 2}},
+      {"fsdp=2,context=2", {"qwen3-tiny", {.compute = DType::bfloat16, .decoder = {.recompute = true}}}},
+      {"data=3,fsdp=2", {"qwen3-tiny", {.decoder = {.recipe = Recipe::fp8_full()}}}},
+      {"expert=2,tensor=2", {"qwen3-moe-tiny"}},
+      {"fsdp=2,expert=2", {"deepseek3-nano", {.decoder = {.batch_split = true, .bias_rate = 1e-3F}}}},
+      {"data=2,expert=2", {.preset = "qwen3.5-tiny", .zero1 = true, .layers = 4}}};
+  for (const auto& [mesh, job] : cases) {
+    CAPTURE(mesh, job.preset);
+    const Training training = job.training();
+    const Plan plan = plan_training(Mesh::parse(mesh), training, a_cpu);
+    const auto [traffic, peak] = on_first_rank(Mesh::parse(mesh), [&](Rank& rank) {
+      training(rank, [&](const ParameterList& /*model*/, const std::function<void()>& step) {
+        for (int i = 0; i < 3; ++i) {
+          rank.communicator().reset_traffic();
+          step();
+        }
+      });
+      return std::pair(rank.communicator().traffic(), static_cast<double>(rank.device().usage().peak_bytes));
     });
-  };
-  const Bytes whole = measure({}, false)[0];
-  CHECK(whole.between_steps > 27e6 * 12);
-  for (const auto& [mesh, zero1] : {std::pair{"data=4", true}, {"fsdp=4", false}}) {
-    for (const Bytes& part : measure(Mesh::parse(mesh), zero1)) {
-      INFO(mesh);
-      CHECK(std::abs(4 * part.moments / whole.moments - 1) < 0.1);
-      CHECK(std::abs(4 * part.weights / whole.weights - 1) < 0.1);
-      CHECK(std::abs(4 * part.between_steps / whole.between_steps - 1) < 0.1);
-    }
+    CHECK(traffic_lines(plan.collectives) == traffic_lines(traffic));
+    CHECK(std::abs(static_cast<double>(plan.memory.peak()) - peak) <= 0.1 * peak);
   }
 }
 
-TEST_CASE("FSDP gathers ahead of use, and holds only a few gathered weights") {
-  Rank rank = Rank::dry_run({{"fsdp", 8}});
-  std::vector<Parameter<P<"out in@fsdp">>> weights;
-  for (int i = 0; i < 32; ++i) weights.emplace_back(rank, Shape{512, 512}).initialize(i);
-  const auto gathers_after_each_product = [&] {
-    rank.communicator().reset_traffic();
-    std::vector<std::int64_t> counts;
-    auto x = track(zeros<float, P<"row@fsdp in">>(rank, {8, 512}));
-    for (const auto& weight : weights) {
-      x = rename<"out", "in">(einsum<"row out">(x, weight.as<P<"out in | reduced(fsdp)">>()));
-      counts.push_back(calls(rank, Collective::all_gather, "fsdp"));
-    }
-    backward(x, detach(x));
-    for (const auto& weight : weights) weight.clear_gradient();
-    return counts;
-  };
-  CHECK(gathers_after_each_product()[0] == 1);
-  const std::vector<std::int64_t> later = gathers_after_each_product();
-  CHECK(later[0] == 3);
-  CHECK(later[31] == 34);
-  CHECK(calls(rank, Collective::all_gather, "fsdp") == 64);
-  CHECK(rank.device().usage().peak_bytes < (4 + 4 + 6) << 20);  // Shards, their gradients, and 6 of 32 whole weights.
+TEST_CASE("A plan tells the kinds of memory apart") {
+  PlannedJob job{.preset = "qwen3-tiny", .microbatches = 2, .rows = 16};
+  const Plan plain = plan_training({{"data", 4}}, job.training());
+  const std::int64_t floats = 4 * plain.parameters;
+  CHECK(plain.memory.weights == floats);
+  CHECK(plain.memory.working_copies == 0);
+  CHECK(plain.memory.gradients == floats);
+  CHECK(plain.memory.optimizer - 2 * floats >= 0);
+  CHECK(plain.memory.optimizer - 2 * floats < 1000);  // The rotary frequencies.
+
+  job.zero1 = true;
+  job.model.compute = DType::bfloat16;
+  const Plan split = plan_training({{"data", 4}}, job.training());
+  CHECK(split.memory.weights == floats / 4);
+  CHECK(std::abs(split.memory.working_copies - floats / 2) < floats / 100);  // Norms' scales stay float32.
+
+  job.length *= 64;
+  const Plan longer = plan_training({{"data", 4}}, job.training());
+  CHECK(longer.memory.activations > 20 * split.memory.activations);
+  CHECK(longer.memory.optimizer == split.memory.optimizer);
 }
 
-TEST_CASE("Under the batch split, each exchange of rows but the last in each pass has a product beside it") {
-  const std::int64_t layers = GENERATE(1, 2, 5);
-  const auto exposed = [layers](bool split) {
-    Rank rank = Rank::dry_run({{"expert", 2}});
-    const DeepSeek<> model(rank, {.base = {.layers = layers}, .dense_layers = 0}, {.batch_split = split});
-    initialize(model, 1);
-    const auto timeline = std::make_shared<Timeline>();
-    rank.device().record_to(timeline);
-    accumulate_gradients(model, random_batch(4, 16));
-    // A transfer is noted when its wait ends, so only the order of events matters here, not how long they took.
-    std::vector<double> products;
-    std::pair<std::int64_t, std::int64_t> idle_and_all;
-    for (const Timeline::Span& span : timeline->spans) {
-      if (span.name.ends_with("Gemm")) products.push_back(span.start);
-      if (span.track != Timeline::Track::transfer || !span.name.starts_with("all-to-all") ||
-          span.name.find("float32") == std::string::npos)
-        continue;
-      idle_and_all.first += products.back() < span.start ? 1 : 0;
-      idle_and_all.second += 1;
-    }
-    return idle_and_all;
-  };
-  CHECK(exposed(false) == std::pair(4 * layers, 4 * layers));
-  CHECK(exposed(true).second == 8 * layers);
-  CHECK(exposed(true).first <= 2);
-}
-
-TEST_CASE("Every preset builds, and trims to a few layers") {
+TEST_CASE("Every preset plans, with the number of parameters that is published") {
+  // Of the language model, without modules for multi-token prediction.
+  const std::map<std::string, std::int64_t> published{
+      {"llama2-7b", 6'738'415'616},         {"qwen3-0.6b", 596'049'920},
+      {"qwen3-1.7b", 1'720'574'976},        {"qwen3-4b", 4'022'468'096},
+      {"qwen3-8b", 8'190'735'360},          {"qwen3-14b", 14'768'307'200},
+      {"qwen3-32b", 32'762'123'264},        {"qwen3-30b-a3b", 30'532'122'624},
+      {"qwen3-235b-a22b", 235'093'634'560}, {"qwen3-480b-a35b", 480'154'875'392},
+      {"deepseek2-16b", 15'706'484'224},    {"deepseek2-236b", 235'741'434'880},
+      {"deepseek3-671b", 671'026'404'352},  {"qwen3-next-80b-a3b", 79'674'391'296},
+      {"qwen3.5-35b-a3b", 34'660'610'688},  {"qwen3.5-397b-a17b", 396'346'350'336}};
   for (const std::string& name : preset_names()) {
     INFO(name);
-    ModelConfig config = find_preset(name).value();
-    Rank rank = Rank::dry_run({{"fsdp", 2}, {"expert", 2}});
-    const std::int64_t weights = ParameterList(*create_model(rank, config)).weight_count();
-    if (name == "deepseek3-671b") CHECK(weights / 1'000'000'000 == 671);
-    if (name == "qwen3-235b-a22b") CHECK(weights / 1'000'000'000 == 235);
-    if (name == "qwen3-0.6b") CHECK(weights == 596'049'920);
-
-    config.set("num_hidden_layers", "4");
-    config.set("first_k_dense_replace", "2");
-    const auto model = create_model(rank, config);
-    initialize(*model, 1);
-    accumulate_gradients(*model, random_batch(4, 8));
-    CHECK(rank.device().usage().product_flops > 0);
+    const Plan plan = plan_training({{"fsdp", 2}, {"expert", 2}}, PlannedJob{.preset = name, .layers = 0}.training());
+    CHECK(plan.flops() > 0);
+    const auto known = std::ranges::find_if(published, [&](const auto& size) { return name.starts_with(size.first); });
+    CHECK((known != published.end()) == preset_hub_id(name).has_value());
+    if (known != published.end()) CHECK(plan.parameters == known->second);
   }
 }
 
-TEST_CASE("Recomputing keeps one layer's activations, not all") {
-  const auto activations = [](bool recompute) {
-    Rank rank = Rank::dry_run({});
-    const Qwen3<> model(rank, workload, {.recompute = recompute});
-    initialize(model, 1);
-    const std::int64_t weights = rank.device().usage().live_bytes;
-    backward(model.summed_loss(random_batch(32, 512)));
-    return rank.device().usage().peak_bytes - weights;
+TEST_CASE("A kernel takes as long as its arithmetic, its memory traffic or its launch") {
+  const Hardware hardware{.float32_flops = 1e3,
+                          .bfloat16_flops = 4e3,
+                          .memory_bytes_per_s = 1e4,
+                          .kernel_seconds = 0.01,
+                          .efficiency = 0.5};
+  const auto seconds = [&](const auto& step) { return plan_of_step({}, hardware, step).seconds; };
+  const auto product_in = [](DType dtype) {
+    return [dtype](Rank& rank) {
+      const detail::View square = rank.device().empty(dtype, {10, 10}).view();
+      rank.device().run(detail::kernels::Gemm{{square}, {square}, square});
+    };
   };
-  CHECK(activations(true) < activations(false) * 2 / 5);
+  CHECK(std::abs(seconds(product_in(DType::float32)) - 4) < 1e-9);
+  CHECK(std::abs(seconds(product_in(DType::bfloat16)) - 1) < 1e-9);
+  CHECK(std::abs(seconds([](Rank& rank) { rank.device().full(DType::float32, {1000}, 0); }) - 0.8) < 1e-9);
+  CHECK(std::abs(seconds([](Rank& rank) { rank.device().full(DType::float32, {1}, 0); }) - 0.01) < 1e-9);
+}
+
+TEST_CASE("A transfer takes as long as its slower link, and hides behind kernels until it is waited for") {
+  const Mesh mesh{{"data", 2}, {"tensor", 4}};
+  const auto floats = [](Rank& rank) { return rank.device().empty(DType::float32, {200}); };
+  const auto seconds = [&](const auto& step) { return plan_of_step(mesh, only_links(), step).seconds; };
+  const auto gather_over = [&](const Axes& axes) {
+    return seconds([&](Rank& rank) { rank.communicator().all_gather(floats(rank), axes).wait(); });
+  };
+  CHECK(std::abs(gather_over({"tensor"}) - 3 * 800 / 1000.0) < 1e-9);
+  CHECK(std::abs(gather_over({"data"}) - 800 / 10.0) < 1e-9);
+  CHECK(std::abs(gather_over({"data", "tensor"}) - 800 / 10.0) < 1e-9);
+  const auto exchange = [&](Rank& rank) { rank.communicator().all_to_all(floats(rank), {"data", "tensor"}).wait(); };
+  CHECK(std::abs(seconds(exchange) - 400 / 10.0) < 1e-9);
+
+  Hardware slow = only_links();
+  slow.kernel_seconds = 50;
+  const Plan overlapped = plan_of_step(mesh, slow, [&](Rank& rank) {
+    Transfer transfer = rank.communicator().all_gather(floats(rank), {"data"});
+    rank.device().full(DType::float32, {1}, 0);
+    transfer.wait();
+  });
+  CHECK(std::abs(overlapped.seconds - 80) < 1e-9);
+  CHECK(overlapped.compute_seconds() == 50);
+}
+
+TEST_CASE("Meshes are ranked by time if they fit, and left out if the model refuses them") {
+  CHECK(meshes_of(12).size() == 75);
+  CHECK(meshes_of(8, {{"tensor", 4}}).size() == 4);
+  CHECK_THROWS_WITH(meshes_of(6, {{"tensor", 4}}), says("no multiple"));
+
+  const Training training = PlannedJob{.preset = "qwen3-tiny", .rows = 12, .layers = 1}.training();
+  Hardware hardware = a_cpu;
+  hardware.memory_bytes = plan_training({{"data", 6}}, training, hardware).memory.peak() - 1;
+  const std::vector<Plan> plans = rank_meshes(meshes_of(6), training, hardware, 2);
+  std::vector<std::string> found;
+  for (const Plan& plan : plans) found.push_back(to_string(plan.mesh));
+  // Three divides nothing but the batch.
+  CHECK_THAT(found, Catch::Matchers::UnorderedEquals(std::vector<std::string>{
+                        "data=6", "data=3,fsdp=2", "data=3,context=2", "data=3,expert=2", "data=3,tensor=2"}));
+  const auto too_large =
+      std::ranges::find_if(plans, [&](const Plan& plan) { return plan.memory.peak() > hardware.memory_bytes; });
+  REQUIRE(too_large - plans.begin() >= 2);
+  CHECK(std::ranges::is_sorted(plans.begin(), too_large, {}, &Plan::seconds));
+  CHECK(std::ranges::count(too_large, plans.end(), Mesh{{"data", 6}}, &Plan::mesh) == 1);
+
+  const auto reads = [](Rank& rank, const PlanSteps& /*run*/) { item(zeros<float, P<"">>(rank, {})); };
+  CHECK_THROWS_WITH(rank_meshes(meshes_of(4), reads, hardware, 2), says("holds no values"));
+  CHECK_THROWS_WITH(plan_training({}, [](Rank& /*rank*/, const PlanSteps& /*run*/) {}), says("must call `run` once"));
+}
+
+TEST_CASE("A drawing names the ranks that hold each part") {
+  CHECK(draw({{"data", 2}, {"fsdp", 2}, {"tensor", 2}}, P<"mlp@tensor embed@(fsdp,expert)">::layout, {uneven(5), 8}) ==
+        "the ranks that hold each part of [5, 8] as [mlp@tensor embed@fsdp], which is not split over data\n"
+        "           | embed 0:4  | embed 4:8\n"
+        "  mlp 0:3  | 0 4        | 2 6\n"
+        "  mlp 3:5  | 1 5        | 3 7\n");
+  const std::string large = draw({{"data", 8}, {"fsdp", 64}}, P<"embed@fsdp">::layout, {64});
+  CHECK(std::ranges::count(large, '\n') == 11);
+  CHECK_THAT(large, says("embed 63:64  | 63 127 ... 511"));
+}
+
+TEST_CASE("A hardware file changes a built-in description, and its slips are named") {
+  const ScratchFolder folder;
+  const Hardware read =
+      read_hardware(folder.write("own.json", R"({"like": "a100", "devices_per_node": 4e0, "efficiency": 0.5})"));
+  CHECK(read.bfloat16_flops == 312e12);
+  CHECK(read.devices_per_node == 4);
+  CHECK(read.efficiency == 0.5);
+  for (const auto& [text, cause] :
+       std::map<std::string, std::string>{{R"({"efficency": 1})", "did you mean 'efficiency'"},
+                                          {R"({"efficiency": 70})", "at most 1"},
+                                          {R"({"fp8_flops": 0})", "above 0"},
+                                          {R"({"fp8_flops": "fast"})", "not a number"},
+                                          {R"({"memory_bytes": "80GiB"})", "whole number"},
+                                          {R"({"kind": "tpu"})", "\"cpu\" or \"cuda\""},
+                                          {R"({"like": "b200"})", "h100"},
+                                          {"[]", "not a JSON object"}}) {
+    CHECK_THROWS_WITH(read_hardware(folder.write("bad.json", text)), says("bad.json") && says(cause));
+  }
 }

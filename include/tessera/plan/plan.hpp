@@ -1,0 +1,77 @@
+#pragma once
+// What a training step would take, found by running its code on one rank that has no values and no peers.
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tessera/nn/module.hpp"
+#include "tessera/plan/hardware.hpp"
+
+namespace tessera {
+
+/// Runs two steps of a model for a plan. The first is not counted, since it learns the order of the weights' gathers.
+using PlanSteps = std::function<void(const ParameterList& model, const std::function<void()>& step)>;
+
+/// Builds and initialises a model and its optimizer on `rank`, and calls `run` once with the model and a function that
+/// trains it for a step. Reading a value throws there, so guard reads with `Device::holds_values`.
+using Training = std::function<void(Rank& rank, const PlanSteps& run)>;
+
+/// How a parameter is stored.
+struct PlannedTensor {
+  std::string path;  ///< Its name in the model.
+  Layout layout;     ///< Of its working copy. ZeRO-1 splits the master weights further.
+  Shape shape;       ///< Over all ranks.
+};
+
+/// The bytes in one rank's arrays when they are most.
+struct PlannedMemory {
+  std::int64_t weights = 0;         ///< Master weights, or stored codes.
+  std::int64_t working_copies = 0;  ///< Narrowed or quantized weights, and those that ZeRO-1 gathers.
+  std::int64_t gradients = 0;       ///< The parameters' accumulators.
+  std::int64_t optimizer = 0;       ///< All else that lasts from step to step.
+  std::int64_t activations = 0;     ///< The rest, with gathered weights and the buffers of collectives.
+
+  /// The sum of these.
+  std::int64_t peak() const { return weights + working_copies + gradients + optimizer + activations; }
+};
+
+/// One kind of kernel in a step.
+struct PlannedKernel {
+  std::string name;        ///< As in a trace.
+  std::int64_t calls = 0;  ///< On one rank.
+  double flops = 0;        ///< In products, at two per multiply-add.
+  double seconds = 0;      ///< Estimated.
+};
+
+/// One step of the first rank, which has the largest shards. Tokens are taken to spread evenly over the experts.
+struct Plan {
+  Mesh mesh;                           ///< What it is for.
+  std::int64_t parameters = 0;         ///< Weights over all ranks, without state such as routers' biases.
+  std::vector<PlannedTensor> tensors;  ///< In the order visited.
+  PlannedMemory memory;                ///< Without what a device's libraries take for themselves.
+  std::vector<Traffic> collectives;    ///< In order of first use.
+  std::vector<PlannedKernel> kernels;  ///< The costliest first.
+  double seconds = 0;                  ///< Estimated, with transfers running beside kernels until they are waited for.
+
+  /// Of all kernels.
+  double flops() const;
+  /// The time of all kernels. The rest of `seconds` is spent waiting for transfers.
+  double compute_seconds() const;
+};
+
+/// Throws what `training` throws, such as a `LayoutError` for a model that does not fit the mesh.
+Plan plan_training(const Mesh& mesh, const Training& training, const Hardware& hardware = {});
+
+/// Every way to spread `devices` over the standard axes. The axes that are larger than 1 in `fixed` keep that size.
+std::vector<Mesh> meshes_of(int devices, const Mesh& fixed = {});
+
+/// Plans each mesh, and leaves out those that `training` refuses with a `LayoutError`. Those that fit the hardware's
+/// memory come first, fastest first, and then the others, smallest first. The plans have no `tensors`.
+///
+/// `training` is called on `threads` threads at once. `on_planned` is told, one call at a time, how many are done.
+std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& training, const Hardware& hardware = {},
+                              int threads = 1, const std::function<void(std::int64_t)>& on_planned = {});
+
+}  // namespace tessera

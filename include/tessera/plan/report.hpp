@@ -1,0 +1,20 @@
+#pragma once
+// Plans as text for people.
+
+#include <string>
+#include <vector>
+
+#include "tessera/plan/plan.hpp"
+
+namespace tessera {
+
+/// Tables of the tensors, the memory, the collectives and the kernels. Like tensors of numbered layers share a line.
+std::string describe(const Plan& plan, const Hardware& hardware);
+
+/// A table with a line for each plan.
+std::string describe(const std::vector<Plan>& plans, const Hardware& hardware);
+
+/// A grid of a tensor's shards with the ranks that hold each. The middle of a large one is left out.
+std::string draw(const Mesh& mesh, const Layout& layout, const Shape& shape);
+
+}  // namespace tessera

@@ -1,0 +1,152 @@
+#include "tessera/plan/plan.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "cli/console.hpp"
+#include "cli/run.hpp"
+#include "tessera/plan/report.hpp"
+#include "tessera/quant/metrics.hpp"
+#include "tessera/runtime/suggest.hpp"
+#include "tessera/train/passes.hpp"
+
+namespace tessera::cli {
+namespace {
+
+Hardware hardware_for(const CommonOptions& common, const PlanOptions& options) {
+  const std::string name = options.hardware.value_or(common.device_kind() == DeviceKind::cuda ? "h100" : "cpu");
+  std::optional<Hardware> hardware = find_hardware(name);
+  std::error_code ignored;
+  if (!hardware && !std::filesystem::exists(name, ignored)) {
+    throw InputError(fmt::format("--hardware: '{}' is not a file or one of {}{}", name,
+                                 fmt::join(hardware_names(), ", "), detail::did_you_mean(name, hardware_names())));
+  }
+  if (!hardware) hardware = read_hardware(name);
+  if (common.given.contains("--device") && hardware->kind != common.device_kind())
+    throw InputError(fmt::format("--hardware {} is not of the kind that --device {} names", name, common.device));
+  hardware->memory_bytes = options.memory_bytes.value_or(hardware->memory_bytes);
+  return *hardware;
+}
+
+/// With `--data`, the rows are as long as `train` would make them, and have its documents.
+TokenBatch batch_for(const Job& job, DataChoice choice) {
+  constexpr std::int64_t most_tokens = std::int64_t{1} << 28;
+  if (choice.sources.empty()) choice.sources = {"synthetic"};
+  const TokenData data = job.open_data(choice, default_training_length);
+  if (choice.batch > most_tokens / data.length()) {
+    throw InputError(fmt::format("a step of {} rows of {} tokens has more than the {} tokens that can be planned",
+                                 choice.batch, data.length(), most_tokens));
+  }
+  const std::vector<std::int32_t> ids(choice.batch * data.length());
+  return {choice.batch, data.length(), ids, ids, data.batch(0, 1).segments.empty() ? std::vector<std::int32_t>() : ids};
+}
+
+/// All that `train` does in a step but keep records.
+Training training_of(const Job& job, const TrainOptions& options, const TokenBatch& batch) {
+  return [&](Rank& rank, const PlanSteps& run) {
+    const auto model = model_to_train(rank, job, options);
+    AdamW optimizer(*model, optimizer_options(options));
+    initialize_as_stored(*model, job.config(), 0);
+    run(*model, [&] {
+      accumulate_gradients(*model, batch, options.accumulate);
+      model->finish_step(optimizer.step(options.rate).applied);
+      take_quantization_metrics(rank);
+      on_any_rank(rank, false);
+    });
+  };
+}
+
+std::string drawings(const Plan& plan, const std::vector<std::string>& paths) {
+  std::string text;
+  for (const std::string& path : paths) {
+    const auto tensor = std::ranges::find(plan.tensors, path, &PlannedTensor::path);
+    if (tensor == plan.tensors.end()) {
+      std::vector<std::string> known;
+      std::ranges::transform(plan.tensors, std::back_inserter(known), &PlannedTensor::path);
+      throw InputError(fmt::format("--draw: the model has no tensor '{}'{}", path, detail::did_you_mean(path, known)));
+    }
+    text += fmt::format("\n{}: {}", path, draw(plan.mesh, tensor->layout, tensor->shape));
+  }
+  return text;
+}
+
+double tokens_per_second(const Plan& plan, const TokenBatch& batch) {
+  return static_cast<double>(batch.rows * batch.length) / plan.seconds;
+}
+
+Record headline_of(const Plan& plan, const Hardware& hardware, const TokenBatch& batch) {
+  Record record;
+  record.text("mesh", to_string(plan.mesh)).integer("peak_bytes_per_rank", plan.memory.peak());
+  record.flag("fits", plan.memory.peak() <= hardware.memory_bytes).number("step_seconds", plan.seconds);
+  record.number("compute_seconds", plan.compute_seconds()).number("tokens_per_s", tokens_per_second(plan, batch));
+  return record;
+}
+
+void add_traffic(Record& record, const Plan& plan) {
+  std::vector<Record> collectives;
+  for (const auto& [kind, axes, dtype, calls, bytes] : plan.collectives) {
+    std::vector<std::string> names;
+    for (const Name& axis : axes) names.push_back(to_string(axis));
+    Record& entry = collectives.emplace_back().text("kind", to_string(kind)).list("axes", names);
+    entry.text("dtype", to_string(dtype)).integer("calls", calls).integer("bytes", bytes);
+  }
+  record.list("collectives", collectives).object("collective_bytes", bytes_by_axis(plan.collectives));
+}
+
+Record record_of(const Plan& plan, const Hardware& hardware, const TokenBatch& batch) {
+  Record record = headline_of(plan, hardware, batch), memory;
+  memory.integer("weights", plan.memory.weights).integer("working_copies", plan.memory.working_copies);
+  memory.integer("gradients", plan.memory.gradients).integer("optimizer", plan.memory.optimizer);
+  record.integer("parameters", plan.parameters).integer("ranks", plan.mesh.size()).text("hardware", hardware.name);
+  record.object("memory", memory.integer("activations", plan.memory.activations));
+  add_traffic(record, plan);
+
+  std::vector<Record> kernels, tensors;
+  for (const auto& [name, calls, flops, seconds] : plan.kernels)
+    kernels.emplace_back().text("name", name).integer("calls", calls).number("flops", flops).number("seconds", seconds);
+  for (const auto& [path, layout, shape] : plan.tensors) {
+    Record& entry = tensors.emplace_back().text("name", path).text("layout", to_string(layout));
+    entry.list("shape", sizes(shape)).list("local_shape", shard_of(plan.mesh, 0, layout, shape).extents);
+  }
+  record.number("flops_per_rank", plan.flops()).list("kernels", kernels).list("tensors", tensors);
+  return record;
+}
+
+std::vector<Plan> ranked(const CommonOptions& common, int devices, const Training& training, const Hardware& hardware) {
+  const std::vector<Mesh> meshes = meshes_of(devices, Mesh::parse(common.mesh));
+  ProgressBar bar(true, "mesh", 0, std::ssize(meshes));
+  std::vector<Plan> plans =
+      rank_meshes(meshes, training, hardware, common.threads > 0 ? common.threads : available_threads(),
+                  [&bar](std::int64_t done) { bar.update(done, ""); });
+  if (plans.empty()) throw InputError(fmt::format("--devices: {} fits no mesh of {} devices", common.model, devices));
+  return plans;
+}
+
+}  // namespace
+
+void run_plan(const CommonOptions& given, const PlanOptions& options) {
+  const Hardware hardware = hardware_for(given, options);
+  CommonOptions common = given;
+  if (hardware.kind == DeviceKind::cuda && !common.given.contains("--dtype")) common.dtype = "bfloat16";
+  const Job job(common, Job::Weights::unused);
+  const TokenBatch batch = batch_for(job, options.train.data);
+  const Training training = training_of(job, options.train, batch);
+
+  const std::vector<Plan> plans =
+      options.devices ? ranked(common, *options.devices, training, hardware) : std::vector<Plan>();
+  const Plan plan = plan_training(plans.empty() ? Mesh::parse(common.mesh) : plans[0].mesh, training, hardware);
+  const std::string drawn = drawings(plan, options.draw);
+  if (common.json) {
+    Record record = record_of(plan, hardware, batch);
+    std::vector<Record> meshes;
+    meshes.reserve(plans.size());
+    for (const Plan& other : plans) meshes.push_back(headline_of(other, hardware, batch));
+    if (options.devices) record.list("meshes", meshes);
+    return print(printable(drawn) + record.line());
+  }
+  print(printable(fmt::format("{}{}\n{} rows of {} tokens in {}: about {:.0f} tokens/s, by estimate\n{}",
+                              plans.empty() ? "" : describe(plans, hardware) + '\n', describe(plan, hardware),
+                              batch.rows, batch.length, common.dtype, tokens_per_second(plan, batch), drawn)));
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,105 @@
+#include "plan/costs.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tessera::detail {
+namespace {
+
+/// Without the elements that a stride of 0 repeats.
+double bytes_in(const View& view) {
+  auto bytes = static_cast<double>(size_of(view.dtype));
+  for (std::size_t dim = 0; dim < view.shape.size(); ++dim)
+    bytes *= view.strides[dim] == 0 ? 1 : static_cast<double>(view.shape[dim]);
+  return bytes;
+}
+double bytes_in(const kernels::Matrix& matrix) { return bytes_in(matrix.values); }
+
+template <class... Operands>
+double bytes_in_all(const Operands&... operands) {
+  return (bytes_in(operands) + ...);
+}
+
+/// What a kernel reads and writes, leaving out its small operands. Kernels with like operands share a line.
+template <class K>
+double bytes_moved(const K& k) {
+  if constexpr (std::is_same_v<K, kernels::AdamW>)
+    return 7 * bytes_in(k.weights);
+  else if constexpr (std::is_same_v<K, kernels::GatherRows> || std::is_same_v<K, kernels::Lookup>)
+    return 2 * bytes_in(k.out);
+  else if constexpr (requires { k.forward; })
+    return 2 * bytes_moved(k.forward);
+  else if constexpr (requires { k.q; })
+    return bytes_in_all(k.q, k.k, k.v, k.out);
+  else if constexpr (requires { k.a; })
+    return bytes_in_all(k.a, k.b, k.out);
+  else if constexpr (requires { k.dgate; })
+    return 5 * bytes_in(k.gate);
+  else if constexpr (requires { k.gate; })
+    return 3 * bytes_in(k.gate);
+  else if constexpr (requires { k.dx; })
+    return bytes_in_all(k.x, k.grad, k.dx);
+  else if constexpr (requires { bytes_in(k.x), bytes_in(k.codes); })
+    return bytes_in_all(k.x, k.codes);
+  else if constexpr (requires { bytes_in(k.codes), k.out; })
+    return bytes_in_all(k.codes, k.out);
+  else if constexpr (requires { k.x, k.out; })
+    return bytes_in_all(k.x, k.out);
+  else if constexpr (requires { k.from, k.out; })
+    return bytes_in_all(k.from, k.out);
+  else if constexpr (requires { k.to; })
+    return bytes_in_all(k.from, k.to);
+  else if constexpr (requires { k.tokens; })
+    return bytes_in_all(k.tokens, k.rows);
+  else if constexpr (requires { k.x; })
+    return bytes_in(k.x);
+  else if constexpr (requires { k.out; })
+    return bytes_in(k.out);
+  else if constexpr (requires { k.logits; })
+    return 2 * bytes_in(k.logits);
+  else if constexpr (requires { k.values; })
+    return 2 * bytes_in(k.values);
+  else if constexpr (requires { k.grad; })
+    return 3 * bytes_in(k.grad);
+  else
+    return 0;
+}
+
+/// The bytes of an element in a kernel's products, which run at the rate of their wider operand.
+template <class K>
+std::int64_t product_width(const K& k) {
+  if constexpr (requires { k.a.values; })
+    return std::max(size_of(k.a.values.dtype), size_of(k.b.values.dtype));
+  else if constexpr (requires { k.forward; })
+    return product_width(k.forward);
+  else if constexpr (std::is_same_v<K, kernels::Attention>)
+    return size_of(k.q.dtype);
+  else
+    return size_of(DType::float32);
+}
+
+}  // namespace
+
+double estimated_seconds(const kernels::Kernel& kernel, double flops, const Hardware& hardware) {
+  const auto [bytes, width] =
+      std::visit([](const auto& k) { return std::pair(bytes_moved(k), product_width(k)); }, kernel);
+  const double rate = width == 1 ? hardware.fp8_flops : width == 2 ? hardware.bfloat16_flops : hardware.float32_flops;
+  return std::max(std::max(flops / rate, bytes / hardware.memory_bytes_per_s) / hardware.efficiency,
+                  hardware.kernel_seconds);
+}
+
+double estimated_seconds(const Exchange& exchange, std::int64_t bytes, const Hardware& hardware) {
+  const int node_start = exchange.group[exchange.member] / hardware.devices_per_node * hardware.devices_per_node;
+  const auto in_node = [&](int rank) { return rank >= node_start && rank < node_start + hardware.devices_per_node; };
+  const auto members = static_cast<double>(exchange.group.size());
+  const auto near = static_cast<double>(std::ranges::count_if(exchange.group, in_node));
+  const double for_each_peer = static_cast<double>(bytes) / (members - 1);
+  // Sums and copies go in two levels, so a node's members divide what must cross the network. An all-to-all cannot.
+  const bool direct = exchange.kind == Collective::all_to_all || exchange.kind == Collective::send;
+  const double inside = for_each_peer * (near - 1) * (direct ? 1 : members / near);
+  const double outside = for_each_peer * (members - near) / (direct ? 1 : near);
+  const double sending = std::max(inside / hardware.node_bytes_per_s, outside / hardware.network_bytes_per_s);
+  return hardware.latency_seconds * std::ceil(std::log2(members)) + sending / hardware.efficiency;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,118 @@
+#include "tessera/plan/report.hpp"
+
+#include <fmt/core.h>
+
+#include "plan/text_table.hpp"
+#include "tensor/movement.hpp"
+
+namespace tessera {
+namespace {
+
+using detail::text_table;
+using detail::TextRow;
+
+/// In the largest of `units`, each `step` times the one before, of which there is at least one.
+std::string in_units(double amount, double step, const std::vector<const char*>& units) {
+  std::size_t unit = 0;
+  for (; amount >= step && unit + 1 < units.size(); ++unit) amount /= step;
+  return fmt::format("{:.{}f} {}", amount, unit == 0 ? 0 : amount < 10 ? 2 : 1, units[unit]);
+}
+
+std::string as_bytes(std::int64_t bytes) {
+  return in_units(static_cast<double>(bytes), 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+std::string as_flops(double flops) { return in_units(flops, 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"}); }
+std::string as_time(double seconds) { return in_units(seconds * 1e6, 1000, {"us", "ms", "s"}); }
+
+/// With `*` for each part that is a number.
+std::string without_numbers(const std::string& path) {
+  std::string pattern;
+  for (std::size_t first = 0, end = 0; first <= path.size(); first = end + 1) {
+    end = std::min(path.find('.', first), path.size());
+    const std::string part = path.substr(first, end - first);
+    pattern += (first == 0 ? "" : ".") + (part.find_first_not_of("0123456789") == std::string::npos ? "*" : part);
+  }
+  return pattern;
+}
+
+std::string tensors_table(const Plan& plan) {
+  struct Alike {
+    TextRow cells;
+    std::string first_path;
+    int count = 0;
+  };
+  std::vector<Alike> kinds;
+  for (const auto& [path, layout, shape] : plan.tensors) {
+    const TextRow cells{without_numbers(path), to_string(sizes(shape)),
+                        to_string(shard_of(plan.mesh, 0, layout, shape).extents),
+                        to_string(detail::effective(layout, plan.mesh))};
+    const auto known = std::ranges::find(kinds, cells, &Alike::cells);
+    ++(known != kinds.end() ? *known : kinds.emplace_back(Alike{cells, path})).count;
+  }
+  std::vector<TextRow> rows{{"tensor", "count", "shape", "on a rank", "layout"}};
+  for (const auto& [cells, first_path, count] : kinds)
+    rows.push_back({count == 1 ? first_path : cells[0], std::to_string(count), cells[1], cells[2], cells[3]});
+  return text_table(rows, "<>");
+}
+
+std::string memory_table(const PlannedMemory& memory, const Hardware& hardware) {
+  const char* verdict = memory.peak() <= hardware.memory_bytes ? "fits in" : "DOES NOT FIT in";
+  return text_table(
+      {{"memory of a rank", "at its peak"},
+       {"weights", as_bytes(memory.weights)},
+       {"working copies", as_bytes(memory.working_copies)},
+       {"gradients", as_bytes(memory.gradients)},
+       {"optimizer", as_bytes(memory.optimizer)},
+       {"activations", as_bytes(memory.activations)},
+       {"total", as_bytes(memory.peak()), fmt::format("{} {}", verdict, as_bytes(hardware.memory_bytes))}},
+      "<>");
+}
+
+std::string collectives_table(const Plan& plan) {
+  if (plan.collectives.empty()) return "  no collectives\n";
+  std::vector<TextRow> rows{{"collective", "axes", "type", "calls", "sent by a rank"}};
+  for (const auto& [kind, axes, dtype, calls, bytes] : plan.collectives) {
+    rows.push_back({std::string(to_string(kind)), to_string(axes), std::string(to_string(dtype)), std::to_string(calls),
+                    as_bytes(bytes)});
+  }
+  return text_table(rows, "<<<>>");
+}
+
+std::string kernels_table(const Plan& plan) {
+  constexpr std::size_t named = 8;
+  std::vector<PlannedKernel> shown;
+  for (const PlannedKernel& kernel : plan.kernels) {
+    if (shown.size() <= named) shown.push_back({shown.size() < named ? kernel.name : "others"});
+    shown.back().calls += kernel.calls;
+    shown.back().flops += kernel.flops;
+    shown.back().seconds += kernel.seconds;
+  }
+  std::vector<TextRow> rows{{"kernel", "calls", "products", "estimate"}};
+  for (const auto& [name, calls, flops, seconds] : shown)
+    rows.push_back({name, std::to_string(calls), flops > 0 ? as_flops(flops) : "", as_time(seconds)});
+  rows.push_back({"waiting for transfers", "", "", as_time(std::max(plan.seconds - plan.compute_seconds(), 0.0))});
+  rows.push_back({"step", "", as_flops(plan.flops()), as_time(plan.seconds)});
+  return text_table(rows, "<>>>");
+}
+
+}  // namespace
+
+std::string describe(const Plan& plan, const Hardware& hardware) {
+  return fmt::format("{} parameters on the mesh {}, of {} ranks, for {}\n\n{}\n{}\n{}\n{}", plan.parameters,
+                     to_string(plan.mesh), plan.mesh.size(), hardware.name, tensors_table(plan),
+                     memory_table(plan.memory, hardware), collectives_table(plan), kernels_table(plan));
+}
+
+std::string describe(const std::vector<Plan>& plans, const Hardware& hardware) {
+  std::vector<TextRow> rows{{"mesh", "step", "waiting", "sent by a rank", "peak memory"}};
+  for (const Plan& plan : plans) {
+    std::int64_t sent = 0;
+    for (const Traffic& entry : plan.collectives) sent += entry.bytes;
+    const double waiting = plan.seconds > 0 ? std::max(1 - plan.compute_seconds() / plan.seconds, 0.0) : 0;
+    rows.push_back({to_string(plan.mesh), as_time(plan.seconds), fmt::format("{:.0f}%", 100 * waiting), as_bytes(sent),
+                    as_bytes(plan.memory.peak()), plan.memory.peak() <= hardware.memory_bytes ? "" : "does not fit"});
+  }
+  return text_table(rows, "<>>>>");
+}
+
+}  // namespace tessera

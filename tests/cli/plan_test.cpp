@@ -1,0 +1,53 @@
+#include "result_of.hpp"
+
+using namespace tessera;
+using namespace tessera::test;
+
+TEST_CASE("plan takes a command line of train, writes nothing, and gives what each of its steps sends") {
+  const ScratchFolder folder;
+  const Words job{"--model",    "qwen3-tiny",
+                  "--set",      "num_hidden_layers=1",
+                  "--data",     "synthetic",
+                  "--seq",      "16",
+                  "--mesh",     "data=2,fsdp=2,tensor=2",
+                  "--zero1",    "--accumulate",
+                  "2",          "--quantization",
+                  "fp8_delayed"};
+  const Json plan = result_of(Words{"plan", "--out", folder / "run", "--metrics", folder / "log"} + job);
+  CHECK(std::filesystem::is_empty(folder.path()));
+  const Json two = result_of(Words{"train", "--steps", "2"} + job),
+             three = result_of(Words{"train", "--steps", "3"} + job);
+  for (const char* axis : {"data", "fsdp", "tensor"}) {
+    const auto sent = [axis](const Json& result) { return number(at(at(result, "collective_bytes"), axis)); };
+    CHECK(sent(plan) == sent(three) - sent(two));
+  }
+  double kinds = 0;
+  for (const Json& kind : at(plan, "memory").items) kinds += number(kind);
+  CHECK(number(at(plan, "peak_bytes_per_rank")) == kinds);
+  CHECK(number(at(at(plan, "collectives").items.at(0), "bytes")) > 0);
+}
+
+TEST_CASE("plan ranks meshes, says what fits, and draws a tensor") {
+  const Words job{"plan",       "--model", "qwen3-8b",  "--set", "num_hidden_layers=2",
+                  "--hardware", "h100",    "--devices", "4"};
+  const Json roomy = result_of(job), tight = result_of(job + Words{"--memory", "12GiB"});
+  CHECK(at(roomy, "meshes").items.size() == 15);
+  CHECK(at(roomy, "mesh").text == at(at(roomy, "meshes").items.front(), "mesh").text);
+  CHECK(number(at(tight, "peak_bytes_per_rank")) <= 12.0 * (1 << 30));
+  CHECK(at(at(tight, "meshes").items.back(), "mesh").text == "data=4");
+  CHECK(at(at(tight, "meshes").items.back(), "fits").text == "false");
+
+  const Outcome table = run_program(job + Words{"--mesh", "tensor=4", "--draw", "lm_head.weight"});
+  CHECK_THAT(table.out, says("model.layers.*.mlp.up_proj.weight") && says("fits in 80.0 GiB") && says("in bfloat16") &&
+                            says("vocab 113952:151936  | 3"));
+}
+
+TEST_CASE("plan names what it cannot do") {
+  const Words job{"plan", "--model", "qwen3-tiny"};
+  CHECK_THAT(refusal_of(job + Words{"--hardware", "h10"}), says("did you mean 'h100'"));
+  CHECK_THAT(refusal_of(job + Words{"--hardware", "h100", "--device", "cpu"}), says("not of the kind"));
+  CHECK_THAT(refusal_of(job + Words{"--draw", "model.norm.weigth"}), says("did you mean 'model.norm.weight'"));
+  CHECK_THAT(refusal_of(job + Words{"--mesh", "tensor=3"}), says("does not fit the mesh"));
+  CHECK_THAT(refusal_of(job + Words{"--mesh", "tensor=3", "--devices", "6"}), says("fits no mesh of 6"));
+  CHECK_THAT(refusal_of(job + Words{"--batch", "1e7", "--seq", "4096"}), says("can be planned"));
+}

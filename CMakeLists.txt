@@ -3,6 +3,7 @@ project(tessera VERSION 0.1.0 DESCRIPTION "Typed, sharded training of large lang
 
 option(TESSERA_BUILD_PROGRAMS "Build tessera, tessera-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_INSTALL "Add rules that install the package" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_WITH_CUDA "Run ranks on NVIDIA GPUs" OFF)
 option(TESSERA_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -17,6 +18,9 @@ if(TESSERA_BUILD_PROGRAMS)
   add_subdirectory(src/cli)
   add_subdirectory(benchmarks)
   add_subdirectory(examples)
+endif()
+if(TESSERA_INSTALL)
+  include(cmake/Install.cmake)
 endif()
 if(TESSERA_BUILD_TESTS)
   enable_testing()

@@ -13,7 +13,7 @@ tessera_add_program(tessera-bench
 target_link_libraries(tessera-bench PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX fmt::fmt hwy::hwy tessera::dnnl)
 target_include_directories(tessera-bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 # Nothing in these is timed, and they are slow to optimise.
-set_source_files_properties(experts_benchmark.cpp main.cpp own_benchmarks.cpp own_commands.cpp recipes_benchmark.cpp
+set_source_files_properties(experts_benchmark.cpp main.cpp own_commands.cpp recipes_benchmark.cpp
   PROPERTIES COMPILE_OPTIONS -Og)
 
 if(TESSERA_WITH_CUDA)

@@ -1,53 +1,37 @@
-# The one place where each third-party library is found.
-
-find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-
-function(tessera_find_library name header library)
-  string(TOUPPER ${name} upper)
-  find_path(TESSERA_${upper}_INCLUDE_DIR ${header} REQUIRED)
-  find_library(TESSERA_${upper}_LIBRARY ${library} REQUIRED)
-  add_library(tessera::${name} UNKNOWN IMPORTED)
-  set_target_properties(tessera::${name} PROPERTIES
-    IMPORTED_LOCATION ${TESSERA_${upper}_LIBRARY}
-    INTERFACE_INCLUDE_DIRECTORIES ${TESSERA_${upper}_INCLUDE_DIR})
-endfunction()
-
-# Debian's CMake file for oneDNN demands the OpenCL headers, which the CPU engine does not need. The other two have none.
-tessera_find_library(dnnl oneapi/dnnl/dnnl.h dnnl)
-tessera_find_library(pcre2 pcre2.h pcre2-8)
-tessera_find_library(utf8proc utf8proc.h utf8proc)
+# Finds each third-party library, here or in LinkedLibraries.cmake. Releases are told apart by what their headers have.
 
 if(NOT DEFINED TESSERA_WITH_CURL)
   find_package(CURL)
 endif()
 option(TESSERA_WITH_CURL "Download models from the hub" ${CURL_FOUND})
-if(TESSERA_WITH_CURL AND NOT TARGET CURL::libcurl)
-  find_package(CURL REQUIRED)
-endif()
-
-# xxHash is compiled in from its header, so consumers have nothing more to link.
-find_path(TESSERA_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-add_library(tessera::xxhash INTERFACE IMPORTED)
-target_include_directories(tessera::xxhash INTERFACE ${TESSERA_XXHASH_INCLUDE_DIR})
 
 set(MPI_CXX_SKIP_MPICXX ON)  # Only the C interface is used.
 if(NOT DEFINED TESSERA_WITH_MPI)
   find_package(MPI COMPONENTS CXX)
 endif()
 option(TESSERA_WITH_MPI "Run ranks as the processes of mpirun" ${MPI_CXX_FOUND})
-if(TESSERA_WITH_MPI AND NOT TARGET MPI::MPI_CXX)
-  find_package(MPI REQUIRED COMPONENTS CXX)
-endif()
+
+macro(tessera_find_package)
+  find_package(${ARGV} REQUIRED)
+endmacro()
+macro(tessera_lacks reason)
+  message(FATAL_ERROR "${reason}")
+endmacro()
+include(${CMAKE_CURRENT_LIST_DIR}/LinkedLibraries.cmake)
+
+function(tessera_find_headers name header)
+  string(TOUPPER ${name} upper)
+  find_path(TESSERA_${upper}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN} REQUIRED)
+  add_library(tessera::${name} INTERFACE IMPORTED)
+  target_include_directories(tessera::${name} INTERFACE ${TESSERA_${upper}_INCLUDE_DIR})
+endfunction()
+
+# These are compiled in from their headers, so consumers have nothing more to link.
+tessera_find_headers(json nlohmann/json.hpp)
+tessera_find_headers(xxhash xxhash.h)
 
 # The tests need only NVIDIA's headers, to run the CUDA back end on a CPU. NCCL and cuDNN are loaded at run time.
-if(TESSERA_WITH_CUDA)
-  find_package(CUDAToolkit 13 REQUIRED)
-elseif(TESSERA_BUILD_TESTS)
+if(TESSERA_BUILD_TESTS AND NOT TESSERA_WITH_CUDA)
   find_package(CUDAToolkit 13 QUIET)
 endif()
 if(CUDAToolkit_FOUND)
@@ -80,7 +64,7 @@ endif()
 
 if(TESSERA_BUILD_PROGRAMS)
   find_package(CLI11 REQUIRED)
-  find_package(Eigen3 REQUIRED NO_MODULE)
+  tessera_find_headers(eigen Eigen/Core eigen3)
 endif()
 if(TESSERA_BUILD_TESTS)
   find_package(Catch2 REQUIRED)

@@ -47,6 +47,13 @@ function(tessera_add_part target)
   target_sources(tessera PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
+# A part that loops over elements. It is optimised even in a project that names no build type.
+function(tessera_add_kernels target)
+  tessera_add_part(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
+endfunction()
+
 # A program that links the library. The target `tessera-programs` builds them all.
 function(tessera_add_program target)
   add_executable(${target} ${ARGN})

@@ -3,7 +3,7 @@ foreach(example auto_mode custom_trainer deepseek own_operation own_rules qk_nor
   tessera_add_program(${example} ${example}.cpp)
   target_compile_options(${example} PRIVATE -Og)  # The work is in the library.
 endforeach()
-target_link_libraries(own_operation PRIVATE Eigen3::Eigen)
+target_link_libraries(own_operation PRIVATE tessera::eigen)
 
 if(TESSERA_WITH_MPI)
   tessera_add_program(own_communicator own_communicator.cpp)

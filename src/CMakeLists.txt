@@ -74,7 +74,7 @@ target_include_directories(tessera
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tessera
   PUBLIC Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX fmt::fmt hwy::hwy nlohmann_json::nlohmann_json tessera::dnnl)
+  PRIVATE OpenMP::OpenMP_CXX fmt::fmt hwy::hwy tessera::dnnl $<BUILD_INTERFACE:tessera::json>)
 
 add_subdirectory(io)
 add_subdirectory(train/checkpoint)

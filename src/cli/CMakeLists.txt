@@ -19,9 +19,10 @@ tessera_add_program(tessera-cli
   text_choice.cpp
   tokenize.cpp
   train.cpp)
+add_executable(tessera::cli ALIAS tessera-cli)
 set_target_properties(tessera-cli PROPERTIES OUTPUT_NAME tessera)
 target_include_directories(tessera-cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tessera-cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(tessera-cli PRIVATE CLI11::CLI11 fmt::fmt tessera::json)
 target_compile_definitions(tessera-cli PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and the argument parser is slow to optimise.
 target_compile_options(tessera-cli PRIVATE -Og)

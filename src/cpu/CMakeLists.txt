@@ -1,4 +1,4 @@
-tessera_add_part(tessera-cpu
+tessera_add_kernels(tessera-cpu
   attention.cpp
   attention_gradient.cpp
   attention_tiles.cpp
@@ -23,7 +23,6 @@ tessera_add_part(tessera-cpu
   tiles.cpp
   top_k.cpp
   vocabulary.cpp)
-target_link_libraries(tessera-cpu PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)
 
 # Only explicit multiply-adds are fused, so an element's value does not depend on where in a run it lies.
 set_source_files_properties(row_math.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -1,4 +1,4 @@
-tessera_add_part(tessera-cpu-product
+tessera_add_kernels(tessera-cpu-product
   bfloat16_units.cpp
   block_statistic.cpp
   convert.cpp
@@ -16,4 +16,3 @@ tessera_add_part(tessera-cpu-product
   region.cpp
   rows_in_lanes.cpp
   shallow.cpp)
-target_link_libraries(tessera-cpu-product PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)

@@ -1,0 +1,35 @@
+# The installed package, and its archive.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(TARGETS tessera EXPORT tesseraTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/tessera TYPE INCLUDE)
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
+if(TESSERA_BUILD_PROGRAMS)
+  set_target_properties(tessera-cli tessera-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(tessera-cli PROPERTIES EXPORT_NAME cli)
+  install(TARGETS tessera-cli EXPORT tesseraTargets)
+  install(TARGETS tessera-bench)
+endif()
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tessera)
+cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST tessera_prefixes)
+list(PREPEND tessera_prefixes ${CMAKE_PREFIX_PATH})
+configure_package_config_file(cmake/tesseraConfig.cmake.in package/tesseraConfig.cmake INSTALL_DESTINATION ${package})
+# A later release runs every program that an earlier one did.
+write_basic_package_version_file(package/tesseraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT tesseraTargets NAMESPACE tessera:: DESTINATION ${package})
+install(FILES ${PROJECT_BINARY_DIR}/package/tesseraConfig.cmake ${PROJECT_BINARY_DIR}/package/tesseraConfigVersion.cmake
+  cmake/LinkedLibraries.cmake DESTINATION ${package})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME tessera-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_SOURCE_GENERATOR TGZ)
+  set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/(build|build-[^/]*|\\.git|\\.[a-z_]*cache)/")
+  set(CPACK_VERBATIM_VARIABLES ON)
+  include(CPack)
+endif()

@@ -1,6 +1,12 @@
 #pragma once
 // The whole library.
 
+/// \namespace tessera
+/// Everything public. What is in `tessera::detail` may change in any release.
+
+/// \namespace tessera::rules
+/// Each operation's typing rule, as a `constexpr` function from layouts to a `Verdict`.
+
 #include "tessera/io/chat.hpp"
 #include "tessera/io/event_file.hpp"
 #include "tessera/io/hub.hpp"

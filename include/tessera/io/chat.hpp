@@ -16,11 +16,13 @@ namespace detail {
 class ChatEncoder;
 }
 
+/// One turn of a chat.
 struct Message {
-  std::string role;  ///< "system", "user" or "assistant".
-  std::string content;
+  std::string role;     ///< "system", "user" or "assistant".
+  std::string content;  ///< Its text, in UTF-8.
 };
 
+/// How a `ChatFormat` renders and encodes messages.
 struct ChatOptions {
   /// As in `EncodeOptions`, for the messages' contents. The tokens that mark turns count as special.
   bool special_tokens = false;
@@ -30,8 +32,8 @@ struct ChatOptions {
 
 /// Token ids, and for each whether a model is to learn it.
 struct ScoredIds {
-  std::vector<std::int32_t> ids;
-  std::vector<bool> scored;
+  std::vector<std::int32_t> ids;  ///< Of the whole chat, with the tokens that mark turns.
+  std::vector<bool> scored;       ///< As long as `ids`.
 };
 
 /// Turns chats into ids, by running a model's own Jinja template. Copies share it, and any number of threads may use

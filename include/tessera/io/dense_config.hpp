@@ -36,6 +36,7 @@ struct DenseConfig {
   /// Every key that these families know, for `ModelConfig::check_key`.
   static std::vector<std::string> keys();
 
+  /// Equal if every member is.
   friend bool operator==(const DenseConfig&, const DenseConfig&) = default;
 };
 

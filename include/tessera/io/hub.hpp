@@ -9,12 +9,14 @@
 
 namespace tessera {
 
+/// Where models come from and where they are kept. Start from `from_environment()`.
 struct HubOptions {
-  std::string endpoint = "https://huggingface.co";
-  std::filesystem::path cache{};
-  std::string token{};  ///< Sent to the endpoint alone.
-  bool offline = false;
-  double stall_seconds = 60;  ///< After so long without a byte, a request is tried again.
+  std::string endpoint = "https://huggingface.co";  ///< The hub, or a mirror of it.
+  std::filesystem::path cache{};                    ///< The folder that keeps downloads. It must be set.
+  std::string token{};                              ///< Sent to the endpoint alone.
+  bool offline = false;                             ///< Makes no request, and uses what the cache has.
+  double stall_seconds = 60;                        ///< After so long without a byte, a request is tried again.
+  /// Told how many of a file's bytes have arrived.
   std::function<void(const std::string& file, std::int64_t done, std::int64_t total)> on_progress{};
   /// Told of what the user should know, such as a damaged file that is fetched again.
   std::function<void(const std::string&)> on_note{};

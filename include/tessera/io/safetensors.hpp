@@ -67,8 +67,11 @@ class SafetensorsWriter {
   /// Starts a temporary file beside `path`, whose folder must exist.
   SafetensorsWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
                     const std::map<std::string, std::string>& metadata = {});
+  ///@{
+  /// The temporary file moves with it.
   SafetensorsWriter(SafetensorsWriter&&) noexcept;
   SafetensorsWriter& operator=(SafetensorsWriter&&) noexcept;
+  ///@}
   /// Removes the temporary file, unless it was committed.
   ~SafetensorsWriter();
 

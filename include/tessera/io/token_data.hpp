@@ -44,11 +44,13 @@ struct DataOptions {
   std::int64_t longest_default = 4096;
   /// Whether documents share rows.
   bool pack = true;
+  /// For the files that are not ids yet.
   TextOptions text{};
 };
 
 /// Files that are trained on as one.
 struct DataSource {
+  /// Read in this order.
   std::vector<std::filesystem::path> files;
   /// Its share of the training rows. Either every source has one, or none has and each row comes once in an epoch.
   std::optional<double> weight{};
@@ -100,10 +102,11 @@ class TokenData {
   std::shared_ptr<const State> state_;
 };
 
+/// What a corpus came to.
 struct TokenCounts {
-  std::int64_t tokens = 0;
-  std::int64_t documents = 0;
-  std::int64_t scored = 0;  ///< All tokens of texts, and those of supervised rows' replies.
+  std::int64_t tokens = 0;     ///< All ids, scored or not.
+  std::int64_t documents = 0;  ///< Texts and supervised rows.
+  std::int64_t scored = 0;     ///< All tokens of texts, and those of supervised rows' replies.
 };
 
 /// Tokenizes text and JSON Lines as `TokenData` would, and hands over the ids a part at a time.

@@ -15,6 +15,7 @@ namespace detail {
 struct TokenizerParts;
 }
 
+/// How `Tokenizer::encode` treats special tokens.
 struct EncodeOptions {
   /// Whether the spelling of a special token, such as `<|im_end|>`, becomes that token. Otherwise it stays text.
   bool special_tokens = false;

@@ -46,8 +46,11 @@ class WeightFolderWriter {
   /// Creates the folder if need be. A file holds at most `max_file_bytes` of elements, or else a single tensor.
   WeightFolderWriter(const std::filesystem::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
                      std::int64_t max_file_bytes);
+  ///@{
+  /// The temporary files move with it.
   WeightFolderWriter(WeightFolderWriter&&) noexcept;
   WeightFolderWriter& operator=(WeightFolderWriter&&) noexcept;
+  ///@}
   /// Removes the temporary files, unless they were committed.
   ~WeightFolderWriter();
 

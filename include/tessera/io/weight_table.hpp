@@ -29,8 +29,8 @@ struct RepeatedTensor {
 /// What is not listed here is stored under its parameter's path, in its `saved_shape`; for experts, see
 /// `ExpertStorage`.
 struct WeightTable {
-  std::vector<JoinedTensor> joined{};
-  std::vector<RepeatedTensor> repeated{};
+  std::vector<JoinedTensor> joined{};      ///< Tensors that hold several parameters.
+  std::vector<RepeatedTensor> repeated{};  ///< Tensors that copy one.
   /// The ends of the names of linear layers' weights that are not quantized to FP8, unless the source has them so.
   std::vector<std::string> unquantized{"mlp.gate.weight"};
   /// Unless a source says otherwise, "model.language_model." is written for "model.". Both are always read.

@@ -10,14 +10,17 @@ namespace tessera {
 template <class T, std::size_t Capacity>
 class FixedList {
  public:
-  using value_type = T;
-  static constexpr std::size_t capacity = Capacity;
+  using value_type = T;                              ///< For standard algorithms.
+  static constexpr std::size_t capacity = Capacity;  ///< The list never allocates, and cannot grow past it.
 
   constexpr FixedList() = default;
+  /// Throws `std::length_error` for more items than fit.
   constexpr FixedList(std::initializer_list<T> items) {
     for (const T& item : items) push_back(item);
   }
 
+  ///@{
+  /// As in `std::vector`. Positions are not checked.
   constexpr std::size_t size() const { return size_; }
   constexpr bool empty() const { return size_ == 0; }
   constexpr T* begin() { return items_; }
@@ -28,6 +31,7 @@ class FixedList {
   constexpr const T& operator[](std::size_t index) const { return items_[index]; }
   constexpr T& back() { return items_[size_ - 1]; }
   constexpr const T& back() const { return items_[size_ - 1]; }
+  ///@}
 
   /// Throws `std::length_error` if the list is full.
   constexpr void push_back(const T& item) {
@@ -54,6 +58,7 @@ class FixedList {
     while (index < size_ && !(items_[index] == item)) ++index;
     return index;
   }
+  /// Whether some item equals `item`.
   constexpr bool contains(const T& item) const { return find(item) < size_; }
 
   /// Whether the first items are those of `prefix`, in order.
@@ -65,6 +70,7 @@ class FixedList {
     return true;
   }
 
+  /// The same items in the same order.
   friend constexpr bool operator==(const FixedList& a, const FixedList& b) {
     return a.size_ == b.size_ && a.starts_with(b);
   }

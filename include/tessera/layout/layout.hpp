@@ -23,8 +23,11 @@ class Layout {
   /// Replicated, with these dimensions.
   constexpr explicit Layout(const Names& names) : names_(names) {}
 
+  /// The number of dimensions, which is 0 for a scalar.
   constexpr std::size_t rank() const { return names_.size(); }
+  /// Those of the dimensions, in order.
   constexpr const Names& names() const { return names_; }
+  /// Whether a dimension has this name.
   constexpr bool has(const Name& dim) const { return names_.contains(dim); }
 
   /// The axes that split a dimension; none if there is no such dimension.
@@ -39,11 +42,14 @@ class Layout {
   }
   /// The axes that split some dimension.
   constexpr Axes splitting() const { return collect(0, max_dimensions); }
+  /// The axes of a pending sum, in alphabetical order.
   constexpr Axes unreduced() const { return collect(unreduced_place, unreduced_place); }
+  /// The axes that are marked `reduced`, in alphabetical order.
   constexpr Axes reduced() const { return collect(reduced_place, reduced_place); }
   /// Every axis that the layout names.
   constexpr Axes axes() const { return collect(0, reduced_place); }
 
+  /// What `axis` does here: `replicated` if the layout does not name it.
   constexpr Role role(const Name& axis) const {
     for (const Use& use : uses_) {
       if (use.axis != axis) continue;
@@ -69,11 +75,16 @@ class Layout {
   }
   /// With other axes on a dimension that it has.
   constexpr Layout with_axes(const Name& dim, const Axes& split_by) const { return with(names_.find(dim), split_by); }
+  ///@{
+  /// With these axes in place of those that the mark had.
   constexpr Layout with_unreduced(const Axes& marked) const { return with(unreduced_place, marked); }
   constexpr Layout with_reduced(const Axes& marked) const { return with(reduced_place, marked); }
+  ///@}
+  /// With both marks replaced by those of `other`.
   constexpr Layout with_marks_of(const Layout& other) const {
     return with_unreduced(other.unreduced()).with_reduced(other.reduced());
   }
+  /// The same dimensions, split alike, with neither mark.
   constexpr Layout unmarked() const { return with_marks_of({}); }
   /// With as many other dimension names, by position.
   constexpr Layout with_names(const Names& names) const {
@@ -103,7 +114,10 @@ class Layout {
 
   /// An axis that is named twice, and the dimension or mark of each use.
   struct Clash {
+    ///@{
+    /// The axis, and where it is used first and second.
     Name axis, first, second;
+    ///@}
   };
   /// The first such axis; it is empty if there is none, as in every valid layout.
   constexpr Clash clash() const {
@@ -115,6 +129,7 @@ class Layout {
     return {};
   }
 
+  /// The same dimensions in the same order, split and marked alike.
   friend constexpr bool operator==(const Layout& a, const Layout& b) {
     return a.names_ == b.names_ && a.uses_ == b.uses_;
   }

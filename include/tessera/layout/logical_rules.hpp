@@ -30,7 +30,7 @@ struct DefaultRules {
 /// The same placement as `Rules`, in auto mode.
 template <class Rules = DefaultRules>
 struct AutoRules : Rules {
-  static constexpr bool automatic = true;
+  static constexpr bool automatic = true;  ///< Operations reshard where they would otherwise refuse.
 };
 
 /// Where `table` puts a tensor with the dimensions `names`. With `shared`, the tensor is also reduced over the table's

@@ -14,8 +14,9 @@ namespace tessera {
 /// The name of a dimension or a mesh axis. It is packed into words, so that comparing names costs the compiler little.
 class Name {
  public:
-  static constexpr std::size_t max_length = 24;
+  static constexpr std::size_t max_length = 24;  ///< In characters.
 
+  /// The empty name.
   constexpr Name() = default;
   /// Throws `std::length_error` beyond `max_length`.
   constexpr Name(std::string_view text) {
@@ -24,10 +25,13 @@ class Name {
       words_[i / 8] |= std::uint64_t{static_cast<unsigned char>(text[i])} << shift(i);
     }
   }
+  /// The same for a literal.
   constexpr Name(const char* text) : Name(std::string_view(text)) {}
 
+  /// Whether it has no characters, which stands for no name.
   constexpr bool empty() const { return words_[0] == 0; }
 
+  /// Its characters, during compilation. At run time, `to_string` is handier.
   constexpr detail::TextBuffer<max_length> text() const {
     detail::TextBuffer<max_length> out;
     for (std::size_t i = 0; i < max_length; ++i) {
@@ -38,6 +42,7 @@ class Name {
     return out;
   }
 
+  /// Case matters.
   friend constexpr bool operator==(const Name& a, const Name& b) {
     return a.words_[0] == b.words_[0] && a.words_[1] == b.words_[1] && a.words_[2] == b.words_[2];
   }
@@ -53,6 +58,7 @@ class Name {
   std::uint64_t words_[3]{};
 };
 
+/// The name as it was written.
 inline std::string to_string(const Name& name) { return std::string(name.text().view()); }
 
 /// Dimension names, in order.

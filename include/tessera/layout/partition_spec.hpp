@@ -11,20 +11,20 @@ namespace tessera {
 /// The type that `P` names. Its argument is in the one canonical spelling, so write `P` instead.
 template <Text Canonical>
 struct Static {
-  using Carried = Static;
-  static constexpr Layout layout = try_parse_layout(Canonical.view()).layout;
+  using Carried = Static;  ///< The spec of a result that is asked for in this one.
+  static constexpr Layout layout = try_parse_layout(Canonical.view()).layout;  ///< As a value.
 };
 
 /// The spec of a tensor that carries its layout at run time. Operations on it reshard as needed, and return `Auto`.
 struct Auto {
-  using Carried = Auto;
+  using Carried = Auto;  ///< The spec of a result that is asked for in this one.
 };
 
 /// As the target of an operation: put the result in `Spec`'s layout, but give it the spec `Auto`.
 template <class Spec>
 struct Constraint {
-  using Carried = Auto;
-  static constexpr Layout layout = Spec::layout;
+  using Carried = Auto;                           ///< The result's spec.
+  static constexpr Layout layout = Spec::layout;  ///< The result's layout.
 };
 
 /// A spec that names a layout: `P<...>` or a `Constraint`.

@@ -64,6 +64,7 @@ constexpr Verdict transpose(const Layout& x, const Names& order) {
                         stray.empty() ? order.back() : stray[0]);
 }
 
+/// `from` keeps its place and its axes. No other dimension may be called `to`.
 constexpr Verdict rename(const Layout& x, const Name& from, const Name& to) {
   if (!x.has(from)) return detail::refuse_missing(from);
   Names names = x.names();

@@ -9,13 +9,16 @@ namespace tessera {
 /// A string literal as a template argument.
 template <std::size_t N>
 struct Text {
-  char chars[N]{};
+  char chars[N]{};  ///< With a closing null.
 
+  /// Implicit, so that a literal can be the argument.
   constexpr Text(const char (&literal)[N]) : Text(std::string_view(literal, N - 1)) {}
+  /// `text` has `N - 1` characters.
   constexpr explicit Text(std::string_view text) {
     for (std::size_t i = 0; i < text.size(); ++i) chars[i] = text[i];
   }
 
+  /// Without the closing null.
   constexpr std::string_view view() const { return {chars, N - 1}; }
 };
 

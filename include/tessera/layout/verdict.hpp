@@ -9,23 +9,23 @@ namespace tessera {
 
 /// Why an operation is refused. docs/layouts.md explains each.
 enum class Fault : std::uint8_t {
-  none,
-  invalid_layout,
-  axis_used_twice,
-  mismatched_dimensions,
-  mismatched_sharding,
-  mismatched_reduced,
-  mismatched_unreduced,
-  unreduced_operand,
-  ambiguous_contraction,
-  bad_unreduced_output,
-  bad_permutation,
-  unshardable_reshape,
-  hidden_communication,
+  none,                   ///< It is accepted.
+  invalid_layout,         ///< The text spells no layout.
+  axis_used_twice,        ///< One mesh axis would be on two dimensions or marks.
+  mismatched_dimensions,  ///< The dimensions' names do not meet.
+  mismatched_sharding,    ///< The operands split a dimension differently.
+  mismatched_reduced,     ///< A `reduced` operand meets a plainly replicated one.
+  mismatched_unreduced,   ///< A pending sum is added to a finished value.
+  unreduced_operand,      ///< The operation does not distribute over a pending sum.
+  ambiguous_contraction,  ///< Both operands split a contracted dimension, and the result's layout is not named.
+  bad_unreduced_output,   ///< The result is marked as a pending sum over an axis that nothing is summed over.
+  bad_permutation,        ///< A new order misses or repeats a dimension.
+  unshardable_reshape,    ///< A rank's elements would not stay together.
+  hidden_communication,   ///< Data would move between ranks unasked.
   // These three depend on the mesh or the extents, and so are found at run time.
-  unknown_axis,
-  indivisible,
-  mismatched_extents,
+  unknown_axis,        ///< The mesh lacks an axis that the layout names.
+  indivisible,         ///< The number of shards does not divide an extent.
+  mismatched_extents,  ///< Dimensions that meet have different sizes.
 };
 
 /// The enumerator's name.
@@ -53,11 +53,15 @@ constexpr std::string_view to_string(Fault fault) {
 
 /// A rule's answer: the result's layout, or why there is none.
 struct Verdict {
-  Layout layout{};
-  Fault fault = Fault::none;
+  Layout layout{};            ///< The result's, if there is no fault.
+  Fault fault = Fault::none;  ///< `none` if the operation is accepted.
   std::string_view reason{};  ///< The cause and the remedy. `{axis}`, `{dim}` and `{other}` stand for the names below.
+  ///@{
+  /// The names that `reason` cites. Those that it does not need are empty.
   Name axis{}, dim{}, other{};
+  ///@}
 
+  /// Whether the operation is accepted.
   constexpr explicit operator bool() const { return fault == Fault::none; }
 };
 

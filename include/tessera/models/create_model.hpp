@@ -13,10 +13,11 @@
 
 namespace tessera {
 
+/// The choices about a model that its config does not make.
 struct ModelOptions {
   DType compute = DType::float32;  ///< float32 or bfloat16.
   bool auto_mode = false;          ///< Uses `AutoRules`. The numbers are the same.
-  DecoderOptions decoder{};
+  DecoderOptions decoder{};        ///< Recomputation, recipes and the experts' schedule.
 };
 
 /// A model whose parameters have no values yet. Throws `InputError` for a config that tessera cannot follow exactly,

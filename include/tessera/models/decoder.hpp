@@ -48,9 +48,9 @@ RmsNorm<Rules, "embed"> stream_norm_of(Rank& rank, const DenseConfig& config) {
 /// Rows on their way through the layers: a whole batch, or a half of one.
 template <Real T, class Rules>
 struct Lane {
-  TokenBatch batch;
-  TensorIn<T, StreamSpec<Rules>> x;
-  Pass pass;
+  TokenBatch batch;                  ///< Its rows, on the host.
+  TensorIn<T, StreamSpec<Rules>> x;  ///< The residual stream so far.
+  Pass pass;                         ///< What its layers share and report.
 };
 
 /// A decoder that computes in `T` and is placed by `Rules`. A family adds its layers. Parameters have Hugging Face's
@@ -58,19 +58,26 @@ struct Lane {
 template <Real T, class Rules>
 class Decoder : public LanguageModel {
  public:
+  /// The rank that it was built on.
   Rank& rank() const override { return *rank_; }
+  /// Names the embedding, the layers, the last norm and the head.
   void visit(ParameterVisitor& visitor) const override;
+  /// Routers do not count this pass.
   Scalar summed_loss(const TokenBatch& batch) const override;
+  /// The mean cross-entropy, plus the weighted balance losses and `extra_loss`.
   Scalar training_loss(const TokenBatch& part, const TokenBatch& whole) const override;
+  /// The layers run on all positions, and the head only on those that are wanted.
   ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const override {
     return logits_in({}, batch, first_position);
   }
+  /// Has an entry for each router that was given to `watch`, in that order.
   std::vector<ExpertLoad> finish_step(bool applied) const override;
 
  protected:
-  using Stream = TensorIn<T, StreamSpec<Rules>>;
-  using Lanes = std::vector<Lane<T, Rules>>;
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< Activations between the layers.
+  using Lanes = std::vector<Lane<T, Rules>>;      ///< One, or two under `batch_split`.
 
+  /// Makes the embedding, the last norm and the head.
   Decoder(Rank& rank, const DenseConfig& config, const DecoderOptions& options);
 
   /// It serves a family whose layers hand `Pass::attention` to all that looks at positions. That family says so with
@@ -80,17 +87,23 @@ class Decoder : public LanguageModel {
     return logits_in({.attention = {.cache = &cache}}, batch, first_position);
   }
 
+  /// Takes each lane's `x` through all the layers, in place.
   virtual void run_layers(Lanes& lanes) const = 0;
+  /// Names the layers' parameters, usually under "model.layers".
   virtual void visit_layers(ParameterVisitor& visitor) const = 0;
   /// A further term of the training loss, from the last layer's output.
   virtual std::optional<Scalar> extra_loss(Lane<T, Rules>& /*lane*/, const TokenBatch& /*whole*/) const { return {}; }
 
+  /// As given to the constructor.
   const DecoderOptions& options() const { return options_; }
+  /// The table that ids are looked up in.
   const TokenTable<Rules>& embedding() const { return embedding_; }
+  /// The table that gives logits. It is the embedding if the config ties them.
   const TokenTable<Rules>& head() const { return head_; }
   /// Has `finish_step` report a router's load and move its bias.
   void watch(const RouterState& router) { routers_.push_back(router); }
 
+  /// The stream before the first layer.
   Stream embed(const TokenBatch& batch) const;
   /// The summed cross-entropy of the head's logits for normalised states.
   Scalar score(const Stream& normed, const TokenBatch& batch) const;

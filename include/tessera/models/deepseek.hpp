@@ -22,10 +22,12 @@ TokenBatch shifted(const TokenBatch& batch, std::int64_t depth);
 template <Real T = float, class Rules = DefaultRules>
 class DeepSeek : public Decoder<T, Rules> {
  public:
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   DeepSeek(Rank& rank, const DeepSeekConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
 
+  /// Also names the prediction modules, as further layers.
   void visit(ParameterVisitor& visitor) const override;
 
  private:

@@ -12,19 +12,22 @@ namespace tessera {
 template <Real T, class Rules>
 class DenseLayer {
  public:
-  using Stream = TensorIn<T, StreamSpec<Rules>>;
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< Its input and its output.
 
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   DenseLayer(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {})
       : attention_norm_(stream_norm_of<Rules>(rank, config)),
         mlp_norm_(stream_norm_of<Rules>(rank, config)),
         attention_(rank, self_attention_of(config, options)),
         mlp_(rank, config.hidden_size, config.intermediate_size, linear_of(config, options, config.mlp_bias)) {}
 
+  /// Each of the two blocks costs an all-gather and a reduce-scatter over `tensor`.
   Stream operator()(const Stream& x, const AttentionOptions& options, const std::optional<Recipe>& recipe = {}) const {
     const Stream h = x + attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), options, recipe);
     return h + mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)), recipe);
   }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("input_layernorm", attention_norm_);
     visitor("self_attn", attention_);
@@ -42,6 +45,7 @@ class DenseLayer {
 template <Real T, class Rules = DefaultRules>
 class DenseModel : public Decoder<T, Rules> {
  public:
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
@@ -74,6 +78,7 @@ void DenseModel<T, Rules>::run_layers(std::vector<Lane<T, Rules>>& lanes) const 
 /// The config says which of the two a `DenseModel` is.
 template <Real T = float, class Rules = DefaultRules>
 using Qwen3 = DenseModel<T, Rules>;
+/// The same class as `Qwen3`, for a config without `qk_norm`.
 template <Real T = float, class Rules = DefaultRules>
 using Llama = DenseModel<T, Rules>;
 

@@ -17,8 +17,9 @@ namespace tessera {
 template <Real T, class Rules>
 class HybridMixer {
  public:
-  using InputSpec = BlockInputSpec<Rules>;
+  using InputSpec = BlockInputSpec<Rules>;  ///< What the stream must be resharded to first.
 
+  /// Gated attention or a gated delta net, as `kind` says.
   HybridMixer(Rank& rank, const HybridConfig& config, HybridConfig::Mixer kind, const DecoderOptions& options) {
     SelfAttentionOptions attention = self_attention_of(config.base, options);
     if (kind == HybridConfig::Mixer::attention) {
@@ -32,6 +33,7 @@ class HybridMixer {
     }
   }
 
+  /// The block's output, to be added to the stream.
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options,
                                             const std::optional<Recipe>& recipe) const {
     return attention_ ? (*attention_)(x, options, recipe) : delta_net_.value()(x, options, recipe);
@@ -40,6 +42,7 @@ class HybridMixer {
   /// Its name within the layer.
   std::string_view name() const { return attention_ ? "self_attn" : "linear_attn"; }
 
+  /// Names the parameters of whichever of the two it is.
   void visit(ParameterVisitor& visitor) const {
     attention_ ? attention_->visit(visitor) : delta_net_.value().visit(visitor);
   }
@@ -53,6 +56,7 @@ class HybridMixer {
 template <Real T = float, class Rules = DefaultRules>
 class HybridModel : public Decoder<T, Rules> {
  public:
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   HybridModel(Rank& rank, const HybridConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }

@@ -18,11 +18,13 @@ namespace tessera {
 /// Every rank passes the whole batch and computes its own part. Any number of rows and positions fits any mesh.
 class LanguageModel {
  public:
-  using Scalar = ShardedTensor<float, Auto>;
+  using Scalar = ShardedTensor<float, Auto>;  ///< A loss. It has no dimensions, but may have marks.
 
   virtual ~LanguageModel() = default;
 
+  /// The rank that it was built on.
   virtual Rank& rank() const = 0;
+  /// Names every parameter, which makes the model a `Module`.
   virtual void visit(ParameterVisitor& visitor) const = 0;
 
   /// The sum of the counted targets' cross-entropies. It may be a pending sum; `item` finishes it.

@@ -14,8 +14,9 @@ namespace tessera {
 template <Real T, class Rules>
 class LatentExpertsLayer {
  public:
-  using Stream = TensorIn<T, StreamSpec<Rules>>;
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< Its input and its output.
 
+  /// It has no up-projection if the latent space is as wide as the stream.
   LatentExpertsLayer(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options)
       : recompute_(options.recompute),
         attention_norm_(rank, config.base.hidden_size, config.base.norm_epsilon),
@@ -26,6 +27,7 @@ class LatentExpertsLayer {
     up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size}, linear_of(config.base, options));
   }
 
+  /// Attends, routes and starts the dispatch. `start(x, pass)()()` is the layer's output.
   LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {
     const auto attend = [this, options = pass.attention, recipe = pass.recipe](const Stream& in) -> Stream {
       return latent_norm_(attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options, recipe));
@@ -36,8 +38,10 @@ class LatentExpertsLayer {
                        });
   }
 
+  /// For a model to `watch` their router.
   const Experts<T, Rules>& experts() const { return experts_; }
 
+  /// Names its parameters as in Qwen3-MoE, with `latent_norm` and `layer_up_projection` besides.
   void visit(ParameterVisitor& visitor) const {
     visitor("input_layernorm", attention_norm_);
     visitor("self_attn", attention_);
@@ -65,6 +69,7 @@ class LatentExpertsLayer {
 template <Real T = float, class Rules = DefaultRules>
 class Qwen3CustomMoe : public Decoder<T, Rules> {
  public:
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   Qwen3CustomMoe(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }

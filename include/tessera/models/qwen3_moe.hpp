@@ -13,6 +13,7 @@ namespace tessera {
 template <Real T = float, class Rules = DefaultRules>
 class Qwen3Moe : public Decoder<T, Rules> {
  public:
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   Qwen3Moe(Rank& rank, const Qwen3MoeConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }

@@ -58,7 +58,7 @@ Stages followed_by(Stages stages, const Last& last) {
 template <Real T, class Rules, class Attention>
 class SparseLayer {
  public:
-  using Stream = TensorIn<T, StreamSpec<Rules>>;
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< Its input and its output.
 
   /// Without `experts`, the layer is dense.
   SparseLayer(Rank& rank, Attention attention, const DenseConfig& config, const std::optional<ExpertsConfig>& experts,
@@ -72,6 +72,7 @@ class SparseLayer {
     if (!experts) dense_.emplace(rank, config.hidden_size, config.intermediate_size, settings.linear);
   }
 
+  /// Attends, routes and starts the dispatch. `start(x, pass)()()` is the layer's output.
   LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {
     const auto attend = [this, options = pass.attention, recipe = pass.recipe](const Stream& in) -> Stream {
       const Stream h = in + attention_(reshard<typename Attention::InputSpec>(attention_norm_(in)), options, recipe);
@@ -82,8 +83,10 @@ class SparseLayer {
     return followed_by(experts_->send(mlp_norm_(h), pass), [h](const Stream& y) { return h + y; });
   }
 
+  /// Nothing in a dense layer.
   const std::optional<Experts<T, Rules>>& experts() const { return experts_; }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("input_layernorm", attention_norm_);
     if constexpr (requires { attention_.name(); }) {

@@ -30,10 +30,11 @@ constexpr Verdict gathered_rule(const Layout& x, const Layout& experts) {
 
 /// What the layers of one forward pass share, and what they report besides their output.
 struct Pass {
-  AttentionOptions attention{};
+  AttentionOptions attention{};    ///< The documents' segments, and the cache when decoding.
   std::optional<Recipe> recipe{};  ///< Is handed to every product, in place of its weight's own.
   bool training = false;           ///< Routers count their choices.
   bool wants_balance = false;      ///< Each router adds its balance loss, summed over the sequences, to the list below.
+  /// One scalar for each router so far.
   std::vector<ShardedTensor<float, Auto>> balance_losses{};
 };
 

@@ -13,11 +13,12 @@
 
 namespace tessera {
 
+/// How `Experts` moves tokens and keeps activations.
 struct ExpertsOptions {
   /// Gathers all tokens on every rank along `expert` and reduce-scatters the results, instead of two all-to-alls. That
   /// sends less if there are fewer such ranks than experts per token.
   bool gather_tokens = false;
-  DispatchOptions dispatch{};
+  DispatchOptions dispatch{};  ///< What type the tokens travel in.
   /// The backward pass runs the routed experts again instead of keeping their activations.
   bool recompute = false;
   LinearOptions linear{};  ///< The bias is for the shared experts alone.
@@ -43,6 +44,7 @@ class ExpertWeights {
     return gmm(swiglu(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes, recipe);
   }
 
+  /// Names three stacked weights, each with the experts as its first dimension.
   void visit(ParameterVisitor& visitor) const {
     visitor("gate_proj.weight", gate_);
     visitor("up_proj.weight", up_);
@@ -64,12 +66,14 @@ class ExpertWeights {
 template <Real T, class Rules = DefaultRules>
 class Experts {
  public:
-  using Stream = TensorIn<T, StreamSpec<Rules>>;
-  using Partial = TensorIn<T, PartialSpec<Rules>>;
+  using Stream = TensorIn<T, StreamSpec<Rules>>;    ///< Its input and its output.
+  using Partial = TensorIn<T, PartialSpec<Rules>>;  ///< An output whose sum over `tensor` is still pending.
   /// Waits for an exchange, and does the stage after it.
   using Returning = std::function<Stream()>;
+  /// Waits for the dispatch, runs the routed experts, and starts to return their rows.
   using Sent = std::function<Returning()>;
 
+  /// `width` is the stream's. Throws `LayoutError` unless `expert` divides the experts, and `tensor` their widths.
   Experts(Rank& rank, std::int64_t width, const ExpertsConfig& config, const ExpertsOptions& options = {})
       : options_(options),
         count_(config.router.experts),
@@ -82,6 +86,7 @@ class Experts {
     }
   }
 
+  /// All three stages, one after the other.
   Stream operator()(const Stream& x, Pass& pass) const { return send(x, pass)()(); }
 
   /// The first stage: routes the tokens, runs the shared experts, and starts the dispatch. The stages must not outlive
@@ -93,8 +98,10 @@ class Experts {
     return options_.gather_tokens ? send_as<AllInputs, All>(x, pass) : send_as<BlockInputSpec<Rules>, Own>(x, pass);
   }
 
+  /// Call `finish_step` on its state after each step.
   const Router<Rules>& router() const { return router_; }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("gate", router_);
     visitor("experts", routed_);

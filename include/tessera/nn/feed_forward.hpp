@@ -11,11 +11,13 @@ namespace tessera {
 template <Real T, class Rules = DefaultRules>
 class FeedForward {
  public:
+  /// `width` is the stream's. Throws `LayoutError` unless `tensor` divides `hidden_width`.
   FeedForward(Rank& rank, std::int64_t width, std::int64_t hidden_width, const LinearOptions& options = {})
       : gate_(rank, {hidden_width}, {width}, options),
         up_(rank, {hidden_width}, {width}, options),
         down_(rank, {width}, {hidden_width}, options) {}
 
+  /// The block's output, to be added to the stream.
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x,
                                             const std::optional<Recipe>& recipe = {}) const {
     return reshard<StreamSpec<Rules>>(partial(x, recipe));  // A reduce-scatter over `tensor`.
@@ -30,6 +32,7 @@ class FeedForward {
     return project<PartialSpec<Rules>>(swiglu(gate, up), down_, recipe);
   }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("gate_proj", gate_);
     visitor("up_proj", up_);

@@ -22,11 +22,12 @@ constexpr Verdict whole_length_rule(const Layout& x) {
 
 }  // namespace detail
 
+/// What a `GatedDeltaNet` is built from. `width` must be set.
 struct GatedDeltaNetOptions {
-  std::int64_t width = 0;  ///< Of the residual stream.
-  DeltaNetConfig sizes{};
-  float norm_epsilon = 1e-6F;
-  LinearOptions linear{};
+  std::int64_t width = 0;      ///< Of the residual stream.
+  DeltaNetConfig sizes{};      ///< Its heads and its convolution.
+  float norm_epsilon = 1e-6F;  ///< Of the norm on each head's output.
+  LinearOptions linear{};      ///< For all its projections.
 };
 
 /// The linear attention of Qwen3-Next and Qwen3.5: a short convolution, the gated delta rule, and a gated norm.
@@ -36,8 +37,9 @@ struct GatedDeltaNetOptions {
 template <Real T, class Rules = DefaultRules>
 class GatedDeltaNet {
  public:
-  using InputSpec = BlockInputSpec<Rules>;
+  using InputSpec = BlockInputSpec<Rules>;  ///< What the stream must be resharded to first.
 
+  /// Throws `InputError` unless the key heads divide the value heads and fit the mesh.
   GatedDeltaNet(Rank& rank, const GatedDeltaNetOptions& options)
       : sizes_(fitting(rank, options.sizes)),
         q_(rank, {uneven(sizes_.key_heads), sizes_.key_dim}, {options.width}, options.linear),

@@ -8,17 +8,18 @@
 
 namespace tessera {
 
+/// What a `LatentAttention` is built from. The sizes that start at 0 must be set.
 struct LatentAttentionOptions {
-  std::int64_t width = 0;  ///< Of the residual stream.
-  std::int64_t heads = 0;
+  std::int64_t width = 0;                     ///< Of the residual stream.
+  std::int64_t heads = 0;                     ///< Queries, keys and values have as many.
   std::optional<std::int64_t> q_lora_rank{};  ///< Without it, queries are projected directly.
-  std::int64_t kv_lora_rank = 0;
-  std::int64_t nope_dim = 0;  ///< The part of a query or key head that is not rotated.
-  std::int64_t rope_dim = 0;  ///< The part that is. The keys' is shared by all heads.
-  std::int64_t value_dim = 0;
-  RopeConfig rope{};
-  bool rope_interleaved = true;
-  float score_gain = 1;    ///< Multiplies the usual `1 / sqrt(nope_dim + rope_dim)`.
+  std::int64_t kv_lora_rank = 0;              ///< The width of the latent that keys and values are projected from.
+  std::int64_t nope_dim = 0;                  ///< The part of a query or key head that is not rotated.
+  std::int64_t rope_dim = 0;                  ///< The part that is. The keys' is shared by all heads.
+  std::int64_t value_dim = 0;                 ///< The width of a value head.
+  RopeConfig rope{};                          ///< The frequencies of the rotated part.
+  bool rope_interleaved = true;               ///< As `RopeOptions::interleaved`.
+  float score_gain = 1;                       ///< Multiplies the usual `1 / sqrt(nope_dim + rope_dim)`.
   LinearOptions linear{};  ///< The bias is for the projections from and to the stream, the direct queries' aside.
 };
 
@@ -29,8 +30,9 @@ struct LatentAttentionOptions {
 template <Real T, class Rules = DefaultRules>
 class LatentAttention {
  public:
-  using InputSpec = StreamSpec<Rules>;
+  using InputSpec = StreamSpec<Rules>;  ///< It takes the stream as it lies.
 
+  /// Throws `LayoutError` unless `tensor` divides the heads.
   LatentAttention(Rank& rank, const LatentAttentionOptions& options)
       : sizes_(options),
         kv_down_(rank, {options.kv_lora_rank + options.rope_dim}, {options.width}, options.linear),
@@ -48,6 +50,7 @@ class LatentAttention {
     }
   }
 
+  /// The block's output, to be added to the stream. It sets the options' `scale` itself.
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, AttentionOptions options = {},
                                             const std::optional<Recipe>& recipe = {}) const {
     const std::int64_t nope = sizes_.nope_dim;
@@ -75,6 +78,7 @@ class LatentAttention {
                                       recipe);
   }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("q_proj", q_direct_);
     if (q_lora_) {

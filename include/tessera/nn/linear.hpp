@@ -22,8 +22,9 @@ constexpr Shape join_shapes(Shape first, const Shape& second) {
 
 }  // namespace detail
 
+/// How a `Linear` starts and runs.
 struct LinearOptions {
-  bool bias = false;
+  bool bias = false;        ///< Adds a learned vector, which starts at 0.
   float deviation = 0.02F;  ///< Of the random initial weights.
   Recipe recipe{};          ///< What its products run in.
 };
@@ -33,11 +34,12 @@ struct LinearOptions {
 /// The weight has `Out` and then `In`, which is how Hugging Face files hold it and how fp8 hardware wants it.
 template <class Rules, Text Out, Text In>
 struct Linear {
-  static constexpr Text dimensions = detail::spaced(Out, In);
+  static constexpr Text dimensions = detail::spaced(Out, In);  ///< The weight's names: `Out` and then `In`.
 
-  Parameter<Stored<Rules, dimensions>> weight;
-  std::optional<Parameter<Stored<Rules, Out>>> bias;
+  Parameter<Stored<Rules, dimensions>> weight;        ///< Files hold it as a matrix.
+  std::optional<Parameter<Stored<Rules, Out>>> bias;  ///< There if the options ask for one.
 
+  /// `out` and `in` have an extent for each name of `Out` and of `In`.
   Linear(Rank& rank, const Shape& out, const Shape& in, const LinearOptions& options = {})
       : weight(rank, detail::join_shapes(out, in),
                {.deviation = options.deviation,
@@ -48,6 +50,7 @@ struct Linear {
                    ParameterOptions{.kind = ParameterKind::bias, .saved_shape = Dims{element_count(sizes(out))}});
   }
 
+  /// Names `weight`, and `bias` if there is one.
   void visit(ParameterVisitor& visitor) const {
     visitor("weight", weight);
     visitor("bias", bias);

@@ -19,16 +19,18 @@ concept Module = requires(const M& module, ParameterVisitor& visitor) { module.v
 
 /// A parameter and its dotted path, which is also its name in files.
 struct NamedParameter {
-  std::string path;
-  AnyParameter parameter;
+  std::string path;                    ///< Such as "model.layers.0.mlp.up_proj.weight".
+  AnyParameter parameter;              ///< A handle to the module's own.
   std::vector<std::string> aliases{};  ///< Its later paths, if it is tied.
 };
 
 /// Walks a tree of modules. Members may be parameters or modules, or optionals or vectors of them.
 class ParameterVisitor {
  public:
+  /// Lists a parameter. One that comes again is tied, and a path that comes again is an `InputError`.
   void operator()(std::string_view name, const AnyParameter& parameter);
 
+  /// Lists a child's parameters, under `name` and a dot.
   template <Module M>
   void operator()(std::string_view name, const M& module) {
     const std::size_t length = prefix_.size();
@@ -37,11 +39,13 @@ class ParameterVisitor {
     prefix_.resize(length);
   }
 
+  /// Lists the member if there is one.
   template <class Member>
   void operator()(std::string_view name, const std::optional<Member>& member) {
     if (member) (*this)(name, *member);
   }
 
+  /// Lists the members as `name.0`, `name.1` and so on.
   template <class Member>
   void operator()(std::string_view name, const std::vector<Member>& members) {
     for (std::size_t i = 0; i < members.size(); ++i) (*this)(std::string(name) + '.' + std::to_string(i), members[i]);
@@ -57,17 +61,22 @@ class ParameterVisitor {
 /// Every parameter of a module, once each, in the order visited. Functions that take one take a module too.
 class ParameterList {
  public:
+  /// Visits the module. The list shares its parameters, and may outlive it.
   template <Module M>
   ParameterList(const M& module) {
     ParameterVisitor visitor;
     module.visit(visitor);
     parameters_ = std::move(visitor.found_);
   }
+  /// Just these, such as some that were picked from another list.
   ParameterList(std::vector<NamedParameter> parameters) : parameters_(std::move(parameters)) {}
 
+  ///@{
+  /// It is a range of `NamedParameter`.
   auto begin() const { return parameters_.begin(); }
   auto end() const { return parameters_.end(); }
   std::size_t size() const { return parameters_.size(); }
+  ///@}
 
   /// The parameter with this path. Throws `InputError` if there is none.
   AnyParameter at(std::string_view path) const;

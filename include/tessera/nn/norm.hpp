@@ -24,6 +24,7 @@ class RmsNorm {
         epsilon_(epsilon),
         zero_centred_(zero_centred) {}
 
+  /// The result lies like `x`. It communicates only if `x` or the stored scale is split along `Dim`.
   template <Real T, class Spec>
   auto operator()(const ShardedTensor<T, Spec>& x) const {
     const auto weights = scale_.template as<Marked>();
@@ -31,6 +32,7 @@ class RmsNorm {
                          : rms_norm<Dim>(x, weights, epsilon_);
   }
 
+  /// Names the scale `weight`.
   void visit(ParameterVisitor& visitor) const { visitor("weight", scale_); }
 
  private:

@@ -15,6 +15,7 @@ struct QuantizationRule {
   std::string module_path = ".*";
   /// None means all. `dot` takes in `router`.
   std::vector<Operation> operations{};
+  /// What the products with those weights run in.
   Recipe recipe{};
 };
 
@@ -39,7 +40,7 @@ void finish_quantization_step(const ParameterList& parameters, std::int64_t upda
 
 /// What the products with one weight run in.
 struct ProductReport {
-  std::string path;
+  std::string path;                      ///< The weight's, in the module tree.
   Operation operation = Operation::dot;  ///< `none` for an embedding or a head.
   Recipe recipe{};                       ///< The one that last ran, so an argument counts; before that, the one set.
   bool stored_as_codes = false;          ///< The weight is kept as an FP8 checkpoint had it.

@@ -7,7 +7,12 @@
 namespace tessera {
 
 /// How rotary frequencies are stretched for contexts longer than those of pre-training.
-enum class RopeKind : std::uint8_t { none, linear, llama3, yarn };
+enum class RopeKind : std::uint8_t {
+  none,    ///< They are left as they are.
+  linear,  ///< All are divided by the factor.
+  llama3,  ///< Low ones are divided, high ones kept, and those between blended.
+  yarn,    ///< The same with another blend, and with an amplitude.
+};
 
 /// Rotary position settings. Each kind reads only the members that name it.
 struct RopeConfig {
@@ -24,6 +29,7 @@ struct RopeConfig {
   double mscale = 0;                         ///< yarn: weighs the amplitude's numerator, if neither weight is 0.
   double mscale_all_dim = 0;                 ///< yarn: weighs its denominator.
 
+  /// Equal if every member is.
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
 

@@ -18,6 +18,7 @@ namespace tessera {
 /// What a router keeps between steps, whatever its layout: the counts of its choices, and DeepSeek-V3's bias.
 class RouterState {
  public:
+  /// Copies share the counts and the bias.
   RouterState(Rank& rank, const RouterConfig& config);
 
   /// Helps choose under `biased_sigmoid`. It is float32, and changes only in `finish_step`.
@@ -38,11 +39,12 @@ class RouterState {
 template <class Rules = DefaultRules>
 class Router {
  public:
-  using ChoiceSpec = OnStream<Rules, "batch length choice">;
+  using ChoiceSpec = OnStream<Rules, "batch length choice">;  ///< Tokens as on the stream, each with `top_k` entries.
 
+  /// Where each token goes.
   struct Routes {
-    TensorIn<std::int32_t, ChoiceSpec> choices;
-    TensorIn<float, ChoiceSpec> weights;
+    TensorIn<std::int32_t, ChoiceSpec> choices;  ///< Its experts, best first.
+    TensorIn<float, ChoiceSpec> weights;         ///< What their outputs are multiplied by.
   };
 
   /// It has no bias term, whatever the options say.
@@ -73,8 +75,10 @@ class Router {
     return {choices, weights * config_.scaling};
   }
 
+  /// Its counts and its bias, for `finish_step`.
   const RouterState& state() const { return state_; }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("weight", weight_);
     visitor("e_score_correction_bias", state_.bias());

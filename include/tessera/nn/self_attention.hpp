@@ -18,6 +18,7 @@ namespace tessera {
 /// Rotary positions for heads of one width.
 class Rotary {
  public:
+  /// Rotates the first `width` elements of each head. Throws as `rope_table` does.
   Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false)
       : Rotary(rank, rope_table(config, width), interleaved) {}
 
@@ -36,14 +37,15 @@ class Rotary {
   RopeOptions options_;
 };
 
+/// What a `SelfAttention` is built from. The sizes that start at 0 must be set.
 struct SelfAttentionOptions {
-  std::int64_t width = 0;     ///< Of the residual stream.
-  std::int64_t heads = 0;     ///< Of queries: a multiple of `kv_heads`.
-  std::int64_t kv_heads = 0;  ///< Any number fits any mesh.
-  std::int64_t head_dim = 0;
-  std::optional<float> qk_norm_epsilon{};  ///< If set, each query and key head is normalised before it is rotated.
-  RopeConfig rope{};
-  LinearOptions linear{};
+  std::int64_t width = 0;                      ///< Of the residual stream.
+  std::int64_t heads = 0;                      ///< Of queries: a multiple of `kv_heads`.
+  std::int64_t kv_heads = 0;                   ///< Any number fits any mesh.
+  std::int64_t head_dim = 0;                   ///< The width of a head.
+  std::optional<float> qk_norm_epsilon{};      ///< If set, each query and key head is normalised before it is rotated.
+  RopeConfig rope{};                           ///< The frequencies of its rotary positions.
+  LinearOptions linear{};                      ///< For all four projections.
   std::optional<std::int64_t> output_width{};  ///< If it is not `width`.
   std::optional<std::int64_t> rotary_dim{};    ///< If only so many leading elements of each head are rotated.
   bool zero_centred_norms = false;             ///< Those of the queries and keys.
@@ -54,8 +56,9 @@ struct SelfAttentionOptions {
 template <Real T, class Rules = DefaultRules>
 class SelfAttention {
  public:
-  using InputSpec = BlockInputSpec<Rules>;
+  using InputSpec = BlockInputSpec<Rules>;  ///< What the stream must be resharded to first.
 
+  /// Throws `InputError` unless `tensor` and the key and value heads both divide the heads.
   SelfAttention(Rank& rank, const SelfAttentionOptions& options)
       : q_(rank, {options.heads, (options.gated ? 2 : 1) * options.head_dim}, {options.width}, options.linear),
         k_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
@@ -74,6 +77,7 @@ class SelfAttention {
     k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon, options.zero_centred_norms);
   }
 
+  /// The block's output, to be added to the stream. It gathers keys and values over `context`.
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
                                             const std::optional<Recipe>& recipe = {}) const {
     const auto projected = project<InUse<Rules, "batch length heads head_dim">>(x, q_, recipe);
@@ -90,6 +94,7 @@ class SelfAttention {
     return project<StreamSpec<Rules>>(mixed, o_, recipe);  // A reduce-scatter over `tensor`.
   }
 
+  /// Names its parameters as Hugging Face's files do.
   void visit(ParameterVisitor& visitor) const {
     visitor("q_proj", q_);
     visitor("k_proj", k_);

@@ -12,12 +12,14 @@ namespace tessera {
 template <class Rules>
 class TokenTable {
  public:
+  /// `deviation` is that of the random initial values.
   TokenTable(Rank& rank, std::int64_t vocabulary, std::int64_t width, float deviation = 0.02F)
       : weight_(rank, {uneven(vocabulary), width}, {.kind = ParameterKind::table, .deviation = deviation}) {}
 
   /// The table as an operand of `lookup`, `cross_entropy` or `einsum`.
   auto weight() const { return weight_.template as<Shared<Rules, "vocab embed">>(); }
 
+  /// Names the table `weight`.
   void visit(ParameterVisitor& visitor) const { visitor("weight", weight_); }
 
  private:

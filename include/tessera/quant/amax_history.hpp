@@ -33,9 +33,11 @@ class AmaxHistory {
   /// must call it; `AdamW` does so for its parameters' own.
   static void finish_step(std::span<const std::shared_ptr<AmaxHistory>> histories, bool applied = true);
 
-  // For the library's own layers.
+  ///@{
+  /// For the library's own layers.
   float range(detail::Part part, DType codes) const;
   void observe(detail::Part part, const Array& largest);
+  ///@}
 
  private:
   const std::vector<float>& on_host() const;

@@ -10,6 +10,7 @@ namespace tessera {
 
 /// How the range that the codes cover is found from the elements that share a scale. Values outside it saturate.
 struct Calibration {
+  /// Where the ends of the range come from.
   enum class Method : std::uint8_t {
     absmax,   ///< `factor` times the largest magnitude, either way.
     minmax,   ///< `factor` times the extremes, widened to hold 0. It needs zero points, and so int8.
@@ -18,9 +19,12 @@ struct Calibration {
     delayed,  ///< The largest magnitude of earlier steps, with one scale for the tensor. See `AmaxHistory`.
   };
 
-  Method method = Method::absmax;
-  float factor = 1;
+  Method method = Method::absmax;  ///< It decides which of the numbers below are read.
+  float factor = 1;                ///< Scales a range that is measured.
+  ///@{
+  /// The ends of a `fixed` range.
   float low = 0, high = 0;
+  ///@}
 
   /// The range `[low, high]`.
   static constexpr Calibration fixed(float low, float high) { return {Method::fixed, 1, low, high}; }
@@ -36,6 +40,7 @@ struct Calibration {
   /// Throws `InputError`, with the reason, unless this can give codes of that type.
   void check(DType codes) const;
 
+  /// Equal if every member is.
   friend constexpr bool operator==(const Calibration&, const Calibration&) = default;
 };
 

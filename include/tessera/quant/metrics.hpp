@@ -14,7 +14,10 @@ struct CodeLosses {
 
 /// Each is absent if nothing of its kind was quantized.
 struct QuantizationMetrics {
+  ///@{
+  /// By the part that a tensor has in a product.
   std::optional<CodeLosses> activations, weights, gradients;
+  ///@}
 };
 
 /// The losses of the training passes since the last call, over all ranks. Every rank must call it.

@@ -36,10 +36,12 @@ enum class ParameterKind : std::uint8_t {
 struct ExpertStorage {
   std::string stacked_name;  ///< Of that tensor, beside the experts' numbers: `gate_up_proj`, say.
   int part = 0;              ///< Which of the equal parts of its second dimension this parameter is.
-  int parts = 1;
+  int parts = 1;             ///< How many parameters share that tensor.
 };
 
+/// How a parameter starts, and how files and recipes treat it.
 struct ParameterOptions {
+  /// It decides the first values, weight decay, and whether recipes apply.
   ParameterKind kind = ParameterKind::matrix;
   /// Of random initial values.
   float deviation = 0.02F;
@@ -64,16 +66,20 @@ class AnyParameter {
   /// It has no values until it is initialised, loaded or assigned. Throws `LayoutError` if it does not fit the mesh.
   AnyParameter(Rank& rank, const Layout& layout, const Shape& shape, const ParameterOptions& options = {});
 
+  /// The rank that holds this part of it.
   Rank& rank() const;
   /// How it is stored.
   const Layout& layout() const;
+  /// The extents over all ranks.
   const Shape& shape() const;
+  /// As given to the constructor.
   const ParameterOptions& options() const;
   /// Its path in the first module tree that listed it.
   const std::string& name() const;
 
   /// Whether `backward` gives it a gradient. It starts so.
   bool trainable() const;
+  /// Freezes or thaws it. Do so before making the optimizer, which keeps no state for a frozen one.
   void set_trainable(bool trainable) const;
 
   /// `none` unless it is a matrix with two dimensions or more.
@@ -87,6 +93,7 @@ class AnyParameter {
   /// Starts one unless it has one. `set_recipe` does so where it is needed.
   void keep_amax_history() const;
 
+  /// False until it is initialised, loaded or assigned.
   bool has_values() const;
   /// Gives it the first values of its kind, which depend on `seed` and not on the mesh.
   void initialize(std::uint64_t seed) const;
@@ -104,9 +111,10 @@ class AnyParameter {
   /// Frees the accumulator.
   void clear_gradient() const;
 
+  /// Whether both refer to one parameter, as tied weights do. Values are not compared.
   friend bool operator==(const AnyParameter&, const AnyParameter&) = default;
 
-  // For the library's own layers.
+  /// For the library's own layers.
   detail::ParameterState& state() const { return *state_; }
 
  private:
@@ -117,14 +125,17 @@ class AnyParameter {
 template <class Spec>
 class Weight {
  public:
-  using spec = Spec;
+  using spec = Spec;  ///< The layout in use, or `Auto`.
 
+  /// `Parameter::as` is the usual way to make one.
   Weight(AnyParameter parameter, const Layout& layout) : parameter_(std::move(parameter)), layout_(layout) {}
 
+  /// What it stands for.
   const AnyParameter& parameter() const { return parameter_; }
+  /// The layout in use, which need not be the stored one.
   const Layout& layout() const { return layout_; }
 
-  // For the library's own layers.
+  /// For the library's own layers.
   detail::Value untyped(DType compute) const { return detail::use_unquantized(parameter_.state(), layout_, compute); }
 
  private:
@@ -142,6 +153,7 @@ ShardedTensor<T, Spec> materialize(const Weight<Spec>& weight) {
 template <NamesLayout Spec>
 class Parameter : public AnyParameter {
  public:
+  /// It has no values until it is initialised, loaded or assigned. Throws `LayoutError` if it does not fit the mesh.
   Parameter(Rank& rank, const Shape& shape, const ParameterOptions& options = {})
       : AnyParameter(rank, Spec::layout, shape, options) {}
 

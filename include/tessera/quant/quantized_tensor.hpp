@@ -37,9 +37,10 @@ Value einsum(const Codes& a, const Codes& b, const Layout& out);
 /// One scale for each position of the dimensions `Dims`.
 template <Text Dims>
 struct PerChannel {
-  using Channels = detail::NameList<Dims>;
-  using Tiled = P<"">;
+  using Channels = detail::NameList<Dims>;  ///< The dimensions with a scale at each position.
+  using Tiled = P<"">;                      ///< None is cut into tiles.
 
+  /// For the library's own layers.
   static constexpr detail::Tiling tiling(const Names& dims) {
     return {{}, dims & Channels::layout.names(), dims - Channels::layout.names(), ScaleBlock::per_row()};
   }
@@ -53,9 +54,10 @@ using PerTensor = PerChannel<"">;
 template <Text Dim, std::int64_t Size = 128>
   requires(Size > 1 && Size <= largest_tile)
 struct PerTile {
-  using Channels = P<"">;
-  using Tiled = detail::OneName<Dim>;
+  using Channels = P<"">;              ///< None is named, since all but `Dim` have a scale at each position.
+  using Tiled = detail::OneName<Dim>;  ///< The dimension that is cut into tiles.
 
+  /// For the library's own layers.
   static constexpr detail::Tiling tiling(const Names& dims) {
     return {{}, dims - Tiled::layout.names(), Tiled::layout.names(), {1, Size}};
   }
@@ -67,9 +69,10 @@ template <Text Dims, std::int64_t Rows = 128, std::int64_t Columns = Rows>
   requires(Rows > 1 && Columns > 1 && Rows <= largest_tile && Columns <= largest_tile &&
            detail::NameList<Dims>::layout.rank() == 2)
 struct PerBlock {
-  using Channels = P<"">;
-  using Tiled = detail::NameList<Dims>;
+  using Channels = P<"">;                ///< None is named, since all but `Dims` have a scale at each position.
+  using Tiled = detail::NameList<Dims>;  ///< The two dimensions that are cut into blocks.
 
+  /// For the library's own layers.
   static constexpr detail::Tiling tiling(const Names& dims) {
     const Names& sides = Tiled::layout.names();
     return {dims - sides, {sides[0]}, {sides[1]}, {Rows, Columns}};
@@ -81,12 +84,15 @@ struct PerBlock {
 template <class Spec, class Per>
 class QuantizedTensor {
  public:
-  using spec = Spec;
+  using spec = Spec;  ///< That of the codes.
   /// Channels are split as in `Spec`. Every rank has all tiles of a tiled dimension, so a shard may end within one.
   using ScalesSpec = detail::Result<"quantize", detail::scales_rule, Spec, typename Per::Channels, typename Per::Tiled>;
+  /// What `scales` and `zero_points` return.
   using Scales = ShardedTensor<float, ScalesSpec>;
 
+  /// That of the codes.
   const Layout& layout() const { return codes_.values.layout(); }
+  /// The codes' extents over all ranks.
   const Shape& shape() const { return codes_.values.shape(); }
   /// e4m3, e5m2 or int8.
   DType type() const { return codes_.values.dtype(); }
@@ -101,9 +107,11 @@ class QuantizedTensor {
     return Scales(detail::in_codes_order(codes_, *codes_.zero_points));
   }
 
-  // For the library's own layers.
+  ///@{
+  /// For the library's own layers.
   explicit QuantizedTensor(detail::Codes codes) : codes_(std::move(codes)) {}
   const detail::Codes& untyped() const { return codes_; }
+  ///@}
 
  private:
   detail::Codes codes_;

@@ -26,13 +26,15 @@ enum class Granularity : std::uint8_t {
 
 /// How activations, weights or gradients become codes.
 struct Quantizer {
-  DType type = DType::float32;  ///< e4m3, e5m2 or int8. float32 leaves them as they are.
-  Granularity granularity = Granularity::channel;
-  Calibration calibration{};
-  bool symmetric = false;  ///< int8 codes stop at -127.
+  DType type = DType::float32;                     ///< e4m3, e5m2 or int8. float32 leaves them as they are.
+  Granularity granularity = Granularity::channel;  ///< Which elements share a scale.
+  Calibration calibration{};                       ///< How a scale is found from them.
+  bool symmetric = false;                          ///< int8 codes stop at -127.
 
+  /// False if it leaves the values as they are.
   constexpr bool quantizes() const { return type != DType::float32; }
 
+  /// Equal if every member is.
   friend constexpr bool operator==(const Quantizer&, const Quantizer&) = default;
 };
 
@@ -65,12 +67,15 @@ std::string_view to_string(Residuals residuals);
 /// By default nothing is quantized. Start from a named recipe, and change what you like.
 struct Recipe {
   std::string name = "none";  ///< For reports.
+  ///@{
+  /// How the layer's input, its weight and its output's gradient become codes.
   Quantizer activations{}, weights{}, gradients{};
-  std::int64_t tile = 128;
-  Residuals residuals = Residuals::codes;
-  bool routers = true;               ///< Whether a model's routers follow it too.
-  bool gradient_mask = true;         ///< An element outside a calibration that clips gets no gradient.
-  bool stochastic_rounding = false;  ///< Of int8 gradients.
+  ///@}
+  std::int64_t tile = 128;                 ///< The length of a tile, and the side of a block.
+  Residuals residuals = Residuals::codes;  ///< What the backward products use.
+  bool routers = true;                     ///< Whether a model's routers follow it too.
+  bool gradient_mask = true;               ///< An element outside a calibration that clips gets no gradient.
+  bool stochastic_rounding = false;        ///< Of int8 gradients.
   /// For the calibration `delayed`, in place of the weight's own. Whoever sets it finishes its steps.
   std::shared_ptr<AmaxHistory> history{};
 
@@ -92,6 +97,7 @@ struct Recipe {
   /// Every name that `named` knows.
   static std::vector<std::string> names();
 
+  /// Whether any of the three does.
   bool quantizes() const { return activations.quantizes() || weights.quantizes() || gradients.quantizes(); }
   /// Whether it has a `delayed` calibration.
   bool needs_history() const;
@@ -104,6 +110,7 @@ struct Recipe {
   /// Throws `InputError`, with the reason, if the recipe is impossible.
   void check() const;
 
+  /// Equal if every member is, the name too.
   friend bool operator==(const Recipe&, const Recipe&) = default;
 };
 

@@ -26,10 +26,15 @@ class Array {
     return borrow(reinterpret_cast<const std::byte*>(elements), dtype_of<T>, shape);
   }
 
+  /// False for no array at all, and true for one without elements.
   explicit operator bool() const { return memory_.use_count() > 0; }
+  /// The type of its elements.
   DType dtype() const { return dtype_; }
+  /// Its own extents, not those of the whole tensor.
   const Dims& shape() const { return shape_; }
+  /// The number of elements.
   std::int64_t size() const { return element_count(shape_); }
+  /// The memory that its elements take.
   std::int64_t bytes() const { return size() * size_of(dtype_); }
 
   /// The same elements with other extents.
@@ -52,6 +57,7 @@ class Array {
 
   /// The elements as a kernel takes them.
   detail::View view() const;
+  /// The same, with other extents.
   detail::View view(const Dims& shape) const { return view().reshaped(shape); }
 
  private:

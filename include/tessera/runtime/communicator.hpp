@@ -28,16 +28,16 @@ class [[nodiscard]] Transfer {
 
 /// One rank's total for one kind of collective over one set of axes.
 struct Traffic {
-  Collective kind = Collective::all_reduce;
-  Axes axes{};  ///< Only those larger than 1, major first.
-  DType dtype = DType::float32;
-  std::int64_t calls = 0;
+  Collective kind = Collective::all_reduce;  ///< Sends and receives count apart.
+  Axes axes{};                               ///< Only those larger than 1, major first.
+  DType dtype = DType::float32;              ///< Of the elements. Each type has its own total.
+  std::int64_t calls = 0;                    ///< How often it was started.
   std::int64_t bytes = 0;  ///< Sent by this rank. An all-reduce counts as a reduce-scatter and an all-gather.
 };
 
 /// A network to imitate: each transfer takes at least the latency, plus its bytes over the bandwidth.
 struct SimulatedLink {
-  double latency_seconds = 0;
+  double latency_seconds = 0;        ///< Added to every transfer.
   double bytes_per_second = 0;       ///< 0 means no limit. A rank's transfers take turns on it.
   std::optional<Collective> only{};  ///< If set, other kinds are not delayed.
 };
@@ -49,8 +49,9 @@ struct SimulatedLink {
 /// On GPUs, two ranks must also start the calls of different groups in the same order.
 class Communicator {
  public:
-  using Counts = std::vector<std::int64_t>;
+  using Counts = std::vector<std::int64_t>;  ///< Numbers of elements, one for each member of a group.
 
+  /// A `Rank` makes its own. The mesh and the device must outlive it.
   Communicator(const Mesh& mesh, int rank, Device& device, std::unique_ptr<detail::Transport> transport);
 
   /// The members' arrays combined element by element. Every member gets the same bits.
@@ -72,8 +73,10 @@ class Communicator {
   std::int64_t bytes_sent(const Name& axis) const;
   /// Makes later transfers last as they would on `link`, to see how much of that a schedule hides.
   void simulate(const SimulatedLink& link) { link_ = link; }
+  /// Starts counting `traffic` and `bytes_sent` from nothing again.
   void reset_traffic() { traffic_.clear(); }
 
+  /// For the library's own layers.
   detail::Transport& transport() { return *transport_; }
 
  private:

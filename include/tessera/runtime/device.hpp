@@ -21,7 +21,10 @@ namespace tessera {
 using CudaStream = CUstream_st*;
 
 /// What ranks compute on.
-enum class DeviceKind : std::uint8_t { cpu, cuda };
+enum class DeviceKind : std::uint8_t {
+  cpu,   ///< The host's cores, which the ranks of a process divide among them.
+  cuda,  ///< A GPU for each rank. It needs a build with CUDA.
+};
 
 namespace detail {
 
@@ -37,9 +40,9 @@ struct DevicePreferences {
 
 /// What a device has been asked for so far.
 struct DeviceUsage {
-  std::int64_t live_bytes = 0;  ///< In arrays that still exist.
-  std::int64_t peak_bytes = 0;  ///< The most that `live_bytes` has been.
-  std::int64_t kernels = 0;
+  std::int64_t live_bytes = 0;     ///< In arrays that still exist.
+  std::int64_t peak_bytes = 0;     ///< The most that `live_bytes` has been.
+  std::int64_t kernels = 0;        ///< How many it has run, of any kind.
   double product_flops = 0;        ///< Of matrix products and attention, at two per multiply-add.
   std::int64_t fp8_products = 0;   ///< Matrix products with an fp8 operand.
   std::int64_t int8_products = 0;  ///< Those with an int8 operand.
@@ -50,6 +53,7 @@ struct DeviceUsage {
 /// A GPU does its work in order but later, so what it finds wrong is thrown by the next `read` or `synchronize`.
 class Device {
  public:
+  /// The `make_` functions below make the shipped kinds. A device cannot be copied.
   Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -63,6 +67,7 @@ class Device {
   virtual int threads() const { return 1; }
   /// On a GPU, the stream in whose order arrays are made, used and freed.
   virtual std::optional<CudaStream> cuda_stream() const { return std::nullopt; }
+  /// For the library's own layers.
   virtual detail::DevicePreferences preferences() const { return {}; }
 
   /// An array whose elements are not set. It may outlive the device.
@@ -100,8 +105,10 @@ class Device {
 
   /// From now on, notes each kernel and transfer of this device's rank on `timeline`; null stops that.
   void record_to(std::shared_ptr<Timeline> timeline) { timeline_ = std::move(timeline); }
+  /// What it records to, or null.
   const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
 
+  /// Its memory and work so far. It does not wait for a GPU.
   DeviceUsage usage() const;
   /// Starts measuring `peak_bytes` again from what is live now.
   void reset_peak();

@@ -22,12 +22,13 @@ std::string to_string(const Dims& dims);
 
 /// A rectangular part of an array.
 struct Box {
-  Dims origin;
-  Dims extents;
+  Dims origin;   ///< The position of its first element.
+  Dims extents;  ///< Its size along each dimension.
 
   /// All of an array with these extents.
   static Box whole(const Dims& extents);
 
+  /// Equal if every member is.
   friend bool operator==(const Box&, const Box&) = default;
 };
 

@@ -8,8 +8,16 @@
 
 namespace tessera {
 
-/// An element type. `e4m3` is the finite variant, e4m3fn.
-enum class DType : std::uint8_t { float32, bfloat16, float16, e4m3, e5m2, int32, int8 };
+/// An element type.
+enum class DType : std::uint8_t {
+  float32,   ///< `float`.
+  bfloat16,  ///< 8 bits of exponent and 7 of fraction.
+  float16,   ///< IEEE half precision. Files may hold it, but tensors do not compute in it.
+  e4m3,      ///< fp8 codes up to 448: the variant without infinities, e4m3fn.
+  e5m2,      ///< fp8 codes up to 57344, with one bit less of precision.
+  int32,     ///< Ids, choices and counts.
+  int8,      ///< Integer codes.
+};
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
@@ -33,7 +41,7 @@ std::string_view to_string(DType dtype);
 
 /// The upper half of a float. It only stores: arithmetic is done in float.
 struct bfloat16 {
-  std::uint16_t bits = 0;
+  std::uint16_t bits = 0;  ///< A sign, 8 bits of exponent and 7 of fraction.
 
   constexpr bfloat16() = default;
 
@@ -44,6 +52,7 @@ struct bfloat16 {
     bits = static_cast<std::uint16_t>((is_nan ? wide | 0x400000U : wide + 0x7FFFU + ((wide >> 16) & 1U)) >> 16);
   }
 
+  /// Exact.
   constexpr explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 };
 

@@ -13,8 +13,11 @@
 
 namespace tessera {
 
-/// How values are combined, along a dimension or across ranks. A NaN wins a maximum.
-enum class Reduction : std::uint8_t { sum, max };
+/// How values are combined, along a dimension or across ranks.
+enum class Reduction : std::uint8_t {
+  sum,  ///< It is 0 over no values.
+  max,  ///< A NaN wins, and it is minus infinity over no values.
+};
 
 }  // namespace tessera
 

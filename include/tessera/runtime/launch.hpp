@@ -23,8 +23,8 @@ struct LaunchOptions {
 
 /// A process among those that `mpirun` started.
 struct ProcessPlace {
-  int index = 0;
-  int count = 1;
+  int index = 0;  ///< From 0.
+  int count = 1;  ///< Of all processes.
 };
 
 /// This process's place, read from its environment without touching MPI. It is 0 of 1 without `mpirun`.

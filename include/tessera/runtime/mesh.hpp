@@ -15,25 +15,30 @@ namespace tessera {
 /// unless given. Axes with other names are more major than those, in the order given.
 class Mesh {
  public:
+  /// One direction of a mesh.
   struct Axis {
-    Name name;
-    int size = 1;
+    Name name;     ///< What layouts write after `@`.
+    int size = 1;  ///< The number of ranks along it.
 
+    /// Equal if every member is.
     friend bool operator==(const Axis&, const Axis&) = default;
   };
 
+  /// Major to minor: ranks with neighbouring numbers differ along `tensor`.
   static constexpr Axes standard_axes{"data", "fsdp", "context", "expert", "tensor"};
 
   /// One rank.
   Mesh() = default;
   /// Such as `{{"data", 2}, {"tensor", 4}}`.
   Mesh(std::initializer_list<Axis> axes) : Mesh(std::vector<Axis>(axes)) {}
+  /// Throws `InputError` for a size below 1, a name that comes twice, or over 2^20 ranks.
   explicit Mesh(const std::vector<Axis>& axes);
   /// Reads "data=2,tensor=4". Only standard axes are accepted, so that a typing error is caught.
   static Mesh parse(std::string_view text);
 
   /// The number of ranks.
   int size() const { return size_; }
+  /// True for the standard axes, and for those that were given.
   bool has(const Name& axis) const;
   /// Throws `InputError` for an axis that the mesh lacks.
   int size(const Name& axis) const;
@@ -51,6 +56,7 @@ class Mesh {
   /// The ranks that differ from `rank` only along `axes`, in the order of `index_in_group`.
   std::vector<int> group(int rank, const Axes& axes) const;
 
+  /// The same axes and sizes. A standard axis of size 1 is as if it had not been given.
   friend bool operator==(const Mesh&, const Mesh&) = default;
 
  private:

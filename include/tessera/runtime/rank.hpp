@@ -31,6 +31,7 @@ class Rank {
  public:
   /// The only rank of a one-rank mesh, on the CPU. `launch` makes the ranks of larger meshes.
   Rank();
+  /// For the library's own layers.
   Rank(Mesh mesh, int index, std::unique_ptr<Device> device, std::unique_ptr<detail::Transport> transport);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
@@ -39,15 +40,20 @@ class Rank {
   /// operations and traffic.
   static Rank dry_run(const Mesh& mesh, int index = 0);
 
+  /// The same on every rank.
   const Mesh& mesh() const { return mesh_; }
+  /// From 0 to below the mesh's size, with the last axis varying fastest.
   int index() const { return index_; }
   /// Whether this is rank 0, which by convention reports and writes.
   bool is_first() const { return index_ == 0; }
   /// Where this rank is along `axis`.
   int coordinate(const Name& axis) const { return mesh_.coordinate(index_, axis); }
 
+  /// What holds this rank's arrays and computes on them.
   Device& device() { return *device_; }
+  /// For collectives on local arrays, and for the traffic so far.
   Communicator& communicator() { return communicator_; }
+  /// For the library's own layers.
   detail::Tape& tape() { return tape_; }
 
   /// Returns once every rank has called it.

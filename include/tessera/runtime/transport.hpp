@@ -15,7 +15,14 @@
 namespace tessera {
 
 /// The kinds of communication.
-enum class Collective : std::uint8_t { all_reduce, all_gather, reduce_scatter, all_to_all, send, receive };
+enum class Collective : std::uint8_t {
+  all_reduce,      ///< Every member gets the sum, or the maximum, of all arrays.
+  all_gather,      ///< Every member gets all arrays, joined.
+  reduce_scatter,  ///< Each member gets its part of the sum.
+  all_to_all,      ///< Each member gets a part from each.
+  send,            ///< To one other member.
+  receive,         ///< From one other member.
+};
 
 /// Such as "all-reduce".
 std::string_view to_string(Collective collective);

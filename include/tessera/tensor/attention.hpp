@@ -11,12 +11,14 @@ namespace tessera {
 
 class DecodingCache;
 
+/// Which elements `rope` pairs, and where its positions start.
 struct RopeOptions {
   float amplitude = 1;              ///< Multiplies the rotated pairs.
   bool interleaved = false;         ///< Pair i is elements (2i, 2i + 1), not (i, i + pairs).
   std::int64_t first_position = 0;  ///< That of the first element along the length.
 };
 
+/// What `attention` needs besides its operands.
 struct AttentionOptions {
   /// Multiplies the scores; by default `1 / sqrt(width)`.
   std::optional<float> scale{};

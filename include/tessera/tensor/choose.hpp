@@ -10,6 +10,7 @@
 
 namespace tessera {
 
+/// How `top_k` is steered. By default it takes the best of all scores.
 struct TopKOptions {
   /// Added to the scores before choosing; it has just their last dimension.
   std::optional<ShardedTensor<float, Auto>> bias{};

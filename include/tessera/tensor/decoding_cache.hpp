@@ -18,8 +18,11 @@ class DecodingCache {
   explicit DecodingCache(std::int64_t expected_length = 0) : expected_length_(expected_length) {}
   DecodingCache(const DecodingCache&) = delete;
   DecodingCache& operator=(const DecodingCache&) = delete;
+  ///@{
+  /// The entries move with it. It cannot be copied.
   DecodingCache(DecodingCache&&) noexcept = default;
   DecodingCache& operator=(DecodingCache&&) noexcept = default;
+  ///@}
   ~DecodingCache() = default;
 
   /// The number of positions before the current pass.

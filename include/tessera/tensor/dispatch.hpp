@@ -11,6 +11,7 @@
 
 namespace tessera {
 
+/// How rows travel to their experts.
 struct DispatchOptions {
   /// Rows travel as e4m3 with a scale each, and are rounded so on any mesh. Their gradients travel unrounded.
   bool fp8 = false;
@@ -38,9 +39,11 @@ class Routing {
     return ShardedTensor<std::int32_t, Experts>(detail::group_sizes(*route_));
   }
 
-  // For the library's own layers.
+  ///@{
+  /// For the library's own layers.
   explicit Routing(std::shared_ptr<detail::Route> route) : route_(std::move(route)) {}
   const std::shared_ptr<detail::Route>& untyped() const { return route_; }
+  ///@}
 
  private:
   std::shared_ptr<detail::Route> route_;

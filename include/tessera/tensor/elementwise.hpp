@@ -146,29 +146,32 @@ ShardedTensor<To, Spec> cast(const ShardedTensor<T, Spec>& x) {
   return ShardedTensor<To, Spec>(detail::cast(x.untyped(), dtype_of<To>));
 }
 
-// Arithmetic with numbers. Scaling distributes over a pending sum, and so keeps any layout; the rest does not.
-
+/// Scales every element. That distributes over a pending sum, so any layout is kept.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> operator*(const ShardedTensor<T, Spec>& x, float factor) {
   return ShardedTensor<T, Spec>(detail::affine(x.untyped(), factor, 0));
 }
 
+/// The same, with the number first.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> operator*(float factor, const ShardedTensor<T, Spec>& x) {
   return x * factor;
 }
 
+/// The negation, in any layout.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> operator-(const ShardedTensor<T, Spec>& x) {
   return x * -1.0F;
 }
 
+/// Divides every element, in any layout.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> operator/(const ShardedTensor<T, Spec>& x, float divisor) {
   const detail::Value& value = x.untyped();
   return ShardedTensor<T, Spec>(detail::binary(detail::Binary::divide, value, detail::constant_for(value, divisor)));
 }
 
+/// The number over each element. `x` may not be a pending sum.
 template <Real T, class Spec>
 auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
   const detail::Value& value = x.untyped();
@@ -176,21 +179,25 @@ auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
       detail::cast(detail::binary(detail::Binary::divide, detail::constant_for(value, dividend), value), dtype_of<T>));
 }
 
+/// Adds to every element. `x` may not be a pending sum, since each rank would add the number.
 template <Real T, class Spec>
 auto operator+(const ShardedTensor<T, Spec>& x, float shift) {
   return detail::WithNumber<T, Spec>(detail::affine(x.untyped(), 1, shift));
 }
 
+/// The same, with the number first.
 template <Real T, class Spec>
 auto operator+(float shift, const ShardedTensor<T, Spec>& x) {
   return x + shift;
 }
 
+/// Subtracts from every element. `x` may not be a pending sum.
 template <Real T, class Spec>
 auto operator-(const ShardedTensor<T, Spec>& x, float shift) {
   return x + -shift;
 }
 
+/// The number minus each element. `x` may not be a pending sum.
 template <Real T, class Spec>
 auto operator-(float shift, const ShardedTensor<T, Spec>& x) {
   return detail::WithNumber<T, Spec>(detail::affine(x.untyped(), -1, shift));

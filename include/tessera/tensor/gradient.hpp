@@ -39,6 +39,7 @@ ShardedTensor<T, Spec> detach(const ShardedTensor<T, Spec>& x) {
 /// While this exists, its rank records nothing, and so keeps no activations.
 class NoGradients {
  public:
+  /// Guards may nest: each restores what it found.
   explicit NoGradients(Rank& rank) : tape_(rank.tape()), was_recording_(std::exchange(tape_.recording, false)) {}
   NoGradients(const NoGradients&) = delete;
   NoGradients& operator=(const NoGradients&) = delete;
@@ -52,6 +53,7 @@ class NoGradients {
 /// The gradients of the tracked tensors. Those of parameters are added to the parameters themselves.
 class Gradients {
  public:
+  /// For the library's own layers.
   explicit Gradients(detail::GradientMap gradients) : gradients_(std::move(gradients)) {}
 
   /// `x` is what `track` returned. If the result did not depend on it, the gradient is zero.

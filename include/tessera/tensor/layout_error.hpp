@@ -12,9 +12,11 @@ namespace tessera {
 /// A refusal at run time. Its message starts with the fault's name.
 class LayoutError : public InputError {
  public:
+  /// `what()` is the fault's name, a colon and `message`.
   LayoutError(Fault fault, const std::string& message, const Axes& axes = {})
       : InputError(std::string(to_string(fault)) + ": " + message), fault_(fault), axes_(axes) {}
 
+  /// The kind of refusal, for code that handles some and not others.
   Fault fault() const { return fault_; }
   /// For `indivisible`, the axes whose sizes do not fit.
   const Axes& axes() const { return axes_; }

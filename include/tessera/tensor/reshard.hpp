@@ -44,6 +44,7 @@ TensorIn<T, Target> checked(const ShardedTensor<T, Spec>& x) {
 template <Element T, class Spec>
 class [[nodiscard]] Pending {
  public:
+  /// For the library's own layers.
   explicit Pending(std::function<detail::Value()> finish) : finish_(std::move(finish)) {}
 
   /// The result. Work between the start and this, in either pass, overlaps waiting for the other ranks and whatever the

@@ -12,15 +12,17 @@ namespace tessera {
 
 /// The size of a dimension over all ranks. The number of its shards must divide it, unless it is `uneven`.
 struct Extent {
-  std::int64_t size = 0;
-  bool uneven = false;
+  std::int64_t size = 0;  ///< In elements.
+  bool uneven = false;    ///< The last shards may be short or empty.
   /// Each rank has its own number of positions, as after `dispatch`, and `size` is this rank's. Such a dimension cannot
   /// be resharded.
   bool ragged = false;
 
   constexpr Extent() = default;
+  /// Implicit, so that a shape can be written `{8, uneven(50)}`.
   constexpr Extent(std::int64_t extent, bool may_be_uneven = false) : size(extent), uneven(may_be_uneven) {}
 
+  /// Compares the sizes alone.
   friend constexpr bool operator==(const Extent& a, const Extent& b) { return a.size == b.size; }
 };
 

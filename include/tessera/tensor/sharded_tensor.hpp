@@ -17,18 +17,21 @@ class ShardedTensor {
   static_assert(std::same_as<Spec, typename Spec::Carried>, "a tensor's spec is P<...> or Auto; use TensorIn<T, Spec>");
 
  public:
-  using element_type = T;
-  using spec = Spec;
+  using element_type = T;  ///< `float`, `bfloat16` or `std::int32_t`.
+  using spec = Spec;       ///< `P<...>` or `Auto`.
 
   /// Any tensor can become `Auto`. `checked` converts back.
   template <class Other>
     requires(std::same_as<Spec, Auto> || std::same_as<Other, detail::Refused>)
   ShardedTensor(const ShardedTensor<T, Other>& other) : value_(other.untyped()) {}
 
+  /// The rank that this handle belongs to.
   Rank& rank() const { return value_.rank(); }
+  /// The layout as a value, which an `Auto` tensor has too.
   const Layout& layout() const { return value_.layout(); }
   /// The extents over all ranks.
   const Shape& shape() const { return value_.shape(); }
+  /// One dimension's size over all ranks. Throws `LayoutError` if there is none of that name.
   std::int64_t extent(const Name& dim) const { return value_.form().extent(dim).size; }
 
   /// This rank's elements, which must not be changed.
@@ -36,10 +39,12 @@ class ShardedTensor {
   /// Where those lie in the whole.
   Box local_box() const { return value_.form().box(); }
 
-  // For the library's own layers.
+  ///@{
+  /// For the library's own layers.
   explicit ShardedTensor(detail::Value value) : value_(std::move(value)) {}
   const detail::Value& untyped() const { return value_; }
   const detail::Value& untyped(DType /*compute*/) const { return value_; }
+  ///@}
 
  private:
   detail::Value value_;

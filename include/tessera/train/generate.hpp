@@ -10,8 +10,9 @@
 
 namespace tessera {
 
+/// When `generate` stops, and how it chooses tokens.
 struct GenerateOptions {
-  std::int64_t max_tokens = 64;
+  std::int64_t max_tokens = 64;                  ///< New ones, not counting the prompt.
   double temperature = 0;                        ///< 0 takes the likeliest token.
   std::int64_t top_k = 0;                        ///< As in `Sampling`.
   double top_p = 1;                              ///< As in `Sampling`.

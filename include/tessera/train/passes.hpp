@@ -15,6 +15,7 @@ namespace tessera {
 /// gradient is reduced over `data` until an optimizer asks for it.
 float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches = 1);
 
+/// A model's cross-entropy on some data, in nats.
 struct Evaluation {
   double loss = 0;           ///< The mean over all counted targets.
   std::int64_t targets = 0;  ///< How many those are.

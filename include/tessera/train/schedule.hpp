@@ -6,10 +6,10 @@ namespace tessera {
 
 /// A learning rate that rises linearly to its peak, and then falls along half a cosine.
 struct Schedule {
-  double peak_rate = 1e-3;
+  double peak_rate = 1e-3;        ///< Where the warm-up ends and the cosine starts.
   double final_rate = 1e-3;       ///< That of the last step, and of any after it.
   std::int64_t warmup_steps = 0;  ///< The last of them has the peak rate.
-  std::int64_t total_steps = 1;
+  std::int64_t total_steps = 1;   ///< With those of the warm-up.
 
   /// The same rate at every step.
   static Schedule constant(double rate) { return {rate, rate}; }
@@ -21,6 +21,7 @@ struct Schedule {
   /// The rate of a step, counted from 1.
   double rate(std::int64_t step) const;
 
+  /// Equal if every member is.
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 

@@ -2,6 +2,8 @@
 
 #include <iostream>
 
+#include "io/settings.hpp"
+#include "named_model.hpp"
 #include "peak.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/models/create_model.hpp"
@@ -52,17 +54,6 @@ void report_compute(const OwnBenchmark& benchmark, Rank& rank, const char* name,
   if (rank.is_first()) benchmark.report(result);
 }
 
-ModelConfig config_for(const StepShape& shape) {
-  const std::optional<ModelConfig> preset = find_preset(shape.model);
-  ModelConfig config = preset ? *preset : ModelConfig::read(shape.model);
-  for (const std::string& setting : shape.settings) {
-    const std::size_t equals = setting.find('=');
-    if (equals == std::string::npos) throw InputError("--set: '" + setting + "' is not of the form key=value");
-    apply_setting(config, setting.substr(0, equals), setting.substr(equals + 1));
-  }
-  return config;
-}
-
 Array noise(Device& device, DType dtype, const Dims& shape) {
   const Array values = device.empty(DType::float32, shape);
   device.run(kernels::RandomNormal{
@@ -73,7 +64,7 @@ Array noise(Device& device, DType dtype, const Dims& shape) {
 }  // namespace
 
 void time_step(const OwnBenchmark& benchmark, const StepShape& shape) {
-  const ModelConfig config = config_for(shape);
+  const ModelConfig config = detail::with_settings(config_named(shape.model), shape.settings);
   const auto data =
       TokenData::synthetic({.vocabulary = base_of(read_any_config(config)).vocab_size, .length = shape.length});
   const ModelOptions options{.compute = shape.dtype == "bfloat16" ? DType::bfloat16 : DType::float32,

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "median.hpp"
+#include "named_model.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/train/adamw.hpp"
@@ -38,8 +39,7 @@ class TimedTraining {
 }  // namespace
 
 std::vector<RecipeTime> measure_recipes(const std::string& model, int rounds) {
-  const std::optional<ModelConfig> preset = find_preset(model);
-  const ModelConfig config = preset ? *preset : ModelConfig::read(model);
+  const ModelConfig config = config_named(model);
   const auto data = TokenData::synthetic({.vocabulary = base_of(read_any_config(config)).vocab_size, .length = 512});
   const std::vector<std::string> names = Recipe::names();  // The first quantizes nothing.
   std::deque<TimedTraining> trainings;

@@ -11,6 +11,7 @@ add_library(tessera STATIC
   runtime/token_batch.cpp
   runtime/view.cpp
   comm/communicator.cpp
+  comm/gather.cpp
   comm/job_environment.cpp
   comm/launch.cpp
   comm/shared_memory_collectives.cpp

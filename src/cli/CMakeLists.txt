@@ -8,6 +8,7 @@ tessera_add_program(tessera-cli
   explain_operations.cpp
   generate.cpp
   job.cpp
+  job_export.cpp
   main.cpp
   metrics_file.cpp
   plan.cpp

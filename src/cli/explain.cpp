@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "cli/console.hpp"
 #include "cli/explain_operations.hpp"
@@ -10,6 +9,7 @@
 #include "cli/record.hpp"
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "runtime/parse_number.hpp"
 #include "tessera/tensor/layout_error.hpp"
 
 namespace tessera::cli {
@@ -48,11 +48,8 @@ Question typed_question(const ExplainOptions& options) {
   require_only_used_arguments(question);
   for (const std::string& size : options.sizes) {
     const std::size_t equals = std::min(size.find('='), size.size() - 1);
-    const char* end = size.data() + size.size();
-    std::int64_t extent = -1;
-    const bool whole = std::from_chars(size.data() + equals + 1, end, extent).ptr == end;
     question.sizes[size.substr(0, equals)] =
-        checked_extent(whole ? std::optional(extent) : std::nullopt, "--size " + size);
+        checked_extent(detail::parse_number<std::int64_t>(size.substr(equals + 1)), "--size " + size);
   }
   return question;
 }

@@ -7,7 +7,10 @@
 
 #include "cli/console.hpp"
 #include "cli/downloads.hpp"
+#include "comm/traffic.hpp"
+#include "io/companion_files.hpp"
 #include "io/file.hpp"
+#include "io/settings.hpp"
 #include "io/weights/tensor_map.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/io/weight_folder.hpp"
@@ -16,9 +19,6 @@
 
 namespace tessera::cli {
 namespace {
-
-/// In a checkpoint: what `record_source` kept of the model that the run started from.
-constexpr const char* source_record = "source.safetensors";
 
 /// A run that was killed before it exported a model still has its checkpoints.
 std::filesystem::path newest_if_unexported(const std::filesystem::path& folder, bool speaks) {
@@ -37,20 +37,6 @@ std::filesystem::path newest_if_unexported(const std::filesystem::path& folder, 
 
 std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::path>& folder) {
   return folder && Checkpoint::is_at(*folder) ? std::optional(Checkpoint(*folder)) : std::nullopt;
-}
-
-ModelConfig with_settings(ModelConfig config, const std::vector<std::string>& settings) {
-  for (const std::string& setting : settings) {
-    const std::size_t equals = setting.find('=');
-    if (equals == std::string::npos) throw InputError(fmt::format("--set: '{}' is not of the form key=value", setting));
-    apply_setting(config, setting.substr(0, equals), setting.substr(equals + 1));
-  }
-  return config;
-}
-
-DType dtype_named(const std::string& name) {
-  if (name == "fp8") return DType::e4m3;
-  return name == "bfloat16" ? DType::bfloat16 : name == "float16" ? DType::float16 : DType::float32;
 }
 
 }  // namespace
@@ -73,27 +59,19 @@ ModelConfig preset_named(const std::string& model) {
                   model, fmt::join(preset_names(), ", "), detail::did_you_mean(model, preset_names())));
 }
 
-void require_model_destination(const std::string& out) {
-  if (out.empty()) throw InputError("--out: the folder's name is empty");
-  if (Checkpoint::is_at(out)) throw InputError(fmt::format("--out: {} is a checkpoint, which must stay as it is", out));
+bool is_model_file(const std::string& name) {
+  const bool has_weights = name.starts_with("model") && name.find(".safetensors") != std::string::npos;
+  return has_weights || name == "config.json" || std::ranges::count(detail::companion_names(), name) > 0;
 }
 
-void require_no_model(const ExportOptions& options) {
-  std::error_code ignored;
-  if (options.overwrite || !std::filesystem::is_directory(options.out, ignored) ||
-      !WeightFolder::has_weights(options.out))
-    return;
-  throw InputError(
-      fmt::format("--out: {} holds a model. Replace it with --overwrite, or choose another folder.", options.out));
+DType dtype_named(const std::string& name) {
+  if (name == "fp8") return DType::e4m3;
+  return name == "bfloat16" ? DType::bfloat16 : name == "float16" ? DType::float16 : DType::float32;
 }
 
 Record bytes_by_axis(const std::vector<Traffic>& traffic) {
   Record record;
-  for (const Name& axis : Mesh::standard_axes) {
-    std::int64_t bytes = 0;
-    for (const Traffic& entry : traffic) bytes += entry.axes.contains(axis) ? entry.bytes : 0;
-    record.integer(to_string(axis), bytes);
-  }
+  for (const Name& axis : Mesh::standard_axes) record.integer(to_string(axis), detail::total_bytes(traffic, axis));
   return record;
 }
 
@@ -105,7 +83,8 @@ Job::Job(const CommonOptions& options, Weights weights)
       folder_(hub_ ? hub_->folder() : folder_named(options)),
       checkpoint_(checkpoint_at(folder_)),
       companions_(folder_),
-      config_(with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)),
+      config_(
+          detail::with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)),
       text_(options, folder_, hub_.has_value()) {
   const AnyConfig family = read_any_config(config_);
   if (const auto* hybrid = std::get_if<HybridConfig>(&family)) media_ = hybrid->media;
@@ -195,10 +174,7 @@ void Job::require_apart(const std::string& option, const std::string& output,
                                options_.text.chat_template};
   for (const std::string& source : data) std::ranges::copy(DataSource::parse(source).files, std::back_inserter(inputs));
   for (const auto& entry : folder_ ? fs::directory_iterator(*folder_, ignored) : fs::directory_iterator()) {
-    const std::string name = entry.path().filename();
-    if (name.ends_with("config.json") || name.starts_with("chat_template") || name.starts_with("model") ||
-        name.starts_with("tokenizer"))
-      inputs.push_back(entry);
+    if (checkpoint_ || is_model_file(entry.path().filename())) inputs.push_back(entry);
   }
   for (const fs::path& input : inputs) {
     if (fs::equivalent(input, output, ignored))
@@ -288,70 +264,6 @@ std::unique_ptr<LanguageModel> Job::load(Rank& rank) const {
     note("the delayed scales are 1, since only the checkpoints of a run under this recipe have their history");
   }
   return model;
-}
-
-std::optional<std::filesystem::path> Job::source() const {
-  if (!companions_) return std::nullopt;
-  if (detail::entry_exists(*companions_ / source_record)) return *companions_ / source_record;
-  const bool is_model = detail::is_folder(*companions_) && !Checkpoint::is_at(*companions_);
-  return is_model && WeightFolder::has_weights(*companions_) ? companions_ : std::nullopt;
-}
-
-SaveOptions Job::save_options(const ExportOptions& options) const {
-  return {.dtype = dtype_named(options.weights), .max_file_bytes = options.max_file_bytes, .source = source()};
-}
-
-void Job::save(const LanguageModel& model, const ExportOptions& options) const {
-  finish_export(model.rank(), save_model(model, config_, options.out, save_options(options)), options.out);
-}
-
-SaveSummary Job::convert(const LanguageModel& model, const ConvertOptions& options) const {
-  explain_weights(model.rank());
-  SaveOptions how = save_options(options.output);
-  how.fp8_block = options.fp8_block;
-  how.stack_layers = options.layout == "scanned";
-  if (options.experts) how.stack_experts = *options.experts == "stacked";
-  FillParameters give_values;
-  if (checkpoint_) give_values = [this](const ParameterList& part) { checkpoint_->load(model_group, part); };
-  if (!has_weights()) give_values = [this](const ParameterList& part) { initialize(part, options_.seed); };
-  SaveSummary summary = convert_model(model, config_, options.output.out, how, give_values);
-  finish_export(model.rank(), summary, options.output.out);
-  return summary;
-}
-
-void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const {
-  if (!rank.is_first()) return;
-  if (companions_) copy_companion_files(*companions_, out);
-  const char* chat_template = "chat_template.jinja";
-  if (!has_tokenizer(out) && !(companions_ && detail::entry_exists(*companions_ / chat_template)))
-    detail::remove_entry(out / chat_template);
-  text_.describe_in(out);
-  if (companions_ && !detail::is_folder(*companions_)) {
-    note(fmt::format("{} is gone, so the export lacks its tokenizer and its unused tensors", companions_->string()));
-  }
-  if (has_tokenizer(out) && !text_.names_tokenizer() && !(companions_ && has_tokenizer(*companions_))) {
-    note(fmt::format("{} has a tokenizer that did not come with this model; remove it unless it fits", out.string()));
-  }
-  if (summary.requantized) {
-    note(
-        "weights that were FP8 have been rounded to FP8 again, which rounds small changes away and adds its own "
-        "error; evaluate the export, or write it with --weights bfloat16");
-  }
-  if (summary.beyond_transformers) {
-    note(fmt::format("{}, which transformers does not read correctly; see --fp8-block and --experts of convert",
-                     *summary.beyond_transformers));
-  }
-}
-
-void Job::describe_in(const std::filesystem::path& folder, const LanguageModel& model) const {
-  config_.write(folder);
-  if (companions_) copy_companion_files(*companions_, folder);
-  text_.describe_in(folder);
-  if (const auto files = source()) record_source(model, config_, *files, folder / source_record);
-}
-
-void Job::follow(const std::filesystem::path& checkpoint) {
-  if (!folder_ || checkpoint_) companions_ = checkpoint;
 }
 
 void Job::report(Rank& rank, Record& result, const std::string& summary) const {

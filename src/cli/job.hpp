@@ -36,6 +36,12 @@ void require_model_destination(const std::string& out);
 /// Throws if `out` holds weights that a new export would replace unasked.
 void require_no_model(const ExportOptions& options);
 
+/// Whether a file of this name in a Hugging Face folder is part of its model.
+bool is_model_file(const std::string& name);
+
+/// As `--dtype` or `--weights` spells it.
+DType dtype_named(const std::string& name);
+
 /// For each standard axis, the bytes of all traffic that involves it.
 Record bytes_by_axis(const std::vector<Traffic>& traffic);
 

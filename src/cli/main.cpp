@@ -320,7 +320,7 @@ int run(int argc, char** argv, ProcessPlace& place) {
     add_options(command, options);
     command.callback([&command, &common, &options, &place, run_command] {
       for (const CLI::Option* option : command.parse_order()) common.given.insert(option->get_name());
-      if (common.device_kind() == DeviceKind::cuda && !common.given.contains("--dtype")) common.dtype = "bfloat16";
+      common.choose_dtype_for(common.device_kind());
       place = common.place();
       run_command(common, options);
     });

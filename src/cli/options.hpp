@@ -39,6 +39,10 @@ struct CommonOptions {
   std::string run_file;
   std::set<std::string> given;  ///< The options that the command line names, such as "--lr".
 
+  /// On a GPU, bfloat16 is the default.
+  void choose_dtype_for(DeviceKind kind) {
+    if (kind == DeviceKind::cuda && !given.contains("--dtype")) dtype = "bfloat16";
+  }
   DeviceKind device_kind() const { return device == "cuda" ? DeviceKind::cuda : DeviceKind::cpu; }
   ProcessPlace place() const { return this_process(device_kind()); }
 };

@@ -77,7 +77,7 @@ double tokens_per_second(const Plan& plan, const TokenBatch& batch) {
 Record headline_of(const Plan& plan, const Hardware& hardware, const TokenBatch& batch) {
   Record record;
   record.text("mesh", to_string(plan.mesh)).integer("peak_bytes_per_rank", plan.memory.peak());
-  record.flag("fits", plan.memory.peak() <= hardware.memory_bytes).number("step_seconds", plan.seconds);
+  record.flag("fits", plan.memory.fits(hardware)).number("step_seconds", plan.seconds);
   record.number("compute_seconds", plan.compute_seconds()).number("tokens_per_s", tokens_per_second(plan, batch));
   return record;
 }
@@ -127,7 +127,7 @@ std::vector<Plan> ranked(const CommonOptions& common, int devices, const Trainin
 void run_plan(const CommonOptions& given, const PlanOptions& options) {
   const Hardware hardware = hardware_for(given, options);
   CommonOptions common = given;
-  if (hardware.kind == DeviceKind::cuda && !common.given.contains("--dtype")) common.dtype = "bfloat16";
+  common.choose_dtype_for(hardware.kind);
   const Job job(common, Job::Weights::unused);
   const TokenBatch batch = batch_for(job, options.train.data);
   const Training training = training_of(job, options.train, batch);

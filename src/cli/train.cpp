@@ -261,11 +261,9 @@ void require_one_job(Rank& rank, const Job& job, const RunData& data, const Trai
   const std::string settings = fmt::format("{} {} {} {} {} {} {}", job.config().json(), job.options().quantization,
                                            job.options().seed, options.rate, options.steps, options.data.batch,
                                            data.validation ? data.validation->fingerprint() : 0);
-  const std::vector own{static_cast<std::int32_t>(detail::hash_text(data.training.fingerprint(), settings))};
-  const Array all =
-      rank.communicator().all_gather(rank.device().upload<std::int32_t>(own, {1}), rank.mesh().active_axes()).wait();
-  const std::vector<std::int32_t> hashes = rank.device().download<std::int32_t>(all);
-  const auto other = std::ranges::find_if(hashes, [&](std::int32_t hash) { return hash != hashes[0]; });
+  const std::vector own{detail::hash_text(data.training.fingerprint(), settings)};
+  const auto hashes = detail::gather_numbers(rank, own);
+  const auto other = std::ranges::find_if(hashes, [&](const auto& hash) { return hash != hashes[0]; });
   if (other == hashes.end()) return;
   throw InputError(
       fmt::format("rank {} has another config, other data or other options than rank 0", other - hashes.begin()));
@@ -278,11 +276,10 @@ void require_separate_logs(const TrainOptions& options) {
     throw InputError("--trace and --metrics name the same file");
   }
   for (const std::string& log : {options.metrics, options.trace, options.tensorboard}) {
-    for (const char* saved : {"checkpoints/", "config.json", "model.safetensors"}) {
-      if (log.empty() || options.output.out.empty()) continue;
-      if (resolved(log).starts_with((fs::path(resolved(options.output.out)) / saved).string()))
-        throw InputError(fmt::format("{} would overwrite what --out saves", log));
-    }
+    if (log.empty() || options.output.out.empty()) continue;
+    const std::string within = fs::path(resolved(log)).lexically_relative(resolved(options.output.out));
+    if (within.starts_with("checkpoints/") || is_model_file(within))
+      throw InputError(fmt::format("{} would overwrite what --out saves", log));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "comm/traffic.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {
@@ -207,10 +208,6 @@ Transfer Communicator::receive(DType dtype, const Dims& shape, const Axes& axes,
   return start(std::move(exchange), 0);
 }
 
-std::int64_t Communicator::bytes_sent(const Name& axis) const {
-  std::int64_t bytes = 0;
-  for (const Traffic& entry : traffic_) bytes += entry.axes.contains(axis) ? entry.bytes : 0;
-  return bytes;
-}
+std::int64_t Communicator::bytes_sent(const Name& axis) const { return detail::total_bytes(traffic_, axis); }
 
 }  // namespace tessera

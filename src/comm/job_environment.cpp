@@ -2,20 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-#include <cstdlib>
-
+#include "runtime/parse_number.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail {
 namespace {
 
-std::optional<int> whole_number(const std::optional<std::string>& text) {
-  if (!text) return std::nullopt;
-  int number = 0;
-  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
-  return error == std::errc() && end == text->data() + text->size() ? std::optional(number) : std::nullopt;
-}
+std::optional<int> whole_number(const std::optional<std::string>& text) { return parse_number<int>(text.value_or("")); }
 
 /// The first host of one of Slurm's lists, such as "gpu03" of "gpu[03-05,07],login1".
 std::string first_host(const std::string& list) {
@@ -39,11 +32,6 @@ int port_in(const char* name, const std::string& text) {
 }
 
 }  // namespace
-
-std::optional<std::string> process_environment(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != '\0' ? std::optional<std::string>(text) : std::nullopt;
-}
 
 JobPlace job_place(DeviceKind device, const Environment& environment) {
   struct Variables {

@@ -6,15 +6,13 @@
 #include <optional>
 #include <string>
 
+#include "runtime/environment.hpp"
 #include "tessera/runtime/launch.hpp"
 
 namespace tessera::detail {
 
 /// A variable's value, if it is set.
 using Environment = std::function<std::optional<std::string>(const char* name)>;
-
-/// This process's own.
-std::optional<std::string> process_environment(const char* name);
 
 enum class Starter : std::uint8_t { none, mpirun, torchrun, srun };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/job_environment.hpp"
+#include "comm/launch_checks.hpp"
 #include "comm/mpi/launch.hpp"
 #include "comm/thread_transport.hpp"
 #include "cuda/launch.hpp"

@@ -8,14 +8,12 @@
 #include <memory>
 
 #include "cpu/context.hpp"
+#include "runtime/rounding.hpp"
 
 namespace tessera::detail::cpu {
 
 /// About the fewest elements that are worth waking a thread for.
 inline constexpr std::int64_t task_elements = 32768;
-
-constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t step) { return (count + step - 1) / step; }
-constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) { return ceil_div(count, step) * step; }
 
 /// How many items of `elements` each make one task.
 constexpr std::int64_t items_per_task(std::int64_t elements) {

@@ -10,9 +10,6 @@
 namespace tessera::detail::cpu {
 namespace {
 
-/// In (0, 1].
-float uniform(std::uint32_t bits) { return (static_cast<float>(bits) + 0.5F) * 0x1p-32F; }
-
 /// The row-major position in the larger array of element `index` of `out`.
 std::uint64_t position_in_whole(const kernels::RandomNormal& kernel, std::int64_t index) {
   std::uint64_t position = 0;
@@ -48,8 +45,8 @@ void run(const kernels::RandomNormal& kernel, const Context& context) {
         std::uint64_t position = position_in_whole(kernel, first + i);
         for (const std::int64_t end = std::min(count, i + length - (first + i) % length); i < end; ++i) {
           const std::uint64_t bits = hash_step(stream, position++);
-          for_radius[i] = uniform(static_cast<std::uint32_t>(bits >> 32));
-          for_angle[i] = uniform(static_cast<std::uint32_t>(bits));
+          for_radius[i] = positive_fraction(static_cast<std::uint32_t>(bits >> 32));
+          for_angle[i] = positive_fraction(static_cast<std::uint32_t>(bits));
         }
       }
       float* out = place_for_floats(kernel.out, first, for_radius.data());

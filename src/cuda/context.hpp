@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "runtime/kernel_checks.hpp"
+#include "runtime/rounding.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace tessera::detail::cuda {
@@ -46,8 +47,5 @@ struct Context {
 };
 
 constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
-
-constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t step) { return (count + step - 1) / step; }
-constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) { return ceil_div(count, step) * step; }
 
 }  // namespace tessera::detail::cuda

@@ -35,7 +35,9 @@ AnyParameter ParameterList::at(std::string_view path) const {
 
 std::int64_t ParameterList::weight_count() const {
   std::int64_t count = 0;
-  for (const NamedParameter& entry : parameters_) count += element_count(sizes(entry.parameter.shape()));
+  for (const NamedParameter& entry : parameters_) {
+    if (entry.parameter.options().kind != ParameterKind::state) count += element_count(sizes(entry.parameter.shape()));
+  }
   return count;
 }
 

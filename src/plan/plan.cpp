@@ -60,10 +60,9 @@ Plan plan_training(const Mesh& mesh, const Training& training, const Hardware& h
   int runs = 0;
   training(simulation.rank(), [&](const ParameterList& model, const std::function<void()>& step) {
     ++runs;
-    for (const auto& [path, parameter, aliases] : model) {
+    plan.parameters = model.weight_count();
+    for (const auto& [path, parameter, aliases] : model)
       plan.tensors.push_back({path, parameter.layout(), parameter.shape()});
-      if (parameter.options().kind != ParameterKind::state) plan.parameters += element_count(sizes(parameter.shape()));
-    }
     plan.memory = run_and_watch_memory(simulation, model, step);
     plan.collectives = simulation.rank().communicator().traffic();
     plan.kernels = simulation.kernels();

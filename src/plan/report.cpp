@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "comm/traffic.hpp"
 #include "plan/text_table.hpp"
 #include "tensor/movement.hpp"
 
@@ -56,7 +57,7 @@ std::string tensors_table(const Plan& plan) {
 }
 
 std::string memory_table(const PlannedMemory& memory, const Hardware& hardware) {
-  const char* verdict = memory.peak() <= hardware.memory_bytes ? "fits in" : "DOES NOT FIT in";
+  const char* verdict = memory.fits(hardware) ? "fits in" : "DOES NOT FIT in";
   return text_table(
       {{"memory of a rank", "at its peak"},
        {"weights", as_bytes(memory.weights)},
@@ -106,11 +107,10 @@ std::string describe(const Plan& plan, const Hardware& hardware) {
 std::string describe(const std::vector<Plan>& plans, const Hardware& hardware) {
   std::vector<TextRow> rows{{"mesh", "step", "waiting", "sent by a rank", "peak memory"}};
   for (const Plan& plan : plans) {
-    std::int64_t sent = 0;
-    for (const Traffic& entry : plan.collectives) sent += entry.bytes;
     const double waiting = plan.seconds > 0 ? std::max(1 - plan.compute_seconds() / plan.seconds, 0.0) : 0;
-    rows.push_back({to_string(plan.mesh), as_time(plan.seconds), fmt::format("{:.0f}%", 100 * waiting), as_bytes(sent),
-                    as_bytes(plan.memory.peak()), plan.memory.peak() <= hardware.memory_bytes ? "" : "does not fit"});
+    rows.push_back({to_string(plan.mesh), as_time(plan.seconds), fmt::format("{:.0f}%", 100 * waiting),
+                    as_bytes(detail::total_bytes(plan.collectives)), as_bytes(plan.memory.peak()),
+                    plan.memory.fits(hardware) ? "" : "does not fit"});
   }
   return text_table(rows, "<>>>>");
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/traffic.hpp"
 #include "plan/costs.hpp"
 #include "runtime/shape_device.hpp"
 
@@ -40,8 +41,7 @@ class Simulation::TimedTransport final : public Transport {
   explicit TimedTransport(Simulation& owner) : owner_(owner) {}
 
   std::unique_ptr<Request> start(Exchange exchange, Device& /*device*/) override {
-    std::int64_t sent = 0;
-    for (const Traffic& entry : owner_.rank_.communicator().traffic()) sent += entry.bytes;
+    const std::int64_t sent = total_bytes(owner_.rank_.communicator().traffic());
     const double seconds =
         estimated_seconds(exchange, sent - std::exchange(owner_.bytes_seen_, sent), owner_.hardware_);
     owner_.links_free_at_ = std::max(owner_.links_free_at_, owner_.now_) + seconds;

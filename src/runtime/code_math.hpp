@@ -21,6 +21,9 @@ constexpr float scale_for(float magnitude, DType codes, bool power_of_two) {
   return power_of_two ? std::bit_cast<float>((bits + 0x7FFFFFU) & 0x7F800000U) : scale;
 }
 
+/// The most that a block's finite sum of squares is taken to be, so that ranks can add theirs.
+inline constexpr float most_squares = 0x1p100F;
+
 /// A quotient beyond this counts as saturated. The largest value of a block may come out a rounding error, or half a
 /// step of a zero point, beyond the codes' bound.
 constexpr float saturation_bound(DType codes) {

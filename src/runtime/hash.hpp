@@ -19,6 +19,11 @@ constexpr double uniform_draw(std::uint64_t seed, std::uint64_t index) {
   return static_cast<double>(hash_step(seed, index) >> 11) * 0x1p-53;
 }
 
+/// The low 32 bits as a number in (0, 1].
+constexpr float positive_fraction(std::uint64_t bits) {
+  return (static_cast<float>(static_cast<std::uint32_t>(bits)) + 0.5F) * 0x1p-32F;
+}
+
 /// Folds each byte of `text` into `state`.
 constexpr std::uint64_t hash_text(std::uint64_t state, std::string_view text) {
   for (const char c : text) state = hash_step(state, static_cast<unsigned char>(c));

@@ -27,6 +27,14 @@ void refuse_group_total(bool outer, std::int64_t total, std::int64_t rows) {
       fmt::format("{}: the group sizes add up to {}, but there are {} rows", outer ? "tgmm" : "gmm", total, rows));
 }
 
+void require_group_sizes(bool outer, std::span<const std::int32_t> sizes, std::int64_t rows) {
+  std::int64_t total = 0;
+  for (std::int64_t group = 0; group < std::ssize(sizes); total += sizes[group++]) {
+    if (sizes[group] < 0) refuse_group_size(outer, group, sizes[group]);
+  }
+  if (total > rows) refuse_group_total(outer, total, rows);
+}
+
 void require_enough_columns(const kernels::TopK& kernel) {
   const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
   if (kernel.kept_groups < 1 || kernel.kept_groups > kernel.groups || columns % kernel.groups != 0 ||

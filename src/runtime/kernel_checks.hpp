@@ -2,6 +2,7 @@
 // What every device refuses, in the same words.
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "tessera/runtime/kernels.hpp"
@@ -27,6 +28,8 @@ struct IndexRange {
 /// `outer` tells `tgmm` from `gmm`.
 [[noreturn]] void refuse_group_size(bool outer, std::int64_t group, std::int64_t size);
 [[noreturn]] void refuse_group_total(bool outer, std::int64_t total, std::int64_t rows);
+/// Throws one of those unless the groups fit in `rows`.
+void require_group_sizes(bool outer, std::span<const std::int32_t> sizes, std::int64_t rows);
 
 void require_enough_columns(const kernels::TopK& kernel);
 void require_code_type(std::string_view operation, DType codes);

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "runtime/parse_number.hpp"
 #include "tessera/runtime/error.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -22,9 +22,8 @@ Mesh::Axis parse_axis(std::string_view item) {
   const std::size_t equals = item.find('=');
   const std::string_view name = trimmed(item.substr(0, equals));
   const std::string_view number = equals == std::string_view::npos ? "" : trimmed(item.substr(equals + 1));
-  int size = 0;
-  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), size);
-  if (error != std::errc() || end != number.data() + number.size()) {
+  const std::optional<int> size = detail::parse_number<int>(number);
+  if (!size) {
     throw InputError(fmt::format("mesh: '{}' is not of the form axis=size, as in data=2,tensor=4", item));
   }
   std::vector<std::string> known;
@@ -33,7 +32,7 @@ Mesh::Axis parse_axis(std::string_view item) {
     throw InputError(fmt::format("mesh: there is no axis '{}', only data, fsdp, context, expert and tensor{}", name,
                                  detail::did_you_mean(name, known)));
   }
-  return {name, size};
+  return {name, *size};
 }
 
 }  // namespace

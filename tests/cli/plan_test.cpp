@@ -48,6 +48,6 @@ TEST_CASE("plan names what it cannot do") {
   CHECK_THAT(refusal_of(job + Words{"--hardware", "h100", "--device", "cpu"}), says("not of the kind"));
   CHECK_THAT(refusal_of(job + Words{"--draw", "model.norm.weigth"}), says("did you mean 'model.norm.weight'"));
   CHECK_THAT(refusal_of(job + Words{"--mesh", "tensor=3"}), says("does not fit the mesh"));
-  CHECK_THAT(refusal_of(job + Words{"--mesh", "tensor=3", "--devices", "6"}), says("fits no mesh of 6"));
+  CHECK_THAT(refusal_of(job + Words{"--mesh", "data=2", "--devices", "14"}), says("fits no mesh of 14"));
   CHECK_THAT(refusal_of(job + Words{"--batch", "1e7", "--seq", "4096"}), says("can be planned"));
 }

@@ -1,4 +1,4 @@
-tessera_add_test(layout layout_test.cpp)
+tessera_add_test(layout layers_test.cpp layout_test.cpp)
 
 tessera_add_program_test(headers headers_test.cpp)
 if(TARGET test-headers)

@@ -1,14 +1,9 @@
 // What the compiler makes of the public headers.
 
-#include <algorithm>
-#include <filesystem>
-#include <sstream>
-
 #include "support/catch.hpp"
 #include "support/program.hpp"
 
 using namespace tessera::test;
-namespace fs = std::filesystem;
 
 namespace {
 
@@ -28,24 +23,6 @@ void check_one_short_error(const Outcome& outcome, const std::string& kind) {
   CHECK(occurrences(outcome.err, ": error:") == 1);
   CHECK(occurrences(outcome.err, "\n") <= 25);
   CHECK_THAT(outcome.err, says(kind + ": "));
-}
-
-std::vector<std::string> includes_of(const fs::path& file) {
-  std::vector<std::string> found;
-  std::istringstream text(read_bytes(file));
-  for (std::string line; std::getline(text, line);) {
-    if (line.starts_with("#include ")) found.push_back(line.substr(10, line.find_first_of("\">", 10) - 10));
-  }
-  return found;
-}
-
-/// A folder's place among the layers. What is not a layer comes after them all.
-std::size_t layer_of(std::string path) {
-  const Words layers{"layout", "runtime", "tensor", "quant", "nn", "io", "models", "train", "plan"};
-  if (path.starts_with("tessera/")) path.erase(0, 8);
-  const std::string folder = path.substr(0, path.find('/'));
-  const Words with_runtime{"cpu", "cuda", "comm", "mpi.hpp", "cuda.hpp"};
-  return std::ranges::find(layers, std::ranges::count(with_runtime, folder) > 0 ? "runtime" : folder) - layers.begin();
 }
 
 }  // namespace
@@ -93,23 +70,4 @@ TEST_CASE("The headers compile without a warning, and each layer's alone") {
   INFO(outcome.err);
   CHECK(outcome.status == 0);
   CHECK(outcome.err.empty());
-}
-
-TEST_CASE("A layer includes only those above it, and public layers no third party") {
-  int checked = 0;
-  for (const std::string root : {"../include/tessera", "../src"}) {
-    for (const auto& entry : fs::recursive_directory_iterator(root)) {
-      const std::string file = fs::relative(entry.path(), root);
-      const bool is_source = file.ends_with("pp") || file.ends_with(".cu") || file.ends_with(".cuh");
-      if (!is_source || layer_of(file) == layer_of("") || file == "mpi.hpp") continue;
-      for (const std::string& included : includes_of(entry.path())) {
-        INFO(root << "/" << file << " includes " << included);
-        const bool is_ours = fs::exists("../include/" + included) || fs::exists("../src/" + included);
-        const bool is_standard = included.find_first_of("./") == std::string::npos;
-        CHECK((is_ours ? layer_of(included) <= layer_of(file) : is_standard || root == "../src"));
-        ++checked;
-      }
-    }
-  }
-  CHECK(checked > 300);
 }

@@ -35,6 +35,8 @@ struct PlannedMemory {
 
   /// The sum of these.
   std::int64_t peak() const { return weights + working_copies + gradients + optimizer + activations; }
+  /// Whether one of that hardware's devices has room for the peak.
+  bool fits(const Hardware& hardware) const { return peak() <= hardware.memory_bytes; }
 };
 
 /// One kind of kernel in a step.

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
+#include "runtime/environment.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace tessera::detail::mpi {
@@ -28,7 +28,7 @@ int count_sharers(const Cores& own, std::span<const Cores> all) {
 }
 
 int fair_threads(const Cores& own, std::span<const Cores> all) {
-  if (std::getenv("OMP_NUM_THREADS") != nullptr) return available_threads();
+  if (process_environment("OMP_NUM_THREADS")) return available_threads();
   // A bound process may have to share too: mpirun binds several to one socket.
   return std::max(1, available_threads() / count_sharers(own, all));
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "comm/launch_checks.hpp"
 #include "comm/mpi/cores.hpp"
 #include "comm/mpi/process_hub.hpp"
 #include "comm/mpi/waiting.hpp"

@@ -4,6 +4,7 @@
 #include "cpu/float_runs.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/product/quantize.hpp"
+#include "runtime/code_math.hpp"
 
 namespace tessera::detail::cpu {
 namespace product {
@@ -48,7 +49,7 @@ void run(const kernels::BlockStatistic& kernel, const Context& context) {
   });
   const bool capped = kernel.statistic == kernels::Statistic::sum_squares;
   std::ranges::transform(totals, kernel.out.data<float>(), [capped](double total) {
-    return static_cast<float>(capped && std::isfinite(total) ? std::min(total, 0x1p100) : total);
+    return static_cast<float>(capped && std::isfinite(total) ? std::min(total, double{most_squares}) : total);
   });
 }
 

@@ -72,14 +72,13 @@ void multiply_groups(std::vector<Task> tasks, Varying varying, const Context& co
 
 /// The rows of each group.
 std::vector<Range> runs_of(bool outer, const View& sizes, std::int64_t rows) {
+  require_group_sizes(outer, indices_in(sizes), rows);
   std::vector<Range> runs;
   std::int64_t end = 0;
   for (const std::int32_t size : indices_in(sizes)) {
-    if (size < 0) refuse_group_size(outer, std::ssize(runs), size);
     runs.push_back({end, size});
     end += size;
   }
-  if (end > rows) refuse_group_total(outer, end, rows);
   return runs;
 }
 

@@ -8,8 +8,6 @@ namespace {
 
 using kernels::Statistic;
 
-constexpr float most_squares = 0x1p100F;
-
 /// What each element adds to its block's statistic.
 struct StatisticTerms {
   Reals x;

@@ -39,12 +39,10 @@ void run(const kernels::RandomNormal& kernel, const Context& context) {
   for_each_row_pack(context, kernel.out.size() / width, width,
                     [=] __device__(std::int64_t row, std::int64_t column, int count) {
                       const std::uint64_t position = part.position(row * width + column);
-                      const auto uniform = [](std::uint64_t bits) {
-                        return (static_cast<float>(static_cast<std::uint32_t>(bits)) + 0.5F) * 0x1p-32F;
-                      };
                       out.store(row * width + column, count, tabulate([&](int i) {
                                   const std::uint64_t bits = hash_step(stream, position + i);
-                                  return sqrtf(-2 * logf(uniform(bits >> 32))) * cospif(uniform(bits)) * deviation;
+                                  return sqrtf(-2 * logf(positive_fraction(bits >> 32))) *
+                                         cospif(positive_fraction(bits)) * deviation;
                                 }));
                     });
 }

@@ -10,7 +10,7 @@
 #include <thread>
 #include <tuple>
 
-#include "comm/mpi/launch.hpp"
+#include "comm/launch_checks.hpp"
 #include "cuda/nccl/link.hpp"
 #include "cuda/nccl/placement.hpp"
 #include "cuda/nccl/rendezvous.hpp"

@@ -33,12 +33,7 @@ void multiply_one_by_one(const Grouped& grouped, const Context& context) {
     sizes =
         context.device.download<std::int32_t>(Array::borrow(grouped.sizes.data<std::int32_t>(), grouped.sizes.shape));
   }
-  std::int64_t total = 0;
-  for (std::int64_t group = 0; group < std::ssize(sizes); ++group) {
-    if (sizes[group] < 0) refuse_group_size(grouped.outer, group, sizes[group]);
-    total += sizes[group];
-  }
-  if (total > grouped.rows()) refuse_group_total(grouped.outer, total, grouped.rows());
+  require_group_sizes(grouped.outer, sizes, grouped.rows());
 
   const Scaled &a = grouped.a, &b = grouped.b;
   for (std::int64_t group = 0, first = 0; group < std::ssize(sizes); first += sizes[group++]) {

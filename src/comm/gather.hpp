@@ -1,0 +1,18 @@
+#pragma once
+// Collectives over all ranks for what is on the host.
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tessera/runtime/rank.hpp"
+
+namespace tessera::detail {
+
+/// Every rank's bytes, by rank.
+std::vector<std::string> gather_bytes(Rank& rank, std::string_view own);
+
+/// Every rank's numbers, by rank.
+std::vector<std::vector<std::uint64_t>> gather_numbers(Rank& rank, std::span<const std::uint64_t> own);
+
+}  // namespace tessera::detail

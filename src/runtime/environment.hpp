@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+namespace tessera::detail {
+
+/// A variable of this process. One that is empty counts as not set.
+inline std::optional<std::string> process_environment(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr && *text != '\0' ? std::optional<std::string>(text) : std::nullopt;
+}
+
+}  // namespace tessera::detail

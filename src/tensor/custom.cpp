@@ -1,5 +1,7 @@
 #include "tessera/tensor/custom.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "tensor/local.hpp"
@@ -10,7 +12,7 @@ namespace tessera::detail {
 namespace {
 
 /// The arguments from `first_output` on are written.
-void call(const CustomOperation::Body& body, const std::vector<Value>& arguments, std::size_t first_output) {
+void call(const CustomPasses::Body& body, const std::vector<Value>& arguments, std::size_t first_output) {
   Device& device = arguments[0].device();
   if (!device.holds_values()) return;
   std::vector<View> views;
@@ -21,7 +23,7 @@ void call(const CustomOperation::Body& body, const std::vector<Value>& arguments
   }
   const std::optional<CudaStream> stream = device.cuda_stream();
   if (stream && body.on_gpu) return body.on_gpu(*stream, views, boxes);
-  if (!body.on_host) throw InputError("apply_operation: the operation has only CUDA kernels, and this rank has no GPU");
+  if (!body.on_host) throw InputError("an operation of your own has only CUDA kernels, and this rank has no GPU");
   if (!stream) return body.on_host(views, boxes);
 
   std::vector<std::vector<std::byte>> copies(arguments.size());
@@ -36,17 +38,20 @@ void call(const CustomOperation::Body& body, const std::vector<Value>& arguments
 
 Value zeros_in(const Form& form, DType dtype) { return {form, form.device().full(dtype, form.box().extents, 0)}; }
 
-}  // namespace
-
-Value apply_custom(const CustomOperation& operation, const std::vector<Value>& inputs) {
+Value apply_named(std::string_view name, const CustomOperation& operation, const std::vector<Value>& inputs) {
+  const bool recorded = std::ranges::any_of(inputs, is_recorded);
+  if (recorded && !operation.passes.backward.on_host && !operation.passes.backward.on_gpu) {
+    throw InputError(fmt::format(
+        "{}: an input needs a gradient, and the operation has no backward. Give it one, or detach the input.", name));
+  }
   const Layout& output = operation.output;
   std::vector<Value> arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Layout& wanted = operation.inputs[i];
-    require(rules::reshard(inputs[i].layout(), wanted), "apply_operation", {&inputs[i].layout(), &wanted});
-    require(custom_rule(wanted, wanted, output), "apply_operation", {&wanted, &output});
+    require(rules::reshard(inputs[i].layout(), wanted), name, {&inputs[i].layout(), &wanted});
+    require(custom_rule(wanted, wanted, output), name, {&wanted, &output});
     require_fit("an operation's input", inputs[i].rank().mesh(), wanted, inputs[i].shape());
-    for (std::size_t other = 0; other < i; ++other) joined("apply_operation", inputs[other], inputs[i], {});
+    for (std::size_t other = 0; other < i; ++other) joined(name, inputs[other], inputs[i], {});
     // Wherever the output is not plainly replicated and this input is, each rank's gradient is only a term.
     arguments.push_back(moved(inputs[i], wanted.with_reduced(output.axes() - wanted.with_reduced({}).axes())));
   }
@@ -54,11 +59,11 @@ Value apply_custom(const CustomOperation& operation, const std::vector<Value>& i
   require_fit("an operation's output", form.rank->mesh(), output, form.shape);
   Value result = zeros_in(form, inputs[0].dtype());
   arguments.push_back(result);
-  call(operation.forward, arguments, inputs.size());
+  call(operation.passes.forward, arguments, inputs.size());
   arguments.pop_back();
 
-  if (std::ranges::none_of(inputs, is_recorded)) return result;
-  const auto rule = [backward = operation.backward, arguments](const Value& gradient, const Inputs& to) {
+  if (!recorded) return result;
+  const auto rule = [backward = operation.passes.backward, arguments](const Value& gradient, const Inputs& to) {
     std::vector<Value> all = arguments;
     all.emplace_back(gradient.form(), gradient.local());
     std::vector<std::size_t> differentiable;
@@ -74,6 +79,18 @@ Value apply_custom(const CustomOperation& operation, const std::vector<Value>& i
   auto node = make_node(*form.rank, output.gradient(), result.dtype(), rule);
   for (const Value& input : inputs) node->inputs.push_back(input.node());
   return result.with_node(std::move(node));
+}
+
+}  // namespace
+
+Value apply_custom(const CustomOperation& operation, const std::vector<Value>& inputs) {
+  return apply_named("apply_operation", operation, inputs);
+}
+
+Value apply_to_elements(const CustomPasses& passes, const std::vector<Value>& inputs) {
+  const Layout layout = inputs[0].layout().with_unreduced({});
+  return apply_named("apply_elementwise", {std::vector(inputs.size(), layout), layout, inputs[0].shape(), passes},
+                     inputs);
 }
 
 }  // namespace tessera::detail

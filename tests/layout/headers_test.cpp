@@ -43,6 +43,7 @@ TEST_CASE("Each kind of refusal is one short error") {
       {"axis_used_twice", R"(exp(reshard<P<"m@x k@x">>(given<"m k">())) + given<"k">())"},
       {"mismatched_dimensions", R"(einsum<"m n">(given<"m k">(), given<"j n">()))"},
       {"mismatched_sharding", R"(exp(given<"m@x">() + given<"m@y">()) * given<"m">())"},
+      {"mismatched_sharding", R"(apply_elementwise(Own{}, given<"m@x">(), given<"m">()))"},
       {"mismatched_reduced", R"x(given<"m | reduced(x)">() * given<"m">())x"},
       {"mismatched_unreduced", R"x(given<"m | unreduced(x)">() - given<"m">())x"},
       {"unreduced_operand", R"x(given<"m | unreduced(x)">() + 1.0F)x"},
@@ -56,6 +57,7 @@ TEST_CASE("Each kind of refusal is one short error") {
   const std::string source =
       "#include <tessera/tensor.hpp>\nusing namespace tessera;\n"
       "template <Text Spelling> ShardedTensor<float, P<Spelling>> given();\n"
+      "struct Own { void forward(Shard<const float>, Shard<const float>, Shard<float>) const; };\n"
       "ShardedTensor<float, P<\"any\">> use() { return ";
   check_one_short_error(compile({folder.write("case.cpp", source + expression + "; }\n")}), kind);
 }

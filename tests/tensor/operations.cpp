@@ -52,6 +52,19 @@ struct ScaleById {
   }
 };
 
+/// `x * x * y`.
+struct SquareTimes {
+  void forward(const Shard<const float>& x, const Shard<const float>& y, const Shard<float>& z) const {
+    for (std::size_t i = 0; i < z.elements.size(); ++i) z.elements[i] = x.elements[i] * x.elements[i] * y.elements[i];
+  }
+  void backward(const Shard<const float>& x, const Shard<const float>& y, const Shard<const float>& dz,
+                const Shard<float>& dx, const Shard<float>& dy) const {
+    forward(x, dz, dy);
+    for (std::size_t i = 0; i < dx.elements.size(); ++i)
+      dx.elements[i] = 2 * x.elements[i] * y.elements[i] * dz.elements[i];
+  }
+};
+
 std::vector<Operation> elementwise() {
   return {
       {"add",
@@ -81,6 +94,9 @@ std::vector<Operation> elementwise() {
        {{"a", "b"}, {"a", "b"}},
        [](In in, Choices&) { return swiglu(in[0], in[1]); },
        [](Lying x) { return rules::nonlinear_pair(x[0], x[1]); }},
+      {"own element-wise operation",
+       {{"a", "b"}, {"a", "b"}},
+       [](In in, Choices&) { return apply_elementwise(SquareTimes{}, in[0], in[1]); }},
       {"broadcast swiglu", {{"b"}, {"a", "b"}}, [](In in, Choices&) { return swiglu(in[0], in[1]); }},
       {"exp", {{"a", "b"}}, [](In in, Choices&) { return exp(in[0]); }, [](Lying x) { return rules::nonlinear(x[0]); }},
       {"log, sqrt and rsqrt",

@@ -24,6 +24,13 @@ constexpr bool has_spec(const Tensor& /*x*/) {
   return std::is_same_v<typename Tensor::spec, Spec>;
 }
 
+/// It has no `backward`.
+struct Remainder {
+  void forward(const Shard<const float>& x, const Shard<const float>& y, const Shard<float>& z) const {
+    for (std::size_t i = 0; i < z.elements.size(); ++i) z.elements[i] = std::fmod(x.elements[i], y.elements[i]);
+  }
+};
+
 const Mesh two_by_two{{"data", 2}, {"tensor", 2}};
 
 }  // namespace
@@ -248,4 +255,24 @@ TEST_CASE("A caller's buffer becomes a tensor without a copy") {
   CHECK(item(sum<"a">(x)) == 6);
   CHECK_THROWS_WITH((from_local<float, P<"a">>(rank, {4}, x.local())),
                     says("holds float32 [4]") && says("given float32 [3]"));
+}
+
+TEST_CASE(
+    "An element-wise operation of one's own keeps its input's layout, and needs no backward until it is tracked") {
+  using Spec = P<"a@data | reduced(tensor)">;
+  const auto [remainders, sent] = on_first_rank(two_by_two, [](Rank& rank) {
+    const auto z = apply_elementwise(Remainder{}, counting<Spec>(rank, {4}), full<float, Spec>(rank, {4}, 3));
+    static_assert(std::is_same_v<decltype(z)::spec, Spec>);
+    const std::size_t collectives = rank.communicator().traffic().size();
+    return std::pair(to_vector(z), collectives);
+  });
+  CHECK(remainders == Floats{0, 1, 2, 0});
+  CHECK(sent == 0);
+
+  Rank rank;
+  const auto x = counting<P<"a">>(rank, {4});
+  CHECK_THROWS_WITH(apply_elementwise(Remainder{}, x, track(x)), says("apply_elementwise") && says("has no backward"));
+  CHECK_THROWS_WITH(apply_elementwise(Remainder{}, x, counting<P<"a">>(rank, {3})), says("disagree on 'a'"));
+  const ShardedTensor<float, Auto> other = counting<P<"b">>(rank, {4});
+  CHECK_THROWS_WITH(apply_elementwise(Remainder{}, x, other), says("the same dimensions"));
 }

@@ -141,3 +141,9 @@ TEST_CASE("Rules apply in order, all or nothing, with fallbacks") {
   CHECK(placed("a@x b@(y,x) b@z", {"a", "b"}) == "a@x b@z");
   CHECK(place("a@x b", {"a"}).fault == Fault::invalid_layout);
 }
+
+TEST_CASE("Entries that are prepended to a table come first, and the table's own still apply") {
+  constexpr std::string_view table = prepended<"own@(tensor,fsdp) vocab@data", DefaultRules::stored>;
+  CHECK(to_string(place(table, {"experts", "mlp", "own"}).layout) == "experts@expert mlp own@(tensor,fsdp)");
+  CHECK(to_string(place(table, {"vocab", "mlp"}).layout) == "vocab@data mlp@tensor");
+}

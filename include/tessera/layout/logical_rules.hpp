@@ -7,7 +7,7 @@
 
 namespace tessera {
 
-/// The default placement. To change it, derive a struct and replace a table.
+/// The default placement. To change it, derive a struct and replace a table, or add to one with `prepended`.
 ///
 /// A table lists `name@axes` in order of priority. An entry applies if the tensor has that dimension still whole and
 /// none of the axes is taken, so a name may come again as a fallback. Other dimensions stay whole.
@@ -63,7 +63,14 @@ struct Placed {
 template <class Rules, class Spec>
 using InMode = std::conditional_t<Rules::automatic, Constraint<Spec>, Spec>;
 
+template <Text Entries, const std::string_view& Table>
+inline constexpr auto joined_table = spaced(Entries, Text<Table.size() + 1>(Table));
+
 }  // namespace detail
+
+/// `Table` with `Entries` before its own, as in `prepended<"state@tensor", DefaultRules::stored>`.
+template <Text Entries, const std::string_view& Table>
+inline constexpr std::string_view prepended = detail::joined_table<Entries, Table>.view();
 
 /// The spec of a parameter at rest.
 template <class Rules, Text Dimensions>

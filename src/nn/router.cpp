@@ -5,9 +5,9 @@
 
 namespace tessera {
 
-RouterState::RouterState(Rank& rank, const RouterConfig& config)
-    : experts_(config.experts), counts_(std::make_shared<std::optional<ShardedTensor<std::int32_t, Auto>>>()) {
-  if (config.scoring != RouterConfig::Scoring::biased_sigmoid) return;
+RouterState::RouterState(Rank& rank, std::int64_t experts, bool biased)
+    : experts_(experts), counts_(std::make_shared<std::optional<ShardedTensor<std::int32_t, Auto>>>()) {
+  if (!biased) return;
   bias_.emplace(rank, Layout({"options"}), Shape{experts_}, ParameterOptions{.kind = ParameterKind::state});
 }
 

@@ -18,10 +18,10 @@ namespace tessera {
 /// What a router keeps between steps, whatever its layout: the counts of its choices, and DeepSeek-V3's bias.
 class RouterState {
  public:
-  /// Copies share the counts and the bias.
-  RouterState(Rank& rank, const RouterConfig& config);
+  /// If `biased`, it has a bias with the dimension `options`, which its router must visit. Copies share the state.
+  RouterState(Rank& rank, std::int64_t experts, bool biased);
 
-  /// Helps choose under `biased_sigmoid`. It is float32, and changes only in `finish_step`.
+  /// Helps choose, as `TopKOptions::bias`. It is float32, and changes only in `finish_step`.
   const std::optional<AnyParameter>& bias() const { return bias_; }
   /// Adds to this step's counts, without communicating.
   void count(const ShardedTensor<std::int32_t, Auto>& counts) const;
@@ -52,7 +52,7 @@ class Router {
       : config_(config),
         weight_(rank, {config.experts, width},
                 {.deviation = options.deviation, .operation = Operation::router, .recipe = options.recipe}),
-        state_(rank, config) {}
+        state_(rank, config.experts, config.scoring == RouterConfig::Scoring::biased_sigmoid) {}
 
   /// A training pass counts the choices, and gets this layer's balance loss if it wants one.
   template <Real T, class Spec>

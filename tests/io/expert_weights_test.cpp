@@ -144,6 +144,31 @@ TEST_CASE("an expert's tensor that is missing or does not fit is refused before 
              says("gate_up_proj' has the shape [12, 6, 8], and the model's config calls for [12, 8, 6]"));
 }
 
+TEST_CASE("a router of any name stays out of FP8, and so does a matrix that is no product's weight") {
+  const ScratchFolder out;
+  Rank rank;
+  const auto of = [&rank](Operation operation) {
+    return Parameter<P<"a b">>(rank, {inner, outer}, {.operation = operation});
+  };
+  const ParameterList model = std::vector<NamedParameter>{
+      {"linear", of(Operation::dot)}, {"chooser", of(Operation::router)}, {"centres", of(Operation::none)}};
+  initialize(model, 1);
+  CHECK(save_model(model, ModelConfig::parse("{}", "mine"), out.path(), {.dtype = DType::e4m3}).fp8_tensors == 1);
+  CHECK(WeightFolder(out.path()).file_of("linear").at("linear").stored_type == "F8_E4M3");
+}
+
+TEST_CASE("two parameters that claim one part of a stacked tensor are refused, and not saved as one") {
+  const ScratchFolder out;
+  Rank rank;
+  const auto stack = [&rank] {
+    return Parameter<P<"experts a b">>(rank, {experts, inner, outer}, {.experts = ExpertStorage{"both"}});
+  };
+  const ParameterList model = std::vector<NamedParameter>{{"x.up.weight", stack()}, {"x.gate.weight", stack()}};
+  initialize(model, 1);
+  CHECK_THAT(refusal([&] { save_weights(model, out.path(), {.stack_experts = true}); }),
+             says("x.both") && says("'x.gate.weight' and 'x.up.weight'"));
+}
+
 TEST_CASE("state is float32 in files whatever the weights are") {
   const ScratchFolder in, out;
   Rank rank;

@@ -32,7 +32,8 @@ struct WeightTable {
   std::vector<JoinedTensor> joined{};      ///< Tensors that hold several parameters.
   std::vector<RepeatedTensor> repeated{};  ///< Tensors that copy one.
   /// The ends of the names of linear layers' weights that are not quantized to FP8, unless the source has them so.
-  std::vector<std::string> unquantized{"mlp.gate.weight"};
+  /// Routers need not be listed: their `ParameterOptions::operation` keeps them out.
+  std::vector<std::string> unquantized{};
   /// Unless a source says otherwise, "model.language_model." is written for "model.". Both are always read.
   bool nested = false;
   /// Unless a source says otherwise, experts are written stacked. Both layouts are always read.

@@ -6,7 +6,7 @@ namespace {
 WeightTable deepseek_table() {
   return {
       .repeated = {{"embed_tokens.weight", "model.embed_tokens.weight"}, {"shared_head.head.weight", "lm_head.weight"}},
-      .unquantized = {"mlp.gate.weight", "eh_proj.weight"}};
+      .unquantized = {"eh_proj.weight"}};
 }
 
 /// Its channels are flat in both hybrid families.
@@ -21,13 +21,13 @@ WeightTable qwen3_next_table() {
                       by_key_head},
                      {"in_proj_ba.weight", {"in_proj_b.weight", "in_proj_a.weight"}, by_key_head},
                      delta_net_convolution()},
-          .unquantized = {"mlp.gate.weight", "shared_expert_gate.weight", "in_proj_ba.weight"}};
+          .unquantized = {"shared_expert_gate.weight", "in_proj_ba.weight"}};
 }
 
 WeightTable qwen3_5_table(bool nested) {
   return {.joined = {{"in_proj_qkv.weight", {"in_proj_q.weight", "in_proj_k.weight", "in_proj_v.weight"}},
                      delta_net_convolution()},
-          .unquantized = {"mlp.gate.weight", "shared_expert_gate.weight", "in_proj_a.weight", "in_proj_b.weight"},
+          .unquantized = {"shared_expert_gate.weight", "in_proj_a.weight", "in_proj_b.weight"},
           .nested = nested,
           .stacks_experts = true};
 }

@@ -64,7 +64,9 @@ class TensorMapper {
 
  private:
   const AnyParameter& parameter(std::size_t index) const { return parameters_[index].parameter; }
-  bool is_matrix(std::size_t index) const { return parameter(index).options().kind == ParameterKind::matrix; }
+  bool is_linear(std::size_t index) const {
+    return parameter(index).operation() == Operation::dot || parameter(index).operation() == Operation::gmm;
+  }
 
   std::vector<std::string> paths_of(std::size_t index) const {
     std::vector<std::string> paths = parameters_[index].aliases;
@@ -98,7 +100,7 @@ class TensorMapper {
              .shape = shape,
              .width = matrices.width,
              .runs = {{index, 0, matrices.height}},
-             .quantizable = is_matrix(index) && shape.size() == 2 && shape[1] == matrices.width}};
+             .quantizable = is_linear(index) && shape.size() == 2 && shape[1] == matrices.width}};
   }
 
   std::size_t sibling(const std::string& path, const std::string& tensor) const {
@@ -136,7 +138,7 @@ class TensorMapper {
     MappedTensor tensor = interleaved(name, parts, groups);
     if (joined.depthwise) tensor.shape.push_back(1);
     if (saved_shape(parameter(parts[0])).size() > 1) tensor.shape.push_back(tensor.width);
-    tensor.quantizable = is_matrix(parts[0]) && tensor.shape.size() == 2;
+    tensor.quantizable = is_linear(parts[0]) && tensor.shape.size() == 2;
     return tensor;
   }
 
@@ -149,7 +151,7 @@ class TensorMapper {
       return in_files(fmt::format("{}{}.{}", owner, expert, path.substr(start)));
     };
     Dims shape = saved_shape(parameter(index));
-    const bool quantizable = is_matrix(index) && shape.size() == 3 && shape[2] == matrices.width;
+    const bool quantizable = is_linear(index) && shape.size() == 3 && shape[2] == matrices.width;
     if (choices_.stack_experts.value_or(choices_.source.contains(in_files(stacked)) ||
                                         (table_.stacks_experts && !choices_.source.contains(name_of(0))))) {
       shape[1] *= storage.parts;
@@ -177,7 +179,11 @@ class TensorMapper {
     for (auto next = index_by_path_.lower_bound(owner); next != index_by_path_.end() && next->first.starts_with(owner);
          ++next) {
       const std::optional<ExpertStorage>& other = parameter(next->second).options().experts;
-      if (other && other->stacked_name == storage.stacked_name) by_place[other->part] = next->second;
+      if (!other || other->stacked_name != storage.stacked_name) continue;
+      const std::size_t holder = by_place.emplace(other->part, next->second).first->second;
+      if (holder == next->second) continue;
+      refuse(owner + storage.stacked_name, "'{}' and '{}' are both part {} of this tensor. Name a tensor for each.",
+             parameters_[holder].path, next->first, other->part);
     }
     if (std::ssize(by_place) != storage.parts) {
       refuse(owner + storage.stacked_name, "this tensor needs {} parameters, and there are {}", storage.parts,

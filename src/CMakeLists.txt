@@ -57,6 +57,7 @@ add_library(tessera STATIC
   nn/router.cpp
   train/adamw.cpp
   train/generate.cpp
+  train/optimizer.cpp
   train/passes.cpp
   train/sampling.cpp
   train/schedule.cpp

@@ -31,5 +31,6 @@
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "tessera/train/generate.hpp"
+#include "tessera/train/optimizer.hpp"
 #include "tessera/train/passes.hpp"
 #include "tessera/train/schedule.hpp"

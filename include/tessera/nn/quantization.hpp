@@ -31,11 +31,11 @@ int quantize(const ParameterList& parameters, const Recipe& recipe);
 /// Gives the weights that `recipe` covers the state that it needs, if any, for when it is passed as an argument.
 void keep_amax_histories(const ParameterList& parameters, const Recipe& recipe);
 
-/// The state of delayed scaling, to be saved and loaded with the weights. `AdamW` lists it with its own.
+/// The state of delayed scaling, to be saved and loaded with the weights. An `Optimizer` lists it with its own.
 ParameterList amax_histories(const ParameterList& parameters);
 
 /// Moves delayed scales on, and makes stochastic rounding a function of `updates`, the number of steps applied so far.
-/// `AdamW` calls it, and another optimizer should, on every rank after each step.
+/// An `Optimizer` calls it. Whatever else updates weights should, on every rank after each step.
 void finish_quantization_step(const ParameterList& parameters, std::int64_t updates, bool applied = true);
 
 /// What the products with one weight run in.

@@ -5,6 +5,12 @@ foreach(example auto_mode custom_trainer deepseek own_operation own_rules qk_nor
 endforeach()
 target_link_libraries(own_operation PRIVATE tessera::eigen)
 
+# A project of its own, which tests/examples runs.
+add_subdirectory(custom_moe)
+tessera_configure_target(custom_moe)
+target_compile_options(custom_moe PRIVATE -Og)
+add_dependencies(tessera-programs custom_moe)
+
 if(TESSERA_WITH_MPI)
   tessera_add_program(own_communicator own_communicator.cpp)
   target_compile_options(own_communicator PRIVATE -Og)

@@ -35,6 +35,7 @@ target_sources(tessera PRIVATE
   hub/hub_model.cpp
   hub/hub_options.cpp
   hub/remote.cpp
+  jinja/budget.cpp
   jinja/functions.cpp
   jinja/lexer.cpp
   jinja/operators.cpp

@@ -42,5 +42,8 @@ inline constexpr std::int64_t max_vocabulary = 1 << 24;
 inline constexpr std::int64_t max_width = 1 << 20;
 inline constexpr std::int64_t max_count = 1 << 12;
 inline constexpr std::int64_t max_context = 1 << 30;
+// Over all layers.
+inline constexpr std::int64_t max_experts_in_all = 1 << 17;
+inline constexpr std::int64_t max_weights_of_a_kind = std::int64_t{1} << 44;
 
 }  // namespace tessera::detail

@@ -5,7 +5,9 @@
 namespace tessera {
 
 DenseConfig DenseConfig::from(const ModelConfig& config) {
-  return detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3, &detail::families::llama}));
+  const DenseConfig base = detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3, &detail::families::llama}));
+  detail::check_model_size(config, base);
+  return base;
 }
 
 std::vector<std::string> DenseConfig::keys() {

@@ -150,6 +150,23 @@ DenseConfig read_base(const ModelConfig& config, const Family& family) {
   return base;
 }
 
+void check_model_size(const ModelConfig& config, const DenseConfig& base, const FurtherSizes& further) {
+  const std::int64_t layers = base.layers + further.layers, input = std::max(base.hidden_size, further.widest_input);
+  std::int64_t output = std::max({input, base.intermediate_size, base.heads * base.head_dim, further.widest_output});
+  if (const std::optional<ExpertsConfig>& experts = further.experts) {
+    if (layers * experts->router.experts > max_experts_in_all) {
+      config.refuse("num_hidden_layers", fmt::format("{} layers of {} experts pass the limit of {} experts in all",
+                                                     layers, experts->router.experts, max_experts_in_all));
+    }
+    output = std::max({output, experts->router.experts * experts->expert_width, experts->shared_width});
+  }
+  if (input * output > max_weights_of_a_kind / layers) {
+    config.refuse("num_hidden_layers",
+                  fmt::format("{} layers with matrices of up to {} by {} pass the limit of {} weights of one kind",
+                              layers, output, input, max_weights_of_a_kind));
+  }
+}
+
 Keys base_keys_and(std::initializer_list<const char*> more) {
   Keys keys = rope_keys();
   // clang-format off

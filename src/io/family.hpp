@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "tessera/io/dense_config.hpp"
+#include "tessera/nn/experts_config.hpp"
 
 namespace tessera::detail {
 
@@ -67,6 +68,17 @@ void check_architecture(const ModelConfig& config, const Family& family);
 
 /// Reads what every family has. Under latent attention, `head_dim` is the rotated width, as in transformers.
 DenseConfig read_base(const ModelConfig& config, const Family& family);
+
+/// What a family has besides a dense model's matrices.
+struct FurtherSizes {
+  std::optional<ExpertsConfig> experts{};
+  std::int64_t layers = 0;
+  std::int64_t widest_input = 0, widest_output = 0;  ///< Of its own projections.
+};
+
+/// Refuses sizes that are each in range, but whose products would overflow the counts of a model's bytes, or fill the
+/// memory with its tensors' names.
+void check_model_size(const ModelConfig& config, const DenseConfig& base, const FurtherSizes& further = {});
 
 /// The keys that `read_base` knows in every family, and then `more`.
 std::vector<std::string> base_keys_and(std::initializer_list<const char*> more);

@@ -97,6 +97,9 @@ HybridConfig HybridConfig::from(const ModelConfig& config) {
   result.mixers = read_mixers(text, result.base.layers);
   result.delta_net = read_delta_net(text);
   read_feed_forward(text, result);
+  const DeltaNetConfig& net = result.delta_net;
+  const std::int64_t channels = 2 * net.key_heads * net.key_dim + net.value_heads * net.value_dim;
+  detail::check_model_size(text, result.base, {.experts = result.experts, .widest_input = net.taps, .widest_output = channels});
   if (result.nested) read_multimodal_wrapper(config, *family, result);
   return result;
 }

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "io/file.hpp"
 #include "io/signature.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 using Kind = Json::Kind;
 
-// Receives the parser's events, so that a limit stops it at once.
+// Receives the parser's events.
 class Builder {
  public:
   Builder(const std::string& origin, bool one_line) : origin_(origin), one_line_(one_line) {}
@@ -32,6 +33,8 @@ class Builder {
   bool string(std::string& value) { return add(Json::string(value)); }
   static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
   bool key(std::string& name) {
+    if (name.size() > max_json_key_bytes)
+      refuse(origin_, "has a key of {} bytes, and the limit is {}", name.size(), max_json_key_bytes);
     key_ = name;
     return true;
   }
@@ -55,12 +58,10 @@ class Builder {
 
  private:
   bool add(Json value) {
-    if (++values_ > max_json_values) refuse(origin_, "has more than {} JSON values", max_json_values);
     open_.back().add(std::exchange(key_, {}), std::move(value));
     return true;
   }
   bool open(Kind kind) {
-    if (open_.size() > max_json_depth) refuse(origin_, "JSON is nested more than {} deep", max_json_depth);
     open_.push_back({.kind = kind, .key = std::exchange(key_, {})});
     return true;
   }
@@ -75,7 +76,6 @@ class Builder {
   bool one_line_;
   std::vector<Json> open_{Json::array()};
   std::string key_;
-  std::int64_t values_ = 0;
 };
 
 template <class T>
@@ -113,9 +113,31 @@ void check_size(std::int64_t bytes, const std::string& origin) {
   if (bytes > max_json_bytes) refuse(origin, "has {} bytes, and the limit for JSON is {}", bytes, max_json_bytes);
 }
 
-Json parse_text(std::string_view source, const std::string& origin, bool one_line) {
+// Counts before anything is built, since a value of two bytes takes a hundred in memory. The counts are exact for as
+// far as the text is valid, and the parser goes no further.
+void check_structure(std::string_view source, const std::string& origin, std::int64_t max_values) {
+  std::int64_t depth = 0, values = 1;
+  bool just_opened = false;
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    const char c = source[i];
+    if (c == ' ' || c == '\n' || c == '\r' || c == '\t') continue;
+    const bool opens = c == '[' || c == '{', closes = c == ']' || c == '}';
+    const bool starts_first_item = std::exchange(just_opened, opens) && !closes;
+    if ((starts_first_item || c == ',') && ++values > max_values)
+      refuse(origin, "has more than {} JSON values", max_values);
+    if (opens && ++depth > max_json_depth) refuse(origin, "JSON is nested more than {} deep", max_json_depth);
+    if (closes) --depth;
+    if (c != '"') continue;
+    for (++i; i < source.size() && source[i] != '"'; ++i) {
+      if (source[i] == '\\') ++i;
+    }
+  }
+}
+
+Json parse_text(std::string_view source, const std::string& origin, bool one_line, std::int64_t max_values) {
   check_size(std::ssize(source), origin);
   if (const auto format = foreign_format(source)) refuse(origin, "is not JSON but {}", *format);
+  check_structure(source, origin, max_values);
   Builder builder(origin, one_line);
   nlohmann::json::sax_parse(source.data(), source.data() + source.size(), &builder);
   return builder.take();
@@ -123,14 +145,17 @@ Json parse_text(std::string_view source, const std::string& origin, bool one_lin
 
 }  // namespace
 
-Json Json::parse(std::string_view source, const std::string& origin) { return parse_text(source, origin, false); }
-Json Json::parse_line(std::string_view line, const std::string& origin) { return parse_text(line, origin, true); }
+Json Json::parse(std::string_view source, const std::string& origin, std::int64_t max_values) {
+  return parse_text(source, origin, false, max_values);
+}
 
-Json Json::read(const std::filesystem::path& path) {
+Json Json::parse_line(std::string_view line, const std::string& origin) { return parse_text(line, origin, true, max_json_values); }
+
+Json Json::read(const std::filesystem::path& path, std::int64_t max_values) {
   const InputFile file(path);
   check_size(file.size(), path);
   if (file.size() == 0) refuse(path, "is empty");
-  return parse(file.read_text(0, file.size()), path);
+  return parse(file.read_text(0, file.size()), path, max_values);
 }
 
 const Json* Json::find(std::string_view name) const {

@@ -12,8 +12,11 @@
 namespace tessera::detail {
 
 inline constexpr std::int64_t max_json_bytes = std::int64_t{32} << 20;
-inline constexpr std::size_t max_json_depth = 32;
+inline constexpr std::int64_t max_json_depth = 32;
+inline constexpr std::size_t max_json_key_bytes = 4096;
 inline constexpr std::int64_t max_json_values = 2'000'000;
+/// For files of settings, which list no vocabulary and no tensors.
+inline constexpr std::int64_t max_setting_values = 200'000;
 
 struct Json {
   enum class Kind : std::uint8_t { null, boolean, number, string, array, object };
@@ -29,11 +32,11 @@ struct Json {
   static Json object() { return {Kind::object}; }
 
   /// Throws an `InputError` that starts with `origin`, also for a repeated key.
-  static Json parse(std::string_view source, const std::string& origin);
+  static Json parse(std::string_view source, const std::string& origin, std::int64_t max_values = max_json_values);
   /// The same for one line of a file, which `origin` names.
   static Json parse_line(std::string_view line, const std::string& origin);
   /// Parses a file.
-  static Json read(const std::filesystem::path& path);
+  static Json read(const std::filesystem::path& path, std::int64_t max_values = max_json_values);
 
   /// An object's member, or null. The search is linear.
   const Json* find(std::string_view name) const;

@@ -16,6 +16,23 @@ using Kind = Json::Kind;
 
 constexpr std::string_view file_name = "config.json";
 
+// Keys are searched one by one, and suggestions spell out the path of each.
+constexpr std::size_t max_config_keys = 10'000, max_config_path_bytes = 1024;
+
+// Returns how many keys there are in `object` and the objects within it.
+std::size_t count_keys(const Json& object, std::size_t prefix_bytes, const std::string& origin) {
+  std::size_t count = object.items.size();
+  for (const Json& member : object.items) {
+    const std::size_t path_bytes = prefix_bytes + member.key.size();
+    if (path_bytes > max_config_path_bytes) {
+      detail::refuse(origin, "the key {} has a path of {} bytes, and the limit is {}",
+                     Json::string(member.key).excerpt(), path_bytes, max_config_path_bytes);
+    }
+    if (member.kind == Kind::object) count += count_keys(member, path_bytes + 1, origin);
+  }
+  return count;
+}
+
 // Splits off the name of a member of `object`. A key that itself holds dots wins over a path.
 std::string_view take_name(const Json& object, std::string_view& key) {
   const std::size_t dot = object.find(key) != nullptr ? std::string_view::npos : key.find('.');
@@ -97,15 +114,17 @@ struct Reader<std::vector<T>> {
 ModelConfig::ModelConfig(Json root, std::string origin)
     : root_(std::make_shared<Json>(std::move(root))), origin_(std::move(origin)) {
   if (root_->kind != Kind::object) detail::refuse(origin_, "holds {}, not a JSON object", root_->excerpt());
+  if (const std::size_t count = count_keys(*root_, 0, origin_); count > max_config_keys)
+    detail::refuse(origin_, "has {} keys, and the limit is {}", count, max_config_keys);
 }
 
 ModelConfig ModelConfig::read(const std::filesystem::path& folder_or_file) {
   const std::filesystem::path file = detail::is_folder(folder_or_file) ? folder_or_file / file_name : folder_or_file;
-  return {Json::read(file), file};
+  return {Json::read(file, detail::max_setting_values), file};
 }
 
 ModelConfig ModelConfig::parse(std::string_view json, std::string origin) {
-  Json root = Json::parse(json, origin);
+  Json root = Json::parse(json, origin, detail::max_setting_values);
   return {std::move(root), std::move(origin)};
 }
 
@@ -170,7 +189,8 @@ void ModelConfig::check_key(std::string_view key, const std::vector<std::string>
 }
 
 void ModelConfig::set(std::string_view key, std::string_view value) {
-  if (fmt::format(".{}.", key).find("..") != std::string::npos) detail::refuse(origin_, "'{}' is not a key", key);
+  if (key.size() > max_config_path_bytes || fmt::format(".{}.", key).find("..") != std::string::npos)
+    detail::refuse(origin_, "'{}' is not a key", key.substr(0, max_config_path_bytes));
   Json root = *root_;
   Json* object = &root;
   std::string_view rest = key;

@@ -15,6 +15,31 @@ namespace {
 
 using detail::Json;
 
+constexpr std::size_t max_rules = 1024, max_module_path_size = 4096;
+
+/// At least the size of a regular expression with each `{n,m}` written out, as `std::regex` does before it recurses
+/// over the result. A repeated group counts as all that comes before it. It stops once past the limit.
+std::size_t written_out_size(std::string_view pattern) {
+  std::size_t size = 0;
+  bool repeats_much = false;
+  for (std::size_t i = 0; i < pattern.size() && size <= max_module_path_size; ++i) {
+    ++size;
+    if (pattern[i] != '{') {
+      const bool is_quantifier = pattern[i] == '*' || pattern[i] == '+' || pattern[i] == '?';
+      repeats_much = pattern[i] == ')' || (repeats_much && is_quantifier);
+      continue;
+    }
+    std::size_t count = 1, number = 0;
+    for (; pattern.substr(i + 1, 1).find_first_of("0123456789,}") == 0 && pattern[i] != '}'; ++i, ++size) {
+      const char c = pattern[i + 1];
+      number = c == ',' || c == '}' ? 0 : std::min(10 * number + (c - '0'), max_module_path_size);
+      count = std::max(count, number + 1);
+    }
+    size = std::exchange(repeats_much, true) ? size * count : size + count;
+  }
+  return size;
+}
+
 template <class T>
 using Spellings = std::initializer_list<std::pair<const char*, T>>;
 
@@ -27,7 +52,11 @@ class RuleReader {
 
   QuantizationRule read() {
     QuantizationRule rule;
-    if (const Json* path = given("module_path")) rule.module_path = text_of(*path);
+    if (const Json* path = given("module_path")) {
+      if (written_out_size(text_of(*path)) > max_module_path_size)
+        refuse(*path, fmt::format("the limit is {} bytes, with repetitions written out", max_module_path_size));
+      rule.module_path = path->text;
+    }
     if (const Json* names = given("op_names")) rule.operations = operations_of(*names);
     if (const Json* name = given("recipe")) explained(*name, [&] { rule.recipe = Recipe::named(text_of(*name)); });
     const Recipe named = rule.recipe;
@@ -131,7 +160,7 @@ class RuleReader {
   /// Puts the place before what `read` throws.
   template <class Read>
   void explained(const Json& value, const Read& read) const {
-    text_of(value);
+    if (text_of(value).size() > 256) refuse(value, "the limit is 256 bytes");
     try {
       read();
     } catch (const InputError& error) {
@@ -172,6 +201,7 @@ std::vector<QuantizationRule> rules_in(const Json& document, const std::string& 
     detail::refuse(
         origin, R"(must be a list of one or more rules, such as [{{"module_path": ".*mlp.*", "recipe": "fp8_full"}}])");
   }
+  if (list.items.size() > max_rules) detail::refuse(origin, "has {} rules, and the limit is {}", list.items.size(), max_rules);
   std::vector<QuantizationRule> rules;
   rules.reserve(list.items.size());
   for (const Json& object : list.items)
@@ -182,11 +212,11 @@ std::vector<QuantizationRule> rules_in(const Json& document, const std::string& 
 }  // namespace
 
 std::vector<QuantizationRule> parse_quantization_rules(std::string_view json, const std::string& origin) {
-  return rules_in(Json::parse(json, origin), origin);
+  return rules_in(Json::parse(json, origin, detail::max_setting_values), origin);
 }
 
 std::vector<QuantizationRule> read_quantization_rules(const std::filesystem::path& file) {
-  return rules_in(Json::read(file), file.string());
+  return rules_in(Json::read(file, detail::max_setting_values), file.string());
 }
 
 }  // namespace tessera

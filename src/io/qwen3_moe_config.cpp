@@ -28,6 +28,7 @@ Qwen3MoeConfig Qwen3MoeConfig::from(const ModelConfig& config) {
   const bool has_experts = detail::read_qwen_expert_count(config, qwen3_moe_defaults.router.experts, 0) > 0;
   if (has_experts) result.experts = detail::read_qwen_experts(config, qwen3_moe_defaults);
   result.dense_layers = detail::read_qwen_dense_layers(config, result.base.layers, has_experts);
+  detail::check_model_size(config, result.base, {.experts = result.experts});
   return result;
 }
 
@@ -48,6 +49,7 @@ Qwen3CustomMoeConfig Qwen3CustomMoeConfig::from(const ModelConfig& config) {
     const bool skips = config.get<std::int64_t>("decoder_sparse_step", 1) != 1;
     config.refuse(skips ? "decoder_sparse_step" : "mlp_only_layers", "every layer of this family has experts");
   }
+  detail::check_model_size(config, result.base, {.experts = result.experts, .widest_input = result.latent_size});
   return result;
 }
 

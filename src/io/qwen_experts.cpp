@@ -21,14 +21,15 @@ ExpertsConfig read_qwen_experts(const ModelConfig& config, const ExpertsConfig& 
 }
 
 std::vector<std::int64_t> read_qwen_dense_layers(const ModelConfig& config, std::int64_t layers, bool has_experts) {
-  const auto listed = config.get<std::vector<std::int64_t>>("mlp_only_layers", {});
+  auto listed = config.get<std::vector<std::int64_t>>("mlp_only_layers", {});
   if (std::ranges::any_of(listed, [](std::int64_t layer) { return layer < 0; })) {
     config.refuse("mlp_only_layers", "layers are counted from 0");
   }
   const std::int64_t step = read_size(config, "decoder_sparse_step", 1, max_count);
+  std::ranges::sort(listed);
   std::vector<std::int64_t> dense;
   for (std::int64_t layer = 0; layer < layers; ++layer) {
-    if (!has_experts || (layer + 1) % step != 0 || std::ranges::count(listed, layer) > 0) dense.push_back(layer);
+    if (!has_experts || (layer + 1) % step != 0 || std::ranges::binary_search(listed, layer)) dense.push_back(layer);
   }
   return dense;
 }

@@ -54,9 +54,22 @@ std::optional<fs::path> find_listing(const fs::path& folder) {
   return std::nullopt;
 }
 
-// Judged by the name alone, because the hub cache's links do lead out of the folder.
-bool stays_inside(const fs::path& name) {
-  return !name.empty() && name.is_relative() && std::find(name.begin(), name.end(), "..") == name.end();
+// The file itself may be a link to anywhere, as the hub cache's are. A link to a folder would let the index choose among
+// files that nobody has put into this one.
+bool stays_inside(const fs::path& folder, const Json& entry) {
+  constexpr std::size_t max_name_bytes = 1024;
+  if (entry.kind != Json::Kind::string || entry.text.empty() || entry.text.size() > max_name_bytes ||
+      entry.text.find('\0') != std::string::npos) {
+    return false;
+  }
+  const fs::path name = entry.text;
+  if (!name.is_relative() || std::find(name.begin(), name.end(), "..") != name.end()) return false;
+  std::error_code ignored;
+  fs::path reached = folder;
+  for (const fs::path& part : name.parent_path()) {
+    if (fs::is_symlink(reached /= part, ignored)) return false;
+  }
+  return true;
 }
 
 void remove_file(const fs::path& path) {
@@ -116,12 +129,19 @@ struct WeightFolder::State {
     const Json index = Json::read(listing);
     const Json* weight_map = index.find("weight_map");
     if (weight_map == nullptr || weight_map->kind != Json::Kind::object) refuse(listing, "has no 'weight_map' object");
-    std::map<std::string, SafetensorsFile> shards;
+    // One file has many names, such as "./a" and "././a", and is opened only once.
+    std::map<std::string, SafetensorsFile> by_target;
+    std::map<std::string_view, const SafetensorsFile*> by_name;
     for (const Json& item : weight_map->items) {
-      if (item.kind != Json::Kind::string || item.text.find('\0') != std::string::npos || !stays_inside(item.text)) {
+      if (!stays_inside(folder, item)) {
         refuse(listing, "tensor '{}' is in {}, which is not a file inside the folder", item.key, item.excerpt());
       }
-      const SafetensorsFile& shard = shards.try_emplace(item.text, folder / item.text).first->second;
+      const SafetensorsFile*& opened = by_name[item.text];
+      if (opened == nullptr) {
+        std::error_code ignored;  // Opening it says what is wrong.
+        opened = &by_target.try_emplace(fs::canonical(folder / item.text, ignored), folder / item.text).first->second;
+      }
+      const SafetensorsFile& shard = *opened;
       if (shard.find(item.key) == nullptr) {
         refuse(shard.path(), "tensor '{}' is missing, though {} places it here", item.key, index_name);
       }

@@ -57,7 +57,7 @@ TEST_CASE("A template that is broken, unknown or endless is refused with its lin
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "too deeply"},
       {"{{ range(9999999999) }}", "a list outgrows"},
       {"{% set s = namespace(t='ab') %}{% for i in range(99) %}{% set s.t = s.t + s.t %}{% endfor %}",
-       "a text outgrows"},
+       "too much memory"},
       {"{% set s = namespace(t=[]) %}{% for i in range(99) %}{% set s.t = [s.t] %}{% endfor %}", "nested more than 64"},
       {"{% set t = 'a' * 999999 %}{% for i in range(9999) %}{% set u = t %}{% endfor %}", "takes too long"}};
   for (const auto& item : cases)

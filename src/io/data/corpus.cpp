@@ -12,6 +12,9 @@
 namespace tessera::detail {
 namespace {
 
+/// Merging takes some forty times a word's size.
+constexpr std::size_t max_word_bytes = 16 << 20;
+
 class CorpusTokenizer {
  public:
   CorpusTokenizer(const TextOptions& options, const TakeTokens& take)
@@ -104,6 +107,8 @@ class CorpusTokenizer {
       encode(part, ids);
       pass_on(part);
       text.erase(0, part.size());
+      if (text.size() > max_word_bytes)
+        refuse(path, "line {}: more than {} bytes follow without the end of a word", line, max_word_bytes);
     }
     encode(tokenizer_.is_bytes() ? text + reader.unfinished() : text, ids);
     finish_document(ids, needs_end);

@@ -10,6 +10,8 @@
 
 namespace tessera::detail {
 
+inline constexpr std::int64_t max_row_positions = 1 << 24;
+
 /// What is known of a token besides its id. Token files store these bits.
 enum Mark : std::uint8_t { starts_document = 1, not_scored = 2 };
 

@@ -10,6 +10,9 @@
 namespace tessera::detail {
 namespace {
 
+/// The template runs once for each reply, so the time grows with the square of this.
+constexpr std::size_t max_chat_messages = 4096;
+
 /// A string, or a list of parts that are all text.
 std::string content_of(const Json& message, const std::string& where) {
   const Json& content = message["content"];
@@ -30,6 +33,8 @@ void add_messages(const Json& list, const char* role_of_string, Chat& chat, cons
     return chat.messages.items.push_back(Chat::of({{role_of_string, list.text}}).messages.items[0]);
   }
   if (list.kind != Json::Kind::array) refuse(where, "\"{}\" is {}, not a list of messages", list.key, list.excerpt());
+  if (const std::size_t count = chat.messages.items.size() + list.items.size(); count > max_chat_messages)
+    refuse(where, "has {} messages, and the limit is {}", count, max_chat_messages);
   const std::vector<std::string> roles{"system", "user", "assistant", "tool"};
   for (Json message : list.items) {
     const std::string place = fmt::format("{}: message {}", where, chat.messages.items.size() + 1);

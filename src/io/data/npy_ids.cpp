@@ -11,6 +11,7 @@ namespace tessera::detail {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::size_t max_npy_header_bytes = 1 << 16;
 
 template <class T>
 T load(const char* at, bool big_endian) {
@@ -51,6 +52,8 @@ class NpyHeader {
     const std::size_t start = version == 1 ? 10 : 12;
     const std::size_t length =
         version == 1 ? load<std::uint16_t>(&file[8], false) : load<std::uint32_t>(&file[8], false);
+    if (length > max_npy_header_bytes)
+      refuse(origin, "claims a .npy header of {} bytes, and the limit is {}", length, max_npy_header_bytes);
     need(start + length);
     text_ = file.substr(start, length);
     size_ = start + length;
@@ -119,6 +122,9 @@ class NpyIds final : public IdSource {
     column_major_ = header.fortran_order() && shape_.size() == 2;
     if (shape_.empty() || shape_.size() > 2 || !checked_element_count(shape_)) {
       refuse(origin, "has the shape {}, but ids must be flat or [rows, length + 1]", to_string(shape_));
+    }
+    if (shape_.size() == 2 && shape_[1] > max_row_positions + 1) {
+      refuse(origin, "has rows of {} ids, and the limit is {}; save the array flat", shape_[1], max_row_positions + 1);
     }
     const std::int64_t bytes = element_count(shape_) * type_->bytes;
     if (std::ssize(data_.bytes) != bytes) {

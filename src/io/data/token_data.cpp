@@ -20,7 +20,6 @@ using detail::hash_step;
 using detail::IdSource;
 using detail::refuse;
 
-constexpr std::int64_t max_length = 1 << 24;
 constexpr std::int64_t max_batch_ids = std::int64_t{1} << 32;
 
 class MemoryIds final : public IdSource {
@@ -64,7 +63,7 @@ void check_options(const DataOptions& options, const std::string& origin) {
     if (value < least || value > most) refuse(origin, "the {} must be from {} to {}, not {}", name, least, most, value);
   };
   check("vocabulary size", options.vocabulary, 1, std::numeric_limits<std::int32_t>::max());
-  check("sequence length", options.length.value_or(options.default_length), 1, max_length);
+  check("sequence length", options.length.value_or(options.default_length), 1, detail::max_row_positions);
   check("id that ends a document", options.document_end.value_or(0), 0, options.vocabulary - 1);
 }
 

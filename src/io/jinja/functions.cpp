@@ -40,11 +40,26 @@ Value split_at(std::string_view text, const Value& separator, const Value& most)
   if (mark.empty()) throw Fault("a separator is empty");
   Entries parts;
   for (std::size_t end = 0; parts.size() <= max_items; text.remove_prefix(end + mark.size())) {
-    end = is_given(most) && most.index() == std::ssize(parts) ? std::string_view::npos : text.find(mark);
+    end = is_given(most) && most.index() == std::ssize(parts) ? std::string_view::npos : find_text(text, mark);
     parts.push_back({"", Value::string(std::string(text.substr(0, end)))});
     if (end == std::string_view::npos) break;
   }
   return Value::list(std::move(parts));
+}
+
+Value replaced(std::string_view text, const Value& old, std::string_view replacement, const Value& most) {
+  const std::string& mark = old.characters();
+  if (mark.empty()) throw Fault("a separator is empty");
+  std::string result;
+  for (std::int64_t count = 0; !is_given(most) || most.index() != count; ++count) {
+    const std::size_t end = find_text(text, mark);
+    if (end == std::string_view::npos) break;
+    append_text(result, text.substr(0, end));
+    append_text(result, replacement);
+    text.remove_prefix(end + mark.size());
+  }
+  append_text(result, text);
+  return Value::string(std::move(result));
 }
 
 Value joined(const Value& items, std::string_view separator) {
@@ -93,9 +108,12 @@ Value mapped(const Value& items, const Arguments& arguments) {
   arguments.allow("map", {"attribute"});
   const Value* attribute = find_entry(arguments.all, "attribute");
   Entries all = *items.items();
-  for (Entry& item : all)
+  std::size_t bytes = 0;
+  for (Entry& item : all) {
     item.value =
         attribute != nullptr ? item.value.at(*attribute) : apply_filter(arguments.get(0).characters(), item.value, {});
+    check_bytes(bytes += item.value.bytes());
+  }
   return Value::list(std::move(all));
 }
 
@@ -118,7 +136,7 @@ Value string_method(std::string_view name, const std::string& text, const Argume
     }));
   }
   if (name == "split") return split_at(text, first, arguments.get(1, "maxsplit"));
-  if (name == "replace") return joined(split_at(text, first, arguments.get(2, "count")), arguments.get(1).characters());
+  if (name == "replace") return replaced(text, first, arguments.get(1).characters(), arguments.get(2, "count"));
   if (name == "join") return joined(first, text);
   if (name == "lower" || name == "upper" || name == "capitalize" || name == "title") return recased(name, text);
   throw Fault(fmt::format("a string's '{}' is not implemented", name));

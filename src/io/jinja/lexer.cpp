@@ -149,7 +149,13 @@ class Lexer {
 
 }  // namespace
 
+void check_source_size(std::string_view source, const std::string& origin) {
+  constexpr std::size_t max_bytes = 256 << 10;
+  if (source.size() > max_bytes) refuse(origin, "has {} bytes, and the limit for a template is {}", source.size(), max_bytes);
+}
+
 std::vector<Token> tokens_of(std::string_view source, const std::string& origin) {
+  check_source_size(source, origin);
   if (source.starts_with(byte_order_mark)) source.remove_prefix(byte_order_mark.size());
   if (find_invalid_utf8(source) != std::string_view::npos) refuse(origin, "is not UTF-8 text");
   std::string text;

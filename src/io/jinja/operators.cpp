@@ -8,7 +8,7 @@ namespace tessera::detail::jinja {
 namespace {
 
 bool holds(const Value& whole, const Value& part) {
-  if (whole.kind == Value::Kind::string) return whole.text.find(part.characters()) != std::string::npos;
+  if (whole.kind == Value::Kind::string) return find_text(whole.text, part.characters()) != std::string::npos;
   return std::ranges::any_of(*whole.items(), [&](const Entry& item) { return equal(item.value, part); });
 }
 
@@ -44,9 +44,12 @@ Value apply_operator(std::string_view symbol, const Value& left, const Value& ri
     return Value::list(std::move(both));
   }
   if (symbol == "*" && left.kind == Value::Kind::string) {
+    const std::size_t size = left.text.size() * std::clamp<std::int64_t>(right.index(), 0, max_value_bytes + 1);
+    check_bytes(size);
     std::string repeated;
-    for (std::int64_t i = 0; i < right.index() && !left.text.empty(); ++i) append_text(repeated, left.text);
-    return Value::string(repeated);
+    repeated.reserve(size);
+    while (repeated.size() < size) repeated += left.text;
+    return Value::string(std::move(repeated));
   }
   if (!left.is_whole() || !right.is_whole()) {
     throw Fault(fmt::format("'{}' cannot join {} and {}", symbol, left.description(), right.description()));
@@ -57,8 +60,9 @@ Value apply_operator(std::string_view symbol, const Value& left, const Value& ri
 Value slice_of(const Value& value, const Value& start, const Value& stop, const Value& step) {
   if (value.kind != Value::Kind::list && value.kind != Value::Kind::string)
     throw Fault(value.description() + " cannot be sliced");
-  const std::shared_ptr<const Entries> items = value.items();
-  const std::int64_t size = std::ssize(*items);
+  const bool is_list = value.kind == Value::Kind::list;
+  const std::vector<std::uint32_t> offsets = character_offsets(value.text);
+  const std::int64_t size = is_list ? std::ssize(*value.entries) : std::ssize(offsets) - 1;
   const std::int64_t stride = step.kind == Value::Kind::none ? 1 : std::clamp(step.index(), -size - 1, size + 1);
   if (stride == 0) throw Fault("a slice has the step 0");
   const std::int64_t first = stride > 0 ? 0 : -1, last = first + size;
@@ -67,11 +71,16 @@ Value slice_of(const Value& value, const Value& start, const Value& stop, const 
                                            : std::clamp(given.index() + (given.whole < 0 ? size : 0), first, last);
   };
   Entries part;
+  std::string text;
   const std::int64_t end = bound(stop, stride > 0 ? last : first);
-  for (std::int64_t i = bound(start, stride > 0 ? first : last); stride > 0 ? i < end : i > end; i += stride)
-    part.push_back((*items)[i]);
-  const Value list = Value::list(std::move(part));
-  return value.kind == Value::Kind::list ? list : apply_filter("join", list, {});
+  for (std::int64_t i = bound(start, stride > 0 ? first : last); stride > 0 ? i < end : i > end; i += stride) {
+    if (is_list) {
+      part.push_back((*value.entries)[i]);
+    } else {
+      text.append(value.text, offsets[i], offsets[i + 1] - offsets[i]);
+    }
+  }
+  return is_list ? Value::list(std::move(part)) : Value::string(std::move(text));
 }
 
 bool apply_test(std::string_view name, const Value& value, const Value& argument) {

@@ -1,7 +1,7 @@
 #include <deque>
 #include <utility>
 
-#include "io/jinja/builtins.hpp"
+#include "io/jinja/budget.hpp"
 #include "io/jinja/syntax.hpp"
 #include "runtime/refuse.hpp"
 
@@ -10,7 +10,7 @@ namespace {
 
 class Renderer {
  public:
-  explicit Renderer(Entries variables) { scopes_.push_back(std::move(variables)); }
+  explicit Renderer(Entries variables) : budget_(variables) { scopes_.push_back(std::move(variables)); }
 
   int line() const { return line_; }
 
@@ -24,14 +24,10 @@ class Renderer {
   using Is = Node::Kind;
   enum class Flow : std::uint8_t { onward, next_item, leave_loop };
 
-  /// Bounds the time, the memory and the stack that a template can take.
-  void spend(std::size_t steps) {
-    steps_ += steps;
-    if (steps_ > 20'000'000) throw Fault("the template takes too long");
-  }
   template <class Action>
   auto visit(const Node& node, const Action& action) {
-    spend(1);
+    budget_.spend(1);
+    budget_.spend_bytes(node.name.size());
     if (++depth_ > 400) throw Fault("macros call each other too deeply");
     line_ = node.line;
     auto result = action();
@@ -45,7 +41,7 @@ class Renderer {
   Value value_of(const Node& node) {
     Value value = visit(node, [&] { return evaluate(node); });
     const bool is_new = node.kind != Is::name && node.kind != Is::member;
-    spend(value.text.size() / 64 + (is_new && value.entries ? value.entries->size() : 0));
+    budget_.spend_bytes(is_new ? value.bytes() : value.text.size());
     return value;
   }
 
@@ -61,22 +57,32 @@ class Renderer {
       case Is::loop_exit: return node.name == "break" ? Flow::leave_loop : Flow::next_item;
       case Is::loop: return run_loop(parts);
       case Is::assign: assign(node); break;
-      case Is::macro: set_entry(scopes_.back(), node.name, {.kind = Value::Kind::macro, .definition = &node}); break;
+      case Is::macro: put(scopes_.back(), node.name, {.kind = Value::Kind::macro, .definition = &node}); break;
       default: {
-        const std::string text = value_of(parts[0]).str();
+        const Value value = value_of(parts[0]);
+        budget_.spend_bytes(value.bytes());
+        const std::string text = value.str();
+        budget_.check_output(out_.size() + text.size());
         append_text(out_, text);
       }
     }
     return Flow::onward;
   }
 
+  void put(Entries& entries, const std::string& name, const Value& value) {
+    budget_.spend_search(entries);
+    budget_.spend_bytes(name.size());
+    set_entry(entries, name, value);
+  }
+
   void bind(const Node& targets, const Value& value) {
-    if (targets.children.size() == 1) return set_entry(scopes_.back(), targets.children[0].name, value);
+    if (targets.children.size() == 1) return put(scopes_.back(), targets.children[0].name, value);
+    budget_.spend_bytes(value.bytes() + targets.children.size() * sizeof(Entry));
     const std::shared_ptr<const Entries> items = value.items();
     if (items->size() != targets.children.size())
       throw Fault(fmt::format("{} values meet {} names", items->size(), targets.children.size()));
     for (std::size_t i = 0; i < items->size(); ++i)
-      set_entry(scopes_.back(), targets.children[i].name, (*items)[i].value);
+      put(scopes_.back(), targets.children[i].name, (*items)[i].value);
   }
 
   void assign(const Node& node) {
@@ -85,7 +91,7 @@ class Renderer {
     const Value space = value_of(node.children[0].children[0]);
     if (space.kind != Value::Kind::space || value.kind == Value::Kind::space)
       throw Fault("only a namespace's member can be set, and not to a namespace");
-    set_entry(*space.entries, node.name, value);
+    put(*space.entries, node.name, value);
   }
 
   static Value loop_state(const Entries& items, std::int64_t index) {
@@ -103,7 +109,9 @@ class Renderer {
   }
 
   Flow run_loop(const std::vector<Node>& parts) {
-    const std::shared_ptr<const Entries> all = value_of(parts[1]).items();
+    const Value source = value_of(parts[1]);
+    const std::shared_ptr<const Entries> all = source.items();
+    budget_.spend_bytes(source.bytes() + all->size() * sizeof(Entry));
     Entries items;
     scopes_.emplace_back();
     for (const Entry& item : *all) {
@@ -111,7 +119,7 @@ class Renderer {
       if (value_of(parts[2]).truth()) items.push_back(item);
     }
     for (std::int64_t i = 0; i < std::ssize(items); ++i) {
-      spend(8);
+      budget_.spend(8);
       scopes_.back() = {{"loop", loop_state(items, i)}};
       bind(parts[0], items[i].value);
       if (run(parts[3]) == Flow::leave_loop) break;
@@ -120,8 +128,10 @@ class Renderer {
     return items.empty() ? run(parts[4]) : Flow::onward;
   }
 
-  Value variable(const std::string& name) const {
+  Value variable(const std::string& name) {
+    budget_.spend_search(scopes_[0]);
     for (std::size_t scope = scopes_.size(); scope-- > first_visible_;) {
+      budget_.spend_search(scopes_[scope]);
       if (const Value* found = find_entry(scopes_[scope], name)) return *found;
     }
     const Value* global = find_entry(scopes_[0], name);
@@ -147,8 +157,10 @@ class Renderer {
     for (std::size_t i = 1; i < macro->children.size(); ++i) {
       const Node& parameter = macro->children[i];
       const Value given = arguments.get(i - 1, parameter.name);
+      budget_.spend_search(arguments.all);
+      budget_.spend_bytes(given.text.size());
       const Value value = given.kind != Value::Kind::undefined ? given : value_of(parameter.children[0]);
-      set_entry(scopes_.back(), parameter.name, value);
+      put(scopes_.back(), parameter.name, value);
     }
     Value result = Value::string(text_of(macro->children[0]));
     scopes_.pop_back();
@@ -167,7 +179,7 @@ class Renderer {
         const Entries parts = arguments_of(node, 0).all;
         Entries members;
         for (std::size_t i = 0; i < parts.size(); i += 2)
-          set_entry(members, parts[i].value.characters(), parts[i + 1].value);
+          put(members, parts[i].value.characters(), parts[i + 1].value);
         return Value::container(Value::Kind::dict, std::move(members));
       }
       default: return evaluate_on(value_of(node.children[0]), node);
@@ -177,24 +189,32 @@ class Renderer {
   Value evaluate_on(const Value& first, const Node& node) {
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
-      case Is::member: return first.at(value_of(parts[1]));
-      case Is::slice: return slice_of(first, value_of(parts[1]), value_of(parts[2]), value_of(parts[3]));
-      case Is::method: return call_method(node.name, first, arguments_of(node, 1));
-      case Is::filter: return apply_filter(node.name, first, arguments_of(node, 1));
-      case Is::test: return Value::boolean(apply_test(node.name, first, arguments_of(node, 1).get(0)));
+      case Is::member:
+        if (first.entries && first.kind != Value::Kind::list) budget_.spend_search(*first.entries);
+        budget_.spend(first.text.size() / 8);
+        return first.at(value_of(parts[1]));
       case Is::negation: return Value::boolean(!first.truth());
       case Is::choice: return value_of(parts[first.truth() ? 1 : 2]);
       default: break;
     }
-    if (node.name == "and" || node.name == "or")
+    if (node.kind == Is::binary && (node.name == "and" || node.name == "or"))
       return first.truth() == (node.name == "or") ? first : value_of(parts[1]);
-    return apply_operator(node.name, first, value_of(parts[1]));
+    return operate(first, node, arguments_of(node, 1));
   }
 
+  Value operate(const Value& first, const Node& node, const Arguments& arguments) {
+    if (node.kind != Is::test || !arguments.all.empty()) budget_.spend_operation(node.name, first, arguments);
+    if (node.kind == Is::test) return Value::boolean(apply_test(node.name, first, arguments.get(0)));
+    if (node.kind == Is::binary) return apply_operator(node.name, first, arguments.all[0].value);
+    budget_.spend(first.text.size() / 8);  // The others may go character by character.
+    if (node.kind == Is::slice) return slice_of(first, arguments.get(0), arguments.get(1), arguments.get(2));
+    return node.kind == Is::method ? call_method(node.name, first, arguments) : apply_filter(node.name, first, arguments);
+  }
+
+  Budget budget_;
   std::deque<Entries> scopes_;
   std::size_t first_visible_ = 0;  // A macro sees its own scopes and the outermost.
   std::string out_;
-  std::size_t steps_ = 0;
   int depth_ = 0, line_ = 1;
 };
 
@@ -205,7 +225,7 @@ std::string render(const Node& root, Entries variables, const std::string& origi
   try {
     return renderer.text_of(root);
   } catch (const Fault& fault) {
-    refuse(origin, "line {}: {}", renderer.line(), fault.what());
+    refuse(origin, "line {}: {}", renderer.line(), std::string_view(fault.what()).substr(0, 1000));
   }
 }
 

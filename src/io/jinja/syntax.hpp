@@ -18,6 +18,9 @@ struct Token {
   int line = 0;
 };
 
+/// Throws an `InputError` if it is too long for a template.
+void check_source_size(std::string_view source, const std::string& origin);
+
 /// With the white space around tags removed as transformers has it: `trim_blocks` and `lstrip_blocks`.
 std::vector<Token> tokens_of(std::string_view source, const std::string& origin);
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "io/unicode.hpp"
 
@@ -18,7 +19,7 @@ void write_quoted(std::string_view text, char mark, std::string& out) {
     if (c == mark || known != std::string_view::npos) {
       out += {'\\', c == mark ? c : "nrt\\bf"[known]};
     } else if (static_cast<unsigned char>(c) < 0x20) {
-      out += mark == '"' ? fmt::format("\\u{:04x}", int{c}) : fmt::format("\\x{:02x}", int{c});
+      append_text(out, mark == '"' ? fmt::format("\\u{:04x}", int{c}) : fmt::format("\\x{:02x}", int{c}));
     } else {
       out += c;
     }
@@ -64,9 +65,27 @@ struct Spelling {
 
 }  // namespace
 
+void check_bytes(std::size_t bytes) {
+  if (bytes > max_value_bytes) throw Fault(fmt::format("a value outgrows {} bytes", max_value_bytes));
+}
+
 void append_text(std::string& text, std::string_view more) {
-  if (text.size() + more.size() > max_text_bytes) throw Fault(fmt::format("a text outgrows {} bytes", max_text_bytes));
+  check_bytes(text.size() + more.size());
   text += more;
+}
+
+std::size_t find_text(std::string_view text, std::string_view part) {
+  if (part.empty()) return 0;
+  const void* found = ::memmem(text.data(), text.size(), part.data(), part.size());
+  return found != nullptr ? static_cast<const char*>(found) - text.data() : std::string_view::npos;
+}
+
+std::vector<std::uint32_t> character_offsets(std::string_view text) {
+  std::vector<std::uint32_t> offsets{0};
+  offsets.reserve(text.size() + 1);
+  while (offsets.back() < text.size())
+    offsets.push_back(static_cast<std::uint32_t>(offsets.back() + first_character(text.substr(offsets.back())).size));
+  return offsets;
 }
 
 const Value* find_entry(const Entries& entries, std::string_view key) {
@@ -76,24 +95,29 @@ const Value* find_entry(const Entries& entries, std::string_view key) {
 
 void set_entry(Entries& entries, std::string_view key, Value value) {
   const auto found = std::ranges::find(entries, key, &Entry::key);
+  if (found == entries.end() && entries.size() >= max_keys) throw Fault(fmt::format("there are more than {} names or keys", max_keys));
   (found != entries.end() ? *found : entries.emplace_back(Entry{std::string(key), {}})).value = std::move(value);
 }
 
 Value Value::string(std::string value) {
-  append_text(value, "");
+  check_bytes(value.size());
   return {Kind::string, 0, std::move(value)};
 }
 
 Value Value::container(Kind kind, Entries entries) {
   if (entries.size() > max_items) throw Fault(fmt::format("a list outgrows {} items", max_items));
+  if (kind != Kind::list && entries.size() > max_keys) throw Fault(fmt::format("a dict outgrows {} keys", max_keys));
   std::int64_t depth = 1;
+  std::size_t inner = 0;
   for (const Entry& entry : entries) {
+    inner += sizeof(Entry) + entry.key.size() + entry.value.bytes();
     // Only a namespace can change, so this also rules out cycles.
     if (entry.value.kind == Kind::space) throw Fault("a namespace inside another value is not implemented");
     if (entry.value.entries) depth = std::max(depth, entry.value.whole + 1);
   }
   if (depth > 64) throw Fault("values are nested more than 64 deep");
-  return {kind, depth, "", std::make_shared<Entries>(std::move(entries))};
+  check_bytes(inner);
+  return {kind, depth, "", std::make_shared<Entries>(std::move(entries)), nullptr, inner};
 }
 
 Value Value::list(Entries entries) { return container(Kind::list, std::move(entries)); }
@@ -155,9 +179,12 @@ Value Value::at(const Value& key) const {
   if ((kind == Kind::dict || kind == Kind::space) && key.kind == Kind::string) {
     if (const Value* found = find_entry(*entries, key.text)) return *found;
   } else if ((kind == Kind::list || kind == Kind::string) && key.is_whole()) {
-    const std::shared_ptr<const Entries> all = items();
-    const std::int64_t place = key.whole < 0 ? key.whole + std::ssize(*all) : key.whole;
-    if (place >= 0 && place < std::ssize(*all)) return (*all)[place].value;
+    const std::vector<std::uint32_t> offsets = character_offsets(text);
+    const std::int64_t size = kind == Kind::list ? std::ssize(*entries) : std::ssize(offsets) - 1;
+    const std::int64_t place = key.whole < 0 ? key.whole + size : key.whole;
+    if (place >= 0 && place < size) {
+      return kind == Kind::list ? (*entries)[place].value : string(text.substr(offsets[place], offsets[place + 1] - offsets[place]));
+    }
   }
   return undefined(key.str());
 }

@@ -13,7 +13,7 @@
 namespace tessera::detail::jinja {
 
 /// A template comes with a model, so what it can build is bounded.
-inline constexpr std::size_t max_text_bytes = std::size_t{64} << 20, max_items = std::size_t{1} << 20;
+inline constexpr std::size_t max_value_bytes = 16 << 20, max_items = 100'000, max_keys = 4096;
 
 /// What goes wrong in an expression. The renderer adds where.
 struct Fault : std::runtime_error {
@@ -32,6 +32,7 @@ struct Value {
   std::string text{};                  ///< A string, a real's literal, or the name of what is undefined.
   std::shared_ptr<Entries> entries{};  ///< Of a list, whose keys are empty, a dict or a namespace.
   const Node* definition = nullptr;    ///< Of a macro.
+  std::size_t inner_bytes = 0;  ///< Of a container's entries, at any depth and as if nothing were shared.
 
   static Value undefined(std::string name) { return {Kind::undefined, 0, std::move(name)}; }
   static Value none() { return {Kind::none}; }
@@ -44,6 +45,8 @@ struct Value {
 
   bool is_whole() const { return kind == Kind::integer || kind == Kind::boolean; }
   bool is_number() const { return is_whole() || kind == Kind::real; }
+  /// What it takes to copy, compare or write all of it.
+  std::size_t bytes() const { return text.size() + inner_bytes; }
   bool truth() const;
   /// These throw for any other kind.
   double number() const;
@@ -71,6 +74,12 @@ const Value* find_entry(const Entries& entries, std::string_view key);
 void set_entry(Entries& entries, std::string_view key, Value value);
 /// Throws once the text is too long.
 void append_text(std::string& text, std::string_view more);
+/// Throws if a value of this size is too large.
+void check_bytes(std::size_t bytes);
+/// As `text.find(part)`, but never in quadratic time.
+std::size_t find_text(std::string_view text, std::string_view part);
+/// Where each character starts, and then the size.
+std::vector<std::uint32_t> character_offsets(std::string_view text);
 
 bool equal(const Value& a, const Value& b);
 

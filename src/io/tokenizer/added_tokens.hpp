@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace tessera::detail {
 
@@ -33,13 +32,9 @@ class AddedTokens {
   std::optional<Match> find(std::string_view text, std::size_t from) const;
 
  private:
-  struct Branch {
-    std::map<char, std::size_t> next;
-    std::optional<std::size_t> token;
-  };
+  const AddedToken* longest_at_start(std::string_view text) const;
 
-  std::vector<AddedToken> tokens_;
-  std::vector<Branch> trie_{1};
+  std::map<std::string, AddedToken, std::less<>> tokens_;  // A trie would take a hundred bytes for each of theirs.
   std::array<bool, 256> can_start_{};
 };
 

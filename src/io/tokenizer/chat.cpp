@@ -21,7 +21,9 @@ std::optional<ChatFormat> ChatFormat::read(const std::filesystem::path& folder, 
 
 std::optional<detail::TemplateSource> detail::find_chat_template(const std::filesystem::path& folder) {
   if (const std::filesystem::path file = folder / "chat_template.jinja"; detail::entry_exists(file)) {
-    return TemplateSource{std::string(InputFile(file).map().bytes), file};
+    const SharedBytes source = InputFile(file).map();
+    jinja::check_source_size(source.bytes, file);
+    return TemplateSource{std::string(source.bytes), file};
   }
   for (const std::filesystem::path& file : {folder / "tokenizer_config.json", folder / "chat_template.json"}) {
     if (!detail::entry_exists(file)) continue;

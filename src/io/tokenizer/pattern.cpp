@@ -14,6 +14,8 @@
 namespace tessera::detail {
 namespace {
 
+constexpr std::size_t max_pattern_bytes = 16 << 10;
+
 std::string pcre_message(int code) {
   std::array<PCRE2_UCHAR, 200> text{};
   pcre2_get_error_message(code, text.data(), text.size());
@@ -54,6 +56,8 @@ struct Pattern::Compiled {
 };
 
 Pattern::Pattern(std::string_view source, bool is_literal, std::string origin) : origin_(std::move(origin)) {
+  if (source.size() > max_pattern_bytes)
+    refuse(origin_, "has a pattern of {} bytes, and the limit is {}", source.size(), max_pattern_bytes);
   const std::string text = is_literal ? std::string(source) : in_pcre_syntax(source, origin_);
   const std::uint32_t options =
       PCRE2_UTF | (is_literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
@@ -75,6 +79,7 @@ void Pattern::split(std::string_view text, const std::function<void(std::string_
   // Enough to go over a long run a few times, but not for a pattern that backtracks without end.
   pcre2_set_match_limit(limits.get(),
                         static_cast<std::uint32_t>(std::min<std::size_t>(10'000'000 + 16 * text.size(), UINT32_MAX)));
+  pcre2_set_heap_limit(limits.get(), 64 << 10);  // In KiB. Only a pattern that is interpreted uses the heap.
   const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
   std::size_t done = 0;
   for (std::size_t from = 0; from < text.size();) {

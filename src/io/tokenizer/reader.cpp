@@ -10,7 +10,11 @@
 namespace tessera::detail {
 namespace {
 
-constexpr std::int64_t max_token_id = (1 << 22) - 1;
+/// Each id up to the largest takes memory, whether it has a token or not.
+constexpr std::int64_t max_unused_ids = 1 << 16;
+constexpr std::size_t max_added_token_bytes = 1024;
+/// Of normalizers, of pre-tokenizers, of a template's pieces, and of the ids around a text. Every text pays for each.
+constexpr std::size_t max_steps = 64;
 
 /// Contractions, then runs of letters, of digits and of signs, each with one space before it, then white space.
 constexpr std::string_view byte_level_pattern =
@@ -51,12 +55,18 @@ class TokenizerReader {
 
   static bool is_set(const Json& flag, bool otherwise = false) { return flag ? flag.text == "true" : otherwise; }
 
-  TokenizerParts::Token& token_at(const Json& number, std::string_view text, std::int32_t& id) {
-    const std::int64_t value = number.as_integer().value_or(-1);
-    if (value < 0 || value > max_token_id)
-      refuse(origin_, "the token '{}' has the id {}, not one from 0 to {}", text, number.excerpt(), max_token_id);
-    id = static_cast<std::int32_t>(value);
-    if (id >= std::ssize(parts_->tokens)) parts_->tokens.resize(id + 1);
+  void require_few(std::size_t count, std::string_view what) const {
+    if (count > max_steps) refuse(origin_, "has more than {} {}", max_steps, what);
+  }
+
+  /// The place of a token that is new.
+  TokenizerParts::Token& claim(std::int32_t id, std::string_view text) {
+    if (id >= std::ssize(parts_->tokens)) {
+      parts_->tokens.resize(id + 1);
+      claimed_.resize(id + 1);
+    }
+    if (claimed_[id]) refuse(origin_, "the id {} is given to two tokens, of which one is '{}'", id, text);
+    claimed_[id] = true;
     return parts_->tokens[id];
   }
 
@@ -85,12 +95,14 @@ class TokenizerReader {
     }
     parts_->byte_ids.fill(-1);
     vocabulary_.reserve(model["vocab"].items.size());
+    const std::int64_t max_id = std::ssize(model["vocab"].items) + max_unused_ids - 1;
     for (const Json& entry : model["vocab"].items) {
-      std::int32_t id = 0;
-      TokenizerParts::Token& token = token_at(entry, entry.key, id);
-      if (!token.bytes.empty()) refuse(origin_, "the id {} is given to two tokens", id);
+      const std::int64_t number = entry.as_integer().value_or(-1);
+      if (number < 0 || number > max_id)
+        refuse(origin_, "the token '{}' has the id {}, not one from 0 to {}", entry.key, entry.excerpt(), max_id);
+      const auto id = static_cast<std::int32_t>(number);
       const std::optional<std::string> bytes = bytes_of(entry.key);
-      token.bytes = bytes.value_or(entry.key);
+      claim(id, entry.key).bytes = bytes.value_or(entry.key);
       vocabulary_.emplace(entry.key, id);
       if (bytes) word_ids_.push_back(id);
       if (bytes && bytes->size() == 1) parts_->byte_ids[static_cast<unsigned char>((*bytes)[0])] = id;
@@ -109,7 +121,7 @@ class TokenizerReader {
     const auto needed = [&](const std::string& text) {
       const auto found = vocabulary_.find(text);
       if (found == vocabulary_.end())
-        refuse(origin_, "the merge {} needs '{}', which the vocab lacks", merge.excerpt(), text);
+        refuse(origin_, "the merge {} needs '{}', which the vocab lacks", merge.excerpt(), text.substr(0, max_json_key_bytes));
       return found->second;
     };
     const Ids ids{needed(left), needed(right), needed(left + right)};
@@ -122,6 +134,7 @@ class TokenizerReader {
       for (const Json& each : normalizer["normalizers"].items) read_normalizer(each);
     } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
       parts_->normal_forms.push_back({type[2] == 'K', type.back() == 'C'});
+      require_few(parts_->normal_forms.size(), "normalizers");
     } else if (normalizer) {
       not_implemented("normalizer", normalizer);
     }
@@ -135,7 +148,7 @@ class TokenizerReader {
       return;
     }
     if (byte_level_) not_implemented("pre_tokenizer after ByteLevel,", stage);
-    if (parts_->stages.size() >= 64) refuse(origin_, "has more than 64 pre_tokenizers");
+    require_few(parts_->stages.size() + 1, "pre_tokenizers");
     SplitStage& split = parts_->stages.emplace_back();
     if (type == "ByteLevel") {
       byte_level_ = true;
@@ -158,26 +171,31 @@ class TokenizerReader {
   void read_added(const Json& entry) {
     AddedToken token{entry["content"].text, 0, is_set(entry["special"]), is_set(entry["lstrip"]),
                      is_set(entry["rstrip"])};
-    if (token.text.empty() || token.text.size() > 1024)
-      refuse(origin_, "the added token {} has no content of 1 to 1024 bytes", entry.excerpt());
+    const auto check_content = [&] {
+      if (token.text.empty() || token.text.size() > max_added_token_bytes)
+        refuse(origin_, "the added token {} has no content of 1 to {} bytes", entry.excerpt(), max_added_token_bytes);
+    };
+    check_content();
     if (is_set(entry["single_word"]))
       refuse(origin_, "the added token '{}' has single_word, which is not implemented", token.text);
     // As in the tokenizers library, the file's own id does not count.
-    const std::int64_t id =
-        id_of(token.text).value_or(std::max<std::int64_t>(std::ssize(vocabulary_), last_added_ + 1));
-    token_at(Json::integer(id), token.text, token.id) = {token.text, token.special};
+    const std::optional<std::int32_t> known = id_of(token.text);
+    token.id = known.value_or(std::max(static_cast<std::int32_t>(vocabulary_.size()), last_added_ + 1));
+    (known ? parts_->tokens[token.id] : claim(token.id, token.text)) = {token.text, token.special};
     last_added_ = std::max(last_added_, token.id);
     added_ids_[token.text] = token.id;
     const bool normalizes = is_set(entry["normalized"], !token.special);
     if (normalizes) token.text = parts_->normalize(token.text);
+    check_content();
     (normalizes ? parts_->after_normalizing : parts_->before_normalizing).add(token);
   }
 
-  std::int32_t known_id(const Json& number) const {
+  void add_around(Ids& side, const Json& number) {
     const std::int64_t id = number.as_integer().value_or(-1);
     if (id < 0 || id >= std::ssize(parts_->tokens))
       refuse(origin_, "the post_processor has {} in place of a token's id", number.excerpt());
-    return static_cast<std::int32_t>(id);
+    side.push_back(static_cast<std::int32_t>(id));
+    require_few(parts_->prefix.size() + parts_->suffix.size(), "ids around a text");
   }
 
   void read_post_processor(const Json& processor) {
@@ -186,14 +204,15 @@ class TokenizerReader {
       for (const Json& each : processor["processors"].items) read_post_processor(each);
     } else if (type == "RobertaProcessing" && processor["cls"].items.size() == 2 &&
                processor["sep"].items.size() == 2) {
-      parts_->prefix.push_back(known_id(processor["cls"].items[1]));
-      parts_->suffix.push_back(known_id(processor["sep"].items[1]));
+      add_around(parts_->prefix, processor["cls"].items[1]);
+      add_around(parts_->suffix, processor["sep"].items[1]);
     } else if (type == "TemplateProcessing") {
+      require_few(processor["single"].items.size(), "pieces in a post_processor");
       Ids* side = &parts_->prefix;
       for (const Json& piece : processor["single"].items) {
         if (piece["Sequence"]) side = &parts_->suffix;
         for (const Json& id : processor["special_tokens"][piece["SpecialToken"]["id"].text]["ids"].items)
-          side->push_back(known_id(id));
+          add_around(*side, id);
       }
     } else if (processor && type != "ByteLevel") {
       not_implemented("post_processor", processor);
@@ -242,6 +261,7 @@ class TokenizerReader {
   std::map<std::string, std::int32_t> added_ids_;
   std::int32_t last_added_ = -1;
   Ids word_ids_;
+  std::vector<bool> claimed_;
   bool byte_level_ = false;
 };
 

@@ -11,8 +11,6 @@
 namespace tessera::detail {
 namespace {
 
-constexpr std::int64_t most_in_a_stack = 1 << 20;
-
 std::optional<std::int64_t> plain_number(std::string_view text) {
   std::int64_t number = -1;
   std::from_chars(text.data(), text.data() + text.size(), number);
@@ -128,7 +126,24 @@ std::vector<TensorStack> stack_numbered(const std::vector<SafetensorsWriter::Ent
   return stack_all(each_alone(entries));
 }
 
-Unstacked unstack(const TensorInfo& tensor, const std::string& origin) {
+std::int64_t count_members(const TensorInfo& tensor, const std::string& origin) {
+  std::int64_t members = 1;
+  std::size_t dim = 0;
+  for (std::size_t start = 0, dot = tensor.name.find('.'); dot != std::string::npos;
+       start = dot + 1, dot = tensor.name.find('.', start)) {
+    const std::string_view part = std::string_view(tensor.name).substr(start, dot - start);
+    const std::optional<NumberSlice> slice = number_slice(part);
+    if (!slice) continue;
+    if (dim == tensor.shape.size() || tensor.shape[dim] != slice->count() || tensor.bytes == 0) {
+      refuse(origin, "the tensor '{}' has the shape {}, which is not a stack of the {} numbers of {}", tensor.name,
+             to_string(tensor.shape), slice->count(), part);
+    }
+    members *= tensor.shape[dim++];
+  }
+  return members;
+}
+
+Unstacked unstack(const TensorInfo& tensor) {
   Unstacked result{{""}, tensor.shape};
   std::size_t start = 0;
   for (std::size_t dot = tensor.name.find('.'); dot != std::string::npos;
@@ -138,11 +153,6 @@ Unstacked unstack(const TensorInfo& tensor, const std::string& origin) {
     if (!slice) {
       for (std::string& name : result.names) name.append(part) += '.';
       continue;
-    }
-    if (result.shape.empty() || result.shape[0] != slice->count() || tensor.bytes == 0 ||
-        slice->count() > most_in_a_stack / std::ssize(result.names)) {
-      refuse(origin, "the tensor '{}' has the shape {}, which is not a stack of the {} numbers of {}", tensor.name,
-             to_string(tensor.shape), slice->count(), part);
     }
     result.shape.erase(0);
     std::vector<std::string> longer;

@@ -30,8 +30,11 @@ struct Unstacked {
   Dims shape;
 };
 
-/// Just the tensor itself, unless it is a stack. Throws `InputError` if its name and its shape disagree.
-Unstacked unstack(const TensorInfo& tensor, const std::string& origin);
+/// How many tensors a stored one holds. Throws `InputError` if its name and its shape disagree.
+std::int64_t count_members(const TensorInfo& tensor, const std::string& origin);
+
+/// Just the tensor itself, unless it is a stack. `count_members` has accepted it.
+Unstacked unstack(const TensorInfo& tensor);
 
 /// A name up to and with its first number, such as "model.layers.3."; empty if it has none.
 std::string layer_of(const std::string& name);

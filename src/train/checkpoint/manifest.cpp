@@ -66,17 +66,14 @@ Json tensor_line(const std::string& name, const StoredTensor& tensor) {
   return line;
 }
 
-/// The lines that are not empty. A checkout or a copy in text mode may have changed their ends.
-std::vector<std::string_view> lines_of(std::string_view text) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    if (end > 0) lines.push_back(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return lines;
+/// Removes and returns the next line that is not empty, if there is one. A checkout or a copy in text mode may have
+/// changed the lines' ends.
+std::string_view take_line(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of("\r\n"), text.size()));
+  const auto end = std::ranges::find_if(text, [](char c) { return c == '\r' || c == '\n'; });
+  const std::string_view line = text.substr(0, end - text.begin());
+  text.remove_prefix(line.size());
+  return line;
 }
 
 /// One line of a manifest. Whatever is wrong with it is damage.
@@ -211,14 +208,16 @@ std::uint64_t checksum_of_file(const std::filesystem::path& file) {
 }
 
 Manifest Manifest::parse(std::string_view text, const std::string& origin) {
-  const std::vector<std::string_view> lines = lines_of(text);
-  if (lines.empty()) throw DamagedCheckpoint(origin + ": is empty");
-  const auto line = [&](std::size_t index) {
-    return Line(lines[index], fmt::format("{}, line {}", origin, index + 1));
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  std::string_view last = take_line(text);
+  if (last.empty()) throw DamagedCheckpoint(origin + ": is empty");
+  const auto line = [&](std::string_view content, std::size_t number) {
+    return Line(content, fmt::format("{}, line {}", origin, number));
   };
 
   // The version comes before the checksum, which a later format may compute in another way.
-  const Line head = line(0);
+  const Line head = line(last, 1);
   head.require(head.text(head.at("format")) == format_name, "it is not the manifest of a tessera checkpoint");
   const std::int64_t version = head.count(head.at("version"));
   if (version > checkpoint_format) {
@@ -227,16 +226,23 @@ Manifest Manifest::parse(std::string_view text, const std::string& origin) {
   }
   head.require(version > 0, "there is no format version 0");
 
-  const Line tail = line(lines.size() - 1);
+  // A manifest has no limit on its size, so nothing of it is kept until it is known to be whole.
+  XXH3_state_t covered{};
+  XXH3_64bits_reset(&covered);
+  std::size_t lines = 1;
+  for (std::string_view rest = text, next = take_line(rest); !next.empty(); next = take_line(rest), ++lines) {
+    XXH3_64bits_update(&covered, last.data(), last.size());
+    XXH3_64bits_update(&covered, "\n", 1);
+    last = next;
+  }
+  const Line tail = line(last, lines);
   tail.require(tail.has("manifest_checksum"), "the manifest is cut short");
-  std::string covered;
-  for (std::size_t i = 0; i + 1 < lines.size(); ++i) covered.append(lines[i]) += '\n';
-  if (tail.checksum(tail.at("manifest_checksum")) != checksum_of_text(covered)) {
+  if (tail.checksum(tail.at("manifest_checksum")) != XXH3_64bits_digest(&covered)) {
     throw DamagedCheckpoint(origin + ": does not match its checksum");
   }
 
   Manifest manifest{.step = head.count(head.at("step"))};
-  for (std::size_t i = 1; i + 1 < lines.size(); ++i) read_entry(line(i), manifest);
+  for (std::size_t number = 2; number < lines; ++number) read_entry(line(take_line(text), number), manifest);
   return manifest;
 }
 

@@ -1,0 +1,36 @@
+#include "io/jinja/budget.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace tessera::detail::jinja {
+
+Budget::Budget(const Entries& variables) {
+  std::size_t given = 0;
+  for (const Entry& variable : variables) given += variable.value.bytes();
+  steps_left_ = std::min<std::size_t>(1'000'000 + 32 * given, 20'000'000);
+  max_output_bytes_ = (1 << 20) + 8 * given;
+}
+
+void Budget::spend(std::size_t steps) {
+  if (steps > steps_left_) throw Fault("the template takes too long, or too much memory");
+  steps_left_ -= steps;
+}
+
+void Budget::spend_operation(std::string_view name, const Value& subject, const Arguments& arguments) {
+  // Templates ask for the number of messages once for each.
+  if (subject.kind == Value::Kind::list && (name == "length" || name == "count")) return;
+  // These go through their arguments again for each item or character.
+  const bool repeats = name.starts_with("select") || name.starts_with("reject") || name == "map" || name == "trim" ||
+                       name.ends_with("strip");
+  const std::size_t items = subject.entries ? subject.entries->size() : subject.text.size();
+  spend_bytes(subject.bytes());
+  for (const Entry& argument : arguments.all) spend_bytes(argument.value.bytes() * (repeats ? items + 1 : 1));
+}
+
+void Budget::check_output(std::size_t bytes) const {
+  if (bytes > max_output_bytes_) throw Fault(fmt::format("the template writes more than {} bytes", max_output_bytes_));
+}
+
+}  // namespace tessera::detail::jinja

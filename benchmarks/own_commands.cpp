@@ -1,6 +1,6 @@
 #include "own_commands.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <cstdio>

@@ -53,6 +53,7 @@ add_library(tessera STATIC
   quant/scale_grid.cpp
   nn/module.cpp
   nn/quantization.cpp
+  nn/quantization_report.cpp
   nn/rope_table.cpp
   nn/router.cpp
   train/adamw.cpp

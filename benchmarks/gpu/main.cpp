@@ -2,7 +2,7 @@
 //
 //   tessera-bench-gpu [DIVISOR]    The divisor makes every extent smaller.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "cli/downloads.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cli/console.hpp"
 #include "io/file.hpp"

@@ -1,6 +1,6 @@
 #include "tessera/runtime/communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

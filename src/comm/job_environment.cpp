@@ -1,6 +1,6 @@
 #include "comm/job_environment.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "runtime/parse_number.hpp"
 #include "tessera/runtime/error.hpp"

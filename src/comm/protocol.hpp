@@ -1,7 +1,7 @@
 #pragma once
 // What all transports have in common: which exchanges belong together, and the words for a rank that lets others down.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <exception>

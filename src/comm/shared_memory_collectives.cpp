@@ -1,6 +1,6 @@
 #include "comm/shared_memory_collectives.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 #include <vector>

@@ -1,6 +1,6 @@
 #include "cpu/memory_pool.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "cuda/device.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <new>
 #include <sstream>

@@ -1,6 +1,6 @@
 #include "tessera/io/any_config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

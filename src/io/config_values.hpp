@@ -1,7 +1,7 @@
 #pragma once
 // Config values that must lie in a range. Without a fallback, the key must be there.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -119,11 +119,12 @@ DeepSeekConfig DeepSeekConfig::from(const ModelConfig& config) {
   result.dense_layers = std::min(leading, result.base.layers);
   const std::string depth = detail::spelling_in_use<Count>(config, "num_nextn_predict_layers", "num_mtp_layers");
   result.prediction_depth = read_in_range<Count>(config, depth, v3 ? 1 : 0, 0, max_count);
-  detail::check_model_size(config, result.base,
-                           {.experts = result.experts,
-                            .layers = result.prediction_depth,
-                            .widest_input = std::max(result.q_lora_rank.value_or(0), result.kv_lora_rank),
-                            .widest_output = result.base.heads * (result.nope_dim + std::max(result.rope_dim, result.value_dim))});
+  detail::check_model_size(
+      config, result.base,
+      {.experts = result.experts,
+       .layers = result.prediction_depth,
+       .widest_input = std::max(result.q_lora_rank.value_or(0), result.kv_lora_rank),
+       .widest_output = result.base.heads * (result.nope_dim + std::max(result.rope_dim, result.value_dim))});
   return result;
 }
 

@@ -5,7 +5,8 @@
 namespace tessera {
 
 DenseConfig DenseConfig::from(const ModelConfig& config) {
-  const DenseConfig base = detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3, &detail::families::llama}));
+  const DenseConfig base =
+      detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3, &detail::families::llama}));
   detail::check_model_size(config, base);
   return base;
 }

@@ -1,6 +1,6 @@
 #include "io/fp8_config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "io/config_values.hpp"
 #include "io/json.hpp"

@@ -99,7 +99,8 @@ HybridConfig HybridConfig::from(const ModelConfig& config) {
   read_feed_forward(text, result);
   const DeltaNetConfig& net = result.delta_net;
   const std::int64_t channels = 2 * net.key_heads * net.key_dim + net.value_heads * net.value_dim;
-  detail::check_model_size(text, result.base, {.experts = result.experts, .widest_input = net.taps, .widest_output = channels});
+  detail::check_model_size(text, result.base,
+                           {.experts = result.experts, .widest_input = net.taps, .widest_output = channels});
   if (result.nested) read_multimodal_wrapper(config, *family, result);
   return result;
 }

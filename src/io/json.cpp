@@ -1,13 +1,13 @@
 #include "io/json.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "io/file.hpp"
 #include "io/signature.hpp"
+#include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -78,13 +78,6 @@ class Builder {
   std::string key_;
 };
 
-template <class T>
-std::optional<T> parse_literal(const std::string& text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
-
 std::string quote(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -149,7 +142,9 @@ Json Json::parse(std::string_view source, const std::string& origin, std::int64_
   return parse_text(source, origin, false, max_values);
 }
 
-Json Json::parse_line(std::string_view line, const std::string& origin) { return parse_text(line, origin, true, max_json_values); }
+Json Json::parse_line(std::string_view line, const std::string& origin) {
+  return parse_text(line, origin, true, max_json_values);
+}
 
 Json Json::read(const std::filesystem::path& path, std::int64_t max_values) {
   const InputFile file(path);
@@ -185,13 +180,13 @@ void Json::add(std::string name, Json value) {
 }
 
 std::optional<double> Json::as_number() const {
-  return kind == Kind::number ? parse_literal<double>(text) : std::nullopt;
+  return kind == Kind::number ? parse_number<double>(text) : std::nullopt;
 }
 
 std::optional<std::int64_t> Json::as_integer() const {
   const std::optional<double> number = as_number();
   if (!number) return std::nullopt;
-  if (const auto exact = parse_literal<std::int64_t>(text)) return exact;
+  if (const auto exact = parse_number<std::int64_t>(text)) return exact;
   if (std::trunc(*number) != *number || std::abs(*number) > 0x1p53) return std::nullopt;
   return static_cast<std::int64_t>(*number);
 }

@@ -1,6 +1,6 @@
 #include "tessera/io/media_marks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tessera/runtime/error.hpp"
 

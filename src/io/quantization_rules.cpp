@@ -201,7 +201,8 @@ std::vector<QuantizationRule> rules_in(const Json& document, const std::string& 
     detail::refuse(
         origin, R"(must be a list of one or more rules, such as [{{"module_path": ".*mlp.*", "recipe": "fp8_full"}}])");
   }
-  if (list.items.size() > max_rules) detail::refuse(origin, "has {} rules, and the limit is {}", list.items.size(), max_rules);
+  if (list.items.size() > max_rules)
+    detail::refuse(origin, "has {} rules, and the limit is {}", list.items.size(), max_rules);
   std::vector<QuantizationRule> rules;
   rules.reserve(list.items.size());
   for (const Json& object : list.items)

@@ -1,6 +1,6 @@
 #include "tessera/io/trace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>

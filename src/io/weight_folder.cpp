@@ -54,8 +54,8 @@ std::optional<fs::path> find_listing(const fs::path& folder) {
   return std::nullopt;
 }
 
-// The file itself may be a link to anywhere, as the hub cache's are. A link to a folder would let the index choose among
-// files that nobody has put into this one.
+// The file itself may be a link to anywhere, as the hub cache's are. A link to a folder would let the index choose
+// among files that nobody has put into this one.
 bool stays_inside(const fs::path& folder, const Json& entry) {
   constexpr std::size_t max_name_bytes = 1024;
   if (entry.kind != Json::Kind::string || entry.text.empty() || entry.text.size() > max_name_bytes ||

@@ -1,6 +1,6 @@
 #include "tessera/models/create_model.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 

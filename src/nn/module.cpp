@@ -1,6 +1,6 @@
 #include "tessera/nn/module.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

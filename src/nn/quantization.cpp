@@ -1,18 +1,18 @@
 #include "tessera/nn/quantization.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "nn/path_pattern.hpp"
+#include "nn/product_weights.hpp"
 #include "quant/parameter_state.hpp"
 #include "quant/quantization_state.hpp"
 
 namespace tessera {
 namespace {
 
-bool is_table(const AnyParameter& parameter) { return parameter.options().kind == ParameterKind::table; }
+using detail::is_table;
 
 /// A rule while it is applied.
 class Matcher {
@@ -77,38 +77,6 @@ class Matcher {
   bool fired_ = false;
 };
 
-bool in_report(const AnyParameter& parameter) {
-  return parameter.operation() != Operation::none || is_table(parameter);
-}
-
-/// Paths that differ only in one number.
-struct PathGroup {
-  std::string before, after;
-  std::vector<std::int64_t> numbers;
-};
-
-void add_path(std::vector<PathGroup>& groups, const std::string& path) {
-  static const std::regex numbered(R"((.*?\.)(\d{1,9})(\..*))");
-  std::smatch parts;
-  if (!std::regex_match(path, parts, numbered)) return groups.push_back({path});
-  auto group =
-      std::ranges::find_if(groups, [&](const PathGroup& g) { return g.before == parts[1] && g.after == parts[3]; });
-  if (group == groups.end()) group = groups.insert(group, {parts[1], parts[3]});
-  group->numbers.push_back(std::stoll(parts[2]));
-}
-
-/// Such as "{0-3,5}".
-std::string spell_numbers(const std::vector<std::int64_t>& numbers) {
-  if (numbers.size() <= 1) return fmt::format("{}", fmt::join(numbers, ""));
-  std::vector<std::string> runs;
-  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
-    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    runs.push_back(first == last ? std::to_string(numbers[first])
-                                 : fmt::format("{}-{}", numbers[first], numbers[last]));
-  }
-  return fmt::format("{{{}}}", fmt::join(runs, ","));
-}
-
 }  // namespace
 
 int quantize(const ParameterList& parameters, const std::vector<QuantizationRule>& rules) {
@@ -119,7 +87,7 @@ int quantize(const ParameterList& parameters, const std::vector<QuantizationRule
   std::vector<std::pair<AnyParameter, Recipe>> choices;
   std::string example;
   for (const NamedParameter& entry : parameters) {
-    if (!in_report(entry.parameter)) continue;
+    if (!detail::is_product_weight(entry.parameter)) continue;
     if (example.empty() && !is_table(entry.parameter)) example = entry.path;
     bool taken = false;
     for (std::size_t i = 0; i < rules.size(); ++i) {
@@ -161,36 +129,6 @@ void finish_quantization_step(const ParameterList& parameters, std::int64_t upda
   }
   AmaxHistory::finish_step(histories, applied);
   detail::start_rounding_step(parameters.begin()->parameter.rank(), updates);
-}
-
-std::vector<ProductReport> quantization_report(const ParameterList& parameters) {
-  std::vector<ProductReport> report;
-  for (const NamedParameter& entry : parameters) {
-    if (!in_report(entry.parameter)) continue;
-    const detail::ParameterState& state = entry.parameter.state();
-    report.push_back(
-        {entry.path, entry.parameter.operation(), state.last_run.value_or(state.recipe), state.codes().has_value()});
-  }
-  return report;
-}
-
-std::string to_string(const std::vector<ProductReport>& report) {
-  std::vector<std::pair<std::string, std::vector<PathGroup>>> paragraphs;
-  for (const ProductReport& entry : report) {
-    const std::string title = entry.recipe.quantizes() ? entry.recipe.name + ": " + describe(entry.recipe)
-                              : entry.stored_as_codes  ? "weights as stored in fp8"
-                                                       : "not quantized";
-    auto paragraph = std::ranges::find_if(paragraphs, [&](const auto& known) { return known.first == title; });
-    if (paragraph == paragraphs.end()) paragraph = paragraphs.insert(paragraph, {title, {}});
-    add_path(paragraph->second, entry.path);
-  }
-  std::string text;
-  for (const auto& [title, groups] : paragraphs) {
-    text += title + '\n';
-    for (const PathGroup& group : groups)
-      text += fmt::format("  {}{}{}\n", group.before, spell_numbers(group.numbers), group.after);
-  }
-  return text;
 }
 
 }  // namespace tessera

@@ -1,6 +1,6 @@
 #include "tessera/plan/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "comm/traffic.hpp"
 #include "plan/text_table.hpp"

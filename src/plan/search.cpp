@@ -1,6 +1,6 @@
 // Chooses among meshes.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

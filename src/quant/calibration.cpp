@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <vector>
 
 #include "runtime/letter_case.hpp"
+#include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -43,9 +43,9 @@ Calibration Calibration::parse(std::string_view text) {
   std::vector<float> numbers(fields.size() - 1);
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     const std::string& field = fields[i + 1];
-    const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), numbers[i]);
-    if (error != std::errc() || end != field.data() + field.size())
-      detail::refuse(origin, "'{}' is not a float32 number", field);
+    const std::optional<float> number = detail::parse_number<float>(field);
+    if (!number) detail::refuse(origin, "'{}' is not a float32 number", field);
+    numbers[i] = *number;
   }
 
   const auto method = static_cast<Method>(found - known.begin());

@@ -67,7 +67,7 @@ class QuantizedProduct {
   /// For a product that keeps the dimensions `kept` of `x`, and sums over `summed`.
   Encoding encoding_of(const Quantizer& wanted, const Value& x, const Names& kept, const Names& summed,
                        bool marks = false) const {
-    const Granularity granularity = wanted.calibration.is_static() ? Granularity::tensor : wanted.granularity;
+    const Granularity granularity = wanted.effective_granularity();
     const std::array<ScaleBlock, 4> blocks{
         ScaleBlock::per_tensor(), ScaleBlock::per_row(), {1, recipe_.tile}, {recipe_.tile, recipe_.tile}};
     const Names& dims = x.layout().names();

@@ -20,7 +20,7 @@ std::array<Recipe, 7> named_recipes() {
 /// Such as "e4m3/1x128" or "int8/channel/rms,7".
 std::string spell_factor(const Recipe& recipe, const Quantizer& quantizer) {
   if (!quantizer.quantizes()) return "unquantized";
-  const Granularity granularity = quantizer.calibration.is_static() ? Granularity::tensor : quantizer.granularity;
+  const Granularity granularity = quantizer.effective_granularity();
   const std::string shape = granularity == Granularity::tile    ? fmt::format("1x{}", recipe.tile)
                             : granularity == Granularity::block ? fmt::format("{0}x{0}", recipe.tile)
                                                                 : std::string(to_string(granularity));
@@ -102,7 +102,7 @@ bool Recipe::needs_history() const {
 }
 
 bool Recipe::reuses_codes(const Quantizer& operand) const {
-  const bool tiled = operand.granularity >= Granularity::tile && !operand.calibration.is_static();
+  const bool tiled = operand.effective_granularity() >= Granularity::tile;
   return residuals == Residuals::codes && gradients.quantizes() && operand.quantizes() && !tiled;
 }
 

@@ -1,6 +1,6 @@
 #include "tessera/runtime/device.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

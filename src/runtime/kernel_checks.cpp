@@ -1,6 +1,6 @@
 #include "runtime/kernel_checks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "tessera/runtime/rank.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

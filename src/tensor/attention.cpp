@@ -1,6 +1,6 @@
 #include "tessera/tensor/attention.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "tessera/tensor/choose.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"

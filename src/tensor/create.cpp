@@ -1,6 +1,6 @@
 #include "tessera/tensor/create.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "tessera/tensor/dispatch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"

@@ -1,6 +1,6 @@
 #include "tensor/local.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tessera::detail {
 

@@ -1,6 +1,6 @@
 #include "tessera/tensor/reshard.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"

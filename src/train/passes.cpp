@@ -1,6 +1,6 @@
 #include "tessera/train/passes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>

@@ -173,6 +173,12 @@ TEST_CASE("An output never replaces an input") {
   CHECK_THAT(refusal_of({"train", "--model", model / "run/checkpoints/step-1", "--data", data, "--out", model / "run",
                          "--resume"}),
              says("branch off"));
+  const std::string checkpoint = model / "run/checkpoints/step-1";
+  CHECK_THAT(refusal_of({"train", "--model", checkpoint, "--data", data, "--metrics", checkpoint + "/manifest.jsonl"}),
+             says("would overwrite"));
+  const std::string merges = model.write("merges.txt", "a b");
+  CHECK_THAT(refusal_of(Words{"train", "--metrics", merges} + job), says("would overwrite"));
+  CHECK(read_bytes(merges) == "a b");
   CHECK(read_bytes(data) == "some text to learn");
   CHECK(number(at(result_of(Words{"train", "--out", model.path(), "--overwrite", "--steps", "010"} + job), "steps")) ==
         10);

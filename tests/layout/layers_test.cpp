@@ -70,7 +70,7 @@ TEST_CASE("A layer includes only those above it, and public layers no third part
 TEST_CASE("Each kind of broken layering is noticed") {
   CHECK(objection("tessera/tensor.hpp", "#include \"tessera/nn/norm.hpp\"") == "a later layer");
   CHECK(objection("runtime/mesh.cpp", "#include \"cuda/gpu.hpp\"") == "a later layer");
-  CHECK(objection("tessera/nn/norm.hpp", "#include <fmt/core.h>") == "a third party");
+  CHECK(objection("tessera/nn/norm.hpp", "#include <fmt/format.h>") == "a third party");
   CHECK(objection("tessera/nn/norm.hpp", "#include \"runtime/hash.hpp\"") == "not a path within its reach");
   CHECK(objection("nn/module.cpp", "#include \"../src/io/json.hpp\"") == "not a path within its reach");
   CHECK(objection("cuda/gpu.cpp", "#include \"cpu/parallel.hpp\"") == "another device's internals");

@@ -33,6 +33,10 @@ struct Quantizer {
 
   /// False if it leaves the values as they are.
   constexpr bool quantizes() const { return type != DType::float32; }
+  /// `granularity`, except that a static calibration has one scale for the whole tensor.
+  constexpr Granularity effective_granularity() const {
+    return calibration.is_static() ? Granularity::tensor : granularity;
+  }
 
   /// Equal if every member is.
   friend constexpr bool operator==(const Quantizer&, const Quantizer&) = default;

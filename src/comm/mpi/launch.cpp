@@ -1,6 +1,6 @@
 #include "comm/mpi/launch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "comm/mpi/process_hub.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 // MPI's own waits have no deadline and keep a core busy, so every wait here polls.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <mpi.h>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "cuda/nccl/communicators.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

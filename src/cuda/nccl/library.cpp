@@ -1,7 +1,7 @@
 #include "cuda/nccl/library.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tessera/runtime/error.hpp"
 

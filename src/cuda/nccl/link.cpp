@@ -1,6 +1,6 @@
 #include "cuda/nccl/link.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <condition_variable>

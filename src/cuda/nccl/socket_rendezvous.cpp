@@ -1,6 +1,6 @@
 // Every process keeps a connection to the first, which passes on what it hears.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>

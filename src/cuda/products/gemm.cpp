@@ -1,6 +1,6 @@
 // The routes of a dense product: on the fp8 units where they take its scales, and otherwise widened.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cuda/kernels.hpp"
 #include "cuda/products/lt.hpp"

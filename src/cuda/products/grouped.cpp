@@ -1,7 +1,7 @@
 // The routes of a grouped product: one of CUTLASS's kernels, which read the sizes on the device, or else a dense
 // product for each group.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <limits>
 #include <vector>

@@ -1,7 +1,7 @@
 #include "cuda/products/lt.hpp"
 
 #include <cublasLt.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <map>

@@ -7,8 +7,9 @@
 
 namespace tessera::detail {
 
-/// Throws for an empty file, and for a format that is known and not read.
 enum class DataFormat : std::uint8_t { text, json_lines, npy, tokens };
+
+/// Throws for an empty file, and for a format that is known and not read.
 DataFormat format_of(const InputFile& file);
 
 /// The same options, whose tokenizer and chat format exist and are each made once.

@@ -1,9 +1,9 @@
 #include <glob.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "io/file.hpp"
+#include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/io/token_data.hpp"
 
@@ -13,12 +13,8 @@ DataSource DataSource::parse(const std::string& text) {
   DataSource source;
   std::string pattern = text;
   if (const std::size_t colon = text.rfind(':'); colon != std::string::npos && !detail::entry_exists(text)) {
-    double weight = 0;
-    const auto [end, error] = std::from_chars(text.data() + colon + 1, text.data() + text.size(), weight);
-    if (error == std::errc() && end == text.data() + text.size()) {
-      source.weight = weight;
-      pattern.resize(colon);
-    }
+    source.weight = detail::parse_number<double>(text.substr(colon + 1));
+    if (source.weight) pattern.resize(colon);
   }
   if (detail::is_folder(pattern))
     detail::refuse(pattern, "is a folder; name its files, as in '{}'",

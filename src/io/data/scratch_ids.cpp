@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include "runtime/environment.hpp"
 
 namespace tessera::detail {
 
@@ -13,8 +14,7 @@ void ScratchArray::append(std::span<const std::uint32_t> values) {
   tail_.insert(tail_.end(), values.begin(), values.end());
   if (tail_.size() < 1 << 18) return;
   if (!file_) {
-    const char* chosen = std::getenv("TMPDIR");
-    folder_ = chosen != nullptr && *chosen != '\0' ? chosen : ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+    folder_ = process_environment("TMPDIR").value_or(::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp");
     std::string name = folder_ + "/tessera-ids-XXXXXX";
     file_.reset(::mkostemp(name.data(), O_CLOEXEC));
     if (!file_) throw_system_error(folder_, "keep token ids there; set TMPDIR", errno);

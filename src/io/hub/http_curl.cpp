@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "io/hub/http.hpp"
+#include "runtime/environment.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
 
@@ -74,7 +75,7 @@ HttpResponse send_request(const HttpRequest& request) {
   }
   // Those who sit behind a proxy have set one of these for the Python client.
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
-    if (const char* file = std::getenv(name); file != nullptr && *file != '\0') set(CURLOPT_CAINFO, file);
+    if (const auto file = process_environment(name)) set(CURLOPT_CAINFO, file->c_str());
   }
 
   const std::string origin = origin_of_url(request.url);

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "comm/job_environment.hpp"
 #include "io/file.hpp"
+#include "runtime/environment.hpp"
 #include "runtime/letter_case.hpp"
 #include "tessera/io/hub.hpp"
 #include "tessera/runtime/error.hpp"

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <thread>
 #include <utility>
 
 #include "io/file.hpp"
 #include "io/hub/checksum.hpp"
+#include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -106,8 +106,7 @@ RemoteModel::Lookup RemoteModel::find(const std::string& revision, const std::st
   RemoteFile file{name, response.header("x-repo-commit"), linked("x-linked-etag", "etag"), -1};
   if (file.tag.starts_with("W/")) file.tag.erase(0, 2);
   std::erase(file.tag, '"');
-  const std::string size = linked("x-linked-size", "content-length");
-  std::from_chars(size.data(), size.data() + size.size(), file.size);
+  file.size = parse_number<std::int64_t>(linked("x-linked-size", "content-length")).value_or(-1);
   // The commit and the tag become paths.
   const bool safe_tag = !file.tag.empty() && file.tag.size() <= 128 &&
                         file.tag.find_first_not_of(std::string(letters_and_digits) + "-") == std::string::npos;

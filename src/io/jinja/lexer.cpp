@@ -151,7 +151,8 @@ class Lexer {
 
 void check_source_size(std::string_view source, const std::string& origin) {
   constexpr std::size_t max_bytes = 256 << 10;
-  if (source.size() > max_bytes) refuse(origin, "has {} bytes, and the limit for a template is {}", source.size(), max_bytes);
+  if (source.size() > max_bytes)
+    refuse(origin, "has {} bytes, and the limit for a template is {}", source.size(), max_bytes);
 }
 
 std::vector<Token> tokens_of(std::string_view source, const std::string& origin) {

@@ -81,8 +81,7 @@ class Renderer {
     const std::shared_ptr<const Entries> items = value.items();
     if (items->size() != targets.children.size())
       throw Fault(fmt::format("{} values meet {} names", items->size(), targets.children.size()));
-    for (std::size_t i = 0; i < items->size(); ++i)
-      put(scopes_.back(), targets.children[i].name, (*items)[i].value);
+    for (std::size_t i = 0; i < items->size(); ++i) put(scopes_.back(), targets.children[i].name, (*items)[i].value);
   }
 
   void assign(const Node& node) {
@@ -178,8 +177,7 @@ class Renderer {
       case Is::dict: {
         const Entries parts = arguments_of(node, 0).all;
         Entries members;
-        for (std::size_t i = 0; i < parts.size(); i += 2)
-          put(members, parts[i].value.characters(), parts[i + 1].value);
+        for (std::size_t i = 0; i < parts.size(); i += 2) put(members, parts[i].value.characters(), parts[i + 1].value);
         return Value::container(Value::Kind::dict, std::move(members));
       }
       default: return evaluate_on(value_of(node.children[0]), node);
@@ -208,7 +206,8 @@ class Renderer {
     if (node.kind == Is::binary) return apply_operator(node.name, first, arguments.all[0].value);
     budget_.spend(first.text.size() / 8);  // The others may go character by character.
     if (node.kind == Is::slice) return slice_of(first, arguments.get(0), arguments.get(1), arguments.get(2));
-    return node.kind == Is::method ? call_method(node.name, first, arguments) : apply_filter(node.name, first, arguments);
+    return node.kind == Is::method ? call_method(node.name, first, arguments)
+                                   : apply_filter(node.name, first, arguments);
   }
 
   Budget budget_;

@@ -1,6 +1,6 @@
 #include "io/jinja/value.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
@@ -95,7 +95,8 @@ const Value* find_entry(const Entries& entries, std::string_view key) {
 
 void set_entry(Entries& entries, std::string_view key, Value value) {
   const auto found = std::ranges::find(entries, key, &Entry::key);
-  if (found == entries.end() && entries.size() >= max_keys) throw Fault(fmt::format("there are more than {} names or keys", max_keys));
+  if (found == entries.end() && entries.size() >= max_keys)
+    throw Fault(fmt::format("there are more than {} names or keys", max_keys));
   (found != entries.end() ? *found : entries.emplace_back(Entry{std::string(key), {}})).value = std::move(value);
 }
 
@@ -183,7 +184,8 @@ Value Value::at(const Value& key) const {
     const std::int64_t size = kind == Kind::list ? std::ssize(*entries) : std::ssize(offsets) - 1;
     const std::int64_t place = key.whole < 0 ? key.whole + size : key.whole;
     if (place >= 0 && place < size) {
-      return kind == Kind::list ? (*entries)[place].value : string(text.substr(offsets[place], offsets[place + 1] - offsets[place]));
+      return kind == Kind::list ? (*entries)[place].value
+                                : string(text.substr(offsets[place], offsets[place + 1] - offsets[place]));
     }
   }
   return undefined(key.str());

@@ -32,7 +32,7 @@ struct Value {
   std::string text{};                  ///< A string, a real's literal, or the name of what is undefined.
   std::shared_ptr<Entries> entries{};  ///< Of a list, whose keys are empty, a dict or a namespace.
   const Node* definition = nullptr;    ///< Of a macro.
-  std::size_t inner_bytes = 0;  ///< Of a container's entries, at any depth and as if nothing were shared.
+  std::size_t inner_bytes = 0;         ///< Of a container's entries, at any depth and as if nothing were shared.
 
   static Value undefined(std::string name) { return {Kind::undefined, 0, std::move(name)}; }
   static Value none() { return {Kind::none}; }

@@ -121,7 +121,8 @@ class TokenizerReader {
     const auto needed = [&](const std::string& text) {
       const auto found = vocabulary_.find(text);
       if (found == vocabulary_.end())
-        refuse(origin_, "the merge {} needs '{}', which the vocab lacks", merge.excerpt(), text.substr(0, max_json_key_bytes));
+        refuse(origin_, "the merge {} needs '{}', which the vocab lacks", merge.excerpt(),
+               text.substr(0, max_json_key_bytes));
       return found->second;
     };
     const Ids ids{needed(left), needed(right), needed(left + right)};

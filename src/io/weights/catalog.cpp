@@ -44,7 +44,8 @@ TensorCatalog::TensorCatalog(const std::filesystem::path& path) : listing_(path)
   } else {
     const WeightFolder folder(path);
     listing_ = folder.listing();
-    for (const std::string& name : folder.names()) stored.emplace_back(folder.file_of(name), &folder.file_of(name).at(name));
+    for (const std::string& name : folder.names())
+      stored.emplace_back(folder.file_of(name), &folder.file_of(name).at(name));
   }
   // One byte of a stack can stand for a tensor, so all are counted before any gets its name.
   std::int64_t count = 0, name_bytes = 0;

@@ -1,19 +1,18 @@
 #include "io/weights/stacked_names.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <tuple>
 
+#include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace {
 
 std::optional<std::int64_t> plain_number(std::string_view text) {
-  std::int64_t number = -1;
-  std::from_chars(text.data(), text.data() + text.size(), number);
+  const std::int64_t number = parse_number<std::int64_t>(text).value_or(-1);
   return number >= 0 && std::to_string(number) == text ? std::optional(number) : std::nullopt;
 }
 

@@ -1,6 +1,6 @@
 #include "io/weights/tensor_encoder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

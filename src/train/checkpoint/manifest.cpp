@@ -4,11 +4,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "io/checked_shape.hpp"
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/unicode.hpp"
+#include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -17,13 +18,6 @@ namespace {
 using Kind = Json::Kind;
 
 constexpr std::string_view format_name = "tessera-checkpoint";
-
-template <class T, class... Base>
-std::optional<T> parse_whole(std::string_view text, Base... base) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
 
 Json checksum_json(std::uint64_t sum) { return Json::string(fmt::format("{:016x}", sum)); }
 
@@ -117,7 +111,7 @@ class Line {
   }
   template <class T, class... Base>
   T spelled(const Json& value, std::string_view expected, Base... base) const {
-    if (const std::optional<T> parsed = parse_whole<T>(text(value), base...)) return *parsed;
+    if (const std::optional<T> parsed = parse_number<T>(text(value), base...)) return *parsed;
     reject(value, expected);
   }
   std::uint64_t checksum(const Json& value) const { return spelled<std::uint64_t>(value, "a checksum", 16); }
@@ -192,7 +186,7 @@ std::uint64_t checksum_of_text(std::string_view text) { return checksum(std::as_
 std::optional<std::int64_t> step_named(std::string_view name) {
   if (!name.starts_with(step_prefix)) return std::nullopt;
   name.remove_prefix(step_prefix.size());
-  const std::int64_t step = parse_whole<std::int64_t>(name).value_or(-1);
+  const std::int64_t step = parse_number<std::int64_t>(name).value_or(-1);
   return step >= 0 && std::to_string(step) == name ? std::optional(step) : std::nullopt;
 }
 
@@ -208,7 +202,6 @@ std::uint64_t checksum_of_file(const std::filesystem::path& file) {
 }
 
 Manifest Manifest::parse(std::string_view text, const std::string& origin) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   std::string_view last = take_line(text);
   if (last.empty()) throw DamagedCheckpoint(origin + ": is empty");

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tessera/nn/rope_config.hpp"
+#include "tessera/tensor/attention.hpp"
+#include "tessera/tensor/create.hpp"
+#include "tessera/tensor/decoding_cache.hpp"
+
+namespace tessera {
+
+/// Rotary positions for heads of one width.
+class Rotary {
+ public:
+  /// Rotates the first `width` elements of each head. Throws as `rope_table` does.
+  Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false)
+      : Rotary(rank, rope_table(config, width), interleaved) {}
+
+  /// With a cache, positions count on from those that it has seen.
+  template <Real T, class Spec>
+  auto operator()(const ShardedTensor<T, Spec>& x, const DecodingCache* cache = nullptr) const {
+    return rope(x, frequencies_, {options_.amplitude, options_.interleaved, cache != nullptr ? cache->length() : 0});
+  }
+
+ private:
+  Rotary(Rank& rank, const RopeTable& table, bool interleaved)
+      : frequencies_(distribute<P<"pairs">>(rank, {std::ssize(table.frequencies)}, table.frequencies)),
+        options_{.amplitude = table.amplitude, .interleaved = interleaved} {}
+
+  ShardedTensor<float, P<"pairs">> frequencies_;
+  RopeOptions options_;
+};
+
+}  // namespace tessera

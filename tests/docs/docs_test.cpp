@@ -151,6 +151,20 @@ TEST_CASE("The tutorial's mistake is refused in the words that its page quotes")
 #endif
 }
 
+TEST_CASE("The README quotes the compiler on the QK-norm example") {
+  const Words command{TESSERA_COMPILER, "-std=c++20", "-I../include",
+                      "-fsyntax-only",  "-DBROKEN",   "../examples/qk_norm.cpp"};
+  const std::string diagnosis = Process(command).wait().err;
+  INFO(diagnosis);
+  REQUIRE(errors_in(diagnosis).size() == 1);
+  CHECK_THAT(diagnosis, says("axis_used_twice: "));
+#ifndef __clang__
+  const Page page("../README.md");
+  for (const std::string& line : page.fenced.at("text compiler"))
+    CHECK_THAT(diagnosis, says(replaced(replaced(line, "... ", ""), " ...", "")));
+#endif
+}
+
 TEST_CASE("Each example in the table of errors is refused as its row says, and each remedy compiles") {
   const auto as_function = [](const std::string& name, const std::string& cell) {
     const std::string expression = replaced(split(cell, "`").at(1), "\\|", "|");

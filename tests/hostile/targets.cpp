@@ -138,7 +138,7 @@ void layout_target(std::string_view input) {
     detail::describe("rule", {to_string(a), to_string(b)}, verdict);
   }
   if (rules::reshard(a, b)) {
-    const ReshardPlan plan = plan_reshard(a, b);
+    const detail::ReshardPlan plan = detail::plan_reshard(a, b);
     expect((plan.empty() ? a : plan.back().result).with_reduced({}) == b.with_reduced({}), "a reshard arrives");
   }
   const Mesh mesh = Mesh::parse(input);

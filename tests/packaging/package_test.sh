@@ -26,12 +26,20 @@ run_the_main_job() {
   says "$("$1/bin/tessera" generate --model model --prompt The --max-tokens 3 --json)" '"ids": ?\[[0-9]+, ?[0-9]+, ?[0-9]+\]'
 }
 
+# From the copy that is installed, so that it can use nothing of the checkout.
+build_and_run_the_custom_moe() {
+  cmake -S "$1/share/doc/tessera/examples/custom_moe" -B moe -DCMAKE_PREFIX_PATH="$1"
+  cmake --build moe
+  says "$(moe/custom_moe train "$source/LICENSE" --steps 2 --mesh data=2,expert=2 --zero1 --recipe fp8_full)" 'step 2: [45]\.'
+}
+
 installed() {
   cmake --install "$build" --prefix "$scratch/first" >/dev/null
   mv first moved
   ! grep -rF -e "$source/include" -e "$source/src" -e "$build" moved/lib*/cmake || fail "the package names the checkout"
   build_and_run_the_trainer -DCMAKE_PREFIX_PATH="$scratch/moved"
   run_the_main_job moved
+  build_and_run_the_custom_moe "$scratch/moved"
   says "$(cmake -S consumer -B lacking -DCMAKE_PREFIX_PATH="$scratch/moved" -DTESSERA_DNNL_LIBRARY= 2>&1)" \
     'libdnnl was not found'
 }

@@ -36,13 +36,14 @@ void multiply_one_by_one(const Grouped& grouped, const Context& context) {
   require_group_sizes(grouped.outer, sizes, grouped.rows());
 
   const Scaled &a = grouped.a, &b = grouped.b;
-  for (std::int64_t group = 0, first = 0; group < std::ssize(sizes); first += sizes[group++]) {
+  std::int64_t first = 0;
+  for (std::int64_t group = 0; group < std::ssize(sizes); first += sizes[group++]) {
     const std::int64_t size = sizes[group];
     multiply(grouped.outer ? Product{a.slice(2, first, size), b.slice(2, first, size), grouped.out.slice(0, group, 1)}
                            : Product{a.slice(1, first, size), b.slice(0, group, 1), grouped.out.slice(1, first, size)},
              context);
   }
-  if (!grouped.outer) run(kernels::Fill{grouped.out.slice(1, total, grouped.rows() - total), 0}, context);
+  if (!grouped.outer) run(kernels::Fill{grouped.out.slice(1, first, grouped.rows() - first), 0}, context);
 }
 
 /// Each group has one of these matrices with aligned rows.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <string>
+#include <utility>
 
 #include "tessera/runtime/error.hpp"
 
@@ -11,7 +12,7 @@ namespace tessera::detail {
 /// Throws an `InputError` that reads "origin: cause".
 template <class... Args>
 [[noreturn]] void refuse(const std::string& origin, fmt::format_string<Args...> cause, Args&&... args) {
-  throw InputError(origin + ": " + fmt::vformat(cause, fmt::make_format_args(args...)));
+  throw InputError(origin + ": " + fmt::format(cause, std::forward<Args>(args)...));
 }
 
 }  // namespace tessera::detail

@@ -34,10 +34,15 @@ Figures trained(int steps, const Words& options = {}) {
 
 double loss_at(const Figures& run, int step) { return run.at("step " + std::to_string(step)); }
 
-/// The bytes of each collective. Those of the dispatch depend on the routing, so only its calls are kept.
-Figures collectives_of(Figures figures) {
+/// The bytes of each collective. Those of the dispatched rows depend on the routing, so only their calls are kept. In
+/// fp8, the ranks of `tensor` also agree on a scale for each such row.
+Figures collectives_of(Figures figures, bool fp8) {
   std::erase_if(figures, [](const auto& figure) { return !figure.first.starts_with("sent by "); });
-  for (auto& [name, bytes] : figures) bytes = name.ends_with("all-to-all of float32 over expert") ? 0 : bytes;
+  for (auto& [name, bytes] : figures) {
+    if (name.ends_with("all-to-all of float32 over expert") ||
+        (fp8 && name.ends_with("all-reduce of float32 over tensor")))
+      bytes = 0;
+  }
   return figures;
 }
 
@@ -92,11 +97,12 @@ TEST_CASE("The custom MoE resumes bit for bit, with Lion's momentum, the routers
 }
 
 TEST_CASE("The custom MoE's plan has a real step's parameters and collectives, and its memory to within a tenth") {
-  const Words options = sharded + GENERATE(Words{}, Words{"--recipe", "fp8_full"});
+  const bool fp8 = GENERATE(false, true);
+  const Words options = sharded + (fp8 ? Words{"--recipe", "fp8_full"} : Words{});
   const Figures plan = figures_of("plan", options), real = trained(3, options);
   CHECK(plan.at("parameters") == real.at("parameters"));
   CHECK(sends(plan, "reduce-scatter of float32 over data"));
-  CHECK(collectives_of(plan) == collectives_of(real));
+  CHECK(collectives_of(plan, fp8) == collectives_of(real, fp8));
   CHECK(std::abs(plan.at("peak bytes") - real.at("peak bytes")) <= 0.1 * real.at("peak bytes"));
 }
 

@@ -103,7 +103,7 @@ TEST_CASE("A safetensors file that claims much is refused") {
                 {safetensors_of(one_tensor("a", "[4294967296, 4294967296]", 0)), "impossible shape"},
                 {safetensors_of(one_tensor("a", "[1, 1, 1, 1, 1, 1, 1, 1, 1]", 1), "x"), "up to 8 sizes"},
                 {safetensors_of(one_tensor("a", "[1099511627776]", std::int64_t{1} << 40), "x"), "is truncated"},
-                {safetensors_of(one_tensor("a.0:2000000.b", "[2000000]", 2'000'000), repeated("x", 2'000'000)),
+                {safetensors_of(one_tensor("a.0:2000000:1.b", "[2000000]", 2'000'000), repeated("x", 2'000'000)),
                  "more than 1048576 tensors"}}) {
     const std::filesystem::path file = folder.write("a.safetensors", row.first);
     CHECK_THAT(cheap_refusal([&] { const detail::TensorCatalog catalog(file); }), says(row.second));

@@ -28,7 +28,9 @@ TEST_CASE("A file under data/fuzz is accepted or refused as its name says, and n
   for (const auto& entry : std::filesystem::directory_iterator("data/fuzz/" + name)) {
     const std::string bytes = read_bytes(entry.path());
     INFO(entry.path());
-    CHECK(run_fuzz_target(target, bytes) == !entry.path().filename().string().starts_with("refused-"));
+    const std::string refusal = run_fuzz_target(target, bytes);
+    INFO(refusal);
+    CHECK(refusal.empty() == !entry.path().filename().string().starts_with("refused-"));
     std::mt19937 random(bytes.size());
     for (int i = 0; i < 100; ++i) {
       const std::string input = mutated(bytes, random);

@@ -132,6 +132,7 @@ void layout_target(std::string_view input) {
     expect(parse_layout(to_string(layout)) == layout, "a layout is read back as it is written");
   };
   check_layout(a);
+  if (a.axes().size() + (b.axes() - a.axes()).size() > Axes::capacity) throw InputError("no mesh has so many axes");
   for (const Verdict& verdict : {rules::add(a, b), rules::multiply(a, b), rules::einsum_to(a, b, a),
                                  rules::sum_to(a, b), rules::sum(a, b.names()), rules::transpose(a, b.names())}) {
     if (verdict) check_layout(verdict.layout);
@@ -156,12 +157,12 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
   return targets;
 }
 
-bool run_fuzz_target(FuzzTarget target, std::string_view input) try {
+std::string run_fuzz_target(FuzzTarget target, std::string_view input) try {
   target(input);
-  return true;
+  return {};
 } catch (const InputError& error) {
   expect(*error.what() != '\0', "a refusal has a message");
-  return false;
+  return error.what();
 }
 
 }  // namespace tessera::test

@@ -13,7 +13,7 @@ using FuzzTarget = void (*)(std::string_view input);
 /// By the name of their folder in data/fuzz/.
 const std::map<std::string, FuzzTarget>& fuzz_targets();
 
-/// Returns whether the input was accepted.
-bool run_fuzz_target(FuzzTarget target, std::string_view input);
+/// Returns the refusal, or nothing if the input was accepted.
+std::string run_fuzz_target(FuzzTarget target, std::string_view input);
 
 }  // namespace tessera::test

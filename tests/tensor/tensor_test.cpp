@@ -80,6 +80,12 @@ TEST_CASE("A rank holds its own part, and uneven parts are short or empty at the
     return rank.device().download<float>(counting<P<"a@(tensor,data)">>(rank, {uneven(3)}).local());
   });
   CHECK(parts == std::vector<Floats>{{0}, {2}, {1}, {}});
+  const auto boxes = on_each_rank(two_by_two, [](Rank& rank) {
+    const auto x = counting<P<"a@tensor">>(rank, {uneven(3)});
+    static_assert(std::same_as<decltype(x)::element_type, float>);
+    return std::vector{x.local_box().origin[0], x.local_box().extents[0]};
+  });
+  CHECK(boxes == std::vector<std::vector<std::int64_t>>{{0, 2}, {2, 1}, {0, 2}, {2, 1}});
 }
 
 TEST_CASE("Random values do not depend on the mesh") {

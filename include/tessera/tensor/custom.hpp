@@ -184,6 +184,14 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std
       apply_custom(erased, {inputs.untyped()...}));
 }
 
+/// The spec of operands that must all lie as the first.
+template <class First, class... Others>
+struct Alike {
+  template <class Sought>
+  static constexpr bool any = (std::same_as<Result<"apply_elementwise", alike_rule, First, Others>, Sought> || ...);
+  using type = std::conditional_t<any<Refused>, Refused, std::conditional_t<any<Auto>, Auto, First>>;
+};
+
 }  // namespace detail
 
 /// Runs a user's operation. The inputs must lie as it declares, apart from `reduced` marks; `Auto` ones are resharded.
@@ -200,10 +208,9 @@ template <class Operation, Real First, class Spec, class... T, class... Specs>
 auto apply_elementwise(const Operation& operation, const ShardedTensor<First, Spec>& first,
                        const ShardedTensor<T, Specs>&... others) {
   using Out = detail::Result<"apply_elementwise", rules::nonlinear, Spec>;
-  constexpr bool automatic =
-      (std::same_as<detail::Result<"apply_elementwise", detail::alike_rule, Out, Specs>, Auto> || ...);
-  return ShardedTensor<First, std::conditional_t<automatic, Auto, Out>>(detail::apply_to_elements(
-      detail::passes_of<First, First, T...>(operation), {first.untyped(), others.untyped()...}));
+  using Outcome = typename detail::Alike<Out, Specs...>::type;
+  return ShardedTensor<First, Outcome>(detail::apply_to_elements(detail::passes_of<First, First, T...>(operation),
+                                                                 {first.untyped(), others.untyped()...}));
 }
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #include "io/hub/checksum.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include <array>

@@ -113,7 +113,12 @@ Record record_of(const Plan& plan, const Hardware& hardware, const TokenBatch& b
 }
 
 std::vector<Plan> ranked(const CommonOptions& common, int devices, const Training& training, const Hardware& hardware) {
-  const std::vector<Mesh> meshes = meshes_of(devices, Mesh::parse(common.mesh));
+  std::vector<Mesh> meshes = meshes_of(devices, Mesh::parse(common.mesh));
+  // A `Mesh` forgets an axis of size 1, but whoever names one wants it to stay so.
+  for (const Name& axis : Mesh::standard_axes - Mesh::parse(common.mesh).active_axes()) {
+    if (common.mesh.find(to_string(axis)) == std::string::npos) continue;
+    std::erase_if(meshes, [&](const Mesh& mesh) { return mesh.size(axis) > 1; });
+  }
   ProgressBar bar(true, "mesh", 0, std::ssize(meshes));
   std::vector<Plan> plans =
       rank_meshes(meshes, training, hardware, common.threads > 0 ? common.threads : available_threads(),

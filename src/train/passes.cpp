@@ -18,7 +18,9 @@ float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, 
   std::optional<ShardedTensor<float, Auto>> total;
   for (std::int64_t i = 0; i < microbatches; ++i) {
     const std::int64_t first = batch.rows * i / microbatches;
-    const auto loss = model.training_loss(batch.slice(first, batch.rows * (i + 1) / microbatches - first), batch);
+    const std::int64_t rows = batch.rows * (i + 1) / microbatches - first;
+    const auto loss =
+        microbatches == 1 ? model.training_loss(batch, batch) : model.training_loss(batch.slice(first, rows), batch);
     backward(loss);
     total = total ? *total + detach(loss) : detach(loss);
   }

@@ -32,6 +32,7 @@ TEST_CASE("plan ranks meshes, says what fits, and draws a tensor") {
                   "--hardware", "h100",    "--devices", "4"};
   const Json roomy = result_of(job), tight = result_of(job + Words{"--memory", "12GiB"});
   CHECK(at(roomy, "meshes").items.size() == 15);
+  CHECK(at(result_of(job + Words{"--mesh", "context=1,expert=1"}), "meshes").items.size() == 6);
   CHECK(at(roomy, "mesh").text == at(at(roomy, "meshes").items.front(), "mesh").text);
   CHECK(number(at(tight, "peak_bytes_per_rank")) <= 12.0 * (1 << 30));
   CHECK(at(at(tight, "meshes").items.back(), "mesh").text == "data=4");

@@ -78,8 +78,9 @@ void safetensors_target(std::string_view input) {
 /// A file's first bytes decide on its format, so this reaches token files and text too.
 void npy_target(std::string_view input) {
   constexpr std::int32_t vocabulary = 1000;
-  const TokenData data =
-      TokenData::open(scratch().write("ids", input), {.vocabulary = vocabulary, .default_length = 4});
+  DataOptions options{.vocabulary = vocabulary, .default_length = 4};
+  options.text.chat_format = [] { return ChatFormat(ChatFormat::chatml, "chatml", Tokenizer::bytes()); };
+  const TokenData data = TokenData::open(scratch().write("ids", input), options);
   expect(data.rows() > 0 && data.length() > 0, "accepted data has a row");
   for (const TokenBatch& batch : {data.batch(0, 1), data.batch(data.rows() - 1, 1), data.training_batch(5, 2, 1)}) {
     expect(std::ssize(batch.inputs) == batch.rows * data.length(), "a batch is full");
@@ -133,8 +134,9 @@ void layout_target(std::string_view input) {
   };
   check_layout(a);
   if (a.axes().size() + (b.axes() - a.axes()).size() > Axes::capacity) throw InputError("no mesh has so many axes");
-  for (const Verdict& verdict : {rules::add(a, b), rules::multiply(a, b), rules::einsum_to(a, b, a),
-                                 rules::sum_to(a, b), rules::sum(a, b.names()), rules::transpose(a, b.names())}) {
+  for (const Verdict& verdict :
+       {rules::add(a, b), rules::multiply(a, b), rules::einsum_to(a, b, a), rules::einsum(a, b, a.names() & b.names()),
+        rules::sum_to(a, b), rules::sum(a, b.names()), rules::transpose(a, b.names())}) {
     if (verdict) check_layout(verdict.layout);
     detail::describe("rule", {to_string(a), to_string(b)}, verdict);
   }

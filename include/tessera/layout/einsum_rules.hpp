@@ -11,7 +11,7 @@ constexpr Names contracted(const Layout& a, const Layout& b, const Names& out) {
 /// What both forms of einsum ask of their operands' names and pending sums.
 constexpr Verdict einsum_operands(const Layout& a, const Layout& b, const Names& out) {
   if (const Names stray = out - a.names() - b.names(); !stray.empty()) return refuse_missing(stray[0]);
-  if (const Names lone = (a.names() - b.names() - out) | (b.names() - a.names() - out); !lone.empty()) {
+  if (const Names lone = either(a.names() - b.names() - out, b.names() - a.names() - out); !lone.empty()) {
     return refuse(Fault::mismatched_dimensions,
                   "'{dim}' is in one operand only, and not in the result. Add it to the result, rename it to meet the "
                   "other operand, or sum over it first.",

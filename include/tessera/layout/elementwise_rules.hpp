@@ -15,6 +15,9 @@ constexpr Verdict refuse_unreduced(const Name& axis) {
                 axis);
 }
 
+/// For finding a name to blame. A union of two operands' dimensions might not fit in a list.
+constexpr Names either(const Names& first, const Names& second) { return first.empty() ? second : first; }
+
 constexpr Verdict refuse_missing(const Name& dim) {
   return refuse(Fault::mismatched_dimensions,
                 "an operand has no dimension '{dim}'. Dimensions meet by name: check the spelling, or rename one.", {},

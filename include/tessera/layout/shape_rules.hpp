@@ -32,7 +32,7 @@ constexpr Verdict sum(const Layout& x, const Names& over) {
 /// `to` has the same dimensions, in the same order. Any two such layouts can be reached from each other.
 constexpr Verdict reshard(const Layout& x, const Layout& to) {
   if (x.names() == to.names()) return {to};
-  const Names stray = (to.names() - x.names()) | (x.names() - to.names()) | x.names();
+  const Names stray = detail::either(to.names() - x.names(), detail::either(x.names() - to.names(), x.names()));
   return detail::refuse(Fault::mismatched_dimensions,
                         "the layout asked for must list the same dimensions in the same order; see '{dim}'. Use rename "
                         "or transpose to change them.",
@@ -58,7 +58,7 @@ constexpr Verdict softmax(const Layout& x, const Names& over) { return max(x, ov
 
 /// Axes follow their dimensions.
 constexpr Verdict transpose(const Layout& x, const Names& order) {
-  const Names stray = (x.names() - order) | (order - x.names());
+  const Names stray = detail::either(x.names() - order, order - x.names());
   if (stray.empty() && order.size() == x.rank()) return {x.select(order).with_marks_of(x)};
   return detail::refuse(Fault::bad_permutation, "the new order must name every dimension once; see '{dim}'.", {},
                         stray.empty() ? order.back() : stray[0]);

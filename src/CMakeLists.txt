@@ -100,3 +100,8 @@ add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
 add_subdirectory(cpu/product)
 add_subdirectory(cuda)
+
+# The models only call operations. With sanitizers, optimising them takes a minute and gains nothing.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+  target_compile_options(tessera-models PRIVATE -O0)
+endif()

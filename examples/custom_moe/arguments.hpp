@@ -29,7 +29,9 @@ struct Arguments {
       const std::string& option = *word++;
       if (option == "--zero1") {
         zero1 = true;
-      } else if (word == words.end() || !take(option, *word++)) {
+      } else if (word != words.end() && take(option, *word)) {
+        ++word;
+      } else {
         throw InputError(("'" + option + "' is unknown, or lacks a fitting value\n").append(usage));
       }
     }

@@ -67,7 +67,8 @@ bool stays_inside(const fs::path& folder, const Json& entry) {
   std::error_code ignored;
   fs::path reached = folder;
   for (const fs::path& part : name.parent_path()) {
-    if (fs::is_symlink(reached /= part, ignored)) return false;
+    reached /= part;
+    if (fs::is_symlink(reached, ignored)) return false;
   }
   return true;
 }

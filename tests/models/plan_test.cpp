@@ -191,6 +191,7 @@ TEST_CASE("Meshes are ranked by time if they fit, and left out if the model refu
   hardware.memory_bytes = plan_training({{"data", 6}}, training, hardware).memory.peak() - 1;
   const std::vector<Plan> plans = rank_meshes(meshes_of(6), training, hardware, 2);
   std::vector<std::string> found;
+  found.reserve(plans.size());
   for (const Plan& plan : plans) found.push_back(to_string(plan.mesh));
   // Three divides nothing but the batch.
   CHECK_THAT(found, Catch::Matchers::UnorderedEquals(std::vector<std::string>{

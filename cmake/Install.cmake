@@ -11,12 +11,15 @@ if(TESSERA_BUILD_PROGRAMS)
   set_target_properties(tessera-cli tessera-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   set_target_properties(tessera-cli PROPERTIES EXPORT_NAME cli)
   install(TARGETS tessera-cli EXPORT tesseraTargets)
-  install(TARGETS tessera-bench)
+  install(TARGETS tessera-bench OPTIONAL)  # scripts/quickstart does not build it.
 endif()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tessera)
 cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST tessera_prefixes)
-list(PREPEND tessera_prefixes ${CMAKE_PREFIX_PATH})
+list(PREPEND tessera_prefixes ${TESSERA_PREFIXES} ${CMAKE_PREFIX_PATH})
+list(REMOVE_DUPLICATES tessera_prefixes)
+# The libraries stay in the cache when the environment that led to them is gone.
+set(TESSERA_PREFIXES "${tessera_prefixes}" CACHE INTERNAL "Where dependencies were sought")
 configure_package_config_file(cmake/tesseraConfig.cmake.in package/tesseraConfig.cmake INSTALL_DESTINATION ${package})
 # A later release runs every program that an earlier one did.
 write_basic_package_version_file(package/tesseraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

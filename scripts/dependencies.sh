@@ -30,3 +30,9 @@ provide() {
   use_conda_libraries "$prefix"
   export PATH=$prefix/bin:$PATH CXX=${CXX:-$prefix/bin/c++}
 }
+
+# Whether a build folder can be kept. One that was made before conda-forge came into use would mix two sets of libraries.
+is_configured() {
+  local prefix=$PWD/.cache/conda
+  [[ -f $1/CMakeCache.txt ]] && { [[ $PATH != "$prefix/bin":* ]] || grep -qF "$prefix/" "$1/CMakeCache.txt"; }
+}

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <exception>
+#include <map>
 #include <new>
 #include <sstream>
 #include <thread>
@@ -34,10 +35,29 @@ CLI::Validator at_least(double least, double most = 1e15) {
       return "";
     }
     std::ostringstream message;
+    message.precision(10);
     message << "'" << text << "' is not a number from " << least << " to " << most;
     return message.str();
   };
   return {check, ""};
+}
+
+/// Turns "79.6GiB" or "80 GB" into bytes. A bare number is refused, since "80" is seldom meant as bytes.
+CLI::Validator byte_size() {
+  const auto convert = [](std::string& text) -> std::string {
+    const std::size_t unit_at = text.find_last_of("0123456789") + 1;
+    const std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(text.substr(unit_at)));
+    const std::map<std::string, double> units{{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                              {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
+                                              {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+    double count = 0;
+    const bool spelled = units.contains(unit) && CLI::detail::lexical_cast(text.substr(0, unit_at), count);
+    const double bytes = spelled ? count * units.at(unit) : 0;
+    if (!(bytes >= 1 && bytes <= 0x1p60)) return "'" + text + "' is not a size with a unit, such as 80GiB or 141GB";
+    text = std::to_string(static_cast<std::int64_t>(bytes));
+    return "";
+  };
+  return {convert, ""};
 }
 
 void add_text(CLI::App& command, TextSettings& options) {
@@ -213,8 +233,7 @@ void add_plan(CLI::App& command, PlanOptions& options) {
   command.add_option("--devices", options.devices, "Ranks every mesh of so many that keeps the axes of --mesh")
       ->transform(at_least(1, 1 << 20));
   command.add_option("--memory", options.memory_bytes, "Of a device, such as 80GiB; by default the hardware's")
-      ->transform(CLI::AsSizeValue(true))
-      ->check(at_least(1));
+      ->transform(byte_size());
   command.add_option("--hardware", options.hardware,
                      "h100, h200, a100, cpu or a JSON file; by default as --device says");
   command.add_option("--draw", options.draw, "Draws how the tensor of this name lies on the mesh")

@@ -28,7 +28,7 @@ Hardware hardware_for(const CommonOptions& common, const PlanOptions& options) {
   return *hardware;
 }
 
-/// With `--data`, the rows are as long as `train` would make them, and have its documents.
+/// With `--data`, the rows are as long as `train` would make them, and carry segments if its rows would.
 TokenBatch batch_for(const Job& job, DataChoice choice) {
   constexpr std::int64_t most_tokens = std::int64_t{1} << 28;
   if (choice.sources.empty()) choice.sources = {"synthetic"};
@@ -56,16 +56,24 @@ Training training_of(const Job& job, const TrainOptions& options, const TokenBat
   };
 }
 
+/// Before a search, which may be long.
+void require_tensors(const Job& job, const PlanOptions& options) {
+  if (options.draw.empty()) return;
+  Rank rank = Rank::dry_run({});
+  const auto model = model_to_train(rank, job, options.train);
+  std::vector<std::string> known;
+  for (const NamedParameter& entry : ParameterList(*model)) known.push_back(entry.path);
+  for (const std::string& path : options.draw) {
+    if (std::ranges::count(known, path) == 0)
+      throw InputError(fmt::format("--draw: the model has no tensor '{}'{}", path, detail::did_you_mean(path, known)));
+  }
+}
+
 std::string drawings(const Plan& plan, const std::vector<std::string>& paths) {
   std::string text;
-  for (const std::string& path : paths) {
-    const auto tensor = std::ranges::find(plan.tensors, path, &PlannedTensor::path);
-    if (tensor == plan.tensors.end()) {
-      std::vector<std::string> known;
-      std::ranges::transform(plan.tensors, std::back_inserter(known), &PlannedTensor::path);
-      throw InputError(fmt::format("--draw: the model has no tensor '{}'{}", path, detail::did_you_mean(path, known)));
-    }
-    text += fmt::format("\n{}: {}", path, draw(plan.mesh, tensor->layout, tensor->shape));
+  for (const PlannedTensor& tensor : plan.tensors) {
+    if (std::ranges::count(paths, tensor.path) > 0)
+      text += fmt::format("\n{}: {}", tensor.path, draw(plan.mesh, tensor.layout, tensor.shape));
   }
   return text;
 }
@@ -123,8 +131,14 @@ std::vector<Plan> ranked(const CommonOptions& common, int devices, const Trainin
   std::vector<Plan> plans =
       rank_meshes(meshes, training, hardware, common.threads > 0 ? common.threads : available_threads(),
                   [&bar](std::int64_t done) { bar.update(done, ""); });
-  if (plans.empty()) throw InputError(fmt::format("--devices: {} fits no mesh of {} devices", common.model, devices));
-  return plans;
+  if (!plans.empty()) return plans;
+  std::string reason = "--mesh leaves no axis free for them";
+  try {
+    if (!meshes.empty()) plan_training(meshes.front(), training, hardware);
+  } catch (const LayoutError& refusal) {
+    reason = fmt::format("of {} refusals, the first is {}", meshes.size(), refusal.what());
+  }
+  throw InputError(fmt::format("--devices: {} fits no mesh of {} devices; {}", common.model, devices, reason));
 }
 
 }  // namespace
@@ -134,6 +148,7 @@ void run_plan(const CommonOptions& given, const PlanOptions& options) {
   CommonOptions common = given;
   common.choose_dtype_for(hardware.kind);
   const Job job(common, Job::Weights::unused);
+  require_tensors(job, options);
   const TokenBatch batch = batch_for(job, options.train.data);
   const Training training = training_of(job, options.train, batch);
 

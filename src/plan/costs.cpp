@@ -80,6 +80,15 @@ std::int64_t product_width(const K& k) {
 
 }  // namespace
 
+double busiest_flops(const kernels::Kernel& kernel, double flops) {
+  const auto* gradient = std::get_if<kernels::AttentionGradient>(&kernel);
+  const auto* attention = gradient != nullptr ? &gradient->forward : std::get_if<kernels::Attention>(&kernel);
+  if (attention == nullptr) return flops;
+  const std::int64_t queries = attention->q.shape[1];
+  const auto keys_seen = [queries](std::int64_t first) { return static_cast<double>(2 * first + queries + 1); };
+  return flops * keys_seen(attention->k.shape[1] - queries) / keys_seen(attention->first_query);
+}
+
 double estimated_seconds(const kernels::Kernel& kernel, double flops, const Hardware& hardware) {
   const auto [bytes, width] =
       std::visit([](const auto& k) { return std::pair(bytes_moved(k), product_width(k)); }, kernel);

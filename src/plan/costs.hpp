@@ -6,6 +6,10 @@
 
 namespace tessera::detail {
 
+/// The operations that the busiest rank has where this one has `flops`. With the length split, the last queries see the
+/// most keys, and every rank waits for them.
+double busiest_flops(const kernels::Kernel& kernel, double flops);
+
 /// The longest of its arithmetic, its memory traffic and its launch.
 double estimated_seconds(const kernels::Kernel& kernel, double flops, const Hardware& hardware);
 

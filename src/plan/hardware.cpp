@@ -122,7 +122,9 @@ Hardware read_hardware(const std::filesystem::path& file) {
   for (const detail::Json& field : fields.items) {
     if (field) set_hardware_field(*hardware, field, file);
   }
-  hardware->check();
+  Hardware named_by_file = *hardware;
+  named_by_file.name = file;
+  named_by_file.check();
   return *hardware;
 }
 

@@ -24,7 +24,8 @@ class Simulation::TimedDevice final : public ShapeDevice {
   }
 
   void execute(const kernels::Kernel& kernel) override {
-    const double flops = usage().product_flops - std::exchange(owner_.flops_seen_, usage().product_flops);
+    const double flops =
+        busiest_flops(kernel, usage().product_flops - std::exchange(owner_.flops_seen_, usage().product_flops));
     const double seconds = estimated_seconds(kernel, flops, owner_.hardware_);
     PlannedKernel& total = owner_.kernels_[kernel.index()];
     if (total.calls++ == 0) total.name = name_of(kernel);

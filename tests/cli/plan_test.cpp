@@ -49,6 +49,10 @@ TEST_CASE("plan names what it cannot do") {
   CHECK_THAT(refusal_of(job + Words{"--hardware", "h100", "--device", "cpu"}), says("not of the kind"));
   CHECK_THAT(refusal_of(job + Words{"--draw", "model.norm.weigth"}), says("did you mean 'model.norm.weight'"));
   CHECK_THAT(refusal_of(job + Words{"--mesh", "tensor=3"}), says("does not fit the mesh"));
-  CHECK_THAT(refusal_of(job + Words{"--mesh", "data=2", "--devices", "14"}), says("fits no mesh of 14"));
+  CHECK_THAT(refusal_of(job + Words{"--mesh", "data=2", "--devices", "14"}),
+             says("fits no mesh of 14") && says("indivisible"));
+  CHECK_THAT(refusal_of(job + Words{"--memory", "80"}), says("with a unit"));
+  CHECK_THAT(refusal_of(job + Words{"--devices", "0"}), says("from 1 to 1048576"));
+  CHECK_THAT(run_program(job + Words{"--memory", "79.6 GiB"}).out, says("fits in 79.6 GiB"));
   CHECK_THAT(refusal_of(job + Words{"--batch", "1e7", "--seq", "4096"}), says("can be planned"));
 }

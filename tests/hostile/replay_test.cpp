@@ -12,12 +12,12 @@ namespace {
 std::string mutated(std::string bytes, std::mt19937& random) {
   const std::vector<std::string> words{"0",  "-1",   "1e400", "9223372036854775807", "4294967296", "null",
                                        "[]", "\xff", "\"\"",  std::string(1, '\0')};
-  const std::size_t at = random() % bytes.size(), count = random() % 4;
+  const std::size_t at = random() % (bytes.size() + 1), count = random() % 4;
   switch (random() % 4) {
     case 0: return bytes.substr(0, at);
     case 1: return bytes.replace(at, 1, 1, static_cast<char>(random()));
     case 2: return bytes.replace(at, count, words[random() % words.size()]);
-    default: return bytes.replace(at, count, bytes.substr(random() % bytes.size(), random() % 16));
+    default: return bytes.replace(at, count, bytes.substr(random() % (bytes.size() + 1), random() % 16));
   }
 }
 

@@ -117,6 +117,20 @@ TEST_CASE("A plan tells the kinds of memory apart") {
   CHECK(longer.memory.optimizer == split.memory.optimizer);
 }
 
+TEST_CASE("With the length split, a plan has the attention of the rank with the last queries") {
+  const PlannedJob job{"qwen3-tiny"};
+  const auto attention_on = [&](const Mesh& mesh) {
+    double flops = 0;
+    for (const PlannedKernel& kernel : plan_training(mesh, job.training(), a_cpu).kernels)
+      flops += kernel.name.starts_with("Attention") ? kernel.flops : 0;
+    return flops;
+  };
+  // On average, a query of the second half sees (3 length + 2) / 4 keys, and any query (length + 1) / 2.
+  const auto length = static_cast<double>(job.length);
+  CHECK(std::abs(attention_on({{"context", 2}}) / attention_on({{"data", 2}}) - (3 * length + 2) / (2 * length + 2)) <
+        1e-9);
+}
+
 TEST_CASE("Every preset plans, with the number of parameters that is published") {
   // Of the language model, without modules for multi-token prediction.
   const std::map<std::string, std::int64_t> published{
@@ -228,7 +242,7 @@ TEST_CASE("A hardware file changes a built-in description, and its slips are nam
   for (const auto& [text, cause] :
        std::map<std::string, std::string>{{R"({"efficency": 1})", "did you mean 'efficiency'"},
                                           {R"({"efficiency": 70})", "at most 1"},
-                                          {R"({"fp8_flops": 0})", "above 0"},
+                                          {R"({"name": "ours", "fp8_flops": 0})", "above 0"},
                                           {R"({"fp8_flops": "fast"})", "not a number"},
                                           {R"({"memory_bytes": "80GiB"})", "whole number"},
                                           {R"({"kind": "tpu"})", "\"cpu\" or \"cuda\""},

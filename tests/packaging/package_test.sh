@@ -100,10 +100,12 @@ without_root() {
   says "$output" 'micromamba'
 
   # shellcheck disable=SC2016
-  stand_in cmake 'echo "cmake with $CXX in $CMAKE_PREFIX_PATH"'
+  stand_in cmake 'echo "cmake with $CXX in $CMAKE_PREFIX_PATH: $*"'
   # shellcheck disable=SC2016
   stand_in tools/micromamba 'echo "micromamba $*"; mkdir -p "$5/conda-meta" "$5/bin"; cp ../cmake "$5/bin"'
+  mkdir checkout/build && echo "made for Debian" >checkout/build/CMakeCache.txt
   output=$(run_build) || fail "$output"
+  says "$output" ' --fresh '
   says "$output" 'micromamba create .*--channel conda-forge .*onednn.*cxx-compiler'
   says "$output" 'cmake with .*/\.cache/conda/bin/c\+\+ in .*/\.cache/conda'
   output=$(run_build) || fail "$output"

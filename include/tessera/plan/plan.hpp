@@ -47,7 +47,7 @@ struct PlannedKernel {
   double seconds = 0;      ///< Estimated.
 };
 
-/// One step of the first rank, which has the largest shards. Tokens are taken to spread evenly over the experts.
+/// One step of the first rank, which has the largest shards, with the busiest rank's attention and balanced experts.
 struct Plan {
   Mesh mesh;                           ///< What it is for.
   std::int64_t parameters = 0;         ///< Weights over all ranks, without state such as routers' biases.

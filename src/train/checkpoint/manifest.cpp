@@ -1,6 +1,7 @@
 #include "train/checkpoint/manifest.hpp"
 
 #define XXH_INLINE_ALL
+#define XXH_NO_INLINE_HINTS 1  // g++ refuses its forced inlining under -Og.
 #include <xxhash.h>
 
 #include <algorithm>

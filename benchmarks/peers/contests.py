@@ -5,6 +5,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,15 +92,21 @@ def kernels(setup: Setup) -> Iterator[Row]:
         yield Row(work, "oneDNN, f32", [c["peer_seconds"] / c["seconds"] for c in own], target, f"{rate:.0f} GFLOP/s")
 
 
-def decoding(setup: Setup) -> Iterator[Row]:
+def write_gguf(folder: Path, path: Path) -> None:
     from random_gguf import write_random_gguf  # Only this part needs its packages.
 
+    write_random_gguf(json.loads((folder / "config.json").read_text()), path)
+
+
+def decoding(setup: Setup) -> Iterator[Row]:
     tessera, tokens = setup.programs / "tessera", 64
     for size in ["140m", "600m"]:
         folder = WORKLOADS / f"decode-{size}"
         with tempfile.TemporaryDirectory() as scratch:
             fp8, gguf = Path(scratch) / "fp8", Path(scratch) / "q8.gguf"
-            write_random_gguf(json.loads((folder / "config.json").read_text()), gguf)
+            # Every later program would inherit this process's peak memory as its own.
+            with ProcessPoolExecutor(1) as apart:
+                apart.submit(write_gguf, folder, gguf).result()
             output_of(tessera, "convert", "--model", folder, "--weights", "fp8", "--out", fp8)
             generate = [tessera, "generate", "--model", fp8, "--threads", THREADS, "--prompt-ids", 1, "--json"]
             generate += ["--max-tokens", tokens + 1, "--temperature", 0, "--ignore-eos"]
@@ -123,6 +130,7 @@ def meshes(setup: Setup) -> Iterator[Row]:
 
 
 def operation(setup: Setup) -> Iterator[Row]:
-    own = figures_of(setup.programs / "tessera-bench", "operation", "--json")["microseconds"]
-    theirs = figures_of(*TORCH_PEER, "operation")["microseconds"]
+    programs = [setup.programs / "tessera-bench", "operation", "--json"], [*TORCH_PEER, "operation"]
+    turns = [[figures_of(*program)["microseconds"] for program in programs] for _ in range(setup.rounds)]
+    own, theirs = map(statistics.median, zip(*turns, strict=True))
     yield Row("time of a tiny operation", "PyTorch, eager", [own / theirs], 0.3, f"{own:.2f} µs; {theirs:.2f}", True)

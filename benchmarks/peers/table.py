@@ -1,7 +1,6 @@
 """Measures tessera beside its peers, and prints the table of docs/performance.md. benchmarks/run installs them."""
 
 import argparse
-import statistics
 from importlib.metadata import version
 from pathlib import Path
 
@@ -30,13 +29,14 @@ def plot(rows: list[Row], path: Path) -> None:
     axes = figure.subplots()
     names = [row.work for row in rows]
     colours = ["tab:blue" if row.cases_met() == len(row.ratios) else "tab:orange" for row in rows]
-    axes.barh(names, [statistics.median(row.advantages()) for row in rows], color=colours)
+    axes.barh(names, [max(row.advantages()) for row in rows], color=colours, alpha=0.4)
+    axes.barh(names, [min(row.advantages()) for row in rows], color=colours)
     targets = [1 / row.target if row.less_is_better else row.target for row in rows]
     axes.scatter(targets, names, marker="|", s=160, color="black", label="target; orange if a case misses it")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.margins(y=0.01)
     axes.invert_yaxis()
-    axes.set_xlabel("times as fast, or as small, as the peer (median of the cases)")
+    axes.set_xlabel("times as fast, or as small, as the peer (pale: the best case)")
     figure.legend(loc="outside upper right", frameon=False)
     figure.savefig(path, dpi=90)
 

@@ -53,7 +53,8 @@ CLI::Validator byte_size() {
     double count = 0;
     const bool spelled = units.contains(unit) && CLI::detail::lexical_cast(text.substr(0, unit_at), count);
     const double bytes = spelled ? count * units.at(unit) : 0;
-    if (!(bytes >= 1 && bytes <= 0x1p60)) return "'" + text + "' is not a size with a unit, such as 80GiB or 141GB";
+    const bool sensible = bytes >= 1 && bytes <= 0x1p60;
+    if (!sensible) return "'" + text + "' is not a size with a unit, such as 80GiB or 141GB";
     text = std::to_string(static_cast<std::int64_t>(bytes));
     return "";
   };

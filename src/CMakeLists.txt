@@ -64,6 +64,7 @@ add_library(tessera STATIC
   train/schedule.cpp
   plan/costs.cpp
   plan/drawing.cpp
+  plan/extrapolation.cpp
   plan/hardware.cpp
   plan/plan.cpp
   plan/report.cpp

@@ -14,6 +14,7 @@ tessera_add_program(tessera-cli
   plan.cpp
   quantization_choice.cpp
   record.cpp
+  repeating_layers.cpp
   run.cpp
   run_record.cpp
   stop_signals.cpp

@@ -107,6 +107,13 @@ Job Job::with_precision(const CommonOptions& other) const {
   return job;
 }
 
+Job Job::with_layers(std::int64_t layers) const {
+  Job job = *this;
+  job.layers_ = layers;
+  apply_setting(job.config_, "num_hidden_layers", std::to_string(layers));
+  return job;
+}
+
 std::vector<std::int32_t> Job::stop_ids() const {
   const auto names_them = [](const std::string& setting) { return setting.find("eos_token_id=") != std::string::npos; };
   const bool from_config = !folder_ || std::ranges::any_of(options_.settings, names_them);

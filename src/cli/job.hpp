@@ -55,10 +55,13 @@ class Job {
 
   /// The same with the `--dtype`, `--quantization` and `--dispatch` of `other`.
   Job with_precision(const CommonOptions& other) const;
+  /// The same with only the first `layers`, for a plan.
+  Job with_layers(std::int64_t layers) const;
 
   const CommonOptions& options() const { return options_; }
   const ModelConfig& config() const { return config_; }
   std::int64_t vocabulary() const { return vocabulary_; }
+  std::int64_t layers() const { return layers_; }
   std::int64_t max_positions() const { return max_positions_; }
   /// How a multimodal model's input would mark images and videos.
   const std::optional<MediaMarks>& media() const { return media_; }

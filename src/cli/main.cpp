@@ -233,6 +233,7 @@ void add_train(CLI::App& command, TrainOptions& options) {
 void add_plan(CLI::App& command, PlanOptions& options) {
   command.add_option("--devices", options.devices, "Ranks every mesh of so many that keeps the axes of --mesh")
       ->transform(at_least(1, 1 << 20));
+  command.add_flag("--exact", options.exact, "Plans each of those in full, also in a long search");
   command.add_option("--memory", options.memory_bytes, "Of a device, such as 80GiB; by default the hardware's")
       ->transform(byte_size());
   command.add_option("--hardware", options.hardware,

@@ -118,6 +118,7 @@ struct TrainOptions {
 struct PlanOptions {
   TrainOptions train;
   std::optional<int> devices;
+  bool exact = false;
   std::optional<std::int64_t> memory_bytes;
   std::optional<std::string> hardware;
   std::vector<std::string> draw;

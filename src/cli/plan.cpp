@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/console.hpp"
+#include "cli/repeating_layers.hpp"
 #include "cli/run.hpp"
 #include "tessera/plan/report.hpp"
 #include "tessera/quant/metrics.hpp"
@@ -37,13 +38,15 @@ TokenBatch batch_for(const Job& job, DataChoice choice) {
     throw InputError(fmt::format("a step of {} rows of {} tokens has more than the {} tokens that can be planned",
                                  choice.batch, data.length(), most_tokens));
   }
-  const std::vector<std::int32_t> ids(choice.batch * data.length());
-  return {choice.batch, data.length(), ids, ids, data.batch(0, 1).segments.empty() ? std::vector<std::int32_t>() : ids};
+  using enum TokenBatch::Contents;
+  return {.rows = choice.batch,
+          .length = data.length(),
+          .contents = data.batch(0, 1).has_segments() ? shape_with_segments : shape};
 }
 
 /// All that `train` does in a step but keep records.
 Training training_of(const Job& job, const TrainOptions& options, const TokenBatch& batch) {
-  return [&](Rank& rank, const PlanSteps& run) {
+  return [job, &options, &batch](Rank& rank, const PlanSteps& run) {
     const auto model = model_to_train(rank, job, options);
     AdamW optimizer(*model, optimizer_options(options));
     initialize_as_stored(*model, job.config(), 0);
@@ -54,6 +57,23 @@ Training training_of(const Job& job, const TrainOptions& options, const TokenBat
       on_any_rank(rank, false);
     });
   };
+}
+
+/// None if planning so many meshes in full is quick, or hardly slower.
+std::optional<ShortVersions> short_versions_of(const Job& job, const TrainOptions& options, const TokenBatch& batch,
+                                               std::int64_t meshes) {
+  constexpr std::int64_t layers_planned_quickly = 1000;
+  if (meshes * job.layers() <= layers_planned_quickly) return std::nullopt;
+  Rank rank = Rank::dry_run({});
+  const auto layers = find_repeating_layers(*model_to_train(rank, job, options), job.layers());
+  if (!layers || 2 * (2 * layers->first + layers->period) > job.layers()) return std::nullopt;
+  const Job shorter = job.with_layers(layers->first), longer = job.with_layers(layers->first + layers->period);
+  try {
+    for (const Job& version : {shorter, longer}) model_to_train(rank, version, options);
+  } catch (const InputError&) {
+    return std::nullopt;  // A pattern or a list names a layer that is gone.
+  }
+  return ShortVersions{training_of(shorter, options, batch), training_of(longer, options, batch), layers->repeats};
 }
 
 /// Before a search, which may be long.
@@ -120,17 +140,27 @@ Record record_of(const Plan& plan, const Hardware& hardware, const TokenBatch& b
   return record;
 }
 
-std::vector<Plan> ranked(const CommonOptions& common, int devices, const Training& training, const Hardware& hardware) {
+std::vector<Mesh> meshes_to_try(const CommonOptions& common, int devices) {
   std::vector<Mesh> meshes = meshes_of(devices, Mesh::parse(common.mesh));
   // A `Mesh` forgets an axis of size 1, but whoever names one wants it to stay so.
   for (const Name& axis : Mesh::standard_axes - Mesh::parse(common.mesh).active_axes()) {
     if (common.mesh.find(to_string(axis)) == std::string::npos) continue;
     std::erase_if(meshes, [&](const Mesh& mesh) { return mesh.size(axis) > 1; });
   }
+  return meshes;
+}
+
+std::vector<Plan> ranked(const Job& job, const PlanOptions& options, const TokenBatch& batch,
+                         const Hardware& hardware) {
+  const CommonOptions& common = job.options();
+  const int devices = options.devices.value();
+  const std::vector<Mesh> meshes = meshes_to_try(common, devices);
+  const Training training = training_of(job, options.train, batch);
   ProgressBar bar(true, "mesh", 0, std::ssize(meshes));
-  std::vector<Plan> plans =
-      rank_meshes(meshes, training, hardware, common.threads > 0 ? common.threads : available_threads(),
-                  [&bar](std::int64_t done) { bar.update(done, ""); });
+  SearchOptions search{.threads = common.threads > 0 ? common.threads : available_threads(),
+                       .on_planned = [&bar](std::int64_t done) { bar.update(done, ""); }};
+  if (!options.exact) search.short_versions = short_versions_of(job, options.train, batch, std::ssize(meshes));
+  std::vector<Plan> plans = rank_meshes(meshes, training, hardware, search);
   if (!plans.empty()) return plans;
   std::string reason = "--mesh leaves no axis free for them";
   try {
@@ -152,15 +182,15 @@ void run_plan(const CommonOptions& given, const PlanOptions& options) {
   const TokenBatch batch = batch_for(job, options.train.data);
   const Training training = training_of(job, options.train, batch);
 
-  const std::vector<Plan> plans =
-      options.devices ? ranked(common, *options.devices, training, hardware) : std::vector<Plan>();
+  const std::vector<Plan> plans = options.devices ? ranked(job, options, batch, hardware) : std::vector<Plan>();
   const Plan plan = plan_training(plans.empty() ? Mesh::parse(common.mesh) : plans[0].mesh, training, hardware);
   const std::string drawn = drawings(plan, options.draw);
   if (common.json) {
     Record record = record_of(plan, hardware, batch);
     std::vector<Record> meshes;
     meshes.reserve(plans.size());
-    for (const Plan& other : plans) meshes.push_back(headline_of(other, hardware, batch));
+    for (const Plan& other : plans)
+      meshes.emplace_back(headline_of(other, hardware, batch)).flag("extrapolated", other.extrapolated);
     if (options.devices) record.list("meshes", meshes);
     return print(printable(drawn) + record.line());
   }

@@ -3,6 +3,7 @@
 namespace tessera {
 
 TokenBatch detail::shifted(const TokenBatch& batch, std::int64_t depth) {
+  if (batch.contents != TokenBatch::Contents::ids) return batch;
   TokenBatch ahead = batch;
   for (std::int64_t at = 0; at < batch.rows * batch.length; ++at) {
     const std::int64_t left = batch.length - at % batch.length;

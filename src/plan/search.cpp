@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "plan/extrapolation.hpp"
 #include "tessera/plan/plan.hpp"
 
 namespace tessera {
@@ -22,19 +23,9 @@ void spread_over(const Axes& free_axes, int devices, const Mesh& so_far, std::ve
   }
 }
 
-}  // namespace
-
-std::vector<Mesh> meshes_of(int devices, const Mesh& fixed) {
-  const Mesh checked{{"data", devices}};
-  if (checked.size() % fixed.size() != 0)
-    throw InputError(fmt::format("{} devices are no multiple of the mesh {}", devices, to_string(fixed)));
-  std::vector<Mesh> meshes;
-  spread_over(Mesh::standard_axes - fixed.active_axes(), devices / fixed.size(), fixed, meshes);
-  return meshes;
-}
-
-std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& training, const Hardware& hardware,
-                              int threads, const std::function<void(std::int64_t)>& on_planned) {
+/// Leaves out the meshes that are refused.
+std::vector<Plan> plan_each(const std::vector<Mesh>& meshes, const std::function<Plan(const Mesh&)>& plan_of,
+                            int threads, const std::function<void(std::int64_t)>& on_planned = {}) {
   std::vector<std::optional<Plan>> found(meshes.size());
   std::atomic<std::size_t> next = 0;
   std::mutex mutex;
@@ -44,7 +35,7 @@ std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& t
     try {
       for (std::size_t i = next++; i < meshes.size(); i = next++) {
         try {
-          found[i].emplace(plan_training(meshes[i], training, hardware)).tensors = std::vector<PlannedTensor>();
+          found[i].emplace(plan_of(meshes[i])).tensors = std::vector<PlannedTensor>();
         } catch (const LayoutError&) {
           found[i].reset();
         }
@@ -68,10 +59,42 @@ std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& t
   for (std::optional<Plan>& plan : found) {
     if (plan) plans.push_back(*std::move(plan));
   }
-  std::ranges::stable_sort(plans, {}, [&](const Plan& plan) {
-    return std::pair(std::max(plan.memory.peak(), hardware.memory_bytes), plan.seconds);
-  });
   return plans;
+}
+
+}  // namespace
+
+std::vector<Mesh> meshes_of(int devices, const Mesh& fixed) {
+  const Mesh checked{{"data", devices}};
+  if (checked.size() % fixed.size() != 0)
+    throw InputError(fmt::format("{} devices are no multiple of the mesh {}", devices, to_string(fixed)));
+  std::vector<Mesh> meshes;
+  spread_over(Mesh::standard_axes - fixed.active_axes(), devices / fixed.size(), fixed, meshes);
+  return meshes;
+}
+
+std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& training, const Hardware& hardware,
+                              const SearchOptions& options) {
+  const auto in_full = [&](const Mesh& mesh) { return plan_training(mesh, training, hardware); };
+  const auto at_first = [&](const Mesh& mesh) {
+    const std::optional<ShortVersions>& versions = options.short_versions;
+    if (!versions) return in_full(mesh);
+    return detail::extrapolate(plan_training(mesh, versions->shorter, hardware),
+                               plan_training(mesh, versions->longer, hardware), versions->repeats);
+  };
+  std::vector<Plan> plans = plan_each(meshes, at_first, options.threads, options.on_planned);
+  while (true) {
+    std::ranges::stable_sort(plans, {}, [&](const Plan& plan) {
+      return std::pair(std::max(plan.memory.peak(), hardware.memory_bytes), plan.seconds);
+    });
+    std::vector<Mesh> unconfirmed;
+    for (std::int64_t i = 0; i < std::min(options.confirmed, std::ssize(plans)); ++i) {
+      if (plans[i].extrapolated) unconfirmed.push_back(plans[i].mesh);
+    }
+    if (unconfirmed.empty()) return plans;
+    std::erase_if(plans, [&](const Plan& plan) { return std::ranges::count(unconfirmed, plan.mesh) > 0; });
+    std::ranges::move(plan_each(unconfirmed, in_full, options.threads), std::back_inserter(plans));
+  }
 }
 
 }  // namespace tessera

@@ -42,6 +42,7 @@ Value random_normal(const Form& form, DType dtype, std::uint64_t seed, float dev
 
 Value distribute(const Form& form, DType dtype, std::span<const std::byte> whole) {
   return create("distribute", form, dtype, [&](const Array& local) {
+    if (whole.empty() && !form.device().holds_values()) return;
     const Dims extents = sizes(form.shape);
     if (element_count(extents) * size_of(dtype) != std::ssize(whole)) {
       throw InputError(fmt::format("distribute: the shape {} has {} elements, and {} were given", to_string(extents),

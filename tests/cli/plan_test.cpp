@@ -43,6 +43,26 @@ TEST_CASE("plan ranks meshes, says what fits, and draws a tensor") {
                             says("vocab 113952:151936  | 3"));
 }
 
+TEST_CASE("a long search extrapolates from the layers that repeat, unless told not to or they do not") {
+  const Words job{"plan",   "--devices", "8",     "--hardware",          "h100",
+                  "--mesh", "context=1", "--set", "num_hidden_layers=52"};
+  const auto is_extrapolated = [](const Json& mesh) { return at(mesh, "extrapolated").text == "true"; };
+  for (const char* model : {"deepseek3-671b", "qwen3.5-35b-a3b"}) {
+    INFO(model);
+    const Json last = at(result_of(job + Words{"--model", model}), "meshes").items.back();
+    const Json alone = result_of(Words{"plan", "--hardware", "h100", "--set", "num_hidden_layers=52", "--model", model,
+                                       "--mesh", at(last, "mesh").text});
+    CHECK(is_extrapolated(last));
+    for (const char* figure : {"step_seconds", "peak_bytes_per_rank"})
+      CHECK(std::abs(number(at(last, figure)) / number(at(alone, figure)) - 1) < 0.02);
+  }
+  for (const Words& more : {Words{"--exact"}, Words{"--freeze", "layers.40"}}) {
+    const Json meshes = at(result_of(job + Words{"--model", "qwen3-8b"} + more), "meshes");
+    CHECK(meshes.items.size() == 20);
+    CHECK(std::ranges::none_of(meshes.items, is_extrapolated));
+  }
+}
+
 TEST_CASE("plan names what it cannot do") {
   const Words job{"plan", "--model", "qwen3-tiny"};
   CHECK_THAT(refusal_of(job + Words{"--hardware", "h10"}), says("did you mean 'h100'"));

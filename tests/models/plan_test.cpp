@@ -18,11 +18,13 @@ struct PlannedJob {
   bool zero1 = false;
   std::int64_t microbatches = 1, rows = 8, length = 32;
   int layers = 2;  ///< 0 keeps all.
+  std::optional<TokenBatch> own_batch{};
 
   Training training() const {
     ModelConfig config = find_preset(preset).value();
     if (layers > 0) apply_setting(config, "num_hidden_layers", std::to_string(layers));
-    const TokenBatch batch = TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows);
+    const TokenBatch batch =
+        own_batch.value_or(TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows));
     return [config, batch, *this](Rank& rank, const PlanSteps& run) {
       const auto built = create_model(rank, config, model);
       AdamW optimizer(*built, {.zero1 = zero1});
@@ -203,7 +205,7 @@ TEST_CASE("Meshes are ranked by time if they fit, and left out if the model refu
   const Training training = PlannedJob{.preset = "qwen3-tiny", .rows = 12, .layers = 1}.training();
   Hardware hardware = a_cpu;
   hardware.memory_bytes = plan_training({{"data", 6}}, training, hardware).memory.peak() - 1;
-  const std::vector<Plan> plans = rank_meshes(meshes_of(6), training, hardware, 2);
+  const std::vector<Plan> plans = rank_meshes(meshes_of(6), training, hardware, {.threads = 2});
   std::vector<std::string> found;
   found.reserve(plans.size());
   for (const Plan& plan : plans) found.push_back(to_string(plan.mesh));
@@ -217,8 +219,55 @@ TEST_CASE("Meshes are ranked by time if they fit, and left out if the model refu
   CHECK(std::ranges::count(too_large, plans.end(), Mesh{{"data", 6}}, &Plan::mesh) == 1);
 
   const auto reads = [](Rank& rank, const PlanSteps& /*run*/) { item(zeros<float, P<"">>(rank, {})); };
-  CHECK_THROWS_WITH(rank_meshes(meshes_of(4), reads, hardware, 2), says("holds no values"));
+  CHECK_THROWS_WITH(rank_meshes(meshes_of(4), reads, hardware, {.threads = 2}), says("holds no values"));
   CHECK_THROWS_WITH(plan_training({}, [](Rank& /*rank*/, const PlanSteps& /*run*/) {}), says("must call `run` once"));
+}
+
+TEST_CASE("A batch that is only a shape plans as one with ids does, and is refused where there are values") {
+  using enum TokenBatch::Contents;
+  PlannedJob job{"deepseek3-nano", {.decoder = {.batch_split = true, .prediction_weight = 0.1F}}, false, 2};
+  const auto described = [&](const TokenBatch& batch) {
+    job.own_batch = batch;
+    const Plan plan = plan_training({{"context", 2}, {"expert", 2}}, job.training(), a_cpu);
+    return std::pair(describe(plan, a_cpu), plan.memory.peak());
+  };
+  const std::vector<std::int32_t> ids(std::size_t{12} * 16);
+  const auto plain = described({12, 16, ids, ids}), segmented = described({12, 16, ids, ids, ids});
+  CHECK(plain != segmented);
+  CHECK(described({.rows = 12, .length = 16, .contents = shape}) == plain);
+  CHECK(described({.rows = 12, .length = 16, .contents = shape_with_segments}) == segmented);
+  const auto really = [&](Rank& rank) {
+    job.training()(rank, [](const ParameterList& /*model*/, const std::function<void()>& step) { step(); });
+    return 0;
+  };
+  CHECK_THROWS_WITH(on_first_rank(Mesh(), really), says("0 were given"));
+}
+
+TEST_CASE("A search from short versions finds the best meshes of a full one, and is close on the others") {
+  const auto with_layers = [](int layers) {
+    const ModelOptions model{.decoder = {.recompute = true}};
+    return PlannedJob{.preset = "qwen3-moe-tiny", .model = model, .zero1 = true, .layers = layers}.training();
+  };
+  Hardware hardware = a_cpu;
+  hardware.memory_bytes = plan_training({{"data", 4}}, with_layers(9), hardware).memory.peak() - 1;
+  const std::vector<Plan> full = rank_meshes(meshes_of(4), with_layers(9), hardware);
+  const std::vector<Plan> quick =
+      rank_meshes(meshes_of(4), with_layers(9), hardware,
+                  {.short_versions = {{with_layers(1), with_layers(2), 8}}, .confirmed = 2});
+  REQUIRE(quick.size() == full.size());
+  for (const int i : {0, 1}) CHECK(describe(quick[i], hardware) == describe(full[i], hardware));
+  CHECK(quick.back().extrapolated);
+  CHECK_THAT(describe(quick, hardware), says("~ is extrapolated"));
+  for (const Plan& plan : quick) {
+    INFO(to_string(plan.mesh));
+    const Plan& exact = *std::ranges::find(full, plan.mesh, &Plan::mesh);
+    CHECK(plan.parameters == exact.parameters);
+    CHECK(traffic_lines(plan.collectives) == traffic_lines(exact.collectives));
+    CHECK(plan.flops() == exact.flops());
+    CHECK(std::abs(plan.seconds / exact.seconds - 1) < 0.02);
+    CHECK(plan.memory.peak() <= exact.memory.peak());
+    CHECK(plan.memory.peak() > exact.memory.peak() * 9 / 10);
+  }
 }
 
 TEST_CASE("A drawing names the ranks that hold each part") {

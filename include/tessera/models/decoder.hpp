@@ -156,7 +156,7 @@ auto Decoder<T, Rules>::forward(const TokenBatch& batch, const Pass& kind, bool 
     const TokenBatch part = count == 1 ? batch : batch.slice(first, batch.rows * (i + 1) / count - first);
     lanes.push_back({part, embed(part), kind});
     lanes.back().pass.recipe = options_.explicit_recipe;
-    if (part.segments.empty()) continue;
+    if (!part.has_segments()) continue;
     using Segments = InUse<Rules, "batch kv_length">;
     lanes.back().pass.attention.segments =
         distribute<Segments>(*rank_, {uneven(part.rows), part.length}, part.segments);

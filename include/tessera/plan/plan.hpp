@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,7 @@ struct Plan {
   std::vector<Traffic> collectives;    ///< In order of first use.
   std::vector<PlannedKernel> kernels;  ///< The costliest first.
   double seconds = 0;                  ///< Estimated, with transfers running beside kernels until they are waited for.
+  bool extrapolated = false;           ///< From `ShortVersions`. Such a plan may be somewhat too hopeful.
 
   /// Of all kernels.
   double flops() const;
@@ -69,11 +71,26 @@ Plan plan_training(const Mesh& mesh, const Training& training, const Hardware& h
 /// Every way to spread `devices` over the standard axes. The axes that are larger than 1 in `fixed` keep that size.
 std::vector<Mesh> meshes_of(int devices, const Mesh& fixed = {});
 
+/// Two trainings that differ from a deep one only in having fewer of its repeating layers.
+struct ShortVersions {
+  Training shorter;          ///< Has every kind of layer at least once.
+  Training longer;           ///< Has one repeat more.
+  std::int64_t repeats = 1;  ///< How many more than `shorter` the deep one has.
+};
+
+/// How `rank_meshes` goes about it.
+struct SearchOptions {
+  int threads = 1;  ///< Trainings are called on so many at once.
+  /// If given, each mesh's plan is extrapolated from these. The best are then planned in full, until the first
+  /// `confirmed` all are.
+  std::optional<ShortVersions> short_versions{};
+  std::int64_t confirmed = 3;                      ///< See `short_versions`.
+  std::function<void(std::int64_t)> on_planned{};  ///< Is told, one call at a time, how many meshes are done.
+};
+
 /// Plans each mesh, and leaves out those that `training` refuses with a `LayoutError`. Those that fit the hardware's
 /// memory come first, fastest first, and then the others, smallest first. The plans have no `tensors`.
-///
-/// `training` is called on `threads` threads at once. `on_planned` is told, one call at a time, how many are done.
 std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& training, const Hardware& hardware = {},
-                              int threads = 1, const std::function<void(std::int64_t)>& on_planned = {});
+                              const SearchOptions& options = {});
 
 }  // namespace tessera

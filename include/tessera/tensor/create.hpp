@@ -41,7 +41,8 @@ TensorIn<T, Spec> random_normal(Rank& rank, const Shape& shape, std::uint64_t se
   return TensorIn<T, Spec>(detail::random_normal({&rank, Spec::layout, shape}, dtype_of<T>, seed, deviation));
 }
 
-/// A tensor from all its elements in row-major order, which every rank passes. Each keeps only its own part.
+/// A tensor from all its elements in row-major order, which every rank passes. Each keeps only its own part. A plan
+/// may pass none.
 template <detail::HostValues Values, class T = std::ranges::range_value_t<Values>>
 ShardedTensor<T, Auto> distribute(Rank& rank, const Layout& layout, const Shape& shape, const Values& whole) {
   return ShardedTensor<T, Auto>(

@@ -10,6 +10,7 @@
 #include "comm/traffic.hpp"
 #include "io/companion_files.hpp"
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/settings.hpp"
 #include "io/weights/tensor_map.hpp"
 #include "tessera/io/presets.hpp"
@@ -22,7 +23,7 @@ namespace {
 
 /// A run that was killed before it exported a model still has its checkpoints.
 std::filesystem::path newest_if_unexported(const std::filesystem::path& folder, bool speaks) {
-  if (detail::entry_exists(folder / "config.json")) return folder;
+  if (detail::entry_exists(folder / detail::model_files::config)) return folder;
   const std::vector<std::int64_t> steps = CheckpointFolder::steps_in(checkpoints_of(folder));
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     try {
@@ -61,7 +62,7 @@ ModelConfig preset_named(const std::string& model) {
 
 bool is_model_file(const std::string& name) {
   const bool has_weights = name.starts_with("model") && name.find(".safetensors") != std::string::npos;
-  return has_weights || name == "config.json" || std::ranges::count(detail::companion_names(), name) > 0;
+  return has_weights || name == detail::model_files::config || std::ranges::count(detail::companion_names(), name) > 0;
 }
 
 DType dtype_named(const std::string& name) {
@@ -145,7 +146,7 @@ bool Job::reads_from(const std::filesystem::path& checkpoints) const {
 }
 
 detail::Json Job::generation_settings() const {
-  const std::filesystem::path file = folder_.value_or("") / "generation_config.json";
+  const std::filesystem::path file = folder_.value_or("") / detail::model_files::generation_config;
   return folder_ && detail::entry_exists(file) ? detail::Json::read(file) : detail::Json();
 }
 

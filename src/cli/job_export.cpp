@@ -5,6 +5,7 @@
 #include "cli/console.hpp"
 #include "cli/job.hpp"
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "tessera/io/weight_folder.hpp"
 
 namespace tessera::cli {
@@ -61,9 +62,8 @@ SaveSummary Job::convert(const LanguageModel& model, const ConvertOptions& optio
 void Job::finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const {
   if (!rank.is_first()) return;
   if (companions_) copy_companion_files(*companions_, out);
-  const char* chat_template = "chat_template.jinja";
-  if (!has_tokenizer(out) && !(companions_ && detail::entry_exists(*companions_ / chat_template)))
-    detail::remove_entry(out / chat_template);
+  if (!has_tokenizer(out) && !(companions_ && detail::entry_exists(*companions_ / detail::model_files::chat_template)))
+    detail::remove_entry(out / detail::model_files::chat_template);
   text_.describe_in(out);
   if (companions_ && !detail::is_folder(*companions_)) {
     note(fmt::format("{} is gone, so the export lacks its tokenizer and its unused tensors", companions_->string()));

@@ -11,6 +11,7 @@
 
 #include "cli/job.hpp"
 #include "io/json.hpp"
+#include "io/model_files.hpp"
 #include "tessera/models/create_model.hpp"
 
 namespace tessera::cli {
@@ -64,8 +65,8 @@ std::map<std::string, std::string> data_options(const RunOptions& options, const
 }
 
 /// The options that give a run a file which its model lacks, and that file.
-constexpr std::pair<const char*, const char*> text_files[] = {{"--tokenizer", "tokenizer.json"},
-                                                              {"--chat-template", "chat_template.jinja"}};
+constexpr std::pair<const char*, const char*> text_files[] = {{"--tokenizer", detail::model_files::tokenizer},
+                                                              {"--chat-template", detail::model_files::chat_template}};
 
 std::string fingerprint_of(const TokenData& data) { return fmt::format("{:016x}", data.fingerprint()); }
 

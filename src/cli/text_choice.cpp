@@ -6,6 +6,7 @@
 #include "cli/downloads.hpp"
 #include "io/companion_files.hpp"
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/tokenizer/chat_encoder.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/io/weight_folder.hpp"
@@ -84,7 +85,7 @@ bool TextChoice::model_shares(const std::filesystem::path& folder, const char* n
 
 void TextChoice::describe_in(const std::filesystem::path& folder) const {
   if (names_tokenizer() && tokenizer_path_) detail::replace_tokenizer(*tokenizer_path_, folder);
-  if (template_) detail::write_file(folder / "chat_template.jinja", *template_);
+  if (template_) detail::write_file(folder / detail::model_files::chat_template, *template_);
 }
 
 }  // namespace tessera::cli

@@ -9,6 +9,7 @@
 #include "cli/run.hpp"
 #include "cli/stop_signals.hpp"
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/io/event_file.hpp"
 #include "tessera/io/trace.hpp"
@@ -82,10 +83,11 @@ std::unique_ptr<CheckpointFolder> claim_output(Rank& rank, const Job& job, const
   }
   detail::together(rank, [&] {
     if (!rank.is_first()) return;
-    for (const char* prefix : {"config.json", "model.safetensors", "model-"}) {
+    for (const char* prefix : {detail::model_files::config, detail::model_files::weights, "model-"}) {
       detail::AtomicFile::remove_leftovers(out, prefix);
     }
-    for (const char* name : {"config.json", "model.safetensors"}) const detail::AtomicFile probe(out / name);
+    for (const char* name : {detail::model_files::config, detail::model_files::weights})
+      const detail::AtomicFile probe(out / name);
   });
   // A run saves before it exports, so weights without checkpoints are no run that --resume could continue.
   if (checkpoints->steps().empty()) require_no_model(options.output);

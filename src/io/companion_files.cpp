@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -10,13 +11,12 @@ namespace tessera {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr std::string_view generation_file = "generation_config.json";
-constexpr std::string_view vocabulary_files[] = {"tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json",
-                                                 "vocab.txt"};
+constexpr std::string_view vocabulary_files[] = {detail::model_files::tokenizer, "tokenizer.model", "tiktoken.model",
+                                                 "vocab.json", "vocab.txt"};
 constexpr std::string_view tokenizer_setting_files[] = {
-    "merges.txt",        "tokenizer_config.json", "special_tokens_map.json",
-    "added_tokens.json", "chat_template.jinja",   "chat_template.json"};
-constexpr std::string_view model_setting_files[] = {generation_file, "preprocessor_config.json",
+    "merges.txt",        detail::model_files::tokenizer_config, "special_tokens_map.json",
+    "added_tokens.json", detail::model_files::chat_template,    detail::model_files::chat_template_in_json};
+constexpr std::string_view model_setting_files[] = {detail::model_files::generation_config, "preprocessor_config.json",
                                                     "video_preprocessor_config.json", "processor_config.json"};
 
 std::vector<std::string> tokenizer_names() {
@@ -43,7 +43,8 @@ void detail::replace_tokenizer(const fs::path& from, const fs::path& folder) {
   const bool is_file = !is_folder(from);
   if (!entry_exists(from)) throw InputError(from.string() + ": the tokenizer has gone");
   for (const std::string& name : tokenizer_names()) {
-    const fs::path source = is_file && name == "tokenizer.json" ? from : (is_file ? from.parent_path() : from) / name;
+    const fs::path source =
+        is_file && name == detail::model_files::tokenizer ? from : (is_file ? from.parent_path() : from) / name;
     if (!copy_if_there(source, folder / name)) remove_entry(folder / name);
   }
 }
@@ -62,8 +63,9 @@ void copy_companion_files(const fs::path& from_folder, const fs::path& to_folder
 }
 
 std::vector<std::int32_t> read_stop_ids(const fs::path& folder, const ModelConfig& config) {
-  if (detail::entry_exists(folder / generation_file)) {
-    std::vector<std::int32_t> ids = ModelConfig::read(folder / generation_file).end_of_sequence_ids();
+  if (detail::entry_exists(folder / detail::model_files::generation_config)) {
+    std::vector<std::int32_t> ids =
+        ModelConfig::read(folder / detail::model_files::generation_config).end_of_sequence_ids();
     if (!ids.empty()) return ids;
   }
   return config.end_of_sequence_ids();

@@ -5,6 +5,7 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/model_files.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -13,8 +14,6 @@ namespace {
 
 using detail::Json;
 using Kind = Json::Kind;
-
-constexpr std::string_view file_name = "config.json";
 
 // Keys are searched one by one, and suggestions spell out the path of each.
 constexpr std::size_t max_config_keys = 10'000, max_config_path_bytes = 1024;
@@ -119,7 +118,8 @@ ModelConfig::ModelConfig(Json root, std::string origin)
 }
 
 ModelConfig ModelConfig::read(const std::filesystem::path& folder_or_file) {
-  const std::filesystem::path file = detail::is_folder(folder_or_file) ? folder_or_file / file_name : folder_or_file;
+  const std::filesystem::path file =
+      detail::is_folder(folder_or_file) ? folder_or_file / detail::model_files::config : folder_or_file;
   return {Json::read(file, detail::max_setting_values), file};
 }
 
@@ -242,7 +242,7 @@ std::string ModelConfig::json() const { return root_->dump(2) + "\n"; }
 
 void ModelConfig::write(const std::filesystem::path& folder) const {
   detail::make_folder(folder);
-  detail::write_file(folder / file_name, json());
+  detail::write_file(folder / detail::model_files::config, json());
 }
 
 }  // namespace tessera

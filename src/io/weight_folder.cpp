@@ -7,6 +7,7 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/model_files.hpp"
 #include "io/safetensors_header.hpp"
 #include "runtime/refuse.hpp"
 
@@ -17,9 +18,6 @@ namespace {
 using detail::Json;
 using detail::list_folder;
 using detail::refuse;
-
-constexpr std::string_view single_name = "model.safetensors";
-constexpr std::string_view index_name = "model.safetensors.index.json";
 
 std::string shard_name(std::size_t number, std::size_t count) {
   return fmt::format("model-{:05}-of-{:05}.safetensors", number, count);
@@ -40,16 +38,16 @@ bool looks_like_weights(const std::string& name) {
 // The file that says which tensors there are. As in transformers, a single file wins over an index.
 std::optional<fs::path> find_listing(const fs::path& folder) {
   const std::set<std::string> names = list_folder(folder);
-  for (const std::string_view name : {single_name, index_name}) {
+  for (const std::string_view name : {detail::model_files::weights, detail::model_files::weight_index}) {
     // Opening it shows a dangling link.
     if (names.contains(std::string(name))) return detail::InputFile(folder / name).path();
   }
   if (const auto shard = std::ranges::find_if(names, is_shard_name); shard != names.end()) {
-    refuse(folder, "has the shard {} but not its index, {}", *shard, index_name);
+    refuse(folder, "has the shard {} but not its index, {}", *shard, detail::model_files::weight_index);
   }
   if (const auto other = std::ranges::find_if(names, looks_like_weights); other != names.end()) {
-    refuse(folder, "has {}, but weights are read only from {} or {}; convert or rename it", *other, single_name,
-           index_name);
+    refuse(folder, "has {}, but weights are read only from {} or {}; convert or rename it", *other,
+           detail::model_files::weights, detail::model_files::weight_index);
   }
   return std::nullopt;
 }
@@ -144,7 +142,8 @@ struct WeightFolder::State {
       }
       const SafetensorsFile& shard = *opened;
       if (shard.find(item.key) == nullptr) {
-        refuse(shard.path(), "tensor '{}' is missing, though {} places it here", item.key, index_name);
+        refuse(shard.path(), "tensor '{}' is missing, though {} places it here", item.key,
+               detail::model_files::weight_index);
       }
       file_by_tensor.emplace(item.key, shard);
     }
@@ -155,9 +154,10 @@ bool WeightFolder::has_weights(const fs::path& folder) { return find_listing(fol
 
 WeightFolder::WeightFolder(const fs::path& folder) {
   const std::optional<fs::path> listing = find_listing(folder);
-  if (!listing) refuse(folder, "has neither {} nor {}", single_name, index_name);
+  if (!listing)
+    refuse(folder, "has neither {} nor {}", detail::model_files::weights, detail::model_files::weight_index);
   State state{folder, *listing};
-  if (listing->filename() == single_name) {
+  if (listing->filename() == detail::model_files::weights) {
     state.open_single();
   } else {
     state.open_shards();
@@ -203,11 +203,11 @@ WeightFolderWriter::WeightFolderWriter(const fs::path& folder, const std::vector
   detail::make_folder(folder);
   state_->folder = folder;
   for (std::size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = shards.size() == 1 ? std::string(single_name) : shard_name(i + 1, shards.size());
+    const std::string name = shards.size() == 1 ? detail::model_files::weights : shard_name(i + 1, shards.size());
     state_->files.push_back(
         {name, SafetensorsWriter(folder / name, shards[i].entries, {{"format", "pt"}}), shards[i].bytes});
   }
-  if (shards.size() > 1) state_->index.emplace(folder / index_name).append(index_text(shards));
+  if (shards.size() > 1) state_->index.emplace(folder / detail::model_files::weight_index).append(index_text(shards));
 }
 
 WeightFolderWriter::WeightFolderWriter(WeightFolderWriter&&) noexcept = default;
@@ -235,7 +235,7 @@ void WeightFolderWriter::commit() {
   }
   if (state.index) {
     state.index->seal();
-    published.emplace(index_name);
+    published.emplace(detail::model_files::weight_index);
     // New shards may take the names of old ones, and the old index must never list a mix.
     const auto taken = [&](const State::File& file) { return detail::entry_exists(state.folder / file.name); };
     if (!state.index->committed() && std::ranges::any_of(state.files, taken)) {
@@ -246,7 +246,8 @@ void WeightFolderWriter::commit() {
   for (State::File& file : state.files) file.writer.commit();
   if (state.index) state.index->commit();
   for (const std::string& name : list_folder(state.folder)) {
-    const bool is_weight_file = name == single_name || name == index_name || is_shard_name(name);
+    const bool is_weight_file =
+        name == detail::model_files::weights || name == detail::model_files::weight_index || is_shard_name(name);
     if (is_weight_file && !published.contains(name)) remove_file(state.folder / name);
   }
   detail::sync_folder(state.folder);

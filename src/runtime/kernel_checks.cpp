@@ -35,16 +35,19 @@ void require_group_sizes(bool outer, std::span<const std::int32_t> sizes, std::i
   if (total > rows) refuse_group_total(outer, total, rows);
 }
 
-void require_enough_columns(const kernels::TopK& kernel) {
-  const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
-  if (kernel.kept_groups < 1 || kernel.kept_groups > kernel.groups || columns % kernel.groups != 0 ||
-      k > columns / kernel.groups * kernel.kept_groups) {
+void require_choosable(std::int64_t k, std::int64_t columns, std::int64_t groups, std::int64_t kept_groups,
+                       std::int64_t scored_per_group) {
+  if (kept_groups < 1 || kept_groups > groups || columns % groups != 0 || k < 1 || k > columns / groups * kept_groups) {
     throw InputError(fmt::format("top_k: cannot choose {} of {} columns from {} of {} equal groups", k, columns,
-                                 kernel.kept_groups, kernel.groups));
+                                 kept_groups, groups));
   }
-  if (kernel.scored_per_group != 1 && kernel.scored_per_group != 2) {
-    throw InputError(fmt::format("top_k: a group is scored by its 1 or 2 best, not {}", kernel.scored_per_group));
-  }
+  if (scored_per_group != 1 && scored_per_group != 2)
+    throw InputError(fmt::format("top_k: a group is scored by its 1 or 2 best, not {}", scored_per_group));
+}
+
+void require_enough_columns(const kernels::TopK& kernel) {
+  require_choosable(kernel.choices.shape[1], kernel.scores.shape[1], kernel.groups, kernel.kept_groups,
+                    kernel.scored_per_group);
 }
 
 void require_code_type(std::string_view operation, DType codes) {

@@ -31,6 +31,8 @@ struct IndexRange {
 /// Throws one of those unless the groups fit in `rows`.
 void require_group_sizes(bool outer, std::span<const std::int32_t> sizes, std::int64_t rows);
 
+void require_choosable(std::int64_t k, std::int64_t columns, std::int64_t groups, std::int64_t kept_groups,
+                       std::int64_t scored_per_group);
 void require_enough_columns(const kernels::TopK& kernel);
 void require_code_type(std::string_view operation, DType codes);
 /// Contiguous float32 or bfloat16.

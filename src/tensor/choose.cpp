@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "runtime/kernel_checks.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"
@@ -41,14 +42,7 @@ std::pair<Value, Value> top_k(const Value& operand, const Name& choice, std::int
   if (const Verdict verdict = rules::top_k(layout, choice); !curable(verdict)) require(verdict, "top_k", {&layout});
   const Value scores = moved(operand, layout.unmarked().with_axes(layout.names().back(), {}));
   const std::int64_t columns = scores.shape().back().size;
-  const bool groups_fit = options.groups >= 1 && columns % options.groups == 0 && options.kept_groups >= 1 &&
-                          options.kept_groups <= options.groups;
-  if (!groups_fit || k < 1 || k > columns / options.groups * options.kept_groups || options.scored_per_group < 1 ||
-      options.scored_per_group > 2) {
-    throw InputError(
-        fmt::format("top_k: cannot choose {} of {} from the best {} of {} groups, each scored by its best {}", k,
-                    columns, options.kept_groups, options.groups, options.scored_per_group));
-  }
+  require_choosable(k, columns, options.groups, options.kept_groups, options.scored_per_group);
   const Array bias = options.bias ? gather(options.bias->untyped()) : Array();
   if (bias && bias.shape() != Dims{columns}) {
     throw InputError(fmt::format("top_k: the bias has the shape {}, not [{}]", to_string(bias.shape()), columns));

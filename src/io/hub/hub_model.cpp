@@ -13,6 +13,7 @@
 #include "io/hub/checksum.hpp"
 #include "io/hub/remote.hpp"
 #include "io/json.hpp"
+#include "io/model_files.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera {
@@ -63,7 +64,7 @@ HubModel::HubModel(std::string_view id, HubOptions options)
   repository_ = options_.cache / ("models--" + std::string(id_).replace(id_.find('/'), 1, "--"));
   find_commit(id.size() > id_.size() ? std::string(id.substr(id_.size() + 1)) : "main");
   folder_ = repository_ / "snapshots" / commit_;
-  fetch("config.json");
+  fetch(detail::model_files::config);
   for (const std::string& name : detail::companion_names()) fetch(name);
 }
 
@@ -81,8 +82,8 @@ void HubModel::find_commit(const std::string& revision) {
   if (options_.offline || (is_cached && cached == revision)) return;
   try {
     const detail::RemoteModel remote(id_, options_);
-    std::optional<detail::RemoteFile> file = remote.find(revision, "config.json").file;
-    if (!file) file = remote.find(revision, "tokenizer.json").file;
+    std::optional<detail::RemoteFile> file = remote.find(revision, detail::model_files::config).file;
+    if (!file) file = remote.find(revision, detail::model_files::tokenizer).file;
     if (!file) refuse(id_, "is no folder here, and the hub has no such model with a config.json, at '{}'", revision);
     commit_ = file->commit;
   } catch (const detail::NetworkError& error) {
@@ -144,12 +145,12 @@ bool HubModel::fetch(const std::string& name) const try {
 }
 
 void HubModel::fetch_weights() const {
-  const std::string index = "model.safetensors.index.json";
+  const std::string index = detail::model_files::weight_index;
   const auto missing = [&](const std::string& what) {
     if (options_.offline) refuse(id_, "the cache lacks {}, and the hub is out of reach or HF_HUB_OFFLINE is set", what);
     refuse(id_, "the hub does not have {}", what);
   };
-  if (fetch("model.safetensors")) return update_ref();
+  if (fetch(detail::model_files::weights)) return update_ref();
   if (!fetch(index)) missing("its weights as safetensors files");
   const detail::Json listing = detail::Json::read(folder_ / index);
   std::set<std::string> shards;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/tokenizer/chat_encoder.hpp"
 
 namespace tessera {
@@ -20,12 +21,13 @@ std::optional<ChatFormat> ChatFormat::read(const std::filesystem::path& folder, 
 }
 
 std::optional<detail::TemplateSource> detail::find_chat_template(const std::filesystem::path& folder) {
-  if (const std::filesystem::path file = folder / "chat_template.jinja"; detail::entry_exists(file)) {
+  if (const std::filesystem::path file = folder / detail::model_files::chat_template; detail::entry_exists(file)) {
     const SharedBytes source = InputFile(file).map();
     jinja::check_source_size(source.bytes, file);
     return TemplateSource{std::string(source.bytes), file};
   }
-  for (const std::filesystem::path& file : {folder / "tokenizer_config.json", folder / "chat_template.json"}) {
+  for (const std::filesystem::path& file :
+       {folder / detail::model_files::tokenizer_config, folder / detail::model_files::chat_template_in_json}) {
     if (!detail::entry_exists(file)) continue;
     const detail::Json settings = detail::Json::read(file);
     const detail::Json* source = &settings["chat_template"];

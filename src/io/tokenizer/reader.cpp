@@ -4,6 +4,7 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/model_files.hpp"
 #include "io/tokenizer/parts.hpp"
 #include "runtime/refuse.hpp"
 
@@ -41,7 +42,7 @@ class TokenizerReader {
     if (root_["decoder"] && root_["decoder"]["type"].text != "ByteLevel") not_implemented("decoder", root_["decoder"]);
     for (const Json& token : root_["added_tokens"].items) read_added(token);
     read_post_processor(root_["post_processor"]);
-    const std::filesystem::path settings = file.parent_path() / "tokenizer_config.json";
+    const std::filesystem::path settings = file.parent_path() / model_files::tokenizer_config;
     if (entry_exists(settings)) read_settings(Json::read(settings));
     index_words();
   }

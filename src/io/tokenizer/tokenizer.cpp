@@ -1,6 +1,7 @@
 #include "tessera/io/tokenizer.hpp"
 
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/tokenizer/parts.hpp"
 #include "runtime/hash.hpp"
 #include "runtime/refuse.hpp"
@@ -9,12 +10,12 @@ namespace tessera {
 
 Tokenizer Tokenizer::read(const std::filesystem::path& path) {
   if (!detail::is_folder(path)) return Tokenizer(detail::read_tokenizer(path));
-  if (!detail::entry_exists(path / "tokenizer.json")) {
+  if (!detail::entry_exists(path / detail::model_files::tokenizer)) {
     detail::refuse(
         path,
         "has no tokenizer.json, and no other form of a tokenizer is read; transformers' save_pretrained writes one");
   }
-  return Tokenizer(detail::read_tokenizer(path / "tokenizer.json"));
+  return Tokenizer(detail::read_tokenizer(path / detail::model_files::tokenizer));
 }
 
 Tokenizer Tokenizer::bytes() {

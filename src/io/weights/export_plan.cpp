@@ -5,6 +5,7 @@
 
 #include "io/config_values.hpp"
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/weights/stacked_names.hpp"
 #include "io/weights/weight_source.hpp"
 #include "runtime/refuse.hpp"
@@ -176,7 +177,7 @@ class ExportPlanner {
 ExportSource::ExportSource(const std::optional<std::filesystem::path>& path, const ModelConfig& config)
     : catalog_(path ? TensorCatalog(*path) : TensorCatalog()), fp8_(read_fp8_config(config)) {
   if (!path) return;
-  const std::filesystem::path beside = (is_folder(*path) ? *path : path->parent_path()) / "config.json";
+  const std::filesystem::path beside = (is_folder(*path) ? *path : path->parent_path()) / model_files::config;
   trimmed_ = entry_exists(beside) && layer_count(ModelConfig::read(beside)) != layer_count(config);
 }
 

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/weights/stored_codes.hpp"
 #include "io/weights/weight_source.hpp"
 #include "quant/parameter_state.hpp"
@@ -52,7 +53,7 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
 }
 
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder) {
-  const bool has_config = detail::entry_exists(folder / "config.json");
+  const bool has_config = detail::entry_exists(folder / detail::model_files::config);
   return load_weights(parameters, folder, has_config ? ModelConfig::read(folder) : ModelConfig::parse("{}", folder));
 }
 

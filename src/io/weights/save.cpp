@@ -3,6 +3,7 @@
 #include <set>
 
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/safetensors_header.hpp"
 #include "io/weights/stacked_names.hpp"
 #include "io/weights/tensor_encoder.hpp"
@@ -119,7 +120,7 @@ void save_weights(const ParameterList& parameters, const std::filesystem::path& 
   if (options.dtype == DType::e4m3) {
     throw InputError("save_weights: FP8 weights cannot be read without their config; use save_model");
   }
-  const bool has_config = options.source && detail::entry_exists(*options.source / "config.json");
+  const bool has_config = options.source && detail::entry_exists(*options.source / detail::model_files::config);
   const ModelConfig config = has_config ? ModelConfig::read(*options.source) : ModelConfig::parse("{}", folder);
   detail::write_from_ranks(parameters, config, folder, options, {});
   detail::rank_of(parameters).barrier();

@@ -1,3 +1,4 @@
+#include "io/family.hpp"
 #include "tessera/io/weight_table.hpp"
 
 namespace tessera {
@@ -36,9 +37,11 @@ WeightTable qwen3_5_table(bool nested) {
 
 WeightTable weight_table(const ModelConfig& config) {
   const auto type = config.get<std::string>("model_type", "");
-  if (type.starts_with("deepseek_v")) return deepseek_table();
-  if (type.starts_with("qwen3_next")) return qwen3_next_table();
-  if (type.starts_with("qwen3_5")) return qwen3_5_table(config.contains(ModelConfig::text_section));
+  using namespace detail::families;
+  if (deepseek_v2.has_type(type) || deepseek_v3.has_type(type)) return deepseek_table();
+  if (qwen3_next.has_type(type)) return qwen3_next_table();
+  if (qwen3_5.has_type(type) || qwen3_5_moe.has_type(type))
+    return qwen3_5_table(config.contains(ModelConfig::text_section));
   return {};
 }
 

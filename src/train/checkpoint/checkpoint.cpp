@@ -5,6 +5,7 @@
 #include <set>
 
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 #include "io/weights/stored_codes.hpp"
 #include "quant/parameter_state.hpp"
 #include "runtime/refuse.hpp"
@@ -122,8 +123,8 @@ bool Checkpoint::is_at(const fs::path& folder) {
   const fs::path real = resolved(folder);
   const bool named_so = detail::step_named(real.filename().string()) && real.parent_path().filename() == "checkpoints";
   // An exported model may have been given such a name, or lie beside some other manifest.
-  const bool exported = detail::entry_exists(folder / "model.safetensors") ||
-                        detail::entry_exists(folder / "model.safetensors.index.json");
+  const bool exported = detail::entry_exists(folder / detail::model_files::weights) ||
+                        detail::entry_exists(folder / detail::model_files::weight_index);
   return is_partial(folder) || detail::entry_exists(folder / detail::shard_name(0)) ||
          (!exported && (named_so || detail::entry_exists(folder / detail::manifest_name)));
 }

@@ -1,6 +1,6 @@
 if(TESSERA_WITH_CURL AND httplib_FOUND AND TESSERA_BUILD_PROGRAMS)
   tessera_add_program_test(hub hub_test.cpp)
-  target_link_libraries(test-hub PRIVATE PkgConfig::httplib OpenSSL::Crypto)
+  target_link_libraries(test-hub PRIVATE httplib::httplib OpenSSL::Crypto)
 else()
   message(WARNING "The hub's tests need libcurl, cpp-httplib and the programs, and are left out")
 endif()

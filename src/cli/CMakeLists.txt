@@ -11,10 +11,10 @@ tessera_add_program(tessera-cli
   job_export.cpp
   main.cpp
   metrics_file.cpp
+  model_outline.cpp
   plan.cpp
   quantization_choice.cpp
   record.cpp
-  repeating_layers.cpp
   run.cpp
   run_record.cpp
   stop_signals.cpp

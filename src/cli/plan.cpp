@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/console.hpp"
-#include "cli/repeating_layers.hpp"
+#include "cli/model_outline.hpp"
 #include "cli/run.hpp"
 #include "tessera/plan/report.hpp"
 #include "tessera/quant/metrics.hpp"
@@ -62,14 +62,18 @@ Training training_of(const Job& job, const TrainOptions& options, const TokenBat
 /// None if planning so many meshes in full is quick, or hardly slower.
 std::optional<ShortVersions> short_versions_of(const Job& job, const TrainOptions& options, const TokenBatch& batch,
                                                std::int64_t meshes) {
-  constexpr std::int64_t layers_planned_quickly = 1000;
+  constexpr std::int64_t layers_planned_quickly = 3000;
   if (meshes * job.layers() <= layers_planned_quickly) return std::nullopt;
   Rank rank = Rank::dry_run({});
-  const auto layers = find_repeating_layers(*model_to_train(rank, job, options), job.layers());
+  const auto outline_of = [&](const Job& version) {
+    return ModelOutline(*model_to_train(rank, version, options), version.layers());
+  };
+  const ModelOutline whole = outline_of(job);
+  const std::optional<RepeatingLayers> layers = whole.repeating_layers();
   if (!layers || 2 * (2 * layers->first + layers->period) > job.layers()) return std::nullopt;
   const Job shorter = job.with_layers(layers->first), longer = job.with_layers(layers->first + layers->period);
   try {
-    for (const Job& version : {shorter, longer}) model_to_train(rank, version, options);
+    if (!outline_of(shorter).shortens(whole) || !outline_of(longer).shortens(whole)) return std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;  // A pattern or a list names a layer that is gone.
   }
@@ -105,7 +109,8 @@ double tokens_per_second(const Plan& plan, const TokenBatch& batch) {
 Record headline_of(const Plan& plan, const Hardware& hardware, const TokenBatch& batch) {
   Record record;
   record.text("mesh", to_string(plan.mesh)).integer("peak_bytes_per_rank", plan.memory.peak());
-  record.flag("fits", plan.memory.fits(hardware)).number("step_seconds", plan.seconds);
+  if (const std::optional<bool> fits = plan.fits(hardware)) record.flag("fits", *fits);
+  record.number("step_seconds", plan.seconds);
   record.number("compute_seconds", plan.compute_seconds()).number("tokens_per_s", tokens_per_second(plan, batch));
   return record;
 }

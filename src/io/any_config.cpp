@@ -88,10 +88,11 @@ void apply_setting(ModelConfig& config, std::string_view key, std::string_view v
   std::vector<std::string> candidates = known;
   if (nested) std::ranges::copy(HybridConfig::keys(), std::back_inserter(candidates));  // To suggest the short forms.
   config.check_key(path, candidates);
-  if (is_hybrid(config.get<std::string>("model_type", "")) && config.contains(in_text("layer_types"))) {
+  if (config.contains(in_text("layer_types"))) {
     const bool resizes = path == in_text("num_hidden_layers");
-    if (path == in_text("full_attention_interval") ||
-        (resizes && layer_types_follow_interval(config.text_settings()))) {
+    if (is_hybrid(config.get<std::string>("model_type", "")) &&
+        (path == in_text("full_attention_interval") ||
+         (resizes && layer_types_follow_interval(config.text_settings())))) {
       config.set(in_text("layer_types"), "null");
     } else if (resizes) {
       config.set(path, value);

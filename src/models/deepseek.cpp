@@ -4,7 +4,7 @@ namespace tessera {
 
 TokenBatch detail::shifted(const TokenBatch& batch, std::int64_t depth) {
   if (batch.contents != TokenBatch::Contents::ids) return batch;
-  TokenBatch ahead = batch;
+  TokenBatch ahead = batch.slice(0, batch.rows);  // A copy whose sizes are checked.
   for (std::int64_t at = 0; at < batch.rows * batch.length; ++at) {
     const std::int64_t left = batch.length - at % batch.length;
     const bool scored = depth < left && (batch.segments.empty() || batch.segments[at + depth] == batch.segments[at]);

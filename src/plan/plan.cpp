@@ -41,6 +41,11 @@ PlannedMemory run_and_watch_memory(detail::Simulation& simulation, const Paramet
 
 }  // namespace
 
+std::optional<bool> Plan::fits(const Hardware& hardware) const {
+  if (extrapolated && memory.fits(hardware)) return std::nullopt;
+  return memory.fits(hardware);
+}
+
 double Plan::flops() const {
   double total = 0;
   for (const PlannedKernel& kernel : kernels) total += kernel.flops;

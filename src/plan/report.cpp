@@ -108,10 +108,13 @@ std::string describe(const std::vector<Plan>& plans, const Hardware& hardware) {
   std::vector<TextRow> rows{{"mesh", "step", "waiting", "sent by a rank", "peak memory"}};
   for (const Plan& plan : plans) {
     const double waiting = plan.seconds > 0 ? std::max(1 - plan.compute_seconds() / plan.seconds, 0.0) : 0;
+    const std::optional<bool> fits = plan.fits(hardware);
     const char* about = plan.extrapolated ? "~" : "";
     rows.push_back({to_string(plan.mesh), about + as_time(plan.seconds), fmt::format("{:.0f}%", 100 * waiting),
                     as_bytes(detail::total_bytes(plan.collectives)), about + as_bytes(plan.memory.peak()),
-                    plan.memory.fits(hardware) ? "" : "does not fit"});
+                    !fits   ? "may fit"
+                    : *fits ? ""
+                            : "does not fit"});
   }
   const bool explain = std::ranges::any_of(plans, &Plan::extrapolated);
   return text_table(rows, "<>>>>") + (explain ? "  ~ is extrapolated from fewer layers\n" : "");

@@ -43,24 +43,32 @@ TEST_CASE("plan ranks meshes, says what fits, and draws a tensor") {
                             says("vocab 113952:151936  | 3"));
 }
 
-TEST_CASE("a long search extrapolates from the layers that repeat, unless told not to or they do not") {
-  const Words job{"plan",   "--devices", "8",     "--hardware",          "h100",
-                  "--mesh", "context=1", "--set", "num_hidden_layers=52"};
-  const auto is_extrapolated = [](const Json& mesh) { return at(mesh, "extrapolated").text == "true"; };
+TEST_CASE("a long search extrapolates from the layers that repeat, and promises no fit by that") {
+  const Words job{"plan", "--hardware", "h100", "--memory", "4000GiB", "--set", "num_hidden_layers=88"};
   for (const char* model : {"deepseek3-671b", "qwen3.5-35b-a3b"}) {
     INFO(model);
-    const Json last = at(result_of(job + Words{"--model", model}), "meshes").items.back();
-    const Json alone = result_of(Words{"plan", "--hardware", "h100", "--set", "num_hidden_layers=52", "--model", model,
-                                       "--mesh", at(last, "mesh").text});
-    CHECK(is_extrapolated(last));
-    for (const char* figure : {"step_seconds", "peak_bytes_per_rank"})
-      CHECK(std::abs(number(at(last, figure)) / number(at(alone, figure)) - 1) < 0.02);
+    const Json meshes =
+        at(result_of(job + Words{"--model", model, "--devices", "16", "--mesh", "context=1"}), "meshes");
+    const Json& guessed = meshes.items.at(20);
+    const Json alone = result_of(job + Words{"--model", model, "--mesh", at(guessed, "mesh").text});
+    CHECK(at(guessed, "extrapolated").text == "true");
+    CHECK(guessed.find("fits") == nullptr);
+    CHECK(at(meshes.items.at(0), "fits").text == "true");
+    CHECK(std::abs(number(at(guessed, "step_seconds")) / number(at(alone, "step_seconds")) - 1) < 0.02);
+    CHECK(number(at(guessed, "peak_bytes_per_rank")) <= number(at(alone, "peak_bytes_per_rank")));
   }
-  for (const Words& more : {Words{"--exact"}, Words{"--freeze", "layers.40"}}) {
-    const Json meshes = at(result_of(job + Words{"--model", "qwen3-8b"} + more), "meshes");
-    CHECK(meshes.items.size() == 20);
-    CHECK(std::ranges::none_of(meshes.items, is_extrapolated));
-  }
+}
+
+TEST_CASE("a long search plans in full if told to, or if fewer layers would be another model") {
+  const auto extrapolates = [](const Words& more) {
+    const Words job{"plan",      "--model", "deepseek3-nano", "--set",    "num_hidden_layers=87", "--mtp-weight", "0.1",
+                    "--devices", "16",      "--mesh",         "context=1"};
+    return at(at(result_of(job + more), "meshes").items.back(), "extrapolated").text == "true";
+  };
+  CHECK(extrapolates({}));
+  CHECK(!extrapolates({"--exact"}));
+  CHECK(!extrapolates({"--freeze", "layers.80"}));
+  CHECK(!extrapolates({"--freeze", "experts|layers.87"}));  // The module for prediction has the next number.
 }
 
 TEST_CASE("plan names what it cannot do") {

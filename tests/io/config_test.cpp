@@ -5,6 +5,7 @@
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
+#include "tessera/io/any_config.hpp"
 #include "tessera/io/dense_config.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/io/rope_reader.hpp"
@@ -254,6 +255,13 @@ TEST_CASE("rotary tables equal those of transformers") {
       CHECK(std::abs(table.frequencies[i] / expected.frequencies[i] - 1) < 3e-7F);  // Two units in the last place.
     }
   }
+}
+
+TEST_CASE("a dense model's list of layers follows a setting of fewer layers") {
+  ModelConfig config =
+      config_of("qwen3", R"("num_hidden_layers": 2, "layer_types": ["full_attention", "full_attention"])");
+  apply_setting(config, "num_hidden_layers", "1");
+  CHECK(DenseConfig::from(config).layers == 1);
 }
 
 TEST_CASE("presets have their published numbers of parameters") {

@@ -241,6 +241,9 @@ TEST_CASE("A batch that is only a shape plans as one with ids does, and is refus
     return 0;
   };
   CHECK_THROWS_WITH(on_first_rank(Mesh(), really), says("0 were given"));
+  job.microbatches = 1;
+  job.model.decoder.batch_split = false;
+  CHECK_THROWS_WITH(described({.rows = 12, .length = 16}), says("has 0 inputs"));
 }
 
 TEST_CASE("A search from short versions finds the best meshes of a full one, and is close on the others") {

@@ -25,7 +25,8 @@ std::vector<std::string> config_keys(const ModelConfig& config);
 /// Changes one setting, as `--set` does. An unknown key is an `InputError` with a suggestion.
 ///
 /// A key of the language model reaches into `text_config` by itself, and a rotary one into `rope_parameters` too. A
-/// `layer_types` that only spells out `full_attention_interval` follows a change to that or to the number of layers.
+/// `layer_types` is cut to fewer layers. If it only spells out `full_attention_interval`, it follows any change to that
+/// or to the number of layers.
 void apply_setting(ModelConfig& config, std::string_view key, std::string_view value);
 
 }  // namespace tessera

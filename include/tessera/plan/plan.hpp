@@ -57,8 +57,10 @@ struct Plan {
   std::vector<Traffic> collectives;    ///< In order of first use.
   std::vector<PlannedKernel> kernels;  ///< The costliest first.
   double seconds = 0;                  ///< Estimated, with transfers running beside kernels until they are waited for.
-  bool extrapolated = false;           ///< From `ShortVersions`. Such a plan may be somewhat too hopeful.
+  bool extrapolated = false;           ///< From `ShortVersions`. Its memory may be well too low.
 
+  /// Nothing if it is `extrapolated` and seems to fit, since only a full plan can tell.
+  std::optional<bool> fits(const Hardware& hardware) const;
   /// Of all kernels.
   double flops() const;
   /// The time of all kernels. The rest of `seconds` is spent waiting for transfers.

@@ -129,11 +129,11 @@ Value string_method(std::string_view name, const std::string& text, const Argume
   if (name == "strip" || name == "lstrip" || name == "rstrip")
     return stripped(text, first, name != "rstrip", name != "lstrip");
   if (name == "startswith" || name == "endswith") {
-    const Value options = first.kind == Value::Kind::list ? first : Value::list({{"", first}});
-    return Value::boolean(std::ranges::any_of(*options.entries, [&](const Entry& option) {
-      return name == "startswith" ? text.starts_with(option.value.characters())
-                                  : text.ends_with(option.value.characters());
-    }));
+    const auto matches = [&](const Value& part) {
+      return name == "startswith" ? text.starts_with(part.characters()) : text.ends_with(part.characters());
+    };
+    return Value::boolean(first.kind == Value::Kind::list ? std::ranges::any_of(*first.entries, matches, &Entry::value)
+                                                          : matches(first));
   }
   if (name == "split") return split_at(text, first, arguments.get(1, "maxsplit"));
   if (name == "replace") return replaced(text, first, arguments.get(1).characters(), arguments.get(2, "count"));

@@ -1,5 +1,6 @@
 // `tessera-bench` on a user's shapes. What it counts is checked, and never the time.
 
+#include <cmath>
 #include <sstream>
 
 #include "result_of.hpp"

@@ -231,8 +231,8 @@ TEST_CASE("A batch that is only a shape plans as one with ids does, and is refus
     const Plan plan = plan_training({{"context", 2}, {"expert", 2}}, job.training(), a_cpu);
     return std::pair(describe(plan, a_cpu), plan.memory.peak());
   };
-  const std::vector<std::int32_t> ids(std::size_t{12} * 16);
-  const auto plain = described({12, 16, ids, ids}), segmented = described({12, 16, ids, ids, ids});
+  const std::vector<std::int32_t> same(std::size_t{12} * 16);
+  const auto plain = described({12, 16, same, same}), segmented = described({12, 16, same, same, same});
   CHECK(plain != segmented);
   CHECK(described({.rows = 12, .length = 16, .contents = shape}) == plain);
   CHECK(described({.rows = 12, .length = 16, .contents = shape_with_segments}) == segmented);

@@ -18,9 +18,9 @@ inline std::vector<float> read_floats(const SafetensorsFile& file, const std::st
 }
 
 /// A member that must be there.
-inline const Json& at(const Json& object, const std::string& key) {
+inline const Json& at(const Json& object, std::string_view key) {
   const Json* member = object.find(key);
-  if (member == nullptr) throw std::runtime_error("no '" + key + "' in " + object.excerpt());
+  if (member == nullptr) throw std::runtime_error("no '" + std::string(key) + "' in " + object.excerpt());
   return *member;
 }
 

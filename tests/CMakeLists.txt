@@ -26,6 +26,8 @@ function(tessera_add_program_test name)
   endif()
 endfunction()
 
+include(support/Mpirun.cmake)
+
 add_subdirectory(kernels)
 add_subdirectory(product)
 add_subdirectory(io)

@@ -144,10 +144,8 @@ TEST_CASE("SIGTERM to one process saves on all, and threads and processes resume
   const Words how{"--mesh", "data=2,tensor=2", "--zero1"};
   const TinyRun whole, run;
   // Each process leaves its id in the scratch folder, under its rank.
-  const Words launcher =
-      Words{"env", "ASAN_OPTIONS=detect_leaks=0", TESSERA_MPIRUN, "-n", "4", "--allow-run-as-root", "--oversubscribe"} +
-      Words{"--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"} +
-      Words{"sh", "-c", R"(echo $$ > "$0/$OMPI_COMM_WORLD_RANK" && exec "$@")", run.scratch.path()};
+  const Words launcher = Words{"env", "ASAN_OPTIONS=detect_leaks=0", TESSERA_MPIRUN, "-n", "4"} +
+                         Words{"sh", "-c", R"(echo $$ > "$0/$OMPI_COMM_WORLD_RANK" && exec "$@")", run.scratch.path()};
   Process processes(launcher + program(run.train(how + endless())));
   await_first_step(processes, run);
   REQUIRE(kill(std::stoi(read_bytes(run.scratch / "2")), SIGTERM) == 0);

@@ -1,14 +1,9 @@
 tessera_add_test(comm collective_test.cpp failure_test.cpp mesh_test.cpp trial.cpp)
 set_tests_properties(comm PROPERTIES TIMEOUT 600)
 
-# ThreadSanitizer cannot see into MPI, and has no threads to watch there.
-if(NOT TESSERA_WITH_MPI OR CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
+if(NOT mpirun)
   return()
 endif()
-
-# Shared memory and loopback only, and any number of processes on any machine.
-set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader
-  --mca oob_tcp_if_include lo)
 
 function(tessera_add_mpi_test name)
   add_test(NAME mpi-${name} COMMAND ${ARGN})

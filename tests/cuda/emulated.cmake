@@ -52,7 +52,7 @@ target_sources(test-cuda-emulated PRIVATE program_test.cpp)
 tessera_compile_by_folder(test-cuda-emulated)
 add_dependencies(test-cuda-emulated tessera-emulated)
 target_compile_definitions(test-cuda-emulated PRIVATE TESSERA_PROGRAM="$<TARGET_FILE:tessera-emulated>"
-  $<$<BOOL:${TESSERA_WITH_MPI}>:TESSERA_MPIRUN="${MPIEXEC_EXECUTABLE}">)
+  ${mpirun_definition})
 
 set(example ${PROJECT_SOURCE_DIR}/examples/own_cuda_operation)
 tessera_join_sources(${CMAKE_CURRENT_BINARY_DIR}/example.cpp ${example}.cu ${example}.cpp)

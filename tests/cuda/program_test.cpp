@@ -98,20 +98,7 @@ TEST_CASE("GPUs compute in bfloat16 unless told otherwise") {
 
 #ifdef TESSERA_MPIRUN
 TEST_CASE("mpirun starts one process for each GPU") {
-  const Words mpirun{TESSERA_MPIRUN,
-                     "--allow-run-as-root",
-                     "--oversubscribe",
-                     "--mca",
-                     "pml",
-                     "ob1",
-                     "--mca",
-                     "btl",
-                     "self,vader",
-                     "--mca",
-                     "oob_tcp_if_include",
-                     "lo",
-                     "-n",
-                     "2"};
+  const Words mpirun{TESSERA_MPIRUN, "-n", "2"};
   const Words job = on_golden("eval", "qwen3_5_moe") + Words{"--device", "cuda", "--mesh", "expert=2", "--batch", "32"};
   const Json result = result_of(Process(mpirun + program(job)).wait());
   CHECK(std::abs(number(at(result, "loss")) -

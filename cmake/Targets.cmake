@@ -7,6 +7,9 @@ function(tessera_configure_target target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     # g++ 12 reports an overlap inside std::string whenever a literal is put before a temporary.
     list(APPEND warnings -Wno-restrict)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    # clang 19 reports that libstdc++ 12's stable_sort calls a deprecated function. g++ still checks tessera's own calls.
+    list(APPEND warnings -Wno-deprecated-declarations)
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 endfunction()

@@ -181,7 +181,7 @@ TEST_CASE("Each example in the table of errors is refused as its row says, and e
     source.push_back(as_function("cured_" + kinds.back(), cells.at(3)));
   }
   const std::string asserts = read_bytes("../include/tessera/layout/refusal.hpp");
-  CHECK(kinds.size() == split(asserts, "static_assert(Kind != ").size() - 1);
+  CHECK(kinds.size() == split(asserts, "static_assert(!is_kind(").size() - 1);
 
   const std::string diagnosis = diagnose(source);
   INFO(diagnosis);

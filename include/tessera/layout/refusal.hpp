@@ -14,33 +14,35 @@ struct Refused {
   static constexpr Layout layout{};
 };
 
+/// A call, since compilers add a note to a failed comparison.
+constexpr bool is_kind(Fault fault, Fault kind) { return fault == kind; }
+
 // clang-format off
 template <Fault Kind, Text Axis, Text Dimension, Text Why>
 struct Refusal {
-  using type = Refused;
-  static_assert(Kind != Fault::invalid_layout,
+  static_assert(!is_kind(Kind, Fault::invalid_layout),
     "invalid_layout: write dimensions as name, name@axis or name@(major,minor), then | unreduced(...) | reduced(...)");
-  static_assert(Kind != Fault::axis_used_twice,
+  static_assert(!is_kind(Kind, Fault::axis_used_twice),
     "axis_used_twice: one mesh axis cannot be on two dimensions or marks; reshard an operand so that only one has it");
-  static_assert(Kind != Fault::mismatched_dimensions,
+  static_assert(!is_kind(Kind, Fault::mismatched_dimensions),
     "mismatched_dimensions: dimensions meet by name, and these names do not fit; check the spelling, or rename");
-  static_assert(Kind != Fault::mismatched_sharding,
+  static_assert(!is_kind(Kind, Fault::mismatched_sharding),
     "mismatched_sharding: the operands split a dimension differently; reshard one to match the other");
-  static_assert(Kind != Fault::mismatched_reduced,
+  static_assert(!is_kind(Kind, Fault::mismatched_reduced),
     "mismatched_reduced: a reduced operand meets a plainly replicated one; reshard so that both or neither are marked");
-  static_assert(Kind != Fault::mismatched_unreduced,
+  static_assert(!is_kind(Kind, Fault::mismatched_unreduced),
     "mismatched_unreduced: only one term is a pending sum; reshard so that both or neither are unreduced");
-  static_assert(Kind != Fault::unreduced_operand,
+  static_assert(!is_kind(Kind, Fault::unreduced_operand),
     "unreduced_operand: this does not distribute over a pending sum; reshard the mark away to finish the sum first");
-  static_assert(Kind != Fault::ambiguous_contraction,
+  static_assert(!is_kind(Kind, Fault::ambiguous_contraction),
     "ambiguous_contraction: a contracted dimension is split; name the result's layout with einsum<P<...>>");
-  static_assert(Kind != Fault::bad_unreduced_output,
+  static_assert(!is_kind(Kind, Fault::bad_unreduced_output),
     "bad_unreduced_output: nothing is summed over an axis that the result marks unreduced; drop the mark");
-  static_assert(Kind != Fault::bad_permutation,
+  static_assert(!is_kind(Kind, Fault::bad_permutation),
     "bad_permutation: the new order must name every dimension once");
-  static_assert(Kind != Fault::unshardable_reshape,
+  static_assert(!is_kind(Kind, Fault::unshardable_reshape),
     "unshardable_reshape: only the first of the merged dimensions may be split; reshard or transpose first");
-  static_assert(Kind != Fault::hidden_communication,
+  static_assert(!is_kind(Kind, Fault::hidden_communication),
     "hidden_communication: this would move data between ranks unasked; reshard first, or name the result's layout");
 };
 // clang-format on
@@ -56,7 +58,11 @@ struct Wording {
   static constexpr Text<why_text.size() + 1> why{why_text.view()};
 };
 
+/// clang drops the members of a class whose assertion fails, so `type` cannot be in `Refusal` itself.
 template <class Case>
-using RefusalOf = Refusal<Case::verdict.fault, Wording<Case>::axis, Wording<Case>::dim, Wording<Case>::why>;
+struct RefusalOf {
+  static_assert(sizeof(Refusal<Case::verdict.fault, Wording<Case>::axis, Wording<Case>::dim, Wording<Case>::why>) > 0);
+  using type = Refused;
+};
 
 }  // namespace tessera::detail

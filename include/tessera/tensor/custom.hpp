@@ -184,13 +184,10 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std
       apply_custom(erased, {inputs.untyped()...}));
 }
 
-/// The spec of operands that must all lie as the first.
-template <class First, class... Others>
-struct Alike {
-  template <class Sought>
-  static constexpr bool any = (std::same_as<Result<"apply_elementwise", alike_rule, First, Others>, Sought> || ...);
-  using type = std::conditional_t<any<Refused>, Refused, std::conditional_t<any<Auto>, Auto, First>>;
-};
+/// `First`, unless one of the `Results` of comparing an operand with it is a refusal or `Auto`.
+template <class First, class... Results>
+using Agreed = std::conditional_t<(std::same_as<Results, Refused> || ...), Refused,
+                                  std::conditional_t<(std::same_as<Results, Auto> || ...), Auto, First>>;
 
 }  // namespace detail
 
@@ -208,7 +205,7 @@ template <class Operation, Real First, class Spec, class... T, class... Specs>
 auto apply_elementwise(const Operation& operation, const ShardedTensor<First, Spec>& first,
                        const ShardedTensor<T, Specs>&... others) {
   using Out = detail::Result<"apply_elementwise", rules::nonlinear, Spec>;
-  using Outcome = typename detail::Alike<Out, Specs...>::type;
+  using Outcome = detail::Agreed<Out, detail::Result<"apply_elementwise", detail::alike_rule, Out, Specs>...>;
   return ShardedTensor<First, Outcome>(detail::apply_to_elements(detail::passes_of<First, First, T...>(operation),
                                                                  {first.untyped(), others.untyped()...}));
 }

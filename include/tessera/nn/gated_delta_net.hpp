@@ -64,8 +64,8 @@ class GatedDeltaNet {
     const RecurrenceOptions start{options.segments, options.cache};
     const auto q = causal_convolution(reshard<Keys>(project<Heads>(x, q_, recipe)), conv_q_.template as<Taps>(), start);
     const auto k = causal_convolution(reshard<Keys>(project<Heads>(x, k_, recipe)), conv_k_.template as<Taps>(), start);
-    const auto v = causal_convolution(reshard<Values>(by_key_head(project<Heads>(x, v_, recipe))),
-                                      by_key_head(materialize<float>(conv_v_.template as<Taps>())), start);
+    const auto values = reshard<Values>(by_key_head(project<Heads>(x, v_, recipe)));
+    const auto v = causal_convolution(values, by_key_head(materialize<float>(conv_v_.template as<Taps>())), start);
 
     const auto beta = sigmoid(cast<float>(project<PerHead>(x, b_, recipe)));
     const auto step = softplus(cast<float>(project<PerHead>(x, a_, recipe)) + per_head(step_bias_));

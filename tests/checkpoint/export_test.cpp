@@ -98,6 +98,18 @@ TEST_CASE("naming a partial or damaged checkpoint is an error, never random weig
   check_failed(run_program(eval(run.checkpoints / "step-3")), 2, "does not match its checksum");
 }
 
+TEST_CASE("a run that exported nothing is the model of its newest whole checkpoint") {
+  const TinyRun run;
+  run.run({"--steps", "2", "--save-every", "1"});
+  for (const char* name : {"config.json", "model.safetensors"}) fs::remove(run.out / name);
+  fs::remove(run.checkpoints / "step-2/manifest.jsonl");
+  const Outcome outcome = succeed(eval(run.out));
+  CHECK_THAT(outcome.err, says("step-2"));
+  CHECK(result(outcome, "loss") == result(succeed(eval(run.checkpoints / "step-1")), "loss"));
+  fs::remove(run.checkpoints / "step-1/manifest.jsonl");
+  check_failed(run_program(eval(run.out)), 2, "step-1");
+}
+
 TEST_CASE("a checkpoint of format 1 exports its known weights, and resumes") {
   // Its folder has no exported model, like that of a run that was killed.
   const ScratchFolder scratch;

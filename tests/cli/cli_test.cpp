@@ -258,6 +258,7 @@ TEST_CASE("Bad arguments are refused with their cause") {
       {{"--mesh", "tensor=3"}, "1, 2, 4, 8"},
       {{"--set", "hiden_size=8"}, "did you mean 'hidden_size'"},
       {{"--model", "qwen3-tin"}, "did you mean 'qwen3-tiny'"},
+      {{"--model", qwen3 + "/config.json"}, "is a file. Name the folder"},
       {{"--data", "nowhere.txt"}, "nowhere.txt"},
       {{"--data", "synthetic"}, "cannot be mixed"},
       {{"--quantization", "fp4"}, "fp8_full"},

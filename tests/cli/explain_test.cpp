@@ -70,6 +70,7 @@ TEST_CASE("A typed question gets an answer in words") {
         "forward:   reduce-scatter over tensor\n"
         "backward:  all-gather over tensor; all-reduce over data\n");
   CHECK_THAT(run_program({"explain", "mul", "heads@tensor d", "d@tensor"}).out, says("refused:   axis_used_twice"));
+  CHECK_THAT(run_program({"explain", "max", "a@data b", "--over", "a"}).out, says("all-reduce over data"));
   CHECK_THAT(run_program({"explain", "layout", "a@data", "--mesh", "data=4", "--size", "a=6"}).out,
              says("indivisible"));
 }

@@ -27,6 +27,9 @@ TEST_CASE("tokenize prints ids, and special tokens only if it is asked to") {
   CHECK(at(result_of({"tokenize", "--model", "qwen3-tiny", "--file", folder.write("b", "ab")}), "ids").dump() ==
         "[97,98]");
   CHECK(number(at(result_of(tokenize + Words{"--out", folder / "ids"}), "tokens")) == tokenizer.encode(text).size());
+  CHECK_THAT(refusal_of({"tokenize", "--model", "data/text", "--file", file + ":2"}), says("has a weight"));
+  CHECK_THAT(run_program(tokenize + Words{folder.write("c.txt", "c"), "--out", folder / "ids.npy"}).err,
+             says("no boundaries between documents"));
 }
 
 TEST_CASE("A model that is tuned on chats gives the taught answers, and carries its tokenizer and template") {
@@ -152,6 +155,7 @@ TEST_CASE("A run file gives options, and the command line wins") {
     return refusal_of({"train", "--config", folder.write("bad.json", text)});
   };
   CHECK_THAT(refused("{\n\"stesp\": 1}"), says("bad.json: line 2") && says("did you mean 'steps'"));
+  CHECK_THAT(refused("[1]"), says("is not an object of options"));
   CHECK_THAT(refused(R"({"remat": 1})"), says("true or false"));
   CHECK_THAT(refused(R"({"lr": [1]})"), says("a string or a number"));
   CHECK_THAT(refused(R"({"save-every": 1, "save_every": 2})"), says("given twice"));

@@ -61,6 +61,8 @@ def variants(base, dice):
     template = {"type": "TemplateProcessing", "single": [begin, text], "pair": [text], "special_tokens": starts}
     shuffled = base["model"] | {"merges": dice.sample(base["model"]["merges"], len(base["model"]["merges"]))}
     digits = {"type": "Digits", "individual_digits": True}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    roberta = {"type": "RobertaProcessing", "cls": ["<|im_start|>", 701], "sep": ["<|im_end|>", 702]}
     return [
         {},
         {"normalizer": None, "pre_tokenizer": stages(digits, use_regex=True)},
@@ -73,6 +75,8 @@ def variants(base, dice):
         {"model": shuffled, "pre_tokenizer": stages()},
         {"model": shuffled | {"ignore_merges": True}, "post_processor": template},
         {"added_tokens": [{"id": 900, **added("mesh")}, {"id": 905, **added("<think>")}]},
+        {"post_processor": {"type": "Sequence", "processors": [byte_level, template]}},
+        {"post_processor": byte_level | roberta},
     ]
 
 
@@ -96,6 +100,9 @@ TEMPLATES = [
     "{{ n }}{% endfor %}{{ n }}{{ s.n }}{% set a, b = 1, 2 %}{% set c %} {{ b }} {% endset %}[{{ c }}]",
     "{% set g = '!' %}{% macro f(n, end='.') %}{{ n }}{{ f(n - 1, end=end) if n else end ~ g ~ i }}{% endmacro %}"
     "{% for i in [2] %}{{ f(i) }}{{ f(0, ';') }}{% endfor %}{{ messages.0.role }}",
+    "{{ 'aB cD'.lower() }} {{ 'aB'.upper() }} {{ 'aB cD'.capitalize() }} {{ 'aB cD'.title() }}",
+    "{{ 1 is ne 2 }} {{ 'a' is in ['a'] }} {{ 2 is not in [1] }} {{ [1, 2, 3] | select('!=', 2) | list }}",
+    "{{ strftime_now('%d %b %Y') | length }} {{ strftime_now('%%') }}",
 ]
 
 

@@ -1,4 +1,4 @@
-// Each limit of docs/files.md: a file that passes it is refused by name, before much is allocated for it.
+// The limits of docs/files.md: a file that passes one is refused by name, before much is allocated for it.
 
 #include <fmt/format.h>
 
@@ -96,15 +96,17 @@ TEST_CASE("A config whose sizes are too large, alone or together, is refused") {
 
 TEST_CASE("A safetensors file that claims much is refused") {
   const ScratchFolder folder;
-  for (const auto& row :
-       Refusals{{little_endian(std::uint64_t{1} << 62, 8) + "{}", "the limit is 33554432"},
-                {little_endian(30 * mebibyte, 8) + "{}", "truncated inside its header"},
-                {safetensors_of(repeated("[", 100'000)), "nested more than 32"},
-                {safetensors_of(one_tensor("a", "[4294967296, 4294967296]", 0)), "impossible shape"},
-                {safetensors_of(one_tensor("a", "[1, 1, 1, 1, 1, 1, 1, 1, 1]", 1), "x"), "up to 8 sizes"},
-                {safetensors_of(one_tensor("a", "[1099511627776]", std::int64_t{1} << 40), "x"), "is truncated"},
-                {safetensors_of(one_tensor("a.0:2000000:1.b", "[2000000]", 2'000'000), repeated("x", 2'000'000)),
-                 "more than 1048576 tensors"}}) {
+  for (const auto& row : Refusals{
+           {little_endian(std::uint64_t{1} << 62, 8) + "{}", "the limit is 33554432"},
+           {little_endian(30 * mebibyte, 8) + "{}", "truncated inside its header"},
+           {safetensors_of(repeated("[", 100'000)), "nested more than 32"},
+           {safetensors_of(one_tensor("a", "[4294967296, 4294967296]", 0)), "impossible shape"},
+           {safetensors_of(one_tensor("a", "[1, 1, 1, 1, 1, 1, 1, 1, 1]", 1), "x"), "up to 8 sizes"},
+           {safetensors_of(one_tensor("a", "[1099511627776]", std::int64_t{1} << 40), "x"), "is truncated"},
+           {safetensors_of(one_tensor("a.0:2000000:1.b", "[2000000]", 2'000'000), repeated("x", 2'000'000)),
+            "more than 1048576 tensors"},
+           {safetensors_of(one_tensor(repeated("a", 1000) + ".0:70000:1.b", "[70000]", 70'000), repeated("x", 70'000)),
+            "67108864 bytes of their names"}}) {
     const std::filesystem::path file = folder.write("a.safetensors", row.first);
     CHECK_THAT(cheap_refusal([&] { const detail::TensorCatalog catalog(file); }), says(row.second));
   }

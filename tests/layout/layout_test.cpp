@@ -135,6 +135,32 @@ TEST_CASE("A norm's scale is realigned with its marks") {
   CHECK(realigned("b@data d@tensor", "d | reduced(data,tensor)") == "d@tensor | reduced(data)");
 }
 
+TEST_CASE("Operands of the wrong form are refused with the form that they need") {
+  const auto of = [](std::string_view text) { return parse_layout(text); };
+  const Layout rows = of("rows@x embed"), choices = of("token@x choice"), experts = of("experts@x");
+  const std::pair<Verdict, const char*> cases[] = {
+      {rules::split(of("a b"), "a", {}), "needs a part"},
+      {rules::split_heads(of("a"), "a", {"h"}), "needs two parts"},
+      {rules::merge(of("a b c"), {"a", "c"}, "n"), "does not directly follow"},
+      {rules::attention(of("l h d"), of("s g d"), of("s g d")), "four dimensions"},
+      {rules::attention(of("b l h d"), of("b s g e"), of("b s g e")), "queries have another name"},
+      {rules::attention(of("b l h d"), of("b s g d"), of("b t g d")), "values have another name"},
+      {rules::lookup(of("vocab"), of("b l")), "the table must have two dimensions"},
+      {rules::cross_entropy(of("b l embed"), of("vocab width"), of("b l")), "then that width"},
+      {rules::take_along(of("token options"), of("other choice")), "apart from the last"},
+      {rules::plan_dispatch(choices, of("experts more")), "one dimension without marks"},
+      {rules::combine(of("rows embed"), choices, choices, experts), "'rows'"},
+      {rules::gmm(of("rows embed"), of("experts@x embed mlp"), experts), "Dispatch the rows first"},
+      {rules::gmm(rows, of("embed experts@x mlp"), experts), "the groups' dimension"},
+      {rules::causal_convolution(of("b l c"), of("taps c")), "and then taps"},
+      {rules::delta_rule(of("b l h d"), of("b l h d"), of("b l h d"), of("b l h"), of("b l h")), "members"}};
+  for (const auto& [verdict, reason] : cases) {
+    CAPTURE(reason);
+    REQUIRE(!verdict);
+    CHECK_THAT(std::string(detail::describe("it", {}, verdict).view()), says(reason));
+  }
+}
+
 TEST_CASE("Rules apply in order, all or nothing, with fallbacks") {
   const auto placed = [](std::string_view table, const Names& names) { return to_string(place(table, names).layout); };
   CHECK(placed("heads@t head_dim@t", {"head_dim", "heads"}) == "head_dim heads@t");

@@ -39,7 +39,7 @@ struct PlannedJob {
 
 const Hardware a_cpu = find_hardware("cpu").value();
 
-/// Only the bytes of the tokens' exchange depend on the routing.
+/// Only the bytes of the tokens' exchange depend on the routing. So would its fp8 scales', on a mesh with `tensor`.
 std::vector<std::string> traffic_lines(const std::vector<Traffic>& traffic) {
   std::vector<std::string> lines;
   for (const auto& [kind, axes, dtype, count, bytes] : traffic) {
@@ -77,6 +77,7 @@ TEST_CASE("A plan has the collectives of a real step, and its memory to within a
       {"fsdp=2,context=2", {"qwen3-tiny", {.compute = DType::bfloat16, .decoder = {.recompute = true}}}},
       {"data=3,fsdp=2", {"qwen3-tiny", {.decoder = {.recipe = Recipe::fp8_full()}}}},
       {"expert=2,tensor=2", {"qwen3-moe-tiny"}},
+      {"data=2,expert=2", {"qwen3-moe-tiny", {.decoder = {.recipe = Recipe::fp8_full()}}}},
       {"fsdp=2,expert=2", {"deepseek3-nano", {.decoder = {.batch_split = true, .bias_rate = 1e-3F}}}},
       {"data=2,expert=2", {.preset = "qwen3.5-tiny", .zero1 = true, .layers = 4}}};
   for (const auto& [mesh, job] : cases) {

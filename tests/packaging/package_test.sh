@@ -33,6 +33,14 @@ build_and_run_the_custom_moe() {
   says "$(moe/custom_moe train "$source/LICENSE" --steps 2 --mesh data=2,expert=2 --zero1 --recipe fp8_full)" 'step 2: [45]\.'
 }
 
+# cache_a_model CACHE ID FOLDER
+cache_a_model() {
+  local repository=$1/models--${2/\//--} commit=0123456789abcdef0123456789abcdef01234567
+  mkdir -p "$repository"/{refs,snapshots}
+  printf %s $commit >"$repository/refs/main"
+  cp -r "$3" "$repository/snapshots/$commit"
+}
+
 installed() {
   cmake --install "$build" --prefix "$scratch/first" >/dev/null
   mv first moved
@@ -61,6 +69,16 @@ fetched() {
   build_and_run_the_trainer -DTESSERA_URL="file://$scratch/repository" -DCMAKE_BUILD_TYPE=None \
     -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CURL,CUDAToolkit}=ON
   ! ldd consumer/build/custom_trainer | grep -E 'libmpi|libcurl|libcuda' || fail "it links what is not there"
+
+  cmake -S consumer -B consumer/build -DTESSERA_BUILD_PROGRAMS=ON
+  cmake --build consumer/build --parallel "$(nproc)" --target tessera-cli
+  local program
+  program=$(find consumer/build -type f -name tessera)
+  says "$(OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 "$program" generate --model qwen3-tiny --mesh data=2 --prompt a 2>&1)" \
+    'built without MPI'
+  cache_a_model hub owner/name "$source/tests/data/models/qwen3"
+  says "$(HF_HUB_CACHE=hub HF_HUB_OFFLINE='' "$program" plan --model owner/name 2>&1)" 'built without libcurl'
+  says "$(HF_HUB_CACHE=hub HF_HUB_OFFLINE=1 "$program" plan --model owner/name --json)" '"fits": ?true'
 
   # A project that names no build type keeps none, and still gets fast kernels.
   cmake -S consumer -B consumer/build -DCMAKE_BUILD_TYPE= -DCMAKE_EXPORT_COMPILE_COMMANDS=ON

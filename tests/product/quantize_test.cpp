@@ -161,11 +161,13 @@ TEST_CASE("codes, losses and stochastic rounding are the CPU's, whichever way th
       device.run(kernels::Copy{codes, upright.view()});
       return std::pair(read_values(device, upright), read_values(device, counts));
     };
-    const auto device = make_device(2);
-    const auto [codes, counts] = quantize(*device, turned && device->preferences().tensor_cores);
-    const auto [twin_codes, twin_counts] = quantize(*make_cpu_device(1), false);
-    require_identical(codes, twin_codes);
-    require_identical(counts, twin_counts);
+    const auto twin = quantize(*make_cpu_device(1), false);
+    for_each_target([&] {
+      const auto device = make_device(2);
+      const auto [codes, counts] = quantize(*device, turned && device->preferences().tensor_cores);
+      require_identical(codes, twin.first);
+      require_identical(counts, twin.second);
+    });
   }
 }
 

@@ -121,6 +121,15 @@ TEST_CASE_METHOD(RulesFixture, "The first rule that matches a path and an operat
                  says("fp8_block: forward e4m3/1x128 x e4m3/128x128"));
 }
 
+TEST_CASE_METHOD(RulesFixture, "A rule chooses what is saved for the backward pass, and null takes a type away") {
+  const Residuals residuals = GENERATE(Residuals::codes, Residuals::requantized, Residuals::original);
+  apply(R"([{"recipe": "fp8_full", "residuals": ")" + std::string(to_string(residuals)) + "\"}]");
+  CHECK(recipe_of("self_attn.o_proj").residuals == residuals);
+  apply(R"([{"recipe": "fp8_full", "bwd_qtype": null}])");
+  CHECK(!recipe_of("self_attn.o_proj").gradients.quantizes());
+  CHECK(recipe_of("self_attn.o_proj").weights == Recipe::fp8_full().weights);
+}
+
 TEST_CASE_METHOD(RulesFixture, "Rules that are impossible or have no effect are refused, and change nothing") {
   const auto [rule, reason] = GENERATE(table<std::string, const char*>({
       {R"("module_path": "mlp", "recipe": "int8")", "rule 2: 'mlp' matches nothing"},

@@ -166,6 +166,18 @@ TEST_CASE("A token file keeps boundaries and replies, and format 1 opens") {
              says("not one that 'tessera tokenize' wrote"));
 }
 
+TEST_CASE("A token file of a later format, a folder and a word without end are refused") {
+  const ScratchFolder folder;
+  const auto refusal_of = [&](const std::string& name, const std::string& bytes) {
+    return refusal([&] { TokenData::open(folder.write(name, bytes), with_tokenizer(40)); });
+  };
+  std::string later = read_bytes("data/tokens-format-1/rows.tokens");
+  later[later.find(R"(":"1")") + 3] = '2';
+  CHECK_THAT(refusal_of("later.tokens", later), says("token format 2, which needs a newer tessera"));
+  CHECK_THAT(refusal([&] { DataSource::parse(folder.path().string()); }), says("is a folder; name its files"));
+  CHECK_THAT(refusal_of("word.txt", "a\n" + std::string(17 << 20, 'x')), says("more than 16777216 bytes follow"));
+}
+
 TEST_CASE("Sources are globs with weights, and each gets its share of every stretch") {
   const ScratchFolder folder;
   folder.write("a2.txt", "cd");

@@ -61,6 +61,7 @@ struct Wording {
 /// clang drops the members of a class whose assertion fails, so `type` cannot be in `Refusal` itself.
 template <class Case>
 struct RefusalOf {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the size is asked for only to instantiate the assertions.
   static_assert(sizeof(Refusal<Case::verdict.fault, Wording<Case>::axis, Wording<Case>::dim, Wording<Case>::why>) > 0);
   using type = Refused;
 };

@@ -11,7 +11,11 @@ inline constexpr std::int32_t ignored_target = -1;
 /// Rows of token ids in host memory, with the id that should follow each.
 struct TokenBatch {
   /// A plan needs only a batch's shape, and millions of ids would take most of its time.
-  enum class Contents : std::uint8_t { ids, shape, shape_with_segments };
+  enum class Contents : std::uint8_t {
+    ids,                  ///< The vectors are filled.
+    shape,                ///< Only `rows` and `length` are set, and every target counts.
+    shape_with_segments,  ///< As `shape`, for rows that are divided into segments.
+  };
 
   std::int64_t rows = 0;                 ///< Sequences.
   std::int64_t length = 0;               ///< Positions in each.

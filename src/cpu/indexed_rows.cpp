@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <vector>
 
 #include "cpu/float_runs.hpp"
 #include "cpu/indices.hpp"
@@ -11,9 +13,35 @@
 
 namespace tessera::detail::cpu {
 
+namespace {
+
+/// The indices in `view`, which must lie in `range`, or without a view each row's own number.
+class RowNumbers {
+ public:
+  RowNumbers(const std::optional<View>& view, const IndexRange& range)
+      : listed_(view ? checked_indices(*view, range).data() : nullptr) {}
+
+  std::int64_t operator[](std::int64_t row) const { return listed_ != nullptr ? listed_[row] : row; }
+
+ private:
+  const std::int32_t* listed_;
+};
+
+/// 0 to `count`, ordered by the row that each reads. A token that goes to several experts is then fetched once.
+std::vector<std::int64_t> in_order_of_source(const RowNumbers& index, std::int64_t count, std::int64_t slots) {
+  std::vector<std::int64_t> next(slots + 2), order(count);  // A counting sort of the values from -1.
+  for (std::int64_t row = 0; row < count; ++row) ++next[index[row] + 2];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (std::int64_t row = 0; row < count; ++row) order[next[index[row] + 1]++] = row;
+  return order;
+}
+
+}  // namespace
+
 void run(const kernels::GatherRows& kernel, const Context& context) {
-  const auto index =
-      checked_indices(kernel.index, {IndexUse::gathered_row, nowhere, kernel.from.shape[0] * kernel.divisor});
+  const std::int64_t slots = kernel.from.shape[0] * kernel.divisor;
+  const RowNumbers index(kernel.index, {IndexUse::gathered_row, nowhere, slots});
+  const RowNumbers places(kernel.places, {IndexUse::gathered_row, 0, kernel.out.shape[0]});
   if (kernel.out.size() == 0) return;
   const RowMath& math = row_math();
   const std::int64_t width = kernel.out.shape[1], row_bytes = width * size_of(kernel.out.dtype);
@@ -24,9 +52,12 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
     if (stream) return stream_bytes(from, to, row_bytes);
     std::memcpy(to, from, row_bytes);
   };
-  for_each_item(context, std::ssize(index), width, [&](std::int64_t row, int thread) {
-    const std::int64_t source = index[row] / kernel.divisor;
-    std::byte* to = kernel.out.data() + row * row_bytes;
+  const auto order = stream && kernel.divisor > 1 && !getenv("NOSORT")
+                         ? in_order_of_source(index, kernel.count(), slots)
+                         : std::vector<std::int64_t>();
+  for_each_item(context, kernel.count(), width, [&](std::int64_t item, int thread) {
+    const std::int64_t row = order.empty() ? item : order[item], source = index[row] / kernel.divisor;
+    std::byte* to = kernel.out.data() + places[row] * row_bytes;
     if (index[row] == nowhere) {  // What `SortKeys` leaves after the last key.
       std::memset(to, 0, row_bytes);
     } else if (kernel.weights) {
@@ -49,16 +80,21 @@ void run(const kernels::SumRows& kernel, const Context& context) {
   if (kernel.out.size() == 0) return;
   const RowMath& math = row_math();
   const std::int64_t width = kernel.out.shape[1], k = kernel.places.shape[1];
-  const ThreadScratch terms(context, width), sums(context, width);
+  // A core gets nearly twice as much from memory when it reads a token's rows side by side.
+  constexpr std::int64_t piece = 256;
+  const ThreadScratch terms(context, piece), sums(context, piece);
   for_each_item(context, kernel.out.shape[0], k * width, [&](std::int64_t token, int thread) {
-    float* sum = place_for_floats(kernel.out, token * width, sums.of(thread));
-    std::fill_n(sum, width, 0.0F);
-    for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
-      if (places[slot] == nowhere) continue;
-      const float* term = read_floats(kernel.from, places[slot] * width, width, terms.of(thread));
-      math.add_scaled(term, kernel.weights ? kernel.weights->data<float>()[slot] : 1, sum, width);
+    for (std::int64_t first = 0; first < width; first += piece) {
+      const std::int64_t count = std::min(piece, width - first);
+      float* sum = place_for_floats(kernel.out, token * width + first, sums.of(thread));
+      std::fill_n(sum, count, 0.0F);
+      for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+        if (places[slot] == nowhere) continue;
+        const float* term = read_floats(kernel.from, places[slot] * width + first, count, terms.of(thread));
+        math.add_scaled(term, kernel.weights ? kernel.weights->data<float>()[slot] : 1, sum, count);
+      }
+      write_floats(kernel.out, token * width + first, count, sum);
     }
-    write_floats(kernel.out, token * width, width, sum);
   });
 }
 

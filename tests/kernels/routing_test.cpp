@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <random>
 #include <tuple>
 
 #include "kernels/trial.hpp"
@@ -168,9 +169,37 @@ TEST_CASE("GatherRows streams 16 MiB of rows that start anywhere in a cache line
   run_trials(2, [](Trial& trial) { check_gather(trial, trial.random({9, 1031}, f32), 4096, trial.index == 1, f32); });
 }
 
+TEST_CASE("GatherRows writes to the given places, with or without an index, and leaves the other rows") {
+  run_trials(34, [](Trial& trial) {
+    const bool streamed = trial.index < 2, indexed = streamed || trial.flip(), weighted = indexed && trial.flip();
+    const std::int64_t height = streamed ? 4096 : trial.between(0, 40), width = streamed ? 1031 : width_for(trial);
+    const std::int64_t count = trial.between(0, height), divisor = indexed ? trial.between(2, 4) : 1;
+    const std::int64_t rows = indexed ? trial.between(1, 9) : count;
+    const Input from = trial.random({rows, width}, f32), weights = trial.random({rows * divisor}, f32);
+    const Input index = random_indices(trial, {count}, -1, rows * divisor - 1);
+    std::vector<std::int32_t> places(height);
+    std::iota(places.begin(), places.end(), 0);
+    std::ranges::shuffle(places, std::mt19937(trial.index));
+    const Array listed = trial.device.upload<std::int32_t>(std::span(places).first(count), {count});
+    const Array out = trial.device.full(f32, {height, width}, 7);
+    trial.device.run(kernels::GatherRows{from.view(), indexed ? std::optional(index.view()) : std::nullopt,
+                                         weighted ? std::optional(weights.view()) : std::nullopt, out.view(), divisor,
+                                         listed.view()});
+    Expected expected(height * width);
+    for (std::int64_t row = 0; row < height; ++row) {
+      const std::int64_t slot = indexed && row < count ? std::lround(index[row]) : row;
+      for (std::int64_t i = 0; slot >= 0 && i < width; ++i) {
+        expected.add(places[row] * width + i,
+                     row < count ? from[slot / divisor * width + i] * (weighted ? weights[slot] : 1) : 7);
+      }
+    }
+    trial.expect(out, expected, weighted ? 1 : 0);
+  });
+}
+
 TEST_CASE("SumRows and RowDots match double precision, and skip absent places") {
   run_trials(48, [](Trial& trial) {
-    const std::int64_t tokens = count_for(trial, 200), width = width_for(trial);
+    const std::int64_t tokens = count_for(trial, 200), width = width_for(trial) * trial.between(1, 3);
     const std::int64_t rows = trial.between(0, 12), k = trial.between(0, 8);
     const bool weighted = trial.flip();
     const Input from = trial.random({rows, width}, trial.real_type()), weights = trial.random({tokens, k}, f32);
@@ -208,6 +237,7 @@ TEST_CASE("the routing kernels refuse what lies outside their arrays") {
   for (const int bad : {-1, 4}) {
     const Array index = ending_in(bad);
     const std::string cause = std::to_string(bad) + " is outside [0, 4)";
+    check_refusal(kernels::GatherRows{floats.view(), {}, {}, out.view(), 1, index.view().at(1)}, cause);
     check_refusal(kernels::TakeAlong{floats.view(), index.view(), pairs.view()}, "take_along: column " + cause);
     check_refusal(kernels::SortKeys{index.view({4}), order, places, counts, 0, 4}, "sort_keys: key " + cause);
   }

@@ -367,14 +367,19 @@ struct SortKeys {
   std::int64_t key_limit = 0;
 };
 
-/// `out[r] = from[index[r] / divisor]`, times `weights[index[r]]` if there are weights. Without them `from` and `out`
-/// have one type, which may be any.
+/// `out[places[r]] = from[index[r] / divisor]`, times `weights[index[r]]` if there are weights. Without them `from` and
+/// `out` have one type, which may be any. An absent `index` or `places` stands for r itself, and an index of -1 gives
+/// zeros.
 struct GatherRows {
   View from;                    ///< [rows, width]
-  View index;                   ///< int32 [count]
+  std::optional<View> index;    ///< int32 [count]
   std::optional<View> weights;  ///< float32 [rows * divisor]
-  View out;                     ///< [count, width]
+  View out;                     ///< [count, width], or with `places` any number of rows, of which the others stay.
   std::int64_t divisor = 1;
+  std::optional<View> places{};  ///< int32 [count], all different.
+
+  /// How many rows it writes.
+  std::int64_t count() const { return places ? places->size() : out.shape[0]; }
 };
 
 /// `out[t]` is the sum over j, in order, of `from[places[t, j]]` times `weights[t, j]` if there are weights. A place

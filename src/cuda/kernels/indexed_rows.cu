@@ -15,21 +15,23 @@ const std::int32_t* checked_indices(const View& view, const IndexRange& range, c
 
 void run(const kernels::GatherRows& kernel, const Context& context) {
   const std::int64_t divisor = kernel.divisor, slots = kernel.from.shape[0] * divisor, width = kernel.out.shape[1];
-  const std::int32_t* index = checked_indices(kernel.index, {IndexUse::gathered_row, nowhere, slots}, context);
+  const std::int64_t height = kernel.out.shape[0];
+  const std::int32_t* index =
+      kernel.index ? checked_indices(*kernel.index, {IndexUse::gathered_row, nowhere, slots}, context) : nullptr;
+  const std::int32_t* places =
+      kernel.places ? checked_indices(*kernel.places, {IndexUse::gathered_row, 0, height}, context) : nullptr;
   const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const Elements from = kernel.from, out = kernel.out;
-  for_each_row_pack(
-      context, kernel.out.shape[0], width, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-        const std::int64_t slot = index[row];
-        Bits bits{};
-        if (within(slot, slots)) bits = from.load(slot / divisor * width + column, count);
-        if (within(slot, slots) && weights != nullptr) {
-          const float weight = weights[slot];
-          bits =
-              encode_real(each(decode_real(bits, from.dtype), [=](float value) { return value * weight; }), out.dtype);
-        }
-        out.store(row * width + column, count, bits);
-      });
+  for_each_row_pack(context, kernel.count(), width, [=] __device__(std::int64_t row, std::int64_t column, int count) {
+    const std::int64_t slot = index != nullptr ? index[row] : row, place = places != nullptr ? places[row] : row;
+    Bits bits{};
+    if (within(slot, slots)) bits = from.load(slot / divisor * width + column, count);
+    if (within(slot, slots) && weights != nullptr) {
+      const float weight = weights[slot];
+      bits = encode_real(each(decode_real(bits, from.dtype), [=](float value) { return value * weight; }), out.dtype);
+    }
+    if (within(place, height)) out.store(place * width + column, count, bits);
+  });
 }
 
 void run(const kernels::SumRows& kernel, const Context& context) {

@@ -14,6 +14,7 @@ add_library(tessera STATIC
   comm/gather.cpp
   comm/job_environment.cpp
   comm/launch.cpp
+  comm/row_map.cpp
   comm/shared_memory_collectives.cpp
   comm/thread_transport.cpp
   tensor/attention.cpp

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "comm/row_map.hpp"
 #include "comm/traffic.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -25,11 +26,15 @@ void require_array(Collective kind, const Array& input) {
   if (!input) throw InputError(fmt::format("{}: it was given no array", to_string(kind)));
 }
 
+void require_counts(const Counts& counts, const detail::Exchange& exchange) {
+  require(counts.size() == exchange.group.size() && std::ranges::min(counts) >= 0, exchange,
+          "it needs one count for each member, and none may be negative");
+}
+
 /// `counts`, checked, or `each` for every member if there are none.
 Counts or_equal(Counts counts, std::int64_t each, const detail::Exchange& exchange) {
   if (counts.empty()) counts.assign(exchange.group.size(), each);
-  require(counts.size() == exchange.group.size() && std::ranges::min(counts) >= 0, exchange,
-          "it needs one count for each member, and none may be negative");
+  require_counts(counts, exchange);
   return counts;
 }
 
@@ -40,7 +45,27 @@ void cut_input(detail::Exchange& exchange, Counts counts) {
 }
 
 std::int64_t bytes_for_others(const detail::Exchange& exchange) {
-  return (exchange.input.size() - exchange.input_counts[exchange.member]) * size_of(exchange.input.dtype());
+  return (total(exchange.input_counts) - exchange.input_counts[exchange.member]) * size_of(exchange.input.dtype());
+}
+
+Counts times(Counts counts, std::int64_t factor) {
+  for (std::int64_t& count : counts) count *= factor;
+  return counts;
+}
+
+void require_fitting_map(const detail::Exchange& exchange, const Counts& sent, const Counts& received,
+                         const detail::RowMap& map) {
+  const Dims& shape = exchange.input.shape();
+  require(shape.size() == 2, exchange, "rows come from a matrix");
+  for (const Counts* counts : {&sent, &received}) require_counts(*counts, exchange);
+  require(sent[exchange.member] == received[exchange.member], exchange, "this member's two counts for itself differ");
+  require(total(sent) == (map.index ? map.index.size() : shape[0]), exchange,
+          "the members' parts do not add up to the rows that are sent");
+  require(!map.places || map.places.size() == total(received), exchange, "each row that arrives needs one place");
+  require(map.index ? map.divisor >= 1 : map.divisor == 1 && !map.weights, exchange,
+          "weights and a divisor, which must be positive, need an index");
+  require(!map.weights || map.weights.size() == shape[0] * map.divisor, exchange,
+          "each value that the index can take needs one weight");
 }
 
 /// Ends no earlier than a simulated link would, and notes its times on a timeline if there is one.
@@ -92,7 +117,7 @@ std::string_view to_string(Collective collective) {
 std::string detail::Exchange::describe() const {
   const Array& array = input ? input : output;
   return fmt::format("{}{} of {} {} over {}", to_string(kind), reduction == Reduction::max ? " (max)" : "",
-                     array.size(), to_string(array.dtype()), to_string(axes));
+                     rows ? total(input_counts) : array.size(), to_string(array.dtype()), to_string(axes));
 }
 
 Transfer::Transfer(Array result, std::shared_ptr<detail::Request> request)
@@ -101,6 +126,8 @@ Transfer::Transfer(Array result, std::shared_ptr<detail::Request> request)
 Array Transfer::wait() {
   if (request_) request_->wait();
   request_.reset();
+  if (finish_) result_ = finish_(result_);
+  finish_ = nullptr;
   return result_;
 }
 
@@ -191,6 +218,30 @@ Transfer Communicator::all_to_all(const Array& input, const Axes& axes, Counts s
   require(exchange.output_counts[exchange.member] == kept, exchange, "this member's two counts for itself differ");
   if (exchange.group.size() == 1) return {input.flat_part(0, input.size()), nullptr};
   exchange.output = device_.empty(input.dtype(), {total(exchange.output_counts)});
+  const std::int64_t bytes = bytes_for_others(exchange);
+  return start(std::move(exchange), bytes);
+}
+
+Transfer Communicator::all_to_all_rows(const Array& input, const Axes& axes, const Counts& send_rows,
+                                       const Counts& receive_rows, const detail::RowMap& map) {
+  detail::Exchange exchange = prepare(Collective::all_to_all, axes, input);
+  require_fitting_map(exchange, send_rows, receive_rows, map);
+  const std::int64_t width = input.shape()[1];
+  const Dims arriving{total(receive_rows), width};
+  if (exchange.group.size() == 1) return {detail::mapped_rows(input, map, device_), nullptr};
+
+  if (!transport_->maps_rows()) {
+    const Array packed = detail::mapped_rows(input, {map.index, map.divisor, map.weights}, device_);
+    Transfer transfer = all_to_all(packed, axes, times(send_rows, width), times(receive_rows, width));
+    transfer.finish_ = [&device = device_, arriving, places = map.places](const Array& arrived) {
+      return detail::mapped_rows(arrived.reshaped(arriving), {.places = places}, device);
+    };
+    return transfer;
+  }
+  exchange.input_counts = times(send_rows, width);
+  exchange.output_counts = times(receive_rows, width);
+  exchange.output = device_.empty(input.dtype(), arriving);
+  exchange.rows = map;
   const std::int64_t bytes = bytes_for_others(exchange);
   return start(std::move(exchange), bytes);
 }

@@ -5,10 +5,17 @@
 #include <numeric>
 #include <vector>
 
+#include "comm/row_map.hpp"
+
 namespace tessera::detail {
 namespace {
 
 View flat(const Array& array) { return array.view({array.size()}); }
+
+/// The width of the rows that an all-to-all maps, if it does.
+std::optional<std::int64_t> row_width(const Exchange& side) {
+  return side.rows ? std::optional(side.input.shape()[1]) : std::nullopt;
+}
 
 bool agree(const Exchange& a, const Exchange& b) {
   if (a.kind == Collective::send) return a.input.dtype() == b.output.dtype() && a.input.size() == b.output.size();
@@ -17,6 +24,7 @@ bool agree(const Exchange& a, const Exchange& b) {
   }
   if (a.kind == Collective::all_reduce) return a.input.size() == b.input.size();
   if (a.kind != Collective::all_to_all) return a.input_counts == b.input_counts && a.output_counts == b.output_counts;
+  if (row_width(a) != row_width(b)) return false;
   return a.input_counts[b.member] == b.output_counts[a.member] && b.input_counts[a.member] == a.output_counts[b.member];
 }
 
@@ -60,6 +68,10 @@ void combine(Reduction reduction, std::span<const View> terms, const View& out, 
 
 void do_share(std::span<const Exchange> sides, std::size_t share, Device& device) {
   const Exchange& own = sides[share];
+  if (own.rows) {
+    for (const Exchange& side : sides) deliver_rows(side, own, device);
+    return;
+  }
   std::vector<View> terms;
   switch (own.kind) {
     case Collective::all_reduce: {

@@ -43,6 +43,7 @@ class ThreadHub::Endpoint final : public Transport {
                                     device);
   }
 
+  bool maps_rows() const override { return true; }
   void check() override { hub_.check(); }
   void abort(const std::exception_ptr& failure) override { hub_.abort(rank_, failure); }
 

@@ -49,6 +49,9 @@ class Simulation::TimedTransport final : public Transport {
     return std::make_unique<Pending>(owner_, std::move(exchange.input));
   }
 
+  /// Threads do, and NCCL needs buffers on both sides.
+  bool maps_rows() const override { return owner_.hardware_.kind == DeviceKind::cpu; }
+
  private:
   class Pending final : public Request {
    public:

@@ -13,6 +13,7 @@ namespace {
 class PeerlessTransport final : public detail::Transport {
  public:
   std::unique_ptr<detail::Request> start(detail::Exchange /*exchange*/, Device& /*device*/) override { return nullptr; }
+  bool maps_rows() const override { return true; }  // As threads do.
 };
 
 }  // namespace

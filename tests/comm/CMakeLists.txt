@@ -1,4 +1,4 @@
-tessera_add_test(comm collective_test.cpp failure_test.cpp mesh_test.cpp trial.cpp)
+tessera_add_test(comm collective_test.cpp failure_test.cpp mesh_test.cpp rows_test.cpp trial.cpp)
 set_tests_properties(comm PROPERTIES TIMEOUT 600)
 
 if(NOT mpirun)

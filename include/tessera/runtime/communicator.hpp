@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,6 +25,7 @@ class [[nodiscard]] Transfer {
 
   Array result_;
   std::shared_ptr<detail::Request> request_;
+  std::function<Array(const Array&)> finish_;  // If set, makes the result from what arrived.
 };
 
 /// One rank's total for one kind of collective over one set of axes.
@@ -76,6 +78,10 @@ class Communicator {
   /// Starts counting `traffic` and `bytes_sent` from nothing again.
   void reset_traffic() { traffic_.clear(); }
 
+  /// For the library's own layers: an all-to-all of the rows of a matrix that `map` picks, into the order that it
+  /// gives. The counts are of rows. Between threads, each row is copied once.
+  Transfer all_to_all_rows(const Array& input, const Axes& axes, const Counts& send_rows, const Counts& receive_rows,
+                           const detail::RowMap& map);
   /// For the library's own layers.
   detail::Transport& transport() { return *transport_; }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,14 @@ using Deadline = std::chrono::duration<double>;
 
 namespace detail {
 
+/// Which rows of a matrix an all-to-all sends, and where it puts those that arrive. Any of the arrays may be absent.
+struct RowMap {
+  Array index{};             ///< int32. Sent row i is row `index[i] / divisor` of the input, or else row i.
+  std::int64_t divisor = 1;  ///< Above 1 only with an index.
+  Array weights{};           ///< float32, only with an index. Sent row i is multiplied by `weights[index[i]]`.
+  Array places{};            ///< int32, a permutation. Arrival j becomes row `places[j]` of the output, or else row j.
+};
+
 /// One rank's side of a collective, or of a message.
 struct Exchange {
   Collective kind = Collective::all_reduce;
@@ -43,6 +52,9 @@ struct Exchange {
   /// Elements per member. `input` is cut for a reduce-scatter and an all-to-all, and `output` for an all-gather and an
   /// all-to-all; otherwise the list is empty.
   std::vector<std::int64_t> input_counts{}, output_counts{};
+  /// Only in an all-to-all of matrices, on a transport that `maps_rows`. The counts then cut what is sent and what
+  /// arrives, rather than `input` and `output`.
+  std::optional<RowMap> rows{};
 
   /// Such as "all-reduce (sum) of 12 float32 over data".
   std::string describe() const;
@@ -61,6 +73,8 @@ class Transport {
   virtual ~Transport() = default;
   /// Waits for no other rank, unless it has to connect first. A group's members start their exchanges in one order.
   virtual std::unique_ptr<Request> start(Exchange exchange, Device& device) = 0;
+  /// Whether it follows `Exchange::rows` itself. For one that does not, rows are packed before and placed after.
+  virtual bool maps_rows() const { return false; }
   /// Throws `CommunicationError` if the run is known to have failed. It does not wait.
   virtual void check() {}
   /// Tells the other ranks that this one has failed.

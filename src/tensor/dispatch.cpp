@@ -10,13 +10,6 @@
 namespace tessera::detail {
 namespace {
 
-using Counts = Communicator::Counts;
-
-Form with_rows(Form form, std::int64_t rows) {
-  form.shape[0] = ragged(rows);
-  return form;
-}
-
 Form gradient_of(const Form& form) { return form.in(form.layout.gradient()); }
 
 /// [tokens, k], and the tokens' elements as [tokens, width].
@@ -24,86 +17,63 @@ Dims assignments(const Route& route) {
   const std::int64_t k = route.choices().shape.back().size;
   return {route.places().size() / k, k};
 }
-View by_token(const Array& local, const Route& route) {
-  return local.view({assignments(route)[0], local.shape().back()});
+Array by_token(const Array& local, const Route& route) {
+  return local.reshaped({assignments(route)[0], local.shape().back()});
 }
 
-/// A row for each assignment that this rank sends, from its token, and times its weight if there are weights.
-Value spread(const Value& tokens, const Form& rows, Route& route, const Array& weights = {}) {
-  const Array out = rows.empty(tokens.dtype());
-  rows.device().run(kernels::GatherRows{by_token(tokens.local(), route), route.counted().order.view(),
-                                        weights ? std::optional(weights.view({weights.size()})) : std::nullopt,
-                                        out.view(), assignments(route)[1]});
-  return {rows, out};
+/// Sends each token to its experts, times its weight for that expert if there are weights.
+Transfer start_outward(const Array& tokens, Route& route, const Array& weights = {}) {
+  const Route::Counted& counted = route.counted();
+  return route.choices().rank->communicator().all_to_all_rows(
+      by_token(tokens, route), route.exchange_axes(), counted.sent, counted.received,
+      {.index = counted.order, .divisor = assignments(route)[1], .weights = weights, .places = counted.expert_rows});
 }
 
-/// The reverse of `spread`.
-Value collect(const Value& rows, const Form& tokens, const Route& route, const Array& weights = {}) {
-  const Array out = tokens.empty(rows.dtype());
-  tokens.device().run(kernels::SumRows{rows.local().view(), route.places().view(assignments(route)),
-                                       weights ? std::optional(weights.view(assignments(route))) : std::nullopt,
-                                       by_token(out, route)});
-  return {tokens, out};
+/// Returns the experts' rows to the ranks of their tokens, where they lie in the order in which they were sent.
+Transfer start_homeward(const Array& rows, Route& route) {
+  const Route::Counted& counted = route.counted();
+  return route.choices().rank->communicator().all_to_all_rows(rows, route.exchange_axes(), counted.received,
+                                                              counted.sent, {.index = counted.expert_rows});
 }
 
-Value reordered(const Value& rows, const Array& order, const Array& inverse) {
-  if (!order) return rows;
-  const Array out = rows.form().empty(rows.dtype());
-  rows.device().run(kernels::GatherRows{rows.local().view(), order.view(), std::nullopt, out.view()});
-  return record({rows.form(), out}, {&rows}, [order, inverse](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, reordered(gradient, inverse, order));
+/// A lazy value that waits for the rows that `start_outward` sends.
+Value sent_to_experts(const Value& tokens, const Form& rows, Route& route, const Array& weights = {}) {
+  return Value::lazy(rows, tokens.dtype(),
+                     [transfer = start_outward(tokens.local(), route, weights)]() mutable { return transfer.wait(); });
+}
+
+/// The same with e4m3 on the wire. A token is quantized once, however many experts it goes to.
+Value sent_to_experts_as_fp8(const Value& tokens, const Form& rows, Route& route) {
+  Device& device = tokens.device();
+  const Array elements = by_token(tokens.local(), route);
+  const Array scales = device.empty(DType::float32, {elements.shape()[0], 1});
+  const Array codes = device.empty(DType::e4m3, elements.shape());
+  device.run(kernels::BlockStatistic{{elements.view()}, ScaleBlock::per_row(), scales.view()});
+  device.run(kernels::ScalesFromRange{scales.view(), scales.view(), DType::e4m3});
+  device.run(kernels::Quantize{{elements.view()}, {codes.view(), scales.view(), ScaleBlock::per_row()}});
+
+  Transfer sending_codes = start_outward(codes, route);
+  Transfer sending_scales = start_outward(scales, route);
+  return Value::lazy(rows, tokens.dtype(), [rows, dtype = tokens.dtype(), sending_codes, sending_scales]() mutable {
+    const Array row_codes = sending_codes.wait(), row_scales = sending_scales.wait();
+    Array out = rows.empty(dtype);
+    rows.device().run(
+        kernels::Dequantize{{row_codes.view(), row_scales.view(), ScaleBlock::per_row()}, std::nullopt, out.view()});
+    return out;
   });
 }
 
-/// One direction of the all-to-all.
-struct Leg {
-  Axes axes;
-  Counts sent, received;
-  std::int64_t received_rows;
-
-  Transfer start(Rank& rank, const Array& rows) const {
-    const auto in_elements = [width = rows.shape()[1]](Counts counts) {
-      for (std::int64_t& count : counts) count *= width;
-      return counts;
-    };
-    return rank.communicator().all_to_all(rows, axes, in_elements(sent), in_elements(received));
-  }
-
-  /// A lazy value that waits for the rows.
-  Value send(const Value& rows) const {
-    const Form form = with_rows(rows.form(), received_rows);
-    return Value::lazy(form, rows.dtype(),
-                       [transfer = start(rows.rank(), rows.local())]() mutable { return transfer.wait(); });
-  }
-
-  Value send_as_fp8(const Value& rows) const {
-    Device& device = rows.device();
-    const Array elements = rows.local();
-    const Array scales = device.empty(DType::float32, {elements.shape()[0], 1});
-    const Array codes = device.empty(DType::e4m3, elements.shape());
-    device.run(kernels::BlockStatistic{{elements.view()}, ScaleBlock::per_row(), scales.view()});
-    device.run(kernels::ScalesFromRange{scales.view(), scales.view(), DType::e4m3});
-    device.run(kernels::Quantize{{elements.view()}, {codes.view(), scales.view(), ScaleBlock::per_row()}});
-
-    const Form form = with_rows(rows.form(), received_rows);
-    return Value::lazy(
-        form, rows.dtype(),
-        [form, dtype = rows.dtype(), codes = start(rows.rank(), codes), scales = start(rows.rank(), scales)]() mutable {
-          const Value wide = converted({form, codes.wait()}, DType::float32);
-          const Value factors(form.in(form.layout.select({form.layout.names()[0]})), scales.wait());
-          return converted(zip(kernels::Binary::multiply, wide, factors, form), dtype).local();
-        });
-  }
-};
-
-Leg outward(Route& route) {
-  const Route::Counted& counted = route.counted();
-  return {route.exchange_axes(), counted.sent, counted.received, counted.received_rows};
-}
-
-Leg homeward(Route& route) {
-  const Route::Counted& counted = route.counted();
-  return {route.exchange_axes(), counted.received, counted.sent, counted.sent_rows};
+/// A lazy value that waits for the rows that come home, and adds up each token's, weighted if there are weights.
+Value summed_at_tokens(const std::shared_ptr<Transfer>& homeward, const Form& tokens, DType dtype,
+                       const std::shared_ptr<Route>& route, const Array& weights = {}) {
+  return Value::lazy(tokens, dtype, [homeward, tokens, dtype, route, weights] {
+    const Array rows = homeward->wait();
+    Array out = tokens.empty(dtype);
+    tokens.device().run(kernels::SumRows{rows.view(), route->places().view(assignments(*route)),
+                                         weights ? std::optional(weights.view(assignments(*route))) : std::nullopt,
+                                         by_token(out, *route).view()});
+    return out;
+  });
 }
 
 /// The form of the tokens with a last dimension of `other`, in `layout`.
@@ -160,16 +130,14 @@ std::function<Value()> start_dispatch(const Value& operand, const std::shared_pt
 
   const Form rows{&x.rank(),
                   rules::dispatch(x.layout(), choices, experts).layout,
-                  {ragged(route->counted().sent_rows), x.shape().back()}};
-  const Value sorted = record(spread(x, rows, *route), {&operand},
-                              [route, form = gradient_of(x.form())](const Value& gradient, const Inputs& inputs) {
-                                inputs.give(0, collect(gradient, form, *route));
-                              });
-  const Leg out = outward(*route);
-  const auto arrival =
-      record_transfer(sorted, options.fp8 ? out.send_as_fp8(sorted) : out.send(sorted),
-                      [back = homeward(*route)](const Value& gradient) { return back.send(gradient); });
-  return [arrival, route] { return reordered(arrival(), route->counted().by_expert, route->counted().by_sender); };
+                  {ragged(route->counted().received_rows), x.shape().back()}};
+  const Value placed = record(x, {&operand}, pass_on);
+  return record_transfer(placed,
+                         options.fp8 ? sent_to_experts_as_fp8(x, rows, *route) : sent_to_experts(x, rows, *route),
+                         [route, form = gradient_of(x.form())](const Value& gradient) {
+                           const auto homeward = std::make_shared<Transfer>(start_homeward(gradient.local(), *route));
+                           return summed_at_tokens(homeward, form, gradient.dtype(), route);
+                         });
 }
 
 std::function<Value()> start_combine(const Value& rows, const Value& weights, const std::shared_ptr<Route>& route) {
@@ -188,23 +156,28 @@ std::function<Value()> start_combine(const Value& rows, const Value& weights, co
                                   to_string(rows.layout()), counted.received_rows));
   }
 
-  const Value leaving = reordered(rows, counted.by_sender, counted.by_expert);
-  const auto arrival = record_transfer(leaving, homeward(*route).send(leaving),
-                                       [out = outward(*route)](const Value& gradient) { return out.send(gradient); });
+  const auto homeward = std::make_shared<Transfer>(start_homeward(rows.local(), *route));
   const Layout in_use =
       choices.with_names(weights.layout().names()).with_reduced(tokens.layout.axes() - choices.axes());
-  return [arrival, route, tokens, weights, placed = moved(weights, in_use)] {
-    const Value returned = arrival();
-    const auto rule = [route, placed, returned = returned.detached()](const Value& gradient, const Inputs& inputs) {
-      if (inputs.wants(0)) inputs.give(0, spread(gradient, gradient_of(returned.form()), *route, placed.local()));
-      if (!inputs.wants(1)) return;
-      const Array dots = placed.form().empty(DType::float32);
-      gradient.device().run(kernels::RowDots{by_token(gradient.local(), *route), returned.local().view(),
+  const Value placed = moved(weights, in_use);
+  const Array factors = placed.local();
+  const auto arrival = record_transfer(rows, summed_at_tokens(homeward, tokens, rows.dtype(), route, factors),
+                                       [route, factors, form = gradient_of(rows.form())](const Value& gradient) {
+                                         return sent_to_experts(gradient, form, *route, factors);
+                                       });
+  return [arrival, homeward, route, weights, dots_form = gradient_of(placed.form())] {
+    Value sums = arrival();
+    if (!is_recorded(weights)) return sums;
+    // Only the weights' gradient needs the rows that came home. Its own node lets them go before the others set out.
+    const auto rule = [route, dots_form, returned = homeward->wait()](const Value& gradient, const Inputs& inputs) {
+      inputs.give(0, gradient);
+      const Array dots = dots_form.empty(DType::float32);
+      gradient.device().run(kernels::RowDots{by_token(gradient.local(), *route).view(), returned.view(),
                                              route->places().view(assignments(*route)),
                                              dots.view(assignments(*route))});
-      inputs.give(1, {gradient_of(placed.form()), dots});
+      inputs.give(1, {dots_form, dots});
     };
-    return record(collect(returned, tokens, *route, placed.local()), {&returned, &weights}, rule);
+    return record(sums, {&sums, &weights}, rule);
   };
 }
 

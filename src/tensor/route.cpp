@@ -1,6 +1,9 @@
 #include "tensor/route.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 namespace tessera::detail {
@@ -21,6 +24,18 @@ void require_indexable(std::int64_t rows) {
   if (rows <= std::numeric_limits<std::int32_t>::max()) return;
   throw InputError("dispatch: a rank would have " + std::to_string(rows) +
                    " rows, which is 2^31 or more. Use microbatches.");
+}
+
+/// For rows that arrive as runs of `incoming[sender, expert]`, where each lies once they are sorted by expert.
+Ints rows_by_expert(const Ints& incoming, const Ints& sizes) {
+  Ints next(sizes.size());
+  std::exclusive_scan(sizes.begin(), sizes.end(), next.begin(), 0);
+  Ints rows;
+  rows.reserve(next.back() + sizes.back());
+  for (std::size_t run = 0; run < incoming.size(); ++run) {
+    std::generate_n(std::back_inserter(rows), incoming[run], [&row = next[run % next.size()]] { return row++; });
+  }
+  return rows;
 }
 
 Array upload(Device& device, const Ints& values) { return device.upload<std::int32_t>(values, {std::ssize(values)}); }
@@ -62,9 +77,7 @@ const Route::Counted& Route::counted() {
   }
 
   Counted found{.sent = Communicator::Counts(members), .received = Communicator::Counts(members)};
-  std::vector<std::int64_t> starts;  // Of each sender's rows for each expert, among the arrivals.
   for (std::int64_t i = 0; i < members * own_experts; ++i) {
-    starts.push_back(found.received_rows);
     found.sent[i / own_experts] += outgoing[i];
     found.received[i / own_experts] += incoming[i];
     found.sent_rows += outgoing[i];
@@ -73,22 +86,10 @@ const Route::Counted& Route::counted() {
   require_indexable(found.received_rows);
 
   Ints sizes(own_experts);
-  Ints by_expert;
-  for (std::int64_t expert = 0; expert < own_experts; ++expert) {
-    for (std::int64_t i = expert; i < members * own_experts; i += own_experts) {
-      sizes[expert] += incoming[i];
-      for (std::int32_t row = 0; members > 1 && row < incoming[i]; ++row)
-        by_expert.push_back(static_cast<std::int32_t>(starts[i] + row));
-    }
-  }
+  for (std::int64_t i = 0; i < members * own_experts; ++i) sizes[i % own_experts] += incoming[i];
   found.sizes = upload(device, sizes).with_host_copy(sizes);
   found.order = order_.flat_part(0, found.sent_rows);
-  if (members > 1 && own_experts > 1) {
-    Ints by_sender(by_expert.size());
-    for (std::int32_t row = 0; row < std::ssize(by_expert); ++row) by_sender[by_expert[row]] = row;
-    found.by_expert = upload(device, by_expert);
-    found.by_sender = upload(device, by_sender);
-  }
+  if (members > 1 && own_experts > 1) found.expert_rows = upload(device, rows_by_expert(incoming, sizes));
   return counted_.emplace(std::move(found));
 }
 

@@ -9,18 +9,17 @@ namespace tessera::detail {
 
 /// Where each of a rank's assignments of a token to an expert goes.
 ///
-/// A rank sorts its assignments by expert, which makes those for each peer consecutive. They arrive in the order of
-/// their senders, and are then put in the order of the experts.
+/// A rank sorts its assignments by expert, which makes those for each peer consecutive. Their rows arrive in the order
+/// of their senders, and each has its place in the order of the experts.
 class Route {
  public:
   /// What is known once the ranks' counts are here.
   struct Counted {
     Communicator::Counts sent, received;  ///< Rows, by member of `exchange_axes`.
     std::int64_t sent_rows = 0, received_rows = 0;
-    Array order;      ///< For each sent row, its assignment.
-    Array by_expert;  ///< For each row in the experts' order, its place among the arrivals; none if that is the same.
-    Array by_sender;  ///< The reverse.
-    Array sizes;      ///< For each of this rank's experts.
+    Array order;        ///< For each sent row, its assignment.
+    Array expert_rows;  ///< For each arrival, its row in the experts' order; none if that is the same.
+    Array sizes;        ///< For each of this rank's experts.
   };
 
   /// Sorts, and starts to exchange the counts.

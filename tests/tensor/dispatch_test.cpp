@@ -1,3 +1,7 @@
+#include <array>
+#include <future>
+
+#include "comm/thread_transport.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 #include "tessera/tensor.hpp"
@@ -13,7 +17,94 @@ using Tokens = P<"token@expert embed">;
 using Choice = P<"token@expert choice">;
 using Placed = P<"experts@expert">;
 
+/// The processor, with a count of the elements that its copying kernels write.
+class CopyCounter final : public Device {
+ public:
+  explicit CopyCounter(std::int64_t& elements) : elements_(elements) {}
+
+  std::string_view name() const override { return "cpu"; }
+
+ private:
+  std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
+    const auto array = std::make_shared<Array>(cpu_->empty(DType::int8, {bytes}));
+    return {array, array->view().data()};
+  }
+  void copy_in(std::span<const std::byte> from, const detail::View& to) override { std::ranges::copy(from, to.data()); }
+  void copy_out(const detail::View& from, std::span<std::byte> to) override {
+    std::copy_n(from.data(), to.size(), to.data());
+  }
+  void execute(const detail::kernels::Kernel& kernel) override {
+    if (const auto* copy = std::get_if<detail::kernels::Copy>(&kernel)) elements_ += copy->to.size();
+    if (const auto* rows = std::get_if<detail::kernels::GatherRows>(&kernel))
+      elements_ += rows->count() * rows->out.shape[1];
+    cpu_->run(kernel);
+  }
+
+  std::unique_ptr<Device> cpu_ = make_cpu_device(1);
+  std::int64_t& elements_;
+};
+
+/// Threads that need rows packed, as MPI and NCCL do.
+class PackingTransport final : public detail::Transport {
+ public:
+  explicit PackingTransport(std::unique_ptr<Transport> threads) : threads_(std::move(threads)) {}
+
+  std::unique_ptr<detail::Request> start(detail::Exchange exchange, Device& device) override {
+    return threads_->start(std::move(exchange), device);
+  }
+
+ private:
+  std::unique_ptr<Transport> threads_;
+};
+
+/// Of a dispatch and a combine with their gradients, on two ranks.
+struct RoundTrip {
+  double copies = 0;  ///< Of each row, on each of its four ways.
+  Floats results;     ///< The first rank's sums and gradients.
+  std::int64_t bytes_sent = 0;
+};
+
+template <Real T>
+RoundTrip round_trip(bool packed, bool fp8) {
+  constexpr std::int64_t tokens = 48, width = 512, k = 3;
+  detail::ThreadHub hub(2, Deadline(120));
+  RoundTrip found;
+  std::array<std::int64_t, 2> copied{}, counted{};
+  const auto run = [&](int index) {
+    Rank rank({{"expert", 2}}, index, std::make_unique<CopyCounter>(copied[index]),
+              packed ? std::make_unique<PackingTransport>(hub.connect(index)) : hub.connect(index));
+    const auto choices =
+        top_k<"choice">(random_normal<float, P<"token@expert options">>(rank, {tokens, 8}, 1), k).choices;
+    const auto x = track(random_normal<T, Tokens>(rank, {tokens, width}, 2));
+    const auto weights = track(random_normal<float, Choice>(rank, {tokens, k}, 3));
+    const auto routing = plan_dispatch<Placed>(choices, 8);
+    copied[index] = 0;
+    const auto sums = combine(dispatch(x, routing, {.fp8 = fp8}), weights, routing);
+    const Gradients gradients = backward(sums, detach(sums));
+    counted[index] = copied[index];
+    if (index > 0) return;
+    for (const Array& part : {sums.local(), gradients[x].local(), gradients[weights].local()})
+      std::ranges::copy(rank.device().download<float>(part), std::back_inserter(found.results));
+    found.bytes_sent = rank.communicator().bytes_sent("expert");
+  };
+  auto other = std::async(std::launch::async, run, 1);
+  run(0);
+  other.get();
+  found.copies = static_cast<double>(counted[0] + counted[1]) / (4 * tokens * k * width);
+  return found;
+}
+
 }  // namespace
+
+TEST_CASE("Threads copy a row once each way, in both passes, and give the bits and traffic of packed rows") {
+  const auto run = GENERATE(&round_trip<float>, &round_trip<bfloat16>);
+  const bool fp8 = GENERATE(false, true);
+  const RoundTrip direct = run(false, fp8), packed = run(true, fp8);
+  CHECK((1 <= direct.copies && direct.copies < 1.01));  // The rest is the counts and the scales.
+  CHECK((2.5 <= packed.copies && packed.copies < 2.51));
+  CHECK((direct.results == packed.results));
+  CHECK(direct.bytes_sent == packed.bytes_sent);
+}
 
 TEST_CASE("Rows arrive in the order of the experts, and then of the tokens") {
   const auto by_rank = on_each_rank({{"expert", 2}}, [](Rank& rank) {
@@ -52,7 +143,7 @@ TEST_CASE("With every token on one expert, results are one rank's, and memory fo
   for (std::size_t i = 0; i < alone.dw.size(); ++i) REQUIRE((alone.dw[i] != 0) == (i / per_expert == 5));
 }
 
-TEST_CASE("A rank that receives nothing holds no more than what it sends") {
+TEST_CASE("A rank that receives nothing holds only its own tokens") {
   constexpr std::int64_t tokens = 4096, width = 64, own_bytes = tokens / 4 * width * 4;
   const auto peaks = on_each_rank({{"expert", 4}}, [](Rank& rank) {
     const auto routing = plan_dispatch<Placed>(zeros<std::int32_t, Choice>(rank, {tokens, 1}), 4);
@@ -60,7 +151,7 @@ TEST_CASE("A rank that receives nothing holds no more than what it sends") {
     return rank.device().usage().peak_bytes;
   });
   CHECK(peaks[0] >= 4 * own_bytes);
-  CHECK(peaks[1] < 2.2 * own_bytes);
+  CHECK(peaks[1] < 1.2 * own_bytes);
 }
 
 TEST_CASE("fp8 on the wire sends a quarter of the bytes, and rounds alike on any mesh") {

@@ -1,7 +1,6 @@
 // The dense models against transformers.
 
-#include <map>
-
+#include "by_parameter.hpp"
 #include "golden_case.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
@@ -13,7 +12,6 @@ using namespace tessera::test;
 namespace {
 
 using Floats = std::vector<float>;
-using Tensors = std::map<std::string, Floats>;
 
 /// MaxText's placement: norm scales and the stream's width are split over `tensor`.
 struct NormsOnTensor : DefaultRules {
@@ -59,26 +57,9 @@ Tensors expected_tensors(const GoldenCase& golden) {
   return expected;
 }
 
-/// Files fuse a delta net's tensors. Loading their gradients as weights takes them apart.
 Tensors expected_hybrid_tensors(const GoldenCase& golden) {
-  const ScratchFolder folder;
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const TensorInfo& tensor : golden.tensors.tensors()) {
-    if (tensor.name.starts_with("grad.")) entries.push_back({tensor.name.substr(5), DType::float32, tensor.shape});
-  }
-  SafetensorsWriter writer(folder / "model.safetensors", entries);
-  for (const auto& entry : entries) {
-    const Floats values = read_floats(golden.tensors, "grad." + entry.name);
-    writer.append(std::as_bytes(std::span(values)));
-  }
-  writer.commit();
-  golden.config.write(folder.path());
-
-  Rank rank;
-  const auto gradients = load_model(rank, folder.path());
   Tensors expected{{"logits", read_floats(golden.tensors, "logits")}};
-  for (const NamedParameter& entry : ParameterList(*gradients))
-    expected["grad." + entry.path] = to_vector(entry.parameter.value());
+  for (const auto& [path, values] : by_parameter(golden, golden.tensors, "grad.")) expected["grad." + path] = values;
   return expected;
 }
 

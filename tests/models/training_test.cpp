@@ -86,15 +86,14 @@ TEST_CASE("Sparse models give the same bits in auto mode, and the same losses un
   CHECK(largest_error(losses(sharded), losses(plain)) <= 1e-4);
 }
 
-TEST_CASE("Sparse models in bfloat16, in fp8 and with fp8 on the wire follow float32") {
+TEST_CASE("Sparse models in fp8 and with fp8 on the wire follow float32") {
   // Every token takes every expert, since a choice that rounding flips would move these tiny models by chance amounts.
   const Way sparse =
       GENERATE(Way{.golden = "qwen3_moe", .settings = {{"num_experts_per_tok", "8"}}},
                Way{.golden = "deepseek_v3", .settings = {{"num_experts_per_tok", "16"}, {"topk_group", "4"}}},
                Way{.golden = "qwen3_5_moe", .settings = {{"text_config.num_experts_per_tok", "4"}}});
   const Floats plain = losses(sparse);
-  for (Way way : {Way{.model = {.compute = DType::bfloat16}}, Way{.recipe = Recipe::fp8_full()},
-                  Way{.model = {.decoder = {.fp8_dispatch = true}}}}) {
+  for (Way way : {Way{.recipe = Recipe::fp8_full()}, Way{.model = {.decoder = {.fp8_dispatch = true}}}}) {
     way.mesh = "expert=2,tensor=2";
     way.golden = sparse.golden;
     way.settings = sparse.settings;

@@ -3,6 +3,7 @@ add_library(tessera STATIC
   runtime/device.cpp
   runtime/dims.cpp
   runtime/dtype.cpp
+  runtime/fused_kernels.cpp
   runtime/kernel_checks.cpp
   runtime/mesh.cpp
   runtime/rank.cpp
@@ -28,6 +29,7 @@ add_library(tessera STATIC
   tensor/grouped.cpp
   tensor/layout_error.cpp
   tensor/local.cpp
+  tensor/local_product.cpp
   tensor/movement.cpp
   tensor/norm.cpp
   tensor/product.cpp
@@ -49,6 +51,7 @@ add_library(tessera STATIC
   quant/product.cpp
   quant/quantization_state.cpp
   quant/quantize.cpp
+  quant/quantized_product.cpp
   quant/quantized_tensor.cpp
   quant/recipe.cpp
   quant/scale_grid.cpp
@@ -98,8 +101,14 @@ list(TRANSFORM models REPLACE ".+" "models/\\0.cpp")
 tessera_add_part(tessera-models ${models})
 target_compile_options(tessera-models PRIVATE -Og)
 
+# Layouts are copied and cleared all the time, and g++'s `rep` instructions take longer to start than a call does.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(tessera PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
+endif()
+
 add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
+add_subdirectory(cpu/bfloat16)
 add_subdirectory(cpu/product)
 add_subdirectory(cuda)
 

@@ -1,9 +1,11 @@
-add_library(tessera-test-support STATIC support/main.cpp support/narrow_types.cpp support/on_cpu.cpp)
+add_library(tessera-test-support STATIC
+  support/bfloat16_units.cpp support/imitated_pairs.cpp support/main.cpp support/narrow_types.cpp support/on_cpu.cpp)
 tessera_configure_target(tessera-test-support)
 target_include_directories(tessera-test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera-test-support PUBLIC tessera::tessera Catch2::Catch2 hwy::hwy)
 target_compile_options(tessera-test-support PRIVATE -Og)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(support/imitated_pairs.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # One Catch2 program, run from this folder so that it finds data/. Light optimisation keeps the build short.
 function(tessera_add_test name)

@@ -3,6 +3,7 @@ tessera_add_kernels(tessera-cpu
   attention_gradient.cpp
   attention_tiles.cpp
   causal_convolution.cpp
+  cores.cpp
   delta_chunk.cpp
   delta_rule.cpp
   delta_rule_gradient.cpp
@@ -10,6 +11,7 @@ tessera_add_kernels(tessera-cpu
   elementwise.cpp
   indexed_rows.cpp
   memory_pool.cpp
+  parallel.cpp
   random.cpp
   reduce.cpp
   rms_norm.cpp
@@ -19,7 +21,9 @@ tessera_add_kernels(tessera-cpu
   streaming.cpp
   strided.cpp
   take_along.cpp
+  thread_pool.cpp
   tile_math.cpp
+  tile_multiplier.cpp
   tiles.cpp
   top_k.cpp
   vocabulary.cpp)

@@ -14,7 +14,7 @@ namespace tessera::detail::cpu {
 namespace {
 
 /// The most tiles of queries that share one reading of the keys.
-constexpr std::int64_t max_block_tiles = 16;
+constexpr std::int64_t max_block_tiles = 8;
 /// When there are few queries, threads share the keys instead, in spans of this many.
 constexpr std::int64_t span_keys = 8 * tile_keys;
 
@@ -60,9 +60,8 @@ class ForwardBlock {
       if (scores.keys == 0) continue;
       std::array<float, tile_queries> corrections;
       tiles_.math.advance_softmax(scores, tile.largest.data(), tile.totals.data(), corrections.data());
-      tiles_.math.multiply({tile.queries.range.count, scores.keys, tiles_.padded_v_width, scores.values, 1,
-                            scores.queries, v.data, v.stride, tile.sums.data, tile.sums.stride, true,
-                            corrections.data()});
+      tiles_.multiply({tile.queries.range.count, scores.keys, tiles_.padded_v_width, scores.values, 1, scores.queries,
+                       v.data, v.stride, tile.sums.data, tile.sums.stride, true, corrections.data()});
     }
   }
 
@@ -105,7 +104,7 @@ void attend_by_span(const AttentionTiles& tiles, std::int64_t span_length, const
   const std::int64_t block_tiles = std::clamp<std::int64_t>(query_tiles / wanted_blocks, 1, max_block_tiles);
   const std::int64_t blocks = ceil_div(query_tiles, block_tiles), block_queries = block_tiles * tile_queries;
   const ThreadScratch scratch(context, ForwardBlock::scratch_floats(tiles, block_tiles));
-  for_each_uneven_task(threads, blocks * spans * tiles.groups, [&](std::int64_t task, int thread) {
+  for_each_uneven_task(context, threads, blocks * spans * tiles.groups, [&](std::int64_t task, int thread) {
     const std::int64_t group = task % tiles.groups, span = task / tiles.groups % spans;
     const std::int64_t block = blocks - 1 - task / tiles.groups / spans;  // Later queries see more keys.
     const GroupRange queries = GroupRange{group, 0, tiles.queries}.part(block * block_queries, block_queries);
@@ -144,10 +143,10 @@ void merge_spans(const AttentionTiles& tiles, const View& parts, const float* lo
 }  // namespace
 
 void run(const kernels::Attention& kernel, const Context& context) {
-  const AttentionTiles tiles(kernel);
+  const AttentionTiles tiles(kernel, context);
   if (tiles.queries == 0) return;
   const std::int64_t spans =
-      tiles.queries <= 4 * tile_queries ? ceil_div(tiles.keys_seen(tiles.queries), span_keys) : 1;
+      tiles.queries <= 2 * tile_queries ? ceil_div(tiles.keys_seen(tiles.queries), span_keys) : 1;
   Dims shape = kernel.out.shape;
   shape.insert(0, std::max<std::int64_t>(spans, 1));
   if (spans <= 1) {

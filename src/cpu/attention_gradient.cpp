@@ -96,15 +96,14 @@ class BackwardBlock {
     const PaddedRows k{k_.row(key), k_.stride};
     const ScoreTile scores = tiles_.score(tile, keys_.part(keys_.first + key, tile_keys), k, scores_);
     if (scores.keys == 0) return;
-    const TileMath& math = tiles_.math;
     const std::int64_t keys = scores.keys, queries = tile.range.count, stride = scores.queries;
     const std::int64_t width = tiles_.padded_width, v_width = tiles_.padded_v_width;
-    math.multiply(
+    tiles_.multiply(
         {keys, tiles_.v_width, stride, v_.row(key), v_width, 1, grad_transposed_, stride, score_grads_, stride});
-    math.softmax_gradient(scores, score_grads_, log_totals_.data(), mean_grads_.data(), tiles_.kernel.scale);
-    math.multiply({keys, queries, v_width, scores_, stride, 1, grad_.data, v_width, dv_.row(key), v_width, true});
-    math.multiply({keys, queries, width, score_grads_, stride, 1, q_.data, width, dk_.row(key), width, true});
-    math.multiply({queries, keys, width, score_grads_, 1, stride, k.data, width, dq_.data, width, true});
+    tiles_.math.softmax_gradient(scores, score_grads_, log_totals_.data(), mean_grads_.data(), tiles_.kernel.scale);
+    tiles_.multiply({keys, queries, v_width, scores_, stride, 1, grad_.data, v_width, dv_.row(key), v_width, true});
+    tiles_.multiply({keys, queries, width, score_grads_, stride, 1, q_.data, width, dk_.row(key), width, true});
+    tiles_.multiply({queries, keys, width, score_grads_, 1, stride, k.data, width, dq_.data, width, true});
   }
 
   const AttentionTiles& tiles_;
@@ -157,7 +156,7 @@ class WideSum {
 }  // namespace
 
 void run(const kernels::AttentionGradient& kernel, const Context& context) {
-  const AttentionTiles tiles(kernel.forward);
+  const AttentionTiles tiles(kernel.forward, context);
   if (tiles.queries == 0 || tiles.keys == 0) {
     for (const View* gradient : {&kernel.dq, &kernel.dk, &kernel.dv}) run(kernels::Fill{*gradient, 0}, context);
     return;
@@ -171,7 +170,7 @@ void run(const kernels::AttentionGradient& kernel, const Context& context) {
   for (std::int64_t diagonal = 1 - grid.key_blocks; diagonal < grid.query_blocks; ++diagonal) {
     const std::int64_t first = std::max<std::int64_t>(diagonal, 0);
     const std::int64_t end = std::min(grid.query_blocks, grid.key_blocks + diagonal);
-    for_each_uneven_task(threads, (end - first) * tiles.groups, [&](std::int64_t task, int thread) {
+    for_each_uneven_task(context, threads, (end - first) * tiles.groups, [&](std::int64_t task, int thread) {
       const std::int64_t group = task % tiles.groups, query_block = first + task / tiles.groups;
       const GroupRange all_queries{group, 0, tiles.queries}, all_keys{group, 0, tiles.keys};
       const GroupRange keys = all_keys.part((query_block - diagonal) * grid.block_keys, grid.block_keys);

@@ -4,7 +4,6 @@
 #include <span>
 
 #include "cpu/parallel.hpp"
-#include "cpu/row_math.hpp"
 #include "cpu/tiles.hpp"
 
 namespace tessera::detail::cpu {
@@ -37,9 +36,10 @@ GroupRange GroupRange::part(std::int64_t from, std::int64_t limit) const {
   return {group, from, std::clamp<std::int64_t>(end() - from, 0, limit)};
 }
 
-AttentionTiles::AttentionTiles(const kernels::Attention& attention)
+AttentionTiles::AttentionTiles(const kernels::Attention& attention, const Context& context)
     : kernel(attention),
       math(tile_math()),
+      multiply(context, {&kernel.q, &kernel.k, &kernel.v}),
       groups(kernel.k.shape[0] * kernel.k.shape[2]),
       heads_per_group(groups == 0 ? 0 : kernel.q.shape[2] / kernel.k.shape[2]),
       queries(kernel.q.shape[1] * heads_per_group),
@@ -110,7 +110,6 @@ QueryTile AttentionTiles::prepare(const GroupRange& range, const PaddedRows& row
   QueryTile tile{range, round_up(range.count, math.lanes), transposed, {}, {}};
   read_queries(kernel.q, range, rows);
   transpose(rows, range.count, width, transposed);
-  row_math().affine(transposed, kernel.scale, 0, transposed, width * tile.padded_count);
   const std::int32_t* segments = segments_of(range.group);
   for (std::int64_t index = 0; index < tile.padded_count; ++index) {
     const std::int64_t query = std::min(range.first + index, range.end() - 1);
@@ -137,8 +136,10 @@ ScoreTile AttentionTiles::score(const QueryTile& tile, const GroupRange& range, 
     if (of_keys.min == of_queries.max && of_keys.max == of_queries.min) key_segments = nullptr;  // All are equal.
   }
 
-  math.multiply({scores.keys, width, scores.queries, k.data, k.stride, 1, tile.transposed, scores.queries, values,
-                 scores.queries});
+  TileProduct product{scores.keys, width,           scores.queries, k.data, k.stride,
+                      1,           tile.transposed, scores.queries, values, scores.queries};
+  product.gain = kernel.scale;
+  multiply(product);
   const std::int64_t earliest = std::min(tile.last_keys[0], tile.last_keys[tile.range.count - 1]);
   if (key_segments != nullptr || earliest < range.first + scores.keys - 1) {
     std::array<std::int32_t, tile_queries> last_keys;

@@ -9,12 +9,12 @@
 
 #include "cpu/context.hpp"
 #include "cpu/padded_rows.hpp"
-#include "cpu/tile_math.hpp"
+#include "cpu/tile_multiplier.hpp"
 #include "tessera/runtime/kernels.hpp"
 
 namespace tessera::detail::cpu {
 
-inline constexpr std::int64_t tile_queries = 32;
+inline constexpr std::int64_t tile_queries = 64;
 inline constexpr std::int64_t tile_keys = 96;
 
 /// Consecutive queries or keys of one group.
@@ -30,17 +30,18 @@ struct GroupRange {
 struct QueryTile {
   GroupRange range;
   std::int64_t padded_count;
-  const float* transposed;                           ///< [width, padded_count], multiplied by the scale.
+  const float* transposed;                           ///< [width, padded_count]
   std::array<std::int64_t, tile_queries> last_keys;  ///< Negative for a query that sees none.
   std::array<std::int32_t, tile_queries> segments;
 };
 
 class AttentionTiles {
  public:
-  explicit AttentionTiles(const kernels::Attention& attention);
+  AttentionTiles(const kernels::Attention& attention, const Context& context);
 
   const kernels::Attention& kernel;
   const TileMath& math;
+  const TileMultiplier multiply;
   const std::int64_t groups, heads_per_group;
   const std::int64_t queries, keys;  ///< In each group.
   const std::int64_t width, v_width;

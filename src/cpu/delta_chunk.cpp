@@ -13,7 +13,7 @@ float unless_negligible(float decay) { return decay < 0x1p-60F ? 0 : decay; }
 
 }  // namespace
 
-DeltaSizes::DeltaSizes(const kernels::DeltaRule& kernel)
+DeltaSizes::DeltaSizes(const kernels::DeltaRule& kernel, const Context& context)
     : length(kernel.q.shape[1]),
       key_heads(kernel.q.shape[2]),
       groups(kernel.q.shape[0] * key_heads),
@@ -23,7 +23,8 @@ DeltaSizes::DeltaSizes(const kernels::DeltaRule& kernel)
       rows(std::min(length, delta_chunk_length)),
       padded_key_dim(round_up(key_dim, tile_math().lanes)),
       padded_value_dim(round_up(value_dim, tile_math().lanes)),
-      padded_rows(round_up(rows, tile_math().lanes)) {}
+      padded_rows(round_up(rows, tile_math().lanes)),
+      multiply(context, {&kernel.q, &kernel.k, &kernel.v}) {}
 
 int DeltaSizes::useful_threads(const Context& context) const {
   return groups * members * length * state_floats() > 4 * task_elements ? context.threads : 1;
@@ -76,12 +77,12 @@ DeltaSpan DeltaChunk::span_until(std::int64_t end) const {
 
 void DeltaChunk::multiply(const PaddedRows& a, std::int64_t depth, const PaddedRows& b, const PaddedRows& c,
                           bool accumulate) const {
-  tiles.multiply({span.count, depth, c.stride, a.data, a.stride, 1, b.data, b.stride, c.data, c.stride, accumulate});
+  sizes.multiply({span.count, depth, c.stride, a.data, a.stride, 1, b.data, b.stride, c.data, c.stride, accumulate});
 }
 
 void DeltaChunk::add_transposed_product(const PaddedRows& a, std::int64_t rows, const PaddedRows& b,
                                         const PaddedRows& c, const float* c_factor) const {
-  tiles.multiply(
+  sizes.multiply(
       {rows, span.count, c.stride, a.data, 1, a.stride, b.data, b.stride, c.data, c.stride, true, c_factor, 0});
 }
 

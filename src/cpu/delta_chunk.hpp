@@ -18,7 +18,7 @@
 #include "cpu/context.hpp"
 #include "cpu/padded_rows.hpp"
 #include "cpu/row_math.hpp"
-#include "cpu/tile_math.hpp"
+#include "cpu/tile_multiplier.hpp"
 #include "tessera/runtime/kernels.hpp"
 
 namespace tessera::detail::cpu {
@@ -26,14 +26,15 @@ namespace tessera::detail::cpu {
 /// The work within a chunk grows with this, and the state's traffic shrinks.
 inline constexpr std::int64_t delta_chunk_length = 32;
 
-/// The sizes of a problem.
+/// The sizes of a problem, and how its products are computed.
 struct DeltaSizes {
-  explicit DeltaSizes(const kernels::DeltaRule& kernel);
+  DeltaSizes(const kernels::DeltaRule& kernel, const Context& context);
 
   std::int64_t length, key_heads, groups, members;
   std::int64_t key_dim, value_dim;
   std::int64_t rows;  ///< The most that a chunk has.
   std::int64_t padded_key_dim, padded_value_dim, padded_rows;
+  TileMultiplier multiply;
 
   std::int64_t state_floats() const { return key_dim * padded_value_dim; }
   /// One thread if the problem is too small to share.

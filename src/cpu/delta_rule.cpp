@@ -56,8 +56,8 @@ class DeltaForward {
     } else {
       chunk_.weigh_queries();
       chunk_.multiply(chunk_.q, span.restarts ? 0 : sizes_.key_dim, state, out_, false);
-      chunk_.tiles.multiply({span.count, span.count, out_.stride, chunk_.mixing.data, chunk_.mixing.stride, 1,
-                             updates_.data, updates_.stride, out_.data, out_.stride, true, chunk_.kept.data()});
+      sizes_.multiply({span.count, span.count, out_.stride, chunk_.mixing.data, chunk_.mixing.stride, 1, updates_.data,
+                       updates_.stride, out_.data, out_.stride, true, chunk_.kept.data()});
       chunk_.advance(updates_, state);
     }
     for (std::int64_t i = 0; i < span.count; ++i)
@@ -74,9 +74,9 @@ class DeltaForward {
 
 void run(const kernels::DeltaRule& kernel, const Context& context) {
   if (kernel.out.size() == 0) return;
-  const DeltaSizes sizes(kernel);
+  const DeltaSizes sizes(kernel, context);
   const ThreadScratch scratch(context, DeltaForward::scratch_floats(sizes));
-  for_each_uneven_task(sizes.useful_threads(context), sizes.groups, [&](std::int64_t group, int thread) {
+  for_each_uneven_task(context, sizes.useful_threads(context), sizes.groups, [&](std::int64_t group, int thread) {
     DeltaForward(kernel, sizes, group, ScratchCursor(scratch.of(thread))).run();
   });
 }

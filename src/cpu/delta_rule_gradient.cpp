@@ -246,10 +246,10 @@ class DeltaBackward {
 }  // namespace
 
 void run(const kernels::DeltaRuleGradient& kernel, const Context& context) {
-  const DeltaSizes sizes(kernel.forward);
+  const DeltaSizes sizes(kernel.forward, context);
   if (sizes.length == 0) return;
   const ThreadScratch scratch(context, DeltaBackward::scratch_floats(sizes));
-  for_each_uneven_task(sizes.useful_threads(context), sizes.groups, [&](std::int64_t group, int thread) {
+  for_each_uneven_task(context, sizes.useful_threads(context), sizes.groups, [&](std::int64_t group, int thread) {
     DeltaBackward(kernel, sizes, group, ScratchCursor(scratch.of(thread))).run();
   });
 }

@@ -1,7 +1,5 @@
 #include "tessera/runtime/device.hpp"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <string>
 
@@ -11,21 +9,9 @@
 namespace tessera {
 namespace {
 
-/// Sets the calling thread's OpenMP team size for a scope, and leaves the host program's own setting as it was.
-class TeamSize {
- public:
-  explicit TeamSize(int threads) : before_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-  TeamSize(const TeamSize&) = delete;
-  TeamSize& operator=(const TeamSize&) = delete;
-  ~TeamSize() { omp_set_num_threads(before_); }
-
- private:
-  int before_;
-};
-
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : context_{threads, std::make_shared<detail::cpu::MemoryPool>()} {}
+  CpuDevice(int threads, const detail::cpu::Bfloat16Units& units) : context_{threads, units} {}
 
   std::string_view name() const override { return "cpu"; }
   int threads() const override { return context_.threads; }
@@ -40,7 +26,6 @@ class CpuDevice final : public Device {
   }
 
   void execute(const detail::kernels::Kernel& kernel) override {
-    const TeamSize team(context_.threads);
     std::visit([this](const auto& arguments) { detail::cpu::run(arguments, context_); }, kernel);
   }
 
@@ -49,11 +34,13 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-int available_threads() { return omp_get_max_threads(); }
+std::unique_ptr<Device> detail::cpu::make_device(int threads, const Bfloat16Units& units) {
+  if (threads < 1) throw InputError("a CPU device needs at least one thread, not " + std::to_string(threads));
+  return std::make_unique<CpuDevice>(threads, units);
+}
 
 std::unique_ptr<Device> make_cpu_device(int threads) {
-  if (threads < 1) throw InputError("a CPU device needs at least one thread, not " + std::to_string(threads));
-  return std::make_unique<CpuDevice>(threads);
+  return detail::cpu::make_device(threads, detail::cpu::chosen_bfloat16_units());
 }
 
 }  // namespace tessera

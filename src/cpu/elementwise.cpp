@@ -42,9 +42,13 @@ void run(const kernels::SwiGluGradient& kernel, const Context& context) {
 void run(const kernels::AdamW& kernel, const Context& context) {
   const AdamWFactors factors = AdamWFactors::of(kernel);
   const RowMath& math = row_math();
-  for_each_range(context, kernel.weights.size(), task_elements, [&](std::int64_t first, std::int64_t count, int) {
-    math.adamw(factors, kernel.grad.data<float>() + first, kernel.weights.data<float>() + first,
-               kernel.first_moment.data<float>() + first, kernel.second_moment.data<float>() + first, count);
+  for_each_range(context, kernel.weights.size(), task_elements, [&](std::int64_t start, std::int64_t length, int) {
+    for_each_chunk(start, length, [&](std::int64_t first, std::int64_t count) {
+      float* weights = kernel.weights.data<float>() + first;
+      math.adamw(factors, kernel.grad.data<float>() + first, weights, kernel.first_moment.data<float>() + first,
+                 kernel.second_moment.data<float>() + first, count);
+      if (kernel.working_copy) write_floats(*kernel.working_copy, first, count, weights);
+    });
   });
 }
 

@@ -1,5 +1,5 @@
 #pragma once
-// Views of int32 that say where to read or write. They are checked before a parallel region, which must not throw.
+// Views of int32 that say where to read or write. They are checked before anything is written.
 
 #include <algorithm>
 #include <cstdint>

@@ -46,5 +46,9 @@ void run(const kernels::GatherRows& kernel, const Context& context);
 void run(const kernels::SumRows& kernel, const Context& context);
 void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
+void run(const kernels::Merged<kernels::Gemm>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::GroupedOuterGemm>& kernel, const Context& context);
+void run(const kernels::Encode& kernel, const Context& context);
 
 }  // namespace tessera::detail::cpu

@@ -1,13 +1,13 @@
 #pragma once
-// Loops over a context's threads. A body must not throw.
-
-#include <omp.h>
+// Loops over a context's threads.
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "cpu/context.hpp"
+#include "cpu/task_queue.hpp"
 #include "runtime/rounding.hpp"
 
 namespace tessera::detail::cpu {
@@ -20,18 +20,18 @@ constexpr std::int64_t items_per_task(std::int64_t elements) {
   return ceil_div(task_elements, std::max<std::int64_t>(elements, 1));
 }
 
+/// Calls `body(task, thread)` for each task, on all of the context's threads or else on the caller's alone.
+void run_tasks(const Context& context, bool in_parallel, std::int64_t tasks, TaskQueue::Shares shares,
+               const std::function<void(std::int64_t task, int thread)>& body);
+
 /// Calls `body(first, count, thread)` on consecutive ranges of `step` items. The ranges do not depend on the number of
 /// threads, so neither does a result that is summed range by range.
 template <class Body>
 void for_each_range(const Context& context, std::int64_t items, std::int64_t step, const Body& body) {
-  if (context.threads == 1 || items <= step) {
-    for (std::int64_t first = 0; first < items; first += step) body(first, std::min(step, items - first), 0);
-    return;
-  }
-#pragma omp parallel for num_threads(context.threads) schedule(static)
-  for (std::int64_t first = 0; first < items; first += step) {
-    body(first, std::min(step, items - first), omp_get_thread_num());
-  }
+  const auto one_range = [&](std::int64_t task, int thread) {
+    body(task * step, std::min(step, items - task * step), thread);
+  };
+  run_tasks(context, true, ceil_div(items, step), TaskQueue::Shares::consecutive, std::cref(one_range));
 }
 
 /// Calls `body(item, thread)` for items of about `elements` each.
@@ -44,13 +44,8 @@ void for_each_item(const Context& context, std::int64_t items, std::int64_t elem
 
 /// Calls `body(task, thread)` for tasks of unequal cost. They are handed out in order, so put the costly ones first.
 template <class Body>
-void for_each_uneven_task(int threads, std::int64_t tasks, const Body& body) {
-  if (threads == 1 || tasks <= 1) {
-    for (std::int64_t task = 0; task < tasks; ++task) body(task, 0);
-    return;
-  }
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-  for (std::int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+void for_each_uneven_task(const Context& context, int useful_threads, std::int64_t tasks, const Body& body) {
+  run_tasks(context, useful_threads > 1, tasks, TaskQueue::Shares::alternating, std::cref(body));
 }
 
 /// Unset floats for each thread, on separate cache lines.

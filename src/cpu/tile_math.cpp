@@ -22,6 +22,7 @@ constexpr int vector_registers = HWY_ARCH_X86 && lanes < 16 ? 16 : 32;
 template <int Rows, int Vectors>
 HWY_INLINE void multiply_block(const TileProduct& product, std::int64_t row, std::int64_t column) {
   const std::int64_t c_stride = product.c_stride;
+  const float gain = product.gain;
   float* c = product.c + row * c_stride + column;
   Floats sums[Rows][Vectors];
 #pragma GCC unroll 8
@@ -46,7 +47,8 @@ HWY_INLINE void multiply_block(const TileProduct& product, std::int64_t row, std
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) hn::StoreU(sums[i][j], floats, c + i * c_stride + j * lanes);
+    for (int j = 0; j < Vectors; ++j)
+      hn::StoreU(hn::Mul(sums[i][j], splat(gain)), floats, c + i * c_stride + j * lanes);
   }
 }
 

@@ -18,6 +18,7 @@ struct TileProduct {
   bool accumulate = false;
   const float* row_factors = nullptr;  ///< If given, multiplies each row of `c` before it is added to.
   std::int64_t factor_stride = 1;      ///< 0 gives every row the first factor.
+  float gain = 1;                      ///< Multiplies `a b`, which must not be added to `c` unless this is 1.
 };
 
 /// Contiguous attention scores, [keys, queries]. With a query in each lane, a softmax never combines lanes.

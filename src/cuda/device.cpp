@@ -87,7 +87,11 @@ void CudaDevice::synchronize() { copy_out({}, {}); }
 void CudaDevice::execute(const kernels::Kernel& kernel) {
   const Selected selected(gpu_->ordinal());
   if (gpu_->watchdog) keep_queue_short();
-  std::visit([this](const auto& arguments) { cuda::run(arguments, context_); }, kernel);
+  const auto start = [this](const auto& arguments) {
+    // Those that it lacks have been taken apart, as its preferences ask.
+    if constexpr (requires { cuda::run(arguments, context_); }) cuda::run(arguments, context_);
+  };
+  std::visit(start, kernel);
 }
 
 /// A launch blocks once the driver's queue is full, where no deadline could end it. So the host stays at most a few

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 namespace tessera::detail {
 namespace {
@@ -24,7 +26,12 @@ double bytes_in_all(const Operands&... operands) {
 template <class K>
 double bytes_moved(const K& k) {
   if constexpr (std::is_same_v<K, kernels::AdamW>)
-    return 7 * bytes_in(k.weights);
+    return 7 * bytes_in(k.weights) + (k.working_copy ? bytes_in(*k.working_copy) : 0);
+  else if constexpr (std::is_same_v<K, kernels::Encode>)
+    return (k.up ? 2 : 1) * bytes_in(k.x) + static_cast<double>(k.x.size() * std::ssize(k.targets));
+  else if constexpr (requires { k.parts; })
+    return std::transform_reduce(k.parts.begin(), k.parts.end(), 0.0, std::plus(),
+                                 [](const auto& part) { return bytes_moved(part); });
   else if constexpr (std::is_same_v<K, kernels::GatherRows> || std::is_same_v<K, kernels::Lookup>)
     return 2 * bytes_in(k.out);
   else if constexpr (requires { k.forward; })
@@ -70,6 +77,8 @@ template <class K>
 std::int64_t product_width(const K& k) {
   if constexpr (requires { k.a.values; })
     return std::max(size_of(k.a.values.dtype), size_of(k.b.values.dtype));
+  else if constexpr (requires { k.parts; })
+    return product_width(k.parts[0]);
   else if constexpr (requires { k.forward; })
     return product_width(k.forward);
   else if constexpr (std::is_same_v<K, kernels::Attention>)

@@ -24,7 +24,7 @@ Value ParameterState::master() const {
 void ParameterState::changed() {
   ++version_;
   ++form.rank->tape().parameter_changes;
-  for (Derived& entry : derived_) entry.made.reset();
+  for (Derived& entry : derived_) entry.was_used = std::exchange(entry.made, std::nullopt).has_value();
   Prefetcher::of(*form.rank).discard();
 }
 
@@ -83,12 +83,20 @@ Array ParameterState::writable_master() {
   return weights;
 }
 
+Array ParameterState::room_for_working_copy() {
+  const auto copy = std::ranges::find(derived_, DType::bfloat16, &Derived::dtype);
+  if (copy == derived_.end() || !copy->was_used || master_form_.layout != form.layout) return {};
+  return copy->made.emplace(Derived::Made{{form, form.empty(DType::bfloat16)}}).values.local();
+}
+
 std::size_t ParameterState::find_derived(DType dtype, const std::optional<Encoding>& encoding,
-                                         const std::shared_ptr<AmaxHistory>& delayed) {
+                                         const std::shared_ptr<AmaxHistory>& delayed, bool turned) {
   for (std::size_t i = 0; i < derived_.size(); ++i) {
-    if (derived_[i].dtype == dtype && derived_[i].encoding == encoding && derived_[i].delayed == delayed) return i;
+    const Derived& entry = derived_[i];
+    if (entry.dtype == dtype && entry.encoding == encoding && entry.delayed == delayed && entry.turned == turned)
+      return i;
   }
-  derived_.push_back({dtype, encoding, delayed});
+  derived_.push_back({dtype, encoding, delayed, turned});
   return derived_.size() - 1;
 }
 
@@ -103,6 +111,11 @@ ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   }
   const Encoding encoding = with_range(*entry.encoding, entry.delayed.get(), Part::weights);
   if (entry.made && entry.made->encoding == encoding) return *entry.made;  // A frozen weight's range may still move.
+  if (entry.turned) {
+    const Value& upright = derive(find_derived(entry.dtype, entry.encoding, entry.delayed)).values;
+    return entry.made.emplace(
+        Derived::Made{.values = permuted(upright, encoding.tiling.transposed().order()), .encoding = encoding});
+  }
   const Encoded encoded =
       encode(master(), encoding, {.movable = true, .counts = loss_counts(*form.rank, Part::weights)});
   const Codes codes = moved(encoded.codes.value(), form.layout);
@@ -113,9 +126,12 @@ ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   return made;
 }
 
-Value ParameterState::lazily(std::size_t index, const Layout& layout) {
+Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
+  const Derived& entry = derived_[index];
+  const Layout layout =
+      entry.turned ? in_use.select(entry.encoding->tiling.transposed().order()).with_marks_of(in_use) : in_use;
   std::shared_ptr<const Gather> gather;
-  if (!same_bytes(form.layout, layout, form.rank->mesh())) {
+  if (!same_bytes(form.layout, in_use, form.rank->mesh())) {
     auto& known = derived_[index].gathers;
     const auto found = std::ranges::find(known, layout, &Gather::to);
     gather = found != known.end() ? *found
@@ -159,14 +175,21 @@ Encoded ParameterState::quantized(const Layout& layout, const Encoding& encoding
   return {.factor = placed_codes(index, layout), .largest = derive(index).largest};
 }
 
+Encoded ParameterState::turned(const Layout& layout, const Encoding& encoding,
+                               const std::shared_ptr<AmaxHistory>& delayed) {
+  Encoded encoded = quantized(layout, encoding, delayed);
+  encoded.factor.values = lazily(find_derived(encoding.quantizer.type, encoding, delayed, true), layout);
+  return encoded;
+}
+
 Value ParameterState::range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed) {
   const std::size_t index = find_derived(encoding.quantizer.type, encoding, delayed);
   if (!derive(index).mask) derived_[index].made.reset();  // It was frozen when its codes were made.
   return derive(index).mask.value();
 }
 
-Factor ParameterState::as_stored(const Layout& layout) {
-  return placed_codes(find_derived(codes_.value().values.dtype()), layout);
+Factor ParameterState::unquantized(const Value& working, const Layout& layout) {
+  return codes_ ? placed_codes(find_derived(codes_->values.dtype()), layout) : Factor{moved(working, layout)};
 }
 
 Layout ParameterState::accumulator_layout() const {

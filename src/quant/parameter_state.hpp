@@ -25,6 +25,9 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::shared_ptr<AmaxHistory> history;
   bool trainable;
 
+  void note_run(const Recipe& used) {
+    if (last_run != used) last_run = used;
+  }
   /// How a message refers to it.
   std::string subject() const;
   bool has_values() const { return master_ || codes_; }
@@ -42,15 +45,21 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   void split_master_over(const Name& axis);
   /// This rank's master weights as float32 that nothing else refers to, for an update in place.
   Array writable_master();
+  /// Room for the bfloat16 working copy of the present master weights, which the caller must fill. There is none unless
+  /// products have been using such a copy, and it lies as the master weights do.
+  Array room_for_working_copy();
 
   /// The working copy in `layout`, lazily.
   Value working_copy(const Layout& layout, DType compute);
   /// Codes for the master weights in `layout`, lazily. `delayed` has the range, if the calibration is delayed.
   Encoded quantized(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
+  /// The same codes with their rows and columns exchanged in memory, as tensor cores need them for the input's
+  /// gradient. They too are made once per change.
+  Encoded turned(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// For an encoding that marks its range: 1 inside it and 0 outside, in the layout of `form`.
   Value range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
-  /// The same as `quantized`, for `codes()`.
-  Factor as_stored(const Layout& layout);
+  /// In `layout`: `codes()` if it has them, and otherwise `working`, which is its working copy.
+  Factor unquantized(const Value& working, const Layout& layout);
 
   /// The layout in which gradients are added up: a pending sum over every axis that does not split the parameter.
   Layout accumulator_layout() const;
@@ -80,16 +89,18 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     DType dtype;
     std::optional<Encoding> encoding{};
     std::shared_ptr<AmaxHistory> delayed{};
+    bool turned = false;
     std::optional<Made> made{};
     std::vector<std::shared_ptr<const Gather>> gathers{};
+    bool was_used = false;  ///< Before the latest change.
   };
 
   std::size_t find_derived(DType dtype, const std::optional<Encoding>& encoding = {},
-                           const std::shared_ptr<AmaxHistory>& delayed = {});
+                           const std::shared_ptr<AmaxHistory>& delayed = {}, bool turned = false);
   Derived::Made& derive(std::size_t index);
   Factor placed_codes(std::size_t index, const Layout& layout);
   void require_own(const Value& weights) const;
-  Value lazily(std::size_t index, const Layout& layout);
+  Value lazily(std::size_t index, const Layout& in_use);
   void changed();
 
   Form master_form_;

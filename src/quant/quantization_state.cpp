@@ -15,7 +15,8 @@ QuantizationState& QuantizationState::of(Rank& rank) {
   return *own;
 }
 
-std::shared_ptr<const Encoded> encode_once(const Value& x, const Layout& layout, const Encoding& encoding, Part part) {
+std::vector<std::shared_ptr<const Encoded>> encode_once(const Value& x, const Layout& layout,
+                                                        std::span<const Encoding> encodings, Part part) {
   QuantizationState& state = QuantizationState::of(x.rank());
   const auto is_x = [source = x.identity().lock()](const auto& other) { return other.lock() == source; };
   if (part == Part::activations && !is_x(state.latest_source)) {
@@ -23,14 +24,31 @@ std::shared_ptr<const Encoded> encode_once(const Value& x, const Layout& layout,
     state.latest_source = x.identity();
   }
   std::erase_if(state.known, [](const auto& entry) { return entry.source.expired() || entry.encoded.expired(); });
-  for (const QuantizationState::Known& entry : state.known) {
-    if (is_x(entry.source) && entry.layout == layout && entry.encoding == encoding) return entry.encoded.lock();
+  const auto known = [&](const Encoding& encoding) -> std::shared_ptr<const Encoded> {
+    for (const QuantizationState::Known& entry : state.known) {
+      if (is_x(entry.source) && entry.layout == layout && entry.encoding == encoding) return entry.encoded.lock();
+    }
+    return nullptr;
+  };
+
+  std::vector<std::shared_ptr<const Encoded>> results;
+  std::vector<EncodingRequest> missing;
+  for (const Encoding& encoding : encodings) {
+    if (results.emplace_back(known(encoding))) continue;
+    missing.push_back({encoding, {.counts = x.rank().tape().recording ? loss_counts(x.rank(), part) : Array()}});
   }
-  const Array counts = x.rank().tape().recording ? loss_counts(x.rank(), part) : Array();
-  auto encoded = std::make_shared<const Encoded>(encode(moved(x, layout), encoding, {.counts = counts}));
-  state.known.push_back({x.identity(), layout, encoding, encoded});
-  if (part == Part::activations) state.latest.push_back(encoded);
-  return encoded;
+  if (missing.empty()) return results;
+  const bool stays_deferred =
+      x.swiglu_operands() && x.layout().names() == layout.names() && same_bytes(x.layout(), layout, x.rank().mesh());
+  std::vector<Encoded> made = encode(
+      stays_deferred ? Value::deferred_swiglu(x.form().in(layout), *x.swiglu_operands()) : moved(x, layout), missing);
+  for (std::size_t i = 0, next = 0; i < results.size(); ++i) {
+    if (results[i]) continue;
+    results[i] = std::make_shared<const Encoded>(std::move(made[next++]));
+    state.known.push_back({x.identity(), layout, encodings[i], results[i]});
+    if (part == Part::activations) state.latest.push_back(results[i]);
+  }
+  return results;
 }
 
 Encoding with_range(Encoding encoding, const AmaxHistory* history, Part part) {

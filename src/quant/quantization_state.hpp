@@ -29,9 +29,9 @@ struct QuantizationState {
   std::uint64_t passes_before_step = 0;
 };
 
-/// The codes of `x` in `layout`. Products with one input, such as those for queries, keys and values, get the same
-/// ones, and so save them once.
-std::shared_ptr<const Encoded> encode_once(const Value& x, const Layout& layout, const Encoding& encoding, Part part);
+/// The codes of `x` in `layout`, for each encoding. Products with one input get the same ones, and so save them once.
+std::vector<std::shared_ptr<const Encoded>> encode_once(const Value& x, const Layout& layout,
+                                                        std::span<const Encoding> encodings, Part part);
 
 /// `encoding` with the range that `history` has now, if its calibration is delayed.
 Encoding with_range(Encoding encoding, const AmaxHistory* history, Part part);

@@ -73,6 +73,121 @@ void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) 
   x.block = along_rows == along_their_rows ? theirs.block : theirs.transposed().block;
 }
 
+std::optional<View> optional_view(const Array& array) { return array ? std::optional(array.view()) : std::nullopt; }
+
+/// One request on its way to codes.
+class Encoder {
+ public:
+  Encoder(const Form& form, const EncodingRequest& request)
+      : form_(form),
+        encoding_(request.encoding),
+        use_(request.use),
+        tiling_(encoding_.tiling.facing(form.layout.names())),
+        grid_(form, tiling_, use_.movable),
+        shape_(grid_.matrices()),
+        // Scales that run down the columns are for a product that sums down them.
+        turned_(form.device().preferences().tensor_cores && !use_.movable && tiling_.block.columns == 1 &&
+                tiling_.block.rows > 1) {}
+
+  const Dims& shape() const { return shape_; }
+
+  /// Whether `kernels::Encode` can make it from the elements as they lie.
+  bool takes_one_pass() const {
+    return encoding_.quantizer.calibration == Calibration() && encoding_.quantizer.type != DType::int8 &&
+           !encoding_.marks_range && grid_.is_local() && tiling_.order() == form_.layout.names();
+  }
+
+  /// Its part of that kernel.
+  kernels::Encode::Target target(const View& x) {
+    const Dims blocks = grid_.local_block().grid(shape_[1], shape_[2]);
+    factors_ = form_.device().empty(DType::float32, {shape_[0], blocks[0], blocks[1]});
+    const kernels::Matrix source = multiplied(x);
+    return {make_codes(), source.scales, source.block, encoding_.power_of_two, counts()};
+  }
+
+  /// The other way: the statistics, their reduction over ranks, and then the codes.
+  void run_in_passes(const Value& x) {
+    Device& device = x.device();
+    const Quantizer& quantizer = encoding_.quantizer;
+    const Array elements = permuted(x, tiling_.order()).local();
+    const kernels::Matrix source = multiplied(elements.view(shape_));
+    const Ranges ranges = calibrate(device, source, grid_, quantizer.calibration, use_.movable);
+    largest_ = ranges.largest;
+    factors_ = device.empty(DType::float32, ranges.high.shape());
+    if (ranges.low) zero_points_ = device.empty(DType::float32, ranges.high.shape());
+    device.run(kernels::ScalesFromRange{ranges.high.view(), factors_.view(), quantizer.type, encoding_.power_of_two,
+                                        optional_view(ranges.low), optional_view(zero_points_)});
+
+    kernels::Quantize rounding{source, make_codes(), counts()};
+    rounding.symmetric = quantizer.symmetric;
+    if (zero_points_) rounding.zero_points = stacked(scales_.zero_points, shape_[0]);
+    const Array row_ids = use_.noise ? ids_along(form_, tiling_.batch | tiling_.rows) : Array();
+    const Array column_ids = use_.noise ? ids_along(form_, tiling_.columns) : Array();
+    if (use_.noise) rounding.noise = {*use_.noise, row_ids.view(), column_ids.view()};
+    device.run(rounding);
+    if (encoding_.marks_range) mark_range(source.values, ranges);
+  }
+
+  Encoded result() const {
+    const Names order = turned_ ? tiling_.transposed().order() : tiling_.order();
+    const Value values(form_.in(form_.layout.select(order).with_marks_of(form_.layout)), codes_);
+    Encoded encoded{.factor = {values, scales_}, .mask = mask_, .largest = largest_};
+    if (!use_.movable) return encoded;
+    const Form form = scales_form(form_, tiling_);
+    encoded.codes = {permuted(values, form_.layout.names()), {form, factors_}, tiling_};
+    if (zero_points_) encoded.codes->zero_points = Value(form, zero_points_);
+    return encoded;
+  }
+
+ private:
+  kernels::Matrix multiplied(const View& x) const {
+    kernels::Matrix matrix{x};
+    if (use_.multiplier != nullptr) multiply_by(*use_.multiplier, tiling_, matrix);
+    return matrix;
+  }
+
+  std::optional<View> counts() const { return is_first_replica(form_) ? optional_view(use_.counts) : std::nullopt; }
+
+  /// Room for the codes, with the scales of the local blocks.
+  kernels::Matrix make_codes() {
+    scales_ = {grid_.spread(factors_), zero_points_ ? grid_.spread(zero_points_) : Array(), tiling_};
+    scales_.tiling.block = grid_.local_block();
+    codes_ = form_.device().empty(encoding_.quantizer.type, turned_ ? Dims{shape_[0], shape_[2], shape_[1]} : shape_);
+    return {turned_ ? codes_.view().transposed() : codes_.view(), stacked(scales_.factors, shape_[0]),
+            grid_.local_block()};
+  }
+
+  void mark_range(const View& x, const Ranges& ranges) {
+    const Array high = grid_.spread(ranges.high);
+    const Array low = ranges.low ? grid_.spread(ranges.low) : high;
+    const Array marks = form_.device().empty(DType::int8, {shape_[0], shape_[1], (shape_[2] + 7) / 8});
+    form_.device().run(
+        kernels::MarkRange{x, stacked(low, shape_[0]), stacked(high, shape_[0]), grid_.local_block(), marks.view()});
+    mask_ = {marks, tiling_};
+  }
+
+  const Form& form_;
+  const Encoding& encoding_;
+  const EncodingUse& use_;
+  Tiling tiling_;
+  ScaleGrid grid_;
+  Dims shape_;
+  bool turned_;
+  Array factors_, zero_points_;  // In the combined grid.
+  Scales scales_;
+  Array codes_, largest_;
+  std::optional<RangeMask> mask_;
+};
+
+void run_in_one_pass(const Value& x, std::span<Encoder* const> encoders) {
+  const Dims& shape = encoders[0]->shape();
+  const std::optional<SwiGluOperands> gated = x.swiglu_operands();
+  const Array elements = gated ? gated->gate : x.local();
+  kernels::Encode kernel{elements.view(shape), gated ? std::optional(gated->up.view(shape)) : std::nullopt};
+  for (Encoder* encoder : encoders) kernel.targets.push_back(encoder->target(kernel.x));
+  x.device().run(kernel);
+}
+
 }  // namespace
 
 Value RangeMask::apply(const Value& x) const {
@@ -83,58 +198,29 @@ Value RangeMask::apply(const Value& x) const {
   return permuted(ordered, x.layout().names());
 }
 
+std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> requests) {
+  std::vector<Encoder> encoders;
+  encoders.reserve(requests.size());
+  std::vector<Encoder*> together;
+  for (const EncodingRequest& request : requests) {
+    Encoder& encoder = encoders.emplace_back(x.form(), request);
+    const bool joins = together.empty() || (together.size() == 1 && together[0]->shape() == encoder.shape());
+    if (joins && encoder.takes_one_pass()) {
+      together.push_back(&encoder);
+    } else {
+      encoder.run_in_passes(x);
+    }
+  }
+  if (!together.empty()) run_in_one_pass(x, together);
+  std::vector<Encoded> results;
+  results.reserve(encoders.size());
+  for (const Encoder& encoder : encoders) results.push_back(encoder.result());
+  return results;
+}
+
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use) {
-  Device& device = x.device();
-  const Quantizer& quantizer = encoding.quantizer;
-  Tiling tiling = encoding.tiling.facing(x.layout().names());
-  const ScaleGrid grid(x.form(), tiling, use.movable);
-  const Dims& shape = grid.matrices();
-  const Value ordered = permuted(x, tiling.order());
-  const Array elements = ordered.local();
-  kernels::Matrix matrix{elements.view(shape)};
-  if (use.multiplier != nullptr) multiply_by(*use.multiplier, tiling, matrix);
-
-  const Ranges ranges = calibrate(device, matrix, grid, quantizer.calibration, use.movable);
-  const auto optional_view = [](const Array& array) { return array ? std::optional(array.view()) : std::nullopt; };
-  const Array factors = device.empty(DType::float32, ranges.high.shape());
-  const Array zero_points = ranges.low ? device.empty(DType::float32, ranges.high.shape()) : Array();
-  device.run(kernels::ScalesFromRange{ranges.high.view(), factors.view(), quantizer.type, encoding.power_of_two,
-                                      optional_view(ranges.low), optional_view(zero_points)});
-  Scales scales{grid.spread(factors), zero_points ? grid.spread(zero_points) : Array(), tiling};
-  scales.tiling.block = grid.local_block();
-
-  // Scales that run down the columns are for a product that sums down them.
-  const bool turned =
-      device.preferences().tensor_cores && !use.movable && tiling.block.columns == 1 && tiling.block.rows > 1;
-  const Array codes = device.empty(quantizer.type, turned ? Dims{shape[0], shape[2], shape[1]} : shape);
-  kernels::Quantize rounding{
-      matrix,
-      {turned ? codes.view().transposed() : codes.view(), stacked(scales.factors, shape[0]), grid.local_block()}};
-  if (is_first_replica(x.form())) rounding.counts = optional_view(use.counts);
-  rounding.symmetric = quantizer.symmetric;
-  if (zero_points) rounding.zero_points = stacked(scales.zero_points, shape[0]);
-  const Array row_ids = use.noise ? ids_along(x.form(), tiling.batch | tiling.rows) : Array();
-  const Array column_ids = use.noise ? ids_along(x.form(), tiling.columns) : Array();
-  if (use.noise) rounding.noise = {*use.noise, row_ids.view(), column_ids.view()};
-  device.run(rounding);
-
-  const Form stored =
-      turned ? x.form().in(x.layout().select(tiling.transposed().order()).with_marks_of(x.layout())) : ordered.form();
-  Encoded encoded{.factor = {Value(stored, codes), scales}, .largest = ranges.largest};
-  if (use.movable) {
-    const Form form = scales_form(x.form(), tiling);
-    encoded.codes = {permuted(encoded.factor.values, x.layout().names()), {form, factors}, tiling};
-    if (zero_points) encoded.codes->zero_points = Value(form, zero_points);
-  }
-  if (encoding.marks_range) {
-    const Array high = grid.spread(ranges.high);
-    const Array low = ranges.low ? grid.spread(ranges.low) : high;
-    const Array marks = device.empty(DType::int8, {shape[0], shape[1], (shape[2] + 7) / 8});
-    device.run(kernels::MarkRange{matrix.values, stacked(low, shape[0]), stacked(high, shape[0]), grid.local_block(),
-                                  marks.view()});
-    encoded.mask = {marks, tiling};
-  }
-  return encoded;
+  const EncodingRequest request{encoding, use};
+  return encode(x, {&request, 1})[0];
 }
 
 Factor as_factor(const Codes& codes) {
@@ -151,7 +237,7 @@ Codes encode(const Value& x, const Tiling& tiling, const Quantizer& quantizer) {
     throw InputError(
         "quantize: the calibration 'delayed' needs the history of a product. Use 'fixed' for a known range.");
   }
-  Codes codes = encode(x, {quantizer, tiling}, {.movable = true}).codes.value();
+  Codes codes = encode(x, Encoding{quantizer, tiling}, {.movable = true}).codes.value();
   if (codes.tiling == tiling) return codes;
   const Names order = scales_form(x.form(), tiling).layout.names();
   if (codes.zero_points) codes.zero_points = permuted(*codes.zero_points, order);

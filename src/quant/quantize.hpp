@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "tensor/product.hpp"
 #include "tessera/quant/codes.hpp"
@@ -45,6 +47,13 @@ struct Encoded {
   Array largest{};  ///< Under a static calibration, the largest magnitude that this rank knows of.
 };
 
+struct EncodingRequest {
+  Encoding encoding;
+  EncodingUse use;
+};
+
+/// Where a rank needs no other's statistics, two requests take one read of `x`.
+std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> requests);
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use);
 
 /// The codes with the scales that this rank's part of them needs. It does not communicate, or fetch lazy codes.

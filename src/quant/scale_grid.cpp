@@ -134,6 +134,11 @@ ScaleGrid::Side ScaleGrid::side_of(const Names& dims, std::int64_t tile, bool al
   return side;
 }
 
+bool ScaleGrid::is_local() const {
+  return (spanned_ & form_.rank->mesh().active_axes()).empty() && rows_.tiles == 0 && columns_.tiles == 0 &&
+         (!shared_by_batch_ || matrices_[0] == 1);
+}
+
 Array ScaleGrid::combine(Array local, Reduction reduction, bool across_ranks) const {
   Device& device = form_.device();
   if (shared_by_batch_ && matrices_[0] == 0)

@@ -21,6 +21,9 @@ class ScaleGrid {
   const Dims& matrices() const { return matrices_; }
   ScaleBlock local_block() const { return {rows_.step, columns_.step}; }
 
+  /// Whether the combined grid is the local one, with nothing to reduce.
+  bool is_local() const;
+
   /// Takes one statistic for each local block, of which 0 changes none, and reduces them over matrices and ranks.
   Array combine(Array local, Reduction reduction, bool across_ranks = true) const;
   /// The entry of a combined grid for each local block.

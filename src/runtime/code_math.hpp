@@ -12,12 +12,15 @@ namespace tessera::detail {
 /// Of `[-low, high]`. Halving is exact, and keeps the sum of two large bounds finite.
 constexpr float half_range(float low, float high) { return high / 2 + low / 2; }
 
+/// The product of two such scales is still a normal float.
+inline constexpr float least_scale = 0x1p-63F;
+
 /// As `kernels::ScalesFromRange` says.
 constexpr float scale_for(float magnitude, DType codes, bool power_of_two) {
   const float scale = magnitude / code_bound(codes);
   const auto bits = std::bit_cast<std::uint32_t>(scale);
   if ((bits & 0x7F800000U) == 0x7F800000U) return std::numeric_limits<float>::quiet_NaN();
-  if (scale < 0x1p-63F) return 1;
+  if (scale < least_scale) return 1;
   return power_of_two ? std::bit_cast<float>((bits + 0x7FFFFFU) & 0x7F800000U) : scale;
 }
 

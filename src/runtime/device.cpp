@@ -6,6 +6,7 @@
 #include <atomic>
 #include <utility>
 
+#include "runtime/fused_kernels.hpp"
 #include "runtime/shape_device.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -53,7 +54,11 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "CausalConvolution",
                                         "CausalConvolutionGradient",
                                         "DeltaRule",
-                                        "DeltaRuleGradient"};
+                                        "DeltaRuleGradient",
+                                        "MergedGemm",
+                                        "MergedGroupedGemm",
+                                        "MergedGroupedOuterGemm",
+                                        "Encode"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {
@@ -83,7 +88,12 @@ double score_flops(const kernels::Attention& attention) {
 double state_flops(const kernels::DeltaRule& rule) { return 6 * static_cast<double>(rule.v.size() * rule.k.shape[3]); }
 
 void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
-  ++usage.kernels;
+  const auto count_parts = [&usage](const auto& merged) {
+    if constexpr (requires { merged.parts; }) {
+      for (const auto& part : merged.parts) count(part, usage);
+    }
+  };
+  std::visit(count_parts, kernel);
   const auto count_product = [&usage](const auto& product, std::int64_t results) {
     usage.product_flops += 2 * static_cast<double>(results) * static_cast<double>(product.a.values.shape.back());
     const auto has = [&product](DType dtype) {
@@ -167,6 +177,8 @@ void Device::read(const Array& from, std::span<std::byte> to) {
 }
 
 void Device::run(const kernels::Kernel& kernel) {
+  if (detail::is_fused(kernel) && !preferences().fuses) return detail::run_parts(kernel, *this);
+  ++meter_->usage.kernels;
   count(kernel, meter_->usage);
   if (!timeline_) return execute(kernel);
   const double start = Timeline::now();

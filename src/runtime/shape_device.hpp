@@ -7,7 +7,8 @@
 namespace tessera::detail {
 
 /// Those of the CUDA device, which a plan for one follows too.
-inline constexpr DevicePreferences gpu_preferences{.logits_at_once = std::int64_t{1} << 28, .tensor_cores = true};
+inline constexpr DevicePreferences gpu_preferences{
+    .logits_at_once = std::int64_t{1} << 28, .tensor_cores = true, .fuses = false};
 
 /// Such as "Gemm".
 std::string_view name_of(const kernels::Kernel& kernel);

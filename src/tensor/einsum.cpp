@@ -9,7 +9,7 @@
 namespace tessera::detail {
 namespace {
 
-Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DType dtype) {
+LocalProduct prepare_einsum(const Factor& a, const Factor& b, const Form& result) {
   const Names& in_a = a.values.layout().names();
   const Names& in_b = b.values.layout().names();
   const Names& out = result.layout.names();
@@ -17,20 +17,16 @@ Value multiply_locally(const Factor& a, const Factor& b, const Form& result, DTy
   const Names rows = in_a - in_b;
   const Names columns = in_b - in_a;
   if (out != (batch | rows | columns) && out == ((in_b & batch) | columns | rows)) {
-    return multiply_locally(b, a, result, dtype);
+    return prepare_einsum(b, a, result);
   }
   // The second factor is usually a weight, so its order is the one to keep.
   const Names inner = (in_b & in_a) - out;
 
-  const MatrixStack left = as_matrices(a, batch, rows, inner);
-  const MatrixStack right = as_matrices(b, batch, inner, columns);
-  const Form natural = result.in(result.layout.select(batch | rows | columns).with_marks_of(result.layout));
-  const Array product = natural.empty(dtype);
-  const Dims& extents = left.matrix.values.shape;
-  kernels::Gemm gemm{left.matrix, right.matrix, product.view({extents[0], extents[1], right.matrix.values.shape[2]})};
-  if (batch.empty()) gemm = {gemm.a.at(0), gemm.b.at(0), gemm.out.at(0)};
-  result.device().run(gemm);
-  return permuted({natural, product}, out);
+  return {.kind = batch.empty() ? LocalProduct::Kind::plain : LocalProduct::Kind::batched,
+          .a = as_matrices(a, batch, rows, inner),
+          .b = as_matrices(b, batch, inner, columns),
+          .natural = result.in(result.layout.select(batch | rows | columns).with_marks_of(result.layout)),
+          .order = out};
 }
 
 }  // namespace
@@ -58,7 +54,7 @@ Product plan_einsum(const Value& a, const Value& b, const Layout& out) {
           .columns = in_b - in_a,
           .inner = (in_b & in_a) - out.names(),
           .batch = in_a & in_b & out.names(),
-          .multiply = multiply_locally};
+          .prepare = prepare_einsum};
 }
 
 Value einsum(const Value& a, const Value& b, const Layout& out) {

@@ -129,15 +129,20 @@ Value constant_for(const Value& x, float value) {
 Value cast(const Value& x, DType dtype) { return x.dtype() == dtype ? x : record(converted(x, dtype), {&x}, pass_on); }
 
 Value swiglu(const Value& gate, const Value& up) {
+  Value result = deferred_swiglu(gate, up);
+  result.local();  // A caller may wait for the device, or let it end, before it asks for the elements.
+  return result;
+}
+
+Value deferred_swiglu(const Value& gate, const Value& up) {
   if (gate.layout().names() != up.layout().names()) {
     return binary(Binary::multiply, unary(Unary::silu, gate), finished(up));
   }
   const Aligned in = align("swiglu", rules::nonlinear_pair(gate.layout(), up.layout()), gate, up);
   const Array gates = in.a.local();
   const Array ups = in.b.local();
-  const Array out = in.result.empty(gate.dtype());
-  gate.device().run(kernels::SwiGlu{gates.view(), ups.view(), out.view()});
-  return record({in.result, out}, {&gate, &up}, [gates, ups](const Value& gradient, const Inputs& inputs) {
+  const Value result = Value::deferred_swiglu(in.result, {gates, ups});
+  return record(result, {&gate, &up}, [gates, ups](const Value& gradient, const Inputs& inputs) {
     const Array dgate = gradient.form().empty(gates.dtype());
     const Array dup = gradient.form().empty(ups.dtype());
     gradient.device().run(

@@ -8,39 +8,33 @@ namespace tessera::detail {
 namespace {
 
 /// Any of the three products among rows, other rows and a stack of matrices; the result's dimensions say which.
-Value multiply_groups(const Factor& first, const Factor& second, const Form& result, DType dtype, const Array& sizes) {
+LocalProduct prepare_groups(const Factor& first, const Factor& second, const Form& result, const Array& sizes) {
   const Names& out = result.layout.names();
   const Name& leader = out[out.size() - 2];
   const bool in_order = first.values.layout().has(leader) && first.values.layout().rank() == 2;
   const Factor& a = in_order ? first : second;
   const Factor& b = in_order ? second : first;
   const Name inner = (a.values.layout().names() - out)[0];
-  const MatrixStack left = as_matrices(a, {}, {leader}, {inner});
-  const MatrixStack right = as_matrices(b, b.values.layout().names() - Names{inner, out.back()}, {inner}, {out.back()});
-  const Array product = result.empty(dtype);
-  if (out.size() == 2) {
-    result.device().run(
-        kernels::GroupedGemm{left.matrix.at(0), right.matrix, sizes.view(), product.view(), sizes.host_copy()});
-  } else {
-    result.device().run(kernels::GroupedOuterGemm{left.matrix.at(0), right.matrix.at(0), sizes.view(), product.view(),
-                                                  sizes.host_copy()});
-  }
-  return {result, product};
+  return {.kind = out.size() == 2 ? LocalProduct::Kind::grouped : LocalProduct::Kind::grouped_outer,
+          .a = as_matrices(a, {}, {leader}, {inner}),
+          .b = as_matrices(b, b.values.layout().names() - Names{inner, out.back()}, {inner}, {out.back()}),
+          .natural = result,
+          .order = out,
+          .sizes = sizes};
 }
 
 Product grouped_product(const Layout& a, const Layout& b, const Form& result, const Value& sizes) {
   const Names& out = result.layout.names();
-  return {
-      .a = shared_with(a, b),
-      .b = shared_with(b, a),
-      .result = result,
-      .rows = {out[out.size() - 2]},
-      .columns = {out.back()},
-      .inner = a.names() - out,
-      .grouped = a.names()[0],
-      .multiply = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form, DType dtype) {
-        return multiply_groups(first, second, form, dtype, counts);
-      }};
+  return {.a = shared_with(a, b),
+          .b = shared_with(b, a),
+          .result = result,
+          .rows = {out[out.size() - 2]},
+          .columns = {out.back()},
+          .inner = a.names() - out,
+          .grouped = a.names()[0],
+          .prepare = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form) {
+            return prepare_groups(first, second, form, counts);
+          }};
 }
 
 }  // namespace

@@ -60,9 +60,9 @@ MatrixStack as_matrices(const Factor& factor, const Names& batch, const Names& r
 Value run_product(const Product& product, const Value& a, const Value& b, const std::optional<Factor>& codes_of_b) {
   const std::array factors{Factor{moved(a, product.a)}, codes_of_b ? *codes_of_b : Factor{moved(b, product.b)}};
   const std::array forms{a.form().in(product.a.gradient()), b.form().in(product.b.gradient())};
-  const auto rule = [factors, forms, multiply = product.multiply](const Value& gradient, const Inputs& inputs) {
+  const auto rule = [factors, forms, prepare = product.prepare](const Value& gradient, const Inputs& inputs) {
     for (std::size_t i = 0; i < 2; ++i) {
-      if (inputs.wants(i)) inputs.give(i, multiply({gradient}, factors[1 - i], forms[i], inputs.dtype(i)));
+      if (inputs.wants(i)) inputs.give(i, prepare({gradient}, factors[1 - i], forms[i]).run(inputs.dtype(i)));
     }
   };
   return record(product.multiply(factors[0], factors[1], product.result, a.dtype()), {&a, &b}, rule);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "tensor/local_product.hpp"
 #include "tessera/tensor/tiling.hpp"
 #include "tessera/tensor/value.hpp"
 
@@ -36,8 +37,12 @@ struct Product {
   Names inner;                  ///< What is summed over.
   Names batch;                  ///< What both operands and the result have.
   std::optional<Name> grouped;  ///< The dimension that is cut into groups, if any.
-  /// Gives the result from the operands, or an operand's gradient from the result's and the other operand.
-  std::function<Value(const Factor&, const Factor&, const Form&, DType)> multiply;
+  /// What gives the result from the operands, or an operand's gradient from the result's and the other operand.
+  std::function<LocalProduct(const Factor&, const Factor&, const Form&)> prepare;
+
+  Value multiply(const Factor& first, const Factor& second, const Form& form, DType dtype) const {
+    return prepare(first, second, form).run(dtype);
+  }
 };
 
 Product plan_einsum(const Value& a, const Value& b, const Layout& out);
@@ -48,11 +53,6 @@ Product plan_tgmm(const Value& a, const Value& b, const Value& sizes);
 /// `product.b`, are used in place of its elements.
 Value run_product(const Product& product, const Value& a, const Value& b, const std::optional<Factor>& codes_of_b = {});
 
-/// Some dimensions of a value as the rows of a matrix and others as its columns, behind a batch of the rest.
-struct MatrixStack {
-  Array elements, scales;
-  kernels::Matrix matrix;  ///< [batch, rows, columns]; transposed if that spares a copy.
-};
 /// Codes whose scales do not suit this view of them are dequantized.
 MatrixStack as_matrices(const Factor& factor, const Names& batch, const Names& rows, const Names& columns);
 

@@ -99,6 +99,26 @@ std::shared_ptr<Node> make_node(Rank& rank, const Layout& gradient_layout, DType
   return node;
 }
 
+std::vector<Value> record_several(std::vector<Value> results, std::span<const Value> inputs, SeveralRule rule) {
+  if (std::ranges::none_of(inputs, is_recorded)) return results;
+  Rank& rank = inputs[0].rank();
+  const auto gradients = std::make_shared<std::vector<std::optional<Value>>>(results.size());
+  // The results' own nodes are newer, so they run first. Each leaves its gradient, and marks this one as due.
+  const auto joint = make_node(
+      rank, {}, DType::float32,
+      [gradients, rule = std::move(rule)](const Value&, const Inputs& to) { rule(std::exchange(*gradients, {}), to); });
+  for (const Value& input : inputs) joint->inputs.push_back(input.node());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const auto leave = [gradients, i, due = joint.get()](const Value& gradient, const Inputs& /*inputs*/) {
+      due->gradient = (*gradients)[i] = gradient;
+    };
+    const auto node = make_node(rank, results[i].layout().gradient(), results[i].dtype(), leave);
+    node->inputs = {joint};
+    results[i] = results[i].with_node(node);
+  }
+  return results;
+}
+
 std::function<Value()> record_transfer(const Value& x, const Value& started,
                                        std::function<Value(const Value&)> start_back) {
   const auto arrived = [](const Value& lazy) { return Value(lazy.form(), lazy.local()); };

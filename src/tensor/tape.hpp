@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "tessera/tensor/value.hpp"
@@ -60,6 +61,12 @@ Value record(const Value& result, std::initializer_list<const Value*> inputs, Ru
   for (const Value* input : inputs) node->inputs.push_back(input->node());
   return result.with_node(std::move(node));
 }
+
+/// Gets the gradient of each result that has one.
+using SeveralRule = std::function<void(std::span<const std::optional<Value>> gradients, const Inputs& inputs)>;
+
+/// `record` for an operation with several results. `rule` runs once, when all their gradients are known.
+std::vector<Value> record_several(std::vector<Value> results, std::span<const Value> inputs, SeveralRule rule);
 
 /// Records a transfer of `x` as two nodes, its start and its wait, each the other's backward rule. `started` is a lazy
 /// value that waits for it, and `start_back` gives the same for the gradient's way back. Returns what waits.

@@ -25,6 +25,22 @@ Value Value::lazy(const Form& form, DType dtype, std::function<Array()> fetch) {
   return Value(std::make_shared<State>(form, dtype, Array(), std::move(fetch)));
 }
 
+Value Value::deferred_swiglu(const Form& form, const SwiGluOperands& operands) {
+  auto state = std::make_shared<State>(form, operands.gate.dtype(), Array(), nullptr);
+  state->deferred = operands;
+  return Value(std::move(state));
+}
+
+Array Value::local() const {
+  if (is_lazy()) return state_->fetch();
+  if (state_->deferred) {
+    state_->local = form().empty(dtype());
+    device().run(kernels::SwiGlu{state_->deferred->gate.view(), state_->deferred->up.view(), state_->local.view()});
+    state_->deferred.reset();
+  }
+  return state_->local;
+}
+
 Value Value::with_node(std::shared_ptr<Node> node) const {
   Value value(state_);
   value.node_ = std::move(node);

@@ -36,8 +36,7 @@ void run_chunks(const Value& hidden, const Value& head, const Value& targets, co
 
   const Array losses = device.empty(DType::float32, {rows});
   const Array room = device.empty(DType::float32, {std::min(chunk, rows), weights.shape()[0]});
-  const bool narrows =
-      device.preferences().tensor_cores && inputs.dtype() == DType::bfloat16 && (parts.dhidden || parts.dhead);
+  const bool narrows = inputs.dtype() == DType::bfloat16 && (parts.dhidden || parts.dhead);
   const Array narrow_room = narrows ? device.empty(DType::bfloat16, room.shape()) : room;
   for (std::int64_t first = 0; first == 0 || first < rows; first += chunk) {
     const std::int64_t count = std::min(chunk, rows - first);

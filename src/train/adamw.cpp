@@ -24,8 +24,10 @@ AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options)
 
 void AdamW::update(const ParameterUpdate& parameter) {
   const Array gradient = parameter.weights.gradient().local();
+  const Array weights = parameter.weights.state().writable_master();
+  const Array copy = parameter.weights.state().room_for_working_copy();
   parameter.weights.rank().device().run(
-      detail::kernels::AdamW{.weights = parameter.weights.state().writable_master().view(),
+      detail::kernels::AdamW{.weights = weights.view(),
                              .grad = gradient.view(),
                              .first_moment = parameter.state[0].state().writable_master().view(),
                              .second_moment = parameter.state[1].state().writable_master().view(),
@@ -35,7 +37,8 @@ void AdamW::update(const ParameterUpdate& parameter) {
                              .beta2 = options_.beta2,
                              .epsilon = options_.epsilon,
                              .weight_decay = parameter.decays ? options_.weight_decay : 0,
-                             .step = updates()});
+                             .step = updates(),
+                             .working_copy = copy ? std::optional(copy.view()) : std::nullopt});
 }
 
 }  // namespace tessera

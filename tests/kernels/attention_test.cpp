@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/trial.hpp"
+#include "support/bfloat16_units.hpp"
 #include "support/catch.hpp"
 
 namespace tessera::test {
@@ -144,8 +145,9 @@ void check_against_twin(Trial& trial, const Problem& p, Types types) {
   Expected log_totals(std::ssize(queries));
   for (const Query& query : queries) log_totals.add(query.statistic, query.log_total, 1);
   trial.expect(run.log_sum_exp, log_totals, roundings);
-  // Tensor cores take the probabilities in bfloat16, whose one rounding is 2^16 of float32's.
-  if (run.narrow && trial.device.preferences().tensor_cores) roundings += 0x1p16;
+  // Tensor cores and bfloat16 units take the probabilities in bfloat16, whose one rounding is 2^16 of float32's.
+  if (run.narrow && (trial.device.preferences().tensor_cores || units_under_test().dot_products() != nullptr))
+    roundings += 0x1p16;
   trial.expect(run.out, attention_twin(p, queries, run.in.v), roundings);
   const Gradients expected = gradient_twin(p, queries, run.in, trial.read(run.out), run.grad.values);
   trial.expect(run.dq, expected.dq, 2 * roundings);
@@ -170,6 +172,10 @@ TEST_CASE("Attention and its gradient match their twins on random shapes") {
   run_trials(24, [](Trial& trial) {
     check_against_twin(trial, random_problem(trial, 110, 24), trial.flip() ? Types::mixed : Types::wide);
   });
+  const auto in_bfloat16 = [](Trial& trial) {
+    check_against_twin(trial, random_problem(trial, 110, 70), Types::narrow);
+  };
+  run_trials(8, in_bfloat16, for_each_dot_product);
 }
 
 TEST_CASE("Attention and its gradient match their twins at the edges") {
@@ -193,6 +199,8 @@ TEST_CASE("Attention and its gradient match their twins at the edges") {
   run_trials(2 * static_cast<int>(problems.size()), [&](Trial& trial) {
     check_against_twin(trial, problems[trial.index / 2], static_cast<Types>(trial.index % 2));
   });
+  const auto in_bfloat16 = [&](Trial& trial) { check_against_twin(trial, problems[trial.index], Types::narrow); };
+  run_trials(static_cast<int>(problems.size()), in_bfloat16, for_each_dot_product);
 }
 
 TEST_CASE("Attention and its gradient match their twins in bfloat16, on the shapes of models") {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/trial.hpp"
+#include "support/bfloat16_units.hpp"
 #include "support/catch.hpp"
 
 namespace tessera::test {
@@ -249,6 +250,39 @@ TEST_CASE("DeltaRuleGradient matches a numerical gradient along random direction
             1e-5 * norm + 1e-8);
     }
   });
+}
+
+TEST_CASE("On bfloat16 units, the delta rule and its gradient stay within a few roundings of float32 arithmetic") {
+  const std::vector<DeltaProblem> problems{{2, 100, 2, 2, 16, 32, 0.01},
+                                           {1, 150, 1, 2, 64, 64, 0.01, 90},
+                                           {1, 75, 2, 1, 130, 70, 0.3},
+                                           {1, 600, 1, 1, 32, 32, 0.001}};
+  const auto compare = [&](Trial& trial) {
+    DeltaCase problem(trial, problems[trial.index]);
+    const auto results = [&](DType operands) {
+      for (std::size_t i = 0; i < 3; ++i)
+        problem.in[i] = trial.input(problem.in[i].values, problem.in[i].shape(), operands);
+      const Array out = trial.output(problem.in[2].shape(), DType::float32);
+      trial.device.run(problem.kernel(out.view()));
+      std::vector<Values> all{trial.read(out)};
+      for (const Array& gradient : delta_gradients(trial, problem, problem.in[2], DType::float32))
+        all.push_back(trial.read(gradient));
+      return all;
+    };
+    // Operands of float32 keep the units out, though their values are the same.
+    const std::vector<Values> rounded = results(DType::bfloat16), exact = results(DType::float32);
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      double errors = 0, squares = 0;
+      for (std::size_t j = 0; j < exact[i].size(); ++j) {
+        errors += std::pow(rounded[i][j] - exact[i][j], 2);
+        squares += std::pow(exact[i][j], 2);
+      }
+      CAPTURE(i);
+      CHECK(errors > 0);
+      CHECK(std::sqrt(errors / squares) < 4 * 0x1p-9);  // Two products in a row, each of two rounded factors.
+    }
+  };
+  run_trials(static_cast<int>(problems.size()), compare, for_each_dot_product);
 }
 
 }  // namespace

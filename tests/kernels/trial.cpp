@@ -65,7 +65,8 @@ void Trial::expect(const Array& actual, const Expected& expected, double roundin
   }
 }
 
-void run_trials(int count, const std::function<void(Trial&)>& body) {
+void run_trials(int count, const std::function<void(Trial&)>& body,
+                void (*for_each_form)(const std::function<void()>&)) {
   const auto run_on = [&](int threads, int index) {
     INFO("trial " << index << " on " << threads << " threads");
     const auto device = make_device(threads);
@@ -73,7 +74,7 @@ void run_trials(int count, const std::function<void(Trial&)>& body) {
     body(trial);
     return trial.history();
   };
-  for_each_target([&] {
+  for_each_form([&] {
     for (int index = 0; index < count; ++index) {
       const std::vector<float> alone = run_on(1, index), shared = run_on(3, index);
       INFO("trial " << index << " on 3 threads and on 1");

@@ -68,7 +68,8 @@ class Trial : public Dice {
 };
 
 /// Runs `count` trials on every form of the device, and requires that the number of threads changes no bit.
-void run_trials(int count, const std::function<void(Trial&)>& body);
+void run_trials(int count, const std::function<void(Trial&)>& body,
+                void (*for_each_form)(const std::function<void()>&) = for_each_target);
 
 /// The gradient of `sum(function(x) * grad)` by central differences. Errors count against its largest value, or 1.
 Expected numerical_gradient(const std::function<Values(const Values&)>& function, Values x, const Values& grad);

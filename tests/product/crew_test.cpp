@@ -2,22 +2,24 @@
 
 #include <thread>
 
-#include "cpu/product/region.hpp"
+#include "cpu/product/block.hpp"
 #include "product/product_twin.hpp"
+#include "support/bfloat16_units.hpp"
 
 namespace tessera::test {
 namespace {
 
 namespace cpu_product = detail::cpu::product;
 
-/// Runs one task, and only once another thread, if there is one, has nothing to do.
-void run_beside_idle_threads(int threads, const cpu_product::Product& product, const cpu_product::Crew::Body& body) {
-  const detail::cpu::Context context{threads, std::make_shared<detail::cpu::MemoryPool>()};
-  const std::int64_t floats = cpu_product::workspace_floats(DType::float32, product.out.rows, product.out.columns);
-  cpu_product::Crew::run(context, threads, 1, floats, [&](std::int64_t task, const cpu_product::Worker& worker) {
-    while (omp_get_num_threads() > 1 && !worker.crew->has_idle()) std::this_thread::yield();
-    body(task, worker);
-  });
+/// Computes the block once another thread, if there is one, has nothing to do.
+void multiply_beside_idle_threads(int threads, const cpu_product::Block& block) {
+  const detail::cpu::Context context{threads, units_under_test()};
+  const auto multiply = [&](std::int64_t /*task*/, std::int64_t /*next*/, const cpu_product::Worker& worker) {
+    // An idle thread waits only briefly, so this may miss it.
+    for (int turn = 0; threads > 1 && turn < 20000 && !worker.crew->has_idle(); ++turn) std::this_thread::yield();
+    cpu_product::multiply_block(block, nullptr, worker);
+  };
+  cpu_product::Crew::run(context, threads, 1, cpu_product::workspace_floats(block, context.units), multiply);
 }
 
 TEST_CASE("idle threads that take over parts of a product change no bit") {
@@ -25,15 +27,17 @@ TEST_CASE("idle threads that take over parts of a product change no bit") {
   const auto device = make_cpu_device(1);
   for (int round = 0; round < 6; ++round) {
     const std::int64_t m = dice.between(60, 100), n = dice.between(500, 700), k = dice.between(400, 700);
-    HostMatrix a(dice, random_storage(dice), m, k), b(dice, random_storage(dice), k, n), out(dice, {}, m, n);
+    const auto storage = [&](bool left) {
+      return round % 3 == 0 ? random_storage(dice) : recipe_storage(dice, round % recipe_count, left);
+    };
+    HostMatrix a(dice, storage(true), m, k), b(dice, storage(false), k, n);
+    HostMatrix out(dice, {round % 2 == 0 ? DType::float32 : DType::bfloat16}, m, n);
     const bool accumulate = dice.flip();
     const auto multiply = [&](int threads) {
       const cpu_product::Product product{cpu_product::Operand::of(a.upload(*device)),
                                          cpu_product::Operand::of(b.upload(*device)),
                                          cpu_product::Operand::of(out.upload(*device)), accumulate};
-      run_beside_idle_threads(threads, product, [&](std::int64_t /*task*/, const cpu_product::Worker& worker) {
-        cpu_product::multiply_region(product, {{0, m}, {0, n}}, worker);
-      });
+      multiply_beside_idle_threads(threads, {{&product, 1}, {{0, m}, {0, n}}});
       return out.read_back(*device);
     };
     CAPTURE(m, n, k, accumulate);

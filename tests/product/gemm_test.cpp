@@ -7,7 +7,6 @@
 #include <cmath>
 #include <thread>
 
-#include "cpu/product/bfloat16_units.hpp"
 #include "product/product_twin.hpp"
 
 namespace tessera::test {
@@ -181,29 +180,44 @@ TEST_CASE("int8 products with a scale per row and column match double precision"
   }
 }
 
-// oneDNN imitates the instructions on any processor with AVX-512, and declines on others.
-TEST_CASE("oneDNN computes a bfloat16 product as the other kernels do, or leaves it untouched") {
-  using detail::cpu::product::Operand;
+TEST_CASE("bfloat16 and fp8 operands match double precision in every pairing, orientation and granularity") {
   Dice dice(12);
-  const auto device = make_cpu_device(1);
-  for (int round = 0; round < 18; ++round) {
-    Problem problem = random_problem(dice, dice.between(40, 90), dice.between(40, 90), dice.between(330, 1100));
-    problem.a.dtype = problem.b.dtype = DType::bfloat16;
-    Trial trial(dice, without_scales(problem));
-    CAPTURE(problem.m, problem.n, problem.k, problem.accumulate, describe(problem.out));
-    const detail::cpu::product::Product product{Operand::of(trial.a.upload(*device)),
-                                                Operand::of(trial.b.upload(*device)),
-                                                Operand::of(trial.out.upload(*device)), problem.accumulate};
-    REQUIRE(suits_bfloat16_units(product, {0, problem.m}));
-    const std::vector<float> before = trial.out.read_back(*device);
-    if (multiply_with_bfloat16_units(product, {0, problem.m}, static_cast<detail::cpu::product::Varying>(round % 3))) {
-      require_admitted(trial.out.read_back(*device), expected_output(trial));
-    } else {
-      REQUIRE_FALSE((round % 3 == 0 && detail::cpu::product::has_bfloat16_units()));
-      require_identical(trial.out.read_back(*device), before);
+  const auto narrow = [&dice](Storage storage) {
+    storage.dtype = dice.one_of({DType::bfloat16, DType::e4m3, DType::e5m2});
+    if (storage.block && dice.flip()) storage.block = ScaleBlock{dice.between(16, 200), dice.between(16, 200)};
+    return storage;
+  };
+  for (int round = 0; round < 80; ++round) {
+    const std::int64_t k = round % 4 == 0 ? dice.between(513, 1200) : dice.between(1, 300);
+    Problem problem = random_problem(dice, dice.between(5, 50), dice.between(1, 140), k);
+    problem.a = narrow(problem.a);
+    problem.b = narrow(problem.b);
+    if (round % 20 == 0) {  // A library reads these where they are.
+      problem.a.dtype = problem.b.dtype = DType::bfloat16;
+      problem = without_scales(problem);
+      problem.m += 17;
+      problem.batch = 2;
     }
-    problem.batch = 2;
-    if (round < 4) check({dice, without_scales(problem)});
+    if (round % 20 == 1) problem.m += 520;
+    if (round % 20 == 2) problem.n += 1030;
+    check({dice, problem});
+  }
+}
+
+TEST_CASE("every fp8 code enters a product exactly, however it is stored") {
+  Dice dice(17);
+  for (int round = 0; round < 8; ++round) {
+    const Storage codes{round % 2 == 0 ? DType::e4m3 : DType::e5m2, round / 2 % 2 == 0}, ones{DType::bfloat16};
+    const bool left = round < 4;
+    Trial trial(dice, {left ? 256 : 20, left ? 20 : 256, 3, left ? codes : ones, left ? ones : codes});
+    HostMatrix &of_codes = left ? trial.a : trial.b, &of_ones = left ? trial.b : trial.a;
+    std::ranges::fill(of_ones.codes, 0x3F80);
+    std::ranges::fill(of_codes.codes, 0);
+    for (std::uint32_t code = 0; code < 256; ++code)
+      of_codes.codes[left ? of_codes.position(code, code % 3) : of_codes.position(code % 3, code)] = code;
+    std::vector<Element> expected = expected_output(trial);
+    for (Element& element : expected) element.tolerance = 0;
+    for_each_multiplier([&] { require_admitted(trial.run(), expected); });
   }
 }
 

@@ -14,10 +14,11 @@ DeviceKind device_kind();
 /// A new one. No result may depend on `threads`, which an emulated GPU takes as the order of its own.
 std::unique_ptr<Device> make_device(int threads);
 
-/// Runs `body` under each form of the device's own kernels: on a CPU, each instruction set that it has.
+/// Runs `body` under each form of the device's own kernels: on a CPU, each instruction set that it has, in float32
+/// arithmetic.
 void for_each_target(const std::function<void()>& body);
 
-/// The same for each way that it has of multiplying.
+/// The same for each way that it has of multiplying. A CPU imitates the bfloat16 units that it lacks.
 void for_each_multiplier(const std::function<void()>& body);
 
 /// How far a product's sums may be off, as a share of the sum of their terms' magnitudes.

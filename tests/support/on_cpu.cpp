@@ -2,6 +2,8 @@
 
 #include <hwy/targets.h>
 
+#include "cpu/context.hpp"
+#include "support/bfloat16_units.hpp"
 #include "support/catch.hpp"
 #include "support/devices.hpp"
 
@@ -9,7 +11,7 @@ namespace tessera::test {
 
 DeviceKind device_kind() { return DeviceKind::cpu; }
 
-std::unique_ptr<Device> make_device(int threads) { return make_cpu_device(threads); }
+std::unique_ptr<Device> make_device(int threads) { return detail::cpu::make_device(threads, units_under_test()); }
 
 void for_each_target(const std::function<void()>& body) {
   struct Restore {
@@ -24,7 +26,11 @@ void for_each_target(const std::function<void()>& body) {
   }
 }
 
-void for_each_multiplier(const std::function<void()>& body) { for_each_target(body); }
+void for_each_multiplier(const std::function<void()>& body) {
+  for_each_target(body);
+  for_each_dot_product(body);
+  with_gemm_library(body);
+}
 
 double summation_error(DType /*a*/, DType /*b*/) { return 4e-6; }
 

@@ -39,9 +39,10 @@ class ExpertWeights {
   template <Real T, class Rows, class Sizes>
   auto operator()(const ShardedTensor<T, Rows>& rows, const ShardedTensor<std::int32_t, Sizes>& sizes,
                   const std::optional<Recipe>& recipe = {}) const {
-    const auto gate = gmm(rows, gate_.template as<Shared<Rules, "experts mlp embed">>(), sizes, recipe);
-    const auto up = gmm(rows, up_.template as<Shared<Rules, "experts mlp embed">>(), sizes, recipe);
-    return gmm(swiglu(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes, recipe);
+    using Up = Shared<Rules, "experts mlp embed">;
+    const auto [gate, up] = gmm_each(rows, std::tuple(gate_.template as<Up>(), up_.template as<Up>()), sizes, recipe);
+    return gmm(detail::swiglu_for_product(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes,
+               recipe);
   }
 
   /// Names three stacked weights, each with the experts as its first dimension.

@@ -27,9 +27,8 @@ class FeedForward {
   TensorIn<T, PartialSpec<Rules>> partial(const TensorIn<T, BlockInputSpec<Rules>>& x,
                                           const std::optional<Recipe>& recipe = {}) const {
     using Hidden = InUse<Rules, "batch length mlp">;
-    const auto gate = project<Hidden>(x, gate_, recipe);
-    const auto up = project<Hidden>(x, up_, recipe);
-    return project<PartialSpec<Rules>>(swiglu(gate, up), down_, recipe);
+    const auto [gate, up] = project_each<Hidden, Hidden>(x, std::tie(gate_, up_), recipe);
+    return project<PartialSpec<Rules>>(detail::swiglu_for_product(gate, up), down_, recipe);
   }
 
   /// Names its parameters as Hugging Face's files do.

@@ -62,19 +62,21 @@ class GatedDeltaNet {
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
                                             const std::optional<Recipe>& recipe = {}) const {
     const RecurrenceOptions start{options.segments, options.cache};
-    const auto q = causal_convolution(reshard<Keys>(project<Heads>(x, q_, recipe)), conv_q_.template as<Taps>(), start);
-    const auto k = causal_convolution(reshard<Keys>(project<Heads>(x, k_, recipe)), conv_k_.template as<Taps>(), start);
-    const auto values = reshard<Values>(by_key_head(project<Heads>(x, v_, recipe)));
+    const auto [plain_q, plain_k, plain_v, z, b, a] =
+        project_each<Heads, Heads, Heads, Heads, PerHead, PerHead>(x, std::tie(q_, k_, v_, z_, b_, a_), recipe);
+    const auto q = causal_convolution(reshard<Keys>(plain_q), conv_q_.template as<Taps>(), start);
+    const auto k = causal_convolution(reshard<Keys>(plain_k), conv_k_.template as<Taps>(), start);
+    const auto values = reshard<Values>(by_key_head(plain_v));
     const auto v = causal_convolution(values, by_key_head(materialize<float>(conv_v_.template as<Taps>())), start);
 
-    const auto beta = sigmoid(cast<float>(project<PerHead>(x, b_, recipe)));
-    const auto step = softplus(cast<float>(project<PerHead>(x, a_, recipe)) + per_head(step_bias_));
+    const auto beta = sigmoid(cast<float>(b));
+    const auto step = softplus(cast<float>(a) + per_head(step_bias_));
     const auto log_decay = step * -exp(per_head(log_rate_));
     const auto mixed =
         delta_rule(q, k, v, reshard<Gates>(by_key_head(log_decay)), reshard<Gates>(by_key_head(beta)), start);
 
     const auto heads = merge<"heads members", "heads">(reshard<Grouped>(mixed));
-    return project<StreamSpec<Rules>>(swiglu(project<Heads>(x, z_, recipe), norm_(heads)), out_, recipe);
+    return project<StreamSpec<Rules>>(detail::swiglu_for_product(z, norm_(heads)), out_, recipe);
   }
 
   /// Files fuse the projections and the convolutions, in ways that would not let the heads be split.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
+#include <utility>
 
 #include "tessera/layout/logical_rules.hpp"
 #include "tessera/layout/network_rules.hpp"
@@ -50,6 +52,17 @@ struct Linear {
                    ParameterOptions{.kind = ParameterKind::bias, .saved_shape = Dims{element_count(sizes(out))}});
   }
 
+  /// The weight as a product takes it.
+  auto weight_in_use() const { return weight.template as<Shared<Rules, dimensions>>(); }
+
+  /// `y` plus the bias, if there is one. `y` lies in the layout `Target`.
+  template <NamesLayout Target, Real T, class Spec>
+  TensorIn<T, Target> add_bias(const ShardedTensor<T, Spec>& y) const {
+    if (!bias) return y;
+    using Bias = detail::SpecOf<detail::Applied<"bias", detail::bias_rule, Target, detail::NameList<Out>>>;
+    return y + materialize<T>(bias->template as<Bias>());
+  }
+
   /// Names `weight`, and `bias` if there is one.
   void visit(ParameterVisitor& visitor) const {
     visitor("weight", weight);
@@ -62,10 +75,19 @@ struct Linear {
 template <NamesLayout Target, Real T, class Spec, class Rules, Text Out, Text In>
 TensorIn<T, Target> project(const ShardedTensor<T, Spec>& x, const Linear<Rules, Out, In>& linear,
                             const std::optional<Recipe>& recipe = {}) {
-  auto y = einsum<Target>(x, linear.weight.template as<Shared<Rules, Linear<Rules, Out, In>::dimensions>>(), recipe);
-  if (!linear.bias) return y;
-  using Bias = detail::SpecOf<detail::Applied<"bias", detail::bias_rule, Target, detail::NameList<Out>>>;
-  return y + materialize<T>(linear.bias->template as<Bias>());
+  return linear.template add_bias<Target>(einsum<Target>(x, linear.weight_in_use(), recipe));
+}
+
+/// `project` through several layers at once, as in `auto [q, k] = project_each<Q, K>(x, std::tie(q_, k_))`. Their
+/// products are merged by `einsum_each`.
+template <NamesLayout... Targets, Real T, class Spec, class... Linears>
+std::tuple<TensorIn<T, Targets>...> project_each(const ShardedTensor<T, Spec>& x,
+                                                 const std::tuple<Linears&...>& linears,
+                                                 const std::optional<Recipe>& recipe = {}) {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) -> std::tuple<TensorIn<T, Targets>...> {
+    const auto products = einsum_each<Targets...>(x, std::make_tuple(std::get<I>(linears).weight_in_use()...), recipe);
+    return {std::get<I>(linears).template add_bias<Targets>(std::get<I>(products))...};
+  }(std::index_sequence_for<Linears...>());
 }
 
 }  // namespace tessera

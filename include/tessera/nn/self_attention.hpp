@@ -57,10 +57,10 @@ class SelfAttention {
   /// The block's output, to be added to the stream. It gathers keys and values over `context`.
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
                                             const std::optional<Recipe>& recipe = {}) const {
-    const auto projected = project<InUse<Rules, "batch length heads head_dim">>(x, q_, recipe);
+    const auto [projected, flat_k, flat_v] = project_each<Heads, Flat, Flat>(x, std::tie(q_, k_, v_), recipe);
     auto q = gated_ ? slice<"head_dim">(projected, 0, head_dim_) : projected;
-    auto k = heads_of(project<Flat>(x, k_, recipe));
-    const auto v = heads_of(project<Flat>(x, v_, recipe));
+    auto k = heads_of(flat_k);
+    const auto v = heads_of(flat_v);
     if (q_norm_) q = (*q_norm_)(q);
     if (k_norm_) k = (*k_norm_)(k);
     q = rotary_(q, options.cache);
@@ -82,6 +82,7 @@ class SelfAttention {
   }
 
  private:
+  using Heads = InUse<Rules, "batch length heads head_dim">;
   // Keys and values are projected flat, so that ranks can share a head without copies of its weights.
   using Flat = InUse<Rules, "batch length kv">;
 

@@ -10,6 +10,8 @@ namespace detail {
 Value gmm(const Value& x, const Value& w, const Value& sizes, const Recipe& recipe);
 Value gmm(const Value& x, const AnyParameter& weight, const Layout& in_use, const Value& sizes,
           const std::optional<Recipe>& recipe);
+std::vector<Value> merged_gmm(const Value& x, std::span<const WeightUse> weights, const Value& sizes,
+                              const std::optional<Recipe>& recipe);
 Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& recipe);
 
 }  // namespace detail
@@ -20,6 +22,14 @@ auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTen
          const std::optional<Recipe>& recipe = {}) {
   return detail::GmmResult<T, X, W, Sizes>(
       detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe));
+}
+
+/// A tuple of the grouped products of `x` with each weight. They are merged as those of `einsum_each` are.
+template <Real T, class X, class... W, class Sizes>
+auto gmm_each(const ShardedTensor<T, X>& x, const std::tuple<Weight<W>...>& weights,
+              const ShardedTensor<std::int32_t, Sizes>& sizes, const std::optional<Recipe>& recipe = {}) {
+  return detail::typed_results<detail::GmmResult<T, X, W, Sizes>...>(
+      detail::merged_gmm(x.untyped(), detail::untyped_weights(weights), sizes.untyped(), recipe));
 }
 
 /// `gmm` with matrices that are a plain tensor, under `recipe`.

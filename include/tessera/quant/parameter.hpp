@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <vector>
 
 #include "tessera/quant/recipe.hpp"
 #include "tessera/tensor/reshard.hpp"
@@ -142,6 +145,29 @@ class Weight {
   AnyParameter parameter_;
   Layout layout_;
 };
+
+namespace detail {
+
+/// A `Weight`, whatever its spec.
+struct WeightUse {
+  AnyParameter parameter;
+  Layout in_use;
+};
+
+template <class... Specs>
+std::array<WeightUse, sizeof...(Specs)> untyped_weights(const std::tuple<Weight<Specs>...>& weights) {
+  return std::apply([](const auto&... each) { return std::array{WeightUse{each.parameter(), each.layout()}...}; },
+                    weights);
+}
+
+template <class... Tensors>
+std::tuple<Tensors...> typed_results(const std::vector<Value>& values) {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return std::tuple<Tensors...>(Tensors(values[I])...);
+  }(std::index_sequence_for<Tensors...>());
+}
+
+}  // namespace detail
 
 /// Gathers a weight now, as a tensor through which its gradient still flows.
 template <Real T, class Spec>

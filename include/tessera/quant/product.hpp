@@ -10,6 +10,8 @@ namespace detail {
 Value einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe);
 Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, const Layout& out,
              const std::optional<Recipe>& recipe);
+std::vector<Value> merged_einsum(const Value& x, std::span<const WeightUse> weights, std::span<const Layout> outs,
+                                 const std::optional<Recipe>& recipe);
 
 }  // namespace detail
 
@@ -26,6 +28,15 @@ template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
   return ShardedTensor<T, detail::Requested<Target, A, B>>(
       detail::einsum(x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe));
+}
+
+/// A tuple of the products of `x` with each weight, each in its layout of `Targets`. They run as one kernel in each
+/// pass, and the terms of the gradient of `x` are summed inside it.
+template <NamesLayout... Targets, Real T, class A, class... B>
+auto einsum_each(const ShardedTensor<T, A>& x, const std::tuple<Weight<B>...>& weights,
+                 const std::optional<Recipe>& recipe = {}) {
+  return detail::typed_results<ShardedTensor<T, detail::Requested<Targets, A, B>>...>(detail::merged_einsum(
+      x.untyped(), detail::untyped_weights(weights), std::array<Layout, sizeof...(B)>{Targets::layout...}, recipe));
 }
 
 /// `einsum` of an activation and a weight that is a plain tensor, under `recipe`.

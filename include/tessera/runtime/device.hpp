@@ -34,6 +34,8 @@ struct DevicePreferences {
   std::int64_t logits_at_once = std::int64_t{4} << 20;
   /// Its products want codes that are contiguous along what they sum over, and two operands of one width.
   bool tensor_cores = false;
+  /// It has kernels of its own for `Merged`, `Encode` and AdamW's working copy. Otherwise it is given their parts.
+  bool fuses = true;
 };
 
 }  // namespace detail
@@ -124,7 +126,8 @@ class Device {
   std::shared_ptr<Timeline> timeline_;
 };
 
-/// The number of threads that this process should compute with: `OMP_NUM_THREADS`, or else its cores.
+/// The number of threads that this process should compute with: `OMP_NUM_THREADS`, or else its cores, within
+/// its container's CPU quota.
 int available_threads();
 
 /// The host's processor, on `threads` threads.

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <variant>
 
 #include "tessera/runtime/scale_block.hpp"
@@ -132,6 +133,15 @@ struct GroupedOuterGemm {
   const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
 };
 
+/// Products of one kind that run as one, such as those for queries, keys and values. They have an operand in common,
+/// which a device may then read once, and grouped ones have the same `sizes`. None accumulates.
+template <class Product>
+struct Merged {
+  std::span<const Product> parts;  ///< At least one.
+  /// They have `out` in common instead, which gets their sum. A device that does not fuse rounds each term to its type.
+  bool summed = false;
+};
+
 /// Each is 0 over no elements. All but `count` are NaN over a NaN and infinite over an infinity, so no scale hides one.
 enum class Statistic : std::uint8_t {
   abs_max,
@@ -239,10 +249,27 @@ struct SwiGluGradient {
   View dgate, dup;
 };
 
+/// Codes and scales for one or two quantizations of a tensor, from one read of it. Each is, bit for bit, what
+/// `BlockStatistic` with `abs_max`, `ScalesFromRange` and `Quantize` give.
+struct Encode {
+  struct Target {
+    Matrix codes;                   ///< e4m3 or e5m2, as in `Quantize`. Its scales are contiguous, and are written.
+    std::optional<View> factors{};  ///< They multiply x first, as a `Matrix`'s scales would.
+    ScaleBlock factor_block{};      ///< One for all, or one for each row or column.
+    bool power_of_two = false;
+    std::optional<View> counts{};
+  };
+
+  View x;  ///< [matrices, rows, columns]
+  /// With this, the tensor is `silu(x) * up` in the type of `x`, which is never stored.
+  std::optional<View> up;
+  FixedList<Target, 2> targets;
+};
+
 /// Causal attention, in memory linear in the length. Query i sees key j if `j <= first_query + i` and their segments
 /// are equal. Head h reads KV head `h / (heads / kv_heads)`. A query that sees no key gives zeros, and minus
 /// infinity for `log_sum_exp`; with segments, so does one whose own key is not among the keys. If `q`, `k` and `v`
-/// are all bfloat16, a GPU rounds the probabilities and the gradients that it multiplies to that too.
+/// are all bfloat16, a device may round the probabilities and the gradients that it multiplies to that too.
 struct Attention {
   View q;                        ///< [batch, length, heads, width]
   View k;                        ///< [batch, kv_length, kv_heads, width]
@@ -279,7 +306,8 @@ struct CausalConvolutionGradient {
 
 /// The gated delta rule. With `k = k / sqrt(sum(k^2) + epsilon)`, and `q` likewise and times `scale`, each position
 /// does `S *= exp(log_decay)`, `S += beta k (v - S^T k)^T` and `out = S^T q`. Each value head has its own S, which is
-/// zero at the start and after each change of segment, and reads key head `h / (value_heads / key_heads)`.
+/// zero at the start and after each change of segment, and reads key head `h / (value_heads / key_heads)`. If `q`, `k`
+/// and `v` are all bfloat16, a device may round the factors of its products to that, and keeps S in float32.
 struct DeltaRule {
   View q, k;                     ///< [batch, length, key_heads, key_width]
   View v;                        ///< [batch, length, value_heads, value_width]
@@ -404,7 +432,8 @@ struct AdamW {
   View weights, grad, first_moment, second_moment;
   float grad_factor = 1;  ///< Multiplies the gradient first.
   double learning_rate = 0, beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0;
-  std::int64_t step = 1;  ///< Counts from 1.
+  std::int64_t step = 1;               ///< Counts from 1.
+  std::optional<View> working_copy{};  ///< bfloat16. It gets the new weights too.
 };
 
 using Kernel =
@@ -412,6 +441,7 @@ using Kernel =
                  ScalesFromRange, Quantize, Dequantize, MarkRange, KeepMarked, RmsNorm, RmsNormGradient, Rope, SwiGlu,
                  SwiGluGradient, Attention, AttentionGradient, Lookup, LookupGradient, LogitStatistics, CrossEntropy,
                  AdamW, GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows, RowDots,
-                 CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient>;
+                 CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient, Merged<Gemm>,
+                 Merged<GroupedGemm>, Merged<GroupedOuterGemm>, Encode>;
 
 }  // namespace tessera::detail::kernels

@@ -18,6 +18,13 @@ Value affine(const Value& x, float factor, float shift);
 Value constant_for(const Value& x, float value);
 Value cast(const Value& x, DType dtype);
 Value swiglu(const Value& gate, const Value& up);
+Value deferred_swiglu(const Value& gate, const Value& up);
+
+/// `swiglu` as the input of a product that follows at once. If that quantizes it, only its codes are ever stored.
+template <Real T, class A, class B>
+auto swiglu_for_product(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
+  return ShardedTensor<T, Result<"swiglu", rules::nonlinear_pair, A, B>>(deferred_swiglu(gate.untyped(), up.untyped()));
+}
 
 template <class T, class Spec>
 using WithNumber = ShardedTensor<T, Result<"arithmetic with a number", rules::nonlinear, Spec>>;

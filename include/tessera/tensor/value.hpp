@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "tessera/runtime/rank.hpp"
 #include "tessera/tensor/layout_error.hpp"
@@ -28,6 +29,10 @@ struct Form {
   Array empty(DType dtype) const { return device().empty(dtype, box().extents); }
 };
 
+struct SwiGluOperands {
+  Array gate, up;
+};
+
 /// An immutable handle to a form, this rank's elements, and the record of where they came from.
 class Value {
  public:
@@ -35,6 +40,9 @@ class Value {
   /// A value that holds no elements, and calls `fetch` each time they are wanted. That is how a weight is gathered
   /// for a product, released, and gathered again for the product's gradient.
   static Value lazy(const Form& form, DType dtype, std::function<Array()> fetch);
+  /// `silu(gate) * up`, which is computed when its elements are first wanted. If only its codes are, it never is
+  /// stored.
+  static Value deferred_swiglu(const Form& form, const SwiGluOperands& operands);
 
   const Form& form() const { return state_->form; }
   Rank& rank() const { return *form().rank; }
@@ -48,7 +56,9 @@ class Value {
 
   bool is_lazy() const { return static_cast<bool>(state_->fetch); }
   /// This rank's elements. If the value is lazy, every rank must call this together.
-  Array local() const { return is_lazy() ? state_->fetch() : state_->local; }
+  Array local() const;
+  /// Nothing, unless this is a deferred SwiGLU that has not been computed.
+  const std::optional<SwiGluOperands>& swiglu_operands() const { return state_->deferred; }
 
   /// Null unless a gradient is wanted for this value or for one that it came from.
   const std::shared_ptr<Node>& node() const { return node_; }
@@ -62,7 +72,8 @@ class Value {
 
     Form form;
     DType dtype;
-    Array local;
+    mutable Array local;
+    mutable std::optional<SwiGluOperands> deferred;
     std::function<Array()> fetch;
   };
   explicit Value(std::shared_ptr<const State> state) : state_(std::move(state)) {}

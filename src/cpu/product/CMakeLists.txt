@@ -1,18 +1,22 @@
 tessera_add_kernels(tessera-cpu-product
-  bfloat16_units.cpp
+  block.cpp
   block_statistic.cpp
   convert.cpp
   crew.cpp
   dequantize.cpp
+  encode.cpp
   few_rows.cpp
   gemm.cpp
   grouped.cpp
   integers.cpp
+  library.cpp
+  maxima.cpp
   operand.cpp
   pack.cpp
   packed.cpp
+  pair_chunk.cpp
+  pairs.cpp
   quantize.cpp
   range.cpp
-  region.cpp
   rows_in_lanes.cpp
   shallow.cpp)

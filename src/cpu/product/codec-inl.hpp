@@ -60,11 +60,21 @@ HWY_INLINE Pair splat_pair(float value) { return {hn::Set(f32, value), hn::Set(f
 
 HWY_INLINE Pair times(const Pair& a, const Pair& b) { return {hn::Mul(a.low, b.low), hn::Mul(a.high, b.high)}; }
 
+HWY_INLINE Pair divided(const Pair& a, const Pair& b) { return {hn::Div(a.low, b.low), hn::Div(a.high, b.high)}; }
+
 HWY_INLINE Pair plus(const Pair& a, const Pair& b) { return {hn::Add(a.low, b.low), hn::Add(a.high, b.high)}; }
 
 /// `sum += a * b`.
 HWY_INLINE void add_product(const Pair& a, const Pair& b, Pair& sum) {
   sum = {hn::MulAdd(a.low, b.low, sum.low), hn::MulAdd(a.high, b.high, sum.high)};
+}
+
+/// The upper, or the lower, 16 bits of each float.
+HWY_INLINE Shorts upper_halves(const Pair& x) {
+  return hn::ConcatOdd(i16, hn::BitCast(i16, x.high), hn::BitCast(i16, x.low));
+}
+HWY_INLINE Shorts lower_halves(const Pair& x) {
+  return hn::ConcatEven(i16, hn::BitCast(i16, x.high), hn::BitCast(i16, x.low));
 }
 
 /// The bits of `|values|`. As integers they are ordered like the magnitudes, with NaN above infinity.
@@ -161,16 +171,19 @@ HWY_INLINE Ints small_float_codes(Floats values) {
   return hn::Or(code, hn::AndNot(hn::Set(i32, nan), hn::ShiftRight<32 - bits>(hn::BitCast(i32, values))));
 }
 
-/// The codes of a type narrower than float32, sign-extended.
+/// Values whose upper halves are those rounded to bfloat16.
+HWY_INLINE Floats rounded_to_upper_half(Floats values) {
+  const Ints bits = hn::BitCast(i32, values);
+  const Ints odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(i32, 1));
+  const Ints rounded = hn::Add(hn::Add(bits, hn::Set(i32, 0x7FFF)), odd);
+  const auto is_nan = hn::RebindMask(i32, hn::IsNaN(values));
+  return hn::BitCast(f32, hn::IfThenElse(is_nan, hn::Or(bits, hn::Set(i32, 0x400000)), rounded));
+}
+
+/// The codes of int8, float16, e4m3 or e5m2, sign-extended.
 template <DType Type, Overflow Mode>
 HWY_INLINE Ints codes_of(Floats values) {
-  if constexpr (Type == DType::bfloat16) {
-    const Ints bits = hn::BitCast(i32, values);
-    const Ints odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(i32, 1));
-    const Ints rounded = hn::Add(hn::Add(bits, hn::Set(i32, 0x7FFF)), odd);
-    const auto is_nan = hn::RebindMask(i32, hn::IsNaN(values));
-    return hn::ShiftRight<16>(hn::IfThenElse(is_nan, hn::Or(bits, hn::Set(i32, 0x400000)), rounded));
-  } else if constexpr (Type == DType::int8) {
+  if constexpr (Type == DType::int8) {
     const Floats numbers = hn::IfThenZeroElse(hn::IsNaN(values), values);
     return hn::NearestInt(hn::Min(hn::Max(numbers, hn::Set(f32, -128)), hn::Set(f32, 127)));
   } else {
@@ -182,10 +195,14 @@ HWY_INLINE Ints codes_of(Floats values) {
 template <DType Type, Overflow Mode>
 HWY_INLINE void encode(const Pair& values, std::byte* to) {
   using Code = hwy::SignedFromSize<size_of(Type)>;
-  const hn::Rebind<Code, IntTag> narrow;
   auto* codes = reinterpret_cast<Code*>(to);
-  hn::StoreU(hn::DemoteTo(narrow, codes_of<Type, Mode>(values.low)), narrow, codes);
-  hn::StoreU(hn::DemoteTo(narrow, codes_of<Type, Mode>(values.high)), narrow, codes + lanes);
+  if constexpr (Type == DType::bfloat16) {
+    hn::StoreU(upper_halves({rounded_to_upper_half(values.low), rounded_to_upper_half(values.high)}), i16, codes);
+  } else {
+    const hn::Rebind<Code, IntTag> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, codes_of<Type, Mode>(values.low)), narrow, codes);
+    hn::StoreU(hn::DemoteTo(narrow, codes_of<Type, Mode>(values.high)), narrow, codes + lanes);
+  }
 }
 
 /// Writes the first `count` elements only.

@@ -16,6 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
+/// Callers go through memory run by run and compute in between, which is when the next runs should arrive.
+constexpr std::int64_t bytes_ahead = 4096;
+
 template <DType Type>
 HWY_INLINE Pair with_gain(const Pair& decoded) {
   return decode_gain<Type> == 1 ? decoded : times(decoded, splat_pair(decode_gain<Type>));
@@ -24,6 +27,7 @@ HWY_INLINE Pair with_gain(const Pair& decoded) {
 template <DType Type>
 void widen_from(const std::byte* from, float* to, std::int64_t count) {
   for (; count >= pair_lanes; count -= pair_lanes, from += pair_bytes<Type>, to += pair_lanes) {
+    __builtin_prefetch(from + bytes_ahead, 0, 2);
     store_pair(with_gain<Type>(decode<Type>(from)), to);
   }
   if (count == 0) return;
@@ -35,6 +39,7 @@ void widen_from(const std::byte* from, float* to, std::int64_t count) {
 template <DType Type>
 void narrow_to(const float* from, std::byte* to, std::int64_t count) {
   for (; count >= pair_lanes; count -= pair_lanes, from += pair_lanes, to += pair_bytes<Type>) {
+    __builtin_prefetch(to + bytes_ahead, 0, 2);
     encode<Type, Overflow::to_special>(load_pair(from), to);
   }
   if (count == 0) return;

@@ -1,55 +1,50 @@
 #include "cpu/product/crew.hpp"
 
-#include <hwy/cache_control.h>
-
-#include <thread>
-
 namespace tessera::detail::cpu::product {
 
 void Crew::run(const Context& context, int threads, std::int64_t tasks, std::int64_t workspace_floats,
                const Body& body) {
   const ThreadScratch workspace(context, workspace_floats);
   if (threads == 1) {
-    for (std::int64_t task = 0; task < tasks; ++task) body(task, {workspace.of(0)});
+    for (std::int64_t task = 0; task < tasks; ++task) body(task, task + 1, {workspace.of(0), context.units});
     return;
   }
   Crew crew;
-  crew.offers_.resize(context.threads);
-  // All of the context's threads start, since OpenMP is slow to change the size of its team.
-#pragma omp parallel num_threads(context.threads)
-  {
-    const Worker worker{workspace.of(omp_get_thread_num()), &crew};
-#pragma omp for schedule(dynamic) nowait
-    for (std::int64_t task = 0; task < tasks; ++task) body(task, worker);
+  TaskQueue queue(tasks, context.threads, TaskQueue::Shares::alternating);
+  context.thread_pool->run([&](int thread) {
+    const Worker worker{workspace.of(thread), context.units, &crew};
+    ++crew.busy_;
+    queue.drain(thread, [&](std::int64_t task) { body(task, queue.after(task), worker); });
     crew.help(worker);
-  }
+  });
 }
 
-bool Crew::hand_over(const Work& work) {
+bool Crew::hand_over(Offer offer) {
   const std::lock_guard lock(mutex_);
   if (idle_ == 0) return false;
+  offers_.push_back(std::move(offer));
   --idle_;
-  offers_[offered_++] = work;
+  ++offered_;
   return true;
 }
 
+// Whoever makes an offer comes here afterwards, so none is left over.
 void Crew::help(const Worker& worker) {
-  constexpr int spins_before_yielding = 256;
-  ++idle_;
-  for (int spins = 0; idle_ < omp_get_num_threads();) {
-    if (offered_ > 0) {
-      std::unique_lock lock(mutex_);
-      if (offered_ == 0) continue;
-      const Work work = offers_[--offered_];
-      lock.unlock();
-      multiply_packed(work, worker);
-      ++idle_;
-    } else if (spins < spins_before_yielding) {
-      ++spins;
-      hwy::Pause();
-    } else {
-      std::this_thread::yield();
+  while (true) {
+    ++idle_;
+    --busy_;
+    poll_briefly([this] { return offered_ > 0 || busy_ == 0; });
+    std::unique_lock lock(mutex_);
+    if (offers_.empty()) {
+      --idle_;
+      return;
     }
+    const Offer offer = std::move(offers_.back());
+    offers_.pop_back();
+    ++busy_;
+    --offered_;
+    lock.unlock();
+    offer(worker);
   }
 }
 

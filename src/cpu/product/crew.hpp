@@ -14,7 +14,9 @@ namespace tessera::detail::cpu::product {
 
 class Crew {
  public:
-  using Body = std::function<void(std::int64_t task, const Worker& worker)>;
+  /// `next` is the task that this worker will probably get afterwards, and may lie past the last.
+  using Body = std::function<void(std::int64_t task, std::int64_t next, const Worker& worker)>;
+  using Offer = std::function<void(const Worker& worker)>;
 
   /// Hands out tasks in order, so put the costly ones first. Each worker has `workspace_floats`.
   static void run(const Context& context, int threads, std::int64_t tasks, std::int64_t workspace_floats,
@@ -22,15 +24,22 @@ class Crew {
 
   bool has_idle() const { return idle_.load(std::memory_order_relaxed) > 0; }
   /// Returns false if no thread is idle any more.
-  bool hand_over(const Work& work);
+  bool hand_over(Offer offer);
 
  private:
   void help(const Worker& worker);
 
-  std::atomic<int> idle_ = 0;
+  std::atomic<int> busy_ = 0;
+  std::atomic<int> idle_ = 0;  // Less those that an offer is waiting for.
   std::atomic<int> offered_ = 0;
   std::mutex mutex_;
-  std::vector<Work> offers_;
+  std::vector<Offer> offers_;
 };
+
+/// How many of a block's `columns` to keep, so that an idle thread gets about half of what is left. `done` of them are
+/// finished for the first of `chunks` parts of k.
+constexpr std::int64_t columns_to_keep(std::int64_t columns, std::int64_t done, std::int64_t chunks) {
+  return round_up(std::max(done + 1, (columns + done / chunks) / 2), column_step);
+}
 
 }  // namespace tessera::detail::cpu::product

@@ -205,7 +205,7 @@ bool add_part(const Widened<Rows>& a, const Operand& b, Region part, const Sums&
   if constexpr (Rows <= rows_per_pass(true)) {
     if (b.row_major()) return add_row_major<Type>(a, b, part, sums);
   }
-  if constexpr (Type == DType::e4m3 && HWY_TARGET == HWY_AVX2) {
+  if constexpr (Type == DType::e4m3 && (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)) {
     if (a.for_tiny) return add_column_major<Type, true>(a, b, part, sums);
   }
   return add_column_major<Type>(a, b, part, sums);

@@ -8,66 +8,46 @@
 #include "cpu/indices.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
-#include "cpu/product/bfloat16_units.hpp"
-#include "cpu/product/crew.hpp"
-#include "cpu/product/region.hpp"
-#include "cpu/product/split.hpp"
+#include "cpu/product/block.hpp"
 #include "cpu/streaming.hpp"
 
 namespace tessera::detail::cpu {
 namespace product {
 namespace {
 
-/// A region of a product. If the product has no depth, the region becomes zeros.
-struct Task {
-  Product product;
-  Region region;
-
-  /// In multiply-adds. Writing the output costs something even at no depth.
-  double cost() const {
-    return static_cast<double>(region_cost(region.rows.count, region.columns.count)) *
-           static_cast<double>(product.depth.count + packing_cost);
-  }
-};
+/// In multiply-adds. Writing the output costs something even at no depth, where it becomes zeros.
+double cost_of(const Block& block) {
+  return static_cast<double>(region_cost(block.region.rows.count, block.region.columns.count)) *
+         static_cast<double>(block.depth() + packing_cost);
+}
 
 /// Cuts groups into tasks that shrink as the work runs out: large ones repeat the least packing, and small ones let
 /// the threads finish together. `groups` has the costliest first.
-std::vector<Task> cut_into_tasks(const std::vector<Task>& groups, double total_cost, int threads) {
+std::vector<Block> cut_into_tasks(const std::vector<Block>& groups, double total_cost, int threads) {
   constexpr double parts_of_remainder = 2, parts_of_total = 32;  // For each thread.
   const double least_cost = std::max(least_work_per_thread, total_cost / (parts_of_total * threads));
-  std::vector<Task> tasks;
+  std::vector<Block> tasks;
   double remainder = total_cost;
-  for (const Task& group : groups) {
+  for (const Block& group : groups) {
     const double most_cost = std::max(least_cost, remainder / (parts_of_remainder * threads));
-    const Split split(group.region, static_cast<std::int64_t>(std::ceil(group.cost() / most_cost)));
-    for (std::int64_t i = 0; i < split.size(); ++i) tasks.push_back({group.product, split[i]});
-    remainder -= group.cost();
+    const Split split(group.region, static_cast<std::int64_t>(std::ceil(cost_of(group) / most_cost)));
+    for (std::int64_t i = 0; i < split.size(); ++i) tasks.push_back({group.terms, split[i]});
+    remainder -= cost_of(group);
   }
   return tasks;
 }
 
 /// The tasks depend on the sizes and the number of threads alone, and which thread takes one changes no bit.
-void multiply_groups(std::vector<Task> tasks, Varying varying, const Context& context) {
-  std::erase_if(tasks, [](const Task& task) { return task.region.rows.count == 0 || task.region.columns.count == 0; });
-  // oneDNN takes the groups that suit it one by one, each on all threads.
-  std::erase_if(tasks, [varying](const Task& task) {
-    return suits_bfloat16_units(task.product, task.region.rows) && has_bfloat16_units() &&
-           multiply_with_bfloat16_units(task.product, task.region.rows, varying);
-  });
+void multiply_groups(std::vector<Block> tasks, const Context& context) {
+  std::erase_if(tasks, [](const Block& task) { return task.region.rows.count == 0 || task.region.columns.count == 0; });
   double total_cost = 0;
-  std::int64_t floats = 0;
-  for (const Task& task : tasks) total_cost += task.cost();
+  for (const Block& task : tasks) total_cost += cost_of(task);
   const int threads = useful_threads(total_cost, context.threads);
   if (threads > 1) {
-    std::ranges::sort(tasks, std::greater(), &Task::cost);
+    std::ranges::stable_sort(tasks, std::greater(), cost_of);
     tasks = cut_into_tasks(tasks, total_cost, threads);
   }
-  for (const auto& [product, region] : tasks) {
-    floats = std::max(floats, workspace_floats(product.out.dtype, region.rows.count, region.columns.count));
-  }
-  Crew::run(context, threads, std::ssize(tasks), floats, [&](std::int64_t index, const Worker& worker) {
-    multiply_region(tasks[index].product, tasks[index].region, worker);
-  });
+  multiply_blocks(tasks, threads, context);
 }
 
 /// The rows of each group.
@@ -82,36 +62,71 @@ std::vector<Range> runs_of(bool outer, const View& sizes, std::int64_t rows) {
   return runs;
 }
 
+/// An expert's product, and the region of the output that it fills.
+struct GroupProduct {
+  Product product;
+  Region region;
+};
+
+/// The group after the last stands for the rows that no group has, which become zeros.
+std::vector<GroupProduct> groups_of(const kernels::GroupedGemm& kernel) {
+  const Operand a = Operand::of(kernel.a), out = Operand::of({kernel.out});
+  std::vector<GroupProduct> groups;
+  std::int64_t end = 0;
+  for (const Range rows : runs_of(/*outer=*/false, kernel.sizes, a.rows)) {
+    const Operand b = Operand::of(kernel.b.at(std::ssize(groups)));
+    groups.push_back({{.a = a, .b = b, .out = out, .grouped = true}, {rows, {0, out.columns}}});
+    end = rows.end();
+  }
+  groups.push_back({{.out = out, .depth = {}}, {Range{0, out.rows}.from(end), {0, out.columns}}});
+  return groups;
+}
+
+std::vector<GroupProduct> groups_of(const kernels::GroupedOuterGemm& kernel) {
+  const Operand a = Operand::of(kernel.a), b = Operand::of(kernel.b);
+  const bool stream = outgrows_caches(kernel.out);
+  std::vector<GroupProduct> groups;
+  for (const Range depth : runs_of(/*outer=*/true, kernel.sizes, b.rows)) {
+    const Operand out = Operand::of({kernel.out.at(std::ssize(groups))});
+    groups.push_back({{a, b, out, false, depth, stream, true}, {{0, a.rows}, {0, b.columns}}});
+  }
+  return groups;
+}
+
+template <class Kernel>
+void multiply_merged_groups(const kernels::Merged<Kernel>& kernel, const Context& context) {
+  std::vector<std::vector<GroupProduct>> parts;
+  for (const Kernel& part : kernel.parts) parts.push_back(groups_of(part));
+  std::vector<Product> products;
+  products.reserve(parts.size() * parts[0].size());
+  std::vector<Block> blocks;
+  for (std::size_t group = 0; group < parts[0].size(); ++group) {
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      const Product& added = products.emplace_back(parts[part][group].product);
+      if (kernel.summed && part > 0) continue;
+      blocks.push_back({{&added, kernel.summed ? parts.size() : 1}, parts[part][group].region});
+    }
+  }
+  multiply_groups(std::move(blocks), context);
+}
+
 }  // namespace
 }  // namespace product
 
+void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context) {
+  product::multiply_merged_groups(kernel, context);
+}
+
+void run(const kernels::Merged<kernels::GroupedOuterGemm>& kernel, const Context& context) {
+  product::multiply_merged_groups(kernel, context);
+}
+
 void run(const kernels::GroupedGemm& kernel, const Context& context) {
-  using product::Operand, product::Range;
-  const Operand a = Operand::of(kernel.a), out = Operand::of({kernel.out});
-  const std::vector<Range> runs = product::runs_of(/*outer=*/false, kernel.sizes, a.rows);
-  const Range columns{0, out.columns};
-  std::vector<product::Task> groups;
-  for (std::int64_t group = 0; group < std::ssize(runs); ++group) {
-    if (runs[group].count == 0) continue;
-    groups.push_back({{a, Operand::of(kernel.b.at(group)), out}, {runs[group], columns}});
-  }
-  const Range unused_rows = Range{0, out.rows}.from(runs.empty() ? 0 : runs.back().end());
-  groups.push_back({{.out = out, .depth = {}}, {unused_rows, columns}});
-  product::multiply_groups(std::move(groups), product::Varying::rows, context);
+  run(kernels::Merged<kernels::GroupedGemm>{{&kernel, 1}}, context);
 }
 
 void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
-  using product::Operand, product::Range;
-  const Operand a = Operand::of(kernel.a), b = Operand::of(kernel.b);
-  const std::vector<Range> runs = product::runs_of(/*outer=*/true, kernel.sizes, b.rows);
-  const bool stream = outgrows_caches(kernel.out);
-  std::vector<product::Task> groups;
-  groups.reserve(runs.size());
-  for (std::int64_t group = 0; group < std::ssize(runs); ++group) {
-    groups.push_back(
-        {{a, b, Operand::of({kernel.out.at(group)}), false, runs[group], stream}, {{0, a.rows}, {0, b.columns}}});
-  }
-  product::multiply_groups(std::move(groups), product::Varying::depth, context);
+  run(kernels::Merged<kernels::GroupedOuterGemm>{{&kernel, 1}}, context);
 }
 
 }  // namespace tessera::detail::cpu

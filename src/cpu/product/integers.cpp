@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "cpu/product/one_thread.hpp"
 #include "cpu/product/paths.hpp"
 
 namespace tessera::detail::cpu::product {
@@ -20,6 +21,7 @@ bool sum_integers(const Operand& a, const Operand& b, Region region, Range depth
     return x.row_major() ? std::max(x.row_bytes, x.columns) : std::max(x.column_bytes, x.rows);
   };
   const std::int32_t no_offset = 0;
+  const OneThread alone;
   return dnnl_gemm_s8s8s32(a.row_major() ? 'N' : 'T', b.row_major() ? 'N' : 'T', 'F', region.rows.count,
                            region.columns.count, depth.count, 1,
                            reinterpret_cast<const std::int8_t*>(a.at(region.rows.first, depth.first)), leading(a), 0,

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cpu/parallel.hpp"
+#include "runtime/rounding.hpp"
 #include "tessera/runtime/kernels.hpp"
 
 namespace tessera::detail::cpu::product {
@@ -78,6 +78,12 @@ struct Operand {
   bool row_major() const { return column_bytes == size_of(dtype); }
   bool scaled() const { return scales.data != &Scales::one; }
   bool plain_floats() const { return dtype == DType::float32 && !scaled(); }
+  /// A region that starts on a block of the scales, unless they are not read.
+  Operand part(Region region) const {
+    const auto [down, across] = region;
+    const Scales own{scales.at(down.first, across.first), scales.row_stride, scales.column_stride, scales.block};
+    return {at(down.first, across.first), dtype, down.count, across.count, row_bytes, column_bytes, own};
+  }
   Operand transposed() const { return {data, dtype, columns, rows, column_bytes, row_bytes, scales.transposed()}; }
 };
 

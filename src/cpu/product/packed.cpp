@@ -139,12 +139,13 @@ class PackedBlock {
 void share(Work& work, std::int64_t done, Crew& crew) {
   constexpr std::int64_t least_work = 1 << 22;
   const std::int64_t columns = work.region.columns.count, parts = ceil_div(work.depth.count, packed_depth);
-  const std::int64_t kept = round_up(std::max(done + pair_lanes, (columns + done / parts) / 2), column_step);
+  const std::int64_t kept = columns_to_keep(columns, done, parts);
   if ((columns - kept) * work.region.rows.count * work.depth.count < least_work) return;
   Work given = work;
   given.region.columns = work.region.columns.from(kept);
   given.sums.data += kept;
-  if (crew.hand_over(given)) work.region.columns.count = kept;
+  if (crew.hand_over([given](const Worker& helper) { multiply_packed(given, helper); }))
+    work.region.columns.count = kept;
 }
 
 void multiply_packed_for_target(Work work, const Worker& worker) {
@@ -167,7 +168,7 @@ void multiply_packed_for_target(Work work, const Worker& worker) {
       }
       const Range own = columns.piece(j, pair_lanes);
       pack(b, {depth, own}, panel.data(), pair_lanes);
-      block.multiply(panel.data(), own.count, {work.sums.data + j, work.sums.stride, work.sums.accumulate}, lookahead);
+      block.multiply(panel.data(), own.count, work.sums.from_column(j), lookahead);
     }
   }
 }

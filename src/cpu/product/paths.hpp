@@ -1,8 +1,9 @@
 #pragma once
-// The ways in which `multiply_region` computes sums of products.
+// The ways in which `multiply_block` computes sums of products in float32 or in integers.
 
 #include <cstdint>
 
+#include "cpu/parallel.hpp"
 #include "cpu/product/operand.hpp"
 #include "cpu/product/pack.hpp"
 
@@ -13,6 +14,8 @@ struct Sums {
   float* data;  ///< The region's first element.
   std::int64_t stride;
   bool accumulate;  ///< Whether to add to what is there.
+
+  Sums from_column(std::int64_t column) const { return {data + column, stride, accumulate}; }
 };
 
 /// A region of `a b`, summed over a range of k.
@@ -28,6 +31,7 @@ class Crew;
 /// The thread that does some work.
 struct Worker {
   float* workspace;
+  const Bfloat16Units& units;
   Crew* crew = nullptr;  ///< If there is one, parts of the work may be handed to it, and end after the call does.
 };
 

@@ -20,11 +20,12 @@ inline constexpr std::int64_t quad_lanes = 2 * pair_lanes;
 /// What `QuadReader::read_tiny` must be multiplied by is 2 to this power.
 inline constexpr int tiny_exponent = 120;
 
-/// Whether to use `QuadReader::read_tiny`. Zen 3 multiplies subnormals at full speed, and converts float16 slowly.
+/// Whether to use `QuadReader::read_tiny`. Zen 3 to 5 multiply subnormals at full speed, and convert float16 slowly.
 HWY_INLINE bool tiny_values_pay() {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   constexpr unsigned subnormals_are_zero = _MM_DENORMALS_ZERO_MASK;  // As in programs linked with -ffast-math.
-  return __builtin_cpu_is("amdfam19h") && (_mm_getcsr() & subnormals_are_zero) == 0;
+  const bool zen = __builtin_cpu_is("amdfam19h") || (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f"));
+  return zen && (_mm_getcsr() & subnormals_are_zero) == 0;
 #else
   return false;
 #endif
@@ -56,13 +57,17 @@ class QuadReader {
     return {from_high_bytes(hn::ShiftLeft<8>(both)), from_high_bytes(both)};
   }
 
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   /// Every fourth element, four times. An e4m3 code's bits become the lowest of a float32's exponent and the highest of
   /// its mantissa, so subnormal codes are subnormal floats.
   HWY_INLINE Quad read_tiny(const std::byte* from) {
     const Bytes codes = load(from);
     check(codes);
+#if HWY_TARGET == HWY_AVX2
     const Ints even{_mm256_maddubs_epi16(hn::Set(i16, 16).raw, codes.raw)};
+#else
+    const Ints even{_mm512_maddubs_epi16(hn::Set(i16, 16).raw, codes.raw)};
+#endif
     const Ints odd = hn::BitCast(i32, hn::ShiftRight<4>(hn::BitCast(i16, codes)));
     const auto upper = [](Ints bits) HWY_ATTR { return hn::BitCast(f32, hn::AndNot(hn::Set(i32, 0x780FFFFF), bits)); };
     return {Pair{upper(hn::ShiftLeft<16>(even)), upper(hn::ShiftLeft<16>(odd))}, Pair{upper(even), upper(odd)}};

@@ -1,13 +1,15 @@
-// The two passes of quantization that every recipe makes: largest magnitudes, and codes.
+// The second pass of quantization: from values and their scales to codes.
 
 #include "cpu/product/quantize.hpp"
 
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <optional>
 
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/product/pack.hpp"
 #include "cpu/targets.hpp"
 #include "runtime/code_math.hpp"
 #include "runtime/hash.hpp"
@@ -16,89 +18,11 @@
 #define HWY_TARGET_INCLUDE "cpu/product/quantize.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/product/scale_line-inl.hpp"
+#include "cpu/product/fp8_encoder-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
-
-/// Rows are taken this many columns at a time, so that their spread scales stay in the first-level cache.
-constexpr std::int64_t strip_columns = 2048;
-
-/// A row of a strip of x, with its multipliers.
-template <DType Type>
-struct ScaledRow {
-  const std::byte* values;
-  Factors factors;
-
-  HWY_INLINE Pair at(std::int64_t j) const { return times(decode<Type>(values + j * size_of(Type)), factors.at(j)); }
-
-  /// `count` elements from `j`, and then zeros.
-  HWY_INLINE Pair first_at(std::int64_t j, std::int64_t count) const {
-    const Pair product = times(decode_first<Type>(values + j * size_of(Type), count), factors.at(j));
-    return {hn::IfThenElseZero(hn::FirstN(f32, count), product.low),
-            hn::IfThenElseZero(hn::FirstN(f32, std::max<std::int64_t>(count - lanes, 0)), product.high)};
-  }
-};
-
-HWY_INLINE Ints largest_bits(const Pair& values) {
-  return hn::Max(magnitude_bits(values.low), magnitude_bits(values.high));
-}
-
-template <DType Type>
-HWY_INLINE std::int32_t largest_in_run(ScaledRow<Type> row, std::int64_t j, std::int64_t end) {
-  Ints largest = hn::Zero(i32);
-  for (; j + pair_lanes <= end; j += pair_lanes) largest = hn::Max(largest, largest_bits(row.at(j)));
-  if (j < end) largest = hn::Max(largest, largest_bits(row.first_at(j, end - j)));
-  return hn::GetLane(hn::MaxOfLanes(i32, largest));
-}
-
-/// Raises each of `count` maxima to the magnitude in its column.
-template <DType Type>
-HWY_INLINE void raise_each(ScaledRow<Type> row, std::int64_t count, std::int32_t* maxima) {
-  std::int64_t j = 0;
-  for (; j + pair_lanes <= count; j += pair_lanes) {
-    const Pair values = row.at(j);
-    hn::StoreU(hn::Max(hn::LoadU(i32, maxima + j), magnitude_bits(values.low)), i32, maxima + j);
-    hn::StoreU(hn::Max(hn::LoadU(i32, maxima + j + lanes), magnitude_bits(values.high)), i32, maxima + j + lanes);
-  }
-  if (j == count) return;
-  std::array<float, pair_lanes> last;
-  store_pair(row.first_at(j, count - j), last.data());
-  for (std::int64_t i = j; i < count; ++i)
-    maxima[i] = std::max(maxima[i], std::bit_cast<std::int32_t>(std::abs(last[i - j])));
-}
-
-template <DType Type>
-void raise_maxima_as(const Operand& x, Range rows, ScaleBlock block, std::int32_t* maxima, std::int64_t stride) {
-  for (std::int64_t done = 0; done < x.columns; done += strip_columns) {
-    const Range strip = Range{0, x.columns}.piece(done, strip_columns);
-    ScaleLine<strip_columns> multipliers(x.scales, strip);
-    const std::int64_t first_block = block_index(done, block.columns);
-    const std::int64_t first_run = rest_of_block(done, block.columns);
-    for (std::int64_t i = rows.first; i < rows.end(); ++i) {
-      const ScaledRow<Type> row{x.at(i, done), multipliers.of_row(i)};
-      std::int32_t* maximum = maxima + block_index(i, block.rows) * stride + first_block;
-      if (block.columns == 1) {
-        raise_each(row, strip.count, maximum);
-        continue;
-      }
-      for (std::int64_t j = 0, run = first_run; j < strip.count; run = block.columns, ++maximum) {
-        const std::int64_t end = j + std::min(run, strip.count - j);
-        *maximum = std::max(*maximum, largest_in_run(row, j, end));
-        j = end;
-      }
-    }
-  }
-}
-
-/// Raises the `magnitude_bits` in a grid of `maxima` to those of some rows of x.
-void raise_maxima(const Operand& x, Range rows, ScaleBlock block, std::int32_t* maxima, std::int64_t stride) {
-  (x.dtype == DType::float32 ? raise_maxima_as<DType::float32> : raise_maxima_as<DType::bfloat16>)(x, rows, block,
-                                                                                                   maxima, stride);
-}
-
-HWY_INLINE Pair divided(const Pair& a, const Pair& b) { return {hn::Div(a.low, b.low), hn::Div(a.high, b.high)}; }
 
 /// Counts the quotients that the codes cannot hold.
 template <DType Code>
@@ -139,14 +63,15 @@ HWY_INLINE Floats noise_at(std::uint64_t row_key, const std::int32_t* column_ids
   return hn::Mul(hn::ConvertTo(f32, hn::ShiftRight<8>(hn::BitCast(i32, bits))), hn::Set(f32, 0x1p-24F));
 }
 
+/// Some columns of a band, whatever their values and scales.
 template <DType Type, DType Code>
-LossCounts quantize_as(const Band& band) {
-  const auto& [x, rows, codes, zero_points, seed, row_ids, column_ids, symmetric] = band;
+HWY_NOINLINE LossCounts quantize_as(const Band& band, Range columns) {
+  const auto& [x, rows, codes, zero_points, seed, row_ids, column_ids, symmetric, coming] = band;
   LossCounts counts;
   Losses<Code> losses;
   std::array<std::int32_t, strip_columns> ids;
-  for (std::int64_t done = 0; done < x.columns; done += strip_columns) {
-    const Range strip = Range{0, x.columns}.piece(done, strip_columns);
+  for (std::int64_t done = columns.first; done < columns.end(); done += strip_columns) {
+    const Range strip = columns.piece(done - columns.first, strip_columns);
     ScaleLine<strip_columns> multipliers(x.scales, strip);
     ScaleLine<strip_columns> scales(codes.scales, strip);
     ScaleLine<strip_columns> offsets(zero_points, strip);
@@ -182,15 +107,78 @@ LossCounts quantize_as(const Band& band) {
   return counts;
 }
 
-template <DType Code>
-LossCounts quantize_to(const Band& band) {
-  return (band.x.dtype == DType::float32 ? quantize_as<DType::float32, Code>
-                                         : quantize_as<DType::bfloat16, Code>)(band);
+/// One row, in whole steps of the encoder. Its scales are one for each column, or change only between those steps.
+template <DType Type, bool Scaled, DType Code>
+HWY_INLINE void encode_row(ScaledRow<Type, Scaled> row, std::int64_t count, const float* scale, std::int64_t first_run,
+                           const Scales& scales, std::int64_t coming, std::byte* to, InRangeEncoder<Code>& encoder) {
+  constexpr std::int64_t width = InRangeEncoder<Code>::width, size = size_of(Type);
+  const auto encode_step = [&](std::int64_t j, const Pair& first, const Pair& second) HWY_ATTR {
+    for (std::int64_t offset = 0; offset < width * size; offset += cache_line)
+      __builtin_prefetch(row.values + j * size + offset + coming, 0, 2);
+    __builtin_prefetch(to + j + coming / size, 0, 2);
+    encoder.encode(row, j, first, second, to + j);
+  };
+  if (scales.block.columns == 1) {
+    for (std::int64_t j = 0; j < count; j += width)
+      encode_step(j, load_pair(scale + j), load_pair(scale + j + pair_lanes));
+    return;
+  }
+  for (std::int64_t j = 0, run = first_run; j < count; run = scales.block.columns, scale += scales.column_stride) {
+    Pair divisors = splat_pair(*scale);
+    for (const std::int64_t end = j + std::min(run, count - j); j < end; j += width) encode_step(j, divisors, divisors);
+  }
 }
 
-LossCounts quantize_band(const Band& band) {
-  if (band.codes.dtype == DType::int8) return quantize_to<DType::int8>(band);
-  return (band.codes.dtype == DType::e4m3 ? quantize_to<DType::e4m3> : quantize_to<DType::e5m2>)(band);
+/// The usual case. It returns nothing, with the codes unspecified, if a quotient was out of range.
+template <DType Type, bool Scaled, DType Code>
+std::optional<LossCounts> quantize_in_range(const Band& band, Range strip) {
+  const Operand x = band.x, codes = band.codes;  // Copies, which the stores cannot change.
+  const Scales& scales = codes.scales;
+  ScaleLine<strip_columns> multipliers(band.x.scales, strip);
+  const std::int64_t first_run = rest_of_block(strip.first, scales.block.columns);
+  const float* first_scale = scales.at(0, strip.first);
+  InRangeEncoder<Code> encoder;
+  for (std::int64_t i = band.rows.first; i < band.rows.end(); ++i) {
+    encode_row(ScaledRow<Type, Scaled>{x.at(i, strip.first), Scaled ? multipliers.of_row(i) : Factors{}}, strip.count,
+               first_scale + block_index(i, scales.block.rows) * scales.row_stride, first_run, scales, band.coming,
+               codes.at(i, strip.first), encoder);
+  }
+  encoder.flush();
+  return encoder.all_in_range() ? std::optional(LossCounts{0, encoder.underflowed()}) : std::nullopt;
+}
+
+template <DType Type, DType Code>
+LossCounts quantize_from(const Band& band) {
+  constexpr std::int64_t rows_at_once = 32, width = InRangeEncoder<Code>::width;
+  const Scales& scales = band.codes.scales;
+  const bool by_steps = scales.block.columns == 1
+                            ? scales.column_stride == 1
+                            : scales.block.columns % width == 0 || scales.block.columns == ScaleBlock::all;
+  const Range columns{0, band.x.columns};
+  if (!by_steps) return quantize_as<Type, Code>(band, columns);
+
+  const Range whole = columns.piece(0, columns.count / width * width);
+  const auto quickly = band.x.scaled() ? quantize_in_range<Type, true, Code> : quantize_in_range<Type, false, Code>;
+  LossCounts counts = quantize_as<Type, Code>(band, columns.from(whole.count));
+  Band part = band;
+  for (std::int64_t i = 0; i < band.rows.count; i += rows_at_once) {
+    part.rows = band.rows.piece(i, rows_at_once);
+    for (std::int64_t j = 0; j < whole.count; j += strip_columns) {
+      const std::optional<LossCounts> found = quickly(part, whole.piece(j, strip_columns));
+      counts += found ? *found : quantize_as<Type, Code>(part, whole.piece(j, strip_columns));
+    }
+  }
+  return counts;
+}
+
+template <DType Type>
+LossCounts quantize_any(const Band& band) {
+  if (band.codes.dtype == DType::int8) return quantize_as<Type, DType::int8>(band, {0, band.x.columns});
+  return (band.codes.dtype == DType::e4m3 ? quantize_from<Type, DType::e4m3> : quantize_from<Type, DType::e5m2>)(band);
+}
+
+LossCounts quantize_band_for_target(const Band& band) {
+  return (band.x.dtype == DType::float32 ? quantize_any<DType::float32> : quantize_any<DType::bfloat16>)(band);
 }
 
 }  // namespace
@@ -201,29 +189,14 @@ HWY_AFTER_NAMESPACE();
 namespace tessera::detail::cpu {
 namespace product {
 
-HWY_EXPORT(raise_maxima);
-HWY_EXPORT(quantize_band);
+HWY_EXPORT(quantize_band_for_target);
 
-void find_maxima(const Stack& x, ScaleBlock block, const View& out, const Context& context) {
-  // Bands hold whole blocks. If a block spans all rows, each band has maxima of its own, which are merged.
-  const bool shared = block.rows >= x.rows();
-  const std::int64_t height = round_up(x.band_height(context), shared ? 1 : block.rows);
-  const std::int64_t bands = shared ? ceil_div(x.rows(), height) : 1;
-  const std::int64_t across = block.grid(x.rows(), x.columns())[1];
-  const std::int64_t size = out.size();
-  const std::int64_t band_stride = shared ? round_up(size, 16) : 0;  // No two bands share a cache line.
-  const std::int64_t count = size + (bands - 1) * band_stride;
-  const std::shared_ptr<std::int32_t> scratch = context.scratch<std::int32_t>(count);
-  std::int32_t* maxima = scratch.get();
-  std::fill_n(maxima, count, 0);
-  x.for_each_band(context, height, [&](std::int64_t index, Range rows) {
-    std::int32_t* own = maxima + rows.first / height * band_stride + index * (size / x.size());
-    HWY_DYNAMIC_DISPATCH(raise_maxima)(x[index], rows, block, own, across);
-  });
-  for (std::int64_t band = 1; band < bands; ++band) {
-    for (std::int64_t j = 0; j < size; ++j) maxima[j] = std::max(maxima[j], maxima[band * band_stride + j]);
-  }
-  std::memcpy(out.data(), maxima, size * sizeof(float));
+LossCounts quantize_band(const Band& band) { return HWY_DYNAMIC_DISPATCH(quantize_band_for_target)(band); }
+
+void add_counts(LossCounts losses, std::int64_t elements, const View& counts) {
+  counts.data<float>()[0] += static_cast<float>(losses.saturated);
+  counts.data<float>()[1] += static_cast<float>(losses.underflowed);
+  counts.data<float>()[2] += static_cast<float>(elements);
 }
 
 }  // namespace product
@@ -243,15 +216,11 @@ void run(const kernels::Quantize& kernel, const Context& context) {
       band.row_ids = kernel.noise->row_ids.data<std::int32_t>() + index * x.rows();
       band.column_ids = kernel.noise->column_ids.data<std::int32_t>();
     }
-    const LossCounts counts = HWY_DYNAMIC_DISPATCH(quantize_band)(band);
+    const LossCounts counts = quantize_band(band);
     saturated += counts.saturated;
     underflowed += counts.underflowed;
   });
-  if (!kernel.counts) return;
-  float* counts = kernel.counts->data<float>();
-  counts[0] += static_cast<float>(saturated);
-  counts[1] += static_cast<float>(underflowed);
-  counts[2] += static_cast<float>(kernel.x.values.size());
+  if (kernel.counts) add_counts({saturated, underflowed}, kernel.x.values.size(), *kernel.counts);
 }
 
 }  // namespace tessera::detail::cpu

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cpu/parallel.hpp"
 #include "cpu/product/operand.hpp"
 #include "runtime/kernel_checks.hpp"
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "cpu/product/operand.hpp"
+
+namespace tessera::detail::cpu {
+
+/// A vendor's bfloat16 product, which is how tessera reaches AMX. It may generate code for each new shape.
+class GemmLibrary {
+ public:
+  virtual ~GemmLibrary() = default;
+
+  /// `out = a b` or `out += a b`, on the calling thread. `a` and `b` are bfloat16, and their scales are not read.
+  /// Several threads may call it at once.
+  virtual void multiply(const product::Operand& a, const product::Operand& b, const product::Operand& out,
+                        bool accumulate) = 0;
+};
+
+/// oneDNN's. It is null on a processor for which oneDNN has no such product.
+std::shared_ptr<GemmLibrary> make_onednn_library();
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,41 @@
+#pragma once
+// Which of the processor's bfloat16 instructions a device multiplies with.
+
+#include <memory>
+
+namespace tessera::detail::cpu {
+
+struct PairKernels;
+class GemmLibrary;
+
+/// Without either member, all arithmetic is float32.
+struct Bfloat16Units {
+  const PairKernels* kernels = nullptr;
+  /// If there is one, it multiplies what `kernels` pack, and their own product is not used.
+  std::shared_ptr<GemmLibrary> library{};
+
+  /// The kernels, if their own product is the one to use.
+  const PairKernels* dot_products() const { return library ? nullptr : kernels; }
+};
+
+/// What the choice of units depends on.
+struct Processor {
+  bool avx512_bf16 = false;
+  bool amx = false;
+  bool amd = false;
+};
+
+enum class Arithmetic { float32, avx512_bf16, onednn };
+
+/// What multiplies bfloat16 fastest there.
+constexpr Arithmetic fastest_arithmetic(const Processor& processor) {
+  if (!processor.avx512_bf16) return Arithmetic::float32;
+  if (processor.amx) return Arithmetic::onednn;
+  // Zen 4 and 5 run AVX-512 BF16 at twice their float32 rate, and Sapphire Rapids at half of it.
+  return processor.amd ? Arithmetic::avx512_bf16 : Arithmetic::float32;
+}
+
+/// Those that `TESSERA_CPU_ARITHMETIC` names, or else this processor's fastest. Throws `InputError` if it lacks them.
+Bfloat16Units chosen_bfloat16_units();
+
+}  // namespace tessera::detail::cpu

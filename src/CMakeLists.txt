@@ -1,5 +1,6 @@
 add_library(tessera STATIC
   runtime/array.cpp
+  runtime/cpu_quota.cpp
   runtime/device.cpp
   runtime/dims.cpp
   runtime/dtype.cpp

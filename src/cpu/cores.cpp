@@ -4,47 +4,14 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cstdint>
-#include <fstream>
-#include <string>
 #include <vector>
 
+#include "runtime/cpu_quota.hpp"
 #include "runtime/environment.hpp"
-#include "runtime/rounding.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace tessera {
 namespace detail::cpu {
-namespace {
-
-/// Of one control group. "No limit" is spelled `max` in version 2, and -1 in version 1.
-std::optional<int> own_quota(const std::filesystem::path& group) {
-  std::int64_t quota = 0, period = 0;
-  std::ifstream(group / "cpu.max") >> quota >> period;
-  std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-  std::ifstream(group / "cpu.cfs_period_us") >> period;
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<std::int64_t>(ceil_div(quota, period), CPU_SETSIZE));
-}
-
-}  // namespace
-
-std::optional<int> cores_in_quota(const std::filesystem::path& root) {
-  std::optional<int> tightest;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  std::string number, controllers, path;
-  while (std::getline(memberships, number, ':') && std::getline(memberships, controllers, ':') &&
-         std::getline(memberships, path)) {
-    if (!controllers.empty() && (',' + controllers + ',').find(",cpu,") == std::string::npos) continue;
-    const std::filesystem::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
-    // A parent's quota binds too, and a container may see its own group only as the root.
-    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto quota = own_quota(mount / group)) tightest = std::min(*quota, tightest.value_or(*quota));
-      if (group.empty()) break;
-    }
-  }
-  return tightest;
-}
 
 void use_all_openmp_places() {
   if (omp_get_proc_bind() == omp_proc_bind_false) return;
@@ -63,7 +30,7 @@ void use_all_openmp_places() {
 int available_threads() {
   const int threads = std::min(omp_get_max_threads(), omp_get_thread_limit());
   if (detail::process_environment("OMP_NUM_THREADS")) return threads;
-  return std::min(threads, detail::cpu::cores_in_quota().value_or(threads));
+  return std::min(threads, detail::cores_in_quota().value_or(threads));
 }
 
 }  // namespace tessera

@@ -52,9 +52,8 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
     if (stream) return stream_bytes(from, to, row_bytes);
     std::memcpy(to, from, row_bytes);
   };
-  const auto order = stream && kernel.divisor > 1 && !getenv("NOSORT")
-                         ? in_order_of_source(index, kernel.count(), slots)
-                         : std::vector<std::int64_t>();
+  const auto order =
+      stream && kernel.divisor > 1 ? in_order_of_source(index, kernel.count(), slots) : std::vector<std::int64_t>();
   for_each_item(context, kernel.count(), width, [&](std::int64_t item, int thread) {
     const std::int64_t row = order.empty() ? item : order[item], source = index[row] / kernel.divisor;
     std::byte* to = kernel.out.data() + places[row] * row_bytes;

@@ -18,11 +18,13 @@
 
 namespace tessera::detail::cpu {
 
+/// Longer than the usual gap between two kernels.
+inline constexpr std::chrono::microseconds brief_wait{300};
+
 /// Polls `done` for a short while, and returns whether it came true. It offers the core to other programs meanwhile.
 template <class Condition>
-bool poll_briefly(const Condition& done) {
+bool poll_briefly(const Condition& done, std::chrono::microseconds patience = brief_wait) {
   constexpr int polls_before_yielding = 128;
-  constexpr std::chrono::microseconds patience(300);  // Longer than the usual gap between two kernels.
   for (int poll = 0; poll < polls_before_yielding; ++poll) {
     if (done()) return true;
     hwy::Pause();

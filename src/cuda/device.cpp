@@ -4,6 +4,7 @@
 
 #include <new>
 #include <sstream>
+#include <type_traits>
 #include <utility>
 
 #include "comm/job_environment.hpp"
@@ -16,6 +17,11 @@
 namespace tessera {
 namespace detail::cuda {
 namespace {
+
+template <class Kernel>
+constexpr bool is_fused = std::is_same_v<Kernel, kernels::Encode>;
+template <class Product>
+constexpr bool is_fused<kernels::Merged<Product>> = true;
 
 /// The fast paths that the user has turned off.
 struct Avoided {
@@ -87,9 +93,12 @@ void CudaDevice::synchronize() { copy_out({}, {}); }
 void CudaDevice::execute(const kernels::Kernel& kernel) {
   const Selected selected(gpu_->ordinal());
   if (gpu_->watchdog) keep_queue_short();
-  const auto start = [this](const auto& arguments) {
-    // Those that it lacks have been taken apart, as its preferences ask.
-    if constexpr (requires { cuda::run(arguments, context_); }) cuda::run(arguments, context_);
+  const auto start = [this]<class Arguments>(const Arguments& arguments) {
+    if constexpr (is_fused<Arguments>) {
+      throw Error("cuda: a fused kernel was not taken apart, as this device's preferences ask");
+    } else {
+      cuda::run(arguments, context_);
+    }
   };
   std::visit(start, kernel);
 }

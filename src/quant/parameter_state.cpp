@@ -24,7 +24,10 @@ Value ParameterState::master() const {
 void ParameterState::changed() {
   ++version_;
   ++form.rank->tape().parameter_changes;
-  for (Derived& entry : derived_) entry.was_used = std::exchange(entry.made, std::nullopt).has_value();
+  for (Derived& entry : derived_) {
+    entry.made.reset();
+    entry.was_read = std::exchange(entry.read, false);
+  }
   Prefetcher::of(*form.rank).discard();
 }
 
@@ -85,7 +88,7 @@ Array ParameterState::writable_master() {
 
 Array ParameterState::room_for_working_copy() {
   const auto copy = std::ranges::find(derived_, DType::bfloat16, &Derived::dtype);
-  if (copy == derived_.end() || !copy->was_used || master_form_.layout != form.layout) return {};
+  if (copy == derived_.end() || !copy->was_read || master_form_.layout != form.layout) return {};
   return copy->made.emplace(Derived::Made{{form, form.empty(DType::bfloat16)}}).values.local();
 }
 
@@ -102,6 +105,7 @@ std::size_t ParameterState::find_derived(DType dtype, const std::optional<Encodi
 
 ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   Derived& entry = derived_[index];
+  entry.read = true;
   if (!entry.encoding) {
     if (entry.made) return *entry.made;
     if (codes_ && entry.dtype == codes_->values.dtype())
@@ -126,6 +130,15 @@ ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   return made;
 }
 
+Value ParameterState::values_for_product(std::size_t index) {
+  Derived& entry = derived_[index];
+  entry.read_again = entry.read_again || entry.read;
+  Value values = derive(index).values;
+  // Turned codes cost a byte a weight, and one product reads them. Keeping them pays only if that product runs again.
+  if (entry.turned && !entry.read_again) entry.made.reset();
+  return values;
+}
+
 Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
   const Derived& entry = derived_[index];
   const Layout layout =
@@ -136,7 +149,7 @@ Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
     const auto found = std::ranges::find(known, layout, &Gather::to);
     gather = found != known.end() ? *found
                                   : known.emplace_back(std::make_shared<Gather>(
-                                        Gather{[this, index] { return derive(index).values; }, layout}));
+                                        Gather{[this, index] { return values_for_product(index); }, layout}));
   }
   return Value::lazy(
       form.in(layout), derived_[index].dtype, [self = shared_from_this(), index, gather, version = version_] {
@@ -147,7 +160,7 @@ Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
         }
         Rank& rank = *self->form.rank;
         return gather ? Prefetcher::of(rank).fetch(gather, rank.tape().backward_passes)
-                      : self->derive(index).values.local();
+                      : self->values_for_product(index).local();
       });
 }
 

@@ -54,7 +54,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   /// Codes for the master weights in `layout`, lazily. `delayed` has the range, if the calibration is delayed.
   Encoded quantized(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// The same codes with their rows and columns exchanged in memory, as tensor cores need them for the input's
-  /// gradient. They too are made once per change.
+  /// gradient. They are kept until the next change once a second pass has asked for them, as microbatches do.
   Encoded turned(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// For an encoding that marks its range: 1 inside it and 0 outside, in the layout of `form`.
   Value range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
@@ -92,12 +92,15 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     bool turned = false;
     std::optional<Made> made{};
     std::vector<std::shared_ptr<const Gather>> gathers{};
-    bool was_used = false;  ///< Before the latest change.
+    bool read = false;        ///< Since the latest change.
+    bool was_read = false;    ///< Between the two latest changes.
+    bool read_again = false;  ///< Ever, without a change in between.
   };
 
   std::size_t find_derived(DType dtype, const std::optional<Encoding>& encoding = {},
                            const std::shared_ptr<AmaxHistory>& delayed = {}, bool turned = false);
   Derived::Made& derive(std::size_t index);
+  Value values_for_product(std::size_t index);
   Factor placed_codes(std::size_t index, const Layout& layout);
   void require_own(const Value& weights) const;
   Value lazily(std::size_t index, const Layout& in_use);

@@ -60,7 +60,11 @@ std::vector<Value> run_products(std::vector<QuantizedProduct> products, std::spa
     give_input_gradient(products, factors, inputs);
     give_weight_gradients(products, factors, inputs);
   };
-  return record_several(run_merged(forward, operands[0].dtype()), operands, std::move(rule));
+  std::vector<Value> results = record_several(run_merged(forward, operands[0].dtype()), operands, std::move(rule));
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!is_recorded(operands[0]) && !is_recorded(operands[1 + i])) results[i] = results[i].detached();
+  }
+  return results;
 }
 
 Value run_with_recipe(const Product& product, const Value& a, const Value& b, const Recipe& recipe) {

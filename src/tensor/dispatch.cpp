@@ -48,9 +48,10 @@ Value sent_to_experts_as_fp8(const Value& tokens, const Form& rows, Route& route
   const Array elements = by_token(tokens.local(), route);
   const Array scales = device.empty(DType::float32, {elements.shape()[0], 1});
   const Array codes = device.empty(DType::e4m3, elements.shape());
-  device.run(kernels::BlockStatistic{{elements.view()}, ScaleBlock::per_row(), scales.view()});
-  device.run(kernels::ScalesFromRange{scales.view(), scales.view(), DType::e4m3});
-  device.run(kernels::Quantize{{elements.view()}, {codes.view(), scales.view(), ScaleBlock::per_row()}});
+  const Dims as_matrix{1, elements.shape()[0], elements.shape()[1]};
+  kernels::Encode encode{elements.view(as_matrix), std::nullopt};
+  encode.targets.push_back({{codes.view(as_matrix), scales.view({1, as_matrix[1], 1}), ScaleBlock::per_row()}});
+  device.run(encode);
 
   Transfer sending_codes = start_outward(codes, route);
   Transfer sending_scales = start_outward(scales, route);

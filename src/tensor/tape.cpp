@@ -105,7 +105,7 @@ std::vector<Value> record_several(std::vector<Value> results, std::span<const Va
   const auto gradients = std::make_shared<std::vector<std::optional<Value>>>(results.size());
   // The results' own nodes are newer, so they run first. Each leaves its gradient, and marks this one as due.
   const auto joint = make_node(
-      rank, {}, DType::float32,
+      rank, results[0].layout().gradient(), results[0].dtype(),
       [gradients, rule = std::move(rule)](const Value&, const Inputs& to) { rule(std::exchange(*gradients, {}), to); });
   for (const Value& input : inputs) joint->inputs.push_back(input.node());
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -129,6 +129,7 @@ TEST_CASE("On GPUs, a quantized step gives the CPU's losses and gradients") {
   const auto [recipe, axes] = GENERATE(table<const char*, const char*>({{"fp8_full", "data=1"},
                                                                         {"fp8_block", "data=1"},
                                                                         {"fp8_block", "expert=2,tensor=2"},
+                                                                        {"fp8_block", "fsdp=2"},
                                                                         {"fp8_delayed", "data=1"},
                                                                         {"fp8_weight_only", "data=1"},
                                                                         {"int8", "data=1"},

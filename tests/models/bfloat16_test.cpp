@@ -95,10 +95,11 @@ TEST_CASE("The bound on bfloat16 gradients refuses fp8 products, a lost row and 
   const char* name = GENERATE("qwen3", "deepseek_v3_plain", "qwen3_5_moe");
   CAPTURE(name);
   Bfloat16Case reference(name);
-  CHECK(reference.fraction_above(0.01, reference.gradients({}, {}, DType::float32)) == 0);
+  const Tensors in_float32 = reference.gradients({}, {}, DType::float32);
+  CHECK(reference.fraction_above(0.01, in_float32) == 0);
   CHECK(reference.fraction_above(1, reference.gradients({}, {.recipe = Recipe::fp8_full()})) > 0.9);
 
-  Tensors too_large = reference.gradients({});
+  Tensors too_large = in_float32;
   for (auto& [path, gradient] : too_large) {
     for (float& value : gradient) value *= 1.125F;
   }

@@ -11,15 +11,37 @@ namespace {
 
 namespace cpu_product = detail::cpu::product;
 
-/// Computes the block once another thread, if there is one, has nothing to do.
-void multiply_beside_idle_threads(int threads, const cpu_product::Block& block) {
+/// Computes the block once another thread, if there is one, has nothing to do. Returns how many parts others took.
+int multiply_beside_idle_threads(int threads, const cpu_product::Block& block) {
   const detail::cpu::Context context{threads, units_under_test()};
+  int hand_overs = 0;
   const auto multiply = [&](std::int64_t /*task*/, std::int64_t /*next*/, const cpu_product::Worker& worker) {
-    // An idle thread waits only briefly, so this may miss it.
-    for (int turn = 0; threads > 1 && turn < 20000 && !worker.crew->has_idle(); ++turn) std::this_thread::yield();
+    while (threads > 1 && !worker.crew->has_idle()) std::this_thread::yield();
     cpu_product::multiply_block(block, nullptr, worker);
+    if (threads > 1) hand_overs = worker.crew->hand_overs();
   };
-  cpu_product::Crew::run(context, threads, 1, cpu_product::workspace_floats(block, context.units), multiply);
+  cpu_product::Crew::run(context, threads, 1, cpu_product::workspace_floats(block, context.units), multiply,
+                         std::chrono::hours(1));
+  return hand_overs;
+}
+
+TEST_CASE("an idle thread does take over part of a large product, and of a sum of two") {
+  Dice dice(22);
+  const auto device = make_cpu_device(1);
+  constexpr std::int64_t m = 60, n = 640, k = 700;
+  HostMatrix a(dice, {DType::bfloat16}, m, k), b(dice, {DType::bfloat16}, k, n), out(dice, {DType::float32}, m, n);
+  const std::size_t count = GENERATE(1, 2);
+  const auto multiply = [&](int threads) {
+    const cpu_product::Product term{cpu_product::Operand::of(a.upload(*device)),
+                                    cpu_product::Operand::of(b.upload(*device)),
+                                    cpu_product::Operand::of(out.upload(*device)), false};
+    const std::vector terms(count, term);
+    CHECK((multiply_beside_idle_threads(threads, {terms, {{0, m}, {0, n}}}) > 0) == (threads > 1));
+    return out.read_back(*device);
+  };
+  const auto compare = [&] { require_identical(multiply(2), multiply(1)); };
+  compare();
+  for_each_dot_product(compare);
 }
 
 TEST_CASE("idle threads that take over parts of a product change no bit") {

@@ -8,9 +8,9 @@
 #include <stdexcept>
 
 #include "cpu/bfloat16/pair_kernels.hpp"
-#include "cpu/cores.hpp"
 #include "cpu/parallel.hpp"
 #include "product/product_twin.hpp"
+#include "runtime/cpu_quota.hpp"
 #include "support/bfloat16_units.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -93,7 +93,7 @@ TEST_CASE("the CPU quota is the tightest of a process's control groups") {
       std::filesystem::create_directories(path.parent_path());
       std::ofstream(path) << text << '\n';
     }
-    return cpu::cores_in_quota(root / "").value_or(0);
+    return detail::cores_in_quota(root / "").value_or(0);
   };
   CHECK(quota("", {}) == 0);
   CHECK(quota("0::/", {{"cpu.max", "max 100000"}}) == 0);

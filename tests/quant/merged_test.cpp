@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "quant/parameter_state.hpp"
 #include "quant/passes.hpp"
 #include "runtime/shape_device.hpp"
 #include "tessera/nn/feed_forward.hpp"
@@ -92,9 +93,26 @@ TEST_CASE("The optimizer's own pass makes the working copy that the next step us
   CHECK((after != to_vector(cast<float>(y))));
   weight.assign(weight.value());  // The copy is then made anew.
   CHECK((after == to_vector(cast<float>(multiply()))));
+
+  for (const bool was_multiplied : {true, false}) {
+    optimizer.step(0.1);
+    CHECK((weight.state().footprint().working_copies > 0) == was_multiplied);
+  }
 }
 
-TEST_CASE("For tensor cores a weight's codes are turned once a step, so both products read them along k") {
+TEST_CASE("Of merged products, one with nothing to differentiate is not recorded") {
+  Rank rank;
+  const Parameter<P<"n k">> trained(rank, {4, 3}), frozen(rank, {4, 3});
+  trained.initialize(1);
+  frozen.initialize(2);
+  frozen.set_trainable(false);
+  const auto [y, z] = einsum_each<P<"m n">, P<"m n">>(random_normal<float, P<"m k">>(rank, {2, 3}, 3),
+                                                      std::make_tuple(trained.as<P<"n k">>(), frozen.as<P<"n k">>()));
+  CHECK(y.untyped().node());
+  CHECK(!z.untyped().node());
+}
+
+TEST_CASE("For tensor cores a weight's codes are turned, so both products read them along k") {
   class Recorder final : public detail::ShapeDevice {
    public:
     detail::DevicePreferences preferences() const override { return detail::gpu_preferences; }
@@ -118,9 +136,13 @@ TEST_CASE("For tensor cores a weight's codes are turned once a step, so both pro
     const auto y = einsum<"m n">(x, weight.as<P<"n k">>());
     backward(y, detach(y));
   };
+  const auto held = [&] { return weight.state().footprint().working_copies; };
   CHECK(kernels_in(rank, pass)["Copy"] == 1);
+  const std::int64_t upright = held();
+  CHECK(kernels_in(rank, pass)["Copy"] == 1);
+  CHECK(held() == upright + 256 * 384);  // Only a weight that serves several passes keeps them.
   CHECK(kernels_in(rank, pass)["Copy"] == 0);
-  CHECK(static_cast<Recorder&>(rank.device()).along_k == std::vector(4, true));
+  CHECK(static_cast<Recorder&>(rank.device()).along_k == std::vector(6, true));
 }
 
 }  // namespace

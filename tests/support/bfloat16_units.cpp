@@ -26,6 +26,11 @@ void run_on(const char* name, const cpu::Bfloat16Units& units, const std::functi
 
 class StandInLibrary final : public cpu::GemmLibrary {
  public:
+  /// It declines some, so that both routes to it are tested.
+  bool is_fast(const Operand& a, const Operand& /*b*/, const Operand& /*out*/, bool /*accumulate*/) override {
+    return a.columns % 2 == 0;
+  }
+
   void multiply(const Operand& a, const Operand& b, const Operand& out, bool accumulate) override {
     const cpu::PairKernels& kernels = imitated_pair_kernels();
     const std::int64_t pairs = cpu::padded_pairs(a.columns), lines = detail::round_up(a.rows, cpu::pairs_per_vector);

@@ -55,11 +55,10 @@ class LatentAttention {
                                             const std::optional<Recipe>& recipe = {}) const {
     const std::int64_t nope = sizes_.nope_dim;
     const std::int64_t rope = sizes_.rope_dim;
-    const Heads q = queries(x, recipe);
+    const auto [q, down] = queries_and_latents(x, recipe);
     const Heads plain_q = slice<"head_dim">(q, 0, nope);
     const Heads rotated_q = rotary_(slice<"head_dim">(q, nope, rope), options.cache);
 
-    const auto down = project<OnStream<Rules, "batch length kv_lora">>(x, kv_down_, recipe);
     const auto latent =
         reshard<Shared<Rules, "batch length kv_lora">>(kv_norm_(slice<"kv_lora">(down, 0, sizes_.kv_lora_rank)));
     const auto shared_key = reshard<Shared<Rules, "batch length head_dim">>(
@@ -96,6 +95,7 @@ class LatentAttention {
   using HeadSpec = InUse<Rules, "batch length heads head_dim">;
   using Heads = TensorIn<T, HeadSpec>;
 
+  using DownSpec = OnStream<Rules, "batch length kv_lora">;
   using Latent = TensorIn<T, Shared<Rules, "batch length kv_lora">>;
   using SharedKey = TensorIn<T, Shared<Rules, "batch length head_dim">>;
   using UpSpec = Shared<Rules, "heads head_dim kv_lora">;
@@ -115,10 +115,16 @@ class LatentAttention {
 
   LinearOptions unbiased() const { return {.deviation = sizes_.linear.deviation, .recipe = sizes_.linear.recipe}; }
 
-  Heads queries(const TensorIn<T, InputSpec>& x, const std::optional<Recipe>& recipe) const {
-    if (!q_lora_) return project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value(), recipe);
-    const auto latent = q_lora_->norm(project<OnStream<Rules, "batch length q_lora">>(x, q_lora_->down, recipe));
-    return project<HeadSpec>(reshard<Shared<Rules, "batch length q_lora">>(latent), q_lora_->up, recipe);
+  std::pair<Heads, TensorIn<T, DownSpec>> queries_and_latents(const TensorIn<T, InputSpec>& x,
+                                                              const std::optional<Recipe>& recipe) const {
+    if (!q_lora_) {
+      return {project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value(), recipe),
+              project<DownSpec>(x, kv_down_, recipe)};
+    }
+    const auto [q_down, down] =
+        project_each<OnStream<Rules, "batch length q_lora">, DownSpec>(x, std::tie(q_lora_->down, kv_down_), recipe);
+    const auto latent = reshard<Shared<Rules, "batch length q_lora">>(q_lora_->norm(q_down));
+    return {project<HeadSpec>(latent, q_lora_->up, recipe), down};
   }
 
   static Heads as_heads(const SharedKey& x, std::int64_t heads) {

@@ -15,6 +15,9 @@ class GemmLibrary {
   /// Several threads may call it at once.
   virtual void multiply(const product::Operand& a, const product::Operand& b, const product::Operand& out,
                         bool accumulate) = 0;
+  /// Whether it has a tuned kernel for matrices that lie like these.
+  virtual bool is_fast(const product::Operand& a, const product::Operand& b, const product::Operand& out,
+                       bool accumulate) = 0;
 };
 
 /// oneDNN's. It is null on a processor for which oneDNN has no such product.

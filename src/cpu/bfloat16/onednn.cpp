@@ -2,7 +2,7 @@
 #include <map>
 #include <mutex>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "cpu/bfloat16/gemm_library.hpp"
 #include "cpu/product/one_thread.hpp"
@@ -39,10 +39,20 @@ class OneDnnLibrary final : public GemmLibrary {
     }
   }
 
+  bool is_fast(const Operand& a, const Operand& b, const Operand& out, bool accumulate) override {
+    const product::OneThread alone;
+    try {
+      return !plan_for(a, b, out, accumulate).is_reference;
+    } catch (const dnnl::error&) {  // It has no kernel at all.
+      return false;
+    }
+  }
+
  private:
   struct Plan {
     dnnl::matmul primitive;
     dnnl::memory::desc scratchpad;
+    bool is_reference = false;  ///< Plain loops, which oneDNN falls back on.
   };
   using Key = std::array<std::int64_t, 10>;
   static constexpr std::size_t most_plans = 1024;
@@ -60,7 +70,8 @@ class OneDnnLibrary final : public GemmLibrary {
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     const auto description = product::onednn_matmul(engine_, attributes, described(a), described(b), described(out));
     if (plans_.size() == most_plans) plans_.clear();
-    return plans_[key] = {dnnl::matmul(description), description.scratchpad_desc()};
+    return plans_[key] = {dnnl::matmul(description), description.scratchpad_desc(),
+                          std::string_view(description.impl_info_str()).starts_with("ref")};
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};

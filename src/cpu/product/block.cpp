@@ -81,13 +81,15 @@ void multiply_block(const Block& block, const Block* next, const Worker& worker)
   if (wide && first.stream && block.terms.size() == 1 && suits_streaming(block.region, first.depth, sums)) {
     return stream_shallow(first.a, first.b, block.region, first.depth, sums, worker.workspace);
   }
+  const bool in_pairs = suits_pairs(block, worker.units);
+  if (in_pairs && worker.units.library && multiply_in_place(block, *worker.units.library)) return;
   if (!wide) {  // It is summed in float32, and rounded once.
     sums = {worker.workspace + packing_floats(worker.units), sums_stride(columns.count), first.accumulate};
     for (std::int64_t i = 0; sums.accumulate && i < rows.count; ++i) {
       widen(out_row(i), out.dtype, sums.data + i * sums.stride, columns.count);
     }
   }
-  if (suits_pairs(block, worker.units)) {
+  if (in_pairs) {
     return worker.units.library ? multiply_in_library(block, sums, worker) : multiply_pairs(block, sums, next, worker);
   }
   for (const Product& term : block.terms) {

@@ -2,8 +2,8 @@
 
 namespace tessera::detail::cpu::product {
 
-void Crew::run(const Context& context, int threads, std::int64_t tasks, std::int64_t workspace_floats,
-               const Body& body) {
+void Crew::run(const Context& context, int threads, std::int64_t tasks, std::int64_t workspace_floats, const Body& body,
+               std::chrono::microseconds patience) {
   const ThreadScratch workspace(context, workspace_floats);
   if (threads == 1) {
     for (std::int64_t task = 0; task < tasks; ++task) body(task, task + 1, {workspace.of(0), context.units});
@@ -15,7 +15,7 @@ void Crew::run(const Context& context, int threads, std::int64_t tasks, std::int
     const Worker worker{workspace.of(thread), context.units, &crew};
     ++crew.busy_;
     queue.drain(thread, [&](std::int64_t task) { body(task, queue.after(task), worker); });
-    crew.help(worker);
+    crew.help(worker, patience);
   });
 }
 
@@ -25,15 +25,16 @@ bool Crew::hand_over(Offer offer) {
   offers_.push_back(std::move(offer));
   --idle_;
   ++offered_;
+  ++hand_overs_;
   return true;
 }
 
 // Whoever makes an offer comes here afterwards, so none is left over.
-void Crew::help(const Worker& worker) {
+void Crew::help(const Worker& worker, std::chrono::microseconds patience) {
   while (true) {
     ++idle_;
     --busy_;
-    poll_briefly([this] { return offered_ > 0 || busy_ == 0; });
+    poll_briefly([this] { return offered_ > 0 || busy_ == 0; }, patience);
     std::unique_lock lock(mutex_);
     if (offers_.empty()) {
       --idle_;

@@ -72,14 +72,18 @@ std::int64_t library_workspace_floats(std::int64_t rows) {
   return band_columns * chunk_stride + round_up(rows, extent_step) * (chunk_stride + band_stride + 2);
 }
 
+bool multiply_in_place(const Block& block, GemmLibrary& library) {
+  if (!needs_no_widening(block)) return false;
+  const Product& product = block.first();
+  const auto [rows, columns] = block.region;
+  const Operand a = product.a.part({rows, product.depth}), b = product.b.part({product.depth, columns});
+  const Operand out = product.out.part(block.region);
+  if (!library.is_fast(a, b, out, product.accumulate)) return false;
+  library.multiply(a, b, out, product.accumulate);
+  return true;
+}
+
 void multiply_in_library(const Block& block, Sums sums, const Worker& worker) {
-  if (needs_no_widening(block)) {
-    const Product& product = block.first();
-    const auto [rows, columns] = block.region;
-    return worker.units.library->multiply(product.a.part({rows, product.depth}),
-                                          product.b.part({product.depth, columns}), product.out.part(block.region),
-                                          product.accumulate);
-  }
   for (PairChunk chunk(block.terms);; chunk = chunk.following()) {
     for (const PairChunk::Run& run : chunk.runs()) {
       add_run(block, chunk.product(), run.depth, sums, chunk.is_last() && &run == &chunk.runs().back(), worker);

@@ -77,6 +77,8 @@ void multiply_pairs(const Block& block, Sums sums, const Block* next, const Work
 
 /// The same with the units' library.
 void multiply_in_library(const Block& block, Sums sums, const Worker& worker);
+/// Has the library read and write a plain bfloat16 block where it lies. Returns false, with nothing done, if it cannot.
+bool multiply_in_place(const Block& block, GemmLibrary& library);
 
 /// What that needs for so many rows.
 std::int64_t library_workspace_floats(std::int64_t rows);

@@ -10,21 +10,33 @@
 
 namespace tessera::bench {
 
-/// One of a linear layer's products, as it is computed with fp8.
+/// One of a linear layer's products.
 struct Pass {
   std::string_view name;
-  DType a_with_fp8;
   bool a_transposed;
   bool b_transposed;
 };
-inline constexpr Pass forward{"forward", DType::float32, false, true};               // x W^T
-inline constexpr Pass input_gradient{"input_gradient", DType::e5m2, false, false};   // g W
-inline constexpr Pass weight_gradient{"weight_gradient", DType::e5m2, true, false};  // g^T x
+inline constexpr Pass forward{"forward", false, true};                  // x W^T
+inline constexpr Pass input_gradient{"input_gradient", false, false};   // g W
+inline constexpr Pass weight_gradient{"weight_gradient", true, false};  // g^T x
+
+/// Up to this many rows, a forward product is taken to be decoding's, whose activations are not quantized.
+inline constexpr std::int64_t most_decoding_rows = 64;
+
+/// The type of the left operand.
+inline DType usual_inputs(DType weights, const Pass& pass, std::int64_t rows) {
+  if (weights != DType::e4m3) return weights;
+  if (pass.name != forward.name) return DType::e5m2;
+  return rows <= most_decoding_rows ? DType::float32 : DType::e4m3;
+}
 
 /// How the scales of fp8 weights lie over b, which is [k, n].
 struct Granularity {
   std::string_view name;
   ScaleBlock block;
+
+  /// The scales that a recipe gives an fp8 left operand beside these: one for each row and tile of k.
+  ScaleBlock of_inputs() const { return {1, block.rows}; }
 };
 inline constexpr Granularity per_tensor{"tensor", ScaleBlock::per_tensor()};
 inline constexpr Granularity per_channel{"channel", ScaleBlock::per_column()};
@@ -34,6 +46,7 @@ inline constexpr Granularity squares{"128x128", {128, 128}};
 struct Contestant {
   std::string_view name;
   std::function<void()> run;
+  DType type = DType::float32;  ///< Of a peer's operands.
 };
 
 /// One row, ready to be timed.
@@ -41,7 +54,7 @@ struct Contest {
   Measurement row;                      ///< Without its times and its peer.
   std::vector<Contestant> contestants;  ///< tessera, then its peers.
   std::vector<Array> arrays;            ///< What their views point into, besides the workbench.
-  int least_rounds = 2;
+  int rounds = 2;
 };
 
 /// Contests are set up one at a time, since all of them together would not fit in memory.

@@ -13,6 +13,7 @@ struct GemmCase {
   DType weights;
   Pass pass = forward;
   Granularity scales = squares;
+  DType inputs = usual_inputs(weights, pass, m);
 };
 
 std::vector<GemmCase> all_cases() {
@@ -27,6 +28,9 @@ std::vector<GemmCase> all_cases() {
   for (const Granularity& scales : {per_tensor, per_channel, strips}) {
     for (const std::int64_t m : {1, 16, 512}) cases.push_back({m, 2048, 2048, DType::e4m3, forward, scales});
   }
+  cases.push_back({512, 2048, 2048, DType::e4m3, weight_gradient, strips});
+  for (const Pass& pass : {forward, input_gradient})
+    cases.push_back({512, 2048, 2048, DType::e4m3, pass, squares, DType::bfloat16});
   return cases;
 }
 
@@ -37,16 +41,16 @@ Contest contest_for(const GemmCase& problem, Workbench& bench) {
     return bench.next(dtype, {problem.k, problem.n}, problem.pass.b_transposed);
   };
   // With few rows, as in decoding, every call gets weights that are in no cache.
-  const bool cold = problem.m <= 64;
+  const bool cold = problem.m <= most_decoding_rows;
 
   const Array out = bench.device().empty(DType::float32, {problem.m, problem.n});
-  detail::kernels::Gemm gemm{
-      {left(fp8 ? problem.pass.a_with_fp8 : problem.weights)}, {right(problem.weights)}, out.view()};
-  if (size_of(gemm.a.values.dtype) == 1) gemm.a = bench.scaled(gemm.a.values, ScaleBlock::per_row());
+  detail::kernels::Gemm gemm{{left(problem.inputs)}, {right(problem.weights)}, out.view()};
+  if (size_of(gemm.a.values.dtype) == 1) gemm.a = bench.scaled(gemm.a.values, problem.scales.of_inputs());
   if (fp8) gemm.b = bench.scaled(gemm.b.values, problem.scales.block);
 
   Contest contest{.row = {.kernel = "gemm",
                           .weights = fp8 ? "fp8" : "bfloat16",
+                          .inputs = to_string(problem.inputs),
                           .pass = problem.pass.name,
                           .scales = fp8 ? problem.scales.name : "none",
                           .m = problem.m,
@@ -57,10 +61,11 @@ Contest contest_for(const GemmCase& problem, Workbench& bench) {
                                    if (cold) gemm.b.values = right(problem.weights);
                                    bench.device().run(gemm);
                                  }});
-  const View peer_b = right(DType::float32);
-  for (const Peer& peer : onednn_peers(left(DType::float32), peer_b, out.view())) {
-    contest.contestants.push_back(
-        {peer.name, [=] { peer.multiply((cold ? right(DType::float32) : peer_b).data<float>()); }});
+  for (const DType type : onednn_types()) {
+    const View peer_b = right(type);
+    for (const Peer& peer : onednn_peers(left(type), peer_b, out.view())) {
+      contest.contestants.push_back({peer.name, [=] { peer.multiply((cold ? right(type) : peer_b).data()); }, type});
+    }
   }
   return contest;
 }

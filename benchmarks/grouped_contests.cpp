@@ -23,6 +23,7 @@ struct GroupedCase {
   DType weights = DType::e4m3;
 
   bool fp8() const { return weights == DType::e4m3; }
+  DType inputs() const { return usual_inputs(weights, pass, m); }
   std::int64_t rows() const { return m * experts; }
 };
 
@@ -41,12 +42,12 @@ std::vector<std::int32_t> group_sizes(const GroupedCase& problem) {
   return sizes;
 }
 
-/// One expert's product in float32.
+/// One expert's product, for a peer.
 struct PeerProduct {
   View a, b, out;
 };
 
-/// `ours(sizes)` is tessera's kernel, and `theirs(expert, first_row, rows)` is one step of the peers' loop.
+/// `ours(sizes)` is tessera's kernel, and `theirs(type)(expert, first_row, rows)` is one step of a peer's loop.
 template <class Ours, class Theirs>
 Contest contest_of(std::string_view kernel, const GroupedCase& problem, const Granularity& scales, Workbench& bench,
                    const Array& out, const Ours& ours, const Theirs& theirs) {
@@ -54,6 +55,7 @@ Contest contest_of(std::string_view kernel, const GroupedCase& problem, const Gr
   const Array stored_sizes = bench.device().upload<std::int32_t>(sizes, {experts});
   Contest contest{.row = {.kernel = kernel,
                           .weights = problem.fp8() ? "fp8" : "bfloat16",
+                          .inputs = to_string(problem.inputs()),
                           .pass = problem.pass.name,
                           .scales = problem.fp8() ? scales.name : "none",
                           .load = problem.load == Load::even ? "even" : "skewed",
@@ -62,59 +64,65 @@ Contest contest_of(std::string_view kernel, const GroupedCase& problem, const Gr
                           .k = problem.k,
                           .groups = experts},
                   .arrays = {out, stored_sizes},
-                  .least_rounds = 1};
+                  .rounds = 1};
   contest.contestants.push_back(
       {"tessera", [&bench, grouped = ours(stored_sizes.view())] { bench.device().run(grouped); }});
 
-  std::vector<std::vector<Peer>> peers;  // [expert][kind]
-  std::vector<float*> right_operands;
-  for (std::int64_t expert = 0, first = 0; expert < experts; first += sizes[expert++]) {
-    const PeerProduct product = theirs(expert, first, sizes[expert]);
-    peers.push_back(onednn_peers(product.a, product.b, product.out));
-    right_operands.push_back(product.b.data<float>());
-  }
-  for (std::size_t kind = 0; kind < peers[0].size(); ++kind) {
-    const auto loop = [=] {
-      for (std::int64_t expert = 0; expert < experts; ++expert) peers[expert][kind].multiply(right_operands[expert]);
-    };
-    contest.contestants.push_back({peers[0][kind].name, loop});
+  for (const DType type : onednn_types()) {
+    const auto product_of = theirs(type);
+    std::vector<std::vector<Peer>> peers;  // [expert][kind]
+    std::vector<std::byte*> right_operands;
+    for (std::int64_t expert = 0, first = 0; expert < experts; first += sizes[expert++]) {
+      const PeerProduct product = product_of(expert, first, sizes[expert]);
+      peers.push_back(onednn_peers(product.a, product.b, product.out));
+      right_operands.push_back(product.b.data());
+    }
+    for (std::size_t kind = 0; kind < peers[0].size(); ++kind) {
+      const auto loop = [=] {
+        for (std::int64_t expert = 0; expert < experts; ++expert) peers[expert][kind].multiply(right_operands[expert]);
+      };
+      contest.contestants.push_back({peers[0][kind].name, loop, type});
+    }
   }
   return contest;
 }
 
 Contest gmm_contest(const GroupedCase& problem, Workbench& bench) {
   const Dims a_shape{problem.rows(), problem.k};
-  kernels::Matrix a{bench.next(problem.fp8() ? problem.pass.a_with_fp8 : problem.weights, a_shape)};
+  kernels::Matrix a{bench.next(problem.inputs(), a_shape)};
   kernels::Matrix b{bench.next(problem.weights, {experts, problem.k, problem.n}, problem.pass.b_transposed)};
-  if (size_of(a.values.dtype) == 1) a = bench.scaled(a.values, ScaleBlock::per_row());
+  if (size_of(a.values.dtype) == 1) a = bench.scaled(a.values, squares.of_inputs());
   if (problem.fp8()) b = bench.scaled(b.values, squares.block);
   const Array out = bench.device().empty(DType::float32, {problem.rows(), problem.n});
-  const View peer_a = bench.next(DType::float32, a_shape);
   return contest_of(
       "gmm", problem, squares, bench, out,
       [&](const View& sizes) { return kernels::GroupedGemm{a, b, sizes, out.view()}; },
-      [&](std::int64_t /*expert*/, std::int64_t first, std::int64_t rows) {
-        return PeerProduct{peer_a.slice(0, first, rows),
-                           bench.next(DType::float32, {problem.k, problem.n}, problem.pass.b_transposed),
-                           out.view().slice(0, first, rows)};
+      [&](DType type) {
+        return [&, type, peer_a = bench.next(type, a_shape)](std::int64_t, std::int64_t first, std::int64_t rows) {
+          return PeerProduct{peer_a.slice(0, first, rows),
+                             bench.next(type, {problem.k, problem.n}, problem.pass.b_transposed),
+                             out.view().slice(0, first, rows)};
+        };
       });
 }
 
 Contest tgmm_contest(const GroupedCase& problem, Workbench& bench) {
   const Dims a_shape{problem.n, problem.rows()}, b_shape{problem.rows(), problem.k};
-  kernels::Matrix a{bench.next(problem.fp8() ? problem.pass.a_with_fp8 : problem.weights, a_shape, true)};
+  kernels::Matrix a{bench.next(problem.inputs(), a_shape, true)};
   kernels::Matrix b{bench.next(problem.weights, b_shape)};
   if (problem.fp8()) {
     a = bench.scaled(a.values, ScaleBlock::per_row());
     b = bench.scaled(b.values, per_channel.block);
   }
   const Array out = bench.device().empty(DType::float32, {experts, problem.n, problem.k});
-  const View peer_a = bench.next(DType::float32, a_shape, true), peer_b = bench.next(DType::float32, b_shape);
   return contest_of(
       "tgmm", problem, per_channel, bench, out,
       [&](const View& sizes) { return kernels::GroupedOuterGemm{a, b, sizes, out.view()}; },
-      [&](std::int64_t expert, std::int64_t first, std::int64_t rows) {
-        return PeerProduct{peer_a.slice(1, first, rows), peer_b.slice(0, first, rows), out.view().at(expert)};
+      [&](DType type) {
+        const View peer_a = bench.next(type, a_shape, true), peer_b = bench.next(type, b_shape);
+        return [=](std::int64_t expert, std::int64_t first, std::int64_t rows) {
+          return PeerProduct{peer_a.slice(1, first, rows), peer_b.slice(0, first, rows), out.view().at(expert)};
+        };
       });
 }
 
@@ -127,6 +135,7 @@ std::vector<ContestMaker> gmm_contests() {
                                  {8, wide, narrow, input_gradient},
                                  {16, narrow, wide},
                                  {256, narrow, wide},
+                                 {256, wide, narrow, input_gradient},
                                  {256, narrow, wide, forward, Load::skewed},
                                  {8, narrow, wide, forward, Load::even, DType::bfloat16}},
                                 gmm_contest);

@@ -21,23 +21,31 @@ void race(const Contest& contest, double budget, std::vector<double>& best) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   };
   best.resize(contestants.size(), std::numeric_limits<double>::infinity());
-  const double deadline = now() + budget;
-  for (int round = 0; round < contest.least_rounds || now() < deadline; ++round) {
-    for (std::size_t turn = 0; turn < contestants.size(); ++turn) {
-      const std::size_t index = (turn + round) % contestants.size();
-      const double start = now();
-      contestants[index].run();
-      best[index] = std::min(best[index], now() - start);
+  const double turn_seconds = budget / static_cast<double>(contest.rounds * std::ssize(contestants));
+  for (int round = 0; round < contest.rounds; ++round) {
+    for (std::size_t index = 0; index < contestants.size(); ++index) {
+      const double end_of_turn = now() + turn_seconds;
+      do {
+        const double start = now();
+        contestants[index].run();
+        best[index] = std::min(best[index], now() - start);
+      } while (now() < end_of_turn);
     }
+    omp_pause_resource_all(omp_pause_soft);  // The peers' threads would spin on the cores that tessera's need.
   }
 }
 
 Measurement result_of(const Contest& contest, const std::vector<double>& seconds) {
-  const auto fastest_peer = std::min_element(seconds.begin() + 1, seconds.end());
   Measurement row = contest.row;
   row.seconds = seconds[0];
-  row.peer = contest.contestants[fastest_peer - seconds.begin()].name;
-  row.peer_seconds = *fastest_peer;
+  for (std::size_t i = 1; i < seconds.size(); ++i) {
+    if (contest.contestants[i].type == DType::bfloat16) {
+      row.bfloat16_peer_seconds = seconds[i];
+    } else if (row.peer.empty() || seconds[i] < row.peer_seconds) {
+      row.peer = contest.contestants[i].name;
+      row.peer_seconds = seconds[i];
+    }
+  }
   return row;
 }
 

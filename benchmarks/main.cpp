@@ -20,23 +20,29 @@ namespace {
 using tessera::bench::Measurement;
 
 void print_json(const Measurement& row, int threads) {
-  fmt::print(R"({{"kernel": "{}", "weights": "{}", "pass": "{}", "scales": "{}", "m": {}, "n": {}, "k": {}, )"
-             R"("groups": {}, "load": "{}", "threads": {}, "seconds": {:.6g}, "peer": "{}", "peer_seconds": {:.6g}}})"
+  const std::string narrow_peer =
+      row.bfloat16_peer_seconds ? fmt::format(R"(, "bfloat16_peer_seconds": {:.6g})", *row.bfloat16_peer_seconds) : "";
+  fmt::print(R"({{"kernel": "{}", "weights": "{}", "inputs": "{}", "pass": "{}", "scales": "{}", "m": {}, "n": {}, )"
+             R"("k": {}, "groups": {}, "load": "{}", "threads": {}, "seconds": {:.6g}, "peer": "{}", )"
+             R"("peer_seconds": {:.6g}{}}})"
              "\n",
-             row.kernel, row.weights, row.pass, row.scales, row.m, row.n, row.k, row.groups, row.load, threads,
-             row.seconds, row.peer, row.peer_seconds);
+             row.kernel, row.weights, row.inputs, row.pass, row.scales, row.m, row.n, row.k, row.groups, row.load,
+             threads, row.seconds, row.peer, row.peer_seconds, narrow_peer);
 }
 
 template <class... Cells>
 void print_cells(const Cells&... cells) {
-  fmt::print("{:<7}{:<9}{:<16}{:<8}{:>5}{:>6}{:>6}{:>7}{:>8}{:>10}{:>9}{:>10}  {}\n", cells...);
+  fmt::print("{:<7}{:<9}{:<9}{:<16}{:<8}{:>5}{:>6}{:>6}{:>7}{:>8}{:>10}{:>9}{:>10}{:>11}\n", cells...);
 }
 
 void print_table_row(const Measurement& row) {
   const double gigaflops = 2e-9 * static_cast<double>(row.m * row.n * row.k * row.groups) / row.seconds;
-  print_cells(row.kernel, row.weights, row.pass, row.scales, row.m, row.n, row.k, row.groups, row.load,
-              fmt::format("{:.3f}", row.seconds * 1e3), fmt::format("{:.1f}", gigaflops),
-              fmt::format("{:.2f}x", row.peer_seconds / row.seconds), row.peer);
+  const auto speed_up = [&row](std::optional<double> peer) {
+    return peer ? fmt::format("{:.2f}x", *peer / row.seconds) : "";
+  };
+  print_cells(row.kernel, row.weights, row.inputs, row.pass, row.scales, row.m, row.n, row.k, row.groups, row.load,
+              fmt::format("{:.3f}", row.seconds * 1e3), fmt::format("{:.1f}", gigaflops), speed_up(row.peer_seconds),
+              speed_up(row.bfloat16_peer_seconds));
 }
 
 void report_dispatch(const tessera::bench::Placement& placement, const tessera::bench::DispatchShape& shape,
@@ -103,7 +109,7 @@ int run(int argc, char** argv) {
   double seconds_each = 0.8;
   const std::vector<std::string> all_kernels{"gemm", "gmm", "tgmm"};
   std::vector<std::string> wanted = all_kernels;
-  CLI::App* kernels = app.add_subcommand("kernels", "Time fp8 and bfloat16 products against oneDNN in float32");
+  CLI::App* kernels = app.add_subcommand("kernels", "Time fp8 and bfloat16 products against oneDNN");
   kernels->add_flag("--json", json, "Print one JSON object per line");
   kernels->add_option("--kernel", wanted, "Time only these kernels")->check(CLI::IsMember(all_kernels));
   kernels->add_option("--threads", threads, "Threads for each side")->check(CLI::Range(1, 4096))->capture_default_str();
@@ -152,8 +158,8 @@ int run(int argc, char** argv) {
   if (*recipes) report_recipes(model, rounds, json);
   if (!*kernels) return 0;
   if (!json)
-    print_cells("kernel", "weights", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s", "speed-up",
-                "over");
+    print_cells("kernel", "weights", "inputs", "pass", "scales", "m", "n", "k", "groups", "load", "ms", "GFLOP/s",
+                "over f32", "over bf16");
   tessera::bench::benchmark_kernels(wanted, threads, seconds_each, [&](const Measurement& row) {
     json ? print_json(row, threads) : print_table_row(row);
     std::fflush(stdout);

@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "contests.hpp"
 #include "io/settings.hpp"
 #include "named_model.hpp"
 #include "peak.hpp"
@@ -30,7 +31,8 @@ double median_when_paced(const OwnBenchmark& benchmark, Rank& rank, const std::f
 
 /// Times `work`, and reports it with the rate of its products and the figures that `more` gives for the time.
 template <class Work, class More>
-void report_compute(const OwnBenchmark& benchmark, Rank& rank, const char* name, const Work& work, const More& more) {
+void report_compute(const OwnBenchmark& benchmark, Rank& rank, const char* name, bool on_units, const Work& work,
+                    const More& more) {
   double flops = 0;
   const auto counted = [&] {
     const double before = rank.device().usage().product_flops;
@@ -46,8 +48,12 @@ void report_compute(const OwnBenchmark& benchmark, Rank& rank, const char* name,
       {{"seconds", seconds}, {"threads_per_rank", rank.device().threads()}, {"gigaflops_per_rank", gigaflops}});
   result.figures.emplace_back("array_mib_per_rank", static_cast<double>(rank.device().usage().peak_bytes) / (1 << 20));
   std::optional<double> peak = benchmark.peak_gigaflops;
-  // All ranks measure at once, as they have computed.
-  if (!peak && benchmark.placement.kind() == DeviceKind::cpu) peak = measure_peak_flops(rank.device().threads()) / 1e9;
+  if (benchmark.placement.kind() == DeviceKind::cpu) {
+    result.figures.emplace_back("bfloat16_units", has_bfloat16_units() ? 1 : 0);
+    // All ranks measure at once, as they have computed.
+    const auto measured = peak ? std::nullopt : measure_peak_flops(rank.device().threads(), on_units);
+    if (measured) peak = *measured / 1e9;
+  }
   if (peak)
     result.figures.insert(result.figures.end(),
                           {{"peak_gigaflops_per_rank", *peak}, {"share_of_peak", gigaflops / *peak}});
@@ -79,7 +85,7 @@ void time_step(const OwnBenchmark& benchmark, const StepShape& shape) {
       model->finish_step(optimizer.step(1e-4).applied);
     };
     step();  // The second starts to prefetch, so the third is the first typical one.
-    report_compute(benchmark, rank, "step", step, [&](double seconds) {
+    report_compute(benchmark, rank, "step", options.compute == DType::bfloat16, step, [&](double seconds) {
       const double speed = static_cast<double>(shape.batch * shape.length) / seconds;
       return decltype(Result::figures){{"tokens_per_s", speed}, {"tokens_per_s_per_rank", speed / rank.mesh().size()}};
     });
@@ -93,8 +99,8 @@ void time_product(const OwnBenchmark& benchmark, const ProductShape& shape) {
   const std::int64_t groups = std::max<std::int64_t>(shape.groups, 1);
   benchmark.placement.run([&](Rank& rank) {
     Device& device = rank.device();
-    // Tensor cores take two operands of one type, and so do a processor's bfloat16 instructions.
-    const bool alike = device.preferences().tensor_cores || stored == DType::bfloat16;
+    // Tensor cores take two operands of one type. Elsewhere, only decoding leaves activations as they are.
+    const bool alike = device.preferences().tensor_cores || stored == DType::bfloat16 || shape.m > most_decoding_rows;
     const Array x = noise(device, alike ? stored : DType::float32, {groups * shape.m, shape.k});
     const Array w = noise(device, stored, {groups, shape.n, shape.k}),
                 out = device.empty(DType::float32, {groups * shape.m, shape.n});
@@ -108,9 +114,11 @@ void time_product(const OwnBenchmark& benchmark, const ProductShape& shape) {
       if (shape.groups == 0) return device.run(kernels::Gemm{left, right.at(0), out.view()});
       device.run(kernels::GroupedGemm{left, right, sizes.view(), out.view(), rows.data()});
     };
-    report_compute(benchmark, rank, shape.groups == 0 ? "gemm" : "gmm", multiply, [&](double seconds) {
-      return decltype(Result::figures){{"weight_gigabytes_per_s", static_cast<double>(w.bytes()) / seconds / 1e9}};
-    });
+    report_compute(
+        benchmark, rank, shape.groups == 0 ? "gemm" : "gmm", x.dtype() != DType::float32, multiply,
+        [&](double seconds) {
+          return decltype(Result::figures){{"weight_gigabytes_per_s", static_cast<double>(w.bytes()) / seconds / 1e9}};
+        });
   });
 }
 

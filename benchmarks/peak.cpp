@@ -1,7 +1,11 @@
 #include "peak.hpp"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
+#include "cpu/bfloat16/pair_kernels.hpp"
+#include "cpu/bfloat16/units.hpp"
 #include "cpu/targets.hpp"
 #include "tessera/runtime/timeline.hpp"
 
@@ -39,13 +43,43 @@ namespace tessera::bench {
 
 HWY_EXPORT(keep_multiplying);
 
-double measure_peak_flops(int threads) {
+namespace {
+
+namespace cpu = detail::cpu;
+
+/// The same for the library's own inner loop.
+double keep_multiplying_pairs(const cpu::PairKernels& kernels) {
+  constexpr std::int64_t pairs = 128, rounds = 200;
+  alignas(64) std::array<cpu::Bfloat16Pair, pairs * cpu::panel_columns> zeros{};
+  alignas(64) std::array<float, cpu::strip_rows * cpu::panel_columns> out;
+  const std::vector runs(40, cpu::PairRun{0, pairs});
+  const cpu::PairProduct product{cpu::strip_rows,
+                                 cpu::panel_columns,
+                                 {zeros.data(), pairs + cpu::pairs_per_vector},
+                                 {zeros.data(), cpu::panel_columns},
+                                 runs,
+                                 nullptr,
+                                 0,
+                                 reinterpret_cast<std::byte*>(out.data()),
+                                 cpu::panel_columns * sizeof(float)};
+  for (std::int64_t round = 0; round < rounds; ++round) kernels.multiply(product, nullptr);
+  return static_cast<double>(4 * pairs * rounds * std::ssize(runs) * std::ssize(out));
+}
+
+}  // namespace
+
+bool has_bfloat16_units() { return cpu::chosen_bfloat16_units().kernels != nullptr; }
+
+std::optional<double> measure_peak_flops(int threads, bool narrow) {
+  const cpu::Bfloat16Units units = narrow ? cpu::chosen_bfloat16_units() : cpu::Bfloat16Units();
+  if (units.library) return std::nullopt;
   double best = 0;
   for (int round = 0; round < 20; ++round) {
     double operations = 0;
     const double start = Timeline::now();
 #pragma omp parallel num_threads(threads) reduction(+ : operations)
-    operations += HWY_DYNAMIC_DISPATCH(keep_multiplying)();
+    operations +=
+        units.kernels != nullptr ? keep_multiplying_pairs(*units.kernels) : HWY_DYNAMIC_DISPATCH(keep_multiplying)();
     best = std::max(best, operations / (Timeline::now() - start));
   }
   return best;

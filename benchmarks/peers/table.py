@@ -5,14 +5,25 @@ from importlib.metadata import version
 from pathlib import Path
 
 import contests
+import fine_tuning
 import scaling
 from contests import Row, Setup
-from processes import THREADS
+from processes import THREADS, figures_of
 
 PARTS = {
     part.__name__: part
-    for part in (contests.training, contests.kernels, contests.decoding, contests.meshes, contests.operation)
+    for part in (
+        contests.training,
+        contests.recipes,
+        contests.kernels,
+        contests.decoding,
+        contests.dispatch,
+        contests.meshes,
+        contests.neighbours,
+        contests.operation,
+    )
 }
+TABLES = ["fine-tuning", "scaling"]
 
 
 def cells(row: Row) -> list[str]:
@@ -43,12 +54,13 @@ def plot(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("--only", action="append", choices=[*PARTS, "scaling"], help="may be repeated")
+    parser.add_argument("--only", action="append", choices=[*PARTS, *TABLES], help="may be repeated")
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the folder of tessera's programs")
     parser.add_argument("--llama-bench", default="llama-bench", help="another build of llama.cpp's benchmark")
     parser.add_argument("--rounds", type=int, default=7, help="timed steps of each program, whose median counts")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--avx2", action="store_true", help="keep both sides of `kernels` to AVX2")
+    parser.add_argument("--text", type=Path, default=Path("/usr/share/perl/5.36.0/pod/perldiag.pod"), help="to tune on")
     parser.add_argument("--check", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--plot", type=Path, help="an image to write")
     args = parser.parse_args()
@@ -57,16 +69,20 @@ def main() -> None:
     if args.check:
         return
 
-    wanted = args.only or [*PARTS, "scaling"]
+    wanted = args.only or [*PARTS, *TABLES]
     parts = [PARTS[name] for name in wanted if name in PARTS]
     print(f"{THREADS} threads; torch {version('torch')}, transformers {version('transformers')}")
     if parts:
         print("\n| work | peer | tessera; the peer | ratio | target |\n|---|---|---|---|---|", flush=True)
     rows = []
+    smallest = ["product", "-m", 1, "-n", 1, "-k", 1, "--json", *(["--avx2"] if args.avx2 else [])]
+    units = bool(figures_of(args.bin / "tessera-bench", *smallest)["bfloat16_units"])
     for part in parts:
-        for row in part(Setup(args.bin, args.llama_bench, args.rounds, not args.eager, args.avx2)):
+        for row in part(Setup(args.bin, args.llama_bench, args.rounds, not args.eager, args.avx2, units)):
             rows.append(row)
             print("|", " | ".join(cells(row)), "|", flush=True)
+    if "fine-tuning" in wanted:
+        fine_tuning.print_fine_tuning(args.bin, args.text)
     if "scaling" in wanted:
         scaling.print_growth(args.bin)
         scaling.print_compile_times()

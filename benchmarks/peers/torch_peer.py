@@ -1,4 +1,4 @@
-"""Times PyTorch in float32, and prints JSON lines as `tessera-bench` does. It runs in a process of its own."""
+"""Times PyTorch, and prints JSON lines as `tessera-bench` does. It runs in a process of its own."""
 
 import argparse
 import json
@@ -25,23 +25,51 @@ def median_seconds(work: Callable[[], None], rounds: int, paced: bool = False) -
     return statistics.median(seconds[1:])
 
 
-def time_step(folder: str, batch: int, length: int, rounds: int, compiled: bool, paced: bool) -> dict[str, float]:
-    from transformers import AutoConfig, AutoModelForCausalLM  # An operation's timing does without its import.
+def loss_of(model: Any, rows: torch.Tensor, autocast: bool) -> torch.Tensor:
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        scores = model(input_ids=rows[:, :-1], use_cache=False).logits
+        return torch.nn.functional.cross_entropy(scores.flatten(0, 1), rows[:, 1:].flatten())
 
-    config = AutoConfig.from_pretrained(folder)
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).train()
-    run: Any = torch.compile(model) if compiled else model
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.95), fused=True)
 
-    def step() -> None:
-        ids = torch.randint(config.vocab_size, (batch, length + 1))
-        scores = run(input_ids=ids[:, :-1], use_cache=False).logits
-        torch.nn.functional.cross_entropy(scores.flatten(0, 1), ids[:, 1:].flatten()).backward()
+def trainer_of(model: Any, args: argparse.Namespace) -> Callable[[torch.Tensor], None]:
+    """Takes a step on some rows, with tessera's default optimizer."""
+    groups = [
+        {"params": [p for p in model.parameters() if (p.dim() > 1) == decays], "weight_decay": 0.1 * decays}
+        for decays in (True, False)
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=args.lr, betas=(0.9, 0.95), fused=True)
+    run = torch.compile(model) if args.compile else model
+
+    def step(rows: torch.Tensor) -> None:
+        loss_of(run, rows, args.autocast).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
 
-    return {"tokens_per_s": batch * length / median_seconds(step, rounds, paced)}
+    return step
+
+
+def time_step(args: argparse.Namespace) -> dict[str, float]:
+    from transformers import AutoConfig, AutoModelForCausalLM  # An operation's timing does without its import.
+
+    config = AutoConfig.from_pretrained(args.model)
+    step = trainer_of(AutoModelForCausalLM.from_config(config, dtype=torch.float32).train(), args)
+    shape = (args.batch, args.seq + 1)
+    seconds = median_seconds(lambda: step(torch.randint(config.vocab_size, shape)), args.rounds, args.paced)
+    return {"tokens_per_s": args.batch * args.seq / seconds}
+
+
+def fine_tune(args: argparse.Namespace) -> dict[str, float]:
+    import numpy as np
+    from transformers import AutoModelForCausalLM
+
+    training, held_out = (torch.from_numpy(np.load(path)).long() for path in (args.data, args.validation))
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).train()
+    step, batches = trainer_of(model, args), iter(training.split(args.batch))
+    seconds = median_seconds(lambda: step(next(batches)), args.steps - 2)
+    with torch.no_grad():
+        losses = [loss_of(model, row, args.autocast).item() for row in held_out.split(1)]
+    return {"tokens_per_s": args.batch * (training.shape[1] - 1) / seconds, "validation_loss": statistics.mean(losses)}
 
 
 def time_operation(rounds: int) -> dict[str, float]:
@@ -60,10 +88,15 @@ def time_operation(rounds: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a folder with a config.json, or 'operation'")
+    parser.add_argument("model", help="a folder with a config.json, a hub id to tune on --data, or 'operation'")
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--seq", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--data", help="a .npy file of rows")
+    parser.add_argument("--validation", help="another")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--lr", type=float, default=1e-4)
+    parser.add_argument("--autocast", action="store_true", help="products in bfloat16")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--paced", action="store_true")
     parser.add_argument("--threads", type=int, required=True)
@@ -72,7 +105,7 @@ def main() -> None:
     if args.model == "operation":
         print(json.dumps(time_operation(args.rounds)))
     else:
-        print(json.dumps(time_step(args.model, args.batch, args.seq, args.rounds, args.compile, args.paced)))
+        print(json.dumps(fine_tune(args) if args.data else time_step(args)))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,17 @@
 """Fine-tunes a published model on a text, with tessera on two ranks and with PyTorch, and prints a table."""
 
-import json
-import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from contests import BATCH, LENGTH, TORCH_PEER
-from processes import THREADS, Figures, figures_of
+from contests import BATCH, LENGTH, TORCH_PEER, speed
+from processes import THREADS, Figures, figures_of, take_turns
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS, RATE = 32, 1e-4
+ON_TWO_RANKS = ["--dtype", "bfloat16", "--mesh", "fsdp=2", "--threads", THREADS, "--json"]
+RECIPES = {"tessera, bfloat16": "none", "tessera, `fp8_block`": "fp8_block"}
+PEER = "PyTorch, bfloat16 autocast"
 
 
 def write_rows(tessera: Path, text: Path, training: Path, held_out: Path) -> None:
@@ -26,6 +27,17 @@ def write_rows(tessera: Path, text: Path, training: Path, held_out: Path) -> Non
     np.save(held_out, rows[kept:])
 
 
+def speeds(programs: Path, rounds: int) -> dict[str, float]:
+    """Whole runs take minutes, over which a shared machine drifts. So their steps are timed apart, in turns."""
+    from huggingface_hub import hf_hub_download  # Only this part needs it.
+
+    step = [Path(hf_hub_download(MODEL, "config.json")).parent, "--batch", BATCH, "--seq", LENGTH]
+    own = [programs / "tessera-bench", "step", *step, *ON_TWO_RANKS]
+    commands = {name: [*own, "--quantization", recipe] for name, recipe in RECIPES.items()}
+    results = take_turns({**commands, PEER: [*TORCH_PEER, *step, "--autocast"]}, rounds)
+    return {name: speed(result) for name, result in results.items()}
+
+
 def runs(tessera: Path, text: Path, scratch: Path) -> Iterator[tuple[str, Figures]]:
     training, held_out = scratch / "training.npy", scratch / "held-out.npy"
     write_rows(tessera, text, training, held_out)
@@ -33,18 +45,15 @@ def runs(tessera: Path, text: Path, scratch: Path) -> Iterator[tuple[str, Figure
     yield "before tuning", {"validation_loss": before["loss"]}
     shared = ["--data", training, "--validation", held_out, "--batch", BATCH, "--steps", STEPS, "--lr", RATE]
     own = [tessera, "train", "--model", MODEL, *shared, "--validate-every", STEPS, "--schedule", "constant"]
-    own += ["--no-shuffle", "--dtype", "bfloat16", "--mesh", "fsdp=2", "--threads", THREADS, "--json"]
-    for name, recipe in [("bfloat16", "none"), ("`fp8_block`", "fp8_block")]:
-        metrics = scratch / f"{recipe}.jsonl"
-        result = figures_of(*own, "--quantization", recipe, "--metrics", metrics)
-        speeds = [json.loads(line)["tokens_per_s"] for line in metrics.read_text().splitlines()]
-        yield f"tessera, {name}", {**result, "tokens_per_s": statistics.median(speeds)}
-    yield "PyTorch, bfloat16 autocast", figures_of(*TORCH_PEER, MODEL, "--autocast", *shared)
+    for name, recipe in RECIPES.items():
+        yield name, figures_of(*own, "--no-shuffle", *ON_TWO_RANKS, "--quantization", recipe)
+    yield PEER, figures_of(*TORCH_PEER, MODEL, "--autocast", *shared)
 
 
-def print_fine_tuning(programs: Path, text: Path) -> None:
+def print_fine_tuning(programs: Path, text: Path, rounds: int) -> None:
     print("\n| run | tokens/s | peak MiB | held-out loss |\n|---|---|---|---|", flush=True)
+    tokens_per_s = speeds(programs, rounds)
     with tempfile.TemporaryDirectory() as scratch:
         for name, run in runs(programs / "tessera", text, Path(scratch)):
-            cost = " | ".join(f"{run[key]:.0f}" if key in run else "" for key in ("tokens_per_s", "mib"))
+            cost = f"{tokens_per_s[name]:.0f} | {run['mib']:.0f}" if name in tokens_per_s else " | "
             print(f"| {name} | {cost} | {run['validation_loss']:.4f} |", flush=True)

@@ -82,7 +82,7 @@ def main() -> None:
             rows.append(row)
             print("|", " | ".join(cells(row)), "|", flush=True)
     if "fine-tuning" in wanted:
-        fine_tuning.print_fine_tuning(args.bin, args.text)
+        fine_tuning.print_fine_tuning(args.bin, args.text, args.rounds)
     if "scaling" in wanted:
         scaling.print_growth(args.bin)
         scaling.print_compile_times()

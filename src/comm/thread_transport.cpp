@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "comm/shared_memory_collectives.hpp"
+#include "runtime/awake_clock.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail {
@@ -109,9 +110,9 @@ std::shared_ptr<ThreadHub::Meeting> ThreadHub::arrive(const Channel& channel, st
 }
 
 void ThreadHub::await_members(std::unique_lock<std::mutex>& lock, const Meeting& meeting) {
-  const Clock::time_point start = Clock::now();
+  AwakeClock clock;
   while (failure_.empty() && !meeting.missing.empty()) {
-    const Deadline waited = Clock::now() - start;
+    const Deadline waited = clock.elapsed();
     const auto gone = std::ranges::find_if(meeting.missing, [this](int rank) { return left_[rank]; });
     if (gone != meeting.missing.end()) {
       fail(ended_without_joining(*gone, meeting.sides[0]));
@@ -130,7 +131,7 @@ void ThreadHub::await_change(std::unique_lock<std::mutex>& lock, Deadline at_mos
   lock.unlock();
   while (changes_ == seen && Clock::now() < stop_spinning) std::this_thread::yield();
   lock.lock();
-  changed_.wait_for(lock, std::min(at_most, Deadline(60)), [&] { return changes_ != seen; });
+  changed_.wait_for(lock, std::min(at_most, AwakeClock::reading_interval), [&] { return changes_ != seen; });
 }
 
 void ThreadHub::complete(Meeting& meeting, int member, Device& device) {

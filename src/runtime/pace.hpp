@@ -4,18 +4,20 @@
 #include <chrono>
 #include <thread>
 
-#include "tessera/runtime/transport.hpp"
+#include "runtime/awake_clock.hpp"
 
 namespace tessera::detail {
 
 /// Paces one wait: brisk while things happen, and sleepier the longer nothing has.
 class Pace {
  public:
-  Deadline waited() const { return Clock::now() - start_; }
+  /// Without the time that the process was suspended.
+  Deadline waited() { return awake_.elapsed(); }
 
   /// Rests between two polls, unless the last one found something.
   void rest(bool eventful) {
     using namespace std::chrono_literals;
+    awake_.elapsed();
     const Clock::time_point now = Clock::now();
     if (eventful) {
       last_event_ = now;
@@ -29,8 +31,8 @@ class Pace {
  private:
   using Clock = std::chrono::steady_clock;
 
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point last_event_ = start_;
+  AwakeClock awake_;
+  Clock::time_point last_event_ = Clock::now();
 };
 
 }  // namespace tessera::detail

@@ -1,8 +1,14 @@
+#include <pthread.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <csignal>
 #include <latch>
+#include <thread>
 #include <tuple>
 
 #include "comm/ranks.hpp"
+#include "runtime/pace.hpp"
 #include "support/catch.hpp"
 
 namespace tessera::test {
@@ -123,6 +129,28 @@ TEST_CASE("a thread that stalls is named at the deadline", "[hosts]") {
                            }),
                    Deadline(0.05)) ==
         "rank 1 did not join the all-reduce of 50000 float32 over data,tensor within 0.05 s");
+}
+
+TEST_CASE("time in which a waiting rank is suspended does not count toward the deadline", "[hosts]") {
+  // The handler holds the thread up as SIGSTOP would, and leaves the test's process running.
+  const auto before = std::signal(SIGUSR1, [](int /*number*/) { ::sleep(2); });
+  std::atomic<pthread_t> waiter{};
+  std::latch waiting(1);
+  detail::Pace pace;  // Of the transports that poll.
+  CHECK_NOTHROW(launch({{"data", 2}}, on_device({.threads = 1, .deadline = Deadline(1.5)}), [&](Rank& rank) {
+    if (rank.is_first()) {
+      waiter = pthread_self();
+      waiting.count_down();
+    } else {
+      waiting.wait();
+      std::this_thread::sleep_for(Deadline(0.05));
+      pthread_kill(waiter, SIGUSR1);
+      std::this_thread::sleep_for(Deadline(2.1));
+    }
+    rank.barrier();
+  }));
+  std::signal(SIGUSR1, before);
+  CHECK(pace.waited() < Deadline(0.5));
 }
 
 TEST_CASE("launch refuses bad options", "[four]") {

@@ -160,7 +160,7 @@ void NcclLink::require_progress() {
   const auto running = std::ranges::find_if(under_way_, [](const auto& flight) { return !flight->done.reached(); });
   if (running == under_way_.end() || !(*running)->ready.reached()) return;
   Flight& oldest = **running;
-  const double now = Timeline::now(), limit = communicators_.deadline().count();
+  const double now = awake_.elapsed().count(), limit = communicators_.deadline().count();
   if (!oldest.first_seen_running) oldest.first_seen_running = now;
   if (now - *oldest.first_seen_running < limit) return;
   throw CommunicationError(fmt::format("the {} did not finish within {:g} s: a rank did not join it, or is in another",
@@ -168,7 +168,7 @@ void NcclLink::require_progress() {
 }
 
 void NcclLink::keep_deadline(const std::stop_token& stop) {
-  const Deadline pause = std::clamp(communicators_.deadline() / 4, Deadline(0.01), Deadline(30));
+  const Deadline pause = std::clamp(communicators_.deadline() / 4, Deadline(0.01), AwakeClock::reading_interval);
   std::condition_variable_any timer;
   std::unique_lock lock(mutex_);
   while (!timer.wait_for(lock, stop, pause, [&] { return stop.stop_requested() || failure_; })) {

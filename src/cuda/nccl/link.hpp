@@ -9,6 +9,7 @@
 
 #include "cuda/device.hpp"
 #include "cuda/nccl/collectives.hpp"
+#include "runtime/awake_clock.hpp"
 
 namespace tessera::detail::cuda {
 
@@ -58,7 +59,8 @@ class NcclLink {
   std::deque<std::shared_ptr<Flight>> under_way_;
   std::vector<std::shared_ptr<Flight>> messages_;  // Held back until they can go as one group.
   std::exception_ptr failure_;
-  std::recursive_mutex mutex_;  // For the communicators, `under_way_` and `failure_`.
+  AwakeClock awake_;
+  std::recursive_mutex mutex_;  // For the communicators, `awake_`, `under_way_` and `failure_`.
   std::jthread deadline_keeper_;
 };
 

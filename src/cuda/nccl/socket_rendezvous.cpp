@@ -78,8 +78,9 @@ class SocketRendezvous final : public Rendezvous {
 
   void reach_first(const Address& address) {
     Socket& socket = peers_.emplace_back().socket;
-    for (const Pace pace; !(socket = Socket::connect_to(address));) {
-      if (pace.waited() >= deadline_) {
+    // An attempt takes up to a second for each of the host's addresses.
+    for (AwakeClock clock(Deadline(5)); !(socket = Socket::connect_to(address));) {
+      if (clock.elapsed() >= deadline_) {
         throw CommunicationError(fmt::format("launch: the first process did not answer at {}:{} within {:g} s",
                                              address.host, address.port, deadline_.count()));
       }

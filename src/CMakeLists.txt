@@ -61,7 +61,9 @@ add_library(tessera STATIC
   nn/quantization_report.cpp
   nn/rope_table.cpp
   nn/router.cpp
+  models/balancing.cpp
   train/adamw.cpp
+  train/defaults.cpp
   train/generate.cpp
   train/optimizer.cpp
   train/passes.cpp

@@ -30,6 +30,7 @@
 #include "tessera/tensor.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/checkpoint.hpp"
+#include "tessera/train/defaults.hpp"
 #include "tessera/train/generate.hpp"
 #include "tessera/train/optimizer.hpp"
 #include "tessera/train/passes.hpp"

@@ -99,7 +99,12 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
 
 std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::path& folder,
                                           const ModelOptions& options) {
-  std::unique_ptr<LanguageModel> model = create_model(rank, ModelConfig::read(folder), options);
+  const ModelConfig config = ModelConfig::read(folder);
+  const Balancing usual = default_balancing(config, Start::from_trained);
+  ModelOptions chosen = options;
+  chosen.decoder.balance_weight = options.decoder.balance_weight.value_or(usual.weight);
+  chosen.decoder.bias_rate = options.decoder.bias_rate.value_or(usual.bias_rate);
+  std::unique_ptr<LanguageModel> model = create_model(rank, config, chosen);
   load_weights(*model, folder);
   return model;
 }

@@ -13,9 +13,9 @@ RouterState::RouterState(Rank& rank, std::int64_t experts, bool biased)
 
 void RouterState::count(const ShardedTensor<std::int32_t, Auto>& counts) const {
   auto& total = *counts_;
-  total =
-      total ? ShardedTensor<std::int32_t, Auto>(detail::binary(detail::Binary::add, total->untyped(), counts.untyped()))
-            : counts;
+  total = total ? ShardedTensor<std::int32_t, Auto>(
+                      detail::trusted, detail::binary(detail::Binary::add, total->untyped(), counts.untyped()))
+                : counts;
 }
 
 ExpertLoad RouterState::finish_step(float bias_rate) const {

@@ -8,16 +8,25 @@
 #include "tessera/tensor/create.hpp"
 
 namespace tessera {
+namespace {
 
-detail::Value detail::use_parameter(ParameterState& state, const Layout& layout, DType compute) {
+/// `weights`, whose gradient the parameter adds up in `gradient_layout` if it is being trained.
+detail::Value with_accumulator(detail::ParameterState& state, const detail::Value& weights,
+                               const Layout& gradient_layout) {
   Rank& rank = *state.form.rank;
-  require_fit("a weight", rank.mesh(), layout, state.form.shape);
-  Value weights = state.working_copy(layout, compute);
   if (!state.trainable || !rank.tape().recording) return weights;
-  const auto accumulate = [owner = state.shared_from_this()](const Value& gradient, const Inputs& /*inputs*/) {
+  const auto accumulate = [owner = state.shared_from_this()](const detail::Value& gradient,
+                                                             const detail::Inputs& /*inputs*/) {
     owner->accumulate(gradient);
   };
-  return weights.with_node(make_node(rank, state.accumulator_layout(), DType::float32, accumulate));
+  return weights.with_node(detail::make_node(rank, gradient_layout, DType::float32, accumulate));
+}
+
+}  // namespace
+
+detail::Value detail::use_parameter(ParameterState& state, const Layout& layout, DType compute) {
+  require_fit("a weight", state.form.rank->mesh(), layout, state.form.shape);
+  return with_accumulator(state, state.working_copy(layout, compute), state.accumulator_layout());
 }
 
 detail::Value detail::use_unquantized(ParameterState& state, const Layout& layout, DType compute) {
@@ -88,13 +97,14 @@ void AnyParameter::initialize(std::uint64_t seed) const {
 }
 
 ShardedTensor<float, Auto> AnyParameter::value() const {
-  return ShardedTensor<float, Auto>(detail::converted(state_->master(), DType::float32));
+  const detail::Value master = detail::converted(state_->master(), DType::float32);
+  return {detail::trusted, with_accumulator(*state_, master, state_->master_form().layout)};
 }
 
 void AnyParameter::assign(const ShardedTensor<float, Auto>& weights) const { state_->set_master(weights.untyped()); }
 
 ShardedTensor<float, Auto> AnyParameter::gradient() const {
-  return ShardedTensor<float, Auto>(state_->finished_gradient());
+  return ShardedTensor<float, Auto>(detail::trusted, state_->finished_gradient());
 }
 
 }  // namespace tessera

@@ -24,6 +24,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::optional<Recipe> last_run;  ///< The recipe of the latest product with it.
   std::shared_ptr<AmaxHistory> history;
   bool trainable;
+  bool had_empty_batch = false;  ///< A batch of this step had no target, which explains a missing gradient.
 
   void note_run(const Recipe& used) {
     if (last_run != used) last_run = used;
@@ -66,7 +67,12 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   void accumulate(const Value& term);
   /// In the master weights' layout.
   Value finished_gradient();
-  void clear_gradient() { gradient_.reset(); }
+  /// Whether a backward pass has reached it since the gradient was cleared.
+  bool has_gradient() const { return gradient_.has_value(); }
+  void clear_gradient() {
+    gradient_.reset();
+    had_empty_batch = false;
+  }
 
   /// The bytes that it holds on this rank now, without what is on its way.
   struct Footprint {

@@ -14,7 +14,7 @@ OptimizerOptions shared_part_of(const AdamWOptions& options) {
   detail::require_within("the weight decay", options.weight_decay);
   if (static_cast<float>(options.epsilon) == 0)
     throw InputError("optimizer: epsilon is 0, so a zero gradient would give NaN");
-  return {options.clip_norm, options.zero1};
+  return {options.clip_norm, options.zero1, options.allow_unused};
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "quant/parameter_state.hpp"
 #include "tessera/nn/quantization.hpp"
+#include "tessera/tensor/gradient.hpp"
 #include "train/setting_range.hpp"
 
 namespace tessera {
@@ -45,7 +46,10 @@ float gradient_norm(const ParameterList& parameters) {
 
 Optimizer::Optimizer(const ParameterList& parameters, std::vector<std::string> state_names,
                      const OptimizerOptions& options)
-    : clip_norm_(options.clip_norm), parameters_(parameters), state_names_(std::move(state_names)) {
+    : clip_norm_(options.clip_norm),
+      allow_unused_(options.allow_unused),
+      parameters_(parameters),
+      state_names_(std::move(state_names)) {
   detail::require_within("the clipping norm", clip_norm_);
   for (const NamedParameter& entry : parameters) {
     const AnyParameter& weights = entry.parameter;
@@ -61,6 +65,18 @@ Optimizer::Optimizer(const ParameterList& parameters, std::vector<std::string> s
   if (slots_.empty()) throw InputError("optimizer: no parameter is trainable");
 }
 
+void Optimizer::require_gradients() const {
+  std::vector<std::string> unreached;
+  for (const Slot& slot : slots_) {
+    if (slot.weights.trainable() && !slot.weights.state().has_gradient()) unreached.push_back(slot.path);
+  }
+  if (unreached.empty()) return;
+  throw InputError(fmt::format(
+      "optimizer: no backward pass reached the trainable parameter '{}'{}, which would never learn. Use it in the "
+      "loss, freeze it, or set allow_unused.",
+      unreached[0], unreached.size() > 1 ? fmt::format(" and {} more", unreached.size() - 1) : ""));
+}
+
 StepResult Optimizer::step(double learning_rate) {
   detail::require_within("the learning rate", learning_rate);
   for (const NamedParameter& entry : frozen_) {
@@ -68,21 +84,27 @@ StepResult Optimizer::step(double learning_rate) {
     throw InputError(
         fmt::format("optimizer: '{}' was frozen when this optimizer was made. Make another for it.", entry.path));
   }
+  const bool empty = std::ranges::all_of(slots_, [](const Slot& slot) {
+    return slot.weights.state().had_empty_batch && !slot.weights.state().has_gradient();
+  });
+  if (!empty && !allow_unused_) require_gradients();
+
+  const NoGradients untracked(slots_[0].weights.rank());
   std::vector<NamedParameter> trained;
   trained.reserve(slots_.size());
   for (const Slot& slot : slots_) trained.push_back({slot.path, slot.weights});
-  const float norm = gradient_norm(trained);
-  const bool finite = std::isfinite(norm);
+  const float norm = empty ? 0 : gradient_norm(trained);
+  const bool applied = !empty && std::isfinite(norm);
   const auto factor = static_cast<float>(clip_norm_ > 0 ? std::min(1.0, clip_norm_ / (norm + 1e-6)) : 1);
-  updates_ += finite ? 1 : 0;
+  updates_ += applied ? 1 : 0;
 
   for (const Slot& slot : slots_) {
-    if (finite && slot.weights.trainable())
+    if (applied && slot.weights.trainable() && slot.weights.state().has_gradient())
       update({slot.weights, slot.state, learning_rate, factor, decays(slot.weights)});
     slot.weights.clear_gradient();
   }
-  finish_quantization_step(parameters_, updates_, finite);
-  return {norm, finite};
+  finish_quantization_step(parameters_, updates_, applied);
+  return {norm, applied, empty};
 }
 
 void Optimizer::set_updates(std::int64_t updates) {

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 
+#include "quant/parameter_state.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/elementwise.hpp"
 #include "tessera/tensor/gradient.hpp"
@@ -14,6 +16,11 @@ namespace tessera {
 float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches) {
   if (microbatches < 1 || microbatches > batch.rows) {
     throw InputError(fmt::format("a batch of {} rows cannot be cut into {} microbatches", batch.rows, microbatches));
+  }
+  // A batch that lacks its targets altogether is a mistake, which the pass reports.
+  if (batch.counted_targets() == 0 && std::ssize(batch.targets) == batch.rows * batch.length) {
+    for (const NamedParameter& entry : ParameterList(model)) entry.parameter.state().had_empty_batch = true;
+    return std::numeric_limits<float>::quiet_NaN();
   }
   std::optional<ShardedTensor<float, Auto>> total;
   for (std::int64_t i = 0; i < microbatches; ++i) {
@@ -41,6 +48,7 @@ Evaluation evaluate(const LanguageModel& model, const TokenData& data, std::int6
     result.loss = total / static_cast<double>(std::max<std::int64_t>(result.targets, 1));
     if (after_batch) after_batch(batch, result);
   }
+  if (result.targets == 0) throw InputError("evaluate: the data has no target, so it has no loss");
   return result;
 }
 

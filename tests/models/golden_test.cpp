@@ -88,6 +88,13 @@ Tensors weights_of(const LanguageModel& model) {
   return weights;
 }
 
+/// transformers adds no balance loss unless it is asked to.
+std::unique_ptr<LanguageModel> load_unbalanced(Rank& rank, const std::filesystem::path& folder,
+                                               ModelOptions options = {}) {
+  options.decoder.balance_weight = options.decoder.balance_weight.value_or(0);
+  return load_model(rank, folder, options);
+}
+
 }  // namespace
 
 TEST_CASE("Logits and every gradient match transformers on every mesh") {
@@ -96,7 +103,8 @@ TEST_CASE("Logits and every gradient match transformers on every mesh") {
                                          "context=2", "context=2,tensor=2", "data=3,expert=2"));
   INFO(golden.folder << " on " << to_string(mesh));
   check_tensors(
-      on_each_rank(mesh, [&](Rank& rank) { return logits_and_gradients(*load_model(rank, golden.folder), golden); }),
+      on_each_rank(mesh,
+                   [&](Rank& rank) { return logits_and_gradients(*load_unbalanced(rank, golden.folder), golden); }),
       golden);
 }
 
@@ -112,7 +120,7 @@ TEST_CASE("The sparse models' logits and every gradient match on every mesh") {
                                                  : ""));
   check_tensors(on_each_rank(mesh,
                              [&](Rank& rank) {
-                               return logits_and_gradients(*load_model(rank, golden.folder, {.decoder = options}),
+                               return logits_and_gradients(*load_unbalanced(rank, golden.folder, {.decoder = options}),
                                                            golden);
                              }),
                 golden);
@@ -130,7 +138,7 @@ TEST_CASE("The hybrid models' logits and every gradient match on every mesh") {
        {"data=3,expert=2", {.decoder = {.gather_tokens = true}}, 1}}));
   INFO(golden.folder << " on " << mesh);
   const auto run = [&golden, settings = options, parts = microbatches](Rank& rank) {
-    return logits_and_gradients(*load_model(rank, golden.folder, settings), golden, parts);
+    return logits_and_gradients(*load_unbalanced(rank, golden.folder, settings), golden, parts);
   };
   check_tensors(on_each_rank(Mesh::parse(mesh), run), golden);
 }
@@ -146,7 +154,7 @@ TEST_CASE("The balance loss and multi-token prediction have their gradients howe
   float objective = 0;
   check_tensors(on_each_rank(Mesh::parse(mesh),
                              [&](Rank& rank) {
-                               return logits_and_gradients(*load_model(rank, golden.folder, {.decoder = options}),
+                               return logits_and_gradients(*load_unbalanced(rank, golden.folder, {.decoder = options}),
                                                            golden, parts, rank.is_first() ? &objective : nullptr);
                              }),
                 golden);
@@ -181,7 +189,7 @@ TEST_CASE("Evaluation, greedy ids and eight training steps match transformers") 
     Floats losses, norms;
   };
   const Run run = on_first_rank(mesh, [&](Rank& rank) {
-    const auto model = load_model(rank, golden.folder);
+    const auto model = load_unbalanced(rank, golden.folder);
     Run found{evaluate(*model, golden.data, 7).loss,
               generate(*model, ids_in(at(golden.results, "prompt")), {.max_tokens = 16})};
     AdamW optimizer(*model);

@@ -94,5 +94,45 @@ TEST_CASE("An optimizer of one's own lists its state and the delayed scales' his
   CHECK_THROWS_WITH(NotingDescent(model, {.clip_norm = -1}), says("the clipping norm is -1"));
 }
 
+TEST_CASE("A parameter's value carries its gradient, on any mesh and beside its other uses") {
+  const bool zero1 = GENERATE(false, true);
+  const std::vector<float> gradient = on_first_rank({{"data", 2}, {"tensor", 2}}, [zero1](Rank& rank) {
+    const Parameter<P<"head_dim@tensor">> scale(rank, {6}, {.kind = ParameterKind::scale});
+    if (zero1) scale.split_master_over("data");
+    scale.initialize(0);
+    const auto q = full<float, P<"batch@data heads@tensor head_dim">>(rank, {2, 4, 6}, 3);
+    const auto add_gradient = [](const auto& product) { backward(sum<"batch heads head_dim">(product)); };
+    add_gradient(q * scale.value());
+    add_gradient(q * materialize<float>(scale.as<P<"head_dim">>()) * detach(scale.value()));
+    add_gradient(q * scale.value());
+    return to_vector(scale.gradient());
+  });
+  CHECK(gradient == std::vector<float>(6, 3 * 24));
+}
+
+TEST_CASE("A trainable parameter that no backward pass reached is refused, or if that is allowed left alone") {
+  Rank rank;
+  const MatrixAndBias model(rank);
+  NotingDescent strict(model, {}), lenient(model, {.allow_unused = true});
+  initialize(model, 1);
+  backward(sum<"a b">(model.matrix.value()));
+  CHECK_THROWS_WITH(strict.step(1), says("no backward pass reached the trainable parameter 'bias'"));
+  CHECK(strict.updates() == 0);
+  CHECK(lenient.step(1).applied);
+  CHECK(lenient.decayed == std::vector{true});
+  CHECK_THROWS_WITH(strict.step(1), says("'matrix' and 1 more"));
+}
+
+/// Whether `Handle` can be made of these, with or without a key that is spelled `{}`.
+template <class Handle, class... Parts>
+concept Forgeable = std::constructible_from<Handle, Parts...> || requires(Parts... parts) { Handle({}, parts...); };
+
+using Untyped = decltype(std::declval<ShardedTensor<float, P<"a@tensor">>>().untyped());
+static_assert(!Forgeable<ShardedTensor<float, P<"a">>, Untyped>);
+static_assert(!Forgeable<ShardedTensor<std::int32_t, Auto>, Untyped>);
+static_assert(!Forgeable<Pending<float, P<"a">>, std::function<Untyped()>>);
+static_assert(!Forgeable<Weight<P<"a">>, AnyParameter, Layout>);
+static_assert(std::constructible_from<ShardedTensor<float, P<"a">>, detail::Trusted, Untyped>);
+
 }  // namespace
 }  // namespace tessera::test

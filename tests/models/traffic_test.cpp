@@ -49,7 +49,7 @@ std::string dump(const GoldenCase& golden) {
   ModelConfig config = golden.config;
   apply_setting(config, "num_hidden_layers", "1");
   config.set("first_k_dense_replace", "0");
-  const auto model = create_model(rank, config);
+  const auto model = create_model(rank, config, {.decoder = {.balance_weight = 0}});
   initialize(*model, 1);
   std::ostringstream text;
   text << "One layer, 8 rows of 32 tokens, on the first rank of " << to_string(mesh) << "\n\nparameters\n";

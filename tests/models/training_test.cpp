@@ -1,5 +1,6 @@
 // The way a run is sharded, cut or recomputed changes only its speed and memory.
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -131,6 +132,25 @@ TEST_CASE(
   for (std::size_t i = 0; i < 16; ++i) CHECK(bias[i] == 7 + (load[i] < mean ? 0.001F : load[i] > mean ? -0.001F : 0));
 }
 
+TEST_CASE("The library balances new routers, and trained ones as their config says") {
+  const auto balanced = [](const char* golden, float weight, float bias_rate) {
+    return losses({.model = {.decoder = {.balance_weight = weight, .bias_rate = bias_rate}}, .golden = golden});
+  };
+  CHECK(losses({.golden = "qwen3_moe"}) == balanced("qwen3_moe", 0.01F, 0));
+  CHECK(losses({.golden = "deepseek_v3"}) == balanced("deepseek_v3", 0, 0.001F));
+
+  const GoldenCase golden("qwen3_moe");
+  Rank rank;
+  const auto loss_of = [&](const DecoderOptions& options) {
+    return accumulate_gradients(*load_model(rank, golden.folder, {.decoder = options}), golden.data.batch(0, 2));
+  };
+  CHECK(loss_of({}) == loss_of({.balance_weight = 0.001F}));
+  CHECK(loss_of({}) > loss_of({.balance_weight = 0}));
+  const ModelConfig v2 = GoldenCase("deepseek_v2").config;
+  CHECK(default_balancing(v2, Start::from_trained).weight ==
+        static_cast<float>(0.001 / v2.get<double>("num_experts_per_tok")));
+}
+
 TEST_CASE("Key and value heads that do not nest with the ranks give the one-rank gradients") {
   const auto gradient = [](const Mesh& mesh) {
     return on_first_rank(mesh, [](Rank& rank) {
@@ -193,15 +213,24 @@ TEST_CASE("Initial weights depend on the seed, not on the mesh") {
   CHECK(first != draw({}, 1, "model.layers.1.mlp.up_proj.weight"));
 }
 
-TEST_CASE("A batch without targets has loss and gradient 0") {
+TEST_CASE("A batch without targets has no loss and no gradient, and a step of only such batches is skipped") {
   Rank rank;
   const Qwen3<> model(rank, small);
   initialize(model, 1);
   TokenBatch batch = random_batch(2, 4);
   std::ranges::fill(batch.targets, GENERATE(-1, -100));
   CHECK(batch.counted_targets() == 0);
-  CHECK(accumulate_gradients(model, batch, 2) == 0);
+  AdamW optimizer(model);
+  const Floats before = to_vector(ParameterList(model).at("lm_head.weight").value());
+  CHECK(std::isnan(accumulate_gradients(model, batch, 2)));
   CHECK(gradient_norm(model) == 0);
+  const StepResult skipped = optimizer.step(1);
+  CHECK((skipped.empty && !skipped.applied && optimizer.updates() == 0));
+  CHECK(to_vector(ParameterList(model).at("lm_head.weight").value()) == before);
+
+  accumulate_gradients(model, batch);
+  accumulate_gradients(model, random_batch(2, 4));
+  CHECK(optimizer.step(1).applied);
 }
 
 TEST_CASE("A gradient that is not finite on one rank reaches no rank's weights, and the next step is as without it") {

@@ -95,6 +95,7 @@ TEST_CASE("The optimizer's own pass makes the working copy that the next step us
   CHECK((after == to_vector(cast<float>(multiply()))));
 
   for (const bool was_multiplied : {true, false}) {
+    backward(sum<"n k">(weight.value()));
     optimizer.step(0.1);
     CHECK((weight.state().footprint().working_copies > 0) == was_multiplied);
   }

@@ -15,7 +15,9 @@ ShardedTensor<std::int32_t, Auto> ids(const Any& beside, Choices& choose, const 
   return distribute(beside.rank(), choose.layout(names).unmarked(), shape_of(names), values);
 }
 
-Any product_to(In in, const Layout& out) { return Any(detail::einsum(in[0].untyped(), in[1].untyped(), out)); }
+Any product_to(In in, const Layout& out) {
+  return Any(detail::trusted, detail::einsum(in[0].untyped(), in[1].untyped(), out));
+}
 
 /// `y[i] = x[i, j] * w[j]` summed over j, where `j` is split.
 struct RowDot {
@@ -127,7 +129,9 @@ std::vector<Operation> movement() {
       {"sum", {{"a", "b", "c", "d"}}, [](In in, Choices&) { return sum<"d a c">(in[0]); }},
       {"sum to a layout",
        {{"a", "b"}},
-       [](In in, Choices& choose) { return Any(detail::sum_to(in[0].untyped(), choose.layout({"b"}))); }},
+       [](In in, Choices& choose) {
+         return Any(detail::trusted, detail::sum_to(in[0].untyped(), choose.layout({"b"})));
+       }},
       {"mean", {{"a", "b"}}, [](In in, Choices&) { return mean<"a b">(in[0]); }},
       {"max", {{"a", "b", "c"}}, [](In in, Choices&) { return max<"a c">(in[0]); }},
       {"transpose",

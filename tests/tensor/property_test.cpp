@@ -66,7 +66,7 @@ Any place(Rank& rank, const Layout& layout, const Shape& shape, Floats values) {
     std::ranges::transform(values, random_floats(std::ssize(values), other), values.begin(), std::minus{});
   }
   const Any whole = distribute(rank, layout.with_unreduced({}), shape, values);
-  return Any(detail::from_local({&rank, layout, shape}, DType::float32, whole.local()));
+  return Any(detail::trusted, detail::from_local({&rank, layout, shape}, DType::float32, whole.local()));
 }
 
 struct Trial {

@@ -1,6 +1,7 @@
 #pragma once
 // From a `config.json` to a model of the family that it names.
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -12,6 +13,17 @@
 #include "tessera/models/language_model.hpp"
 
 namespace tessera {
+
+/// What weights training starts from. Settings that suit the one harm the other.
+enum class Start : std::uint8_t {
+  from_scratch,  ///< Random ones.
+  from_trained,  ///< Those of an earlier training, which this one fine-tunes.
+};
+
+/// From scratch, `Balancing::from_scratch` for the model's routers. A trained model gets the balance loss that its
+/// config names, if any, and its routers' biases stay as they are. `create_model` assumes the first, and `load_model`
+/// the second.
+Balancing default_balancing(const ModelConfig& config, Start start);
 
 /// The choices about a model that its config does not make.
 struct ModelOptions {

@@ -116,6 +116,11 @@ class Decoder : public LanguageModel {
     return distribute<InUse<Rules, "batch length">>(*rank_, {uneven(batch.rows), uneven(batch.length)}, ids);
   }
 
+  Balancing balancing() const {
+    const Balancing usual = routers_.empty() ? Balancing() : Balancing::from_scratch(routers_[0].bias().has_value());
+    return {options_.balance_weight.value_or(usual.weight), options_.bias_rate.value_or(usual.bias_rate)};
+  }
+
   Rank* rank_;
   DecoderOptions options_;
   std::optional<std::int64_t> padding_id_;
@@ -176,12 +181,12 @@ template <Real T, class Rules>
 auto Decoder<T, Rules>::training_loss(const TokenBatch& part, const TokenBatch& whole) const -> Scalar {
   const auto targets = static_cast<float>(std::max<std::int64_t>(whole.counted_targets(), 1));
   std::optional<Scalar> total;
-  for (auto& lane : forward(part, {.training = true, .wants_balance = options_.balance_weight > 0}, true)) {
+  for (auto& lane : forward(part, {.training = true, .wants_balance = balancing().weight > 0}, true)) {
     detail::add_term(total, score(norm_(lane.x), lane.batch) / targets);
     if (const auto extra = extra_loss(lane, whole)) detail::add_term(total, *extra);
     const auto terms = static_cast<float>(whole.rows * std::ssize(lane.pass.balance_losses));
     for (const Scalar& balance : lane.pass.balance_losses)
-      detail::add_term(total, balance * (options_.balance_weight / terms));
+      detail::add_term(total, balance * (balancing().weight / terms));
   }
   return total.value();
 }
@@ -200,7 +205,7 @@ template <Real T, class Rules>
 std::vector<ExpertLoad> Decoder<T, Rules>::finish_step(bool applied) const {
   std::vector<ExpertLoad> loads;
   loads.reserve(routers_.size());
-  for (const RouterState& router : routers_) loads.push_back(router.finish_step(applied ? options_.bias_rate : 0));
+  for (const RouterState& router : routers_) loads.push_back(router.finish_step(applied ? balancing().bias_rate : 0));
   return loads;
 }
 

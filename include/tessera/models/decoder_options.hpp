@@ -6,6 +6,15 @@
 
 namespace tessera {
 
+/// What keeps the load on a model's experts even.
+struct Balancing {
+  float weight = 0;     ///< Of the balance loss.
+  float bias_rate = 0;  ///< How far a router's bias moves in a step.
+
+  /// For routers that start at random: the bias update if they have a bias, and otherwise the balance loss.
+  static Balancing from_scratch(bool biased);
+};
+
 /// How a shipped model runs and trains. Apart from `recompute` and the recipes, these do nothing to a dense model.
 struct DecoderOptions {
   /// The backward pass runs each block again instead of keeping its activations.
@@ -16,10 +25,10 @@ struct DecoderOptions {
   bool gather_tokens = false;
   /// Tokens travel to their experts as e4m3.
   bool fp8_dispatch = false;
-  /// The weight of the balance loss in the training loss.
-  float balance_weight = 0;
-  /// How far DeepSeek-V3's router bias moves in a step.
-  float bias_rate = 0;
+  /// The weight of the balance loss in the training loss. By default as `default_balancing` says.
+  std::optional<float> balance_weight{};
+  /// How far DeepSeek-V3's router bias moves in a step. By default as `default_balancing` says.
+  std::optional<float> bias_rate{};
   /// The weight of DeepSeek's multi-token prediction in the training loss. At 0 the model has no such modules.
   float prediction_weight = 0;
   /// Is given to the layers when they are built.

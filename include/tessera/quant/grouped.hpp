@@ -21,7 +21,7 @@ template <Real T, class X, class W, class Sizes>
 auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTensor<std::int32_t, Sizes>& sizes,
          const std::optional<Recipe>& recipe = {}) {
   return detail::GmmResult<T, X, W, Sizes>(
-      detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe));
+      detail::trusted, detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe));
 }
 
 /// A tuple of the grouped products of `x` with each weight. They are merged as those of `einsum_each` are.
@@ -36,14 +36,16 @@ auto gmm_each(const ShardedTensor<T, X>& x, const std::tuple<Weight<W>...>& weig
 template <Real T, class X, class W, class Sizes>
 auto gmm(const ShardedTensor<T, X>& x, const ShardedTensor<T, W>& w, const ShardedTensor<std::int32_t, Sizes>& sizes,
          const Recipe& recipe) {
-  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), w.untyped(), sizes.untyped(), recipe));
+  return detail::GmmResult<T, X, W, Sizes>(detail::trusted,
+                                           detail::gmm(x.untyped(), w.untyped(), sizes.untyped(), recipe));
 }
 
 /// `tgmm` under `recipe`, with `a` as the activations and `b` as the weights.
 template <Real T, class A, class B, class Sizes>
 auto tgmm(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const ShardedTensor<std::int32_t, Sizes>& sizes,
           const Recipe& recipe) {
-  return detail::TgmmResult<T, A, B, Sizes>(detail::tgmm(a.untyped(), b.untyped(), sizes.untyped(), recipe));
+  return detail::TgmmResult<T, A, B, Sizes>(detail::trusted,
+                                            detail::tgmm(a.untyped(), b.untyped(), sizes.untyped(), recipe));
 }
 
 }  // namespace tessera

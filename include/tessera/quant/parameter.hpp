@@ -100,7 +100,7 @@ class AnyParameter {
   bool has_values() const;
   /// Gives it the first values of its kind, which depend on `seed` and not on the mesh.
   void initialize(std::uint64_t seed) const;
-  /// The master weights.
+  /// The master weights. Gradients flow through them to a trainable parameter; `detach` makes them a constant.
   ShardedTensor<float, Auto> value() const;
   /// Replaces the master weights. `weights` has the same dimensions, in any layout.
   void assign(const ShardedTensor<float, Auto>& weights) const;
@@ -130,8 +130,9 @@ class Weight {
  public:
   using spec = Spec;  ///< The layout in use, or `Auto`.
 
-  /// `Parameter::as` is the usual way to make one.
-  Weight(AnyParameter parameter, const Layout& layout) : parameter_(std::move(parameter)), layout_(layout) {}
+  /// For the library's own layers. `Parameter::as` makes one.
+  Weight(detail::Trusted /*key*/, AnyParameter parameter, const Layout& layout)
+      : parameter_(std::move(parameter)), layout_(layout) {}
 
   /// What it stands for.
   const AnyParameter& parameter() const { return parameter_; }
@@ -163,7 +164,7 @@ std::array<WeightUse, sizeof...(Specs)> untyped_weights(const std::tuple<Weight<
 template <class... Tensors>
 std::tuple<Tensors...> typed_results(const std::vector<Value>& values) {
   return [&]<std::size_t... I>(std::index_sequence<I...>) {
-    return std::tuple<Tensors...>(Tensors(values[I])...);
+    return std::tuple<Tensors...>(Tensors(detail::trusted, values[I])...);
   }(std::index_sequence_for<Tensors...>());
 }
 
@@ -172,7 +173,8 @@ std::tuple<Tensors...> typed_results(const std::vector<Value>& values) {
 /// Gathers a weight now, as a tensor through which its gradient still flows.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> materialize(const Weight<Spec>& weight) {
-  return ShardedTensor<T, Spec>(detail::weight_tensor(weight.parameter().state(), weight.layout(), dtype_of<T>));
+  return ShardedTensor<T, Spec>(detail::trusted,
+                                detail::weight_tensor(weight.parameter().state(), weight.layout(), dtype_of<T>));
 }
 
 /// A parameter that is stored in the layout `Spec`.
@@ -186,7 +188,7 @@ class Parameter : public AnyParameter {
   /// As an operand in the layout `Target`. Nothing moves until an operation needs the elements.
   template <NamesLayout Target>
   auto as() const {
-    return Weight<detail::Resharded<Target, Spec>>(*this, Target::layout);
+    return Weight<detail::Resharded<Target, Spec>>(detail::trusted, *this, Target::layout);
   }
 };
 

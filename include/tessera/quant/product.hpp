@@ -20,14 +20,14 @@ template <Text Out, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
   const Layout out = detail::infer_einsum(x.layout(), weight.layout(), detail::argument<detail::NameList<Out>>);
   return ShardedTensor<T, detail::Inferred<Out, A, B>>(
-      detail::einsum(x.untyped(), weight.parameter(), weight.layout(), out, recipe));
+      detail::trusted, detail::einsum(x.untyped(), weight.parameter(), weight.layout(), out, recipe));
 }
 
 /// The same, given the result's layout.
 template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
   return ShardedTensor<T, detail::Requested<Target, A, B>>(
-      detail::einsum(x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe));
+      detail::trusted, detail::einsum(x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe));
 }
 
 /// A tuple of the products of `x` with each weight, each in its layout of `Targets`. They run as one kernel in each
@@ -43,14 +43,15 @@ auto einsum_each(const ShardedTensor<T, A>& x, const std::tuple<Weight<B>...>& w
 template <Text Out, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const ShardedTensor<T, B>& weight, const Recipe& recipe) {
   const Layout out = detail::infer_einsum(x.layout(), weight.layout(), detail::argument<detail::NameList<Out>>);
-  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::einsum(x.untyped(), weight.untyped(), out, recipe));
+  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::trusted,
+                                                       detail::einsum(x.untyped(), weight.untyped(), out, recipe));
 }
 
 /// The same, given the result's layout.
 template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const ShardedTensor<T, B>& weight, const Recipe& recipe) {
   return ShardedTensor<T, detail::Requested<Target, A, B>>(
-      detail::einsum(x.untyped(), weight.untyped(), Target::layout, recipe));
+      detail::trusted, detail::einsum(x.untyped(), weight.untyped(), Target::layout, recipe));
 }
 
 }  // namespace tessera

@@ -100,16 +100,16 @@ class QuantizedTensor {
   Array local() const { return codes_.values.local(); }
 
   /// One is NaN if an element that it covers was not finite.
-  Scales scales() const { return Scales(detail::in_codes_order(codes_, codes_.scales)); }
+  Scales scales() const { return Scales(detail::trusted, detail::in_codes_order(codes_, codes_.scales)); }
   /// Only an asymmetric calibration has them.
   std::optional<Scales> zero_points() const {
     if (!codes_.zero_points) return std::nullopt;
-    return Scales(detail::in_codes_order(codes_, *codes_.zero_points));
+    return Scales(detail::trusted, detail::in_codes_order(codes_, *codes_.zero_points));
   }
 
   ///@{
   /// For the library's own layers.
-  explicit QuantizedTensor(detail::Codes codes) : codes_(std::move(codes)) {}
+  QuantizedTensor(detail::Trusted /*key*/, detail::Codes codes) : codes_(std::move(codes)) {}
   const detail::Codes& untyped() const { return codes_; }
   ///@}
 
@@ -122,20 +122,21 @@ class QuantizedTensor {
 template <class Per, Real T, class Spec>
 QuantizedTensor<Spec, Per> quantize(const ShardedTensor<T, Spec>& x, DType type, const Calibration& calibration = {}) {
   detail::require_granularity(x.untyped().form(), Per::Channels::layout.names(), Per::Tiled::layout.names());
-  return QuantizedTensor<Spec, Per>(
-      detail::encode(x.untyped(), Per::tiling(x.layout().names()), {.type = type, .calibration = calibration}));
+  return QuantizedTensor<Spec, Per>(detail::trusted, detail::encode(x.untyped(), Per::tiling(x.layout().names()),
+                                                                    {.type = type, .calibration = calibration}));
 }
 
 /// The values that `x` stands for.
 template <Real T = float, class Spec, class Per>
 ShardedTensor<T, Spec> dequantize(const QuantizedTensor<Spec, Per>& x) {
-  return ShardedTensor<T, Spec>(detail::decode(x.untyped(), dtype_of<T>));
+  return ShardedTensor<T, Spec>(detail::trusted, detail::decode(x.untyped(), dtype_of<T>));
 }
 
 /// `x` in another layout. Codes travel as bytes, and scales follow.
 template <NamesLayout Target, class Spec, class Per>
 auto reshard(const QuantizedTensor<Spec, Per>& x) {
-  return QuantizedTensor<detail::Resharded<Target, Spec>, Per>(detail::moved(x.untyped(), Target::layout));
+  return QuantizedTensor<detail::Resharded<Target, Spec>, Per>(detail::trusted,
+                                                               detail::moved(x.untyped(), Target::layout));
 }
 
 /// The bits of all codes, in row-major order. Every rank must call it, and gets them all.
@@ -148,14 +149,15 @@ std::vector<std::uint8_t> to_bytes(const QuantizedTensor<Spec, Per>& x) {
 template <Text Out, Real T, class A, class B, class Per>
 auto einsum(const ShardedTensor<T, A>& a, const QuantizedTensor<B, Per>& b) {
   const Layout out = detail::infer_einsum(a.layout(), b.layout(), detail::argument<detail::NameList<Out>>);
-  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::einsum(a.untyped(), b.untyped(), out));
+  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::trusted, detail::einsum(a.untyped(), b.untyped(), out));
 }
 
 /// `einsum` of codes, summed in float32.
 template <Text Out, class A, class PerA, class B, class PerB>
 auto einsum(const QuantizedTensor<A, PerA>& a, const QuantizedTensor<B, PerB>& b) {
   const Layout out = detail::infer_einsum(a.layout(), b.layout(), detail::argument<detail::NameList<Out>>);
-  return ShardedTensor<float, detail::Inferred<Out, A, B>>(detail::einsum(a.untyped(), b.untyped(), out));
+  return ShardedTensor<float, detail::Inferred<Out, A, B>>(detail::trusted,
+                                                           detail::einsum(a.untyped(), b.untyped(), out));
 }
 
 }  // namespace tessera

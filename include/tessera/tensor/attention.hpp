@@ -41,7 +41,7 @@ template <Real T, class Spec>
 auto rope(const ShardedTensor<T, Spec>& x, const ShardedTensor<float, P<"pairs">>& frequencies,
           const RopeOptions& options = {}) {
   using Out = detail::Result<"rope", rules::rope, Spec>;
-  return ShardedTensor<T, Out>(detail::rope(x.untyped(), frequencies.untyped(), options));
+  return ShardedTensor<T, Out>(detail::trusted, detail::rope(x.untyped(), frequencies.untyped(), options));
 }
 
 /// Causal attention, in tiles: the scores are never stored. The queries are the last positions of the keys' length,
@@ -50,7 +50,7 @@ template <Real T, class Q, class K, class V>
 auto attention(const ShardedTensor<T, Q>& q, const ShardedTensor<T, K>& k, const ShardedTensor<T, V>& v,
                const AttentionOptions& options = {}) {
   using Out = detail::Result<"attention", rules::attention, Q, K, V>;
-  return ShardedTensor<T, Out>(detail::attention(q.untyped(), k.untyped(), v.untyped(), options));
+  return ShardedTensor<T, Out>(detail::trusted, detail::attention(q.untyped(), k.untyped(), v.untyped(), options));
 }
 
 }  // namespace tessera

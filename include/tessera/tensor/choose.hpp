@@ -40,14 +40,15 @@ auto top_k(const ShardedTensor<float, Spec>& scores, std::int64_t k, const TopKO
   using New = detail::OneName<Choice>;
   using Out = detail::Result<"top_k", rules::top_k, Spec, New>;
   const auto [choices, counts] = detail::top_k(scores.untyped(), detail::argument<New>, k, options);
-  return Chosen<Out>{ShardedTensor<std::int32_t, Out>(choices), ShardedTensor<std::int32_t, Auto>(counts)};
+  return Chosen<Out>{ShardedTensor<std::int32_t, Out>(detail::trusted, choices),
+                     ShardedTensor<std::int32_t, Auto>(detail::trusted, counts)};
 }
 
 /// The elements of the last dimension of `x` that `index` names.
 template <Real T, class Spec, class Index>
 auto take_along(const ShardedTensor<T, Spec>& x, const ShardedTensor<std::int32_t, Index>& index) {
   using Out = detail::Result<"take_along", rules::take_along, Spec, Index>;
-  return ShardedTensor<T, Out>(detail::take_along(x.untyped(), index.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::take_along(x.untyped(), index.untyped()));
 }
 
 /// Zeros with a last dimension `Dim`, plus the elements of `x` at the places that `index` names.
@@ -55,7 +56,8 @@ template <Text Dim, Real T, class Spec, class Index>
 auto put_along(const ShardedTensor<T, Spec>& x, const ShardedTensor<std::int32_t, Index>& index, std::int64_t extent) {
   using New = detail::OneName<Dim>;
   using Out = detail::Result<"put_along", rules::put_along, Spec, Index, New>;
-  return ShardedTensor<T, Out>(detail::put_along(x.untyped(), index.untyped(), detail::argument<New>, extent));
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::put_along(x.untyped(), index.untyped(), detail::argument<New>, extent));
 }
 
 }  // namespace tessera

@@ -26,7 +26,7 @@ concept HostValues = std::ranges::contiguous_range<Values> && Element<std::range
 /// A tensor with every element equal to `value`.
 template <Element T, NamesLayout Spec>
 TensorIn<T, Spec> full(Rank& rank, const Shape& shape, float value) {
-  return TensorIn<T, Spec>(detail::full({&rank, Spec::layout, shape}, dtype_of<T>, value));
+  return TensorIn<T, Spec>(detail::trusted, detail::full({&rank, Spec::layout, shape}, dtype_of<T>, value));
 }
 
 /// A tensor of zeros.
@@ -38,27 +38,28 @@ TensorIn<T, Spec> zeros(Rank& rank, const Shape& shape) {
 /// Normal values that depend on the seed and on their place in the whole tensor, never on the mesh.
 template <Real T, NamesLayout Spec>
 TensorIn<T, Spec> random_normal(Rank& rank, const Shape& shape, std::uint64_t seed, float deviation = 1) {
-  return TensorIn<T, Spec>(detail::random_normal({&rank, Spec::layout, shape}, dtype_of<T>, seed, deviation));
+  return TensorIn<T, Spec>(detail::trusted,
+                           detail::random_normal({&rank, Spec::layout, shape}, dtype_of<T>, seed, deviation));
 }
 
 /// A tensor from all its elements in row-major order, which every rank passes. Each keeps only its own part. A plan
 /// may pass none.
 template <detail::HostValues Values, class T = std::ranges::range_value_t<Values>>
 ShardedTensor<T, Auto> distribute(Rank& rank, const Layout& layout, const Shape& shape, const Values& whole) {
-  return ShardedTensor<T, Auto>(
-      detail::distribute({&rank, layout, shape}, dtype_of<T>, std::as_bytes(std::span<const T>(whole))));
+  return ShardedTensor<T, Auto>(detail::trusted, detail::distribute({&rank, layout, shape}, dtype_of<T>,
+                                                                    std::as_bytes(std::span<const T>(whole))));
 }
 
 /// The same, with the layout in the type.
 template <NamesLayout Spec, detail::HostValues Values, class T = std::ranges::range_value_t<Values>>
 TensorIn<T, Spec> distribute(Rank& rank, const Shape& shape, const Values& whole) {
-  return TensorIn<T, Spec>(distribute(rank, Spec::layout, shape, whole).untyped());
+  return TensorIn<T, Spec>(detail::trusted, distribute(rank, Spec::layout, shape, whole).untyped());
 }
 
 /// A tensor from each rank's own part (see `shard_of`), without a copy. Ranks that are to hold the same values must.
 template <Element T, NamesLayout Spec>
 TensorIn<T, Spec> from_local(Rank& rank, const Shape& shape, const Array& local) {
-  return TensorIn<T, Spec>(detail::from_local({&rank, Spec::layout, shape}, dtype_of<T>, local));
+  return TensorIn<T, Spec>(detail::trusted, detail::from_local({&rank, Spec::layout, shape}, dtype_of<T>, local));
 }
 
 /// All the elements in row-major order. It communicates, so every rank must call it.

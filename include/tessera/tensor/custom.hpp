@@ -181,7 +181,7 @@ auto apply_with(const Operation& operation, Layouts<Wanted...> /*declared*/, std
       {Wanted::layout...}, Output::layout, operation.shape(inputs.shape()...), passes_of<First, T...>(operation)};
   constexpr bool automatic = (std::same_as<Result<"apply_operation", custom_rule, Specs, Wanted, Output>, Auto> || ...);
   return ShardedTensor<First, std::conditional_t<automatic, Auto, typename Output::Carried>>(
-      apply_custom(erased, {inputs.untyped()...}));
+      detail::trusted, apply_custom(erased, {inputs.untyped()...}));
 }
 
 /// `First`, unless one of the `Results` of comparing an operand with it is a refusal or `Auto`.
@@ -206,7 +206,8 @@ auto apply_elementwise(const Operation& operation, const ShardedTensor<First, Sp
                        const ShardedTensor<T, Specs>&... others) {
   using Out = detail::Result<"apply_elementwise", rules::nonlinear, Spec>;
   using Outcome = detail::Agreed<Out, detail::Result<"apply_elementwise", detail::alike_rule, Out, Specs>...>;
-  return ShardedTensor<First, Outcome>(detail::apply_to_elements(detail::passes_of<First, First, T...>(operation),
+  return ShardedTensor<First, Outcome>(detail::trusted,
+                                       detail::apply_to_elements(detail::passes_of<First, First, T...>(operation),
                                                                  {first.untyped(), others.untyped()...}));
 }
 

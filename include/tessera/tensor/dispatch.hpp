@@ -36,12 +36,12 @@ class Routing {
  public:
   /// The number of rows that this rank gets for each of its experts, as `gmm` and `tgmm` take them.
   ShardedTensor<std::int32_t, Experts> sizes() const {
-    return ShardedTensor<std::int32_t, Experts>(detail::group_sizes(*route_));
+    return ShardedTensor<std::int32_t, Experts>(detail::trusted, detail::group_sizes(*route_));
   }
 
   ///@{
   /// For the library's own layers.
-  explicit Routing(std::shared_ptr<detail::Route> route) : route_(std::move(route)) {}
+  Routing(detail::Trusted /*key*/, std::shared_ptr<detail::Route> route) : route_(std::move(route)) {}
   const std::shared_ptr<detail::Route>& untyped() const { return route_; }
   ///@}
 
@@ -55,7 +55,7 @@ class Routing {
 template <NamesLayout Experts, class Choices>
 auto plan_dispatch(const ShardedTensor<std::int32_t, Choices>& choices, std::int64_t experts) {
   using Placed = detail::Result<"plan_dispatch", rules::plan_dispatch, Choices, Experts>;
-  return Routing<Choices, Placed>(detail::plan_dispatch(choices.untyped(), Experts::layout, experts));
+  return Routing<Choices, Placed>(detail::trusted, detail::plan_dispatch(choices.untyped(), Experts::layout, experts));
 }
 
 /// Starts a `dispatch` without waiting for it.
@@ -63,7 +63,7 @@ template <Real T, class Spec, class Choices, class Experts>
 auto start_dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Experts>& routing,
                     const DispatchOptions& options = {}) {
   using Out = detail::Result<"dispatch", rules::dispatch, Spec, Choices, Experts>;
-  return Pending<T, Out>(detail::start_dispatch(x.untyped(), routing.untyped(), options));
+  return Pending<T, Out>(detail::trusted, detail::start_dispatch(x.untyped(), routing.untyped(), options));
 }
 
 /// A row for each token and each of its experts, on the expert's rank and in the order of the experts. The dimension
@@ -79,7 +79,7 @@ template <Real T, class Rows, class Weights, class Choices, class Experts>
 auto start_combine(const ShardedTensor<T, Rows>& rows, const ShardedTensor<float, Weights>& weights,
                    const Routing<Choices, Experts>& routing) {
   using Out = detail::Result<"combine", rules::combine, Rows, Weights, Choices, Experts>;
-  return Pending<T, Out>(detail::start_combine(rows.untyped(), weights.untyped(), routing.untyped()));
+  return Pending<T, Out>(detail::trusted, detail::start_combine(rows.untyped(), weights.untyped(), routing.untyped()));
 }
 
 /// Returns the rows to their tokens, and sums each token's rows with `weights`, which has the shape of the choices.

@@ -28,13 +28,14 @@ concept Contractible = detail::Allowed<rules::einsum, A, B, detail::NameList<Out
 template <Text Out, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   const Layout out = detail::infer_einsum(a.layout(), b.layout(), detail::argument<detail::NameList<Out>>);
-  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::einsum(a.untyped(), b.untyped(), out));
+  return ShardedTensor<T, detail::Inferred<Out, A, B>>(detail::trusted, detail::einsum(a.untyped(), b.untyped(), out));
 }
 
 /// Given the result's layout, as in `einsum<P<"batch@data embed">>(h, w)`, communicates as needed to reach it.
 template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
-  return ShardedTensor<T, detail::Requested<Target, A, B>>(detail::einsum(a.untyped(), b.untyped(), Target::layout));
+  return ShardedTensor<T, detail::Requested<Target, A, B>>(detail::trusted,
+                                                           detail::einsum(a.untyped(), b.untyped(), Target::layout));
 }
 
 }  // namespace tessera

@@ -23,7 +23,8 @@ Value deferred_swiglu(const Value& gate, const Value& up);
 /// `swiglu` as the input of a product that follows at once. If that quantizes it, only its codes are ever stored.
 template <Real T, class A, class B>
 auto swiglu_for_product(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
-  return ShardedTensor<T, Result<"swiglu", rules::nonlinear_pair, A, B>>(deferred_swiglu(gate.untyped(), up.untyped()));
+  return ShardedTensor<T, Result<"swiglu", rules::nonlinear_pair, A, B>>(detail::trusted,
+                                                                         deferred_swiglu(gate.untyped(), up.untyped()));
 }
 
 template <class T, class Spec>
@@ -47,35 +48,35 @@ concept Finished = detail::Allowed<rules::nonlinear, Spec>;
 template <Real T, class A, class B>
 auto operator+(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"add", rules::add, A, B>;
-  return ShardedTensor<T, Out>(detail::binary(detail::Binary::add, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::add, a.untyped(), b.untyped()));
 }
 
 /// The difference.
 template <Real T, class A, class B>
 auto operator-(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"sub", rules::add, A, B>;
-  return ShardedTensor<T, Out>(detail::binary(detail::Binary::subtract, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::subtract, a.untyped(), b.untyped()));
 }
 
 /// The product.
 template <Real T, class A, class B>
 auto operator*(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"mul", rules::multiply, A, B>;
-  return ShardedTensor<T, Out>(detail::binary(detail::Binary::multiply, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::multiply, a.untyped(), b.untyped()));
 }
 
 /// The quotient.
 template <Real T, class A, class B>
 auto operator/(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"div", rules::divide, A, B>;
-  return ShardedTensor<T, Out>(detail::binary(detail::Binary::divide, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::divide, a.untyped(), b.untyped()));
 }
 
 /// The larger of each pair. Where they are equal, each gets half the gradient.
 template <Real T, class A, class B>
 auto maximum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"maximum", rules::nonlinear_pair, A, B>;
-  return ShardedTensor<T, Out>(detail::binary(detail::Binary::maximum, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::maximum, a.untyped(), b.untyped()));
 }
 
 /// Makes `a` the handle of `a + b`, which must have its spec. Other handles keep the old tensor.
@@ -88,75 +89,75 @@ ShardedTensor<T, A>& operator+=(ShardedTensor<T, A>& a, const ShardedTensor<T, B
 template <Real T, class A, class B>
 auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
   using Out = detail::Result<"swiglu", rules::nonlinear_pair, A, B>;
-  return ShardedTensor<T, Out>(detail::swiglu(gate.untyped(), up.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::swiglu(gate.untyped(), up.untyped()));
 }
 
 /// `e^x`.
 template <Real T, class Spec>
 auto exp(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"exp", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::exp, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::exp, x.untyped()));
 }
 
 /// The natural logarithm.
 template <Real T, class Spec>
 auto log(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"log", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::log, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::log, x.untyped()));
 }
 
 /// The square root.
 template <Real T, class Spec>
 auto sqrt(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"sqrt", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::sqrt, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::sqrt, x.untyped()));
 }
 
 /// `1 / sqrt(x)`.
 template <Real T, class Spec>
 auto rsqrt(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"rsqrt", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::rsqrt, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::rsqrt, x.untyped()));
 }
 
 /// The hyperbolic tangent.
 template <Real T, class Spec>
 auto tanh(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"tanh", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::tanh, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::tanh, x.untyped()));
 }
 
 /// `1 / (1 + e^-x)`.
 template <Real T, class Spec>
 auto sigmoid(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"sigmoid", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::sigmoid, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::sigmoid, x.untyped()));
 }
 
 /// `x * sigmoid(x)`.
 template <Real T, class Spec>
 auto silu(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"silu", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::silu, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::silu, x.untyped()));
 }
 
 /// `log(1 + e^x)`, without overflow.
 template <Real T, class Spec>
 auto softplus(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"softplus", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::unary(detail::Unary::softplus, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::softplus, x.untyped()));
 }
 
 /// `x` with another element type.
 template <Real To, Element T, class Spec>
 ShardedTensor<To, Spec> cast(const ShardedTensor<T, Spec>& x) {
-  return ShardedTensor<To, Spec>(detail::cast(x.untyped(), dtype_of<To>));
+  return ShardedTensor<To, Spec>(detail::trusted, detail::cast(x.untyped(), dtype_of<To>));
 }
 
 /// Scales every element. That distributes over a pending sum, so any layout is kept.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> operator*(const ShardedTensor<T, Spec>& x, float factor) {
-  return ShardedTensor<T, Spec>(detail::affine(x.untyped(), factor, 0));
+  return ShardedTensor<T, Spec>(detail::trusted, detail::affine(x.untyped(), factor, 0));
 }
 
 /// The same, with the number first.
@@ -175,7 +176,8 @@ ShardedTensor<T, Spec> operator-(const ShardedTensor<T, Spec>& x) {
 template <Real T, class Spec>
 ShardedTensor<T, Spec> operator/(const ShardedTensor<T, Spec>& x, float divisor) {
   const detail::Value& value = x.untyped();
-  return ShardedTensor<T, Spec>(detail::binary(detail::Binary::divide, value, detail::constant_for(value, divisor)));
+  return ShardedTensor<T, Spec>(detail::trusted,
+                                detail::binary(detail::Binary::divide, value, detail::constant_for(value, divisor)));
 }
 
 /// The number over each element. `x` may not be a pending sum.
@@ -183,13 +185,14 @@ template <Real T, class Spec>
 auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
   const detail::Value& value = x.untyped();
   return detail::WithNumber<T, Spec>(
+      detail::trusted,
       detail::cast(detail::binary(detail::Binary::divide, detail::constant_for(value, dividend), value), dtype_of<T>));
 }
 
 /// Adds to every element. `x` may not be a pending sum, since each rank would add the number.
 template <Real T, class Spec>
 auto operator+(const ShardedTensor<T, Spec>& x, float shift) {
-  return detail::WithNumber<T, Spec>(detail::affine(x.untyped(), 1, shift));
+  return detail::WithNumber<T, Spec>(detail::trusted, detail::affine(x.untyped(), 1, shift));
 }
 
 /// The same, with the number first.
@@ -207,7 +210,7 @@ auto operator-(const ShardedTensor<T, Spec>& x, float shift) {
 /// The number minus each element. `x` may not be a pending sum.
 template <Real T, class Spec>
 auto operator-(float shift, const ShardedTensor<T, Spec>& x) {
-  return detail::WithNumber<T, Spec>(detail::affine(x.untyped(), -1, shift));
+  return detail::WithNumber<T, Spec>(detail::trusted, detail::affine(x.untyped(), -1, shift));
 }
 
 }  // namespace tessera

@@ -27,13 +27,13 @@ Value remat(std::function<Value(std::span<const Value>)> function, const std::ve
 /// `x`, as a tensor whose gradient `backward` will keep.
 template <Real T, class Spec>
 ShardedTensor<T, Spec> track(const ShardedTensor<T, Spec>& x) {
-  return ShardedTensor<T, Spec>(detail::track(x.untyped()));
+  return ShardedTensor<T, Spec>(detail::trusted, detail::track(x.untyped()));
 }
 
 /// `x`, as a constant: no gradient flows through it.
 template <Element T, class Spec>
 ShardedTensor<T, Spec> detach(const ShardedTensor<T, Spec>& x) {
-  return ShardedTensor<T, Spec>(x.untyped().detached());
+  return ShardedTensor<T, Spec>(detail::trusted, x.untyped().detached());
 }
 
 /// While this exists, its rank records nothing, and so keeps no activations.
@@ -59,7 +59,7 @@ class Gradients {
   /// `x` is what `track` returned. If the result did not depend on it, the gradient is zero.
   template <Real T, class Spec>
   ShardedTensor<T, GradientSpec<Spec>> operator[](const ShardedTensor<T, Spec>& x) const {
-    return ShardedTensor<T, GradientSpec<Spec>>(detail::gradient_of(gradients_, x.untyped()));
+    return ShardedTensor<T, GradientSpec<Spec>>(detail::trusted, detail::gradient_of(gradients_, x.untyped()));
   }
 
  private:
@@ -89,10 +89,11 @@ template <class Function, class... Tensors>
 auto remat(Function function, const Tensors&... inputs) {
   const auto untyped = [function = std::move(function)](std::span<const detail::Value> values) {
     return [&]<std::size_t... I>(std::index_sequence<I...>) -> detail::Value {
-      return function(Tensors(values[I])...).untyped();
+      return function(Tensors(detail::trusted, values[I])...).untyped();
     }(std::index_sequence_for<Tensors...>{});
   };
-  return std::invoke_result_t<const Function&, const Tensors&...>(detail::remat(untyped, {inputs.untyped()...}));
+  return std::invoke_result_t<const Function&, const Tensors&...>(detail::trusted,
+                                                                  detail::remat(untyped, {inputs.untyped()...}));
 }
 
 /// `remat(function, inputs...)` if `recompute`, and otherwise just the call.

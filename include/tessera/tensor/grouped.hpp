@@ -26,13 +26,13 @@ using TgmmResult = ShardedTensor<T, Result<"tgmm", rules::tgmm, A, B, Sizes>>;
 /// Each run of the rows of `x` times its matrix of `w`: `rows embed` and `experts mlp embed` give `rows mlp`.
 template <Real T, class X, class W, class Sizes>
 auto gmm(const ShardedTensor<T, X>& x, const ShardedTensor<T, W>& w, const ShardedTensor<std::int32_t, Sizes>& sizes) {
-  return detail::GmmResult<T, X, W, Sizes>(detail::gmm(x.untyped(), w.untyped(), sizes.untyped()));
+  return detail::GmmResult<T, X, W, Sizes>(detail::trusted, detail::gmm(x.untyped(), w.untyped(), sizes.untyped()));
 }
 
 /// For each run, the product of `a` and `b` over its rows: `rows mlp` and `rows embed` give `experts mlp embed`.
 template <Real T, class A, class B, class Sizes>
 auto tgmm(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const ShardedTensor<std::int32_t, Sizes>& sizes) {
-  return detail::TgmmResult<T, A, B, Sizes>(detail::tgmm(a.untyped(), b.untyped(), sizes.untyped()));
+  return detail::TgmmResult<T, A, B, Sizes>(detail::trusted, detail::tgmm(a.untyped(), b.untyped(), sizes.untyped()));
 }
 
 }  // namespace tessera

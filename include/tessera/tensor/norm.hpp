@@ -19,7 +19,7 @@ auto rms_norm(const ShardedTensor<T, Spec>& x, const Scale& scale, float epsilon
   using Over = detail::OneName<Dim>;
   using Out = detail::Result<"rms_norm", rules::rms_norm, Spec, typename Scale::spec, Over>;
   return ShardedTensor<T, Out>(
-      detail::rms_norm(x.untyped(), scale.untyped(DType::float32), detail::argument<Over>, epsilon));
+      detail::trusted, detail::rms_norm(x.untyped(), scale.untyped(DType::float32), detail::argument<Over>, epsilon));
 }
 
 }  // namespace tessera

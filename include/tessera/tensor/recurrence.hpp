@@ -32,7 +32,8 @@ template <Real T, class Spec, Operand Weights>
 auto causal_convolution(const ShardedTensor<T, Spec>& x, const Weights& weights,
                         const RecurrenceOptions& options = {}) {
   using Out = detail::Result<"causal_convolution", rules::causal_convolution, Spec, typename Weights::spec>;
-  return ShardedTensor<T, Out>(detail::causal_convolution(x.untyped(), weights.untyped(DType::float32), options));
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::causal_convolution(x.untyped(), weights.untyped(DType::float32), options));
 }
 
 /// The gated delta rule. Keys are scaled to length 1, and queries to `1 / sqrt(width)`. Each value head then keeps a
@@ -42,8 +43,8 @@ auto delta_rule(const ShardedTensor<T, Q>& q, const ShardedTensor<T, K>& k, cons
                 const ShardedTensor<float, Decay>& log_decay, const ShardedTensor<float, Beta>& beta,
                 const RecurrenceOptions& options = {}) {
   using Out = detail::Result<"delta_rule", rules::delta_rule, Q, K, V, Decay, Beta>;
-  return ShardedTensor<T, Out>(
-      detail::delta_rule(q.untyped(), k.untyped(), v.untyped(), log_decay.untyped(), beta.untyped(), options));
+  return ShardedTensor<T, Out>(detail::trusted, detail::delta_rule(q.untyped(), k.untyped(), v.untyped(),
+                                                                   log_decay.untyped(), beta.untyped(), options));
 }
 
 }  // namespace tessera

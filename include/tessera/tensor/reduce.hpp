@@ -20,7 +20,7 @@ template <Text Over, Real T, class Spec>
 auto sum(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"sum", rules::sum, Spec, List>;
-  return ShardedTensor<T, Out>(detail::sum(x.untyped(), detail::argument<List>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::sum(x.untyped(), detail::argument<List>));
 }
 
 /// The sum over the dimensions that `Target` lacks, in that layout: `sum<P<"embed | unreduced(data)">>(x)` sends
@@ -28,7 +28,7 @@ auto sum(const ShardedTensor<T, Spec>& x) {
 template <NamesLayout Target, Real T, class Spec>
 auto sum(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Named<Target, detail::Result<"sum", rules::sum_to, Spec, Target>>;
-  return ShardedTensor<T, Out>(detail::sum_to(x.untyped(), Target::layout));
+  return ShardedTensor<T, Out>(detail::trusted, detail::sum_to(x.untyped(), Target::layout));
 }
 
 /// The mean over the dimensions `Over`.
@@ -36,7 +36,7 @@ template <Text Over, Real T, class Spec>
 auto mean(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"mean", rules::sum, Spec, List>;
-  return ShardedTensor<T, Out>(detail::mean(x.untyped(), detail::argument<List>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::mean(x.untyped(), detail::argument<List>));
 }
 
 /// The exponentials, divided by their sum over the dimensions `Over`.
@@ -44,7 +44,7 @@ template <Text Over, Real T, class Spec>
 auto softmax(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"softmax", rules::softmax, Spec, List>;
-  return ShardedTensor<T, Out>(detail::softmax(x.untyped(), detail::argument<List>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::softmax(x.untyped(), detail::argument<List>));
 }
 
 /// The maximum over the dimensions `Over`. Equal maxima share the gradient.
@@ -52,7 +52,7 @@ template <Text Over, Real T, class Spec>
 auto max(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"max", rules::max, Spec, List>;
-  return ShardedTensor<T, Out>(detail::max(x.untyped(), detail::argument<List>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::max(x.untyped(), detail::argument<List>));
 }
 
 }  // namespace tessera

@@ -25,7 +25,7 @@ template <Text Order, Element T, class Spec>
 auto transpose(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Order>;
   using Out = detail::Result<"transpose", rules::transpose, Spec, List>;
-  return ShardedTensor<T, Out>(detail::transpose(x.untyped(), detail::argument<List>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::transpose(x.untyped(), detail::argument<List>));
 }
 
 /// Another name for one dimension. It costs nothing.
@@ -34,7 +34,8 @@ auto rename(const ShardedTensor<T, Spec>& x) {
   using Old = detail::OneName<From>;
   using New = detail::OneName<To>;
   using Out = detail::Result<"rename", rules::rename, Spec, Old, New>;
-  return ShardedTensor<T, Out>(detail::rename(x.untyped(), detail::argument<Old>, detail::argument<New>));
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::rename(x.untyped(), detail::argument<Old>, detail::argument<New>));
 }
 
 /// One dimension as several, as in `split<"embed", "heads head_dim">(x, {8, 64})`. The first part takes its axes, and
@@ -44,8 +45,8 @@ auto split(const ShardedTensor<T, Spec>& x, const Shape& extents) {
   using Old = detail::OneName<Whole>;
   using New = detail::NameList<Parts>;
   using Out = detail::Result<"split", rules::split, Spec, Old, New>;
-  return ShardedTensor<T, Out>(
-      detail::split(x.untyped(), detail::argument<Old>, detail::argument<New>, extents, std::same_as<Out, Auto>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::split(x.untyped(), detail::argument<Old>, detail::argument<New>,
+                                                              extents, std::same_as<Out, Auto>));
 }
 
 /// Splits a dimension into `heads` heads and their width. If the shards do not divide the heads, each head is repeated
@@ -55,7 +56,8 @@ auto split_heads(const ShardedTensor<T, Spec>& x, std::int64_t heads) {
   using Old = detail::OneName<Whole>;
   using New = detail::NameList<Parts>;
   using Out = detail::Result<"split_heads", rules::split_heads, Spec, Old, New>;
-  return ShardedTensor<T, Out>(detail::split_heads(x.untyped(), detail::argument<Old>, detail::argument<New>, heads));
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::split_heads(x.untyped(), detail::argument<Old>, detail::argument<New>, heads));
 }
 
 /// Neighbouring dimensions as one, as in `merge<"heads head_dim", "embed">(x)`. Only the first may be split.
@@ -64,8 +66,8 @@ auto merge(const ShardedTensor<T, Spec>& x) {
   using Old = detail::NameList<Parts>;
   using New = detail::OneName<Whole>;
   using Out = detail::Result<"merge", rules::merge, Spec, Old, New>;
-  return ShardedTensor<T, Out>(
-      detail::merge(x.untyped(), detail::argument<Old>, detail::argument<New>, std::same_as<Out, Auto>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::merge(x.untyped(), detail::argument<Old>, detail::argument<New>,
+                                                              std::same_as<Out, Auto>));
 }
 
 /// `a` and then `b` along `Dim`, which is not split. They have the same layout.
@@ -73,7 +75,7 @@ template <Text Dim, Element T, class A, class B>
 auto concatenate(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Along = detail::OneName<Dim>;
   using Out = detail::Result<"concatenate", rules::concatenate, A, B, Along>;
-  return ShardedTensor<T, Out>(detail::concatenate(a.untyped(), b.untyped(), detail::argument<Along>));
+  return ShardedTensor<T, Out>(detail::trusted, detail::concatenate(a.untyped(), b.untyped(), detail::argument<Along>));
 }
 
 /// `count` positions of `Dim`, which is not split, from `first`.
@@ -81,7 +83,7 @@ template <Text Dim, Element T, class Spec>
 auto slice(const ShardedTensor<T, Spec>& x, std::int64_t first, std::int64_t count) {
   using Along = detail::OneName<Dim>;
   using Out = detail::Result<"slice", rules::slice, Spec, Along>;
-  return ShardedTensor<T, Out>(detail::slice(x.untyped(), detail::argument<Along>, first, count));
+  return ShardedTensor<T, Out>(detail::trusted, detail::slice(x.untyped(), detail::argument<Along>, first, count));
 }
 
 }  // namespace tessera

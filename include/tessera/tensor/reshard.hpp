@@ -25,19 +25,20 @@ using Resharded = Named<Target, Result<"reshard", rules::reshard, Spec, Target>>
 /// all-to-all, or a few of them. Its gradient is a reshard the other way.
 template <NamesLayout Target, Element T, class Spec>
 auto reshard(const ShardedTensor<T, Spec>& x) {
-  return ShardedTensor<T, detail::Resharded<Target, Spec>>(detail::reshard(x.untyped(), Target::layout));
+  return ShardedTensor<T, detail::Resharded<Target, Spec>>(detail::trusted,
+                                                           detail::reshard(x.untyped(), Target::layout));
 }
 
 /// The same, for a layout that is known only at run time.
 template <Element T, class Spec>
 ShardedTensor<T, Auto> reshard(const ShardedTensor<T, Spec>& x, const Layout& to) {
-  return ShardedTensor<T, Auto>(detail::reshard(x.untyped(), to));
+  return ShardedTensor<T, Auto>(detail::trusted, detail::reshard(x.untyped(), to));
 }
 
 /// Puts the layout of `x` back in its type. It moves no data, and throws `LayoutError` if the layout is another.
 template <NamesLayout Target, Element T, class Spec>
 TensorIn<T, Target> checked(const ShardedTensor<T, Spec>& x) {
-  return TensorIn<T, Target>(detail::checked(x.untyped(), Target::layout));
+  return TensorIn<T, Target>(detail::trusted, detail::checked(x.untyped(), Target::layout));
 }
 
 /// A reshard, dispatch or combine that is under way.
@@ -45,11 +46,11 @@ template <Element T, class Spec>
 class [[nodiscard]] Pending {
  public:
   /// For the library's own layers.
-  explicit Pending(std::function<detail::Value()> finish) : finish_(std::move(finish)) {}
+  Pending(detail::Trusted /*key*/, std::function<detail::Value()> finish) : finish_(std::move(finish)) {}
 
   /// The result. Work between the start and this, in either pass, overlaps waiting for the other ranks and whatever the
   /// transport does unattended.
-  ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(finish_()); }
+  ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(detail::trusted, finish_()); }
 
  private:
   std::function<detail::Value()> finish_;
@@ -58,7 +59,8 @@ class [[nodiscard]] Pending {
 /// Starts a `reshard` without waiting for it.
 template <NamesLayout Target, Element T, class Spec>
 auto start_reshard(const ShardedTensor<T, Spec>& x) {
-  return Pending<T, detail::Resharded<Target, Spec>>(detail::start_reshard(x.untyped(), Target::layout));
+  return Pending<T, detail::Resharded<Target, Spec>>(detail::trusted,
+                                                     detail::start_reshard(x.untyped(), Target::layout));
 }
 
 /// Sends each shard of `Dim` to the rank `steps` further round the ring of ranks that split it.
@@ -66,7 +68,7 @@ template <Text Dim, Element T, class Spec>
 auto rotate_shards(const ShardedTensor<T, Spec>& x, int steps = 1) {
   using Along = detail::OneName<Dim>;
   using Out = detail::Result<"rotate_shards", rules::rotate_shards, Spec, Along>;
-  return ShardedTensor<T, Out>(detail::rotate_shards(x.untyped(), detail::argument<Along>, steps));
+  return ShardedTensor<T, Out>(detail::trusted, detail::rotate_shards(x.untyped(), detail::argument<Along>, steps));
 }
 
 }  // namespace tessera

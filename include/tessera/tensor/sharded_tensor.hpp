@@ -41,7 +41,7 @@ class ShardedTensor {
 
   ///@{
   /// For the library's own layers.
-  explicit ShardedTensor(detail::Value value) : value_(std::move(value)) {}
+  ShardedTensor(detail::Trusted /*key*/, detail::Value value) : value_(std::move(value)) {}
   const detail::Value& untyped() const { return value_; }
   const detail::Value& untyped(DType /*compute*/) const { return value_; }
   ///@}

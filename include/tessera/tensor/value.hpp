@@ -13,6 +13,12 @@ namespace tessera::detail {
 
 struct Node;
 
+/// Vouches that untyped contents have the layout and the element type that a handle's type claims.
+struct Trusted {
+  explicit Trusted() = default;  // So that `{}` is none.
+};
+inline constexpr Trusted trusted{};
+
 /// All of a tensor but its elements.
 struct Form {
   Rank* rank = nullptr;

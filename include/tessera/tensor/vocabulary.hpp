@@ -22,7 +22,7 @@ auto lookup(const Table& table, const ShardedTensor<std::int32_t, Ids>& ids,
             std::optional<std::int64_t> padding_id = {}) {
   using Out = detail::Result<"lookup", rules::lookup, typename Table::spec, Ids>;
   return ShardedTensor<T, Out>(
-      detail::lookup(table.untyped(dtype_of<T>), ids.untyped(), dtype_of<T>, padding_id.value_or(-1)));
+      detail::trusted, detail::lookup(table.untyped(dtype_of<T>), ids.untyped(), dtype_of<T>, padding_id.value_or(-1)));
 }
 
 /// The summed cross-entropy of the logits `hidden * head` against `targets`; a negative target counts for nothing.
@@ -33,7 +33,7 @@ auto cross_entropy(const ShardedTensor<T, Hidden>& hidden, const Head& head,
                    const ShardedTensor<std::int32_t, Targets>& targets) {
   using Out = detail::Result<"cross_entropy", rules::cross_entropy, Hidden, typename Head::spec, Targets>;
   return ShardedTensor<float, Out>(
-      detail::cross_entropy(hidden.untyped(), head.untyped(dtype_of<T>), targets.untyped()));
+      detail::trusted, detail::cross_entropy(hidden.untyped(), head.untyped(dtype_of<T>), targets.untyped()));
 }
 
 }  // namespace tessera

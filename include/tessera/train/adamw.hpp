@@ -12,6 +12,7 @@ struct AdamWOptions {
   double weight_decay = 0.1;  ///< On matrices and tables, not on scales, biases or other vectors.
   double clip_norm = 1;       ///< Gradients are scaled down to this norm over all parameters; 0 turns that off.
   bool zero1 = false;         ///< Splits master weights and moments over `data`.
+  bool allow_unused = false;  ///< As in `OptimizerOptions`.
 };
 
 /// AdamW on float32 master weights. Its state is `first_moment` and `second_moment`.

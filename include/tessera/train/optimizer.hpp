@@ -14,12 +14,15 @@ namespace tessera {
 struct OptimizerOptions {
   double clip_norm = 1;  ///< Gradients are scaled down to this norm over all parameters; 0 turns that off.
   bool zero1 = false;    ///< Splits master weights and state over `data`.
+  /// Leaves a trainable parameter as it is in a step where no backward pass reached it. Otherwise that is an error.
+  bool allow_unused = false;
 };
 
 /// What an optimizer's step found.
 struct StepResult {
   float grad_norm = 0;  ///< Before clipping, and the same on every rank.
-  bool applied = true;  ///< False if the norm was not finite. Weights and state are then as they were.
+  bool applied = true;  ///< False if the norm was not finite or the step was empty. Nothing has changed then.
+  bool empty = false;   ///< No batch of the step had a target.
 };
 
 /// The norm of the trainable parameters' finished gradients, with each element counted once.
@@ -43,7 +46,7 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Finishes the accumulated gradients, updates the weights, clears the gradients, and moves delayed scales on. Every
-  /// rank must call it.
+  /// rank must call it. A trainable parameter that no backward pass reached is an `InputError`, and nothing changes.
   StepResult step(double learning_rate);
 
   /// The state, as `NAME.PATH`, and the amax histories. They are parameters that are not trained.
@@ -68,7 +71,10 @@ class Optimizer {
     std::vector<AnyParameter> state{};
   };
 
+  void require_gradients() const;
+
   double clip_norm_;
+  bool allow_unused_;
   ParameterList parameters_;
   std::vector<std::string> state_names_;
   std::vector<Slot> slots_;

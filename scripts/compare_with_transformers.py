@@ -73,7 +73,7 @@ def main() -> int:
             data, tuned = Path(scratch) / "ids.npy", Path(scratch) / "tuned"
             np.save(data, np.array([ids]))
             common = ["--data", data, "--mesh", mesh, "--batch", 1, "--json"]
-            training = ["--steps", STEPS, "--lr", RATE, "--schedule", "constant", "--out", tuned]
+            training = ["--steps", STEPS, "--lr", RATE, "--schedule", "constant", "--aux-loss", 0, "--out", tuned]
             losses = []
             for words in (
                 ["eval", "--model", args.model],

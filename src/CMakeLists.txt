@@ -89,6 +89,7 @@ target_link_libraries(tessera
 
 add_subdirectory(io)
 add_subdirectory(train/checkpoint)
+add_subdirectory(train/run)
 
 tessera_compile_by_folder(tessera)
 # Nothing so far loops over elements. -O3 would double its build time, and with a sanitizer so would -O2.

@@ -6,21 +6,23 @@ tessera_add_program(tessera-cli
   eval.cpp
   explain.cpp
   explain_operations.cpp
+  export.cpp
   generate.cpp
   job.cpp
-  job_export.cpp
   main.cpp
-  metrics_file.cpp
   model_outline.cpp
   plan.cpp
   quantization_choice.cpp
   record.cpp
   run.cpp
+  run_inputs.cpp
+  run_logs.cpp
   run_record.cpp
   stop_signals.cpp
   text_choice.cpp
   tokenize.cpp
-  train.cpp)
+  train.cpp
+  trainer.cpp)
 add_executable(tessera::cli ALIAS tessera-cli)
 set_target_properties(tessera-cli PROPERTIES OUTPUT_NAME tessera)
 target_include_directories(tessera-cli PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -37,10 +37,10 @@ class ProgressBar {
   void update(std::int64_t done, std::string_view details);
   /// A line of its own, above the bar.
   void note(std::string_view text);
-
- private:
+  /// Leaves the bar as it is, so that other text can follow.
   void end_line();
 
+ private:
   bool visible_;
   bool on_terminal_;
   bool line_open_ = false;

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
-#include "cli/job.hpp"
+#include "cli/export.hpp"
+#include "io/output/places.hpp"
+#include "train/run/newest_model.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -16,6 +18,40 @@ std::unique_ptr<LanguageModel> model_to_convert(Rank& rank, const Job& job) {
   return job.create(rank);
 }
 
+/// A run's folder takes an export of that run. Any other model would hide the run, and so must be asked for.
+void require_convertible(const Job& job, const ExportOptions& output) {
+  if (job.checkpoint() && job.checkpoint()->values().contains(detail::run_values::no_finite_loss))
+    throw InputError(fmt::format("--model: {} gives no finite loss, and is not exported", job.options().model));
+  std::error_code ignored;
+  const bool has_run = !CheckpointFolder::steps_in(detail::checkpoints_of(output.out)).empty();
+  if (has_run && !output.overwrite && !std::filesystem::equivalent(job.options().model, output.out, ignored)) {
+    throw InputError(fmt::format("--out: {} holds a run. Replace its model with --overwrite, or choose another folder.",
+                                 output.out));
+  }
+  require_vacancy(job, output, has_run && output.overwrite);
+}
+
+/// The model passes through memory a tensor at a time.
+SaveSummary convert(const Job& job, const LanguageModel& model, const ConvertOptions& options,
+                    const detail::CompanionFiles& companions) {
+  job.explain_weights(model.rank());
+  detail::ModelFacts facts = job.facts();
+  facts.untrained = job.start() == Start::from_scratch;
+  if (job.text().names_tokenizer()) facts.reads_bytes = job.text().takes_bytes();
+  facts.delayed_ranges = job.delayed_ranges(model);
+  detail::supersede_checkpoints(facts, options.output.out);
+
+  SaveOptions how = save_options(options.output, companions, facts);
+  if (job.folder()) how.source = tensor_source_in(*job.folder());
+  how.fp8_block = options.fp8_block;
+  how.stack_layers = options.layout == "scanned";
+  if (options.experts) how.stack_experts = *options.experts == "stacked";
+  FillParameters give_values;
+  if (job.checkpoint()) give_values = [&](const ParameterList& part) { job.checkpoint()->load(model_group, part); };
+  if (!job.has_weights()) give_values = [&](const ParameterList& part) { initialize(part, job.options().seed); };
+  return convert_model(model, job.config(), options.output.out, how, give_values);
+}
+
 }  // namespace
 
 void run_convert(const CommonOptions& common, const ConvertOptions& options) {
@@ -25,11 +61,13 @@ void run_convert(const CommonOptions& common, const ConvertOptions& options) {
     throw InputError("--quantization is for running a model. To store its weights as FP8, give --weights fp8.");
   }
   require_model_destination(output.out);
-  require_no_model(output);
   const Job job(common);
+  require_convertible(job, output);
+  const detail::CompanionFiles companions = companions_of(job);
   job.launch([&](Rank& rank) {
     const auto model = model_to_convert(rank, job);
-    const SaveSummary saved = job.convert(*model, options);
+    const SaveSummary saved = convert(job, *model, options, companions);
+    note_export(rank, saved);
 
     const std::int64_t parameters = ParameterList(*model).weight_count();
     Record record;

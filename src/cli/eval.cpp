@@ -6,16 +6,38 @@
 
 #include "cli/console.hpp"
 #include "cli/job.hpp"
+#include "io/output/places.hpp"
 #include "tessera/io/safetensors.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/passes.hpp"
 
 namespace tessera::cli {
+namespace {
+
+bool holds_logits(const std::string& path) {
+  try {
+    const SafetensorsFile file(path);
+    return file.tensors().size() == 1 && file.find("logits") != nullptr;
+  } catch (const InputError&) {
+    return detail::InputFile(path).size() == 0;
+  }
+}
+
+void require_logits_destination(const std::string& path) {
+  detail::require_free_file(path);
+  if (detail::entry_exists(path) && !holds_logits(path))
+    throw InputError(fmt::format("--logits: {} holds something else than logits, and is not replaced", path));
+}
+
+}  // namespace
 
 void run_eval(const CommonOptions& common, const EvalOptions& options) {
   const Job job(common);
   job.require_apart("--logits", options.logits, options.data.sources);
-  const TokenData data = job.open_data(options.data, 4096);
+  if (!options.logits.empty()) require_logits_destination(options.logits);
+  const TokenData data = job.open_data(options.data, job.facts().row_length.value_or(4096));
+  if (!options.data.length && job.facts().row_length == data.length() && common.place().index == 0)
+    note(fmt::format("rows have {} tokens, as in the run that trained this model", data.length()));
   job.launch([&](Rank& rank) {
     std::optional<SafetensorsWriter> logits;
     if (!options.logits.empty() && rank.is_first()) {

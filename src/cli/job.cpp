@@ -17,24 +17,10 @@
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/runtime/launch.hpp"
 #include "tessera/runtime/suggest.hpp"
+#include "train/run/newest_model.hpp"
 
 namespace tessera::cli {
 namespace {
-
-/// A run that was killed before it exported a model still has its checkpoints.
-std::filesystem::path newest_if_unexported(const std::filesystem::path& folder, bool speaks) {
-  if (detail::entry_exists(folder / detail::model_files::config)) return folder;
-  const std::vector<std::int64_t> steps = CheckpointFolder::steps_in(checkpoints_of(folder));
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    try {
-      return Checkpoint(CheckpointFolder::path_of(checkpoints_of(folder), *step)).path();
-    } catch (const DamagedCheckpoint& damage) {
-      if (step + 1 == steps.rend()) throw;
-      if (speaks) note(fmt::format("--model: {}", damage.what()));
-    }
-  }
-  return folder;
-}
 
 std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::path>& folder) {
   return folder && Checkpoint::is_at(*folder) ? std::optional(Checkpoint(*folder)) : std::nullopt;
@@ -43,10 +29,10 @@ std::optional<Checkpoint> checkpoint_at(const std::optional<std::filesystem::pat
 }  // namespace
 
 std::optional<std::filesystem::path> folder_named(const CommonOptions& options) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(options.model, ignored))
-    return newest_if_unexported(options.model, options.place().index == 0);
-  return std::nullopt;
+  if (!detail::is_folder(options.model)) return std::nullopt;
+  return detail::newest_model_in(options.model, [&](const std::string& text) {
+    if (options.place().index == 0) note("--model: " + text);
+  });
 }
 
 ModelConfig preset_named(const std::string& model) {
@@ -58,11 +44,6 @@ ModelConfig preset_named(const std::string& model) {
   throw InputError(
       fmt::format("--model: '{}' is not a folder, a hub id such as Qwen/Qwen3-0.6B, or one of the presets ({}){}",
                   model, fmt::join(preset_names(), ", "), detail::did_you_mean(model, preset_names())));
-}
-
-bool is_model_file(const std::string& name) {
-  const bool has_weights = name.starts_with("model") && name.find(".safetensors") != std::string::npos;
-  return has_weights || name == detail::model_files::config || std::ranges::count(detail::companion_names(), name) > 0;
 }
 
 DType dtype_named(const std::string& name) {
@@ -83,7 +64,7 @@ Job::Job(const CommonOptions& options, Weights weights)
       hub_(model_from_hub(options)),
       folder_(hub_ ? hub_->folder() : folder_named(options)),
       checkpoint_(checkpoint_at(folder_)),
-      companions_(folder_),
+      facts_(folder_ ? detail::facts_of(*folder_) : detail::ModelFacts()),
       config_(
           detail::with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)),
       text_(options, folder_, hub_.has_value()) {
@@ -115,10 +96,13 @@ Job Job::with_layers(std::int64_t layers) const {
   return job;
 }
 
+bool Job::sets_stop_ids() const {
+  return std::ranges::any_of(
+      options_.settings, [](const std::string& setting) { return setting.find("eos_token_id=") != std::string::npos; });
+}
+
 std::vector<std::int32_t> Job::stop_ids() const {
-  const auto names_them = [](const std::string& setting) { return setting.find("eos_token_id=") != std::string::npos; };
-  const bool from_config = !folder_ || std::ranges::any_of(options_.settings, names_them);
-  return from_config ? config_.end_of_sequence_ids() : read_stop_ids(*folder_, config_);
+  return !folder_ || sets_stop_ids() ? config_.end_of_sequence_ids() : read_stop_ids(*folder_, config_);
 }
 
 bool Job::stores_predictors() const {
@@ -140,9 +124,13 @@ bool Job::stores_all(const LanguageModel& model) const {
 
 bool Job::has_weights() const { return checkpoint_ || (folder_ && WeightFolder::has_weights(*folder_)); }
 
-bool Job::reads_from(const std::filesystem::path& checkpoints) const {
-  std::error_code ignored;
-  return checkpoint_ && std::filesystem::equivalent(checkpoint_->path() / "..", checkpoints, ignored);
+Start Job::start() const {
+  return hub_ || (has_weights() && !facts_.untrained) ? Start::from_trained : Start::from_scratch;
+}
+
+bool Job::is_predictor(const std::string& path) const {
+  constexpr std::string_view prefix = "model.layers.";
+  return path.starts_with(prefix) && std::stoll(path.substr(prefix.size())) >= layers_;
 }
 
 detail::Json Job::generation_settings() const {
@@ -182,7 +170,7 @@ void Job::require_apart(const std::string& option, const std::string& output,
                                options_.text.chat_template};
   for (const std::string& source : data) std::ranges::copy(DataSource::parse(source).files, std::back_inserter(inputs));
   for (const auto& entry : folder_ ? fs::directory_iterator(*folder_, ignored) : fs::directory_iterator()) {
-    if (checkpoint_ || is_model_file(entry.path().filename())) inputs.push_back(entry);
+    if (checkpoint_ || detail::is_model_file(entry.path().filename())) inputs.push_back(entry);
   }
   for (const fs::path& input : inputs) {
     if (fs::equivalent(input, output, ignored))
@@ -231,7 +219,8 @@ void Job::explain_weights(const Rank& rank) const {
                      folder_ ? "has no weights" : "is a preset and has no weights", options_.seed) +
          (!folder_ && preset_hub_id(options_.model) ? "; --pretrained downloads the published ones" : ""));
   } else if (!hub_ && *folder_ != options_.model) {
-    note(fmt::format("{} has no exported model, so the weights are those of {}", options_.model, folder_->string()));
+    note(fmt::format("{} has no export of its newest step, so the weights are those of {}", options_.model,
+                     folder_->string()));
   }
 }
 
@@ -242,9 +231,7 @@ void Job::fill(const LanguageModel& model) const {
   std::vector<NamedParameter> stored, fresh;
   const bool has_predictors = stores_predictors();
   for (const NamedParameter& entry : ParameterList(model)) {
-    constexpr std::string_view prefix = "model.layers.";
-    const bool predicts = entry.path.starts_with(prefix) && std::stoll(entry.path.substr(prefix.size())) >= layers_;
-    (predicts && !has_predictors ? fresh : stored).push_back(entry);
+    (is_predictor(entry.path) && !has_predictors ? fresh : stored).push_back(entry);
   }
   initialize(fresh, options_.seed);
   if (speaks && !fresh.empty())
@@ -255,22 +242,18 @@ void Job::fill(const LanguageModel& model) const {
     note(fmt::format("passing over {} tensors of {} that are not used, such as {}", unused.size(), options_.model,
                      unused[0]));
   }
+  if (amax_histories(model).size() > 0 && !detail::restore_delayed_ranges(model, delayed_ranges(model)) && speaks)
+    note("the delayed scales start at 1, since the model was not trained under this recipe");
+}
+
+detail::DelayedRanges Job::delayed_ranges(const LanguageModel& model) const {
+  return checkpoint_ ? detail::delayed_ranges_in(*checkpoint_, optimizer_group, model) : facts_.delayed_ranges;
 }
 
 std::unique_ptr<LanguageModel> Job::load(Rank& rank) const {
   auto model = create(rank);
   fill(*model);
   note_quantization(*model);
-  const ParameterList histories = amax_histories(*model);
-  const auto is_stored = [&](const NamedParameter& entry) {
-    return checkpoint_->contains(optimizer_group, entry.path);
-  };
-  if (histories.size() == 0) return model;
-  if (checkpoint_ && std::ranges::all_of(histories, is_stored)) {
-    checkpoint_->load(optimizer_group, histories);
-  } else if (rank.is_first()) {
-    note("the delayed scales are 1, since only the checkpoints of a run under this recipe have their history");
-  }
   return model;
 }
 

@@ -10,10 +10,12 @@
 #include "cli/record.hpp"
 #include "cli/text_choice.hpp"
 #include "io/json.hpp"
+#include "io/output/export_record.hpp"
 #include "tessera/io/hub.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/train/checkpoint.hpp"
+#include "train/run/delayed_ranges.hpp"
 
 namespace tessera::cli {
 
@@ -22,22 +24,10 @@ inline constexpr const char* model_group = "model";
 /// The group that has the moments and the state of delayed scaling.
 inline constexpr const char* optimizer_group = "optimizer";
 
-/// Where a run with this `--out` keeps its checkpoints.
-inline std::filesystem::path checkpoints_of(const std::filesystem::path& out) { return out / "checkpoints"; }
-
-/// The folder that `--model` names, or its newest checkpoint if it has no exported model.
+/// The folder that `--model` names, or its newest checkpoint if that is newer than its exported model.
 std::optional<std::filesystem::path> folder_named(const CommonOptions& options);
 /// Throws with a suggestion if there is no such preset.
 ModelConfig preset_named(const std::string& model);
-
-/// Throws unless `--out` names a place where a model may be written.
-void require_model_destination(const std::string& out);
-
-/// Throws if `out` holds weights that a new export would replace unasked.
-void require_no_model(const ExportOptions& options);
-
-/// Whether a file of this name in a Hugging Face folder is part of its model.
-bool is_model_file(const std::string& name);
 
 /// As `--dtype` or `--weights` spells it.
 DType dtype_named(const std::string& name);
@@ -67,10 +57,18 @@ class Job {
   const std::optional<MediaMarks>& media() const { return media_; }
   /// The ids that end a generated text.
   std::vector<std::int32_t> stop_ids() const;
-  /// Whether the model is a checkpoint in this folder.
-  bool reads_from(const std::filesystem::path& checkpoints) const;
-  /// The step of that checkpoint.
-  std::int64_t step_read() const { return checkpoint_.value().step(); }
+  /// Whether `--set` names those.
+  bool sets_stop_ids() const;
+  /// The folder of its config and weights. None for a preset.
+  const std::optional<std::filesystem::path>& folder() const { return folder_; }
+  /// Set if that folder is one.
+  const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
+  const detail::ModelFacts& facts() const { return facts_; }
+  bool has_weights() const;
+  /// Whether its weights are trained.
+  Start start() const;
+  /// Whether a parameter belongs to a module for multi-token prediction.
+  bool is_predictor(const std::string& path) const;
   /// Whether the weights include modules for multi-token prediction.
   bool stores_predictors() const;
   /// Whether the weights have every parameter of `model`.
@@ -91,39 +89,26 @@ class Job {
   std::unique_ptr<LanguageModel> create(Rank& rank, DecoderOptions decoder = {}) const;
   /// On the first rank, lists what each product of `model` runs in, if anything is quantized.
   void note_quantization(const LanguageModel& model, const DecoderOptions& decoder = {}) const;
-  /// Loads its weights, or makes random ones and says so.
+  /// Loads its weights and any delayed scales, or makes random ones and says so.
   void fill(const LanguageModel& model) const;
-  /// The model with its weights and any delayed scales, to be run and not trained. It notes the quantization.
+  /// The model with its weights, to be run and not trained. It notes the quantization.
   std::unique_ptr<LanguageModel> load(Rank& rank) const;
-  /// Writes it as a Hugging Face folder, with the files that came with it.
-  void save(const LanguageModel& model, const ExportOptions& options) const;
-  /// The same for a model without values, which passes through memory a tensor at a time.
-  SaveSummary convert(const LanguageModel& model, const ConvertOptions& options) const;
-  /// Writes the config, those files and what an export needs of the model's own into a checkpoint.
-  void describe_in(const std::filesystem::path& folder, const LanguageModel& model) const;
-  /// Takes those files from the run's newest checkpoint from now on, unless `--model` is a model folder. An older
-  /// checkpoint may be pruned.
-  void follow(const std::filesystem::path& checkpoint);
+  /// Says where the weights come from, unless that is just what `--model` names.
+  void explain_weights(const Rank& rank) const;
+  /// The ranges of delayed scaling that came with the weights. Every rank must call it.
+  detail::DelayedRanges delayed_ranges(const LanguageModel& model) const;
 
   /// On the first rank, prints `result` with the ranks and their traffic if JSON was asked for, or else `summary`.
   void report(Rank& rank, Record& result, const std::string& summary) const;
 
  private:
-  bool has_weights() const;
-  /// Says where the weights come from, unless that is just what `--model` names.
-  void explain_weights(const Rank& rank) const;
-  /// The files whose names, layout and unused tensors an export keeps.
-  std::optional<std::filesystem::path> source() const;
-  SaveOptions save_options(const ExportOptions& options) const;
-  void finish_export(const Rank& rank, const SaveSummary& summary, const std::filesystem::path& out) const;
-
   CommonOptions options_;
   Mesh mesh_;
   QuantizationChoice quantization_;
   std::optional<HubModel> hub_;
-  std::optional<std::filesystem::path> folder_;      ///< None for a preset.
-  std::optional<Checkpoint> checkpoint_;             ///< If `folder_` is one.
-  std::optional<std::filesystem::path> companions_;  ///< The folder with the tokenizer and the like.
+  std::optional<std::filesystem::path> folder_;
+  std::optional<Checkpoint> checkpoint_;
+  detail::ModelFacts facts_;
   ModelConfig config_;
   TextChoice text_;
   std::int64_t vocabulary_ = 0;

@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cctype>
 #include <chrono>
@@ -63,7 +66,7 @@ CLI::Validator byte_size() {
 
 void add_text(CLI::App& command, TextSettings& options) {
   command.add_option("--tokenizer", options.tokenizer,
-                     "A tokenizer.json, a folder or a hub id, in place of the model's");
+                     "A tokenizer.json, a folder, a hub id or 'bytes', in place of the model's");
   CLI::Option* chosen = command.add_option("--chat-template", options.chat_template,
                                            "A Jinja file, or 'chatml', in place of the model's");
   command.add_flag("--raw", options.raw, "Takes prompts as they are, without a chat template")->excludes(chosen);
@@ -159,6 +162,12 @@ void add_checkpoints(CLI::App& command, TrainOptions& options) {
   CLI::Option* out = command.get_option("--out");
   command.add_option("--save-every", options.save_every, "Steps between checkpoints; 0 saves only at the end")
       ->transform(at_least(0))
+      ->default_str("")
+      ->needs(out);
+  command
+      .add_option("--save-minutes", options.save_minutes,
+                  "Minutes between checkpoints, of which the last two are kept; 15 unless --save-every is given")
+      ->transform(at_least(0))
       ->needs(out);
   command.add_option("--keep", options.keep, "Removes all but so many of the newest checkpoints; 0 keeps all")
       ->transform(at_least(0))
@@ -166,7 +175,9 @@ void add_checkpoints(CLI::App& command, TrainOptions& options) {
   CLI::Option* resume =
       command.add_flag("--resume", options.resume, "Continues from the newest whole checkpoint in --out, if any")
           ->needs(out);
-  command.add_flag("--overwrite", options.output.overwrite, "Replaces the model or the run that --out holds")
+  command
+      .add_flag("--overwrite", options.output.overwrite,
+                "Replaces the model or the run that --out holds, once this one has finished")
       ->needs(out)
       ->excludes(resume);
   command.add_option("--accept-changed", options.accept_changed, "Resumes although this differs from the checkpoint's")
@@ -183,7 +194,18 @@ void add_eval(CLI::App& command, EvalOptions& options) {
 
 void add_train(CLI::App& command, TrainOptions& options) {
   add_data(command, options.data);
-  command.add_option("--steps", options.steps, "Optimizer steps to reach")->transform(at_least(1, 1e11));
+  // A resumed run has its own.
+  command.get_option("--model")->required(false);
+  command.get_option("--data")->required(false);
+  CLI::Option* steps =
+      command
+          .add_option("--steps", options.steps,
+                      "Optimizer steps to reach; by default 100, but at most 3 passes from trained weights")
+          ->transform(at_least(1, 1e11))
+          ->default_str("");
+  command.add_option("--epochs", options.epochs, "Passes over the data, in place of --steps")
+      ->transform(at_least(1e-9, 1e6))
+      ->excludes(steps);
   command.add_flag("--no-shuffle", options.no_shuffle, "Takes the rows in order");
   command.add_option("--accumulate", options.accumulate, "Microbatches per step")->transform(at_least(1));
   command.add_flag("--zero1", options.zero1, "Splits master weights and optimizer state over data");
@@ -193,7 +215,9 @@ void add_train(CLI::App& command, TrainOptions& options) {
                   "Leaves parameters untrained if this regular expression is found in their names")
       ->allow_extra_args(false)
       ->take_all();
-  command.add_option("--lr", options.rate, "The peak learning rate")->transform(at_least(0));
+  command.add_option("--lr", options.rate, "The peak learning rate; by default 3e-4, or 2e-5 from trained weights")
+      ->transform(at_least(0))
+      ->default_str("");
   command.add_option("--schedule", options.schedule, "How the rate changes")
       ->check(CLI::IsMember({"constant", "cosine"}));
   command.add_option("--warmup", options.warmup, "Steps of linear warm-up; by default 5% for cosine")
@@ -204,12 +228,17 @@ void add_train(CLI::App& command, TrainOptions& options) {
   command.add_option("--beta2", options.beta2, "AdamW's decay of the second moment");
   command.add_option("--weight-decay", options.weight_decay, "On matrices and embeddings")->transform(at_least(0));
   command.add_option("--clip", options.clip, "The largest gradient norm; 0 turns clipping off")->transform(at_least(0));
-  command.add_option("--aux-loss", options.aux_loss, "The balance loss's weight; nothing to a dense model")
-      ->transform(at_least(0));
+  command
+      .add_option(
+          "--aux-loss", options.aux_loss,
+          "The balance loss's weight; by default 0.01 for new softmax routers, and the config's for trained ones")
+      ->transform(at_least(0))
+      ->default_str("");
   command
       .add_option("--router-bias-rate", options.router_bias_rate,
-                  "The step of the router's bias, which only DeepSeek-V3 has")
-      ->transform(at_least(0));
+                  "The step of the router's bias, which only DeepSeek-V3 has; by default 0.001, or 0 if it is trained")
+      ->transform(at_least(0))
+      ->default_str("");
   command.add_option("--mtp-weight", options.mtp_weight, "The weight of DeepSeek's multi-token prediction loss")
       ->transform(at_least(0));
   command.add_flag("--batch-split", options.batch_split, "Overlaps one half-batch's exchange with the other's compute");
@@ -242,7 +271,7 @@ void add_plan(CLI::App& command, PlanOptions& options) {
       ->allow_extra_args(false)
       ->take_all();
   add_train(command, options.train);
-  command.get_option("--data")->required(false);
+  command.get_option("--model")->required();
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {
@@ -325,6 +354,13 @@ Arguments arguments_for(CLI::App& app, std::vector<std::string> words) {
   return arguments;
 }
 
+/// Otherwise some file would get the number, and with it what is printed. Writing to the stand-in fails as before.
+void occupy_closed_streams() {
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(number, F_GETFD) < 0 && ::open("/dev/null", O_RDONLY) < 0) return;
+  }
+}
+
 /// `place` becomes that of this process once the device is known.
 int run(int argc, char** argv, ProcessPlace& place) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported like a full disk.
@@ -377,6 +413,7 @@ int run(int argc, char** argv, ProcessPlace& place) {
 
 int main(int argc, char** argv) {
   using namespace tessera;
+  cli::occupy_closed_streams();
   ProcessPlace place = this_process();
   const auto fail = [&place](const char* message, int status) {
     // Processes nearly always fail together, and mpirun ends them all once one has left: so the first speaks alone.

@@ -81,14 +81,16 @@ inline constexpr std::int64_t default_training_length = 256;
 
 struct TrainOptions {
   DataChoice data;
-  std::int64_t steps = 100;
+  // Unless they are given, `choose_defaults` sets the steps, the batch, the rate and the routers' balancing.
+  std::int64_t steps = 0;
+  std::optional<double> epochs;
   bool no_shuffle = false;
   std::int64_t accumulate = 1;
   bool zero1 = false;
   bool remat = false;
   std::vector<std::string> freeze;
 
-  double rate = 3e-4;
+  double rate = 0;
   std::string schedule = "cosine";
   std::optional<std::int64_t> warmup;
   std::optional<double> final_rate;
@@ -110,9 +112,13 @@ struct TrainOptions {
   std::optional<std::int64_t> validate_every;
   ExportOptions output;
   std::int64_t save_every = 0;
+  std::optional<double> save_minutes;
   std::int64_t keep = 0;
   bool resume = false;
   std::vector<std::string> accept_changed;
+
+  /// A run saves by the clock unless it is told when to save.
+  double minutes_between_saves(bool told) const { return save_minutes.value_or(told || save_every > 0 ? 0 : 15); }
 };
 
 struct PlanOptions {

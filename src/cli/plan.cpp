@@ -178,11 +178,13 @@ std::vector<Plan> ranked(const Job& job, const PlanOptions& options, const Token
 
 }  // namespace
 
-void run_plan(const CommonOptions& given, const PlanOptions& options) {
+void run_plan(const CommonOptions& given, const PlanOptions& asked) {
+  PlanOptions options = asked;
   const Hardware hardware = hardware_for(given, options);
   CommonOptions common = given;
   common.choose_dtype_for(hardware.kind);
   const Job job(common, Job::Weights::unused);
+  choose_balancing(options.train, job);
   require_tensors(job, options);
   const TokenBatch batch = batch_for(job, options.train.data);
   const Training training = training_of(job, options.train, batch);

@@ -4,9 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cli/console.hpp"
+#include "io/file.hpp"
+#include "tessera/tensor/create.hpp"
 #include "tessera/train/passes.hpp"
+#include "train/checkpoint/agreement.hpp"
+#include "train/checkpoint/writer.hpp"
+#include "train/run/newest_model.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -65,7 +71,9 @@ Run::Run(Rank& rank, const Job& job, TokenData data, RunOptions options)
       options_(std::move(options)),
       schedule_(schedule_of(options_.train)),
       model_(model_to_train(rank, job_, options_.train)),
-      optimizer_(*model_, optimizer_options(options_.train)) {
+      optimizer_(*model_, optimizer_options(options_.train)),
+      reads_bytes_(job.text().takes_bytes() &&
+                   (data_.is_text() || job.text().names_tokenizer() || job.facts().reads_bytes)) {
   if (options_.train.accumulate > options_.train.data.batch) {
     throw InputError(fmt::format("--accumulate: a batch of {} rows cannot be cut into {} microbatches",
                                  options_.train.data.batch, options_.train.accumulate));
@@ -75,6 +83,8 @@ Run::Run(Rank& rank, const Job& job, TokenData data, RunOptions options)
 std::unique_ptr<Run> Run::start(Rank& rank, const Job& job, const TokenData& data, const TrainOptions& options) {
   auto run = std::make_unique<Run>(rank, job, data, RunOptions{job.options(), options});
   job.fill(*run->model_);
+  if (job.checkpoint()) run->carry_predictors(*job.checkpoint());
+  if (job.folder()) run->source_ = tensor_source_in(*job.folder());
   return run;
 }
 
@@ -82,11 +92,19 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const Job& job, const TokenData& da
                                  const Checkpoint& checkpoint) {
   require_same_text(checkpoint, job);
   RunOptions continued{job.options(), options};
+  const Texts of_data = data_changes(checkpoint, continued, data);
+  if (options.epochs) {
+    Progress progress = progress_in(checkpoint);
+    if (!of_data.empty()) progress.rows = 0;
+    const bool has_batch = continued.common.given.contains("--batch");
+    const std::int64_t batch = has_batch ? options.data.batch : checkpoint.values().get<std::int64_t>("--batch");
+    continued.train.steps = steps_for(*options.epochs, data, batch, progress);
+    continued.common.given.insert("--steps");
+  }
   Texts notes = continue_settings(continued, checkpoint);
   auto run = std::make_unique<Run>(rank, job, data, continued);
 
   const Texts of_model = model_changes(checkpoint, job.config(), *run->model_, continued.train.mtp_weight > 0);
-  const Texts of_data = data_changes(checkpoint, continued, data);
   std::string refusal = judge("model", of_model, options, notes);
   refusal += judge("data", of_data, options, notes);
   if (!refusal.empty()) throw InputError(fmt::format("cannot resume from {}:{}", checkpoint.path().string(), refusal));
@@ -126,33 +144,103 @@ void Run::load(const Checkpoint& checkpoint, bool model_changed, Texts& notes) {
   }
   optimizer_.set_updates(checkpoint.values().get<std::int64_t>(updates_value));
   progress_ = progress_in(checkpoint);
-  job_.follow(checkpoint.path());
+  carry_predictors(checkpoint);
+  source_ = tensor_source_in(checkpoint.path());
+}
+
+void Run::carry_predictors(const Checkpoint& checkpoint) {
+  const AnyConfig family = read_any_config(job_.config());
+  const auto* deepseek = std::get_if<DeepSeekConfig>(&family);
+  if (deepseek == nullptr || deepseek->prediction_depth == 0 || options_.train.mtp_weight > 0) return;
+  if (!checkpoint.contains(model_group, fmt::format("model.layers.{}.enorm.weight", job_.layers()))) return;
+  carried_ = select(*job_.create(model_->rank(), {.prediction_weight = 1}), checkpoint, model_group, true);
+  std::erase_if(carried_, [&](const NamedParameter& entry) { return !job_.is_predictor(entry.path); });
+  checkpoint.load(model_group, carried_);
+}
+
+ParameterList Run::stored_parameters() const {
+  const ParameterList own(*model_);
+  std::vector<NamedParameter> all(own.begin(), own.end());
+  if (carried_.empty()) return all;
+  // A model with prediction modules names its tables under those too.
+  const ParameterList whole(*job_.create(model_->rank(), {.prediction_weight = 1}));
+  for (NamedParameter& entry : all)
+    entry.aliases = std::ranges::find(whole, entry.path, &NamedParameter::path)->aliases;
+  all.insert(all.end(), carried_.begin(), carried_.end());
+  return all;
 }
 
 void Run::note_quantization() const { job_.note_quantization(*model_, decoder_options(options_.train)); }
 
-StepResult Run::step() {
+TokenBatch Run::next_batch() const {
   const TrainOptions& train = options_.train;
   const std::optional<std::uint64_t> shuffle = train.no_shuffle ? std::nullopt : std::optional(options_.common.seed);
-  const TokenBatch batch = data_.training_batch(progress_.rows, train.data.batch, shuffle);
-  progress_.loss = accumulate_gradients(*model_, batch, train.accumulate);
+  return data_.training_batch(progress_.rows, train.data.batch, shuffle);
+}
+
+std::pair<StepResult, double> Run::step(const TokenBatch& batch) {
+  const double loss = accumulate_gradients(*model_, batch, options_.train.accumulate);
   progress_.rows += batch.rows;
   ++progress_.step;
   const StepResult result = optimizer_.step(rate());
   loads_ = model_->finish_step(result.applied);
+  if (result.empty) return {result, loss};
+  progress_.loss = loss;
   progress_.skipped_in_a_row = result.applied ? 0 : progress_.skipped_in_a_row + 1;
-  return result;
+  return {result, loss};
 }
 
-std::filesystem::path Run::save(CheckpointFolder& checkpoints) {
-  CheckpointContents contents{
-      .groups = {{model_group, *model_}, {optimizer_group, optimizer_}},
-      .values = record_run(options_, progress_, data_, *model_),
-      .add_files = [this](const std::filesystem::path& folder) { job_.describe_in(folder, *model_); }};
-  contents.values.set(updates_value, optimizer_.updates());
-  std::filesystem::path saved = checkpoints.save(progress_.step, contents);
-  job_.follow(saved);
-  return saved;
+bool Run::gives_finite_loss(const TokenBatch& batch) const {
+  const NoGradients untracked(model_->rank());
+  const std::int64_t rows = batch.rows / options_.train.accumulate;  // A microbatch is known to fit in memory.
+  for (std::int64_t first = 0; first + rows <= batch.rows; first += rows) {
+    const TokenBatch part = batch.slice(first, rows);
+    if (part.counted_targets() > 0) return std::isfinite(item(model_->summed_loss(part)));
+  }
+  return true;
+}
+
+void Run::capture(detail::RunFolder& folder, const detail::CompanionFiles& companions) {
+  companions_ = &companions;
+  if (!source_) return;
+  detail::together(model_->rank(), [&] {
+    if (model_->rank().is_first()) record_source(stored_parameters(), job_.config(), *source_, folder.source_copy());
+  });
+  source_ = folder.source_copy();
+}
+
+detail::SaveSizes Run::save_sizes() const {
+  const ParameterList weights = stored_parameters();
+  const std::int64_t beside = companions_->bytes() + (source_ ? detail::InputFile(*source_).size() : 0);
+  // FP8 exports keep their tables and vectors in a wider type.
+  const std::int64_t each = std::max<std::int64_t>(size_of(dtype_named(options_.train.output.weights)), 2);
+  return {.checkpoint = detail::stored_bytes(weights) + detail::stored_bytes(optimizer_) + beside,
+          .exported = weights.weight_count() * each + beside};
+}
+
+void Run::save(detail::RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss) {
+  progress_.timed_steps = std::move(timed_steps);
+  CheckpointContents contents{.groups = {{model_group, stored_parameters()}, {optimizer_group, optimizer_}},
+                              .values = record_run(options_, progress_, data_, *model_),
+                              .add_files = [this](const std::filesystem::path& checkpoint) {
+                                job_.config().write(checkpoint);
+                                companions_->write(checkpoint);
+                                if (source_) detail::copy_file_whole(*source_, checkpoint / source_record);
+                              }};
+  contents.values.set(updates_value, optimizer_.updates()).set(detail::run_values::reads_bytes, reads_bytes_ ? 1 : 0);
+  if (!has_finite_loss) contents.values.set(detail::run_values::no_finite_loss, 1);
+  folder.checkpoints().save(progress_.step, contents);
+}
+
+void Run::export_model(const detail::RunFolder& folder) const {
+  const detail::ModelFacts facts{.row_length = data_.length(),
+                                 .reads_bytes = reads_bytes_,
+                                 .delayed_ranges = detail::delayed_ranges_of(*model_),
+                                 .step = progress_.step,
+                                 .replacement = folder.replacement()};
+  SaveOptions how = save_options(options_.train.output, *companions_, facts);
+  how.source = source_;
+  note_export(model_->rank(), save_model(stored_parameters(), job_.config(), options_.train.output.out, how));
 }
 
 }  // namespace tessera::cli

@@ -2,9 +2,10 @@
 
 #include <memory>
 
-#include "cli/job.hpp"
+#include "cli/export.hpp"
 #include "cli/run_record.hpp"
 #include "tessera/train/adamw.hpp"
+#include "train/run/run_folder.hpp"
 
 namespace tessera::cli {
 
@@ -35,14 +36,28 @@ class Run {
 
   /// Lists what each product runs in.
   void note_quantization() const;
-  StepResult step();
-  /// Writes a checkpoint of the last step, and returns its path.
-  std::filesystem::path save(CheckpointFolder& checkpoints);
+  /// The rows of the next step. Throws `InputError`, perhaps on some ranks only, if their file has changed.
+  TokenBatch next_batch() const;
+  /// What a step did, with its loss. That is NaN if the batch had no target.
+  std::pair<StepResult, double> step(const TokenBatch& batch);
+  /// Whether the weights give a finite loss on a part of `batch`.
+  bool gives_finite_loss(const TokenBatch& batch) const;
+  /// How many steps have changed the weights.
+  std::int64_t updates() const { return optimizer_.updates(); }
+
+  /// Takes all that saves need of the source, which may then change or go. `companions` must outlive the run.
+  void capture(detail::RunFolder& folder, const detail::CompanionFiles& companions);
+  detail::SaveSizes save_sizes() const;
+  /// Writes a checkpoint of the last step.
+  void save(detail::RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss);
   /// Makes `--out` a model folder.
-  void export_model() const { job_.save(*model_, options_.train.output); }
+  void export_model(const detail::RunFolder& folder) const;
 
  private:
   void load(const Checkpoint& checkpoint, bool model_changed, std::vector<std::string>& notes);
+  void carry_predictors(const Checkpoint& checkpoint);
+  /// The model's parameters, and those that are only carried along.
+  ParameterList stored_parameters() const;
 
   Job job_;
   TokenData data_;
@@ -52,6 +67,10 @@ class Run {
   AdamW optimizer_;
   Progress progress_;
   std::vector<ExpertLoad> loads_;
+  bool reads_bytes_;
+  std::vector<NamedParameter> carried_;  ///< A checkpoint's prediction modules, if this run does not train them.
+  std::optional<std::filesystem::path> source_;  ///< For `SaveOptions::source`.
+  const detail::CompanionFiles* companions_ = nullptr;
 };
 
 }  // namespace tessera::cli

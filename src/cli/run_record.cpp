@@ -5,14 +5,19 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <set>
 
 #include "cli/job.hpp"
+#include "cli/run_inputs.hpp"
+#include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/model_files.hpp"
 #include "tessera/models/create_model.hpp"
+#include "tessera/train/defaults.hpp"
+#include "train/run/newest_model.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -41,6 +46,7 @@ void visit_settings(RunOptions& options, Visit visit) {
   visit("--quantization", options.common.quantization);
   visit("--dispatch", options.common.dispatch);
   visit("--save-every", train.save_every);
+  visit("--save-minutes", train.save_minutes);
   visit("--keep", train.keep);
   visit("--weights", train.output.weights);
   visit("--max-file-size", train.output.max_file_bytes);
@@ -58,7 +64,7 @@ std::optional<T> as_optional(const std::optional<T>& value) {
 /// What decides which rows there are and in what order, apart from the ids.
 std::map<std::string, std::string> data_options(const RunOptions& options, const TokenData& data) {
   const std::optional<std::int32_t> document_end = options.train.data.document_end;
-  return {{"--seq", std::to_string(data.length())},
+  return {{detail::run_values::row_length, std::to_string(data.length())},
           {"--document-end", document_end ? std::to_string(*document_end) : "not given"},
           {"--seed", std::to_string(options.common.seed)},
           {"--no-shuffle", options.train.no_shuffle ? "given" : "not given"}};
@@ -111,6 +117,33 @@ void describe_freezing(const Texts& paths, std::string_view change, Texts& chang
 
 }  // namespace
 
+void choose_balancing(TrainOptions& options, const Job& job) {
+  const Balancing usual = default_balancing(job.config(), job.start());
+  // By their shortest spelling, so that 0.01 is printed and stored as that.
+  const auto widened = [](float value) { return std::stod(fmt::format("{}", value)); };
+  if (!job.options().given.contains("--aux-loss")) options.aux_loss = widened(usual.weight);
+  if (!job.options().given.contains("--router-bias-rate")) options.router_bias_rate = widened(usual.bias_rate);
+}
+
+void choose_defaults(TrainOptions& options, const Job& job, const TokenData& data) {
+  const std::set<std::string>& given = job.options().given;
+  choose_balancing(options, job);
+  if (!given.contains("--lr")) options.rate = default_learning_rate(job.start());
+  if (!given.contains("--batch") && !given.contains("--steps"))
+    options.data.batch =
+        std::max(default_batch(job.start(), data.rows()), std::min(options.accumulate, options.data.batch));
+  if (options.epochs) {
+    options.steps = steps_for(*options.epochs, data, options.data.batch, {});
+  } else if (!given.contains("--steps")) {
+    options.steps = default_steps(job.start(), data.rows(), options.data.batch);
+  }
+}
+
+std::int64_t steps_for(double epochs, const TokenData& data, std::int64_t batch, const Progress& progress) {
+  const std::int64_t rows = std::llround(std::clamp(epochs * static_cast<double>(data.rows()), 1.0, 1e15));
+  return progress.step + (std::max<std::int64_t>(rows - progress.rows, 0) + batch - 1) / batch;
+}
+
 Schedule schedule_of(const TrainOptions& options) {
   const bool constant = options.schedule == "constant";
   if (constant && options.final_rate) throw InputError("--final-lr belongs to --schedule cosine");
@@ -123,7 +156,12 @@ Schedule schedule_of(const TrainOptions& options) {
 CheckpointValues record_run(RunOptions options, const Progress& progress, const TokenData& data,
                             const ParameterList& model) {
   CheckpointValues values;
-  values.set("rows", progress.rows).set("loss", progress.loss).set("skipped_in_a_row", progress.skipped_in_a_row);
+  values.set("rows", progress.rows)
+      .set("loss", progress.loss)
+      .set(detail::run_values::skipped_in_a_row, progress.skipped_in_a_row);
+  values.set("timed_steps", fmt::format("[{}]", fmt::join(progress.timed_steps, ",")));
+  record_inputs(options, values);
+  options.train.save_minutes = options.train.minutes_between_saves(options.common.given.contains("--save-every"));
   // The default warm-up follows --steps, and a run that is made longer must not warm up again.
   options.train.warmup = schedule_of(options.train).warmup_steps;
   visit_settings(options, [&](const char* name, const auto& setting) {
@@ -142,8 +180,12 @@ CheckpointValues record_run(RunOptions options, const Progress& progress, const 
 
 Progress progress_in(const Checkpoint& checkpoint) {
   const CheckpointValues& values = checkpoint.values();
-  return {checkpoint.step(), values.get<std::int64_t>("rows"), values.get<double>("loss"),
-          values.get<std::int64_t>("skipped_in_a_row")};
+  Progress progress{checkpoint.step(), values.get<std::int64_t>("rows"), values.get<double>("loss"),
+                    values.get<std::int64_t>(detail::run_values::skipped_in_a_row)};
+  if (!values.contains("timed_steps")) return progress;
+  const Json timed = Json::parse(values.get<std::string>("timed_steps"), checkpoint.path());
+  for (const Json& step : timed.items) progress.timed_steps.push_back(step.as_integer().value_or(0));
+  return progress;
 }
 
 Texts continue_settings(RunOptions& options, const Checkpoint& checkpoint) {
@@ -169,6 +211,8 @@ Texts continue_settings(RunOptions& options, const Checkpoint& checkpoint) {
     if (now == was) return;
     if (now && given.contains(name)) {
       notes.push_back(fmt::format("{} changes from {} to {}", name, was, *now));
+    } else if (name == "--save-minutes") {
+      setting = was;
     } else if (!new_schedule || (name != "--warmup" && name != "--final-lr")) {
       setting = was;
       if (name != "--warmup" || options.train.warmup != default_warmup) kept.push_back(fmt::format("{} {}", name, was));
@@ -205,8 +249,8 @@ Texts model_changes(const Checkpoint& checkpoint, const ModelConfig& config, con
 
 void require_same_text(const Checkpoint& checkpoint, const Job& job) {
   for (const auto& [option, file] : text_files) {
-    if (!checkpoint.values().contains(option) || job.options().given.contains(option) ||
-        job.text().model_shares(checkpoint.path(), file))
+    if (!checkpoint.values().contains(option) || !detail::entry_exists(checkpoint.path() / file) ||
+        job.options().given.contains(option) || job.text().model_shares(checkpoint.path(), file))
       continue;
     throw InputError(
         fmt::format("cannot resume from {} without {}, which the run had. The checkpoint has a copy as {}.",

@@ -22,9 +22,17 @@ struct RunOptions {
 struct Progress {
   std::int64_t step = 0;
   std::int64_t rows = 0;  ///< Taken from the data's endless stream.
-  double loss = 0;        ///< Of the last step.
+  double loss = 0;        ///< Of the last step that had a target.
   std::int64_t skipped_in_a_row = 0;
+  std::vector<std::int64_t> timed_steps{};  ///< Of the checkpoints that only the clock asked for.
 };
+
+/// Gives `--aux-loss` and `--router-bias-rate` the model's defaults, unless they were given.
+void choose_balancing(TrainOptions& options, const Job& job);
+/// The same for all the settings whose defaults depend on the model and the data.
+void choose_defaults(TrainOptions& options, const Job& job, const TokenData& data);
+/// The step at which a run that has come so far has made `epochs` passes.
+std::int64_t steps_for(double epochs, const TokenData& data, std::int64_t batch, const Progress& progress);
 
 Schedule schedule_of(const TrainOptions& options);
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <initializer_list>
 
 namespace tessera::cli {
 namespace {
@@ -22,7 +23,7 @@ void catch_signal(int number, int flags) {
 void catch_stop_signals() {
   catch_signal(SIGINT, static_cast<int>(SA_RESETHAND));
   // A scheduler and a launcher may each send SIGTERM, and the second must not cut the save short.
-  catch_signal(SIGTERM, 0);
+  for (const int number : {SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) catch_signal(number, 0);
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) catch_signal(SIGHUP, 0);  // Under nohup it stays ignored.
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that reads the progress, and the save must outlast it.
 }

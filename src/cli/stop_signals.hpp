@@ -2,8 +2,8 @@
 
 namespace tessera::cli {
 
-/// From now on SIGINT, SIGTERM and SIGHUP only set a flag, and SIGPIPE is ignored. A second SIGINT ends the process at
-/// once.
+/// From now on SIGINT, SIGTERM, SIGHUP and the warnings that schedulers send (SIGUSR1, SIGUSR2, SIGXCPU) only set a
+/// flag, and SIGPIPE is ignored. A second SIGINT ends the process at once.
 void catch_stop_signals();
 
 /// Whether this process has had one of them.

@@ -4,12 +4,12 @@
 
 #include "cli/console.hpp"
 #include "cli/downloads.hpp"
-#include "io/companion_files.hpp"
+#include "io/data/token_file.hpp"
 #include "io/file.hpp"
 #include "io/model_files.hpp"
 #include "io/tokenizer/chat_encoder.hpp"
-#include "runtime/refuse.hpp"
 #include "tessera/io/weight_folder.hpp"
+#include "train/run/newest_model.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -35,7 +35,9 @@ TextChoice::TextChoice(const CommonOptions& options, std::optional<std::filesyst
       speaks_(options.place().index == 0),
       needs_tokenizer_(is_from_hub),
       model_folder_(std::move(model_folder)) {
-  if (names_tokenizer()) {
+  if (options_.tokenizer == "bytes") {
+    tokenizer_ = Tokenizer::bytes();
+  } else if (names_tokenizer()) {
     const std::optional<HubModel> hub = from_hub(options_.tokenizer);
     tokenizer_path_ = hub ? hub->folder() : std::filesystem::absolute(options_.tokenizer);
     tokenizer();
@@ -45,16 +47,29 @@ TextChoice::TextChoice(const CommonOptions& options, std::optional<std::filesyst
     tokenizer_path_ = model_folder_;
   }
   if (options_.chat_template.empty()) return;
-  template_ = options_.chat_template == "chatml" ? chatml_for(tokenizer())
-                                                 : std::string(detail::InputFile(options_.chat_template).map().bytes);
+  template_ = options_.chat_template == "chatml" ? chatml_for(tokenizer()) : detail::read_file(options_.chat_template);
   chat_format();
+}
+
+bool TextChoice::model_reads_bytes() const {
+  if (!model_folder_ || !(Checkpoint::is_at(*model_folder_) || WeightFolder::has_weights(*model_folder_))) return true;
+  const detail::ModelFacts facts = detail::facts_of(*model_folder_);
+  const auto vocabulary = ModelConfig::read(*model_folder_).text_settings().find<std::int64_t>("vocab_size");
+  return facts.reads_bytes || facts.untrained || (vocabulary && *vocabulary <= Tokenizer::bytes().size());
 }
 
 Tokenizer TextChoice::tokenizer() const {
   if (tokenizer_) return *tokenizer_;
   if (tokenizer_path_) return tokenizer_.emplace(Tokenizer::read(*tokenizer_path_));
-  if (needs_tokenizer_)
-    detail::refuse(model_, "has no tokenizer on the hub, or the offline cache lacks it; name one with --tokenizer");
+  if (needs_tokenizer_) {
+    throw detail::NoTokenizer(
+        model_ + ": has no tokenizer on the hub, or the offline cache lacks it; name one with --tokenizer");
+  }
+  if (!model_reads_bytes()) {
+    throw detail::NoTokenizer(model_ +
+                              ": has trained weights but no tokenizer, so it cannot take text. Name its tokenizer with "
+                              "--tokenizer, or give --tokenizer bytes if it was trained on bytes.");
+  }
   if (speaks_) note(model_ + " has no tokenizer, so any text is taken as bytes");
   return tokenizer_.emplace(Tokenizer::bytes());
 }
@@ -64,6 +79,7 @@ std::optional<ChatFormat> TextChoice::chat_format() const {
   if (template_)
     return ChatFormat(*template_, options_.chat_template.empty() ? model_ + "'s chat template" : options_.chat_template,
                       tokenizer());
+  if (options_.tokenizer == "bytes" && model_folder_ && has_tokenizer(*model_folder_)) return std::nullopt;
   const std::optional<std::filesystem::path> folder = tokenizer_path_ ? folder_with(*tokenizer_path_) : model_folder_;
   return folder ? ChatFormat::read(*folder, tokenizer()) : std::nullopt;
 }
@@ -83,9 +99,23 @@ bool TextChoice::model_shares(const std::filesystem::path& folder, const char* n
   return detail::InputFile(*model_folder_ / name).map().bytes == detail::InputFile(folder / name).map().bytes;
 }
 
-void TextChoice::describe_in(const std::filesystem::path& folder) const {
-  if (names_tokenizer() && tokenizer_path_) detail::replace_tokenizer(*tokenizer_path_, folder);
-  if (template_) detail::write_file(folder / detail::model_files::chat_template, *template_);
+void TextChoice::apply_to(detail::CompanionFiles& files) const {
+  if (names_tokenizer() && tokenizer_path_) files.take_tokenizer(*tokenizer_path_);
+  if (names_tokenizer() && !tokenizer_path_ && files.has_tokenizer()) files.drop_tokenizer();
+  if (template_) files.set(detail::model_files::chat_template, *template_);
+}
+
+std::vector<std::int32_t> TextChoice::end_ids() const {
+  std::vector<std::int32_t> ids;
+  if (takes_bytes()) return ids;
+  try {
+    if (const auto id = tokenizer().end_id()) ids.push_back(*id);
+    const std::optional<ChatFormat> chat = chat_format();
+    if (const auto id = chat ? chat->end_id() : std::nullopt) ids.push_back(*id);
+  } catch (const InputError&) {
+    return ids;  // The model runs on ids, where tessera does not stop at these either.
+  }
+  return ids;
 }
 
 }  // namespace tessera::cli

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cli/options.hpp"
+#include "io/companion_files.hpp"
 #include "tessera/io/token_data.hpp"
 
 namespace tessera::cli {
@@ -15,20 +16,26 @@ class TextChoice {
  public:
   TextChoice(const CommonOptions& options, std::optional<std::filesystem::path> model_folder, bool is_from_hub);
 
-  /// Bytes, if there is none.
+  /// Bytes, if there is none and those can be what the model reads. Otherwise that is a `NoTokenizer`.
   Tokenizer tokenizer() const;
   /// Nothing if there is no template.
   std::optional<ChatFormat> chat_format() const;
   /// With a progress bar. They refer to this object.
   TextOptions text_options() const;
 
-  /// Writes what the options name into a model folder, so that the model is used as it was trained.
-  void describe_in(const std::filesystem::path& folder) const;
+  /// Puts what the options name among a model's files, so that the model is used as it was trained.
+  void apply_to(detail::CompanionFiles& files) const;
+  /// The ids that end a text and a reply, as far as tessera can read the tokenizer and the template.
+  std::vector<std::int32_t> end_ids() const;
   /// Whether the model itself has this file as `folder` has it.
   bool model_shares(const std::filesystem::path& folder, const char* name) const;
   bool names_tokenizer() const { return !options_.tokenizer.empty(); }
+  /// Whether text is taken as bytes, by choice or for want of a tokenizer.
+  bool takes_bytes() const { return !tokenizer_path_; }
 
  private:
+  bool model_reads_bytes() const;
+
   TextSettings options_;
   std::string model_;
   bool speaks_, needs_tokenizer_;

@@ -21,9 +21,11 @@ target_sources(tessera PRIVATE
   signature.cpp
   trace.cpp
   unicode.cpp
+  weight_files.cpp
   weight_folder.cpp
   data/corpus.cpp
   data/data_source.cpp
+  data/id_file.cpp
   data/json_rows.cpp
   data/npy_ids.cpp
   data/rows.cpp
@@ -42,6 +44,10 @@ target_sources(tessera PRIVATE
   jinja/parser.cpp
   jinja/render.cpp
   jinja/value.cpp
+  output/export_record.cpp
+  output/folder_change.cpp
+  output/log_file.cpp
+  output/places.cpp
   tokenizer/added_tokens.cpp
   tokenizer/chat.cpp
   tokenizer/chat_encoder.cpp

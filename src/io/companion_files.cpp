@@ -1,9 +1,16 @@
 #include "io/companion_files.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <optional>
 
 #include "io/file.hpp"
+#include "io/json.hpp"
 #include "io/model_files.hpp"
+#include "io/output/folder_change.hpp"
+#include "io/weight_files.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -19,47 +26,122 @@ constexpr std::string_view tokenizer_setting_files[] = {
 constexpr std::string_view model_setting_files[] = {detail::model_files::generation_config, "preprocessor_config.json",
                                                     "video_preprocessor_config.json", "processor_config.json"};
 
-std::vector<std::string> tokenizer_names() {
-  std::vector<std::string> names(std::begin(vocabulary_files), std::end(vocabulary_files));
-  names.insert(names.end(), std::begin(tokenizer_setting_files), std::end(tokenizer_setting_files));
-  return names;
+bool is_tokenizer_file(std::string_view name) {
+  return std::ranges::count(vocabulary_files, name) + std::ranges::count(tokenizer_setting_files, name) > 0;
 }
 
-bool copy_if_there(const fs::path& from, const fs::path& to) {
-  if (!detail::entry_exists(from)) return false;
-  detail::write_file(to, detail::InputFile(from).map().bytes);
-  return true;
+bool is_companion_file(std::string_view name) {
+  return is_tokenizer_file(name) || std::ranges::count(model_setting_files, name) > 0;
+}
+
+/// None if tessera cannot read it, which is no reason to withhold it from programs that can.
+std::optional<ModelConfig> settings_in(const std::string& text, const std::string& name) {
+  try {
+    return ModelConfig::parse(text, name);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
-std::vector<std::string> detail::companion_names() {
-  std::vector<std::string> names = tokenizer_names();
+namespace detail {
+
+std::vector<std::string> companion_names() {
+  std::vector<std::string> names(std::begin(vocabulary_files), std::end(vocabulary_files));
+  names.insert(names.end(), std::begin(tokenizer_setting_files), std::end(tokenizer_setting_files));
   names.insert(names.end(), std::begin(model_setting_files), std::end(model_setting_files));
   return names;
 }
 
-void detail::replace_tokenizer(const fs::path& from, const fs::path& folder) {
-  const bool is_file = !is_folder(from);
-  if (!entry_exists(from)) throw InputError(from.string() + ": the tokenizer has gone");
-  for (const std::string& name : tokenizer_names()) {
-    const fs::path source =
-        is_file && name == detail::model_files::tokenizer ? from : (is_file ? from.parent_path() : from) / name;
-    if (!copy_if_there(source, folder / name)) remove_entry(folder / name);
+bool is_model_file(const std::string& name) {
+  return is_weight_file(name) || is_companion_file(name) || name == model_files::config ||
+         name == model_files::export_record;
+}
+
+CompanionFiles::CompanionFiles(const fs::path& folder) {
+  for (const std::string& name : list_folder(folder)) {
+    if (is_companion_file(name)) files_[name] = read_file(folder / name);
   }
 }
 
+bool CompanionFiles::has_tokenizer() const {
+  return std::ranges::any_of(vocabulary_files,
+                             [&](std::string_view name) { return files_.contains(std::string(name)); });
+}
+
+std::int64_t CompanionFiles::bytes() const {
+  std::int64_t total = 0;
+  for (const auto& [name, contents] : files_) total += std::ssize(contents);
+  return total;
+}
+
+void CompanionFiles::drop_tokenizer() {
+  std::erase_if(files_, [](const auto& file) { return is_tokenizer_file(file.first); });
+}
+
+void CompanionFiles::take_tokenizer(const fs::path& from) {
+  drop_tokenizer();
+  for (auto& [name, contents] : CompanionFiles(is_folder(from) ? from : from.parent_path()).files_) {
+    if (is_tokenizer_file(name)) files_[name] = std::move(contents);
+  }
+  if (!is_folder(from)) files_[model_files::tokenizer] = read_file(from);
+}
+
+void CompanionFiles::continue_from(const CompanionFiles& earlier) {
+  const bool keeps_tokenizer = has_tokenizer();
+  for (const auto& [name, contents] : earlier.files_) {
+    if (!keeps_tokenizer || !is_tokenizer_file(name)) files_[name] = contents;
+  }
+}
+
+std::vector<std::int32_t> CompanionFiles::stop_ids(const ModelConfig& config) const {
+  const auto file = files_.find(model_files::generation_config);
+  const std::optional<ModelConfig> own = file != files_.end() ? settings_in(file->second, file->first) : std::nullopt;
+  return (own && own->contains("eos_token_id") ? *own : config).end_of_sequence_ids();
+}
+
+void CompanionFiles::set_stop_ids(const std::vector<std::int32_t>& ids, const ModelConfig& config) {
+  const std::string name = model_files::generation_config;
+  const bool exists = files_.contains(name);
+  // transformers does not look at the config if there is a generation config, even one without ids.
+  if (ids.empty() || (!exists && ids == config.end_of_sequence_ids())) return;
+  std::optional<ModelConfig> settings = settings_in(exists ? files_[name] : "{}", name);
+  if (!settings || settings->end_of_sequence_ids() == ids) return;
+  for (const char* key : {"bos_token_id", "pad_token_id"}) {
+    const std::optional<std::int64_t> id = Json::parse(config.text_settings().json(), name)[key].as_integer();
+    if (id && !exists) settings->set(key, std::to_string(*id));
+  }
+  settings->set("eos_token_id", fmt::format("[{}]", fmt::join(ids, ", ")));
+  files_[name] = settings->json();
+}
+
+void CompanionFiles::forget_code() {
+  for (auto& [name, contents] : files_) {
+    if (!name.ends_with("_config.json") || contents.find("\"auto_map\"") == std::string::npos) continue;
+    Json settings = Json::parse(contents, name);
+    if (std::erase_if(settings.items, [](const Json& member) { return member.key == "auto_map"; }) == 0) continue;
+    if (name == model_files::tokenizer_config && files_.contains(model_files::tokenizer))
+      settings.set("tokenizer_class", Json::string("PreTrainedTokenizerFast"));
+    contents = settings.dump(2) + "\n";
+  }
+}
+
+void CompanionFiles::write(const fs::path& folder) const {
+  for (const auto& [name, contents] : files_) write_file(folder / name, contents);
+}
+
+}  // namespace detail
+
 void copy_companion_files(const fs::path& from_folder, const fs::path& to_folder) {
-  detail::make_folder(to_folder);
   std::error_code ignored;
   if (fs::equivalent(from_folder, to_folder, ignored)) return;
-  const std::vector<std::string> of_tokenizer =
-      has_tokenizer(from_folder) ? tokenizer_names() : std::vector<std::string>();
-  for (const std::string& name : detail::companion_names()) {
-    // What is left of another tokenizer, such as its chat template, would be taken for this one's.
-    if (!copy_if_there(from_folder / name, to_folder / name) && std::ranges::count(of_tokenizer, name) > 0)
-      detail::remove_entry(to_folder / name);
-  }
+  detail::CompanionFiles files(from_folder);
+  files.forget_code();
+  detail::FolderChange change(to_folder);
+  files.write(change.stage());
+  // What is left of another tokenizer, such as its chat template, would be taken for this one's.
+  change.commit([&](const std::string& name) { return files.has_tokenizer() && is_tokenizer_file(name); });
 }
 
 std::vector<std::int32_t> read_stop_ids(const fs::path& folder, const ModelConfig& config) {

@@ -1,16 +1,50 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
+
+#include "tessera/io/model_config.hpp"
 
 namespace tessera::detail {
 
 /// The files that `copy_companion_files` copies.
 std::vector<std::string> companion_names();
 
-/// Gives a model folder another tokenizer, from a folder or a `tokenizer.json`, with that one's settings and chat
-/// template.
-void replace_tokenizer(const std::filesystem::path& from, const std::filesystem::path& folder);
+/// Whether a file of this name in a Hugging Face folder is part of its model.
+bool is_model_file(const std::string& name);
+
+/// The tokenizer, the chat template and the settings that travel with a model's weights. They are held in memory, so
+/// that what happens to their folder later does not matter.
+class CompanionFiles {
+ public:
+  CompanionFiles() = default;
+  explicit CompanionFiles(const std::filesystem::path& folder);
+
+  bool has_tokenizer() const;
+  std::int64_t bytes() const;
+
+  void set(const std::string& name, std::string contents) { files_[name] = std::move(contents); }
+  void drop_tokenizer();
+  /// Takes the tokenizer of a folder or a `tokenizer.json`, with that one's settings and chat template.
+  void take_tokenizer(const std::filesystem::path& from);
+  /// Takes the generation and processor configs of `earlier`, and its tokenizer if this has none.
+  void continue_from(const CompanionFiles& earlier);
+
+  /// The ids that end a generated text: those of the generation config, or else those of `config`.
+  std::vector<std::int32_t> stop_ids(const ModelConfig& config) const;
+  /// Names these where transformers and vLLM look for them.
+  void set_stop_ids(const std::vector<std::int32_t>& ids, const ModelConfig& config);
+  /// Removes the settings' references to Python code, which an export does not have.
+  void forget_code();
+
+  /// Into a folder that has none.
+  void write(const std::filesystem::path& folder) const;
+
+ private:
+  std::map<std::string, std::string> files_;
+};
 
 }  // namespace tessera::detail

@@ -7,7 +7,8 @@
 #include <bit>
 #include <chrono>
 
-#include "io/file.hpp"
+#include "io/output/log_file.hpp"
+#include "io/output/places.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera {
@@ -58,12 +59,12 @@ double seconds_since_1970() {
 
 }  // namespace
 
-EventFile::EventFile(const std::filesystem::path& folder, std::int64_t first_step)
-    // TensorBoard reads a folder's files in the order of their names.
-    : path_(folder / fmt::format("events.out.tfevents.{:.6f}.tessera.{}", seconds_since_1970(), ::getpid())) {
+EventFile::EventFile(const std::filesystem::path& folder, std::int64_t first_step) {
+  detail::require_unprotected(folder);
   detail::make_folder(folder);
-  stream_.open(path_, std::ios::binary);
-  if (!stream_) detail::refuse(path_, "cannot create it");
+  // TensorBoard reads a folder's files in the order of their names.
+  file_ = std::make_shared<detail::LogFile>(
+      folder / fmt::format("events.out.tfevents.{:.6f}.tessera.{}", seconds_since_1970(), ::getpid()));
   write_event(0, bytes_field(version_field, "brain.Event:2"));
   write_event(first_step, bytes_field(session_field, integer_field(status_field, session_start)));
 }
@@ -80,8 +81,7 @@ void EventFile::write(std::int64_t step, const std::vector<std::pair<std::string
 void EventFile::write_event(std::int64_t step, const std::string& contents) {
   const std::string event =
       double_field(wall_time_field, seconds_since_1970()) + integer_field(step_field, step) + contents;
-  stream_ << with_checksum(little_endian<std::uint64_t>(event.size())) << with_checksum(event) << std::flush;
-  if (!stream_) throw Error(fmt::format("cannot write to {}", path_.string()));
+  file_->append(with_checksum(little_endian<std::uint64_t>(event.size())) + with_checksum(event));
 }
 
 }  // namespace tessera

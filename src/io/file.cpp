@@ -45,16 +45,12 @@ bool Descriptor::write(std::span<const std::byte> bytes) const {
   return true;
 }
 
-void SharedBytes::page_out(std::string_view part) const {
-  // The kernel maps more than was touched, up to a huge page.
-  constexpr std::ptrdiff_t around = 2 << 20;
-  char* start = static_cast<char*>(const_cast<void*>(owner.get()));
-  const std::ptrdiff_t offset = part.data() - start, first = std::max<std::ptrdiff_t>(offset / around - 1, 0) * around;
-  const std::ptrdiff_t end = std::min(offset + std::ssize(part) + around, bytes.data() + bytes.size() - start);
-  ::madvise(start + first, end - first, MADV_DONTNEED);
-}
-
 bool Descriptor::reset(int number) {
+  if (number >= 0 && number <= STDERR_FILENO) {
+    const int standard = number;
+    number = ::fcntl(standard, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    ::close(standard);
+  }
   const int old = std::exchange(number_, number);
   return old < 0 || ::close(old) == 0;
 }
@@ -149,10 +145,23 @@ void AtomicFile::commit() {
   sync_folder(path_.parent_path());
 }
 
+std::string read_file(const fs::path& path) {
+  const InputFile file(path);
+  return file.read_text(0, file.size());
+}
+
 void write_file(const fs::path& path, std::string_view bytes) {
   AtomicFile file(path);
   file.append(bytes);
   file.commit();
+}
+
+void copy_file_whole(const fs::path& from, const fs::path& to) {
+  constexpr std::int64_t part = 4 << 20;
+  const InputFile source(from);
+  AtomicFile copy(to);
+  for (std::int64_t offset = 0; offset < source.size(); offset += part) copy.append(source.read_text(offset, part));
+  copy.commit();
 }
 
 void make_folder(const fs::path& folder) {
@@ -169,11 +178,16 @@ void sync_folder(const fs::path& folder) {
   }
 }
 
+bool is_absent_in_switch(const fs::path& path) {
+  std::error_code ignored;
+  return fs::read_symlink(path, ignored).string().starts_with(switch_prefix) && !fs::exists(path, ignored);
+}
+
 std::set<std::string> list_folder(const fs::path& folder) {
   std::error_code error;
   std::set<std::string> names;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    names.insert(entry->path().filename());
+    if (!is_absent_in_switch(entry->path())) names.insert(entry->path().filename());
   }
   if (error) refuse(folder, "cannot list the folder: {}", error.message());
   return names;
@@ -193,16 +207,20 @@ void remove_entry(const fs::path& path) {
 bool try_lock(const fs::path& file, Descriptor& holder) {
   holder.reset(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!holder) throw_system_error(file, "create it", errno);
+  return try_lock(holder, file);
+}
+
+bool try_lock(const Descriptor& holder, const fs::path& name) {
   if (::flock(holder.get(), LOCK_EX | LOCK_NB) == 0) return true;
   if (errno == EWOULDBLOCK) return false;
   // Some cluster file systems are mounted without locks, and are still fit to train on.
   if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return true;
-  throw_system_error(file, "lock it", errno);
+  throw_system_error(name, "lock it", errno);
 }
 
 bool entry_exists(const fs::path& path) {
   std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  return fs::exists(fs::symlink_status(path, ignored)) && !is_absent_in_switch(path);
 }
 
 bool is_folder(const fs::path& path) {

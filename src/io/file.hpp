@@ -15,10 +15,10 @@ namespace tessera::detail {
 /// "path: cannot action: cause". A wrong path is the user's to fix, and an `InputError`; a full or failing disk is not.
 [[noreturn]] void throw_system_error(const std::filesystem::path& path, std::string_view action, int code);
 
-/// Owns a file descriptor.
+/// Owns a file descriptor. It never has a standard stream's number, where it would get what is printed to a closed one.
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number) {}
+  explicit Descriptor(int number = -1) { reset(number); }
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() { reset(); }
@@ -34,16 +34,13 @@ class Descriptor {
   bool write(std::span<const std::byte> bytes) const;
 
  private:
-  int number_;
+  int number_ = -1;
 };
 
 /// Read-only bytes that live as long as any copy of this.
 struct SharedBytes {
   std::shared_ptr<const void> owner;
   std::string_view bytes;
-
-  /// Says that a part of a mapped file has been read, so that it no longer counts as this process's memory.
-  void page_out(std::string_view part) const;
 };
 
 /// A regular file that any number of threads may read at once.
@@ -53,6 +50,7 @@ class InputFile {
   explicit InputFile(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
+  const Descriptor& descriptor() const { return descriptor_; }
   /// When it was opened.
   std::int64_t size() const { return size_; }
 
@@ -105,8 +103,14 @@ class AtomicFile {
   Stage stage_ = Stage::open;
 };
 
+/// All of a regular file.
+std::string read_file(const std::filesystem::path& path);
+
 /// Creates or replaces a file through an `AtomicFile`.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Copies a regular file through an `AtomicFile`.
+void copy_file_whole(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// Creates a folder and its parents, unless they exist.
 void make_folder(const std::filesystem::path& folder);
@@ -114,7 +118,12 @@ void make_folder(const std::filesystem::path& folder);
 /// Makes the renames and removals in a folder durable.
 void sync_folder(const std::filesystem::path& folder);
 
-/// The names in a folder.
+/// While a `FolderChange` switches a folder, the model's names are links that start so. One that dangles stands for a
+/// file that the present model does not have.
+inline constexpr std::string_view switch_prefix = ".tessera-change/current/";
+bool is_absent_in_switch(const std::filesystem::path& path);
+
+/// The names in a folder, without those that are absent in a switch.
 std::set<std::string> list_folder(const std::filesystem::path& folder);
 
 /// Renames a file or a folder, durably.
@@ -126,7 +135,10 @@ void remove_entry(const std::filesystem::path& path);
 /// Creates `file` if need be and locks it until `holder` is closed. False if somebody else has the lock.
 bool try_lock(const std::filesystem::path& file, Descriptor& holder);
 
-/// Whether the name is taken, even if by a dangling link.
+/// The same for an open file.
+bool try_lock(const Descriptor& holder, const std::filesystem::path& name);
+
+/// Whether the name is taken, even if by a dangling link, unless that is absent in a switch.
 bool entry_exists(const std::filesystem::path& path);
 
 /// Whether the path leads to a folder.

@@ -85,11 +85,16 @@ void set_fp8_config(ModelConfig& config, const ScaleBlock& block) {
 void list_unquantized(ModelConfig& config, std::set<std::string> modules) {
   const std::string section = quantization_section(config);
   const bool compressed = config.get<std::string>(section + "quant_method") == "compressed-tensors";
-  const std::string key = section + (compressed ? "ignore" : "modules_to_not_convert");
-  for (const std::string& listed : config.get<std::vector<std::string>>(key, {})) modules.insert(listed);
+  // transformers reads `modules_to_not_convert`, and vLLM `ignored_layers`.
+  const std::vector<std::string> keys = compressed
+                                            ? std::vector<std::string>{"ignore"}
+                                            : std::vector<std::string>{"modules_to_not_convert", "ignored_layers"};
+  for (const std::string& key : keys) {
+    for (const std::string& listed : config.get<std::vector<std::string>>(section + key, {})) modules.insert(listed);
+  }
   Json list = Json::array();
   for (const std::string& module : modules) list.items.push_back(Json::string(module));
-  config.set(key, list.dump());
+  for (const std::string& key : keys) config.set(section + key, list.dump());
 }
 
 }  // namespace tessera::detail

@@ -11,5 +11,6 @@ inline constexpr const char* tokenizer = "tokenizer.json";
 inline constexpr const char* tokenizer_config = "tokenizer_config.json";
 inline constexpr const char* chat_template = "chat_template.jinja";
 inline constexpr const char* chat_template_in_json = "chat_template.json";
+inline constexpr const char* export_record = "tessera_export.json";
 
 }  // namespace tessera::detail::model_files

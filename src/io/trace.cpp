@@ -8,6 +8,9 @@
 
 #include "io/file.hpp"
 #include "io/json.hpp"
+#include "io/output/log_file.hpp"
+#include "io/output/places.hpp"
+#include "io/trace.hpp"
 
 namespace tessera {
 namespace {
@@ -45,6 +48,13 @@ std::string events_of(std::vector<Timeline::Span> spans, int rank) {
 
 }  // namespace
 
+void detail::require_trace_destination(const std::filesystem::path& path) {
+  if (LogFile::is_stream(path)) return;
+  require_free_file(path);
+  require_replaceable(path, trace_start, "a trace");
+  const AtomicFile probe(path);
+}
+
 void write_trace(Rank& rank, const Timeline& timeline, const std::filesystem::path& path) {
   std::string own = events_of(timeline.spans, rank.index());
   own.resize((own.size() + 3) / 4 * 4, ' ');
@@ -66,7 +76,10 @@ void write_trace(Rank& rank, const Timeline& timeline, const std::filesystem::pa
   std::string events(gathered.bytes(), ' ');
   device.read(gathered, std::as_writable_bytes(std::span(events)));
   events.resize(events.rfind(','));
-  detail::write_file(path, "{\"traceEvents\":[\n" + events + "\n]}\n");
+  const std::string text = std::string(detail::trace_start) + events + "\n]}\n";
+  if (detail::LogFile::is_stream(path)) return detail::LogFile(path).append(text);
+  detail::require_trace_destination(path);
+  detail::write_file(path, text);
 }
 
 }  // namespace tessera

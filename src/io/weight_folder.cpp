@@ -8,7 +8,8 @@
 #include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/model_files.hpp"
-#include "io/safetensors_header.hpp"
+#include "io/output/folder_change.hpp"
+#include "io/weight_files.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera {
@@ -18,15 +19,6 @@ namespace {
 using detail::Json;
 using detail::list_folder;
 using detail::refuse;
-
-std::string shard_name(std::size_t number, std::size_t count) {
-  return fmt::format("model-{:05}-of-{:05}.safetensors", number, count);
-}
-
-bool is_shard_name(std::string name) {
-  const std::size_t digits = std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-  return digits >= 10 && name == "model--of-.safetensors";
-}
 
 // Partial downloads count too, as their names go on after the extension.
 bool looks_like_weights(const std::string& name) {
@@ -42,7 +34,7 @@ std::optional<fs::path> find_listing(const fs::path& folder) {
     // Opening it shows a dangling link.
     if (names.contains(std::string(name))) return detail::InputFile(folder / name).path();
   }
-  if (const auto shard = std::ranges::find_if(names, is_shard_name); shard != names.end()) {
+  if (const auto shard = std::ranges::find_if(names, detail::is_shard_name); shard != names.end()) {
     refuse(folder, "has the shard {} but not its index, {}", *shard, detail::model_files::weight_index);
   }
   if (const auto other = std::ranges::find_if(names, looks_like_weights); other != names.end()) {
@@ -69,48 +61,6 @@ bool stays_inside(const fs::path& folder, const Json& entry) {
     if (fs::is_symlink(reached, ignored)) return false;
   }
   return true;
-}
-
-void remove_file(const fs::path& path) {
-  std::error_code error;
-  fs::remove(path, error);
-  if (error) throw Error(fmt::format("{}: cannot remove it: {}", path.string(), error.message()));
-}
-
-struct ShardPlan {
-  std::vector<SafetensorsWriter::Entry> entries;
-  std::int64_t bytes = 0;
-};
-
-std::vector<ShardPlan> plan_shards(const fs::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
-                                   std::int64_t max_file_bytes) {
-  if (max_file_bytes <= 0) refuse(folder, "the size limit of a file must be positive, not {}", max_file_bytes);
-  std::vector<ShardPlan> shards(1);
-  std::set<std::string_view> names;
-  for (const SafetensorsWriter::Entry& entry : entries) {
-    if (!names.insert(entry.name).second) refuse(folder, "tensor '{}' is listed twice", entry.name);
-    const std::int64_t bytes = detail::entry_bytes(entry, folder);
-    if (shards.back().bytes > 0 && bytes > max_file_bytes - shards.back().bytes) shards.emplace_back();
-    shards.back().entries.push_back(entry);
-    shards.back().bytes += bytes;
-  }
-  return shards;
-}
-
-std::string index_text(const std::vector<ShardPlan>& shards) {
-  Json weight_map = Json::object();
-  std::int64_t total_bytes = 0;
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    for (const auto& entry : shards[i].entries) {
-      weight_map.add(entry.name, Json::string(shard_name(i + 1, shards.size())));
-    }
-    total_bytes += shards[i].bytes;
-  }
-  Json index = Json::object();
-  index.add("metadata", Json::object());
-  index.member("metadata").add("total_size", Json::integer(total_bytes));
-  index.add("weight_map", std::move(weight_map));
-  return index.dump(2) + "\n";
 }
 
 }  // namespace
@@ -184,73 +134,31 @@ const SafetensorsFile& WeightFolder::file_of(std::string_view name) const {
 }
 
 struct WeightFolderWriter::State {
-  struct File {
-    std::string name;
-    SafetensorsWriter writer;
-    std::int64_t missing_bytes;
-  };
+  State(const fs::path& folder, const std::vector<SafetensorsWriter::Entry>& entries, std::int64_t max_file_bytes)
+      : change(folder), files(change.stage(), entries, max_file_bytes) {}
 
-  fs::path folder;
-  std::vector<File> files;
-  std::size_t current = 0;
-  std::optional<detail::AtomicFile> index;
+  detail::FolderChange change;
+  detail::WeightFiles files;
 };
 
 WeightFolderWriter::WeightFolderWriter(const fs::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
                                        std::int64_t max_file_bytes)
-    : state_(std::make_unique<State>()) {
-  const std::vector<ShardPlan> shards = plan_shards(folder, entries, max_file_bytes);
-  detail::make_folder(folder);
-  state_->folder = folder;
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = shards.size() == 1 ? detail::model_files::weights : shard_name(i + 1, shards.size());
-    state_->files.push_back(
-        {name, SafetensorsWriter(folder / name, shards[i].entries, {{"format", "pt"}}), shards[i].bytes});
-  }
-  if (shards.size() > 1) state_->index.emplace(folder / detail::model_files::weight_index).append(index_text(shards));
-}
+    : state_(std::make_unique<State>(folder, entries, max_file_bytes)) {}
 
 WeightFolderWriter::WeightFolderWriter(WeightFolderWriter&&) noexcept = default;
 WeightFolderWriter& WeightFolderWriter::operator=(WeightFolderWriter&&) noexcept = default;
 WeightFolderWriter::~WeightFolderWriter() = default;
 
 void WeightFolderWriter::append(std::span<const std::byte> bytes) {
-  for (; state_->current + 1 < state_->files.size(); ++state_->current) {
-    State::File& file = state_->files[state_->current];
-    const std::int64_t count = std::min<std::int64_t>(std::ssize(bytes), file.missing_bytes);
-    file.writer.append(bytes.first(count));
-    bytes = bytes.subspan(count);
-    file.missing_bytes -= count;
-    if (file.missing_bytes > 0) return;
-  }
-  state_->files.back().writer.append(bytes);  // It refuses any excess.
+  if (!state_) throw Error("cannot append to weights that have been committed");
+  state_->files.append(bytes);
 }
 
 void WeightFolderWriter::commit() {
-  State& state = *state_;
-  std::set<std::string> published;
-  for (State::File& file : state.files) {
-    file.writer.seal();
-    published.insert(file.name);
-  }
-  if (state.index) {
-    state.index->seal();
-    published.emplace(detail::model_files::weight_index);
-    // New shards may take the names of old ones, and the old index must never list a mix.
-    const auto taken = [&](const State::File& file) { return detail::entry_exists(state.folder / file.name); };
-    if (!state.index->committed() && std::ranges::any_of(state.files, taken)) {
-      remove_file(state.index->path());
-      detail::sync_folder(state.folder);
-    }
-  }
-  for (State::File& file : state.files) file.writer.commit();
-  if (state.index) state.index->commit();
-  for (const std::string& name : list_folder(state.folder)) {
-    const bool is_weight_file =
-        name == detail::model_files::weights || name == detail::model_files::weight_index || is_shard_name(name);
-    if (is_weight_file && !published.contains(name)) remove_file(state.folder / name);
-  }
-  detail::sync_folder(state.folder);
+  if (!state_) return;
+  state_->files.finish();
+  state_->change.commit(detail::is_weight_file);
+  state_.reset();  // That unlocks the folder.
 }
 
 }  // namespace tessera

@@ -1,5 +1,6 @@
 tessera_add_test(checkpoint library_test.cpp)
-tessera_add_program_test(resume crash_test.cpp export_test.cpp resume_test.cpp tiny_run.cpp)
+tessera_add_program_test(resume crash_test.cpp defaults_test.cpp export_test.cpp kill_test.cpp mishap_test.cpp
+  ownership_test.cpp resume_test.cpp tiny_run.cpp)
 
 if(TARGET test-resume)
   # It is loaded ahead of a sanitizer's runtime, and so cannot use one.

@@ -3,25 +3,12 @@
 #include <algorithm>
 #include <thread>
 
-#include "checkpoint/tiny_run.hpp"
+#include "checkpoint/faults.hpp"
 
 namespace tessera::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Runs `tessera` with one of the settings of disk_faults.cpp.
-Outcome run_with_fault(const std::string& fault, const Words& arguments) {
-  const Words environment{"env", "LD_PRELOAD=" TESSERA_DISK_FAULTS, "ASAN_OPTIONS=verify_asan_link_order=0", fault};
-  return Process(environment + program(arguments)).wait();
-}
-
-/// More steps than any test waits for.
-Words endless() { return {"--steps", "100000000"}; }
-
-void await_first_step(Process& process, const TinyRun& run) {
-  await(process, [&] { return fs::exists(run.metrics) && fs::file_size(run.metrics) > 0; });
-}
 
 /// Checks that an interrupted run saved its last step, and returns the arguments that take it two steps further.
 Words check_interrupted(const Outcome& outcome, const TinyRun& run) {
@@ -47,7 +34,7 @@ TEST_CASE("after kill -9 at any of 50 moments in saves, --resume reaches the sam
   for (int moment = 1; moment <= 50; ++moment) {
     CAPTURE(moment);
     const TinyRun run;
-    REQUIRE(run_with_fault("KILL_AT_MOMENT=" + std::to_string(moment), run.train(how)).status == 128 + SIGKILL);
+    REQUIRE(run_with_faults({"KILL_AT_MOMENT=" + std::to_string(moment)}, run.train(how)).status == 128 + SIGKILL);
     const FileNames left = names_in(run.checkpoints);
     states.insert(left);
     inside_saves += left.begin()->starts_with("partial-step-") ? 1 : 0;
@@ -73,19 +60,18 @@ TEST_CASE("a full disk is an error that leaves the last checkpoint and the model
   const Words further = run.train(how + Words{"--steps", "4"});
 
   for (const char* file : {"shard-00000", "shard-00003", "config.json", "manifest.jsonl"}) {
-    check_failed(run_with_fault(std::string("DISK_FULL_FOR=") + file, further), 1, "No space left on device");
+    check_failed(run_with_faults({std::string("DISK_FULL_FOR=") + file}, further), 1, "No space left on device");
     CHECK((snapshot(run.out) == before));
   }
   const Words limited{"sh", "-c", "ulimit -f 8 && exec \"$@\"", "sh"};
   check_failed(Process(limited + program(further)).wait(), 1, "File too large");
   CHECK((snapshot(run.out) == before));
 
-  check_failed(run_with_fault("DISK_FULL_FOR=model.safetensors", further), 1, "No space left on device");
+  check_failed(run_with_faults({"DISK_FULL_FOR=model.safetensors"}, further), 1, "No space left on device");
   CHECK((read_bytes(run.out / "model.safetensors") == before.at("model.safetensors")));
-  CHECK(names_in(run.out, true) == FileNames{"checkpoints", "config.json", "model.safetensors"});
-  write_bytes(run.out / ".model.safetensors.1-0.tmp", "as a killed export leaves it");
+  CHECK(names_in(run.out, true) == FileNames{"checkpoints", "config.json", "model.safetensors", "tessera_export.json"});
   CHECK_THAT(succeed(further).err, says("resuming after step 4"));
-  CHECK(names_in(run.out, true) == FileNames{"checkpoints", "config.json", "model.safetensors"});
+  CHECK(names_in(run.out, true) == FileNames{"checkpoints", "config.json", "model.safetensors", "tessera_export.json"});
 }
 
 TEST_CASE("a damaged newest checkpoint is reported, set aside and passed over") {
@@ -126,7 +112,7 @@ TEST_CASE("a run neither starts again when all is damaged, nor passes over a new
 }
 
 TEST_CASE("a signal finishes the step and saves, and meanwhile a second run is refused") {
-  const int signal = GENERATE(SIGINT, SIGTERM);
+  const int signal = GENERATE(SIGINT, SIGTERM, SIGUSR1, SIGXCPU);
   const Words how{"--mesh", "data=2,tensor=2", "--zero1"};
   const TinyRun whole, run;
   Process process(program(run.train(how + endless())));

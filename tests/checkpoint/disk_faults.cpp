@@ -3,8 +3,13 @@
 //   KILL_AT_MOMENT=N  sends SIGKILL at the N-th moment of work on a partial checkpoint. The moments are each flush,
 //                     rename and removal, and the middle of every sixteenth write.
 //   DISK_FULL_FOR=S   fails each write to a file whose path holds S.
+//   KILL_AT_CHANGE=N  sends SIGKILL before the N-th change to any folder's entries.
+//   NO_LINKS=1        refuses to make links, as FAT and mounted buckets do.
+//   DISK_FREE=N       reports so many free bytes.
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,6 +27,7 @@ constexpr const char* partial = "partial-step-";
 
 std::atomic<long> moments = 0;
 std::atomic<long> writes = 0;
+std::atomic<long> changes = 0;
 
 bool path_holds(int descriptor, const char* text) {
   char link[32];
@@ -33,6 +39,16 @@ bool path_holds(int descriptor, const char* text) {
 void pass_moment() {
   const char* fatal = std::getenv("KILL_AT_MOMENT");
   if (fatal != nullptr && ++moments == std::strtol(fatal, nullptr, 10)) kill(getpid(), SIGKILL);
+}
+
+template <class... Arguments>
+int change(long call, Arguments... arguments) {
+  const char* fatal = std::getenv("KILL_AT_CHANGE");
+  if (fatal != nullptr && ++changes == std::strtol(fatal, nullptr, 10)) kill(getpid(), SIGKILL);
+  if ((call != SYS_linkat && call != SYS_symlinkat) || std::getenv("NO_LINKS") == nullptr)
+    return static_cast<int>(syscall(call, arguments...));
+  errno = EPERM;
+  return -1;
 }
 
 }  // namespace
@@ -58,12 +74,31 @@ int fsync(int descriptor) {
 
 int rename(const char* from, const char* to) noexcept {
   if (std::strstr(from, partial) != nullptr) pass_moment();
-  return static_cast<int>(syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0));
+  return change(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0);
 }
 
 int unlinkat(int folder, const char* name, int flags) noexcept {
   if (path_holds(folder, partial)) pass_moment();
-  return static_cast<int>(syscall(SYS_unlinkat, folder, name, flags));
+  return change(SYS_unlinkat, folder, name, flags);
+}
+
+int unlink(const char* path) noexcept { return change(SYS_unlinkat, AT_FDCWD, path, 0); }
+int rmdir(const char* path) noexcept { return change(SYS_unlinkat, AT_FDCWD, path, AT_REMOVEDIR); }
+int remove(const char* path) noexcept {
+  return unlink(path) == 0 ? 0
+         : errno == EISDIR ? static_cast<int>(syscall(SYS_unlinkat, AT_FDCWD, path, AT_REMOVEDIR))
+                           : -1;
+}
+int mkdir(const char* path, mode_t mode) noexcept { return change(SYS_mkdirat, AT_FDCWD, path, mode); }
+int link(const char* from, const char* to) noexcept { return change(SYS_linkat, AT_FDCWD, from, AT_FDCWD, to, 0); }
+int symlink(const char* target, const char* path) noexcept { return change(SYS_symlinkat, target, AT_FDCWD, path); }
+
+int statvfs(const char* /*path*/, struct statvfs* disk) noexcept {
+  const char* available = std::getenv("DISK_FREE");
+  *disk = {};
+  disk->f_frsize = 1;
+  disk->f_blocks = disk->f_bavail = available != nullptr ? std::strtoul(available, nullptr, 10) : 1UL << 40;
+  return 0;
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

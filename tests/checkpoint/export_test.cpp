@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "checkpoint/tiny_run.hpp"
+#include "tessera/io/tokenizer.hpp"
 #include "tessera/io/weight_folder.hpp"
 
 namespace tessera::test {
@@ -82,8 +83,64 @@ TEST_CASE("the tokenizer comes along, also when the step that --model names is p
     CHECK(read_bytes(folder / "tokenizer.json") == "{\"a\": 1}");
     CHECK(read_bytes(folder / "chat_template.jinja") == "{{ messages }}");
   }
-  CHECK_THAT(succeed(Words{"convert", "--out", run.out, "--overwrite"} + tiny_model()).err,
-             says("did not come with this model"));
+  succeed(Words{"convert", "--out", run.out, "--overwrite"} + tiny_model());
+  CHECK(names_in(run.out) == FileNames{"checkpoints", "config.json", "model.safetensors", "tessera_export.json"});
+  CHECK(result(succeed(eval(run.out)), "loss") == result(succeed(eval(base.path())), "loss"));
+}
+
+TEST_CASE("an export names the ids that end a reply, and no code") {
+  const ScratchFolder base;
+  succeed({"convert", "--out", base.path(), "--model", "deepseek3-nano", "--set", "num_hidden_layers=1", "--set",
+           "vocab_size=720", "--tokenizer", "data/text", "--set",
+           R"(auto_map={"AutoModelForCausalLM": "own.DeepseekV3ForCausalLM"})"});
+  CHECK(!ModelConfig::read(base.path()).contains("auto_map"));
+  base.write("generation_config.json", R"({"eos_token_id": 5, "top_k": 7})");
+  const TinyRun run{{"--model", base.path(), "--chat-template", "chatml"}};
+  run.run({"--steps", "1"});
+  const Tokenizer tokenizer = Tokenizer::read("data/text");
+  const ModelConfig settings = ModelConfig::read(run.out / "generation_config.json");
+  const std::vector<std::int32_t> ids = settings.end_of_sequence_ids();
+  CHECK(std::set(ids.begin(), ids.end()) ==
+        std::set{5, tokenizer.end_id().value(), tokenizer.encode("<|im_end|>", {.special_tokens = true}).back()});
+  CHECK(settings.get<std::int64_t>("top_k") == 7);
+}
+
+TEST_CASE("prediction modules pass through a run that does not train them, from an export or a checkpoint") {
+  const TinyRun first{{"--model", "data/models/deepseek_v3_objective", "--mtp-weight", "0.3"}};
+  first.run({"--steps", "1"});
+  const TinyRun of_export{{"--model", first.out}}, of_step{{"--model", first.checkpoints / "step-1"}};
+  of_export.run({"--steps", "2"});
+  of_step.run({"--steps", "1"});
+  of_step.run({"--steps", "2", "--resume"});
+  const SafetensorsFile wanted(of_export.out / "model.safetensors"), found(of_step.out / "model.safetensors");
+  REQUIRE(found.tensors().size() == SafetensorsFile(first.out / "model.safetensors").tensors().size());
+  for (const TensorInfo& tensor : wanted.tensors())
+    CHECK(read_floats(found, tensor.name) == read_floats(wanted, tensor.name));
+}
+
+TEST_CASE("delayed scales travel with an export and through convert") {
+  const Words recipe{"--quantization", "fp8_delayed"};
+  const TinyRun run;
+  run.run(recipe + Words{"--steps", "2", "--mesh", "tensor=2"});
+  succeed(convert(run.checkpoints / "step-2", run.scratch / "of step"));
+  succeed(convert(run.out, run.scratch / "of export"));
+  const double loss = result(succeed(eval(run.checkpoints / "step-2") + recipe), "loss");
+  for (const fs::path& model : {run.out, run.scratch / "of step", run.scratch / "of export"})
+    CHECK(result(succeed(eval(model) + recipe), "loss") == loss);
+  fs::remove(run.scratch / "of step/tessera_export.json");
+  CHECK(result(succeed(eval(run.scratch / "of step") + recipe), "loss") != loss);
+}
+
+TEST_CASE("a folder without an export record stands for its export, unless a checkpoint is newer") {
+  const TinyRun run;
+  run.run({"--steps", "1", "--weights", "bfloat16", "--lr", "0.05"});
+  fs::remove(run.out / "tessera_export.json");
+  const double of_step = result(succeed(eval(run.checkpoints / "step-1")), "loss");
+  CHECK(result(succeed(eval(run.out)), "loss") != of_step);
+  fs::last_write_time(run.out / "model.safetensors", fs::file_time_type::clock::now() - std::chrono::hours(1));
+  CHECK(result(succeed(eval(run.out)), "loss") == of_step);
+  fs::remove(run.out / "model.safetensors");
+  CHECK(result(succeed(eval(run.out)), "loss") == of_step);
 }
 
 TEST_CASE("naming a partial or damaged checkpoint is an error, never random weights") {

@@ -32,16 +32,17 @@ TEST_CASE("A file of rules is reported, measured and remembered") {
   CHECK(number(at(steps[3], "underflow_gradients")) > number(at(steps[2], "underflow_gradients")));
 }
 
-TEST_CASE("eval takes delayed scales from a checkpoint, and says when it has none") {
+TEST_CASE("eval takes delayed scales from a checkpoint or an export, and says when it has none") {
   const ScratchFolder run;
   const Words delayed{"--quantization", "fp8_delayed"};
   REQUIRE(run_program(sparse_training + delayed + Words{"--out", run.path()}).status == 0);
   const Words eval = Words{"eval", "--data", "data/models/deepseek_v3/tokens.npy"} + delayed;
   const Outcome exported = run_program(eval + Words{"--model", run.path()});
   const Outcome kept = run_program(eval + Words{"--model", run / "checkpoints/step-2"});
-  CHECK_THAT(exported.err, says("the delayed scales are 1"));
-  CHECK_THAT(kept.err, !says("the delayed scales are 1"));
-  CHECK((kept.status == 0 && kept.out != exported.out));
+  CHECK_THAT(exported.err + kept.err, !says("the delayed scales start at 1"));
+  CHECK((kept.status == 0 && kept.out == exported.out));
+  CHECK_THAT(run_program(eval + Words{"--model", "data/models/deepseek_v3"}).err,
+             says("the delayed scales start at 1"));
 }
 
 TEST_CASE("convert refuses a recipe, which it would not apply") {

@@ -41,4 +41,7 @@ endfunction()
 expect_failure(2 "but there are 4" --mesh data=2)
 # Only the first rank writes metrics, so only it meets these.
 expect_failure(2 "cannot create" --mesh data=4 --metrics ${SCRATCH}/no/such/folder)
-expect_failure(1 "cannot write" --mesh data=4 --metrics /dev/full)
+execute_process(COMMAND ${MPIRUN} ${train} --mesh data=4 --metrics /dev/full RESULT_VARIABLE status ERROR_VARIABLE errors)
+if(NOT status EQUAL 0 OR NOT errors MATCHES "cannot write it.*goes on without this log.*step 4/4")
+  message(FATAL_ERROR "A full log must cost only the log, but the status is ${status}:\n${errors}")
+endif()

@@ -42,7 +42,10 @@ Words names_in(const RawTensors& tensors) {
 }
 
 Words unquantized_in(const fs::path& model) {
-  return ModelConfig::read(model).get<Words>("quantization_config.modules_to_not_convert");
+  const ModelConfig config = ModelConfig::read(model);
+  Words modules = config.get<Words>("quantization_config.modules_to_not_convert");
+  CHECK(config.get<Words>("quantization_config.ignored_layers") == modules);
+  return modules;
 }
 
 TEST_CASE("FP8 models give the logits and the training losses of their dequantized twins in transformers") {
@@ -220,6 +223,8 @@ TEST_CASE("an export repeats the trained tables in a prediction module, and drop
   CHECK_THAT(succeed(training(model.path(), {"--steps", "1", "--out", out / "tuned"})).err, says("passing over 5"));
   const RawTensors tuned = read_raw(out / "tuned");
   CHECK(tuned.at(repeat) == tuned.at("model.embed_tokens.weight"));
+  succeed(converting(out / "tuned/checkpoints/step-1", out / "again", "float32"));
+  CHECK(differing(read_raw(out / "again"), tuned) == no_names);
 
   succeed(converting(model.path(), out / "trimmed", "fp8") + Words{"--set", "num_hidden_layers=1"});
   std::erase_if(tensors, [](const auto& item) {

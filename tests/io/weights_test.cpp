@@ -272,7 +272,7 @@ TEST_CASE("a save replaces the weights of an earlier one, and only on commit") {
     save(folder.path(), "not to stay!", limit, false);
     CHECK(load(folder.path()) == data);
     if (names.size() > 1) names.insert("model.safetensors.index.json");
-    names.insert("optimizer.safetensors");
+    names.insert({"optimizer.safetensors", "tessera_export.json"});
     CHECK(files_in(folder.path()) == names);
   }
   const WeightFolder weights(folder.path());
@@ -344,7 +344,7 @@ TEST_CASE("companion files are copied as plain files") {
   copy_companion_files(from.path(), from / ".");
   CHECK(fs::is_symlink(from / "tokenizer.json"));
   copy_companion_files(from.path(), to / "new");
-  CHECK(files_in(to / "new") == NameSet{"generation_config.json", "tokenizer.json"});
+  CHECK(files_in(to / "new") == NameSet{"generation_config.json", "tessera_export.json", "tokenizer.json"});
   CHECK_FALSE(fs::is_symlink(to / "new/tokenizer.json"));
   CHECK(read_bytes(to / "new/tokenizer.json") == "vocabulary");
   CHECK(has_tokenizer(to / "new"));

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace tessera {
+namespace detail {
+class LogFile;
+}
 
 /// Scalars for TensorBoard, flushed as they come.
 class EventFile {
@@ -22,8 +25,7 @@ class EventFile {
  private:
   void write_event(std::int64_t step, const std::string& contents);
 
-  std::filesystem::path path_;
-  std::ofstream stream_;
+  std::shared_ptr<detail::LogFile> file_;
 };
 
 }  // namespace tessera

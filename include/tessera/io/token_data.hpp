@@ -63,7 +63,8 @@ struct DataSource {
 ///
 /// A flat sequence is cut into windows of `length + 1` ids that overlap by one, and the last is padded with ignored
 /// targets, so every id but the first is a target exactly once. Documents are told apart by segments, and the first id
-/// of each is no target. Supervised rows are packed whole. The ids stay on the disk.
+/// of each is no target. Supervised rows are packed whole. The ids stay on the disk, and a batch from a file
+/// that has changed since it was opened is an `InputError`.
 class TokenData {
  public:
   /// Reads UTF-8 text, JSON Lines, a `.npy` file of ids (flat or `[rows, length + 1]`), or what `write_tokens` wrote.

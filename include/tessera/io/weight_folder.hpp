@@ -56,7 +56,7 @@ class WeightFolderWriter {
 
   /// Adds the next bytes, in the order of the entries. A piece may have any size and span tensors and files.
   void append(std::span<const std::byte> bytes);
-  /// Publishes the files and removes those of an earlier save. A crash never leaves a loadable mix of the two.
+  /// Puts the files in the place of the folder's earlier weights, in one step.
   void commit();
 
  private:
@@ -65,7 +65,7 @@ class WeightFolderWriter {
 };
 
 /// Copies the tokenizer's files, the chat template, and the generation and processor configs, if `from_folder` has
-/// them.
+/// them. They arrive in one step, and a tokenizer takes the place of all the files of an earlier one.
 void copy_companion_files(const std::filesystem::path& from_folder, const std::filesystem::path& to_folder);
 
 /// The ids that end a generated text: those of the folder's `generation_config.json`, or else those of `config`.

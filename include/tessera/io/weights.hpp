@@ -47,6 +47,9 @@ struct SaveOptions {
   bool stack_layers = false;
   /// By default that of the config.
   std::optional<WeightTable> table{};
+  /// Called on the first rank to put the tokenizer and the like into a folder, from which they arrive with the weights.
+  /// Those that the destination had then go. Without it they stay.
+  std::function<void(const std::filesystem::path& folder)> add_files{};
 };
 
 /// What was written, as the first rank knows it.
@@ -57,13 +60,16 @@ struct SaveSummary {
   std::optional<std::string> beyond_transformers{};
   /// Weights that were FP8 in the source got fresh codes. That adds an error, and loses changes of under half a code.
   bool requantized = false;
+  /// Where files were moved that were in the model's way, and that tessera had not written.
+  std::optional<std::filesystem::path> set_aside{};
 };
 
 /// Writes the weights, and `config.json` with their type and a `quantization_config` if any is FP8. Every rank must
 /// call it. It gathers one tensor's parameters at a time, and the first rank writes.
 ///
 /// Weights that are still the FP8 codes that were loaded keep those; others get fresh scales. A tied parameter is
-/// written once, unless the source repeats it. The folder keeps its old weights unless the new ones are complete.
+/// written once, unless the source repeats it. The folder changes in one step. One that another process is
+/// writing to, a checkpoint, or a part of the hub's cache is an `InputError`.
 SaveSummary save_model(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& folder,
                        const SaveOptions& options = {});
 

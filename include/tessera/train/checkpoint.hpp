@@ -126,6 +126,8 @@ class CheckpointFolder {
   std::filesystem::path save(std::int64_t step, const CheckpointContents& contents);
   /// Removes all but the newest `count` checkpoints.
   void keep_newest(std::int64_t count);
+  /// Removes one of `steps()`. Here and above, files that others have put into it move to `kept-from-step-N`.
+  void remove(std::int64_t step);
 
   /// Calls `restore` with the newest checkpoint, or returns false if there are none.
   ///

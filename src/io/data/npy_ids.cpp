@@ -2,8 +2,10 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <vector>
 
 #include "io/checked_shape.hpp"
+#include "io/data/id_file.hpp"
 #include "io/data/id_source.hpp"
 #include "runtime/refuse.hpp"
 
@@ -108,9 +110,10 @@ class NpyHeader {
 
 class NpyIds final : public IdSource {
  public:
-  NpyIds(SharedBytes file, const std::string& origin) : data_(std::move(file)) {
-    const NpyHeader header(data_.bytes, origin);
-    data_.bytes.remove_prefix(header.size());
+  NpyIds(const InputFile& file, const std::string& origin) : file_(file) {
+    const std::string start = file.read_text(0, 12 + max_npy_header_bytes);
+    const NpyHeader header(start, origin);
+    start_ = static_cast<std::int64_t>(header.size());
     const std::string_view type = header.type();
     const std::string_view code = type.substr(type.find_first_of("<>|=") == 0 ? 1 : 0);
     type_ = std::ranges::find(integer_types, code, &IntegerType::code);
@@ -127,10 +130,9 @@ class NpyIds final : public IdSource {
       refuse(origin, "has rows of {} ids, and the limit is {}; save the array flat", shape_[1], max_row_positions + 1);
     }
     const std::int64_t bytes = element_count(shape_) * type_->bytes;
-    if (std::ssize(data_.bytes) != bytes) {
+    if (const std::int64_t stored = file_.size() - start_; stored != bytes) {
       refuse(origin, "{}: {} ids of type {} take {} bytes, and it has {}",
-             std::ssize(data_.bytes) < bytes ? "is truncated" : "holds more than one array", to_string(shape_), type,
-             bytes, data_.bytes.size());
+             stored < bytes ? "is truncated" : "holds more than one array", to_string(shape_), type, bytes, stored);
     }
   }
 
@@ -142,14 +144,18 @@ class NpyIds final : public IdSource {
 
   void read(std::int64_t first, std::span<std::int64_t> out) const override {
     const std::int64_t columns = column_major_ ? shape_[1] : size();
+    std::vector<char> bytes;
     while (!out.empty()) {
       const std::int64_t row = first / columns;
       const std::int64_t column = first % columns;
-      const std::int64_t count = std::min<std::int64_t>(std::ssize(out), columns - column);
       const std::int64_t start = column_major_ ? column * shape_[0] + row : first;
-      const std::int64_t step = column_major_ ? shape_[0] : 1;
-      type_->widen(&data_.bytes[start * type_->bytes], step * type_->bytes, big_endian_, out.first(count));
-      data_.page_out(data_.bytes.substr(start * type_->bytes, count * step * type_->bytes));
+      const std::int64_t stride = (column_major_ ? shape_[0] : 1) * type_->bytes;
+      // Ids that lie far apart are read one by one.
+      const std::int64_t per_read = stride > 4096 ? 1 : (1 << 20) / stride;
+      const std::int64_t count = std::min<std::int64_t>({std::ssize(out), columns - column, per_read});
+      bytes.resize((count - 1) * stride + type_->bytes);
+      file_.read(start_ + start * type_->bytes, std::as_writable_bytes(std::span(bytes)));
+      type_->widen(bytes.data(), stride, big_endian_, out.first(count));
       out = out.subspan(count);
       first += count;
     }
@@ -162,7 +168,8 @@ class NpyIds final : public IdSource {
   }
 
  private:
-  SharedBytes data_;
+  IdFile file_;
+  std::int64_t start_ = 0;
   const IntegerType* type_ = nullptr;
   Dims shape_;
   bool big_endian_ = false;
@@ -173,9 +180,7 @@ class NpyIds final : public IdSource {
 
 bool is_npy(std::string_view start) { return start.starts_with(magic); }
 
-std::unique_ptr<IdSource> open_npy_ids(const InputFile& file) {
-  return std::make_unique<NpyIds>(file.map(), file.path());
-}
+std::unique_ptr<IdSource> open_npy_ids(const InputFile& file) { return std::make_unique<NpyIds>(file, file.path()); }
 
 std::string npy_header(std::int64_t count) {
   constexpr char size = 118;  // With the ten bytes before it, a multiple of 64.

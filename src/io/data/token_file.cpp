@@ -6,7 +6,9 @@
 #include <cstring>
 
 #include "io/data/corpus.hpp"
+#include "io/data/id_file.hpp"
 #include "io/data/scratch_ids.hpp"
+#include "io/output/places.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/io/safetensors.hpp"
@@ -19,29 +21,32 @@ constexpr const char *token_format_key = "tessera_tokens", *token_format = "1";
 
 std::string name_of(const Tokenizer& tokenizer) { return fmt::format("{:016x}", tokenizer.fingerprint()); }
 
+/// A model without a tokenizer takes any ids.
+Tokenizer tokenizer_or_bytes(const TextOptions& options) {
+  try {
+    return options.tokenizer();
+  } catch (const NoTokenizer&) {
+    return Tokenizer::bytes();
+  }
+}
+
 class StoredIds final : public IdSource {
  public:
-  StoredIds(SharedBytes file, const TensorInfo& ids, const TensorInfo& marks)
-      : file_(std::move(file)), size_(marks.bytes), ids_(ids.offset), marks_(marks.offset) {}
+  StoredIds(const InputFile& file, const TensorInfo& ids, const TensorInfo& marks)
+      : file_(file), size_(marks.bytes), ids_(ids.offset), marks_(marks.offset) {}
 
   std::int64_t size() const override { return size_; }
   void read(std::int64_t first, std::span<std::int64_t> out) const override {
     std::vector<std::int32_t> ids(out.size());
-    copy(ids_ + 4 * first, std::as_writable_bytes(std::span(ids)));
+    file_.read(ids_ + 4 * first, std::as_writable_bytes(std::span(ids)));
     std::ranges::copy(ids, out.begin());
   }
   void read_marks(std::int64_t first, std::span<std::uint8_t> out) const override {
-    copy(marks_ + first, std::as_writable_bytes(out));
+    file_.read(marks_ + first, std::as_writable_bytes(out));
   }
 
  private:
-  void copy(std::int64_t offset, std::span<std::byte> out) const {
-    const std::string_view stored = file_.bytes.substr(offset, out.size());
-    std::ranges::copy(std::as_bytes(std::span(stored)), out.begin());
-    file_.page_out(stored);
-  }
-
-  SharedBytes file_;
+  IdFile file_;
   std::int64_t size_, ids_, marks_;
 };
 
@@ -80,11 +85,10 @@ std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptio
   const TensorInfo &ids = stored.at("ids"), &marks = stored.at("marks");
   if (ids.stored_type != "I32" || marks.stored_type != "U8" || ids.bytes != 4 * marks.bytes)
     refuse(file.path(), "needs I32 ids and as many U8 marks");
-  // A model without a tokenizer takes any ids.
-  if (const Tokenizer own = options.tokenizer(); !own.is_bytes() && name_of(own) != noted("tokenizer")) {
+  if (const Tokenizer own = tokenizer_or_bytes(options); !own.is_bytes() && name_of(own) != noted("tokenizer")) {
     refuse(file.path(), "was made with another tokenizer than the model's; tokenize the text again");
   }
-  return std::make_unique<StoredIds>(file.map(), ids, marks);
+  return std::make_unique<StoredIds>(file, ids, marks);
 }
 
 }  // namespace detail
@@ -101,6 +105,7 @@ TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const 
     if (std::filesystem::equivalent(file, out, ignored))
       detail::refuse(out, "is also an input, and would be overwritten");
   }
+  detail::require_free_file(out);
   if (detail::entry_exists(out) && !detail::holds_ids(detail::InputFile(out)))
     detail::refuse(out, "holds something else than ids, and is not replaced");
   const bool as_npy = detail::lower_case(out.extension().string()) == ".npy";

@@ -182,14 +182,20 @@ ExportSource::ExportSource(const std::optional<std::filesystem::path>& path, con
 }
 
 std::vector<const CatalogEntry*> ExportSource::unused(const std::vector<MappedTensor>& mapped) const {
+  std::vector<const CatalogEntry*> entries = unmapped(mapped);
+  // A record of a source has the weights that were in use as empty tensors.
+  std::erase_if(entries, [](const CatalogEntry* entry) { return entry->bytes() == 0; });
+  return entries;
+}
+
+std::vector<const CatalogEntry*> ExportSource::unmapped(const std::vector<MappedTensor>& mapped) const {
   std::set<std::string> used, lists;
   for (const MappedTensor& tensor : mapped) used.insert(tensor.name);
   const std::set<std::string> layers = layers_of(used);
   for (const std::string& layer : layers) lists.insert(list_of_layer(layer));
   std::vector<const CatalogEntry*> entries;
   for (const auto& [name, entry] : catalog_.entries()) {
-    // A record of a source has the weights that were in use as empty tensors.
-    if (used.contains(name) || weight_scaled_by(name) || entry.bytes() == 0) continue;
+    if (used.contains(name) || weight_scaled_by(name)) continue;
     const std::string layer = layer_of(name);
     const bool has_place = layers.contains(layer) ? may_go_unused(name, fp8_.has_value())
                                                   : !trimmed_ || layer.empty() || !lists.contains(list_of_layer(layer));
@@ -201,7 +207,7 @@ std::vector<const CatalogEntry*> ExportSource::unused(const std::vector<MappedTe
 ParameterList ExportSource::with_repeats(const ParameterList& parameters, const WeightTable& table) const {
   std::vector<NamedParameter> list(parameters.begin(), parameters.end());
   if (table.repeated.empty()) return list;
-  for (const CatalogEntry* entry : unused(map_tensors(parameters, table, {catalog_}))) {
+  for (const CatalogEntry* entry : unmapped(map_tensors(parameters, table, {catalog_}))) {
     for (const RepeatedTensor& repeated : table.repeated) {
       if (!ends_in(entry->name, repeated.name)) continue;
       const auto original = std::ranges::find(list, repeated.parameter, &NamedParameter::path);

@@ -44,6 +44,8 @@ class ExportSource {
   ParameterList with_repeats(const ParameterList& parameters, const WeightTable& table) const;
 
  private:
+  std::vector<const CatalogEntry*> unmapped(const std::vector<MappedTensor>& mapped) const;
+
   TensorCatalog catalog_;
   std::optional<Fp8Config> fp8_;
   bool trimmed_ = false;  ///< The model has another number of layers, so the source's others have no place in it.

@@ -2,12 +2,15 @@
 #include <numeric>
 #include <set>
 
+#include "io/companion_files.hpp"
 #include "io/file.hpp"
+#include "io/json.hpp"
 #include "io/model_files.hpp"
+#include "io/output/folder_change.hpp"
 #include "io/safetensors_header.hpp"
+#include "io/weight_files.hpp"
 #include "io/weights/stacked_names.hpp"
 #include "io/weights/tensor_encoder.hpp"
-#include "tessera/io/weight_folder.hpp"
 #include "tessera/io/weights.hpp"
 
 namespace tessera {
@@ -27,13 +30,43 @@ std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<TensorStack>&
   return entries;
 }
 
+/// transformers would look for the Python files that `auto_map` names, where it has the family itself.
+void forget_absent_code(ModelConfig& config, const std::filesystem::path& folder) {
+  const Json root = Json::parse(config.json(), config.origin());
+  const bool has_code = std::ranges::all_of(root["auto_map"].items, [&](const Json& entry) {
+    return entry_exists(folder / (entry.text.substr(0, entry.text.find('.')) + ".py"));
+  });
+  if (!has_code) config.erase("auto_map");
+}
+
+enum class WithConfig : std::uint8_t { no, yes };
+
 /// Writes a plan's tensors, and completes its summary. Every rank goes through the same steps, and only the first has
 /// files.
 class PlanWriter {
  public:
   PlanWriter(Rank& rank, ExportPlan& plan, RowSource& source) : rank_(rank), plan_(plan), source_(source) {}
 
-  void write(const std::filesystem::path& folder, const SaveOptions& options) {
+  SaveSummary write(const std::filesystem::path& folder, const SaveOptions& options, WithConfig with_config) {
+    if (rank_.is_first()) change_.emplace(folder);
+    write_tensors(options);
+    if (change_) {
+      if (options.add_files) options.add_files(change_->stage());
+      if (with_config == WithConfig::yes) {
+        forget_absent_code(plan_.config, folder);
+        plan_.config.write(change_->stage());
+      }
+      plan_.summary.set_aside = change_->commit([&](const std::string& name) {
+        return options.add_files && name != model_files::config ? is_model_file(name) : is_weight_file(name);
+      });
+      change_.reset();
+    }
+    rank_.barrier();
+    return plan_.summary;
+  }
+
+ private:
+  void write_tensors(const SaveOptions& options) {
     std::vector<SafetensorsWriter::Entry> entries;
     std::vector<const PlannedTensor*> owners;
     for (const PlannedTensor& tensor : plan_.tensors) {
@@ -43,17 +76,16 @@ class PlanWriter {
     }
     std::vector<TensorStack> stacks = options.stack_layers ? stack_numbered(entries) : each_alone(entries);
     sort_for_alignment(stacks);
-    if (rank_.is_first()) files_.emplace(folder, entries_of(stacks), options.max_file_bytes);
+    if (change_) files_.emplace(change_->stage(), entries_of(stacks), options.max_file_bytes);
     for (const TensorStack& stack : stacks) {
       for (const std::size_t member : stack.members) {
         const PlannedTensor& tensor = *owners[member];
         entries[member].name == tensor.entry.name ? encode(tensor, true) : write_scales(tensor);
       }
     }
-    if (files_) files_->commit();
+    if (files_) files_->finish();
   }
 
- private:
   void encode(const PlannedTensor& tensor, bool writes) {
     source_.prepare(tensor);
     std::vector<std::byte>& scales = scales_[&tensor];
@@ -80,7 +112,8 @@ class PlanWriter {
   Rank& rank_;
   ExportPlan& plan_;
   RowSource& source_;
-  std::optional<WeightFolderWriter> files_;
+  std::optional<FolderChange> change_;
+  std::optional<WeightFiles> files_;
   std::map<const PlannedTensor*, std::vector<std::byte>> scales_;  ///< Of the tensors that have been encoded.
 };
 
@@ -89,22 +122,14 @@ Rank& rank_of(const ParameterList& parameters) {
   return parameters.begin()->parameter.rank();
 }
 
-ExportPlan write_from_ranks(const ParameterList& parameters, const ModelConfig& config,
-                            const std::filesystem::path& folder, const SaveOptions& options,
-                            const FillParameters& fill) {
+SaveSummary write_from_ranks(const ParameterList& parameters, const ModelConfig& config,
+                             const std::filesystem::path& folder, const SaveOptions& options,
+                             const FillParameters& fill, WithConfig with_config = WithConfig::yes) {
   const WeightTable table = options.table.value_or(weight_table(config));
   const ExportSource source(options.source, config);
   ExportPlan plan = plan_export(source.with_repeats(parameters, table), config, table, source, options, false);
   RowsOfRanks rows(parameters, fill);
-  PlanWriter(rank_of(parameters), plan, rows).write(folder, options);
-  plan.tensors.clear();  // They refer to the source.
-  return plan;
-}
-
-SaveSummary finish_with_config(Rank& rank, const ExportPlan& plan, const std::filesystem::path& folder) {
-  if (rank.is_first()) plan.config.write(folder);
-  rank.barrier();
-  return plan.summary;
+  return PlanWriter(rank_of(parameters), plan, rows).write(folder, options, with_config);
 }
 
 }  // namespace
@@ -112,8 +137,7 @@ SaveSummary finish_with_config(Rank& rank, const ExportPlan& plan, const std::fi
 
 SaveSummary save_model(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& folder,
                        const SaveOptions& options) {
-  Rank& rank = detail::rank_of(parameters);
-  return detail::finish_with_config(rank, detail::write_from_ranks(parameters, config, folder, options, {}), folder);
+  return detail::write_from_ranks(parameters, config, folder, options, {});
 }
 
 void save_weights(const ParameterList& parameters, const std::filesystem::path& folder, const SaveOptions& options) {
@@ -122,25 +146,20 @@ void save_weights(const ParameterList& parameters, const std::filesystem::path& 
   }
   const bool has_config = options.source && detail::entry_exists(*options.source / detail::model_files::config);
   const ModelConfig config = has_config ? ModelConfig::read(*options.source) : ModelConfig::parse("{}", folder);
-  detail::write_from_ranks(parameters, config, folder, options, {});
-  detail::rank_of(parameters).barrier();
+  detail::write_from_ranks(parameters, config, folder, options, {}, detail::WithConfig::no);
 }
 
 SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& config,
                           const std::filesystem::path& folder, const SaveOptions& options, const FillParameters& fill) {
   Rank& rank = detail::rank_of(parameters);
-  if (fill) {
-    return detail::finish_with_config(rank, detail::write_from_ranks(parameters, config, folder, options, fill),
-                                      folder);
-  }
+  if (fill) return detail::write_from_ranks(parameters, config, folder, options, fill);
   if (!options.source) throw InputError("convert_model: there is neither a source nor a function that gives weights");
   const WeightTable table = options.table.value_or(weight_table(config));
   const detail::ExportSource source(options.source, config);
   detail::RowsOfFiles rows(detail::locate_weights(parameters, source.catalog(), table, source.fp8()).sources);
   rank.barrier();  // The new files may replace the source, which every rank must have opened and checked by then.
   detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
-  detail::PlanWriter(rank, plan, rows).write(folder, options);
-  return detail::finish_with_config(rank, plan, folder);
+  return detail::PlanWriter(rank, plan, rows).write(folder, options, detail::WithConfig::yes);
 }
 
 void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,

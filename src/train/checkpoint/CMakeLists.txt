@@ -4,5 +4,6 @@ target_sources(tessera PRIVATE
   folder.cpp
   manifest.cpp
   piece_grid.cpp
+  removal.cpp
   writer.cpp)
 target_link_libraries(tessera PRIVATE $<BUILD_INTERFACE:tessera::xxhash>)

@@ -2,10 +2,12 @@
 #include <optional>
 
 #include "io/file.hpp"
+#include "io/output/places.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/checkpoint/manifest.hpp"
+#include "train/checkpoint/removal.hpp"
 #include "train/checkpoint/writer.hpp"
 
 namespace tessera {
@@ -13,37 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using detail::refuse;
+using detail::remove_checkpoint;
 using detail::together;
 
-constexpr std::string_view damaged_prefix = "damaged-";
 constexpr std::string_view probe_name = "write-probe";
-
-fs::path with_prefix(std::string_view prefix, const fs::path& checkpoint) {
-  return checkpoint.parent_path() / (std::string(prefix) + checkpoint.filename().string());
-}
-
-void remove_leftovers(const fs::path& folder) {
-  for (const std::string& name : detail::list_folder(folder)) {
-    if (name.starts_with(detail::partial_prefix) && detail::step_named(name.substr(detail::partial_prefix.size()))) {
-      detail::remove_entry(folder / name);
-    }
-  }
-  detail::AtomicFile::remove_leftovers(folder, probe_name);
-}
-
-/// Renaming comes first, so that a kill never leaves half a checkpoint under a whole one's name.
-void remove_checkpoint(const fs::path& checkpoint) {
-  const fs::path partial = with_prefix(detail::partial_prefix, checkpoint);
-  detail::rename_entry(checkpoint, partial);
-  detail::remove_entry(partial);
-}
-
-/// What is still whole in a damaged checkpoint may be wanted, so it is kept.
-void set_aside(const fs::path& checkpoint) {
-  fs::path target = with_prefix(damaged_prefix, checkpoint);
-  while (detail::entry_exists(target)) target = with_prefix(damaged_prefix, target);
-  detail::rename_entry(checkpoint, target);
-}
 
 Checkpoint open_step(Rank& rank, const fs::path& folder, std::int64_t step) {
   std::vector<Checkpoint> opened;
@@ -77,12 +52,14 @@ CheckpointFolder::CheckpointFolder(Rank& rank, fs::path folder, const Checkpoint
     refuse(folder_, "a piece of {} bytes has no room for an element", options.max_piece_bytes);
   }
   change_on_first_rank([&] {
+    detail::require_unprotected(folder_);
     detail::make_folder(folder_);
     detail::sync_folder(folder_ / "..");
-    if (!detail::try_lock(folder_ / ".lock", *lock_)) {
+    if (!detail::try_lock(folder_ / detail::run_lock_name, *lock_)) {
       refuse(folder_, "another run is using this folder. Wait for it to end, or choose another.");
     }
-    remove_leftovers(folder_);
+    detail::remove_partial_checkpoints(folder_);
+    detail::AtomicFile::remove_leftovers(folder_, probe_name);
   });
   together(rank, [&] { const detail::AtomicFile probe(folder_ / probe_name); });
 }
@@ -108,7 +85,7 @@ fs::path CheckpointFolder::save(std::int64_t step, const CheckpointContents& con
     refuse(folder_, "already has step {}, so saving step {} there would mix two runs", steps_.back(), step);
   }
   fs::path published = path_of(folder_, step);
-  const fs::path partial = with_prefix(detail::partial_prefix, published);
+  const fs::path partial = detail::with_prefix(detail::partial_prefix, published);
   try {
     change_on_first_rank([&] {
       detail::remove_entry(partial);
@@ -132,6 +109,11 @@ void CheckpointFolder::keep_newest(std::int64_t count) {
   });
 }
 
+void CheckpointFolder::remove(std::int64_t step) {
+  if (std::ranges::count(steps_, step) == 0) refuse(folder_, "has no step {} to remove", step);
+  change_on_first_rank([&] { remove_checkpoint(path_of(folder_, step)); });
+}
+
 bool CheckpointFolder::resume(const std::function<void(const Checkpoint&)>& restore,
                               const std::function<void(const DamagedCheckpoint&)>& on_damage) {
   if (steps_.empty()) return false;
@@ -143,7 +125,8 @@ bool CheckpointFolder::resume(const std::function<void(const Checkpoint&)>& rest
       continue;
     }
     change_on_first_rank([&] {
-      for (std::size_t later = index + 1; later < steps_.size(); ++later) set_aside(path_of(folder_, steps_[later]));
+      for (std::size_t later = index + 1; later < steps_.size(); ++later)
+        detail::set_aside(path_of(folder_, steps_[later]));
     });
     return true;
   }

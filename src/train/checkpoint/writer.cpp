@@ -131,6 +131,15 @@ void enter_checksums(const std::vector<std::vector<std::uint64_t>>& by_rank, Man
 
 }  // namespace
 
+std::int64_t stored_bytes(const ParameterList& parameters) {
+  std::int64_t total = 0;
+  for (const auto& [name, source] : sources_of({.groups = {{"any", parameters}}})) {
+    constexpr std::int64_t listing = 256;  // In a shard's header and in the manifest.
+    total += element_count(sizes(source.value.shape())) * size_of(source.value.dtype()) + listing;
+  }
+  return total;
+}
+
 void write_checkpoint(Rank& rank, const fs::path& folder, std::int64_t step, const CheckpointContents& contents,
                       const CheckpointOptions& options) {
   Manifest manifest{step, contents.values};

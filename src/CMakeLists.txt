@@ -61,7 +61,9 @@ add_library(tessera STATIC
   nn/quantization_report.cpp
   nn/rope_table.cpp
   nn/router.cpp
+  models/balancing.cpp
   train/adamw.cpp
+  train/defaults.cpp
   train/generate.cpp
   train/optimizer.cpp
   train/passes.cpp
@@ -87,6 +89,7 @@ target_link_libraries(tessera
 
 add_subdirectory(io)
 add_subdirectory(train/checkpoint)
+add_subdirectory(train/run)
 
 tessera_compile_by_folder(tessera)
 # Nothing so far loops over elements. -O3 would double its build time, and with a sanitizer so would -O2.

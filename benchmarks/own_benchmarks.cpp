@@ -74,7 +74,10 @@ void time_step(const OwnBenchmark& benchmark, const StepShape& shape) {
   const auto data =
       TokenData::synthetic({.vocabulary = base_of(read_any_config(config)).vocab_size, .length = shape.length});
   const ModelOptions options{.compute = shape.dtype == "bfloat16" ? DType::bfloat16 : DType::float32,
-                             .decoder = {.recompute = shape.remat, .recipe = Recipe::named(shape.recipe)}};
+                             .decoder = {.recompute = shape.remat,
+                                         .balance_weight = 0,  // As the peer.
+                                         .bias_rate = 0,
+                                         .recipe = Recipe::named(shape.recipe)}};
   benchmark.placement.run([&](Rank& rank) {
     const auto model = create_model(rank, config, options);
     initialize(*model, 1);

@@ -181,7 +181,7 @@ class Encoder {
 
 void run_in_one_pass(const Value& x, std::span<Encoder* const> encoders) {
   const Dims& shape = encoders[0]->shape();
-  const std::optional<SwiGluOperands> gated = x.swiglu_operands();
+  const std::optional<SwiGluOperands>& gated = x.swiglu_operands();
   const Array elements = gated ? gated->gate : x.local();
   kernels::Encode kernel{elements.view(shape), gated ? std::optional(gated->up.view(shape)) : std::nullopt};
   for (Encoder* encoder : encoders) kernel.targets.push_back(encoder->target(kernel.x));

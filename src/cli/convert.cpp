@@ -63,7 +63,7 @@ void run_convert(const CommonOptions& common, const ConvertOptions& options) {
   require_model_destination(output.out);
   const Job job(common);
   require_convertible(job, output);
-  const detail::CompanionFiles companions = companions_of(job);
+  const detail::CompanionFiles companions = companions_of(job, output);
   job.launch([&](Rank& rank) {
     const auto model = model_to_convert(rank, job);
     const SaveSummary saved = convert(job, *model, options, companions);

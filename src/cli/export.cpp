@@ -47,11 +47,12 @@ std::optional<std::filesystem::path> tensor_source_in(const std::filesystem::pat
   return detail::entry_exists(folder / source_record) ? std::optional(folder / source_record) : std::nullopt;
 }
 
-detail::CompanionFiles companions_of(const Job& job, const std::optional<Checkpoint>& checkpoint) {
+detail::CompanionFiles companions_of(const Job& job, const ExportOptions& options,
+                                     const std::optional<Checkpoint>& checkpoint) {
   detail::CompanionFiles files = job.folder() ? detail::CompanionFiles(*job.folder()) : detail::CompanionFiles();
   if (checkpoint) files.continue_from(detail::CompanionFiles(checkpoint->path()));
   job.text().apply_to(files);
-  files.forget_code();
+  files.forget_absent_code(options.out);
 
   std::vector<std::int32_t> ids = job.sets_stop_ids() ? job.stop_ids() : files.stop_ids(job.config());
   for (const std::int32_t id : job.text().end_ids()) {

@@ -20,7 +20,8 @@ void require_vacancy(const Job& job, const ExportOptions& options, bool has_run)
 std::optional<std::filesystem::path> tensor_source_in(const std::filesystem::path& folder);
 
 /// The files that go with the job's model, as they are now. A resumed run also has those of its `checkpoint`.
-detail::CompanionFiles companions_of(const Job& job, const std::optional<Checkpoint>& checkpoint = {});
+detail::CompanionFiles companions_of(const Job& job, const ExportOptions& options,
+                                     const std::optional<Checkpoint>& checkpoint = {});
 
 /// For a whole export with these files and facts, which must outlive the result.
 SaveOptions save_options(const ExportOptions& options, const detail::CompanionFiles& companions,

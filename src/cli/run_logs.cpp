@@ -28,7 +28,11 @@ std::vector<std::pair<std::string, double>> scalars_of(const Record& record) {
 std::optional<std::int64_t> step_of(std::string_view line) {
   try {
     const detail::Json record = detail::Json::parse(line, "");
-    return line.starts_with(line_start) && record.find("loss") != nullptr ? record["step"].as_integer() : std::nullopt;
+    // Other trainers' logs have a step and a loss too.
+    for (const char* key : {"loss", "grad_norm", "tokens_per_s", "skipped"}) {
+      if (record.find(key) == nullptr) return std::nullopt;
+    }
+    return line.starts_with(line_start) ? record["step"].as_integer() : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
   }

@@ -47,7 +47,10 @@ std::unique_ptr<Run> start_or_resume(Rank& rank, const Job& job, const TokenData
   std::unique_ptr<Run> run;
   if (options.resume) {
     const bool found = folder->checkpoints().resume(
-        [&](const Checkpoint& checkpoint) { run = Run::resume(rank, job, data, options, checkpoint); },
+        [&](const Checkpoint& checkpoint) {
+          detail::require_finite_loss(checkpoint);
+          run = Run::resume(rank, job, data, options, checkpoint);
+        },
         [&](const DamagedCheckpoint& damage) {
           if (rank.is_first()) note(fmt::format("passing over a damaged checkpoint: {}", damage.what()));
         });
@@ -55,6 +58,17 @@ std::unique_ptr<Run> start_or_resume(Rank& rank, const Job& job, const TokenData
     if (rank.is_first()) note(fmt::format("{} has no checkpoint, so the run starts at step 1", options.output.out));
   }
   return Run::start(rank, job, data, options);
+}
+
+/// The user may have given up an `--overwrite` and mean the earlier run, which this one would delete.
+void confirm_replacement(const Run& run, const detail::RunFolder& folder) {
+  const std::int64_t step = run.progress().step, steps = run.options().train.steps;
+  const std::string choice = fmt::format(
+      "--resume continues the run that --overwrite began, which is at step {} and replaces the earlier "
+      "one when it finishes. To continue the earlier one, remove {}",
+      step, folder.checkpoints_path().string());
+  if (step > steps) throw InputError(fmt::format("--steps {} has been passed: {}", steps, choice));
+  if (run.model().rank().is_first()) note(choice);
 }
 
 /// All that is read before any rank starts.
@@ -113,6 +127,7 @@ void train_on(Rank& rank, const Job& job, const RunInputs& inputs, const TrainOp
   rank.communicator().reset_traffic();
   const std::unique_ptr<detail::RunFolder> folder = claim_output(rank, job, options);
   const std::unique_ptr<Run> run = start_or_resume(rank, job, inputs.training, options, folder.get());
+  if (options.resume && folder->replaces()) confirm_replacement(*run, *folder);
   if (folder) run->capture(*folder, inputs.companions);
   Trainer trainer(*run, inputs.validation, folder.get());
   // Until now there was nothing to save, so a signal has ended even a long load at once.
@@ -130,6 +145,9 @@ void complete_from(const Checkpoint& checkpoint, RunOptions& options) {
   auto& [common, train] = options;
   if (common.model.empty() || train.data.sources.empty()) inherit_inputs(options, checkpoint);
   std::error_code ignored;
+  const auto holds_model = [&](const fs::path& folder) {
+    return fs::equivalent(fs::path(options.common.model) / "..", folder, ignored);
+  };
   if (common.model.empty() || fs::equivalent(common.model, train.output.out, ignored)) {
     common.model = checkpoint.path();
     // Its copies of their files stand for these options.
@@ -137,10 +155,10 @@ void complete_from(const Checkpoint& checkpoint, RunOptions& options) {
       if (checkpoint.values().contains(option)) common.given.insert(option);
     }
   } else if (Checkpoint::is_at(common.model) && !fs::equivalent(common.model, checkpoint.path(), ignored) &&
-             fs::equivalent(fs::path(common.model) / "..", checkpoint.path() / "..", ignored)) {
+             (holds_model(checkpoint.path() / "..") || holds_model(detail::checkpoints_of(train.output.out)))) {
     throw InputError(fmt::format(
-        "--resume continues from step {}, and --model names step {}. To branch off that step, choose another --out.",
-        checkpoint.step(), Checkpoint(common.model).step()));
+        "--resume continues from {}, and --model names step {}. To branch off that step, choose another --out.",
+        checkpoint.path().string(), Checkpoint(common.model).step()));
   }
 }
 
@@ -172,12 +190,17 @@ void run_train(const CommonOptions& common, const TrainOptions& given) {
   }
   require_log_destinations(options);
   detail::CompanionFiles companions =
-      options.output.out.empty() ? detail::CompanionFiles() : companions_of(job, resumed);
+      options.output.out.empty() ? detail::CompanionFiles() : companions_of(job, options.output, resumed);
   RunInputs inputs{job.open_data(options.data, default_training_length), {}, std::move(companions)};
   if (!options.validation.empty()) {
     DataChoice held_out = options.data;
     held_out.sources = options.validation;
-    inputs.validation = job.open_data(held_out, inputs.training.length());
+    try {
+      inputs.validation = job.open_data(held_out, inputs.training.length());
+    } catch (const InputError& error) {
+      if (common.given.contains("--validation") || !resumed) throw;
+      note(fmt::format("{}. The run goes on without validation.", error.what()));
+    }
   }
   choose_defaults(options, job, inputs.training);
   job.launch([&](Rank& rank) { train_on(rank, job, inputs, options); });

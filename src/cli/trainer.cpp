@@ -176,6 +176,10 @@ void Trainer::save_and_export() {
   const bool finished = progress_.step >= options_.steps;
   if (!finished) save(true);  // Launchers kill soon after their signal, so nothing may come before this.
   const bool has_finite_loss = run_.gives_finite_loss(batch_);
+  if (!finished && !has_finite_loss) {  // That checkpoint must say so, or it would be taken for the newest model.
+    folder_->checkpoints().remove(saved_step_);
+    saved_step_ = -1;
+  }
   save(has_finite_loss);
   logs_.finish_trace();
   if (progress_.skipped_in_a_row > 0 || !has_finite_loss) {

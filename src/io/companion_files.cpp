@@ -59,6 +59,12 @@ bool is_model_file(const std::string& name) {
          name == model_files::export_record;
 }
 
+bool has_code(const Json& auto_map, const fs::path& folder) {
+  if (auto_map.kind == Json::Kind::string)
+    return entry_exists(folder / (auto_map.text.substr(0, auto_map.text.find('.')) + ".py"));
+  return std::ranges::all_of(auto_map.items, [&](const Json& entry) { return has_code(entry, folder); });
+}
+
 CompanionFiles::CompanionFiles(const fs::path& folder) {
   for (const std::string& name : list_folder(folder)) {
     if (is_companion_file(name)) files_[name] = read_file(folder / name);
@@ -116,11 +122,12 @@ void CompanionFiles::set_stop_ids(const std::vector<std::int32_t>& ids, const Mo
   files_[name] = settings->json();
 }
 
-void CompanionFiles::forget_code() {
+void CompanionFiles::forget_absent_code(const fs::path& destination) {
   for (auto& [name, contents] : files_) {
     if (!name.ends_with("_config.json") || contents.find("\"auto_map\"") == std::string::npos) continue;
     Json settings = Json::parse(contents, name);
-    if (std::erase_if(settings.items, [](const Json& member) { return member.key == "auto_map"; }) == 0) continue;
+    if (has_code(settings["auto_map"], destination)) continue;
+    std::erase_if(settings.items, [](const Json& member) { return member.key == "auto_map"; });
     if (name == model_files::tokenizer_config && files_.contains(model_files::tokenizer))
       settings.set("tokenizer_class", Json::string("PreTrainedTokenizerFast"));
     contents = settings.dump(2) + "\n";
@@ -137,7 +144,7 @@ void copy_companion_files(const fs::path& from_folder, const fs::path& to_folder
   std::error_code ignored;
   if (fs::equivalent(from_folder, to_folder, ignored)) return;
   detail::CompanionFiles files(from_folder);
-  files.forget_code();
+  files.forget_absent_code(to_folder);
   detail::FolderChange change(to_folder);
   files.write(change.stage());
   // What is left of another tokenizer, such as its chat template, would be taken for this one's.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "io/json.hpp"
 #include "tessera/io/model_config.hpp"
 
 namespace tessera::detail {
@@ -15,6 +16,9 @@ std::vector<std::string> companion_names();
 
 /// Whether a file of this name in a Hugging Face folder is part of its model.
 bool is_model_file(const std::string& name);
+
+/// Whether `folder` has every Python file that an `auto_map` names.
+bool has_code(const Json& auto_map, const std::filesystem::path& folder);
 
 /// The tokenizer, the chat template and the settings that travel with a model's weights. They are held in memory, so
 /// that what happens to their folder later does not matter.
@@ -37,8 +41,8 @@ class CompanionFiles {
   std::vector<std::int32_t> stop_ids(const ModelConfig& config) const;
   /// Names these where transformers and vLLM look for them.
   void set_stop_ids(const std::vector<std::int32_t>& ids, const ModelConfig& config);
-  /// Removes the settings' references to Python code, which an export does not have.
-  void forget_code();
+  /// Removes the settings' references to Python code that `destination` does not have.
+  void forget_absent_code(const std::filesystem::path& destination);
 
   /// Into a folder that has none.
   void write(const std::filesystem::path& folder) const;

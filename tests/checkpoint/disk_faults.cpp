@@ -3,6 +3,7 @@
 //   KILL_AT_MOMENT=N  sends SIGKILL at the N-th moment of work on a partial checkpoint. The moments are each flush,
 //                     rename and removal, and the middle of every sixteenth write.
 //   DISK_FULL_FOR=S   fails each write to a file whose path holds S.
+//   TERM_AT_TEXT=S    sends SIGTERM when S is written with stdio.
 //   KILL_AT_CHANGE=N  sends SIGKILL before the N-th change to any folder's entries.
 //   NO_LINKS=1        refuses to make links, as FAT and mounted buckets do.
 //   DISK_FREE=N       reports so many free bytes.
@@ -64,6 +65,15 @@ ssize_t write(int descriptor, const void* bytes, size_t count) {
   if (!path_holds(descriptor, partial) || ++writes % 16 != 0) return syscall(SYS_write, descriptor, bytes, count);
   const ssize_t written = syscall(SYS_write, descriptor, bytes, (count + 1) / 2);
   pass_moment();
+  return written;
+}
+
+size_t fwrite(const void* bytes, size_t size, size_t count, FILE* stream) {
+  const char* text = std::getenv("TERM_AT_TEXT");
+  if (text != nullptr && memmem(bytes, size * count, text, std::strlen(text)) != nullptr) raise(SIGTERM);
+  flockfile(stream);
+  const size_t written = (fwrite_unlocked)(bytes, size, count, stream);
+  funlockfile(stream);
   return written;
 }
 

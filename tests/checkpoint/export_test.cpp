@@ -105,6 +105,18 @@ TEST_CASE("an export names the ids that end a reply, and no code") {
   CHECK(settings.get<std::int64_t>("top_k") == 7);
 }
 
+TEST_CASE("a tokenizer's settings name its code only where that code is") {
+  const ScratchFolder model, other;
+  succeed(Words{"convert", "--out", model.path(), "--tokenizer", "data/text"} + tiny_model() +
+          Words{"--set", "vocab_size=720"});
+  model.write("tokenizer_config.json", R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer", null]}})");
+  model.write("own.py", "");
+  succeed(convert(model.path(), other.path()));
+  CHECK_THAT(read_bytes(other / "tokenizer_config.json"), !says("auto_map"));
+  succeed(convert(model.path(), model.path()) + Words{"--overwrite"});
+  CHECK_THAT(read_bytes(model / "tokenizer_config.json"), says("own.Tokenizer"));
+}
+
 TEST_CASE("prediction modules pass through a run that does not train them, from an export or a checkpoint") {
   const TinyRun first{{"--model", "data/models/deepseek_v3_objective", "--mtp-weight", "0.3"}};
   first.run({"--steps", "1"});

@@ -110,11 +110,37 @@ TEST_CASE("an --overwrite that is interrupted or diverges displaces nothing") {
       run_program({"convert", "--model", run.checkpoints / "replacement-1/step-1", "--out", run.scratch / "bad"}), 2,
       "no finite loss");
 
+  // Whoever has given the new run up may mean the old one.
+  check_failed(run_program({"train", "--resume", "--out", run.out, "--model", run.checkpoints / "step-2"}), 2,
+               "--model names step 2");
+  check_failed(run.attempt({"--resume", "--steps", "1"}), 2, "To continue the earlier one, remove");
+  CHECK(run.weights() == finished);
+
   const std::string last = std::to_string(run.metric("loss").size() + 2);
   run.run({"--resume", "--steps", last});
   CHECK(run.weights() != finished);
   CHECK(names_in(run.checkpoints).size() == 2);
   CHECK(fs::exists(run.checkpoints / ("step-" + last)));
+}
+
+TEST_CASE("a run that is interrupted just as it diverges does not become the folder's model") {
+  const TinyRun run;
+  run.run({"--steps", "2"});
+  const Words eval{"eval", "--json", "--model", run.out, "--data", "synthetic"};
+  const double loss = result(succeed(eval), "loss");
+  check_failed(run_with_faults({"TERM_AT_TEXT=passes over"}, run.train(endless() + Words{"--resume", "--lr", "1e15"})),
+               1, "no finite loss after step 3");
+  CHECK(result(succeed(eval), "loss") == loss);
+}
+
+TEST_CASE("a run resumes without its validation file, unless that is asked for") {
+  const TinyRun run;
+  const std::string held_out = run.scratch.write("held-out.txt", "Some text that the run does not train on.");
+  run.run({"--steps", "1", "--validation", held_out});
+  fs::remove(held_out);
+  const Words resume{"train", "--out", run.out, "--resume", "--steps", "2"};
+  check_failed(run_program(resume + Words{"--validation", held_out}), 2, held_out);
+  CHECK_THAT(succeed(resume).err, says("goes on without validation"));
 }
 
 TEST_CASE("--out and --resume are all that a run needs, from any working folder") {

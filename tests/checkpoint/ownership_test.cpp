@@ -46,9 +46,20 @@ TEST_CASE("an export record of format 1 still says which files are tessera's, an
   check_failed(run_program(eval), 2, "has format version 2");
 }
 
+TEST_CASE("what is known of an export is not applied to weights that another program saved over it") {
+  const TinyRun on_bytes, on_ids;
+  const std::string text = on_bytes.scratch.write("a.txt", "Some text, of which the rows have eight bytes.");
+  on_bytes.run({"--steps", "1", "--data", text});
+  on_ids.run({"--steps", "1"});
+  succeed({"eval", "--model", on_bytes.out, "--data", text});
+  write_bytes(on_bytes.out / "model.safetensors", read_bytes(on_ids.out / "model.safetensors"));
+  check_failed(run_program({"eval", "--model", on_bytes.out, "--data", text}), 2, "--tokenizer bytes");
+}
+
 TEST_CASE("a log or logits replace only a file of their own kind") {
   const ScratchFolder scratch;
-  const std::string file = scratch.write("mine", GENERATE(R"({"text": "my only copy"})", "{\"step\":1}\n", "notes"));
+  const std::string file = scratch.write("mine", GENERATE(R"({"text": "my only copy"})", "{\"step\":1}\n",
+                                                          "{\"step\":1,\"loss\":2.5,\"grad_norm\":1}\n", "notes"));
   const std::string contents = read_bytes(file);
   const Words job = tiny_model() + Words{"--data", scratch.write("a.txt", "some text")};
   for (const Words& writer : {Words{"train", "--steps", "1", "--metrics"}, Words{"train", "--steps", "1", "--trace"},

@@ -102,7 +102,9 @@ TEST_CASE("the metrics continue without a repeated or torn line") {
   whole.run({"--steps", "4"});
   run.run({"--steps", "2"});
   const std::string two = read_bytes(run.metrics);
-  const std::string ending = GENERATE("", "\n", "\n{\"step\":3,\"lo", "\n{\"step\":3,\"loss\":1}\n{\"st");
+  const std::string ending =
+      GENERATE("", "\n", "\n{\"step\":3,\"lo",
+               "\n{\"step\":3,\"loss\":1,\"grad_norm\":1,\"tokens_per_s\":1,\"skipped\":false}\n{\"st");
   write_bytes(run.metrics, two.substr(0, two.size() - 1) + ending);
   run.run({"--steps", "4", "--resume"});
   CHECK(read_bytes(run.metrics).starts_with(two));
@@ -197,11 +199,15 @@ TEST_CASE("a run whose gradient stays non-finite fails, and displaces nothing") 
   const Words diverge{"--resume", "--lr", "1e15"};
   check_failed(run.attempt(diverge + Words{"--steps", "50"}), 1, "not finite in 10 steps in a row, up to step 13");
   CHECK(names_in(run.checkpoints) == FileNames{"step-1", "step-2"});
-  for (int repeat = 0; repeat < 2; ++repeat) {
-    check_failed(run.attempt(diverge + Words{"--steps", "6"}), 1, "not finite in 3 steps in a row, up to step 6");
-    CHECK(names_in(run.checkpoints) == FileNames{"step-1", "step-2", "step-6"});
-  }
+  check_failed(run.attempt(diverge + Words{"--steps", "6"}), 1, "not finite in 3 steps in a row, up to step 6");
+  CHECK(names_in(run.checkpoints) == FileNames{"step-1", "step-2", "step-6"});
   CHECK((read_bytes(run.out / "model.safetensors") == exported));
+
+  const TinyRun whole;
+  whole.run({"--steps", "6"});
+  CHECK_THAT(succeed({"train", "--threads", "1", "--out", run.out, "--resume", "--steps", "6"}).err,
+             says("its weights give no finite loss"));
+  run.check_same_as(whole);
 }
 
 }  // namespace tessera::test

@@ -32,11 +32,7 @@ std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<TensorStack>&
 
 /// transformers would look for the Python files that `auto_map` names, where it has the family itself.
 void forget_absent_code(ModelConfig& config, const std::filesystem::path& folder) {
-  const Json root = Json::parse(config.json(), config.origin());
-  const bool has_code = std::ranges::all_of(root["auto_map"].items, [&](const Json& entry) {
-    return entry_exists(folder / (entry.text.substr(0, entry.text.find('.')) + ".py"));
-  });
-  if (!has_code) config.erase("auto_map");
+  if (!has_code(Json::parse(config.json(), config.origin())["auto_map"], folder)) config.erase("auto_map");
 }
 
 enum class WithConfig : std::uint8_t { no, yes };

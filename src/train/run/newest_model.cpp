@@ -26,7 +26,9 @@ std::vector<std::int64_t> newest_first(const fs::path& checkpoints) {
 std::optional<Checkpoint> newest_that_opens(const fs::path& checkpoints) {
   for (const std::int64_t step : newest_first(checkpoints)) {
     try {
-      return Checkpoint(CheckpointFolder::path_of(checkpoints, step));
+      Checkpoint checkpoint(CheckpointFolder::path_of(checkpoints, step));
+      require_finite_loss(checkpoint);
+      return checkpoint;
     } catch (const DamagedCheckpoint&) {
       continue;
     }
@@ -49,6 +51,12 @@ bool is_as_new(const fs::path& listing, const std::optional<ExportRecord>& recor
   return fs::last_write_time(listing, ignored) >= fs::last_write_time(checkpoint / model_files::config, ignored);
 }
 
+/// Another program may have saved its own weights over an export. One file of them tells.
+bool describes_weights(const ExportRecord& record, const fs::path& folder) {
+  const auto first = std::ranges::find_if(record.files, [](const auto& file) { return is_weight_file(file.first); });
+  return first == record.files.end() || record.wrote(folder / first->first);
+}
+
 bool has_diverged(const Checkpoint& checkpoint) {
   const CheckpointValues& values = checkpoint.values();
   return values.contains(run_values::no_finite_loss) ||
@@ -67,6 +75,11 @@ ModelFacts facts_of(const Checkpoint& checkpoint) {
 }
 
 }  // namespace
+
+void require_finite_loss(const Checkpoint& checkpoint) {
+  if (checkpoint.values().contains(run_values::no_finite_loss))
+    throw DamagedCheckpoint(checkpoint.path().string() + ": its weights give no finite loss");
+}
 
 fs::path newest_model_in(const fs::path& folder, const Notify& notify) {
   if (Checkpoint::is_at(folder)) return folder;
@@ -116,7 +129,8 @@ std::optional<Checkpoint> checkpoint_to_resume(const fs::path& out) {
 
 ModelFacts facts_of(const fs::path& folder) {
   if (Checkpoint::is_at(folder)) return facts_of(Checkpoint(folder));
-  if (const std::optional<ExportRecord> record = ExportRecord::read(folder)) return record->facts;
+  if (const std::optional<ExportRecord> record = ExportRecord::read(folder))
+    return describes_weights(*record, folder) ? record->facts : ModelFacts();
   const std::optional<Checkpoint> newest = newest_that_opens(checkpoints_of(folder));
   return newest ? facts_of(*newest) : ModelFacts();
 }

@@ -25,6 +25,9 @@ using Notify = std::function<void(const std::string& note)>;
 /// diverged are passed over, and a replacement counts only once it has finished, or if there is nothing else.
 std::filesystem::path newest_model_in(const std::filesystem::path& folder, const Notify& notify);
 
+/// Throws `DamagedCheckpoint` if its run found that it gives no finite loss, since nothing can be continued from there.
+void require_finite_loss(const Checkpoint& checkpoint);
+
 /// The newest checkpoint that opens, of the run that resuming in `out` would continue.
 std::optional<Checkpoint> checkpoint_to_resume(const std::filesystem::path& out);
 

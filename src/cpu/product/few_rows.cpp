@@ -71,6 +71,16 @@ HWY_INLINE void prefetch_quad(const std::byte* first) {
   for (std::int64_t offset = 0; offset < 2 * pair_bytes<Type>; offset += cache_line) hwy::Prefetch(first + offset);
 }
 
+/// How many bytes ahead to prefetch, when `width` columns of a column-major b are read side by side.
+std::int64_t prefetch_distance([[maybe_unused]] std::int64_t rows, std::int64_t width, std::int64_t column_bytes) {
+#if HWY_TARGET == HWY_AVX3
+  // Zen 4 decodes a seventh faster if the far lines are left to its own prefetcher.
+  if (rows == 1 && __builtin_cpu_is("amdfam19h")) return 4 * cache_line;
+#endif
+  // With fewer columns at a time, the next comes too soon for memory.
+  return (width == 1 ? 3 : 1) * column_bytes;
+}
+
 template <std::size_t Count>
 HWY_INLINE void clear(std::array<Floats, Count>& sums) {
   HWY_UNROLL(16)
@@ -95,8 +105,7 @@ HWY_NOINLINE bool add_column_major(const Widened<Rows>& a, const Operand& b, Reg
   constexpr std::int64_t size = size_of(Type);
   const std::int64_t depth = part.rows.count;
   const std::int64_t first_run = rest_of_block(part.rows.first, b.scales.block.rows);
-  // With fewer columns at a time, the next comes too soon for memory.
-  const std::int64_t ahead = (width == 1 ? 3 : 1) * b.column_bytes;
+  const std::int64_t ahead = prefetch_distance(Rows, width, b.column_bytes);
   // The columns of a group are far apart, so that each reads on where it stopped: memory is fastest in long runs.
   const std::int64_t spacing = ceil_div(part.columns.count, width);
   QuadReader<Type> reader;

@@ -5,6 +5,19 @@ if(NOT DEFINED TESSERA_WITH_CURL)
 endif()
 option(TESSERA_WITH_CURL "Download models from the hub" ${CURL_FOUND})
 
+if(NOT DEFINED TESSERA_WITH_PARQUET)
+  # A Python environment on the PATH often has one, which does not link with the system's libraries.
+  find_package(Parquet CONFIG QUIET NO_SYSTEM_ENVIRONMENT_PATH)
+  if(TARGET Parquet::parquet_shared)
+    # Older releases cannot limit the memory that a file takes.
+    try_compile(TESSERA_PARQUET_WORKS SOURCE_FROM_CONTENT parquet.cpp [[
+      #include <arrow/memory_pool.h>
+      int main() { return arrow::CappedMemoryPool(arrow::system_memory_pool(), 1).bytes_allocated() != 0; }
+    ]] CXX_STANDARD 20 LINK_LIBRARIES Parquet::parquet_shared)
+  endif()
+endif()
+option(TESSERA_WITH_PARQUET "Read Parquet tables" ${TESSERA_PARQUET_WORKS})
+
 set(MPI_CXX_SKIP_MPICXX ON)  # Only the C interface is used.
 if(NOT DEFINED TESSERA_WITH_MPI)
   find_package(MPI COMPONENTS CXX)

@@ -2,6 +2,7 @@ tessera_add_program(tessera-cli
   arguments.cpp
   console.cpp
   convert.cpp
+  data_choice.cpp
   downloads.cpp
   eval.cpp
   explain.cpp

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cli/console.hpp"
+#include "cli/data_choice.hpp"
 #include "cli/job.hpp"
 #include "io/output/places.hpp"
 #include "tessera/io/safetensors.hpp"
@@ -62,9 +63,11 @@ void run_eval(const CommonOptions& common, const EvalOptions& options) {
 
     Record record;
     record.number("loss", result.loss).number("perplexity", std::exp(result.loss)).integer("targets", result.targets);
+    record_counts(data, record);
+    const std::string contents = contents_of(data);
     job.report(rank, record,
-               fmt::format("loss {:.6f} (perplexity {:.2f}) over {} targets\n", result.loss, std::exp(result.loss),
-                           result.targets));
+               fmt::format("loss {:.6f} (perplexity {:.2f}) over {} targets{}\n", result.loss, std::exp(result.loss),
+                           result.targets, contents.empty() ? "" : " in " + contents));
   });
 }
 

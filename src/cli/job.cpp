@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cli/console.hpp"
+#include "cli/data_choice.hpp"
 #include "cli/downloads.hpp"
 #include "comm/traffic.hpp"
 #include "io/companion_files.hpp"
@@ -150,15 +151,9 @@ TokenData Job::open_data(const DataChoice& choice, std::int64_t default_length) 
   if (choice.is_synthetic()) return TokenData::synthetic(options);
   if (std::ranges::count(choice.sources, "synthetic") > 0)
     throw InputError("synthetic data cannot be mixed with files");
-  options.text = text_.text_options();
-  std::vector<DataSource> sources(choice.sources.size());
-  std::ranges::transform(choice.sources, sources.begin(), DataSource::parse);
-  TokenData data = TokenData::open_all(sources, options);
-  if (data.cut_documents() > 0 && options_.place().index == 0) {
-    note(fmt::format(
-        "{} supervised rows are longer than {} tokens, and are cut into pieces that do not see each other; raise --seq",
-        data.cut_documents(), data.length()));
-  }
+  options.text = with_file_choice(text_.text_options(), choice.reading);
+  TokenData data = TokenData::open_all(sources_named(choice.sources, options_.place()), options);
+  if (options_.place().index == 0) note_left_out(data);
   return data;
 }
 

@@ -118,14 +118,27 @@ void add_common(CLI::App& command, CommonOptions& options) {
   }
 }
 
+void add_file_choice(CLI::App& command, FileChoice& options) {
+  command.add_option("--columns", options.columns,
+                     "Names the columns, as in prompt=question,completion=answer; also text, messages, input, system "
+                     "and tools");
+  command.add_option("--format", options.format, "What the files hold; by default their names and first lines decide")
+      ->check(CLI::IsMember({"text", "json", "csv"}));
+  command
+      .add_option("--max-left-out", options.max_left_out,
+                  "The share of examples that may be too long or have no reply; by default 0.25")
+      ->transform(at_least(0, 1));
+}
+
 void add_data(CLI::App& command, DataChoice& options) {
   command
-      .add_option(
-          "--data", options.sources,
-          "Text, JSON Lines, .npy ids, the output of tokenize, or 'synthetic'. Globs, and FILE:WEIGHT, mix several")
+      .add_option("--data", options.sources,
+                  "Text, JSON, CSV, Parquet or ids, as files, folders, globs or - for standard input; or 'synthetic'. "
+                  "FILE:WEIGHT mixes several")
       ->required()
       ->take_all()
       ->default_str("");
+  add_file_choice(command, options.reading);
   command.add_flag("--no-pack", options.no_pack, "Starts each document in a row of its own");
   command.add_option("--batch", options.batch, "Rows per step, over all ranks")->transform(at_least(1, 1e7));
   command.add_option("--seq", options.length, "Positions per row, for data that is not stored in rows")
@@ -246,7 +259,9 @@ void add_train(CLI::App& command, TrainOptions& options) {
   command.add_option("--metrics", options.metrics, "Writes one JSON object per step to this file");
   command.add_option("--tensorboard", options.tensorboard, "Writes the metrics to this folder, for TensorBoard");
   CLI::Option* validation =
-      command.add_option("--validation", options.validation, "Data whose loss is measured, and that is not trained on")
+      command
+          .add_option("--validation", options.validation,
+                      "Data whose loss is measured and that is not trained on, or a share of --data, such as 0.05")
           ->take_all()
           ->default_str("");
   command
@@ -300,10 +315,11 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
 
 void add_tokenize(CLI::App& command, TokenizeOptions& options) {
   command.get_option("--model")->required(false);
-  command.add_option("--file,--data", options.files, "Text or JSON Lines, or a glob of them")
+  command.add_option("--file,--data", options.files, "Text, JSON, CSV or Parquet, as files, folders, globs or -")
       ->required()
       ->take_all()
       ->default_str("");
+  add_file_choice(command, options.reading);
   command.add_option("--out", options.out, "Writes the ids to this file for --data, instead of printing them");
 }
 

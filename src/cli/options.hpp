@@ -47,12 +47,20 @@ struct CommonOptions {
   ProcessPlace place() const { return this_process(device_kind()); }
 };
 
+/// How the files of `--data` are read.
+struct FileChoice {
+  std::string columns;
+  std::string format;
+  std::optional<double> max_left_out;
+};
+
 struct DataChoice {
   std::vector<std::string> sources;
   std::int64_t batch = 8;
   std::optional<std::int64_t> length;
   std::optional<std::int32_t> document_end;
   bool no_pack = false;
+  FileChoice reading;
 
   bool is_synthetic() const { return sources == std::vector<std::string>{"synthetic"}; }
 };
@@ -109,6 +117,7 @@ struct TrainOptions {
   std::string trace;
   std::string tensorboard;
   std::vector<std::string> validation;
+  std::optional<double> held_out;  ///< The share that `--validation` gives in place of files.
   std::optional<std::int64_t> validate_every;
   ExportOptions output;
   std::int64_t save_every = 0;
@@ -144,6 +153,7 @@ struct GenerateOptions {
 
 struct TokenizeOptions {
   std::vector<std::string> files;
+  FileChoice reading;
   std::optional<std::string> out;
 };
 

@@ -1,6 +1,8 @@
 // The names here are part of the checkpoint format.
 #include "cli/run_inputs.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <type_traits>
 
@@ -12,14 +14,15 @@
 namespace tessera::cli {
 namespace {
 
-constexpr const char* inputs_value = "inputs";
-
 template <class Visit>
 void visit_inputs(RunOptions& options, Visit visit) {
   TrainOptions& train = options.train;
   visit("--data", train.data.sources);
   visit("--seq", train.data.length);
   visit("--no-pack", train.data.no_pack);
+  visit("--columns", train.data.reading.columns);
+  visit("--format", train.data.reading.format);
+  visit("--max-left-out", train.data.reading.max_left_out);
   visit("--validation", train.validation);
   visit("--validate-every", train.validate_every);
   visit("--freeze", train.freeze);
@@ -44,6 +47,8 @@ detail::Json to_json(const T& value) {
     return Json::string(value);
   } else if constexpr (std::is_integral_v<T>) {
     return Json::integer(value);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return {Json::Kind::number, fmt::format("{}", value)};
   } else if constexpr (requires { value.has_value(); }) {
     return value ? to_json(*value) : Json();
   } else {
@@ -59,6 +64,8 @@ T from_json(const detail::Json& json) {
     return json.text;
   } else if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(json.as_integer().value_or(0));
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return json.as_number().value_or(0);
   } else if constexpr (requires(T value) { value.has_value(); }) {
     return from_json<typename T::value_type>(json);
   } else {
@@ -98,7 +105,8 @@ void record_inputs(RunOptions options, CheckpointValues& values) {
   TrainOptions& train = options.train;
   for (std::vector<std::string>* sources : {&train.data.sources, &train.validation}) {
     for (std::string& source : *sources)
-      source = source == "synthetic" ? source : std::filesystem::absolute(source).string();
+      if (source != "synthetic" && source != "-" && !source.starts_with("-:"))
+        source = std::filesystem::absolute(source);
   }
   for (std::string* log : {&train.metrics, &train.tensorboard}) *log = lasting_name(*log, train.output.out);
   options.common.given.clear();
@@ -106,6 +114,12 @@ void record_inputs(RunOptions options, CheckpointValues& values) {
   visit_inputs(options, [&](const char* name, const auto& value) { inputs.add(name, to_json(value)); });
   inputs.add("--out", to_json(real_folder(train.output.out)));
   values.set(inputs_value, inputs.dump());
+  if (train.held_out) values.set(held_out_value, *train.held_out);
+}
+
+void inherit_held_out(RunOptions& options, const Checkpoint& checkpoint) {
+  if (!options.common.given.contains("--validation") && checkpoint.values().contains(held_out_value))
+    options.train.held_out = checkpoint.values().get<double>(held_out_value);
 }
 
 void inherit_inputs(RunOptions& options, const Checkpoint& checkpoint) {

@@ -267,10 +267,18 @@ Texts data_changes(const Checkpoint& checkpoint, const RunOptions& options, cons
     changes.push_back(fmt::format("{} was {} and is {}", name, was, is));
     explained |= name == "--seq" || name == "--document-end" || (name == "--seed" && options.train.data.is_synthetic());
   }
+  const CheckpointValues& values = checkpoint.values();
+  const double held_out = values.contains(held_out_value) ? values.get<double>(held_out_value) : 0;
+  if (const double now = options.train.held_out.value_or(0); now != held_out) {
+    changes.push_back(fmt::format("the share that --validation holds out was {} and is {}", held_out, now));
+    explained = true;
+  }
   // The fingerprint also covers how ids become rows.
   if (!explained && checkpoint.values().get<std::string>("data_fingerprint") != fingerprint_of(data)) {
-    changes.push_back(fmt::format("the contents of --data {} differ, or their weights, packing or tokenizing",
+    changes.push_back(fmt::format("the contents of --data {} differ, or their weights, columns, packing or tokenizing",
                                   fmt::join(options.train.data.sources, " ")));
+    if (data.counts().too_long.count > 0 && !values.contains(inputs_value))
+      changes.emplace_back("examples that are too long are left out, and tessera 0.1.0 cut them into pieces");
   }
   return changes;
 }

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/console.hpp"
+#include "cli/data_choice.hpp"
 #include "cli/downloads.hpp"
 #include "cli/job.hpp"
 
@@ -17,19 +18,23 @@ void run_tokenize(const CommonOptions& common, const TokenizeOptions& options) {
   const TextChoice text(common, folder, hub.has_value());
 
   std::vector<std::filesystem::path> files;
-  for (const std::string& name : options.files) {
-    const DataSource source = DataSource::parse(name);
-    if (source.weight)
+  for (const DataSource& source : sources_named(options.files, {})) {
+    if (source.weight) {
       throw InputError(
-          fmt::format("--file: {} has a weight; tokenize each source by itself, and give the weights to train", name));
+          fmt::format("--file: {} has a weight; tokenize each source by itself, and give the weights to train",
+                      source.files[0].string()));
+    }
     files.insert(files.end(), source.files.begin(), source.files.end());
   }
+  const TextOptions reading = with_file_choice(text.text_options(), options.reading);
   if (options.out) {
-    const TokenCounts counts = write_tokens(files, text.text_options(), *options.out);
+    const TokenCounts counts = write_tokens(files, reading, *options.out);
+    note_left_out(counts);
     if (counts.documents > 1 && options.out->ends_with(".npy"))
       note("a .npy file has no boundaries between documents; train on it with --document-end");
     Record record;
     record.integer("tokens", counts.tokens).integer("documents", counts.documents).integer("scored", counts.scored);
+    record.integer("left_out", counts.without_reply.count);
     return print(common.json ? record.line()
                              : fmt::format("{} tokens in {} documents, {} of them scored\n", counts.tokens,
                                            counts.documents, counts.scored));
@@ -37,11 +42,12 @@ void run_tokenize(const CommonOptions& common, const TokenizeOptions& options) {
   // The ids are printed as they come, since they may be more than memory holds.
   const std::string_view opening = common.json ? R"({"ids":[)" : "";
   std::string_view before = opening;
-  const TokenCounts counts = tokenize_files(files, text.text_options(), [&](std::span<const std::int32_t> ids) {
+  const TokenCounts counts = tokenize_files(files, reading, [&](std::span<const std::int32_t> ids) {
     print(fmt::format("{}{}", std::exchange(before, ","), fmt::join(ids, ",")));
   });
   print(fmt::format("{}{}\n", counts.tokens == 0 ? opening : "",
                     common.json ? fmt::format(R"(],"tokens":{}}})", counts.tokens) : ""));
+  note_left_out(counts);
 }
 
 }  // namespace tessera::cli

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cli/data_choice.hpp"
 #include "cli/run_inputs.hpp"
 #include "cli/stop_signals.hpp"
 #include "cli/trainer.hpp"
@@ -69,18 +70,18 @@ void announce(const Run& run, const TokenData& data) {
   const Progress& progress = run.progress();
   if (progress.step >= train.steps)
     return note(fmt::format("--steps {} has been reached, so there is nothing to train", train.steps));
-  note(fmt::format("training {:.2f}M weights on {} rows of {} tokens, mesh {}, {}",
-                   static_cast<double>(ParameterList(run.model()).weight_count()) / 1e6, data.rows(), data.length(),
+  note(fmt::format("training {:.2f}M weights on {}, mesh {}, {}",
+                   static_cast<double>(ParameterList(run.model()).weight_count()) / 1e6, describe_rows(data),
                    to_string(run.model().rank().mesh()), common.dtype));
   const double rows = static_cast<double>(progress.rows) +
                       static_cast<double>(train.steps - progress.step) * static_cast<double>(train.data.batch);
-  note(fmt::format("{} steps of {} rows make {:.2f} passes over the data, at a peak rate of {:g}", train.steps,
-                   train.data.batch, rows / static_cast<double>(data.rows()), train.rate));
+  note(fmt::format("{} steps of {} make {:.2f} passes over the data, at a peak rate of {:g}", train.steps,
+                   describe_batch(data, train.data.batch), rows / static_cast<double>(data.rows()), train.rate));
   run.note_quantization();
   if (train.output.out.empty()) note("without --out, nothing that this run learns is kept");
 }
 
-void report(const Job& job, const Run& run, std::optional<double> validation_loss) {
+void report(const Job& job, const Run& run, const TokenData& data, std::optional<double> validation_loss) {
   const Progress& progress = run.progress();
   const TrainOptions& options = run.options().train;
   const bool interrupted = progress.step < options.steps;
@@ -91,6 +92,7 @@ void report(const Job& job, const Run& run, std::optional<double> validation_los
   }
   Record record;
   record.number("loss", progress.loss).integer("steps", progress.step).flag("interrupted", interrupted);
+  record_counts(data, record);
   if (validation_loss) record.number("validation_loss", *validation_loss);
   job.report(run.model().rank(), record.integer("peak_mib", peak_mebibytes()), summary + '\n');
 }
@@ -122,12 +124,13 @@ void train_on(Rank& rank, const Job& job, const RunInputs& inputs, const TrainOp
   trainer.finish();
   if (folder && folder->replaces() && rank.is_first())
     note(fmt::format("{} keeps its earlier model until this run has finished", options.output.out));
-  report(job, *run, trainer.validation_loss());
+  report(job, *run, inputs.training, trainer.validation_loss());
 }
 
 /// Takes what the command line leaves out from the checkpoint that is to be continued.
 void complete_from(const Checkpoint& checkpoint, RunOptions& options) {
   auto& [common, train] = options;
+  inherit_held_out(options, checkpoint);
   if (common.model.empty() || train.data.sources.empty()) inherit_inputs(options, checkpoint);
   std::error_code ignored;
   if (common.model.empty() || fs::equivalent(common.model, train.output.out, ignored)) {
@@ -159,6 +162,7 @@ void require_model_and_data(const RunOptions& options, bool has_checkpoint) {
 void run_train(const CommonOptions& common, const TrainOptions& given) {
   RunOptions completed{common, given};
   TrainOptions& options = completed.train;
+  take_held_out_share(options);
   if (common.given.contains("--out")) require_model_destination(options.output.out);
   const std::optional<Checkpoint> resumed =
       options.resume ? detail::checkpoint_to_resume(options.output.out) : std::nullopt;
@@ -174,7 +178,12 @@ void run_train(const CommonOptions& common, const TrainOptions& given) {
   detail::CompanionFiles companions =
       options.output.out.empty() ? detail::CompanionFiles() : companions_of(job, resumed);
   RunInputs inputs{job.open_data(options.data, default_training_length), {}, std::move(companions)};
-  if (!options.validation.empty()) {
+  if (options.held_out) {
+    const DataSplit split = inputs.training.split(*options.held_out);
+    inputs.training = split.training;
+    inputs.validation = split.validation;
+    if (common.place().index == 0) note("holding out " + describe_rows(split.validation) + " for validation");
+  } else if (!options.validation.empty()) {
     DataChoice held_out = options.data;
     held_out.sources = options.validation;
     inputs.validation = job.open_data(held_out, inputs.training.length());

@@ -23,13 +23,23 @@ target_sources(tessera PRIVATE
   unicode.cpp
   weight_files.cpp
   weight_folder.cpp
+  data/byte_stream.cpp
+  data/columns.cpp
   data/corpus.cpp
+  data/data_folder.cpp
+  data/data_format.cpp
   data/data_source.cpp
+  data/decompressor.cpp
   data/id_file.cpp
+  data/json_reader.cpp
   data/json_rows.cpp
   data/npy_ids.cpp
+  data/row_shape.cpp
   data/rows.cpp
   data/scratch_ids.cpp
+  data/selection.cpp
+  data/table_reader.cpp
+  data/table_record.cpp
   data/text_reader.cpp
   data/token_data.cpp
   data/token_file.cpp
@@ -75,4 +85,12 @@ if(TESSERA_WITH_CURL)
   target_link_libraries(tessera PRIVATE CURL::libcurl)
 else()
   target_sources(tessera PRIVATE hub/http_absent.cpp)
+endif()
+
+target_link_libraries(tessera PRIVATE tessera::zlib tessera::zstd)
+if(TESSERA_WITH_PARQUET)
+  target_sources(tessera PRIVATE data/parquet/reader.cpp)
+  target_link_libraries(tessera PRIVATE Parquet::parquet_shared)
+else()
+  target_sources(tessera PRIVATE data/parquet/absent.cpp)
 endif()

@@ -174,9 +174,9 @@ TEST_CASE("Memory does not grow with the corpus") {
   const ScratchFolder folder;
   const auto peaks = [&](int megabytes) {
     std::string words;
-    while (words.size() < 10'000) words += "語् 12 ";
+    while (words.size() < 500) words += "語् 12 ";
     std::ofstream text(folder / "a.txt"), rows(folder / "a.jsonl");
-    for (int i = 0; i < 50 * megabytes; ++i) {
+    for (int i = 0; i < 1000 * megabytes; ++i) {
       text << words;
       rows << R"({"prompt": "a", "completion": ")" << words << "\"}\n";
     }
@@ -184,8 +184,9 @@ TEST_CASE("Memory does not grow with the corpus") {
     rows.close();
     result_of({"tokenize", "--tokenizer", "data/text", "--file", folder / "a.txt", "--out", folder / "a.npy"});
     const Words train =
-        Words{"train",   "--model", "qwen3-tiny", "--set", "num_hidden_layers=1", "--set", "vocab_size=720",
-              "--steps", "4",       "--seq",      "64"} +
+        Words{"train", "--model",        "qwen3-tiny", "--set", "num_hidden_layers=1",
+              "--set", "vocab_size=720", "--steps",    "1",     "--batch",
+              "1",     "--seq",          "320"} +
         Words{"--tokenizer", "data/text", "--data", folder / "a.txt", folder / "a.jsonl", folder / "a.npy"};
     return number(at(result_of(train), "peak_mib"));
   };

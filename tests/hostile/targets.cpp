@@ -75,19 +75,29 @@ void safetensors_target(std::string_view input) {
   read_all_tensors(scratch().path(), std::ssize(file));
 }
 
-/// A file's first bytes decide on its format, so this reaches token files and text too.
-void npy_target(std::string_view input) {
+void read_data(std::string_view name, std::string_view input) {
   constexpr std::int32_t vocabulary = 1000;
   DataOptions options{.vocabulary = vocabulary, .default_length = 4};
   options.text.chat_format = [] { return ChatFormat(ChatFormat::chatml, "chatml", Tokenizer::bytes()); };
-  const TokenData data = TokenData::open(scratch().write("ids", input), options);
+  const TokenData data = TokenData::open(scratch().write(name, input), options);
   expect(data.rows() > 0 && data.length() > 0, "accepted data has a row");
   for (const TokenBatch& batch : {data.batch(0, 1), data.batch(data.rows() - 1, 1), data.training_batch(5, 2, 1)}) {
     expect(std::ssize(batch.inputs) == batch.rows * data.length(), "a batch is full");
     expect(std::ranges::all_of(batch.inputs, [](std::int32_t id) { return id >= 0 && id < vocabulary; }),
            "ids are in the vocabulary");
   }
+  attempt([&] {
+    const DataSplit split = data.split(0.3);
+    expect(split.training.counts().examples + split.validation.counts().examples == data.counts().examples,
+           "each example is trained on or held out");
+    split.validation.batch(0, 1);
+  });
 }
+
+/// A file's first bytes decide on its format, so this reaches token files and text too.
+void npy_target(std::string_view input) { read_data("ids", input); }
+void table_target(std::string_view input) { read_data("rows.csv", input); }
+void json_target(std::string_view input) { read_data("rows.json", input); }
 
 void config_target(std::string_view input) {
   const std::string_view text = take_part(input), key = take_part(input);
@@ -153,6 +163,8 @@ void layout_target(std::string_view input) {
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> targets{{"safetensors", safetensors_target},
                                                          {"npy", npy_target},
+                                                         {"table", table_target},
+                                                         {"json", json_target},
                                                          {"config", config_target},
                                                          {"tokenizer", tokenizer_target},
                                                          {"layout", layout_target}};

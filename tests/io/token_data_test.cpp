@@ -196,7 +196,7 @@ TEST_CASE("data that cannot be used is refused with the file, the place and the 
       {"a.npy", npy("<i4", "(2,)", {1, 2}, false, 4), ".npy format 4"},
       {"a.npy", "1 2 3", "write it with numpy.save"},
       {"a.npz", "PK\x03\x04", "a zip archive"},
-      {"a.txt.gz", "\x1F\x8B\x08", "gzip; decompress it first"},
+      {"a.txt.gz", "\x1F\x8B\x08", "is truncated"},
       {"a.JSONL", "text", "line 1: not valid JSON"},
       {"a.txt", "", "is empty"},
       {"a.txt", "\xEF\xBB\xBF", "has no tokens"},
@@ -209,7 +209,8 @@ TEST_CASE("data that cannot be used is refused with the file, the place and the 
     const std::string message = refusal([&] { TokenData::open(folder.write(item.name, item.bytes), {200, 4}); });
     CHECK_THAT(message, says(item.name + ": ") && says(item.cause));
   }
-  CHECK_THAT(refusal([&] { TokenData::open(folder.path(), {256}); }), says("is a folder, not a file"));
+  CHECK_THAT(refusal([&] { TokenData::open(ScratchFolder().path(), {256}); }),
+             says("is a folder without any data file"));
   CHECK_THAT(refusal([&] { TokenData::open(folder / "gone", {256}); }), says("gone: cannot open it"));
   CHECK_THAT(refusal([] { TokenData::synthetic({}); }), says("vocabulary size must be from 1"));
   CHECK_THAT(refusal([] { TokenData::synthetic({9, 0}); }), says("sequence length must be from 1"));

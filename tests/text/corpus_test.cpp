@@ -6,39 +6,13 @@
 #include <set>
 
 #include "io/refusal.hpp"
-#include "small_tokenizer.hpp"
+#include "rows_of.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
 #include "tessera/io/token_data.hpp"
 
 namespace tessera::test {
 namespace {
-
-DataOptions with_tokenizer(std::optional<std::int64_t> length = {}) {
-  return {.vocabulary = 708,
-          .length = length,
-          .text = {small_tokenizer, [] { return ChatFormat(ChatFormat::chatml, "chatml", small_tokenizer()); }}};
-}
-
-TokenBatch everything(const TokenData& data) { return data.batch(0, data.rows()); }
-
-/// Each row of bytes as its inputs, with a bar between segments, and then its targets.
-std::vector<std::string> rows_of(const TokenData& data) {
-  const TokenBatch all = everything(data);
-  std::vector<std::string> rows;
-  for (std::int64_t row = 0; row < all.rows; ++row) {
-    std::string inputs, targets;
-    for (std::int64_t i = row * all.length; i < (row + 1) * all.length; ++i) {
-      if (!inputs.empty() && !all.segments.empty() && all.segments[i] != all.segments[i - 1]) inputs += '|';
-      inputs += all.inputs[i] == 0 ? '.' : static_cast<char>(all.inputs[i]);
-      targets += all.targets[i] < 0 ? '.' : static_cast<char>(all.targets[i]);
-    }
-    rows.push_back(inputs.append(" ").append(targets));
-  }
-  return rows;
-}
-
-using Rows = std::vector<std::string>;
 
 TEST_CASE("Texts are packed without gaps, and do not see or predict each other") {
   const ScratchFolder folder;
@@ -51,20 +25,20 @@ TEST_CASE("Texts are packed without gaps, and do not see or predict each other")
   CHECK(std::ranges::count(ended.targets, end_of_text) == 3);
 }
 
-TEST_CASE("Supervised rows are packed whole, and those too long lose no reply") {
+TEST_CASE("Examples are packed whole, and rows grow to fit them unless a length is given") {
   const ScratchFolder folder;
   const auto file = folder.write("a.jsonl", R"({"prompt": "ab", "completion": "C"}
 {"prompt": "d", "completion": "EF"}
 {"prompt": "g", "completion": "H"}
 {"prompt": "ijklmnopq", "completion": "RSTU"})");
   const TokenData data = TokenData::open(file, {256, 5});
-  CHECK(rows_of(data) == Rows{"abC|dE .C.EF", "g.... H....", "nopqR ...RS", "ST... TU..."});
-  CHECK(data.cut_documents() == 1);
+  CHECK(rows_of(data) == Rows{"abC|dE .C.EF", "g.... H...."});
+  CHECK(data.counts().too_long.count == 1);
   const TokenData grown = TokenData::open(file, {.vocabulary = 256, .default_length = 4});
-  CHECK((grown.length() == 12 && grown.cut_documents() == 0));
+  CHECK((grown.length() == 12 && grown.counts().examples == 4));
   const TokenData beside_text = TokenData::open_all({{{file, folder.write("a.txt", std::string(99, 'x'))}}},
                                                     {.vocabulary = 256, .default_length = 4});
-  CHECK((beside_text.length() == 12 && beside_text.cut_documents() == 0 &&
+  CHECK((beside_text.length() == 12 && beside_text.counts().texts == 1 &&
          everything(beside_text).counted_targets() == 8 + 98));
 }
 
@@ -99,10 +73,9 @@ TEST_CASE("A row that is broken or ambiguous is refused with the file, the line 
   const ScratchFolder folder;
   const std::pair<const char*, const char*> cases[] = {
       {R"({"text": "a")", "not valid JSON: column 13"},
-      {R"([{"text": "a"}])", "one object on each line"},
+      {R"([{"text": "a"}])", "not an object"},
       {R"("a")", "not an object"},
       {R"({"txt": "a"})", "did you mean 'text'"},
-      {R"({"text": null})", "\"text\" (null)"},
       {R"({"text": 5})", "is 5, not a string"},
       {R"({"prompt": "a"})", "this has \"prompt\""},
       {R"({"text": "a", "messages": []})", "not clear what to train on"},
@@ -166,7 +139,7 @@ TEST_CASE("A token file keeps boundaries and replies, and format 1 opens") {
              says("not one that 'tessera tokenize' wrote"));
 }
 
-TEST_CASE("A token file of a later format, a folder and a word without end are refused") {
+TEST_CASE("A token file of a later format and a word without end are refused") {
   const ScratchFolder folder;
   const auto refusal_of = [&](const std::string& name, const std::string& bytes) {
     return refusal([&] { TokenData::open(folder.write(name, bytes), with_tokenizer(40)); });
@@ -174,7 +147,6 @@ TEST_CASE("A token file of a later format, a folder and a word without end are r
   std::string later = read_bytes("data/tokens-format-1/rows.tokens");
   later[later.find(R"(":"1")") + 3] = '2';
   CHECK_THAT(refusal_of("later.tokens", later), says("token format 2, which needs a newer tessera"));
-  CHECK_THAT(refusal([&] { DataSource::parse(folder.path().string()); }), says("is a folder; name its files"));
   CHECK_THAT(refusal_of("word.txt", "a\n" + std::string(17 << 20, 'x')), says("more than 16777216 bytes follow"));
 }
 

@@ -1,12 +1,14 @@
 #include "io/data/corpus.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "io/data/data_format.hpp"
 #include "io/data/json_rows.hpp"
+#include "io/data/row_readers.hpp"
+#include "io/data/row_shape.hpp"
 #include "io/data/text_reader.hpp"
-#include "io/signature.hpp"
-#include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -14,33 +16,43 @@ namespace {
 
 /// Merging takes some forty times a word's size.
 constexpr std::size_t max_word_bytes = 16 << 20;
+/// A file that starts with so many rows without a reply has the wrong columns, and is not read to its end.
+constexpr std::int64_t rows_before_giving_up = 10'000;
 
 class CorpusTokenizer {
  public:
   CorpusTokenizer(const TextOptions& options, const TakeTokens& take)
       : options_(options), take_(take), tokenizer_(options.tokenizer()) {}
 
-  TokenCounts run(const std::vector<std::filesystem::path>& files) {
-    for (const std::filesystem::path& path : files) total_bytes_ += InputFile(path).size();
+  CorpusCounts run(const std::vector<std::filesystem::path>& files) {
+    const auto size_of = [](const std::filesystem::path& path) { return is_stream(path) ? 0 : InputFile(path).size(); };
+    for (const std::filesystem::path& path : files) total_bytes_ += size_of(path);
     for (const std::filesystem::path& path : files) {
-      const InputFile file(path);
-      const DataFormat format = format_of(file);
+      const std::int64_t size = size_of(path);
+      ByteStream stream(path);
+      const DataFormat format = format_of(stream, options_);
       if (format == DataFormat::npy || format == DataFormat::tokens) refuse(path, "has ids already, and no text");
-      TextReader reader(file);
       if (format == DataFormat::text) {
-        add_text_file(reader, path, files.size() > 1);
+        add_text_file(stream, files.size() > 1);
       } else {
-        add_rows(reader, path);
+        add_rows(stream, format, size);
       }
-      done_bytes_ += file.size();
+      report_progress(size);
+      done_bytes_ += size;
+    }
+    const LeftOut& lost = counts_.without_reply;
+    if (!may_leave_out(lost.count, lost.count + counts_.documents, options_)) {
+      throw InputError(fmt::format("{}. {} of {} examples have nothing to learn, and --max-left-out allows {:g}%",
+                                   lost.instance, lost.count, lost.count + counts_.documents,
+                                   100 * options_.max_left_out));
     }
     return counts_;
   }
 
  private:
-  bool read_more(TextReader& reader, std::string& text) const {
-    if (options_.on_progress) options_.on_progress(done_bytes_ + reader.offset(), total_bytes_);
-    return reader.append_to(text);
+  void report_progress(std::int64_t in_file) {
+    const std::int64_t done = std::min(done_bytes_ + in_file, total_bytes_);
+    if (options_.on_progress && std::exchange(reported_bytes_, done) != done) options_.on_progress(done, total_bytes_);
   }
 
   void encode(std::string_view text, Ids& ids) const {
@@ -87,7 +99,8 @@ class CorpusTokenizer {
     return 0;
   }
 
-  void add_text_file(TextReader& reader, const std::filesystem::path& path, bool needs_end) {
+  void add_text_file(ByteStream& stream, bool needs_end) {
+    TextReader reader(stream);
     starts_document_ = true;
     Ids ids = tokenizer_.parts().prefix;
     std::int64_t line = 1;
@@ -96,59 +109,73 @@ class CorpusTokenizer {
         emit(ids, {});
       } catch (const RefusedId& refused) {
         const auto before = std::ranges::count(tokenizer_.decode(std::span(ids).first(refused.index)), '\n');
-        refuse(path, "line {}: {}", line + before, refused.what());
+        refuse(stream.name(), "line {}: {}", line + before, refused.what());
       }
       line += std::ranges::count(text, '\n');
       ids.clear();
     };
     std::string text;
-    for (std::size_t searched = 0; read_more(reader, text); searched = text.size()) {
+    for (std::size_t searched = 0; reader.append_to(text); searched = text.size()) {
+      report_progress(stream.file_offset());
       const std::string_view part = std::string_view(text).substr(0, last_safe_cut(text, searched));
       encode(part, ids);
       pass_on(part);
       text.erase(0, part.size());
       if (text.size() > max_word_bytes)
-        refuse(path, "line {}: more than {} bytes follow without the end of a word", line, max_word_bytes);
+        refuse(stream.name(), "line {}: more than {} bytes follow without the end of a word", line, max_word_bytes);
     }
     encode(tokenizer_.is_bytes() ? text + reader.unfinished() : text, ids);
     finish_document(ids, needs_end);
     pass_on(text);
   }
 
-  void add_rows(TextReader& reader, const std::filesystem::path& path) {
+  void add_rows(ByteStream& stream, DataFormat format, std::int64_t size) {
     const std::int64_t documents_before = counts_.documents;
-    std::int64_t line = 1;
-    std::string text;
-    for (std::size_t searched = 0; read_more(reader, text); searched = text.size()) {
-      std::size_t start = 0;
-      for (std::size_t end = text.find('\n', searched); end != std::string::npos; end = text.find('\n', start)) {
-        add_row(std::string_view(text).substr(start, end - start), path, line++);
-        start = end + 1;
-      }
-      text.erase(0, start);
-      if (std::ssize(text) > max_json_bytes) break;  // That is refused next.
+    LeftOut lost;
+    const auto require_document = [&] {
+      if (counts_.documents > documents_before) return;
+      if (lost.count == 0) refuse(stream.name(), "has no row with any text");
+      throw InputError(lost.instance);
+    };
+    const TakeRow take = [&](Json row, const std::string& where) {
+      if (format != DataFormat::parquet) report_progress(stream.file_offset());
+      const ShapedRow shaped = shape_row(std::move(row), options_.columns, format == DataFormat::table, where);
+      const std::string lack = shaped.row ? add_row(shaped.row, where) : shaped.lack;
+      if (lack.empty()) return;
+      if (lost.count++ == 0) lost.instance = where + ": " + lack;
+      if (lost.count == rows_before_giving_up) require_document();
+    };
+    if (format == DataFormat::parquet) {
+      read_parquet_rows(stream.path(), take,
+                        [&](double share) { report_progress(std::llround(share * static_cast<double>(size))); });
+    } else {
+      TextReader reader(stream);
+      format == DataFormat::json ? read_json_rows(reader, take) : read_table_rows(reader, options_.columns, take);
     }
-    add_row(text + reader.unfinished(), path, line);
-    if (counts_.documents == documents_before) refuse(path, "has no row with any text");
+    require_document();
+    if (counts_.without_reply.count == 0) counts_.without_reply.instance = lost.instance;
+    counts_.without_reply.count += lost.count;
   }
 
-  void add_row(std::string_view line, const std::filesystem::path& path, std::int64_t number) {
-    // Files that were joined have one before each part.
-    while (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
-    if (line.find_first_not_of(" \t") == std::string_view::npos) return;
-    const std::string where = fmt::format("{}: line {}", path.string(), number);
-    const JsonRow row = read_json_row(line, where);
+  /// Returns why the row is left out, if it is.
+  std::string add_row(const Json& shaped, const std::string& where) {
+    const JsonRow row = read_json_row(shaped.dump(), where);
     const std::optional<ChatFormat> format = row.chat ? options_.chat_format() : std::nullopt;
+    if (format && row.chat->messages.items.empty()) return "has no messages";
     starts_document_ = true;
     try {
-      const ScoredIds document =
-          row.chat && format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
+      const ScoredIds document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
       if (row.chat && std::ranges::count(document.scored, true) == 0)
-        throw InputError("has no reply of the assistant's to a message before it, so nothing to learn");
+        return "has no reply of the assistant's to a message before it, so nothing to learn";
+      if (row.chat && document.ids.size() > longest_example_) {
+        longest_example_ = document.ids.size();
+        counts_.longest_example = where;
+      }
       emit(document.ids, document.scored);
     } catch (const InputError& error) {
       refuse(where, "{}", error.what());
     }
+    return "";
   }
 
   ScoredIds plain_row(const JsonRow& row) const {
@@ -172,8 +199,9 @@ class CorpusTokenizer {
   const TextOptions& options_;
   const TakeTokens& take_;
   Tokenizer tokenizer_;
-  TokenCounts counts_;
-  std::int64_t done_bytes_ = 0, total_bytes_ = 0;
+  CorpusCounts counts_;
+  std::size_t longest_example_ = 0;
+  std::int64_t done_bytes_ = 0, total_bytes_ = 0, reported_bytes_ = -1;
   bool starts_document_ = true;
 };
 
@@ -186,23 +214,13 @@ std::function<T()> made_once(std::function<T()> make) {
 
 }  // namespace
 
-DataFormat format_of(const InputFile& file) {
-  if (file.size() == 0) refuse(file.path(), "is empty");
-  const std::string start = file.read_text(0, 16), extension = lower_case(file.path().extension().string());
-  if (is_npy(start)) return DataFormat::npy;
-  if (const auto format = foreign_format(file.read_text(0, 64)))
-    refuse(file.path(), "is not UTF-8 text or .npy ids but {}", *format);
-  if (extension == ".npy") refuse(file.path(), "does not start like a .npy file; write it with numpy.save");
-  if (extension == ".safetensors" || (start.size() > 8 && start.substr(4, 5) == std::string("\0\0\0\0{", 5)))
-    return DataFormat::tokens;
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return DataFormat::json_lines;
-  if (extension == ".txt") return DataFormat::text;
-  std::string head = file.read_text(0, 1 << 20);
-  head.erase(0, head.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
-  return looks_like_json_row(head.substr(0, head.find_first_of("\r\n"))) ? DataFormat::json_lines : DataFormat::text;
+bool may_leave_out(std::int64_t count, std::int64_t total, const TextOptions& options) {
+  return count == 0 ||
+         (count < total && static_cast<double>(count) / static_cast<double>(total) <= options.max_left_out);
 }
 
 TextOptions with_memory(const TextOptions& options) {
+  options.columns.check();
   TextOptions result = options;
   result.tokenizer = made_once<Tokenizer>(options.tokenizer ? options.tokenizer : Tokenizer::bytes);
   if (!options.chat_format) result.chat_format = [] { return std::nullopt; };
@@ -210,8 +228,8 @@ TextOptions with_memory(const TextOptions& options) {
   return result;
 }
 
-TokenCounts tokenize_corpus(const std::vector<std::filesystem::path>& files, const TextOptions& options,
-                            const TakeTokens& take) {
+CorpusCounts tokenize_corpus(const std::vector<std::filesystem::path>& files, const TextOptions& options,
+                             const TakeTokens& take) {
   return CorpusTokenizer(options, take).run(files);
 }
 

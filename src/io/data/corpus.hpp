@@ -1,16 +1,11 @@
 #pragma once
-// Text and JSON Lines files as one stream of marked ids.
+// Files of text and of rows as one stream of marked ids.
 
 #include "io/data/id_source.hpp"
 #include "tessera/io/token_data.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail {
-
-enum class DataFormat : std::uint8_t { text, json_lines, npy, tokens };
-
-/// Throws for an empty file, and for a format that is known and not read.
-DataFormat format_of(const InputFile& file);
 
 /// The same options, whose tokenizer and chat format exist and are each made once.
 TextOptions with_memory(const TextOptions& options);
@@ -24,9 +19,16 @@ struct RefusedId : InputError {
 
 using TakeTokens = std::function<void(std::span<const std::int32_t> ids, std::span<const std::uint8_t> marks)>;
 
+struct CorpusCounts : TokenCounts {
+  std::string longest_example;  ///< Its file and line.
+};
+
+/// Whether so many of a source's examples may be left out.
+bool may_leave_out(std::int64_t count, std::int64_t total, const TextOptions& options);
+
 /// Each row is a document, and so is each text file. Rows end with the tokenizer's end id, and files do if there are
 /// several. `options` come from `with_memory`.
-TokenCounts tokenize_corpus(const std::vector<std::filesystem::path>& files, const TextOptions& options,
-                            const TakeTokens& take);
+CorpusCounts tokenize_corpus(const std::vector<std::filesystem::path>& files, const TextOptions& options,
+                             const TakeTokens& take);
 
 }  // namespace tessera::detail

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "io/file.hpp"
+#include "io/data/byte_stream.hpp"
+#include "io/data/data_folder.hpp"
 #include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/io/token_data.hpp"
@@ -16,9 +17,11 @@ DataSource DataSource::parse(const std::string& text) {
     source.weight = detail::parse_number<double>(text.substr(colon + 1));
     if (source.weight) pattern.resize(colon);
   }
-  if (detail::is_folder(pattern))
-    detail::refuse(pattern, "is a folder; name its files, as in '{}'",
-                   (std::filesystem::path(pattern) / "*.jsonl").string());
+  if (detail::is_folder(pattern)) {
+    DataSource found = detail::source_in_folder(pattern);
+    found.weight = source.weight;
+    return found;
+  }
   if (detail::entry_exists(pattern) || pattern.find_first_of("*?[") == std::string::npos) {
     source.files = {pattern};
     return source;
@@ -32,5 +35,7 @@ DataSource DataSource::parse(const std::string& text) {
   std::ranges::sort(source.files);  // By bytes, so that the order does not follow the locale.
   return source;
 }
+
+bool DataSource::has_stream() const { return std::ranges::any_of(files, detail::is_stream); }
 
 }  // namespace tessera

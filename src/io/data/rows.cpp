@@ -29,7 +29,9 @@ IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::
   const auto end_document = [&](std::int64_t end) {
     const std::int64_t size = end - std::exchange(document_start, end);
     survey.longest_document = std::max(survey.longest_document, size);
-    if (std::exchange(supervised, false)) survey.longest_supervised = std::max(survey.longest_supervised, size);
+    if (!std::exchange(supervised, false)) return;
+    ++survey.examples;
+    survey.longest_supervised = std::max(survey.longest_supervised, size);
   };
   std::vector<std::int64_t> chunk;
   for (std::int64_t first = 0; first < ids.size(); first += ids_per_read) {
@@ -59,7 +61,19 @@ IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::
   return survey;
 }
 
-Rows::Rows(std::unique_ptr<IdSource> ids, std::string origin, const IdSurvey& survey, const DataOptions& options)
+void for_each_document(const IdSource& ids, const std::function<void(const Document&)>& visit) {
+  Document document;
+  for (std::int64_t first = 0; first < ids.size(); first += ids_per_read) {
+    for (const std::uint8_t mark : marks_of(ids, first, ids_per_read)) {
+      if ((mark & starts_document) != 0) visit(std::exchange(document, {document.first + document.size}));
+      ++document.size;
+      document.is_supervised |= (mark & not_scored) != 0;
+    }
+  }
+  visit(document);
+}
+
+Rows::Rows(std::shared_ptr<const IdSource> ids, std::string origin, const IdSurvey& survey, const DataOptions& options)
     : ids_(std::move(ids)),
       origin_(std::move(origin)),
       survey_(survey),
@@ -100,7 +114,7 @@ void Rows::cut(std::int64_t length) {
 
 void Rows::add_row(Span span) {
   if (span.size < 2) return;
-  // A piece of a long prompt has nothing to score.
+  // Documents of one token, or those of a token file without a scored one, may fill a row with no target.
   const std::vector<std::uint8_t> marks = marks_of(*ids_, span.first, span.size);
   if (std::find(marks.begin() + 1, marks.end(), 0) == marks.end()) return;
   spans_.append(std::array{static_cast<std::uint32_t>(span.first >> 32), static_cast<std::uint32_t>(span.first),
@@ -110,30 +124,17 @@ void Rows::add_row(Span span) {
 
 void Rows::pack_documents() {
   Span row;
-  bool supervised = false;
-  const auto add_document = [&](std::int64_t end) {
-    Span document{row.first + row.size, end - row.first - row.size};
+  for_each_document(*ids_, [&](const Document& whole) {
+    Span document{whole.first, whole.size};
     if (pack_ && row.size + document.size <= length_ + 1) {
       row.size += document.size;
       return;
     }
     add_row(row);
-    if (document.size > length_ + 1 && supervised) ++cut_documents_;
     for (; document.size > length_ + 1; document = {document.first + length_, document.size - length_})
       add_row({document.first, length_ + 1});
     row = document;
-  };
-  for (std::int64_t first = 0; first < ids_->size(); first += ids_per_read) {
-    const std::vector<std::uint8_t> marks = marks_of(*ids_, first, ids_per_read);
-    for (std::int64_t i = 0; i < std::ssize(marks); ++i) {
-      if ((marks[i] & starts_document) != 0) {
-        add_document(first + i);
-        supervised = false;
-      }
-      supervised |= (marks[i] & not_scored) != 0;
-    }
-  }
-  add_document(ids_->size());
+  });
   add_row(row);
 }
 

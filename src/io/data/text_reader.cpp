@@ -16,15 +16,15 @@ bool can_become_character(const std::string& start) {
 
 }  // namespace
 
-TextReader::TextReader(const InputFile& file) : file_(file) {
-  while (file.read_text(offset_, 3) == byte_order_mark) offset_ += 3;
+TextReader::TextReader(ByteStream& stream) : stream_(stream) {
+  while (stream.peek(byte_order_mark.size()) == byte_order_mark) stream.read(byte_order_mark.size());
 }
 
 bool TextReader::append_to(std::string& text) {
-  const std::string raw = file_.read_text(offset_, 1 << 18);
+  const std::string_view raw = stream_.read(1 << 18);
   if (raw.empty()) return false;
-  offset_ += std::ssize(raw);
   std::string block = std::exchange(unfinished_, {});
+  block.reserve(block.size() + raw.size());
   for (const char c : raw) {
     if (!std::exchange(after_return_, c == '\r') || c != '\n') block += c == '\r' ? '\n' : c;
   }
@@ -33,12 +33,11 @@ bool TextReader::append_to(std::string& text) {
   };
   const std::size_t zero = block.find('\0'), invalid = find_invalid_utf8(block);
   if (zero < invalid)
-    refuse(file_.path(), "line {} has a zero byte, so this is binary or UTF-16; give UTF-8 text or .npy ids",
-           line_at(zero));
+    refuse(name(), "line {} has a zero byte, so this is binary or UTF-16; give UTF-8 text or .npy ids", line_at(zero));
   if (invalid != std::string::npos) {
     unfinished_ = block.substr(invalid);
     if (!can_become_character(unfinished_)) {
-      refuse(file_.path(), "line {} is not UTF-8; if this is text, convert it, as with 'iconv -f cp1252 -t utf-8'",
+      refuse(name(), "line {} is not UTF-8; if this is text, convert it, as with 'iconv -f cp1252 -t utf-8'",
              line_at(invalid));
     }
   }

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "io/file.hpp"
+#include "io/data/byte_stream.hpp"
 
 namespace tessera::detail {
 
@@ -11,20 +11,19 @@ namespace tessera::detail {
 /// `InputError` that gives the line.
 class TextReader {
  public:
-  /// The file must outlive it.
-  explicit TextReader(const InputFile& file);
+  /// The stream must outlive it.
+  explicit TextReader(ByteStream& stream);
 
   /// Appends whole characters. False at the end.
   bool append_to(std::string& text);
 
-  /// The bytes of the file that have been read.
-  std::int64_t offset() const { return offset_; }
+  const std::string& name() const { return stream_.name(); }
   /// The start of a character in which the file has ended, as a corpus that was cut to size does.
   const std::string& unfinished() const { return unfinished_; }
 
  private:
-  const InputFile& file_;
-  std::int64_t offset_ = 0, line_ = 1;
+  ByteStream& stream_;
+  std::int64_t line_ = 1;
   bool after_return_ = false;
   std::string unfinished_;
 };

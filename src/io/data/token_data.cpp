@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "io/data/corpus.hpp"
+#include "io/data/data_folder.hpp"
+#include "io/data/data_format.hpp"
 #include "io/data/mixture.hpp"
 #include "io/data/rows.hpp"
+#include "io/data/selection.hpp"
 #include "io/data/token_file.hpp"
 #include "io/shuffle.hpp"
 #include "runtime/refuse.hpp"
@@ -68,9 +71,9 @@ void check_options(const DataOptions& options, const std::string& origin) {
 }
 
 /// Checks the ids as they come, where the file and the line are known.
-std::unique_ptr<IdSource> tokenized(const std::vector<std::filesystem::path>& files, const DataOptions& options) {
-  auto all = std::make_unique<detail::ScratchIds>();
-  detail::tokenize_corpus(files, options.text, [&](std::span<const std::int32_t> ids, auto marks) {
+detail::CorpusCounts tokenize_into(detail::ScratchIds& all, const std::vector<std::filesystem::path>& files,
+                                   const DataOptions& options) {
+  return detail::tokenize_corpus(files, options.text, [&](std::span<const std::int32_t> ids, auto marks) {
     const auto outside = std::ranges::find_if(ids, [&](std::int32_t id) { return id >= options.vocabulary; });
     if (outside != ids.end()) {
       const char* kind = options.text.tokenizer().is_bytes() ? "byte-level" : "the tokenizer's";
@@ -78,13 +81,18 @@ std::unique_ptr<IdSource> tokenized(const std::vector<std::filesystem::path>& fi
           fmt::format("{} id {} is outside the vocabulary of {}", kind, *outside, options.vocabulary),
           outside - ids.begin());
     }
-    all->append(ids, marks);
+    all.append(ids, marks);
   });
-  return all;
 }
 
 std::string origin_of(const std::vector<std::filesystem::path>& files) {
-  return files.size() == 1 ? files[0].string() : fmt::format("{} and {} more", files[0].string(), files.size() - 1);
+  const std::string first = detail::input_name(files[0]);
+  return files.size() == 1 ? first : fmt::format("{} and {} more", first, files.size() - 1);
+}
+
+void add_left_out(LeftOut& sum, const LeftOut& more) {
+  if (sum.count == 0) sum.instance = more.instance;
+  sum.count += more.count;
 }
 
 std::vector<double> weights_of(const std::vector<DataSource>& sources) {
@@ -107,40 +115,82 @@ std::vector<double> weights_of(const std::vector<DataSource>& sources) {
 }  // namespace
 
 struct TokenData::State {
-  void add(std::unique_ptr<IdSource> ids, const std::string& origin, const DataOptions& options) {
+  explicit State(DataOptions given) : options(std::move(given)) {}
+
+  void add(std::shared_ptr<const IdSource> ids, const std::string& origin) {
     const detail::IdSurvey survey = detail::survey_ids(*ids, options, origin);
-    parts.emplace_back(std::move(ids), origin, survey, options);
+    parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
   }
 
   /// All the texts become one part, so that their documents can share rows.
-  void add_files(const std::vector<std::filesystem::path>& files, const DataOptions& options) {
+  void add_files(const std::vector<std::filesystem::path>& files) {
     std::vector<std::filesystem::path> texts;
     for (const std::filesystem::path& path : files) {
-      const detail::InputFile file(path);
-      switch (detail::format_of(file)) {
-        case detail::DataFormat::npy: add(detail::open_npy_ids(file), path, options); break;
-        case detail::DataFormat::tokens: add(detail::open_token_file(file, options.text), path, options); break;
+      switch (detail::format_of(path, options.text)) {
+        case detail::DataFormat::npy: add(detail::open_npy_ids(detail::InputFile(path)), path); break;
+        case detail::DataFormat::tokens:
+          add(detail::open_token_file(detail::InputFile(path), options.text), path);
+          break;
         default: texts.push_back(path);
       }
     }
-    is_text |= !texts.empty();
-    if (!texts.empty()) add(tokenized(texts, options), origin_of(texts), options);
+    if (!texts.empty()) {
+      is_text = true;
+      const auto ids = std::make_shared<detail::ScratchIds>();
+      const detail::CorpusCounts& corpus = corpora[parts.size()] = tokenize_into(*ids, texts, options);
+      add_left_out(counts.without_reply, corpus.without_reply);
+      add(ids, origin_of(texts));
+    }
     first_parts.push_back(parts.size());
   }
 
-  void cut_into_rows(const DataOptions& options, const std::vector<double>& weights = {}) {
+  void choose_length() {
     std::optional<std::int64_t> chosen = options.length;
-    for (const detail::Rows& part : parts) {
-      if (!chosen) chosen = part.stored_length();
-      length = std::max(length, part.natural_length(options));
+    for (const auto& part : parts) {
+      if (!chosen) chosen = part->stored_length();
+      length = std::max(length, part->natural_length(options));
     }
     length = chosen.value_or(length);
-    for (detail::Rows& part : parts) {
+  }
+
+  /// A piece of such an example would teach a reply without its prompt.
+  void leave_out_long_examples(std::size_t index) {
+    const detail::Rows* whole = parts[index].get();
+    const detail::IdSurvey& survey = whole->survey();
+    if (survey.longest_supervised <= length + 1) return;
+    const auto [ids, count] = detail::without_long_examples(whole->ids(), length + 1);
+    const detail::CorpusCounts& corpus = corpora[index];
+    const std::string longest = fmt::format("{}: the longest needs --seq {}",
+                                            corpus.longest_example.empty() ? whole->origin() : corpus.longest_example,
+                                            survey.longest_supervised - 1);
+    const std::int64_t without_reply = corpus.without_reply.count, total = survey.examples + without_reply;
+    if (!detail::may_leave_out(count + without_reply, total, options.text)) {
+      throw InputError(fmt::format(
+          "{} of {} examples are longer than {} tokens{}, and --max-left-out allows {:g}% to be left out. {}", count,
+          total, length, without_reply > 0 ? fmt::format(", {} more have no reply", without_reply) : "",
+          100 * options.text.max_left_out, longest));
+    }
+    counts.too_long.count += count;
+    if (survey.longest_supervised > longest_left_out) counts.too_long.instance = longest;
+    longest_left_out = std::max(longest_left_out, survey.longest_supervised);
+    parts[index] = std::make_unique<detail::Rows>(ids, whole->origin(),
+                                                  detail::survey_ids(*ids, options, whole->origin()), options);
+  }
+
+  void cut_into_rows() {
+    choose_length();
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      leave_out_long_examples(i);
+      detail::Rows& part = *parts[i];
       part.cut(length);
-      fingerprint = first_rows.size() == 1 ? part.fingerprint() : hash_step(fingerprint, part.fingerprint());
+      fingerprint = i == 0 ? part.fingerprint() : hash_step(fingerprint, part.fingerprint());
       first_rows.push_back(first_rows.back() + part.count());
       has_segments |= part.has_segments();
+      counts.examples += part.survey().examples;
+      counts.texts += part.survey().documents - part.survey().examples;
     }
+    if (counts.examples == 0 && counts.texts == std::ssize(parts)) counts.texts = 0;
+    options.text = {};  // Its functions may refer to what the caller no longer has.
     if (weights.size() < 2) return;
     mixture.emplace(weights);
     for (std::int64_t place = 0; place < 1 << 16; ++place)
@@ -152,7 +202,7 @@ struct TokenData::State {
   TokenBatch gather(std::int64_t first, std::int64_t count, RowAt row_at) const {
     if (first < 0 || count < 0 || count > max_batch_ids / length ||
         count > std::numeric_limits<std::int64_t>::max() - first) {
-      refuse(parts[0].origin(), "cannot make a batch of {} rows of {} from row {}", count, length, first);
+      refuse(parts[0]->origin(), "cannot make a batch of {} rows of {} from row {}", count, length, first);
     }
     TokenBatch batch{count, length};
     batch.inputs.resize(count * length);
@@ -161,16 +211,20 @@ struct TokenData::State {
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t row = row_at(first + i);
       const auto part = std::ranges::upper_bound(first_rows, row) - first_rows.begin() - 1;
-      parts[part].copy(row - first_rows[part], batch, i);
+      parts[part]->copy(row - first_rows[part], batch, i);
     }
     return batch;
   }
 
-  std::deque<detail::Rows> parts;
+  DataOptions options;
+  std::vector<double> weights;
+  std::vector<std::unique_ptr<detail::Rows>> parts;
+  std::map<std::size_t, detail::CorpusCounts> corpora;  // Of the parts that were tokenized.
+  DataCounts counts;
   std::vector<std::int64_t> first_rows{0};  // Of each part, and then the number of all.
   std::vector<std::size_t> first_parts{0};  // Likewise of each source.
   std::optional<detail::Mixture> mixture;
-  std::int64_t length = 0;
+  std::int64_t length = 0, longest_left_out = 0;
   std::uint64_t fingerprint = 0;
   bool is_text = false, has_segments = false;
 };
@@ -184,16 +238,19 @@ TokenData TokenData::open(const std::filesystem::path& path, const DataOptions& 
 TokenData TokenData::open_all(const std::vector<DataSource>& sources, const DataOptions& options) {
   const std::vector<double> weights = weights_of(sources);
   check_options(options, origin_of(sources[0].files));
-  DataOptions shared = options;
-  shared.text = detail::with_memory(options.text);
-  std::vector<std::filesystem::path> all;
-  for (const DataSource& source : sources) all.insert(all.end(), source.files.begin(), source.files.end());
-  for (const std::filesystem::path& path : all) detail::format_of(detail::InputFile(path));  // Before any long work.
-
-  const auto state = std::make_shared<State>();
-  if (weights.empty()) state->add_files(all, shared);
-  for (std::size_t i = 0; i < weights.size(); ++i) state->add_files(sources[i].files, shared);
-  state->cut_into_rows(options, weights);
+  const auto state = std::make_shared<State>(options);
+  state->options.text = detail::with_memory(options.text);
+  state->weights = weights;
+  // Sources without weights are read as one.
+  std::vector<std::vector<std::filesystem::path>> groups(std::max<std::size_t>(weights.size(), 1));
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    for (const std::filesystem::path& path : detail::with_folders_listed(sources[i].files)) {
+      detail::format_of(path, options.text);  // It may throw, which it should before any long work.
+      groups[weights.empty() ? 0 : i].push_back(path);
+    }
+  }
+  for (const std::vector<std::filesystem::path>& files : groups) state->add_files(files);
+  state->cut_into_rows();
   return TokenData(state);
 }
 
@@ -202,18 +259,18 @@ TokenData TokenData::synthetic(const DataOptions& options) {
   check_options(options, origin);
   auto ids = std::make_unique<RandomIds>(options);
   const detail::IdSurvey survey{.hash = ids->hash()};
-  const auto state = std::make_shared<State>();
-  state->parts.emplace_back(std::move(ids), origin, survey, options);
-  state->cut_into_rows(options);
+  const auto state = std::make_shared<State>(options);
+  state->parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
+  state->cut_into_rows();
   return TokenData(state);
 }
 
 TokenData TokenData::from_ids(std::vector<std::int32_t> ids, const DataOptions& options) {
   const std::string origin = "token data";
   check_options(options, origin);
-  const auto state = std::make_shared<State>();
-  state->add(std::make_unique<MemoryIds>(std::move(ids)), origin, options);
-  state->cut_into_rows(options);
+  const auto state = std::make_shared<State>(options);
+  state->add(std::make_unique<MemoryIds>(std::move(ids)), origin);
+  state->cut_into_rows();
   return TokenData(state);
 }
 
@@ -221,11 +278,28 @@ bool TokenData::is_text() const { return state_->is_text; }
 std::int64_t TokenData::rows() const { return state_->first_rows.back(); }
 std::int64_t TokenData::length() const { return state_->length; }
 std::uint64_t TokenData::fingerprint() const { return state_->fingerprint; }
+const DataCounts& TokenData::counts() const { return state_->counts; }
 
-std::int64_t TokenData::cut_documents() const {
-  std::int64_t count = 0;
-  for (const detail::Rows& part : state_->parts) count += part.cut_documents();
-  return count;
+DataSplit TokenData::split(double share) const {
+  const std::string& origin = state_->parts[0]->origin();
+  if (!(share > 0) || share >= 1) refuse(origin, "the share to hold out must lie between 0 and 1, not {}", share);
+  DataOptions options = state_->options;
+  options.length = length();
+  const auto training = std::make_shared<State>(options), validation = std::make_shared<State>(options);
+  for (const auto& part : state_->parts) {
+    const std::optional<detail::SplitIds> ids = detail::hold_out(part->ids(), part->survey(), share);
+    training->add(ids ? ids->kept : part->ids(), part->origin());
+    if (ids) validation->add(ids->held_out, "the held-out share of " + part->origin());
+  }
+  if (validation->parts.empty()) refuse(origin, "is too small to hold out a share of it");
+  training->weights = state_->weights;
+  training->first_parts = state_->first_parts;
+  training->counts = {.too_long = counts().too_long, .without_reply = counts().without_reply};
+  for (State* state : {training.get(), validation.get()}) {
+    state->is_text = is_text();
+    state->cut_into_rows();
+  }
+  return {TokenData(training), TokenData(validation)};
 }
 
 TokenBatch TokenData::batch(std::int64_t first_row, std::int64_t count) const {

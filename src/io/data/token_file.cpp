@@ -1,4 +1,4 @@
-// The format is described in docs/text.md.
+// The format is described in docs/data.md.
 
 #include "io/data/token_file.hpp"
 
@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "io/data/corpus.hpp"
+#include "io/data/data_folder.hpp"
+#include "io/data/data_format.hpp"
 #include "io/data/id_file.hpp"
 #include "io/data/scratch_ids.hpp"
 #include "io/output/places.hpp"
@@ -53,7 +55,7 @@ class StoredIds final : public IdSource {
 bool holds_ids(const InputFile& file) {
   const std::string start = file.read_text(0, 4096);
   return start.empty() || is_npy(start) ||
-         (format_of(file) == DataFormat::tokens && start.find(token_format_key) != std::string::npos);
+         (start.find(token_format_key) != std::string::npos && format_of(file.path(), {}) == DataFormat::tokens);
 }
 
 /// Hands `append` all ids as int32, and then all marks if they are wanted.
@@ -95,13 +97,15 @@ std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptio
 
 TokenCounts tokenize_files(const std::vector<std::filesystem::path>& files, const TextOptions& options,
                            const std::function<void(std::span<const std::int32_t>)>& take) {
-  return detail::tokenize_corpus(files, detail::with_memory(options), [&](auto ids, auto /*marks*/) { take(ids); });
+  return detail::tokenize_corpus(detail::with_folders_listed(files), detail::with_memory(options),
+                                 [&](auto ids, auto /*marks*/) { take(ids); });
 }
 
 TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const TextOptions& options,
                          const std::filesystem::path& out) {
+  const std::vector<std::filesystem::path> inputs = detail::with_folders_listed(files);
   std::error_code ignored;
-  for (const std::filesystem::path& file : files) {
+  for (const std::filesystem::path& file : inputs) {
     if (std::filesystem::equivalent(file, out, ignored))
       detail::refuse(out, "is also an input, and would be overwritten");
   }
@@ -112,7 +116,7 @@ TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const 
   detail::AtomicFile npy(out);  // Either way, this finds a bad path before the work.
   const TextOptions text = detail::with_memory(options);
   detail::ScratchIds all;
-  const TokenCounts counts = detail::tokenize_corpus(files, text, [&](auto ids, std::span<const std::uint8_t> marks) {
+  TokenCounts counts = detail::tokenize_corpus(inputs, text, [&](auto ids, std::span<const std::uint8_t> marks) {
     if (as_npy && std::ranges::max(marks) >= detail::not_scored) {
       throw detail::RefusedId(
           "a .npy file cannot say which tokens are replies; give the output another ending, such as .tokens", 0);

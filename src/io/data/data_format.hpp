@@ -1,0 +1,20 @@
+#pragma once
+
+#include "io/data/byte_stream.hpp"
+#include "tessera/io/token_data.hpp"
+
+namespace tessera::detail {
+
+enum class DataFormat : std::uint8_t { text, json, table, parquet, npy, tokens };
+
+/// What the name says, without any ending for compression.
+std::optional<DataFormat> format_by_name(const std::filesystem::path& path);
+
+/// Only peeks. Throws for an empty file, for a format that is known and not read, and where the name and the contents
+/// disagree on whether it is prose.
+DataFormat format_of(ByteStream& stream, const TextOptions& options);
+
+/// The same, but a stream is left unread and counts as text.
+DataFormat format_of(const std::filesystem::path& path, const TextOptions& options);
+
+}  // namespace tessera::detail

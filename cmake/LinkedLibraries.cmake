@@ -25,6 +25,7 @@ tessera_find_package(OpenSSL COMPONENTS Crypto)
 # Debian's CMake file for oneDNN demands the OpenCL headers, which the CPU engine does not need.
 tessera_find_library(dnnl DNNL oneapi/dnnl/dnnl.h dnnl)
 tessera_find_library(pcre2 PCRE2 pcre2.h pcre2-8)
+tessera_find_library(sentencepiece SENTENCEPIECE sentencepiece_processor.h sentencepiece)
 tessera_find_library(utf8proc UTF8PROC utf8proc.h utf8proc)
 
 if(TESSERA_WITH_CURL AND NOT TARGET CURL::libcurl)

@@ -63,10 +63,6 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
   require_valid_prompt(job, prompt);
   const tessera::GenerateOptions chosen = settings_for(job, options, chat, std::ssize(prompt));
   const Tokenizer tokenizer = options.prompt ? job.text().tokenizer() : Tokenizer::bytes();
-  const auto text_of = [&](std::int32_t id) {
-    return !tokenizer.is_bytes() && std::ranges::count(chosen.stop_ids, id) > 0 ? ""
-                                                                                : tokenizer.decode(std::vector{id});
-  };
   job.launch([&](Rank& rank) {
     const auto model = job.load(rank);
 
@@ -81,23 +77,28 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
     if (streams && options.prompt && !chat) print(printable(*options.prompt));
     const Clock::time_point start = Clock::now();
     std::optional<double> first_token_s;
+    StreamDecoder decoder(tokenizer, !chat);
+    std::string text;
+    const auto add_text = [&](const std::string& more) {
+      text += more;
+      if (streams) print(printable(more));
+    };
     settings.on_token = [&](std::int32_t id) {
-      if (streams) print(options.prompt ? printable(text_of(id)) : fmt::format("{}{}", first_token_s ? "," : "", id));
+      if (options.prompt && (tokenizer.is_bytes() || std::ranges::count(chosen.stop_ids, id) == 0))
+        add_text(decoder.add(id));
+      if (streams && !options.prompt) print(fmt::format("{}{}", first_token_s ? "," : "", id));
       if (!first_token_s) first_token_s = seconds_since(start);
     };
     const std::vector<std::int32_t> ids = generate(*model, prompt, settings);
     const double seconds = seconds_since(start);
+    add_text(decoder.finish());
 
     Record record;
     record.list("ids", ids).number("tokens_per_s", static_cast<double>(ids.size()) / seconds);
     if (first_token_s) record.number("first_token_s", *first_token_s);
     if (first_token_s && ids.size() > 1)
       record.number("decode_tokens_per_s", static_cast<double>(ids.size() - 1) / (seconds - *first_token_s));
-    if (options.prompt) {
-      std::string text;
-      for (const std::int32_t id : ids) text += text_of(id);
-      record.text("text", text);
-    }
+    if (options.prompt) record.text("text", text);
     job.report(rank, record, "\n");
   });
 }

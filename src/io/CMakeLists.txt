@@ -49,13 +49,20 @@ target_sources(tessera PRIVATE
   output/log_file.cpp
   output/places.cpp
   tokenizer/added_tokens.cpp
+  tokenizer/byte_bpe.cpp
+  tokenizer/character_bpe.cpp
   tokenizer/chat.cpp
   tokenizer/chat_encoder.cpp
   tokenizer/merges.cpp
   tokenizer/parts.cpp
   tokenizer/pattern.cpp
+  tokenizer/piecewise.cpp
   tokenizer/reader.cpp
+  tokenizer/sentencepiece.cpp
+  tokenizer/settings.cpp
+  tokenizer/stages.cpp
   tokenizer/tokenizer.cpp
+  tokenizer/vocabulary.cpp
   weights/catalog.cpp
   weights/export_plan.cpp
   weights/file_weight.cpp
@@ -68,7 +75,7 @@ target_sources(tessera PRIVATE
   weights/tensor_encoder.cpp
   weights/tensor_map.cpp
   weights/weight_source.cpp)
-target_link_libraries(tessera PRIVATE OpenSSL::Crypto tessera::pcre2 tessera::utf8proc)
+target_link_libraries(tessera PRIVATE OpenSSL::Crypto tessera::pcre2 tessera::sentencepiece tessera::utf8proc)
 
 if(TESSERA_WITH_CURL)
   target_sources(tessera PRIVATE hub/http_curl.cpp)

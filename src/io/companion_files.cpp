@@ -10,6 +10,8 @@
 #include "io/json.hpp"
 #include "io/model_files.hpp"
 #include "io/output/folder_change.hpp"
+#include "io/tokenizer/sentencepiece.hpp"
+#include "io/tokenizer/settings.hpp"
 #include "io/weight_files.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "tessera/runtime/error.hpp"
@@ -85,7 +87,13 @@ void CompanionFiles::take_tokenizer(const fs::path& from) {
   for (auto& [name, contents] : CompanionFiles(is_folder(from) ? from : from.parent_path()).files_) {
     if (is_tokenizer_file(name)) files_[name] = std::move(contents);
   }
-  if (!is_folder(from)) files_[model_files::tokenizer] = read_file(from);
+  if (!is_folder(from)) {
+    files_.erase(model_files::tokenizer);  // It would come before a SentencePiece model.
+    files_[is_sentencepiece_file(from) ? model_files::sentencepiece : model_files::tokenizer] = read_file(from);
+  }
+  const bool is_sentencepiece = !files_.contains(model_files::tokenizer) && files_.contains(model_files::sentencepiece);
+  if (auto config = portable_tokenizer_config(is_folder(from) ? from : from.parent_path(), is_sentencepiece))
+    files_[model_files::tokenizer_config] = *std::move(config);
 }
 
 void CompanionFiles::continue_from(const CompanionFiles& earlier) {

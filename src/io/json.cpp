@@ -102,8 +102,8 @@ void print(const Json& value, std::size_t indent, std::size_t depth, std::string
   out += object ? '}' : ']';
 }
 
-void check_size(std::int64_t bytes, const std::string& origin) {
-  if (bytes > max_json_bytes) refuse(origin, "has {} bytes, and the limit for JSON is {}", bytes, max_json_bytes);
+void check_size(std::int64_t bytes, const std::string& origin, std::int64_t max_bytes = max_json_bytes) {
+  if (bytes > max_bytes) refuse(origin, "has {} bytes, and the limit for JSON is {}", bytes, max_bytes);
 }
 
 // Counts before anything is built, since a value of two bytes takes a hundred in memory. The counts are exact for as
@@ -128,7 +128,6 @@ void check_structure(std::string_view source, const std::string& origin, std::in
 }
 
 Json parse_text(std::string_view source, const std::string& origin, bool one_line, std::int64_t max_values) {
-  check_size(std::ssize(source), origin);
   if (const auto format = foreign_format(source)) refuse(origin, "is not JSON but {}", *format);
   check_structure(source, origin, max_values);
   Builder builder(origin, one_line);
@@ -139,18 +138,20 @@ Json parse_text(std::string_view source, const std::string& origin, bool one_lin
 }  // namespace
 
 Json Json::parse(std::string_view source, const std::string& origin, std::int64_t max_values) {
+  check_size(std::ssize(source), origin);
   return parse_text(source, origin, false, max_values);
 }
 
 Json Json::parse_line(std::string_view line, const std::string& origin) {
+  check_size(std::ssize(line), origin);
   return parse_text(line, origin, true, max_json_values);
 }
 
-Json Json::read(const std::filesystem::path& path, std::int64_t max_values) {
+Json Json::read(const std::filesystem::path& path, std::int64_t max_values, std::int64_t max_bytes) {
   const InputFile file(path);
-  check_size(file.size(), path);
+  check_size(file.size(), path, max_bytes);
   if (file.size() == 0) refuse(path, "is empty");
-  return parse(file.read_text(0, file.size()), path, max_values);
+  return parse_text(file.read_text(0, file.size()), path, false, max_values);
 }
 
 const Json* Json::find(std::string_view name) const {

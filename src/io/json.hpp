@@ -36,7 +36,8 @@ struct Json {
   /// The same for one line of a file, which `origin` names.
   static Json parse_line(std::string_view line, const std::string& origin);
   /// Parses a file.
-  static Json read(const std::filesystem::path& path, std::int64_t max_values = max_json_values);
+  static Json read(const std::filesystem::path& path, std::int64_t max_values = max_json_values,
+                   std::int64_t max_bytes = max_json_bytes);
 
   /// An object's member, or null. The search is linear.
   const Json* find(std::string_view name) const;

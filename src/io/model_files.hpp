@@ -8,6 +8,7 @@ inline constexpr const char* generation_config = "generation_config.json";
 inline constexpr const char* weights = "model.safetensors";
 inline constexpr const char* weight_index = "model.safetensors.index.json";
 inline constexpr const char* tokenizer = "tokenizer.json";
+inline constexpr const char* sentencepiece = "tokenizer.model";
 inline constexpr const char* tokenizer_config = "tokenizer_config.json";
 inline constexpr const char* chat_template = "chat_template.jinja";
 inline constexpr const char* chat_template_in_json = "chat_template.json";

@@ -45,6 +45,24 @@ TEST_CASE("Decoding returns the text") {
   CHECK_THAT(refusal([&] { tokenizer.encode("ab\xFF"); }), says("not UTF-8 at byte 2"));
 }
 
+TEST_CASE("The tokens that begin and end a text are found wherever transformers finds them") {
+  using Files = std::map<std::string, std::string>;
+  const auto end_id = [](const Files& files) {
+    const ScratchFolder folder;
+    folder.write("tokenizer.json", read_bytes("data/text/tokenizer.json"));
+    for (const auto& [name, contents] : files) folder.write(name + ".json", contents);
+    return Tokenizer::read(folder.path()).end_id();
+  };
+  const std::string map = R"({"eos_token": {"content": "<|im_end|>"}})", gpt2 = R"({"model_type": "gpt2"})";
+  CHECK(!end_id({}));
+  CHECK(end_id({{"special_tokens_map", map}, {"tokenizer_config", R"({"eos_token": "<think>"})"}}) == turn_end);
+  CHECK(end_id({{"special_tokens_map", map},
+                {"tokenizer_config", R"({"eos_token": "<think>", "added_tokens_decoder": {}})"}}) == think);
+  CHECK(end_id({{"config", gpt2}}) == end_of_text);
+  CHECK(end_id({{"tokenizer_config", R"({"tokenizer_class": "Qwen2Tokenizer"})"}}) == end_of_text);
+  CHECK(!end_id({{"config", gpt2}, {"tokenizer_config", R"({"eos_token": null})"}}));
+}
+
 TEST_CASE("Words of any length merge as the rule says, whatever the order of the merges") {
   std::mt19937 random(1);
   const auto below = [&](int count) { return static_cast<std::int32_t>(random() % count); };
@@ -98,7 +116,12 @@ TEST_CASE("What a tokenizer asks for and is not implemented is refused by name")
       {R"({"model": {"vocab": {"a": 0, "b": 0}, "merges": []}})", "id 0 is given to two"},
       {R"({"model": {"vocab": {"a": 4000000000}, "merges": []}})", "has the id 4000000000"},
       {R"({"normalizer": {"type": "Lowercase"}})", "normalizer \"Lowercase\""},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "pre_tokenizer \"Metaspace\""},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer \"Whitespace\""},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "__"}})", "must be one character"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_", "prepend_scheme": "last"}})", "prepend_scheme"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "a*"}, "content": "b"}})", "empty matches"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"String": "a"}, "content": ")" + std::string(65, 'a') + "\"}}",
+       "more than 64 times longer"},
       {R"({"pre_tokenizer": null})", "no ByteLevel"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Contiguous", "pattern": {"String": "a"}}})", "Contiguous"},
       {with_pattern(R"(\\w+)"), "has \\w"},

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tessera {
@@ -23,11 +24,12 @@ struct EncodeOptions {
   bool whole_text = true;
 };
 
-/// A byte-level BPE tokenizer in the format of Hugging Face. Copies share it, and any number of threads may use it.
+/// A tokenizer of Hugging Face: byte-level BPE, or of the SentencePiece kind. Copies share it, and any number of
+/// threads may use it.
 class Tokenizer {
  public:
-  /// Reads a `tokenizer.json`, or that of a folder, with the `tokenizer_config.json` beside it. What is not implemented
-  /// is an `InputError` that names it.
+  /// Reads a `tokenizer.json` or a `tokenizer.model`, or that of a folder, with the `tokenizer_config.json` beside it.
+  /// What is not implemented is an `InputError` that names it.
   static Tokenizer read(const std::filesystem::path& path);
   /// The one whose 256 ids are the bytes.
   static Tokenizer bytes();
@@ -35,6 +37,8 @@ class Tokenizer {
   /// Throws an `InputError` unless `text` is UTF-8.
   std::vector<std::int32_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
   /// The bytes of the ids, which may end inside a character. An id that has no token is written as `<id>`.
+  /// A SentencePiece tokenizer takes back the space that it puts before a text, so use a `StreamDecoder` for parts of
+  /// one.
   std::string decode(std::span<const std::int32_t> ids) const;
 
   /// One more than the largest id.
@@ -55,6 +59,24 @@ class Tokenizer {
   explicit Tokenizer(std::shared_ptr<const detail::TokenizerParts> parts) : parts_(std::move(parts)) {}
 
   std::shared_ptr<const detail::TokenizerParts> parts_;
+};
+
+/// Decodes ids one at a time, as a model generates them.
+class StreamDecoder {
+ public:
+  /// `continues` says that the ids go on from earlier text, such as a plain prompt, so that their first space stays.
+  explicit StreamDecoder(Tokenizer tokenizer, bool continues = false)
+      : tokenizer_(std::move(tokenizer)), continues_(continues) {}
+
+  /// The text that the id adds. The first bytes of a character wait for the rest.
+  std::string add(std::int32_t id);
+  /// The bytes that are still waiting.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  bool continues_;
+  std::string held_;
 };
 
 }  // namespace tessera

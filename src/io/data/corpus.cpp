@@ -6,6 +6,7 @@
 #include "io/data/json_rows.hpp"
 #include "io/data/text_reader.hpp"
 #include "io/signature.hpp"
+#include "io/tokenizer/piecewise.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
 
@@ -67,26 +68,6 @@ class CorpusTokenizer {
     take_(ids, marks);
   }
 
-  /// The last place from `from` on where the text can be cut without changing its ids, or 0. A word's end nearly always
-  /// is one. Added tokens and odd patterns can span it, so it is tried.
-  std::size_t last_safe_cut(std::string_view text, std::size_t from) const {
-    if (tokenizer_.is_bytes()) return text.size();
-    constexpr std::size_t reach = 1100;  // More than an added token has.
-    int tries = 0;
-    for (std::size_t cut = text.size() - std::min(reach, text.size());
-         cut > std::max(from, 2 * reach) - reach && tries < 64; --cut) {
-      if (!ends_word(last_character(text.substr(0, cut)).code, first_character(text.substr(cut)).code)) continue;
-      const std::size_t first = character_start(text, cut - reach), last = character_start(text, cut + reach);
-      Ids whole, apart;
-      encode(text.substr(first, last - first), whole);
-      encode(text.substr(first, cut - first), apart);
-      encode(text.substr(cut, last - cut), apart);
-      if (whole == apart) return cut;
-      ++tries;
-    }
-    return 0;
-  }
-
   void add_text_file(TextReader& reader, const std::filesystem::path& path, bool needs_end) {
     starts_document_ = true;
     Ids ids = tokenizer_.parts().prefix;
@@ -102,15 +83,15 @@ class CorpusTokenizer {
       ids.clear();
     };
     std::string text;
-    for (std::size_t searched = 0; read_more(reader, text); searched = text.size()) {
-      const std::string_view part = std::string_view(text).substr(0, last_safe_cut(text, searched));
-      encode(part, ids);
+    PiecewiseEncoder encoder(tokenizer_.parts(), options_.chat.special_tokens);
+    while (read_more(reader, text)) {
+      const std::string_view part = std::string_view(text).substr(0, encoder.encode_start(text, ids));
       pass_on(part);
       text.erase(0, part.size());
       if (text.size() > max_word_bytes)
         refuse(path, "line {}: more than {} bytes follow without the end of a word", line, max_word_bytes);
     }
-    encode(tokenizer_.is_bytes() ? text + reader.unfinished() : text, ids);
+    encoder.encode_rest(tokenizer_.is_bytes() ? text + reader.unfinished() : text, ids);
     finish_document(ids, needs_end);
     pass_on(text);
   }

@@ -9,6 +9,8 @@
 
 namespace tessera::detail {
 
+inline constexpr std::size_t max_added_token_bytes = 1024;
+
 /// A token that is found by its spelling, before any splitting or merging.
 struct AddedToken {
   std::string text;

@@ -90,7 +90,7 @@ Merges::Rule Merges::rule_for(std::int32_t left, std::int32_t right) const {
 void Merges::apply(std::vector<std::int32_t>& ids, std::size_t first) const {
   std::array<Rule, 48> rules;
   const std::span<std::int32_t> word = std::span(ids).subspan(first);
-  if (word.size() < 2) return;
+  if (word.size() < 2 || rules_.empty()) return;
   if (word.size() > rules.size()) {
     LongWord(*this, word).run();
     ids.erase(std::remove(ids.begin() + static_cast<std::ptrdiff_t>(first), ids.end(), -1), ids.end());

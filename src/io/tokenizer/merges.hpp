@@ -15,6 +15,11 @@ class Merges {
   /// Merges the ids from `first` on: always the pair of the lowest rank, and of those the leftmost.
   void apply(std::vector<std::int32_t>& ids, std::size_t first) const;
 
+  template <class Visit>
+  void for_each_pair(const Visit& visit) const {
+    for (const auto& [key, rule] : rules_) visit(static_cast<std::int32_t>(key >> 32), static_cast<std::int32_t>(key));
+  }
+
  private:
   static constexpr std::uint32_t no_rank = UINT32_MAX;
 

@@ -70,6 +70,12 @@ Pattern::Pattern(std::string_view source, bool is_literal, std::string origin) :
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Where that is not allowed, it is interpreted.
 }
 
+bool Pattern::can_match_nothing() const {
+  std::uint32_t can = 0;
+  pcre2_pattern_info(compiled_->code.get(), PCRE2_INFO_MATCHEMPTY, &can);
+  return can != 0;
+}
+
 void Pattern::split(std::string_view text, const std::function<void(std::string_view, bool)>& take) const {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(pcre2_match_data_create(1, nullptr),
                                                                                   pcre2_match_data_free);

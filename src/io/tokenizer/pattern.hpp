@@ -13,6 +13,8 @@ class Pattern {
  public:
   Pattern(std::string_view source, bool is_literal, std::string origin);
 
+  bool can_match_nothing() const;
+
   /// Cuts valid UTF-8 into the matches and what lies between them, and passes on each piece that is not empty.
   void split(std::string_view text, const std::function<void(std::string_view, bool is_match)>& take) const;
 

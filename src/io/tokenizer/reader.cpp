@@ -1,50 +1,54 @@
 // Reads tokenizer.json, and refuses every setting that would change the ids and is not implemented.
 
 #include <algorithm>
+#include <utility>
 
-#include "io/file.hpp"
-#include "io/json.hpp"
-#include "io/model_files.hpp"
-#include "io/tokenizer/parts.hpp"
+#include "io/tokenizer/byte_bpe.hpp"
+#include "io/tokenizer/character_bpe.hpp"
+#include "io/tokenizer/vocabulary.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
 namespace {
 
+/// Gemma's file has 34 MB and two million values.
+constexpr std::int64_t max_tokenizer_bytes = 64 << 20, max_tokenizer_values = 4'000'000;
 /// Each id up to the largest takes memory, whether it has a token or not.
 constexpr std::int64_t max_unused_ids = 1 << 16;
-constexpr std::size_t max_added_token_bytes = 1024;
 /// Of normalizers, of pre-tokenizers, of a template's pieces, and of the ids around a text. Every text pays for each.
 constexpr std::size_t max_steps = 64;
+/// How many times longer the replacements together may make a text.
+constexpr std::size_t max_growth = 64;
 
 /// Contractions, then runs of letters, of digits and of signs, each with one space before it, then white space.
 constexpr std::string_view byte_level_pattern =
     R"('(?:[stmd]|re|ve|ll)| ?(?:\p{L}+|\p{N}+|[^\s\p{L}\p{N}]+)|\s+(?!\S)|\s+)";
 
-/// The vocabulary spells each byte as a visible character: itself if it is one, and otherwise the next from 256 on.
-std::vector<int> bytes_by_spelling() {
-  std::vector<int> bytes(256, -1);
-  for (int byte = 0; byte < 256; ++byte) {
-    const bool visible = byte > 0x20 && (byte < 0x7F || byte > 0xA0) && byte != 0xAD;
-    (visible ? bytes[byte] : bytes.emplace_back()) = byte;
-  }
-  return bytes;
+bool has_byte_level(const Json& stage) {
+  return stage["type"].text == "ByteLevel" || std::ranges::any_of(stage["pretokenizers"].items, has_byte_level);
 }
 
 class TokenizerReader {
  public:
-  explicit TokenizerReader(const std::filesystem::path& file) : origin_(file), root_(Json::read(file)) {
+  explicit TokenizerReader(const std::filesystem::path& file)
+      : origin_(file),
+        root_(Json::read(file, max_tokenizer_values, max_tokenizer_bytes)),
+        settings_(TokenizerSettings::read(file.parent_path())),
+        byte_level_(has_byte_level(root_["pre_tokenizer"])) {
     parts_->origin = origin_;
+    check_model(root_["model"]);
+    if (byte_level_ || settings_.tokenizer_class == TokenizerSettings::Class::other) {
+      read_normalizer(root_["normalizer"]);
+      read_pre_tokenizer(root_["pre_tokenizer"]);
+      read_decoder(root_["decoder"]);
+    } else {
+      take_pipeline_of_class();
+    }
     read_model(root_["model"]);
-    read_normalizer(root_["normalizer"]);
-    read_pre_tokenizer(root_["pre_tokenizer"]);
-    if (!byte_level_) refuse(origin_, "has no ByteLevel pre_tokenizer; only byte-level BPE is implemented");
-    if (root_["decoder"] && root_["decoder"]["type"].text != "ByteLevel") not_implemented("decoder", root_["decoder"]);
-    for (const Json& token : root_["added_tokens"].items) read_added(token);
+    read_added_tokens();
     read_post_processor(root_["post_processor"]);
-    const std::filesystem::path settings = file.parent_path() / model_files::tokenizer_config;
-    if (entry_exists(settings)) read_settings(Json::read(settings));
-    index_words();
+    const std::optional<std::int32_t> begin = vocabulary_.id_named("bos_token");
+    if (begin && settings_.adds_bos && parts_->prefix.empty()) parts_->prefix = {*begin};
   }
 
   std::shared_ptr<const TokenizerParts> parts() const { return parts_; }
@@ -54,91 +58,112 @@ class TokenizerReader {
     refuse(origin_, "the {} {} is not implemented", what, (value["type"] ? value["type"] : value).excerpt());
   }
 
-  static bool is_set(const Json& flag, bool otherwise = false) { return flag ? flag.text == "true" : otherwise; }
-
   void require_few(std::size_t count, std::string_view what) const {
     if (count > max_steps) refuse(origin_, "has more than {} {}", max_steps, what);
   }
 
-  /// The place of a token that is new.
-  TokenizerParts::Token& claim(std::int32_t id, std::string_view text) {
-    if (id >= std::ssize(parts_->tokens)) {
-      parts_->tokens.resize(id + 1);
-      claimed_.resize(id + 1);
-    }
-    if (claimed_[id]) refuse(origin_, "the id {} is given to two tokens, of which one is '{}'", id, text);
-    claimed_[id] = true;
-    return parts_->tokens[id];
+  void grow_by(std::size_t factor) {
+    growth_ *= std::max<std::size_t>(factor, 1);
+    if (growth_ > max_growth) refuse(origin_, "its replacements may make a text more than {} times longer", max_growth);
   }
 
-  /// Nothing unless it is spelled in bytes, which an added token in the vocabulary need not be.
-  std::optional<std::string> bytes_of(std::string_view spelling) const {
-    std::string bytes;
-    while (!spelling.empty()) {
-      const Character next = first_character(spelling);
-      if (next.code < 0 || next.code >= std::ssize(spellings_) || spellings_[next.code] < 0) return std::nullopt;
-      bytes += static_cast<char>(spellings_[next.code]);
-      spelling.remove_prefix(next.size);
+  void check_model(const Json& model) const {
+    if (model["type"] && model["type"].text != "BPE") not_implemented("model", model);
+    if (model["vocab"].kind != Json::Kind::object || model["merges"].kind != Json::Kind::array)
+      refuse(origin_, "has no BPE model with a vocab and merges; only BPE is implemented");
+    for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix", "dropout"}) {
+      const Json& value = model[key];
+      if (!value.text.empty() && value.text != "false" && value.as_number() != 0.0)
+        refuse(origin_, "the model's {} {} is not implemented", key, value.excerpt());
     }
-    return bytes;
+    if (byte_level_ && is_set(model["byte_fallback"]))
+      refuse(origin_, "byte_fallback with a ByteLevel pre_tokenizer is not implemented");
   }
 
   void read_model(const Json& model) {
-    if (model["type"] && model["type"].text != "BPE") not_implemented("model", model);
-    if (model["vocab"].kind != Json::Kind::object || model["merges"].kind != Json::Kind::array) {
-      refuse(origin_, "has no BPE model with a vocab and merges; only byte-level BPE is implemented");
-    }
-    for (const char* key : {"byte_fallback", "continuing_subword_prefix", "end_of_word_suffix", "dropout"}) {
-      const Json& value = model[key];
-      if (!value.text.empty() && value.text != "false" && value.as_number() != 0.0) {
-        refuse(origin_, "the model's {} {} is not implemented; only byte-level BPE is", key, value.excerpt());
-      }
-    }
-    parts_->byte_ids.fill(-1);
-    vocabulary_.reserve(model["vocab"].items.size());
+    std::vector<std::pair<std::string, std::int32_t>> in_bytes;
     const std::int64_t max_id = std::ssize(model["vocab"].items) + max_unused_ids - 1;
     for (const Json& entry : model["vocab"].items) {
       const std::int64_t number = entry.as_integer().value_or(-1);
       if (number < 0 || number > max_id)
         refuse(origin_, "the token '{}' has the id {}, not one from 0 to {}", entry.key, entry.excerpt(), max_id);
       const auto id = static_cast<std::int32_t>(number);
-      const std::optional<std::string> bytes = bytes_of(entry.key);
-      claim(id, entry.key).bytes = bytes.value_or(entry.key);
-      vocabulary_.emplace(entry.key, id);
-      if (bytes) word_ids_.push_back(id);
-      if (bytes && bytes->size() == 1) parts_->byte_ids[static_cast<unsigned char>((*bytes)[0])] = id;
+      const std::optional<std::string> bytes = byte_level_ ? byte_level_bytes(entry.key) : std::nullopt;
+      vocabulary_.add_model_token(entry.key, id, bytes ? *bytes : decoded(entry.key));
+      if (bytes) in_bytes.emplace_back(*bytes, id);
     }
-    if (model["unk_token"] && std::ranges::count(parts_->byte_ids, -1) > 0)
-      not_implemented("unk_token", model["unk_token"]);
-    for (const Json& merge : model["merges"].items) read_merge(merge);
+    Merges merges;
+    for (const Json& merge : model["merges"].items) read_merge(merge, merges);
+    const bool ignores_merges = is_set(model["ignore_merges"]);
+    if (byte_level_) {
+      auto bpe = std::make_unique<ByteBpe>(in_bytes, std::move(merges), ignores_merges);
+      if (model["unk_token"] && !bpe->has_all_bytes()) not_implemented("unk_token", model["unk_token"]);
+      parts_->model = std::move(bpe);
+      return;
+    }
+    if (model["unk_token"]) unknown_ = vocabulary_.id_of(model["unk_token"].text);
+    if (model["unk_token"] && !unknown_)
+      refuse(origin_, "the vocab lacks the unk_token {}", model["unk_token"].excerpt());
+    parts_->model = std::make_unique<CharacterBpe>(
+        vocabulary_.model_tokens(), std::move(merges),
+        CharacterBpe::Options{is_set(model["byte_fallback"]), unknown_, is_set(model["fuse_unk"]), ignores_merges});
   }
 
-  void read_merge(const Json& merge) {
+  void read_merge(const Json& merge, Merges& merges) const {
     const std::size_t space = merge.text.find(' ');
     if (merge.items.size() != 2 && space == std::string::npos)
       refuse(origin_, "the merge {} is not a pair", merge.excerpt());
     const std::string left = merge.items.empty() ? merge.text.substr(0, space) : merge.items[0].text;
     const std::string right = merge.items.empty() ? merge.text.substr(space + 1) : merge.items[1].text;
     const auto needed = [&](const std::string& text) {
-      const auto found = vocabulary_.find(text);
-      if (found == vocabulary_.end())
+      const auto found = vocabulary_.model_tokens().find(text);
+      if (found == vocabulary_.model_tokens().end())
         refuse(origin_, "the merge {} needs '{}', which the vocab lacks", merge.excerpt(),
                text.substr(0, max_json_key_bytes));
       return found->second;
     };
     const Ids ids{needed(left), needed(right), needed(left + right)};
-    parts_->merges.add(ids[0], ids[1], ids[2]);
+    merges.add(ids[0], ids[1], ids[2]);
   }
 
-  void read_normalizer(const Json& normalizer) {
-    const std::string& type = normalizer["type"].text;
+  void take_pipeline_of_class() {
+    const bool is_llama = settings_.tokenizer_class == TokenizerSettings::Class::llama;
+    if (is_llama) {
+      parts_->stages.push_back({std::string(space_mark), settings_.llama_prefix()});
+    } else {
+      parts_->normalizers.push_back({.literal = " ", .content = std::string(space_mark)});
+    }
+    parts_->strips_first_space = is_llama && settings_.adds_prefix_space;
+  }
+
+  Pattern pattern_of(const Json& step) const {
+    const Json &literal = step["pattern"]["String"], &regex = step["pattern"]["Regex"];
+    if (!literal && !regex) not_implemented("pattern", step["pattern"]);
+    return {(literal ? literal : regex).text, static_cast<bool>(literal), origin_};
+  }
+
+  void read_normalizer(const Json& step) {
+    const std::string& type = step["type"].text;
+    if (!step) return;
     if (type == "Sequence") {
-      for (const Json& each : normalizer["normalizers"].items) read_normalizer(each);
-    } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
-      parts_->normal_forms.push_back({type[2] == 'K', type.back() == 'C'});
-      require_few(parts_->normal_forms.size(), "normalizers");
-    } else if (normalizer) {
-      not_implemented("normalizer", normalizer);
+      for (const Json& each : step["normalizers"].items) read_normalizer(each);
+      return;
+    }
+    require_few(parts_->normalizers.size() + 1, "normalizers");
+    Normalizer& normalizer = parts_->normalizers.emplace_back();
+    if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+      normalizer.form = {type[2] == 'K', type.back() == 'C'};
+    } else if (type == "Prepend") {
+      normalizer.content = step["prepend"].text;
+      if (normalizer.content.size() > max_growth) not_implemented("Prepend of", step["prepend"]);
+    } else if (type == "Replace") {
+      normalizer.content = step["content"].text;
+      normalizer.literal = step["pattern"]["String"].text;
+      if (normalizer.literal.empty() && normalizer.pattern.emplace(pattern_of(step)).can_match_nothing())
+        not_implemented("Replace of empty matches by", step["pattern"]);
+      grow_by(normalizer.content.size());
+    } else {
+      not_implemented("normalizer", step);
     }
   }
 
@@ -149,47 +174,89 @@ class TokenizerReader {
       for (const Json& each : stage["pretokenizers"].items) read_pre_tokenizer(each);
       return;
     }
-    if (byte_level_) not_implemented("pre_tokenizer after ByteLevel,", stage);
+    if (std::exchange(after_byte_level_, type == "ByteLevel")) not_implemented("pre_tokenizer after ByteLevel,", stage);
     require_few(parts_->stages.size() + 1, "pre_tokenizers");
     SplitStage& split = parts_->stages.emplace_back();
     if (type == "ByteLevel") {
-      byte_level_ = true;
-      split.adds_space = is_set(stage["add_prefix_space"], true);
+      if (is_set(stage["add_prefix_space"], true)) split.prefix = SplitStage::Prefix::always;
       if (is_set(stage["use_regex"], true)) split.pattern.emplace(byte_level_pattern, false, origin_);
     } else if (type == "Digits") {
       split.pattern.emplace(is_set(stage["individual_digits"]) ? "\\p{N}" : "\\p{N}+", false, origin_);
     } else if (type == "Split") {
-      const Json &literal = stage["pattern"]["String"], &regex = stage["pattern"]["Regex"],
-                 &behavior = stage["behavior"];
-      if (!literal && !regex) not_implemented("pattern", stage["pattern"]);
-      split.pattern.emplace((literal ? literal : regex).text, static_cast<bool>(literal), origin_);
-      if (behavior.text != "Isolated" && behavior.text != "Removed") not_implemented("Split behavior", behavior);
-      (is_set(stage["invert"]) ? split.keeps_rest : split.keeps_matches) = behavior.text == "Isolated";
+      split.pattern = pattern_of(stage);
+      split.matches = behavior_of(stage["behavior"]);
+      split.inverts = is_set(stage["invert"]);
+    } else if (type == "Metaspace") {
+      split.space = replacement_of(stage);
+      split.prefix = prefix_of(stage);
+      split.matches = SplitStage::Matches::merged_with_next;
+      if (is_set(stage["split"], true)) split.pattern.emplace(split.space, true, origin_);
+      grow_by(split.space.size());
     } else {
       not_implemented("pre_tokenizer", stage);
     }
   }
 
-  void read_added(const Json& entry) {
-    AddedToken token{entry["content"].text, 0, is_set(entry["special"]), is_set(entry["lstrip"]),
-                     is_set(entry["rstrip"])};
-    const auto check_content = [&] {
-      if (token.text.empty() || token.text.size() > max_added_token_bytes)
-        refuse(origin_, "the added token {} has no content of 1 to {} bytes", entry.excerpt(), max_added_token_bytes);
-    };
-    check_content();
-    if (is_set(entry["single_word"]))
-      refuse(origin_, "the added token '{}' has single_word, which is not implemented", token.text);
-    // As in the tokenizers library, the file's own id does not count.
-    const std::optional<std::int32_t> known = id_of(token.text);
-    token.id = known.value_or(std::max(static_cast<std::int32_t>(vocabulary_.size()), last_added_ + 1));
-    (known ? parts_->tokens[token.id] : claim(token.id, token.text)) = {token.text, token.special};
-    last_added_ = std::max(last_added_, token.id);
-    added_ids_[token.text] = token.id;
-    const bool normalizes = is_set(entry["normalized"], !token.special);
-    if (normalizes) token.text = parts_->normalize(token.text);
-    check_content();
-    (normalizes ? parts_->after_normalizing : parts_->before_normalizing).add(token);
+  SplitStage::Matches behavior_of(const Json& behavior) const {
+    if (behavior.text == "Isolated") return SplitStage::Matches::isolated;
+    if (behavior.text == "Removed") return SplitStage::Matches::removed;
+    if (behavior.text == "MergedWithPrevious") return SplitStage::Matches::merged_with_previous;
+    if (behavior.text == "MergedWithNext") return SplitStage::Matches::merged_with_next;
+    not_implemented("Split behavior", behavior);
+  }
+
+  std::string replacement_of(const Json& metaspace) const {
+    const std::string& mark = metaspace["replacement"].text;
+    if (mark.empty() || first_character(mark).size != mark.size())
+      refuse(origin_, "the replacement of a Metaspace must be one character");
+    return mark;
+  }
+
+  SplitStage::Prefix prefix_of(const Json& metaspace) const {
+    const Json& scheme = metaspace["prepend_scheme"];
+    if (scheme.text == "never" || !is_set(metaspace["add_prefix_space"], true)) return SplitStage::Prefix::never;
+    if (scheme.text == "first") return SplitStage::Prefix::first;
+    if (scheme && scheme.text != "always") not_implemented("prepend_scheme", scheme);
+    return SplitStage::Prefix::always;
+  }
+
+  void read_decoder(const Json& step) {
+    const std::string& type = step["type"].text;
+    if (!step || (byte_level_ && type == "ByteLevel")) return;
+    if (byte_level_) not_implemented("decoder", step);
+    if (type == "ByteLevel") refuse(origin_, "has a ByteLevel decoder, but no ByteLevel pre_tokenizer");
+    if (type == "Sequence") {
+      for (const Json& each : step["decoders"].items) read_decoder(each);
+    } else if (type == "Metaspace") {
+      space_ = replacement_of(step);
+      parts_->strips_first_space = prefix_of(step) != SplitStage::Prefix::never;
+    } else if (type == "Replace" && step["content"].text == " " && !step["pattern"]["String"].text.empty()) {
+      space_ = step["pattern"]["String"].text;
+    } else if (type == "Strip" && step["content"].text == " " && step["stop"].as_integer() == 0 &&
+               (step["start"].as_integer() == 0 || step["start"].as_integer() == 1)) {
+      parts_->strips_first_space = step["start"].as_integer() == 1;
+    } else if (type != "ByteFallback" && type != "Fuse") {
+      not_implemented("decoder", step);
+    }
+  }
+
+  /// What a spelling that is not in byte-level characters stands for.
+  std::string decoded(std::string_view spelling) const {
+    if (byte_level_) return std::string(spelling);
+    const std::optional<char> byte = fallback_byte(spelling);
+    return byte ? std::string(1, *byte) : with_replaced(spelling, space_, " ");
+  }
+
+  void read_added_tokens() {
+    for (const Json& entry : root_["added_tokens"].items) vocabulary_.add(ListedToken::read(entry, origin_));
+    // transformers adds the tokens that only the settings have.
+    for (const ListedToken& listed : settings_.added) {
+      if (!vocabulary_.is_added(listed.token.text)) vocabulary_.add(listed);
+    }
+    vocabulary_.take_names(settings_);
+    if (byte_level_) return;
+    vocabulary_.make_named_special(settings_);
+    vocabulary_.reserve(unknown_, false);
   }
 
   void add_around(Ids& side, const Json& number) {
@@ -221,50 +288,15 @@ class TokenizerReader {
     }
   }
 
-  std::optional<std::int32_t> id_named(const std::string& name) const {
-    const auto text = parts_->named.find(name);
-    return text != parts_->named.end() ? id_of(text->second) : std::nullopt;
-  }
-
-  std::optional<std::int32_t> id_of(const std::string& text) const {
-    if (added_ids_.contains(text)) return added_ids_.at(text);
-    return vocabulary_.contains(text) ? std::optional(vocabulary_.at(text)) : std::nullopt;
-  }
-
-  void read_settings(const Json& settings) {
-    // transformers adds the tokens that only this file has.
-    for (const Json& token : settings["added_tokens_decoder"].items) {
-      if (!added_ids_.contains(token["content"].text)) read_added(token);
-    }
-    for (const Json& setting : settings.items) {
-      const Json& text = setting.kind == Json::Kind::object ? setting["content"] : setting;
-      if (setting.key.ends_with("_token") && text.kind == Json::Kind::string) parts_->named[setting.key] = text.text;
-    }
-    parts_->end_id = id_named("eos_token");
-    const std::optional<std::int32_t> begin = id_named("bos_token");
-    if (begin && is_set(settings["add_bos_token"]) && parts_->prefix.empty()) parts_->prefix = {*begin};
-  }
-
-  void index_words() {
-    const bool takes_whole_words = is_set(root_["model"]["ignore_merges"]);
-    parts_->reach = std::vector<std::atomic<TokenizerParts::Reach>>(parts_->tokens.size());
-    parts_->words.reserve(word_ids_.size());
-    for (const std::int32_t id : word_ids_) {
-      parts_->words.emplace(parts_->tokens[id].bytes, id);
-      if (takes_whole_words) parts_->reach[id] = TokenizerParts::Reach::reached;
-    }
-  }
-
   std::string origin_;
   Json root_;
+  TokenizerSettings settings_;
+  bool byte_level_, after_byte_level_ = false;
+  std::string space_{space_mark};  ///< How the vocabulary spells a space, unless it is byte-level.
+  std::optional<std::int32_t> unknown_;
+  std::size_t growth_ = 1;
   std::shared_ptr<TokenizerParts> parts_ = std::make_shared<TokenizerParts>();
-  std::vector<int> spellings_ = bytes_by_spelling();
-  std::unordered_map<std::string_view, std::int32_t> vocabulary_;
-  std::map<std::string, std::int32_t> added_ids_;
-  std::int32_t last_added_ = -1;
-  Ids word_ids_;
-  std::vector<bool> claimed_;
-  bool byte_level_ = false;
+  Vocabulary vocabulary_{*parts_, [this](std::string_view spelling) { return decoded(spelling); }};
 };
 
 }  // namespace

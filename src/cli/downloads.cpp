@@ -4,6 +4,7 @@
 
 #include "cli/console.hpp"
 #include "io/file.hpp"
+#include "io/hub/variables.hpp"
 #include "tessera/io/presets.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -13,9 +14,11 @@ namespace {
 HubOptions talking_hub() {
   const auto bar = std::make_shared<MegabyteBar>();
   HubOptions options = HubOptions::from_environment();
-  options.on_progress = [bar](const std::string& file, std::int64_t done, std::int64_t total) {
-    bar->update(file, done, total);
-  };
+  if (!detail::is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS")) {
+    options.on_progress = [bar](const std::string& file, std::int64_t done, std::int64_t total) {
+      bar->update(file, done, total);
+    };
+  }
   options.on_note = [bar](const std::string& text) {
     bar->close();
     note(text);

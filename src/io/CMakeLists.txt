@@ -33,6 +33,7 @@ target_sources(tessera PRIVATE
   data/text_reader.cpp
   data/token_data.cpp
   data/token_file.cpp
+  hub/cache.cpp
   hub/checksum.cpp
   hub/hub_model.cpp
   hub/hub_options.cpp

@@ -1,5 +1,5 @@
 if(TESSERA_WITH_CURL AND httplib_FOUND AND TESSERA_BUILD_PROGRAMS)
-  tessera_add_program_test(hub hub_test.cpp)
+  tessera_add_program_test(hub failures_test.cpp hub_test.cpp variables_test.cpp)
   target_link_libraries(test-hub PRIVATE httplib::httplib OpenSSL::Crypto)
 else()
   message(WARNING "The hub's tests need libcurl, cpp-httplib and the programs, and are left out")

@@ -1,46 +1,13 @@
 #include <algorithm>
 #include <deque>
 
+#include "downloads.hpp"
 #include "io/refusal.hpp"
-#include "local_hub.hpp"
-#include "support/program.hpp"
 #include "tessera/io/presets.hpp"
+#include "tessera/io/tokenizer.hpp"
 
 namespace tessera::test {
 namespace {
-
-namespace fs = std::filesystem;
-
-struct Downloads {
-  LocalHub hub;
-  ScratchFolder home;
-  HubOptions options = hub.options(home);
-  std::string weights = read_bytes("data/models/qwen3/model.safetensors");
-  fs::path blob = home / "hub/models--own--model/blobs" / LocalHub::digest(weights, EVP_sha256());
-
-  Downloads() {
-    std::signal(SIGPIPE, SIG_IGN);
-    hub.files = {{"config.json", read_bytes("data/models/qwen3/config.json")}, {"model.safetensors", weights}};
-  }
-
-  fs::path fetch(const char* id = "own/model") const {
-    const HubModel model(id, options);
-    model.fetch_weights();
-    return model.folder();
-  }
-  bool fetches_weights(const char* id = "own/model") const {
-    return read_bytes(fetch(id) / "model.safetensors") == weights;
-  }
-
-  /// The ranges that the store has been asked for.
-  Words transfers() {
-    Words ranges;
-    for (const LocalHub::Seen& seen : hub.take_requests()) {
-      if (seen.by_store) ranges.push_back(seen.range);
-    }
-    return ranges;
-  }
-};
 
 TEST_CASE_METHOD(Downloads, "A model lands in the standard cache, and is then not fetched again") {
   std::int64_t reported = 0;
@@ -155,6 +122,19 @@ TEST_CASE_METHOD(Downloads, "A model that is missing or gated says which, and th
   for (const LocalHub::Seen& seen : requests) CHECK(seen.authorization == (seen.by_store ? "" : "Bearer secret"));
   hub.files.erase("model.safetensors");
   CHECK_THAT(refusal([&] { fetch(); }), says("does not have its weights as safetensors"));
+}
+
+TEST_CASE_METHOD(Downloads, "A repository may name its commits and files by SHA-256") {
+  hub.commit = std::string(64, 'c');
+  CHECK(fetch().filename() == hub.commit);
+  options.offline = true;
+  CHECK(fetches_weights());
+  CHECK(fetches_weights(("own/model@" + hub.commit).c_str()));
+}
+
+TEST_CASE_METHOD(Downloads, "A repository with nothing but a tokenizer.model serves as a tokenizer") {
+  hub.files = {{"tokenizer.model", read_bytes("data/sentencepiece/tokenizer.model")}};
+  CHECK(Tokenizer::read(HubModel("own/model", options).folder()).end_id() == 2);
 }
 
 TEST_CASE_METHOD(Downloads, "No name leads out of the cache") {

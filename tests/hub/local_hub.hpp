@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -28,6 +29,8 @@ class LocalHub {
   std::atomic<int> corrupt_answers = 0;
   std::size_t bytes_per_answer = SIZE_MAX, last_byte = SIZE_MAX;  ///< The store hangs up there.
   bool ignores_ranges = false, names_errors = true;
+  /// Answers a request to the hub in its place, and returns true, or leaves it alone.
+  std::function<bool(const httplib::Request&, httplib::Response&)> interfere;
 
   LocalHub() {
     hub_.Get(R"(/(\w+/\w+)/resolve/([^/]+)/(.+))",
@@ -49,7 +52,9 @@ class LocalHub {
     threads_.clear();
   }
 
-  HubOptions options(const ScratchFolder& home) const { return {.endpoint = addresses_[0], .cache = home / "hub"}; }
+  HubOptions options(const ScratchFolder& home) const {
+    return {.endpoint = addresses_[0], .cache = home / "hub", .retry_seconds = 0.001};
+  }
 
   /// Since the last call.
   std::vector<Seen> take_requests() {
@@ -76,6 +81,7 @@ class LocalHub {
   void resolve(const httplib::Request& request, httplib::Response& response) {
     const std::string id = request.matches[1], revision = request.matches[2], name = request.matches[3];
     note(false, request, name);
+    if (interfere && interfere(request, response)) return;
     const auto fail = [&](int status, const char* code) {
       response.status = status;
       response.set_header("X-Error-Code", code);
@@ -93,7 +99,8 @@ class LocalHub {
       response.set_header("X-Linked-Size", std::to_string(bytes.size()));
       return response.set_redirect(addresses_[1] + "/" + name);
     }
-    const std::string tag = digest("blob " + std::to_string(bytes.size()) + '\0' + bytes, EVP_sha1());
+    const std::string tag =
+        digest("blob " + std::to_string(bytes.size()) + '\0' + bytes, commit.size() == 64 ? EVP_sha256() : EVP_sha1());
     response.set_header("ETag", "W/\"" + (forced_tag.empty() ? tag : forced_tag) + '"');
     response.set_content(bytes, "application/octet-stream");
   }

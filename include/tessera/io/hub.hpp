@@ -9,6 +9,10 @@
 
 namespace tessera {
 
+namespace detail {
+class RemoteModel;
+}
+
 /// Where models come from and where they are kept. Start from `from_environment()`.
 struct HubOptions {
   std::string endpoint = "https://huggingface.co";  ///< The hub, or a mirror of it.
@@ -20,9 +24,13 @@ struct HubOptions {
   std::function<void(const std::string& file, std::int64_t done, std::int64_t total)> on_progress{};
   /// Told of what the user should know, such as a damaged file that is fetched again.
   std::function<void(const std::string&)> on_note{};
+  double lookup_seconds = 10;  ///< If the hub takes longer to confirm a model that is whole in the cache, that is used.
+  /// The pause before a request is tried again, if the hub names none. It doubles three times, over five retries.
+  double retry_seconds = 1;
+  bool symlinks = true;  ///< Whether revisions share their files through links.
 
-  /// From `HF_ENDPOINT`, `HF_HOME`, `HF_HUB_CACHE`, `HF_TOKEN` or the token that `hf auth login` stored, and
-  /// `HF_HUB_OFFLINE`.
+  /// From the variables that huggingface_hub reads, such as `HF_HOME` and `HF_TOKEN`, and the token that
+  /// `hf auth login` stored. With `HF_HUB_DISABLE_IMPLICIT_TOKEN` there is no token.
   static HubOptions from_environment();
 };
 
@@ -34,7 +42,8 @@ bool is_hub_id(std::string_view text);
 /// A model that is missing, gated or not in an offline cache is an `InputError`. A failing network is an `Error`.
 class HubModel {
  public:
-  /// Finds the revision's commit, from the cache if the hub cannot be reached. Fetches the config and the tokenizer.
+  /// Finds the revision's commit, and fetches the config and the tokenizer. If that fails for any reason, a model that
+  /// is in the cache is used as it is.
   explicit HubModel(std::string_view id, HubOptions options = HubOptions::from_environment());
 
   /// A model folder within the cache.
@@ -43,15 +52,17 @@ class HubModel {
   void fetch_weights() const;
 
  private:
-  void find_commit(const std::string& revision);
-  void update_ref() const;
-  /// False if the model has no such file.
-  bool fetch(const std::string& name) const;
+  /// False if the hub or the cache fails.
+  bool try_to_update(const std::string& cached);
+  /// `whole` is the commit that the cache has whole, or empty.
+  void update(const std::string& whole);
+  std::string find_commit(const detail::RemoteModel& remote) const;
+  /// False if the model has no such file. Without a `remote`, only the cache is asked.
+  bool fetch(const std::string& name, const detail::RemoteModel* remote) const;
 
-  std::string id_, commit_;
+  std::string id_, revision_, commit_;
   HubOptions options_;
-  std::filesystem::path repository_, folder_;
-  std::filesystem::path outdated_ref_;  // It leads to the older commit until this one is whole.
+  std::filesystem::path folder_;
 };
 
 }  // namespace tessera

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,7 +14,10 @@ namespace tessera::detail {
 
 /// A request that got no whole answer, and may get one if it is made again.
 struct NetworkError : Error {
-  using Error::Error;
+  explicit NetworkError(const std::string& message, std::optional<std::int64_t> wait = std::nullopt)
+      : Error(message), wait_seconds(wait) {}
+
+  std::optional<std::int64_t> wait_seconds;  ///< How long the server asks to be left alone.
 };
 
 struct HttpRequest {
@@ -29,6 +33,7 @@ struct HttpResponse {
   long status = 0;
   std::map<std::string, std::string> headers;  ///< By lower-case names.
   std::string redirect;                        ///< A whole URL, or empty.
+  std::optional<std::int64_t> retry_after{};   ///< In seconds, also if the header has a date.
 
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
 };

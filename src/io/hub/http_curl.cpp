@@ -64,6 +64,7 @@ HttpResponse send_request(const HttpRequest& request) {
   set(CURLOPT_CONNECTTIMEOUT, std::min(patience, 20L));
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_LOW_SPEED_TIME, patience);
+  if (!request.take) set(CURLOPT_TIMEOUT, patience);
   set(CURLOPT_HEADERFUNCTION, &CurlCall::receive<&CurlCall::take_header>);
   set(CURLOPT_HEADERDATA, &call);
   set(CURLOPT_WRITEFUNCTION, &CurlCall::receive<&CurlCall::take_body>);
@@ -74,11 +75,16 @@ HttpResponse send_request(const HttpRequest& request) {
     set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
   }
   // Those who sit behind a proxy have set one of these for the Python client.
-  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+  for (const char* name : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
     if (const auto file = process_environment(name)) set(CURLOPT_CAINFO, file->c_str());
   }
-
+  if (const auto folder = process_environment("SSL_CERT_DIR")) set(CURLOPT_CAPATH, folder->c_str());
   const std::string origin = origin_of_url(request.url);
+  // libcurl reads the other variables of proxies in either case.
+  if (const auto proxy = process_environment("HTTP_PROXY");
+      proxy && origin.starts_with("http:") && !process_environment("http_proxy"))
+    set(CURLOPT_PROXY, proxy->c_str());
+
   const CURLcode status = curl_easy_perform(call.curl.get());
   if (call.failure) std::rethrow_exception(call.failure);
   if (status != CURLE_OK)
@@ -87,6 +93,9 @@ HttpResponse send_request(const HttpRequest& request) {
   curl_easy_getinfo(call.curl.get(), CURLINFO_RESPONSE_CODE, &call.response.status);
   curl_easy_getinfo(call.curl.get(), CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) call.response.redirect = redirect;
+  curl_off_t wait = 0;
+  curl_easy_getinfo(call.curl.get(), CURLINFO_RETRY_AFTER, &wait);
+  if (call.response.headers.contains("retry-after")) call.response.retry_after = std::max<std::int64_t>(wait, 0);
   return call.response;
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <thread>
@@ -10,6 +11,7 @@
 
 #include "io/file.hpp"
 #include "io/hub/checksum.hpp"
+#include "io/hub/variables.hpp"
 #include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
 
@@ -18,10 +20,11 @@ namespace {
 
 constexpr std::string_view letters_and_digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
-std::string url_escaped(std::string_view text) {
+std::string url_escaped(std::string_view text, char kept = '.') {
   std::string out;
   for (const char c : text) {
-    const bool plain = letters_and_digits.find(c) != std::string_view::npos || c == '.' || c == '-' || c == '_';
+    const bool plain =
+        letters_and_digits.find(c) != std::string_view::npos || c == '.' || c == '-' || c == '_' || c == kept;
     out += plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
   }
   return out;
@@ -31,31 +34,51 @@ std::int64_t size_so_far(const std::filesystem::path& partial) {
   return entry_exists(partial) ? InputFile(partial).size() : 0;
 }
 
-/// Gives up after three failures in a row in which `progress` has not grown.
-template <class Attempt, class Progress>
-auto with_retries(const Attempt& attempt, const Progress& progress) {
-  std::int64_t furthest = progress();
-  for (int failures = 0;;) {
-    try {
-      return attempt();
-    } catch (const NetworkError&) {
-      failures = progress() > furthest ? 0 : failures + 1;
-      furthest = std::max(furthest, progress());
-      if (failures == 3) throw;
-      std::this_thread::sleep_for(std::chrono::milliseconds(300 * failures * failures));
-    }
-  }
+/// The hub's own header reads as in `"resolvers";r=0;t=55`: the requests that remain, and the seconds until there are
+/// more.
+std::optional<std::int64_t> wait_asked_by(const HttpResponse& response) {
+  std::string limits = response.status == 429 ? response.header("ratelimit") : "";
+  std::erase(limits, ' ');
+  constexpr std::string_view spent = ";r=0;t=";
+  const std::size_t place = limits.find(spent);
+  if (place == std::string::npos) return response.retry_after;
+  limits.erase(0, place + spent.size());
+  return parse_number<std::int64_t>(limits.substr(0, limits.find_first_not_of("0123456789")));
 }
 
 }  // namespace
 
 bool is_commit(std::string_view text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return (text.size() == 40 || text.size() == 64) &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+void RemoteModel::with_retries(const std::function<void()>& attempt,
+                               const std::function<std::int64_t()>& progress) const {
+  constexpr int max_retries = 5;
+  constexpr double longest_wait = 24 * 3600;
+  std::int64_t furthest = progress();
+  for (int failures = 0;;) {
+    try {
+      return attempt();
+    } catch (const NetworkError& error) {
+      failures = progress() > furthest ? 0 : failures + 1;
+      furthest = std::max(furthest, progress());
+      if (!retries_ || failures > max_retries) throw;
+      // The hub rounds its wait down to whole seconds.
+      const double seconds = error.wait_seconds ? static_cast<double>(*error.wait_seconds) + 1
+                                                : options_.retry_seconds * std::min((1 << failures) / 2, 8);
+      if (seconds > longest_wait) throw;
+      if (options_.on_note && seconds > 0)
+        options_.on_note(fmt::format("fetching {}: {}; trying again in {:g} s", id_, error.what(), seconds));
+      std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    }
+  }
 }
 
 HttpRequest RemoteModel::request_for(const std::string& revision, const std::string& name) const {
   const std::string endpoint = options_.endpoint.substr(0, options_.endpoint.find_last_not_of('/') + 1);
-  return {.url = fmt::format("{}/{}/resolve/{}/{}", endpoint, id_, url_escaped(revision), url_escaped(name)),
+  return {.url = fmt::format("{}/{}/resolve/{}/{}", endpoint, id_, url_escaped(revision), url_escaped(name, '/')),
           .stall_seconds = options_.stall_seconds};
 }
 
@@ -76,8 +99,10 @@ HttpResponse RemoteModel::send(HttpRequest request) const {
 void RemoteModel::require_success(const HttpResponse& response, const std::string& revision) const {
   if (response.status < 400) return;
   const std::string code = response.header("x-error-code"), origin = origin_of_url(options_.endpoint);
-  const char* token =
-      options_.token.empty() ? "set HF_TOKEN to a token that may read it" : "check that HF_TOKEN may read it";
+  const char* token = !options_.token.empty() ? "check that HF_TOKEN may read it"
+                      : is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")
+                          ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps every token from being sent"
+                          : "set HF_TOKEN to a token that may read it";
   if (code == "GatedRepo") refuse(id_, "is a gated model. Accept its terms on its page of the hub, and {}.", token);
   if (code == "RevisionNotFound") refuse(id_, "has no revision '{}'", revision);
   // The hub does not tell a stranger whether a private model exists.
@@ -87,18 +112,22 @@ void RemoteModel::require_success(const HttpResponse& response, const std::strin
     refuse(id_, "{} denies access to it (HTTP {}). If it is private or gated, {}.", origin, response.status, token);
   }
   const std::string message = fmt::format("{} answered with HTTP {}", origin, response.status);
-  if (response.status >= 500 || response.status == 408 || response.status == 429) throw NetworkError(message);
+  if (response.status == 429) throw NetworkError(message + " (too many requests)", wait_asked_by(response));
+  if (response.status >= 500 || response.status == 408) throw NetworkError(message, wait_asked_by(response));
   throw Error(id_ + ": " + message);
 }
 
 RemoteModel::Lookup RemoteModel::find(const std::string& revision, const std::string& name) const {
+  HttpRequest request = request_for(revision, name);
+  request.stall_seconds =
+      retries_ ? std::max(options_.lookup_seconds, options_.stall_seconds) : options_.lookup_seconds;
+  HttpResponse response;
   const auto ask = [&] {
-    HttpResponse answer = send(request_for(revision, name));
-    const std::string code = answer.header("x-error-code");
-    if (answer.status != 404 || (!code.empty() && code != "EntryNotFound")) require_success(answer, revision);
-    return answer;
+    response = send(request);
+    const std::string code = response.header("x-error-code");
+    if (response.status != 404 || (!code.empty() && code != "EntryNotFound")) require_success(response, revision);
   };
-  const HttpResponse response = with_retries(ask, [] { return std::int64_t{0}; });
+  with_retries(ask, [] { return std::int64_t{0}; });
   if (response.status == 404) return {.certain = response.headers.contains("x-error-code")};
   const auto linked = [&](const char* first, const char* second) {
     return response.header(response.headers.contains(first) ? first : second);

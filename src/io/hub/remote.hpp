@@ -19,8 +19,9 @@ bool is_commit(std::string_view text);
 
 class RemoteModel {
  public:
-  /// Both must outlive it.
-  RemoteModel(const std::string& id, const HubOptions& options) : id_(id), options_(options) {}
+  /// Both must outlive it. Unless it `retries`, the first failure is final.
+  RemoteModel(const std::string& id, const HubOptions& options, bool retries)
+      : id_(id), options_(options), retries_(retries) {}
 
   struct Lookup {
     std::optional<RemoteFile> file{};
@@ -31,6 +32,8 @@ class RemoteModel {
   void download(const RemoteFile& file, const std::filesystem::path& partial) const;
 
  private:
+  /// Repeats `attempt` after a `NetworkError`, until it has failed too often without `progress` having grown.
+  void with_retries(const std::function<void()>& attempt, const std::function<std::int64_t()>& progress) const;
   HttpRequest request_for(const std::string& revision, const std::string& name) const;
   /// Follows redirects, but for a HEAD only as long as they do not describe the file.
   HttpResponse send(HttpRequest request) const;
@@ -39,6 +42,7 @@ class RemoteModel {
 
   const std::string& id_;
   const HubOptions& options_;
+  bool retries_;
 };
 
 }  // namespace tessera::detail

@@ -6,6 +6,7 @@
 
 #include "cli/console.hpp"
 #include "cli/job.hpp"
+#include "io/tokenizer/preformatted.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -15,7 +16,13 @@ std::vector<std::int32_t> ids_of_prompt(const Job& job, const GenerateOptions& o
   if (!options.prompt) return options.prompt_ids;
   const ChatOptions& how = job.options().text.chat;
   if (!chat && options.system) throw InputError("--system needs a chat template; see --chat-template");
-  if (!chat) return job.text().tokenizer().encode(*options.prompt, {.special_tokens = how.special_tokens});
+  if (!chat) {
+    const Tokenizer tokenizer = job.text().tokenizer();
+    const bool special_tokens = how.special_tokens || detail::is_preformatted(tokenizer.parts(), *options.prompt);
+    std::vector<std::int32_t> ids = tokenizer.encode(*options.prompt, {.special_tokens = special_tokens});
+    detail::drop_repeated_prefix(tokenizer.parts(), ids);
+    return ids;
+  }
   std::vector<Message> messages{{"user", *options.prompt}};
   if (options.system) messages.insert(messages.begin(), {"system", *options.system});
   return chat->prompt(messages, how);

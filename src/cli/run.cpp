@@ -224,7 +224,7 @@ void Run::save(detail::RunFolder& folder, std::vector<std::int64_t> timed_steps,
                               .values = record_run(options_, progress_, data_, *model_),
                               .add_files = [this](const std::filesystem::path& checkpoint) {
                                 job_.config().write(checkpoint);
-                                companions_->write(checkpoint);
+                                companions_->write_flat(checkpoint);
                                 if (source_) detail::copy_file_whole(*source_, checkpoint / source_record);
                               }};
   contents.values.set(updates_value, optimizer_.updates()).set(detail::run_values::reads_bytes, reads_bytes_ ? 1 : 0);

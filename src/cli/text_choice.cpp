@@ -6,8 +6,6 @@
 #include "cli/downloads.hpp"
 #include "io/data/token_file.hpp"
 #include "io/file.hpp"
-#include "io/model_files.hpp"
-#include "io/tokenizer/chat_encoder.hpp"
 #include "tessera/io/weight_folder.hpp"
 #include "train/run/newest_model.hpp"
 
@@ -42,12 +40,13 @@ TextChoice::TextChoice(const CommonOptions& options, std::optional<std::filesyst
     tokenizer_path_ = hub ? hub->folder() : std::filesystem::absolute(options_.tokenizer);
     tokenizer();
     const auto own = model_folder_ ? detail::find_chat_template(*model_folder_) : std::nullopt;
-    if (own && !detail::find_chat_template(folder_with(*tokenizer_path_))) template_ = own->text;
+    if (own && !detail::find_chat_template(folder_with(*tokenizer_path_))) templates_ = own;
   } else if (model_folder_ && has_tokenizer(*model_folder_)) {
     tokenizer_path_ = model_folder_;
   }
   if (options_.chat_template.empty()) return;
-  template_ = options_.chat_template == "chatml" ? chatml_for(tokenizer()) : detail::read_file(options_.chat_template);
+  const std::string& name = options_.chat_template;
+  templates_ = {detail::TemplateSource{name == "chatml" ? chatml_for(tokenizer()) : detail::read_file(name), name}};
   chat_format();
 }
 
@@ -76,9 +75,7 @@ Tokenizer TextChoice::tokenizer() const {
 
 std::optional<ChatFormat> TextChoice::chat_format() const {
   if (options_.raw) return std::nullopt;
-  if (template_)
-    return ChatFormat(*template_, options_.chat_template.empty() ? model_ + "'s chat template" : options_.chat_template,
-                      tokenizer());
+  if (templates_) return ChatFormat(*templates_, tokenizer());
   if (options_.tokenizer == "bytes" && model_folder_ && has_tokenizer(*model_folder_)) return std::nullopt;
   const std::optional<std::filesystem::path> folder = tokenizer_path_ ? folder_with(*tokenizer_path_) : model_folder_;
   return folder ? ChatFormat::read(*folder, tokenizer()) : std::nullopt;
@@ -102,7 +99,9 @@ bool TextChoice::model_shares(const std::filesystem::path& folder, const char* n
 void TextChoice::apply_to(detail::CompanionFiles& files) const {
   if (names_tokenizer() && tokenizer_path_) files.take_tokenizer(*tokenizer_path_);
   if (names_tokenizer() && !tokenizer_path_ && files.has_tokenizer()) files.drop_tokenizer();
-  if (template_) files.set(detail::model_files::chat_template, *template_);
+  if (!templates_) return;
+  const auto& [usual, tool_use] = *templates_;
+  files.set_templates(usual ? &usual->text : nullptr, tool_use ? &tool_use->text : nullptr);
 }
 
 std::vector<std::int32_t> TextChoice::end_ids() const {

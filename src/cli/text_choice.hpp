@@ -6,6 +6,7 @@
 
 #include "cli/options.hpp"
 #include "io/companion_files.hpp"
+#include "io/tokenizer/chat_encoder.hpp"
 #include "tessera/io/token_data.hpp"
 
 namespace tessera::cli {
@@ -41,7 +42,7 @@ class TextChoice {
   bool speaks_, needs_tokenizer_;
   std::optional<std::filesystem::path> model_folder_;
   std::optional<std::filesystem::path> tokenizer_path_;  ///< A file or a folder.
-  std::optional<std::string> template_;                  ///< Unless it is found beside the tokenizer.
+  std::optional<detail::TemplateSources> templates_;     ///< Unless they are found beside the tokenizer.
   mutable std::optional<Tokenizer> tokenizer_;
 };
 

@@ -33,16 +33,22 @@ target_sources(tessera PRIVATE
   data/text_reader.cpp
   data/token_data.cpp
   data/token_file.cpp
+  data/tool_rows.cpp
   hub/checksum.cpp
   hub/hub_model.cpp
   hub/hub_options.cpp
   hub/remote.cpp
   jinja/budget.cpp
+  jinja/filters.cpp
   jinja/functions.cpp
   jinja/lexer.cpp
   jinja/operators.cpp
   jinja/parser.cpp
   jinja/render.cpp
+  jinja/scopes.cpp
+  jinja/spelling.cpp
+  jinja/strings.cpp
+  jinja/text.cpp
   jinja/value.cpp
   output/export_record.cpp
   output/folder_change.cpp
@@ -51,9 +57,14 @@ target_sources(tessera PRIVATE
   tokenizer/added_tokens.cpp
   tokenizer/chat.cpp
   tokenizer/chat_encoder.cpp
+  tokenizer/chat_input.cpp
+  tokenizer/chat_replies.cpp
+  tokenizer/chat_template.cpp
+  tokenizer/chat_tokens.cpp
   tokenizer/merges.cpp
   tokenizer/parts.cpp
   tokenizer/pattern.cpp
+  tokenizer/preformatted.cpp
   tokenizer/reader.cpp
   tokenizer/tokenizer.cpp
   weights/catalog.cpp

@@ -26,8 +26,15 @@ constexpr std::string_view tokenizer_setting_files[] = {
 constexpr std::string_view model_setting_files[] = {detail::model_files::generation_config, "preprocessor_config.json",
                                                     "video_preprocessor_config.json", "processor_config.json"};
 
+/// Under its own name or its flat one.
+bool is_named_template(std::string_view name) {
+  const std::string_view folder = detail::model_files::more_templates;
+  return name.starts_with(folder) && name.ends_with(".jinja") && name.find_first_of("/.") == folder.size();
+}
+
 bool is_tokenizer_file(std::string_view name) {
-  return std::ranges::count(vocabulary_files, name) + std::ranges::count(tokenizer_setting_files, name) > 0;
+  return is_named_template(name) ||
+         std::ranges::count(vocabulary_files, name) + std::ranges::count(tokenizer_setting_files, name) > 0;
 }
 
 bool is_companion_file(std::string_view name) {
@@ -51,6 +58,7 @@ std::vector<std::string> companion_names() {
   std::vector<std::string> names(std::begin(vocabulary_files), std::end(vocabulary_files));
   names.insert(names.end(), std::begin(tokenizer_setting_files), std::end(tokenizer_setting_files));
   names.insert(names.end(), std::begin(model_setting_files), std::end(model_setting_files));
+  names.emplace_back(model_files::tool_use_template);
   return names;
 }
 
@@ -59,10 +67,33 @@ bool is_model_file(const std::string& name) {
          name == model_files::export_record;
 }
 
+std::set<std::string> list_model_folder(const fs::path& folder) {
+  std::set<std::string> names = list_folder(folder);
+  if (!is_folder(folder / model_files::more_templates)) return names;
+  names.erase(model_files::more_templates);
+  for (const std::string& name : list_folder(folder / model_files::more_templates))
+    names.insert(fmt::format("{}/{}", model_files::more_templates, name));
+  return names;
+}
+
+std::string flat_name(std::string name) {
+  std::ranges::replace(name, '/', '.');
+  return name;
+}
+
 CompanionFiles::CompanionFiles(const fs::path& folder) {
-  for (const std::string& name : list_folder(folder)) {
-    if (is_companion_file(name)) files_[name] = read_file(folder / name);
+  for (const std::string& name : list_model_folder(folder)) {
+    if (!is_companion_file(name)) continue;
+    std::string own_name = name;
+    if (is_named_template(name)) own_name[name.find_first_of("/.")] = '/';
+    files_[own_name] = read_file(folder / name);
   }
+}
+
+void CompanionFiles::set_templates(const std::string* usual, const std::string* tool_use) {
+  std::erase_if(files_, [](const auto& file) { return is_named_template(file.first); });
+  if (usual != nullptr) files_[model_files::chat_template] = *usual;
+  if (tool_use != nullptr) files_[model_files::tool_use_template] = *tool_use;
 }
 
 bool CompanionFiles::has_tokenizer() const {
@@ -128,7 +159,14 @@ void CompanionFiles::forget_code() {
 }
 
 void CompanionFiles::write(const fs::path& folder) const {
-  for (const auto& [name, contents] : files_) write_file(folder / name, contents);
+  for (const auto& [name, contents] : files_) {
+    if (is_named_template(name)) make_folder(folder / model_files::more_templates);
+    write_file(folder / name, contents);
+  }
+}
+
+void CompanionFiles::write_flat(const fs::path& folder) const {
+  for (const auto& [name, contents] : files_) write_file(folder / flat_name(name), contents);
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,12 @@ std::vector<std::string> companion_names();
 /// Whether a file of this name in a Hugging Face folder is part of its model.
 bool is_model_file(const std::string& name);
 
+/// As `list_folder`, with the files of `model_files::more_templates` in place of that folder.
+std::set<std::string> list_model_folder(const std::filesystem::path& folder);
+
+/// What a checkpoint, which has no folders, calls a model's file.
+std::string flat_name(std::string name);
+
 /// The tokenizer, the chat template and the settings that travel with a model's weights. They are held in memory, so
 /// that what happens to their folder later does not matter.
 class CompanionFiles {
@@ -26,7 +33,8 @@ class CompanionFiles {
   bool has_tokenizer() const;
   std::int64_t bytes() const;
 
-  void set(const std::string& name, std::string contents) { files_[name] = std::move(contents); }
+  /// Puts these in the place of all chat templates. Either may be absent.
+  void set_templates(const std::string* usual, const std::string* tool_use);
   void drop_tokenizer();
   /// Takes the tokenizer of a folder or a `tokenizer.json`, with that one's settings and chat template.
   void take_tokenizer(const std::filesystem::path& from);
@@ -42,6 +50,8 @@ class CompanionFiles {
 
   /// Into a folder that has none.
   void write(const std::filesystem::path& folder) const;
+  /// The same, with each under its `flat_name`.
+  void write_flat(const std::filesystem::path& folder) const;
 
  private:
   std::map<std::string, std::string> files_;

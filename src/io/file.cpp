@@ -180,7 +180,9 @@ void sync_folder(const fs::path& folder) {
 
 bool is_absent_in_switch(const fs::path& path) {
   std::error_code ignored;
-  return fs::read_symlink(path, ignored).string().starts_with(switch_prefix) && !fs::exists(path, ignored);
+  const std::string target = fs::read_symlink(path, ignored);
+  return std::string_view(target).substr(target.starts_with("../") ? 3 : 0).starts_with(switch_prefix) &&
+         !fs::exists(path, ignored);
 }
 
 std::set<std::string> list_folder(const fs::path& folder) {

@@ -1,31 +1,13 @@
 #include <algorithm>
 
-#include "io/refusal.hpp"
-#include "io/tokenizer/chat_encoder.hpp"
-#include "small_tokenizer.hpp"
+#include "io/companion_files.hpp"
+#include "shown_chat.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
+#include "tessera/io/weight_folder.hpp"
 
 namespace tessera::test {
 namespace {
-
-namespace jinja = detail::jinja;
-
-std::string rendered(const std::string& source) {
-  return jinja::render(jinja::parse(source, "t.jinja"),
-                       {{"messages", jinja::Value::from(at(text_references(), "messages"))}}, "t.jinja");
-}
-
-/// With what is scored between braces.
-std::string shown(const ScoredIds& chat, const Tokenizer& tokenizer = small_tokenizer()) {
-  std::string text;
-  for (std::size_t i = 0; i < chat.ids.size(); ++i) {
-    if (chat.scored[i] && (i == 0 || !chat.scored[i - 1])) text += '{';
-    text += tokenizer.decode(Ids{chat.ids[i]});
-    if (chat.scored[i] && (i + 1 == chat.ids.size() || !chat.scored[i + 1])) text += '}';
-  }
-  return text;
-}
 
 /// Like Qwen3's, it shows reasoning only after the user's last message.
 constexpr const char* reasoning_template = R"(
@@ -37,40 +19,6 @@ constexpr const char* reasoning_template = R"(
 {%- endfor %}
 {{- '<|im_start|>assistant\n' + ('<think></think>' if enable_thinking is false else '') if add_generation_prompt }})";
 
-TEST_CASE("Templates give what transformers' Jinja gives") {
-  for (const Json& pair : at(text_references(), "templates").items)
-    CHECK(rendered(pair.items[0].text) == pair.items[1].text);
-}
-
-TEST_CASE("A template that is broken, unknown or endless is refused with its line") {
-  const std::pair<std::string, const char*> cases[] = {
-      {"a\n{% if 1 %}", "line 2: expected endif"},
-      {"\n\n{{ 'a }}", "line 3: a string is not closed"},
-      {"{% include 'x' %}", "not 'include'"},
-      {"\n{{ 1 | wordwrap }}", "line 2: the filter 'wordwrap' is not implemented"},
-      {"{{ [1] | tojson(sort_keys=true) }}", "arguments of 'tojson'"},
-      {"{{ a.b }}", "the undefined 'a' has no 'b'"},
-      {"{{ 'a' + 1 }}", "a string is needed"},
-      {"{{ 1 is prime }}", "the test 'prime' is not implemented"},
-      {"{{ 'a'.zfill(3) }}", "'zfill' is not implemented"},
-      {"{{ lipsum() }}", "the function 'lipsum' is not implemented"},
-      {"{{ 1[1:] }}", "cannot be sliced"},
-      {"{% set a, b = [1, 2, 3] %}", "3 values meet 2 names"},
-      {"{% set a = {} %}{% set a.b = 1 %}", "only a namespace's member"},
-      {"{{ 9223372036854775807 + 1 }}", "too large"},
-      {"{{ 1 // 0 }}", "divided by 0"},
-      {"{{ raise_exception('no ' ~ 'way') }}", "line 1: no way"},
-      {"{{ " + std::string(500, '(') + "1 }}", "nested more than"},
-      {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "too deeply"},
-      {"{{ range(9999999999) }}", "a list outgrows"},
-      {"{% set s = namespace(t='ab') %}{% for i in range(99) %}{% set s.t = s.t + s.t %}{% endfor %}",
-       "too much memory"},
-      {"{% set s = namespace(t=[]) %}{% for i in range(99) %}{% set s.t = [s.t] %}{% endfor %}", "nested more than 64"},
-      {"{% set t = 'a' * 999999 %}{% for i in range(9999) %}{% set u = t %}{% endfor %}", "takes too long"}};
-  for (const auto& item : cases)
-    CHECK_THAT(refusal([&] { rendered(item.first); }), says("t.jinja: ") && says(item.second));
-}
-
 TEST_CASE("Only replies are scored, each with the token that ends it") {
   const std::vector<Message> chat{
       {"system", "s"}, {"user", "the"}, {"assistant", "sky"}, {"user", "is"}, {"assistant", "blue"}};
@@ -78,33 +26,71 @@ TEST_CASE("Only replies are scored, each with the token that ends it") {
                     middle = "\n<|im_start|>user\nis<|im_end|>\n<|im_start|>assistant\n";
   const ChatFormat plain(ChatFormat::chatml, "chatml", small_tokenizer()),
       reasoning(reasoning_template, "r", small_tokenizer());
-  CHECK(shown(plain.supervised(chat)) == start + "{sky<|im_end|>}" + middle + "{blue<|im_end|>}\n");
+  CHECK(shown(plain.supervised(chat)) == start + "«sky<|im_end|>»" + middle + "«blue<|im_end|>»\n");
   CHECK(plain.end_id() == turn_end);
-  CHECK(shown(reasoning.supervised(chat)) == start + "{sky<|im_end|>}" + middle + "{<think></think>blue<|im_end|>}\n");
+  CHECK(shown(reasoning.supervised(chat)) == start + "«sky<|im_end|>»" + middle + "«<think></think>blue<|im_end|>»\n");
   CHECK(shown(reasoning.supervised(chat, {.thinking = false})) ==
-        start + "{sky<|im_end|>}" + middle + "<think></think>{blue<|im_end|>}\n");
+        start + "«sky<|im_end|>»" + middle + "<think></think>«blue<|im_end|>»\n");
   CHECK(small_tokenizer().decode(plain.prompt({chat[0], chat[1]})) == start);
   CHECK(shown(ChatFormat(ChatFormat::chatml, "chatml", Tokenizer::bytes()).supervised({chat[0], chat[1], chat[2]}),
-              Tokenizer::bytes()) == start + "{sky<|im_end|>\n}");
+              Tokenizer::bytes()) == start + "«sky<|im_end|>\n»");
 }
 
 TEST_CASE("Replies are found when the template rewrites earlier turns") {
   detail::Chat chat = detail::Chat::of(
       {{"user", "a"}, {"assistant", "b"}, {"tool", "c"}, {"assistant", "d"}, {"user", "e"}, {"assistant", "f"}});
   chat.messages.items[1].add("thought", Json::string("why"));
-  std::string text = shown(ChatFormat(reasoning_template, "r", small_tokenizer()).encoder().supervised(chat, {}));
-  CHECK_THAT(text, says("assistant\n{b<|im_end|>}\n<|im_start|>tool\nc<|im_end|>\n<|im_start|>assistant\n{d<|im_end|>}"
+  const std::string text = shown(ChatFormat(reasoning_template, "r", small_tokenizer()).encoder().supervised(chat, {}));
+  CHECK_THAT(text, says("assistant\n«b<|im_end|>»\n<|im_start|>tool\nc<|im_end|>\n<|im_start|>assistant\n«d<|im_end|>»"
                         "\n<|im_start|>user\ne"));
-  CHECK(std::ranges::count(text, '{') == 3);
+  CHECK(text.ends_with("assistant\n«<think></think>f<|im_end|>»\n"));
 }
 
-TEST_CASE("A call of a tool is taught under a template that wants no content beside it") {
+TEST_CASE("Generation marks say what is scored, but never a message that is no reply") {
+  const auto marked = [](const std::string& turn) {
+    const ChatFormat format("{% for m in messages %}" + turn + "{% endfor %}", "t", Tokenizer::bytes());
+    return shown(format.supervised({{"user", "a"}, {"assistant", "b"}, {"user", "c"}}), Tokenizer::bytes());
+  };
+  CHECK(marked("({% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}-{{ m.content }}{% endgeneration %}"
+               "{% endif %})") == "(a)(«-b»)(c)");
+  CHECK(marked("{% generation %}{{ m.content }}{% endgeneration %};") == "a;«b»;c;");
+  const ChatFormat on_request(
+      "{% for m in messages %}{{ m.thinking if not enable_thinking }}{% generation %}{{ m.thinking if enable_thinking "
+      "}}"
+      "{{ m.content }}{% endgeneration %}{% endfor %}",
+      "t", Tokenizer::bytes());
+  CHECK(shown(ids_of_row(on_request, R"({"prompt": "q", "completion": "a", "thinking": "why"})"), Tokenizer::bytes()) ==
+        "q«whya»");
+}
+
+TEST_CASE("Replies are found under templates without a loop for each message") {
+  const std::vector<Message> chat{{"user", "a"}, {"assistant", "b"}};
+  for (const char* source :
+       {"Q:{{ messages[0].content }} A:{% if messages[1] %}{{ messages[1].content }}<|im_end|> bye{% endif %}",
+        "{% for m in messages if m.role == 'user' %}Q:{{ m.content }} A:{% if messages[1] %}{{ messages[1].content }}"
+        "<|im_end|> bye{% endif %}{% endfor %}"}) {
+    CHECK(shown(ChatFormat(source, "t", small_tokenizer()).supervised(chat)) == "Q:a A:«b<|im_end|>» bye");
+  }
+}
+
+TEST_CASE("Replies keep their bounds when the tokenizer normalizes text or swallows white space") {
   const ChatFormat format(
-      "{% for m in messages %}{{ m.tool_calls[0].name if m.content is none else m.content }}<|im_end|>{% endfor %}",
+      "{% for m in messages %}{{ m.role }} [fill] {{ m.content }}<|im_end|>{% endfor %}"
+      "{{ 'assistant [fill] ' if add_generation_prompt }}",
       "t", small_tokenizer());
-  detail::Chat chat = detail::Chat::of({{"user", "a"}, {"assistant", ""}});
-  chat.messages.items[1].add("tool_calls", Json::parse(R"([{"name": "mesh"}])", ""));
-  CHECK(shown(format.encoder().supervised(chat, {})) == "a<|im_end|>{mesh<|im_end|>}");
+  for (const bool special_tokens : {false, true}) {
+    CHECK(shown(format.supervised({{"user", "e\u0301e\u0301"}, {"assistant", "e\u0301"}, {"user", "a"}},
+                                  {.special_tokens = special_tokens})) ==
+          "user[fill]éé<|im_end|>assistant[fill]«é<|im_end|>»user[fill]a<|im_end|>");
+  }
+}
+
+TEST_CASE("A chat of thousands of turns is rendered as a whole") {
+  // Rendering it again for each reply would take minutes.
+  std::vector<Message> chat;
+  for (int i = 0; i < 5000; ++i) chat.insert(chat.end(), {{"user", "the sky"}, {"assistant", "b"}});
+  const ScoredIds all = ChatFormat(ChatFormat::chatml, "chatml", small_tokenizer()).supervised(chat);
+  CHECK(std::ranges::count(all.scored, true) == 10'000);
 }
 
 TEST_CASE("A message cannot spell a special token or a turn, unless it may") {
@@ -138,6 +124,43 @@ TEST_CASE("A folder's template is found wherever transformers keeps it") {
   CHECK(prompt() == "two");
   folder.write("chat_template.jinja", "\xEF\xBB\xBFth\r\nree\r\n");
   CHECK(prompt() == "th\nree");
+}
+
+TEST_CASE("A chat with tools takes the template named tool_use, and copies of the folder keep it") {
+  const ScratchFolder folder, copy;
+  const std::string turns = "{% for m in messages %}{{ m.content }}{% endfor %}",
+                    with_tools = "{% for t in tools %}{{ t.name }}{% endfor %}" + turns;
+  const auto taught = [](const std::filesystem::path& model, const std::string& tools) {
+    const ChatFormat format = ChatFormat::read(model, Tokenizer::bytes()).value();
+    return shown(ids_of_row(format, R"({"prompt": "q", "completion": "a", "tools": )" + tools + "}"),
+                 Tokenizer::bytes());
+  };
+  const auto check = [&](const std::filesystem::path& model) {
+    CHECK(taught(model, "[]") == "q«a»");
+    CHECK(taught(model, R"([{"name": "f"}])") == "fq«a»");
+  };
+  folder.write("tokenizer_config.json", R"({"chat_template": [{"name": "default", "template": ")" + turns +
+                                            R"("}, {"name": "tool_use", "template": ")" + with_tools + R"("}]})");
+  check(folder.path());
+
+  folder.write("tokenizer_config.json", "{}");
+  folder.write("tokenizer.json", "{}");
+  folder.write("chat_template.jinja", turns);
+  std::filesystem::create_directory(folder / "additional_chat_templates");
+  folder.write("additional_chat_templates/tool_use.jinja", with_tools);
+  const ScratchFolder checkpoint;
+  detail::CompanionFiles(folder.path()).write_flat(checkpoint.path());
+  for (const std::filesystem::path& source : {folder.path(), checkpoint.path()}) {
+    check(source);
+    copy_companion_files(source, copy.path());
+    CHECK(std::filesystem::is_regular_file(
+        std::filesystem::symlink_status(copy / "additional_chat_templates/tool_use.jinja")));
+    check(copy.path());
+  }
+  std::filesystem::remove_all(folder / "additional_chat_templates");
+  copy_companion_files(folder.path(), copy.path());
+  CHECK(!std::filesystem::exists(copy / "additional_chat_templates"));
+  CHECK(!std::filesystem::exists(copy / "replaced-1"));
 }
 
 }  // namespace

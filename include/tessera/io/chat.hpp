@@ -14,11 +14,12 @@ namespace tessera {
 
 namespace detail {
 class ChatEncoder;
-}
+struct TemplateSources;
+}  // namespace detail
 
 /// One turn of a chat.
 struct Message {
-  std::string role;     ///< "system", "user" or "assistant".
+  std::string role;     ///< "system", "developer", "user", "assistant" or "tool".
   std::string content;  ///< Its text, in UTF-8.
 };
 
@@ -26,7 +27,7 @@ struct Message {
 struct ChatOptions {
   /// As in `EncodeOptions`, for the messages' contents. The tokens that mark turns count as special.
   bool special_tokens = false;
-  /// The template's `enable_thinking`. If it is not set, the template decides.
+  /// Sets the template's switch, such as `enable_thinking` or `thinking`. If it is not set, the template decides.
   std::optional<bool> thinking{};
 };
 
@@ -50,11 +51,14 @@ class ChatFormat {
 
   /// The ids after which a model writes the next reply.
   std::vector<std::int32_t> prompt(const std::vector<Message>& messages, const ChatOptions& options = {}) const;
-  /// The ids of a whole chat. The assistant's replies are scored, each with the token that ends it.
+  /// The ids of a whole chat. The assistant's replies are scored, each with the token that ends it. Throws an
+  /// `InputError` if the template leaves out a message.
   ScoredIds supervised(const std::vector<Message>& messages, const ChatOptions& options = {}) const;
   /// The token that ends a reply, if there is one.
   std::optional<std::int32_t> end_id() const;
 
+  /// For the library's own use.
+  ChatFormat(const detail::TemplateSources& sources, const Tokenizer& tokenizer);
   /// For the library's own use.
   const detail::ChatEncoder& encoder() const { return *encoder_; }
 

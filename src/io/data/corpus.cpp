@@ -6,6 +6,7 @@
 #include "io/data/json_rows.hpp"
 #include "io/data/text_reader.hpp"
 #include "io/signature.hpp"
+#include "io/tokenizer/preformatted.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
 
@@ -49,6 +50,8 @@ class CorpusTokenizer {
 
   void finish_document(Ids& ids, bool needs_end) const {
     const TokenizerParts& parts = tokenizer_.parts();
+    if (std::ranges::equal(std::span(ids).last(std::min(ids.size(), parts.suffix.size())), parts.suffix))
+      ids.resize(ids.size() - parts.suffix.size());  // The text has spelled it out.
     ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
     if (needs_end && parts.end_id && (ids.empty() || ids.back() != parts.end_id)) ids.push_back(*parts.end_id);
   }
@@ -92,6 +95,8 @@ class CorpusTokenizer {
     Ids ids = tokenizer_.parts().prefix;
     std::int64_t line = 1;
     const auto pass_on = [&](std::string_view text) {
+      if (starts_document_ && text.empty() && ids == tokenizer_.parts().prefix) return;  // It waits for the text.
+      if (starts_document_) drop_repeated_prefix(tokenizer_.parts(), ids);
       try {
         emit(ids, {});
       } catch (const RefusedId& refused) {
@@ -157,13 +162,14 @@ class CorpusTokenizer {
           "messages need a chat template, and none is in use; leave out --raw, or give one, as with --chat-template "
           "chatml");
     if (row.text->empty()) return {};
-    ScoredIds document{tokenizer_.parts().prefix, {}};
-    Ids prompt = document.ids;
-    encode(*row.text, document.ids);
+    const TokenizerParts& parts = tokenizer_.parts();
+    const bool special_tokens = options_.chat.special_tokens || is_preformatted(parts, *row.text);
+    ScoredIds document{encode_with_prefix(parts, *row.text, special_tokens), {}};
     finish_document(document.ids, true);
     if (!row.prompt_bytes) return document;
     // A token that has parts of both belongs to the completion.
-    encode(std::string_view(*row.text).substr(0, *row.prompt_bytes), prompt);
+    const Ids prompt =
+        encode_with_prefix(parts, std::string_view(*row.text).substr(0, *row.prompt_bytes), special_tokens);
     document.scored.assign(std::ranges::mismatch(prompt, document.ids).in1 - prompt.begin(), false);
     document.scored.resize(document.ids.size(), true);
     return document;

@@ -19,12 +19,17 @@ void Budget::spend(std::size_t steps) {
 }
 
 void Budget::spend_operation(std::string_view name, const Value& subject, const Arguments& arguments) {
-  // Templates ask for the number of messages once for each.
-  if (subject.kind == Value::Kind::list && (name == "length" || name == "count")) return;
+  // Templates do these once for each message, and none looks into the items.
+  if (subject.entries && (name == "length" || name == "count" || name == "default")) return;
+  if (subject.kind == Value::Kind::list && (name.empty() || name == "+" || name == "list" || name == "last"))
+    return spend_bytes(subject.entries->size() * sizeof(Entry));
+  if (subject.kind == Value::Kind::dict && name == "get") return spend_search(*subject.entries);
+  if ((name == "==" || name == "!=") && arguments.all.size() == 1)
+    return spend_bytes(std::min(subject.bytes(), arguments.all[0].value.bytes()));
   // These go through their arguments again for each item or character.
   const bool repeats = name.starts_with("select") || name.starts_with("reject") || name == "map" || name == "trim" ||
-                       name.ends_with("strip");
-  const std::size_t items = subject.entries ? subject.entries->size() : subject.text.size();
+                       name.ends_with("strip") || name == "sort" || name == "unique" || name == "join";
+  const std::size_t items = subject.entries ? subject.entries->size() : subject.view().size();
   spend_bytes(subject.bytes());
   for (const Entry& argument : arguments.all) spend_bytes(argument.value.bytes() * (repeats ? items + 1 : 1));
 }

@@ -8,7 +8,6 @@
 namespace tessera::detail::jinja {
 namespace {
 
-constexpr std::string_view blanks = " \t\n\v\f";
 constexpr std::string_view digits = "0123456789";
 constexpr std::string_view name_characters = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
@@ -40,6 +39,7 @@ class Lexer {
     return taken;
   }
   std::string_view take_all(std::string_view characters) { return take(rest_.find_first_not_of(characters)); }
+  void take_spaces() { take(rest_.size() - without_leading_space(rest_).size()); }
   void add(Token::Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
 
   /// Returns whether a tag follows.
@@ -51,10 +51,10 @@ class Lexer {
     std::string_view text = take(tag);
     const std::string_view control = rest_.substr(std::min<std::size_t>(rest_.size(), 2), 1);
     if (control == "-") {
-      text = text.substr(0, text.find_last_not_of(blanks) + 1);
+      text = without_trailing_space(text);
     } else if (!rest_.empty() && rest_[1] != '{' && control != "+") {
       const std::size_t last_line = text.rfind('\n') + 1;
-      const bool indents = text.find_first_not_of(blanks, last_line) == std::string_view::npos;
+      const bool indents = without_leading_space(text.substr(last_line)).empty();
       if (indents && (last_line > 0 || starts_line)) text = text.substr(0, last_line);
     }
     if (!text.empty()) add(Token::Kind::text, text);
@@ -62,7 +62,7 @@ class Lexer {
   }
 
   void trim_after(char control, bool is_block) {
-    if (control == '-') take_all(blanks);
+    if (control == '-') return take_spaces();
     if (control != '+' && is_block && rest_.starts_with('\n')) take(1);
   }
 
@@ -75,7 +75,7 @@ class Lexer {
 
   void read_tag(std::string_view closing) {
     for (int braces = 0;;) {
-      take_all(blanks);
+      take_spaces();
       if (rest_.empty()) refuse(origin_, "line {}: a tag is not closed with {}", line_, closing);
       const char first = rest_[0];
       const std::size_t control = first == '-' || first == '+' ? 1 : 0;
@@ -92,7 +92,7 @@ class Lexer {
         add(Token::Kind::name, take_all(name_characters));
       } else {
         const std::string_view two = rest_.substr(0, 2);
-        const bool is_pair = two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//";
+        const bool is_pair = two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//" || two == "**";
         add(Token::Kind::symbol, take(is_pair ? 2 : first_character(rest_).size));
       }
     }
@@ -126,8 +126,8 @@ class Lexer {
 
   void read_escape(std::string& text) {
     const char c = take(1)[0];
-    if (const std::size_t known = std::string_view("nrtbfv\\'\"").find(c); known != std::string_view::npos) {
-      text += "\n\r\t\b\f\v\\'\""[known];
+    if (const std::size_t known = std::string_view("nrtbfva\\'\"").find(c); known != std::string_view::npos) {
+      text += "\n\r\t\b\f\v\a\\'\""[known];
     } else if (c == 'x' || c == 'u' || c == 'U') {
       const std::string_view hex = take(c == 'x' ? 2 : c == 'u' ? 4 : 8);
       std::uint32_t code = 0;
@@ -135,6 +135,9 @@ class Lexer {
       if (end != hex.data() + hex.size() || code > 0x10FFFF)
         refuse(origin_, "line {}: \\{}{} is no character", line_, c, hex);
       append_character(text, static_cast<std::int32_t>(code));
+    } else if (c == 'N' || (c >= '0' && c <= '7') || static_cast<unsigned char>(c) >= 0x80) {
+      refuse(origin_, "line {}: an escape by name or in octal, or before a letter beyond ASCII, is not implemented",
+             line_);
     } else if (c != '\n') {
       text += {'\\', c};
     }

@@ -92,6 +92,13 @@ class Parser {
     take();
     return sequence;
   }
+  /// A body whose text is collected, and which `break` and `continue` therefore cannot leave.
+  Node closed_body(std::string_view end) {
+    const int outer = std::exchange(loops_, 0);
+    Node sequence = last_body(end);
+    loops_ = outer;
+    return sequence;
+  }
   Node other_branch(std::string_view end) { return take().text == "else" ? last_body(end) : make(Is::sequence, ""); }
 
   Node statement() {
@@ -99,9 +106,9 @@ class Parser {
     if (skip("for")) return loop();
     if (skip("set")) return assignment();
     if (skip("macro")) return macro();
-    if (skip("generation")) return last_body("endgeneration");
-    if (at({"break", "continue"})) return make(Is::loop_exit, take().text);
-    unexpected("if, for, set, macro, break or continue");
+    if (skip("generation")) return make(Is::generation, "", closed_body("endgeneration"));
+    if (loops_ > 0 && at({"break", "continue"})) return make(Is::loop_exit, take().text);
+    unexpected("if, for, set, macro or generation, or break or continue in a loop");
   }
   Node conditional() {
     Node node = make(Is::choice, "", expression());
@@ -122,14 +129,16 @@ class Parser {
     expect("in");
     adopt(node, disjunction());
     adopt(node, skip("if") ? expression() : literal(Value::boolean(true)));
+    ++loops_;
     adopt(node, body({"endfor", "else"}));
+    --loops_;
     adopt(node, other_branch("endfor"));
     return node;
   }
   Node assignment() {
     Node node = make(Is::assign, "", targets());
     if (skip(".")) node.name = name();
-    adopt(node, skip("=") ? tuple() : make(Is::capture, "", last_body("endset")));
+    adopt(node, skip("=") ? tuple() : make(Is::capture, "", closed_body("endset")));
     return node;
   }
   Node macro() {
@@ -140,7 +149,7 @@ class Parser {
       adopt(parameter, skip("=") ? expression() : literal(Value::undefined(parameter.name)));
       adopt(node, std::move(parameter));
     });
-    node.children[0] = last_body("endmacro");
+    node.children[0] = closed_body("endmacro");
     return node;
   }
 
@@ -153,6 +162,9 @@ class Parser {
   }
   void add_arguments(Node& call) {
     separated(")", [&] {
+      if (skip("**")) return adopt(call, make(Is::keyword, "**", expression()));
+      const bool follows_keyword = !call.children.empty() && call.children.back().kind == Is::keyword;
+      if (!at({"="}, 1) && follows_keyword) unexpected("a keyword argument");
       if (!at({"="}, 1)) return adopt(call, expression());
       const std::string keyword = name();
       take();
@@ -163,7 +175,7 @@ class Parser {
   Node tuple() {
     Node first = expression();
     if (!at({","})) return first;
-    Node all = make(Is::list, "", std::move(first));
+    Node all = make(Is::list, "tuple", std::move(first));
     while (skip(",") && !at({")"})) adopt(all, expression());
     return all;
   }
@@ -187,13 +199,22 @@ class Parser {
   Node disjunction() { return chain({"or"}, &Parser::conjunction); }
   Node conjunction() { return chain({"and"}, &Parser::negation); }
   Node negation() { return skip("not") ? make(Is::negation, "", nested(&Parser::negation)) : comparison(); }
+  bool at_comparison() const { return at({"==", "!=", "<", "<=", ">", ">=", "in"}) || (at({"not"}) && at({"in"}, 1)); }
   Node comparison() {
     Node left = sum();
-    const bool negated = at({"in"}, 1) && skip("not");
-    if (!at({"==", "!=", "<", "<=", ">", ">=", "in"})) return left;
+    return at_comparison() ? compared(std::move(left), 0) : left;
+  }
+  Node compared(Node left, int links) {
+    require_shallow(links);
+    const bool negated = skip("not");
     Node node = make(Is::binary, take().text, std::move(left));
     adopt(node, sum());
-    return negated ? make(Is::negation, "", std::move(node)) : node;
+    // `a < b < c` is `a < b and b < c`, as long as it does no harm to work out `b` twice.
+    const Node& middle = node.children[1];
+    const bool chains = at_comparison() && middle.kind != Is::call && middle.height <= 2;
+    Node again = chains ? middle : Node{};
+    if (negated) node = make(Is::negation, "", std::move(node));
+    return chains ? make(Is::binary, "and", std::move(node), compared(std::move(again), links + 1)) : node;
   }
   Node sum() { return chain({"+", "-"}, &Parser::concatenation); }
   Node concatenation() { return chain({"~"}, &Parser::product); }
@@ -228,9 +249,10 @@ class Parser {
         value = make(Is::method, name(), std::move(value));
         take();
         add_arguments(value);
+      } else if (next().kind == Token::Kind::number) {
+        value = make(Is::member, "", std::move(value), primary());
       } else {
-        value = make(Is::member, "", std::move(value),
-                     next().kind == Token::Kind::number ? primary() : literal(Value::string(name())));
+        value = make(Is::attribute, "", std::move(value), literal(Value::string(name())));
       }
     }
     return value;
@@ -246,8 +268,13 @@ class Parser {
     expect("]");
     return node;
   }
+  Node number() {
+    const std::string& spelled = next().text;
+    if (spelled.size() > 300 || (spelled.size() > 1 && spelled[0] == '0' && spelled[1] != '.')) unexpected("a number");
+    return literal(Value::from({Json::Kind::number, take().text}));
+  }
   Node primary() {
-    if (next().kind == Token::Kind::number) return literal(Value::from({Json::Kind::number, take().text}));
+    if (next().kind == Token::Kind::number) return number();
     if (next().kind == Token::Kind::string) {
       std::string text;
       while (next().kind == Token::Kind::string) text += take().text;
@@ -256,11 +283,13 @@ class Parser {
     if (at({"true", "True", "false", "False"})) return literal(Value::boolean(take().text.ends_with("rue")));
     if (skip("none") || skip("None")) return literal(Value::none());
     if (skip("(")) {
-      Node inner = at({")"}) ? make(Is::list, "") : tuple();
+      Node inner = at({")"}) ? make(Is::list, "tuple") : tuple();
       expect(")");
       return inner;
     }
     if (at({"[", "{"})) return collection();
+    if (at({"self", "varargs", "kwargs", "caller"}))
+      refuse(origin_, "line {}: '{}' is not implemented", next().line, next().text);
     Node node = make(Is::name, expect(Token::Kind::name, "a value"));
     if (skip("(")) {
       node.kind = Is::call;
@@ -283,11 +312,15 @@ class Parser {
   const std::string& origin_;
   std::vector<Token> tokens_;
   std::size_t place_ = 0;
-  int depth_ = 0;
+  int depth_ = 0, loops_ = 0;
 };
 
 }  // namespace
 
-Node parse(std::string_view source, const std::string& origin) { return Parser(source, origin).whole(); }
+Node parse(std::string_view source, const std::string& origin) {
+  Node root = Parser(source, origin).whole();
+  resolve_scopes(root);
+  return root;
+}
 
 }  // namespace tessera::detail::jinja

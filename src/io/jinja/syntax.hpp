@@ -29,25 +29,27 @@ struct Node {
   enum class Kind : std::uint8_t {
     literal,
     name,
-    list,
-    dict,       ///< Keys and values in turn.
-    member,     ///< The object and the key.
-    slice,      ///< The object, start, stop and step.
-    call,       ///< The arguments.
-    method,     ///< The object and the arguments.
-    filter,     ///< The same.
-    test,       ///< The same.
-    keyword,    ///< An argument's value, or a parameter's default.
-    negation,   ///< The operand of `not`.
-    binary,     ///< Two operands.
-    choice,     ///< The condition and what stands for true and for false. Statements too.
-    sequence,   ///< Statements.
-    output,     ///< An expression.
-    capture,    ///< A sequence, whose text is the value.
-    loop,       ///< The targets, the items, their condition, the body, and what stands for no items.
-    assign,     ///< The targets and the value.
-    macro,      ///< The body and the parameters.
-    loop_exit,  ///< `break` or `continue`.
+    list,        ///< Or a tuple, if its name is "tuple".
+    dict,        ///< Keys and values in turn.
+    member,      ///< The object and the key.
+    attribute,   ///< The object and the name after its dot.
+    slice,       ///< The object, start, stop and step.
+    call,        ///< The arguments.
+    method,      ///< The object and the arguments.
+    filter,      ///< The same.
+    test,        ///< The same.
+    keyword,     ///< An argument's value, a dict of them if the name is "**", or a parameter's default.
+    negation,    ///< The operand of `not`.
+    binary,      ///< Two operands.
+    choice,      ///< The condition and what stands for true and for false. Statements too.
+    sequence,    ///< Statements.
+    output,      ///< An expression.
+    capture,     ///< A sequence, whose text is the value.
+    generation,  ///< A sequence, whose text a model is to learn.
+    loop,        ///< The targets, the items, their condition, the body, and what stands for no items.
+    assign,      ///< The targets and the value.
+    macro,       ///< The body and the parameters.
+    loop_exit,   ///< `break` or `continue`.
   };
 
   Kind kind = Kind::literal;
@@ -61,7 +63,10 @@ struct Node {
 /// Throws an `InputError` that starts with `origin` and gives the line.
 Node parse(std::string_view source, const std::string& origin);
 
-/// Runs a parsed template, with the same kind of errors.
-std::string render(const Node& root, Entries variables, const std::string& origin);
+/// The last step of `parse`. It starts each block by hiding the names that are its own.
+void resolve_scopes(Node& root);
+
+/// Runs a parsed template, with the same kind of errors. The text says where each byte came from.
+Text render(const Node& root, Entries variables, const std::string& origin);
 
 }  // namespace tessera::detail::jinja

@@ -1,66 +1,70 @@
 #pragma once
 // The values of a chat template, which behave as Python's do.
 
-#include <cstdint>
 #include <memory>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <optional>
 
+#include "io/jinja/text.hpp"
 #include "io/json.hpp"
 
 namespace tessera::detail::jinja {
-
-/// A template comes with a model, so what it can build is bounded.
-inline constexpr std::size_t max_value_bytes = 16 << 20, max_items = 100'000, max_keys = 4096;
-
-/// What goes wrong in an expression. The renderer adds where.
-struct Fault : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 struct Node;
 struct Entry;
 using Entries = std::vector<Entry>;
 
 struct Value {
-  enum class Kind : std::uint8_t { undefined, none, boolean, integer, real, string, list, dict, space, macro };
+  enum class Kind : std::uint8_t { undefined, none, boolean, integer, real, string, list, dict, space, function };
+  /// Python's types that share a kind. A string is `markup` after `| safe`, and a `view` is a dict's keys, values or
+  /// items. What `select` and `map` give is a `generator`, which is always true and can be read once.
+  enum class Form : std::uint8_t { plain, markup, tuple, range, view, generator };
 
   Kind kind = Kind::undefined;
-  std::int64_t whole = 0;              ///< Of a boolean or an integer. A container's depth.
-  std::string text{};                  ///< A string, a real's literal, or the name of what is undefined.
+  Form form = Form::plain;
+  std::int64_t whole = 0;  ///< Of a boolean or an integer. A container's depth, or the scope of a macro.
+  /// A string, a real's literal, or the name of a function, of `loop` or of what is undefined.
+  std::shared_ptr<const Text> text{};
   std::shared_ptr<Entries> entries{};  ///< Of a list, whose keys are empty, a dict or a namespace.
   const Node* definition = nullptr;    ///< Of a macro.
   std::size_t inner_bytes = 0;         ///< Of a container's entries, at any depth and as if nothing were shared.
+  Origin origin{};                     ///< Of its spelling and its keys. A string's bytes have their own.
 
-  static Value undefined(std::string name) { return {Kind::undefined, 0, std::move(name)}; }
+  static Value named(Kind kind, std::string_view name) { return {.kind = kind, .text = std::make_shared<Text>(name)}; }
+  static Value undefined(std::string_view name) { return named(Kind::undefined, name); }
   static Value none() { return {Kind::none}; }
-  static Value boolean(bool value) { return {Kind::boolean, value ? 1 : 0}; }
-  static Value integer(std::int64_t value) { return {Kind::integer, value}; }
-  static Value string(std::string value);
-  static Value container(Kind kind, Entries entries);
-  static Value list(Entries entries);
-  static Value from(const Json& json);
+  static Value boolean(bool value) { return {.kind = Kind::boolean, .whole = value ? 1 : 0}; }
+  static Value integer(std::int64_t value) { return {.kind = Kind::integer, .whole = value}; }
+  static Value string(Text value, Form form = Form::plain);
+  static Value string(std::string_view value, const Origin& origin = {}) { return string(Text(value, origin)); }
+  static Value container(Kind kind, Entries entries, const Origin& origin = {});
+  static Value list(Entries entries, Form form = Form::plain);
+  /// All that is in it gets the origin.
+  static Value from(const Json& json, const Origin& origin = {});
 
   bool is_whole() const { return kind == Kind::integer || kind == Kind::boolean; }
   bool is_number() const { return is_whole() || kind == Kind::real; }
-  /// What it takes to copy, compare or write all of it.
-  std::size_t bytes() const { return text.size() + inner_bytes; }
+  /// Whether it is a list that takes an index.
+  bool is_indexed() const { return kind == Kind::list && form != Form::view && form != Form::generator; }
+  /// Neither undefined nor none.
+  bool is_given() const { return kind != Kind::undefined && kind != Kind::none; }
+  std::string_view view() const { return text ? text->view() : std::string_view(); }
+  /// What it takes to compare or write all of it.
+  std::size_t bytes() const { return (text ? text->memory() : 0) + inner_bytes; }
   bool truth() const;
   /// These throw for any other kind.
   double number() const;
   std::int64_t index() const;
-  const std::string& characters() const;
+  const Text& characters() const;
 
-  /// What a loop visits: a list's items, a dict's keys or a string's characters.
+  /// What a loop visits: a list's items, a dict's keys or a string's characters. This uses up a generator.
   std::shared_ptr<const Entries> items() const;
-  /// A member, or an item counted from either end. Undefined if there is none.
+  /// `value[key]`, which prefers a member or an item to a method. Undefined if there is neither.
   Value at(const Value& key) const;
+  /// `value.name`, which prefers a method.
+  Value attribute(const Value& name) const;
 
-  std::string str() const;
-  /// As `json.dumps` writes it, on one line if `indent` is negative.
-  std::string json(std::int64_t indent = -1) const;
+  /// As Python's `str`.
+  Text str() const;
   /// For messages.
   std::string description() const;
 };
@@ -70,17 +74,20 @@ struct Entry {
   Value value;
 };
 
+/// The options of Python's `json.dumps`.
+struct JsonStyle {
+  std::optional<std::int64_t> indent{};
+  std::string comma = ", ", colon = ": ";
+  bool ascii = false, sorted = false;
+};
+
+Text json_of(const Value& value, const JsonStyle& style = {});
+
 const Value* find_entry(const Entries& entries, std::string_view key);
 void set_entry(Entries& entries, std::string_view key, Value value);
-/// Throws once the text is too long.
-void append_text(std::string& text, std::string_view more);
-/// Throws if a value of this size is too large.
-void check_bytes(std::size_t bytes);
-/// As `text.find(part)`, but never in quadratic time.
-std::size_t find_text(std::string_view text, std::string_view part);
-/// Where each character starts, and then the size.
-std::vector<std::uint32_t> character_offsets(std::string_view text);
 
 bool equal(const Value& a, const Value& b);
+/// Throws unless both are strings or both are numbers.
+bool is_less(const Value& a, const Value& b);
 
 }  // namespace tessera::detail::jinja

@@ -71,9 +71,10 @@ void ExportRecord::write(const std::filesystem::path& folder) const {
   write_file(folder / model_files::export_record, root.dump(2) + "\n");
 }
 
-bool ExportRecord::wrote(const std::filesystem::path& file) const {
-  if (file.filename() == model_files::export_record) return true;
-  const auto entry = files.find(file.filename());
+bool ExportRecord::wrote(const std::filesystem::path& folder, const std::string& name) const {
+  if (name == model_files::export_record) return true;
+  const std::filesystem::path file = folder / name;
+  const auto entry = files.find(name);
   std::error_code ignored;
   return entry != files.end() && std::filesystem::is_regular_file(file, ignored) && digest_of(file) == entry->second;
 }

@@ -31,8 +31,8 @@ struct ExportRecord {
   static std::optional<ExportRecord> read(const std::filesystem::path& folder);
   void write(const std::filesystem::path& folder) const;
 
-  /// Whether this file is still what tessera wrote under its name.
-  bool wrote(const std::filesystem::path& file) const;
+  /// Whether this file of the folder is still what tessera wrote under its name.
+  bool wrote(const std::filesystem::path& folder, const std::string& name) const;
 };
 
 /// A file's size and a hash of it. Of a large file it reads only samples.

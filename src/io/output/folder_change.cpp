@@ -31,6 +31,18 @@ bool same_contents(const fs::path& a, const fs::path& b) {
   return same;
 }
 
+/// The place of a model's file in `folder`, with the folder made that a name such as a template's starts with.
+fs::path place_for(const std::string& name, const fs::path& folder) {
+  const fs::path place = folder / name;
+  if (name.find('/') != std::string::npos) make_folder(place.parent_path());
+  return place;
+}
+
+void sync_model_folder(const fs::path& folder) {
+  if (is_folder(folder / model_files::more_templates)) sync_folder(folder / model_files::more_templates);
+  sync_folder(folder);
+}
+
 /// False if the file system cannot do that.
 bool give_second_name(const fs::path& file, const fs::path& name) {
   std::error_code error;
@@ -53,9 +65,9 @@ bool is_journal(const fs::path& current) {
 std::set<std::string> foreign_files(const fs::path& folder, const NameFilter& filter) {
   if (!is_folder(folder)) return {};
   const std::optional<ExportRecord> record = ExportRecord::read(folder);
-  std::set<std::string> names = list_folder(folder);
+  std::set<std::string> names = list_model_folder(folder);
   std::erase_if(names,
-                [&](const std::string& name) { return !filter(name) || (record && record->wrote(folder / name)); });
+                [&](const std::string& name) { return !filter(name) || (record && record->wrote(folder, name)); });
   return names;
 }
 
@@ -91,11 +103,11 @@ void FolderChange::lock() {
 }
 
 std::optional<fs::path> FolderChange::commit(const NameFilter& outdated) {
-  Names staged = list_folder(stage()), leaving;
+  Names staged = list_model_folder(stage()), leaving;
   const bool has_new_weights = outdated(model_files::weights);
   staged.insert(model_files::export_record);
   const Names foreign = foreign_files(folder_, [&](const std::string& name) { return staged.contains(name); });
-  for (const std::string& name : list_folder(folder_)) {
+  for (const std::string& name : list_model_folder(folder_)) {
     if (!staged.contains(name) && !outdated(name)) continue;
     if (is_folder(folder_ / name)) refuse(folder_ / name, "cannot write it: it is a folder");
     if (foreign.contains(name) && name != model_files::export_record && same_contents(folder_ / name, stage() / name)) {
@@ -134,7 +146,7 @@ std::optional<fs::path> FolderChange::keep_foreign(const Names& leaving) const {
   if (foreign.empty()) return std::nullopt;
   // Weights are of use only with their config and their tokenizer, even if the new model has the same.
   if (std::ranges::any_of(foreign, is_weight_file)) {
-    for (const std::string& name : list_folder(folder_)) {
+    for (const std::string& name : list_model_folder(folder_)) {
       if (is_model_file(name) && name != model_files::export_record && !is_folder(folder_ / name)) foreign.insert(name);
     }
   }
@@ -143,9 +155,9 @@ std::optional<fs::path> FolderChange::keep_foreign(const Names& leaving) const {
     kept = folder_ / fmt::format("replaced-{}", number);
   make_folder(kept);
   for (const std::string& name : foreign) {
-    if (!give_second_name(folder_ / name, kept / name)) copy_file_whole(folder_ / name, kept / name);
+    if (!give_second_name(folder_ / name, place_for(name, kept))) copy_file_whole(folder_ / name, kept / name);
   }
-  sync_folder(kept);
+  sync_model_folder(kept);
   return kept;
 }
 
@@ -158,16 +170,20 @@ void FolderChange::put_link(const std::string& target, const fs::path& link) con
 bool FolderChange::switch_by_links(const Names& staged, const Names& leaving) const {
   const fs::path old = work_ / "old", current = work_ / "current";
   make_folder(old);
-  if (!std::ranges::all_of(leaving, [&](const auto& name) { return give_second_name(folder_ / name, old / name); }))
+  if (!std::ranges::all_of(leaving,
+                           [&](const auto& name) { return give_second_name(folder_ / name, place_for(name, old)); }))
     return false;
-  sync_folder(old);
+  sync_model_folder(old);
   if (::symlink("old", current.c_str()) != 0) return false;
   sync_folder(work_);
 
   Names all = staged;
   all.insert(leaving.begin(), leaving.end());
-  for (const std::string& name : all) put_link(std::string(switch_prefix) + name, folder_ / name);
-  sync_folder(folder_);
+  for (const std::string& name : all) {
+    const char* up = name.find('/') != std::string::npos ? "../" : "";
+    put_link(fmt::format("{}{}{}", up, switch_prefix, name), place_for(name, folder_));
+  }
+  sync_model_folder(folder_);
   put_link("new", current);
   sync_folder(work_);
   return true;
@@ -177,7 +193,7 @@ bool FolderChange::switch_by_links(const Names& staged, const Names& leaving) co
 void FolderChange::switch_by_journal(const Names& staged, const Names& leaving) const {
   make_folder(work_ / "dropped");
   for (const std::string& name : leaving) {
-    if (!staged.contains(name)) write_file(work_ / "dropped" / name, "");
+    if (!staged.contains(name)) write_file(place_for(name, work_ / "dropped"), "");
   }
   rename_entry(stage(), work_ / "current");
 }
@@ -186,18 +202,23 @@ void FolderChange::switch_by_journal(const Names& staged, const Names& leaving) 
 void FolderChange::settle() const {
   const fs::path current = work_ / "current";
   if (entry_exists(current)) {
-    const Names files = list_folder(current);
+    const Names files = list_model_folder(current);
     if (is_journal(current)) {
       if (files.contains(model_files::config)) remove_entry(folder_ / model_files::config);
-      for (const std::string& name : list_folder(work_ / "dropped")) remove_entry(folder_ / name);
+      for (const std::string& name : list_model_folder(work_ / "dropped")) remove_entry(folder_ / name);
     }
     std::vector<std::string> in_order(files.begin(), files.end());
     std::ranges::stable_partition(in_order, [](const std::string& name) { return name != model_files::config; });
-    for (const std::string& name : in_order) rename_entry(current / name, folder_ / name);
-    for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(folder_), {})) {
-      if (is_absent_in_switch(entry)) remove_entry(entry);
+    for (const std::string& name : in_order) rename_entry(current / name, place_for(name, folder_));
+    const fs::path templates = folder_ / model_files::more_templates;
+    for (const fs::path& within : {folder_, templates}) {
+      if (!is_folder(within)) continue;
+      for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(within), {})) {
+        if (is_absent_in_switch(entry)) remove_entry(entry);
+      }
     }
-    sync_folder(folder_);
+    ::rmdir(templates.c_str());  // This succeeds only if the change has left it empty.
+    sync_model_folder(folder_);
   }
   for (const char* name : {"current", "link", "dropped", "old", "new"}) remove_entry(work_ / name);
 }

@@ -1,170 +1,217 @@
 #include "io/tokenizer/chat_encoder.hpp"
 
 #include <algorithm>
-#include <span>
+#include <map>
 #include <utility>
 
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
-namespace {
 
-std::size_t shared_length(std::span<const std::int32_t> a, std::span<const std::int32_t> b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
-}
-
-}  // namespace
-
-Chat Chat::of(const std::vector<Message>& messages) {
-  Chat chat;
-  for (const auto& [role, content] : messages) {
-    if (find_invalid_utf8(role + content) != std::string_view::npos) throw InputError("a message is not UTF-8 text");
-    Json& message = chat.messages.items.emplace_back(Json::object());
-    message.add("role", Json::string(role));
-    message.add("content", Json::string(content));
-  }
-  return chat;
-}
-
-/// One chat, of which any first part can be turned into ids.
+/// One chat under one template. It is rendered a few times at most, however many turns it has.
 class ChatEncoder::Rendering {
  public:
-  Rendering(const ChatEncoder& encoder, Chat chat, const ChatOptions& options) try : encoder_(encoder) {
-    if (!options.special_tokens) {
-      encoder.guard(chat.messages);
-      encoder.guard(chat.tools);
+  Rendering(const Format& format, const Chat& chat, const ChatOptions& options)
+      : format_(format), layout_(format.layout), chat_(chat), input_(chat, layout_.traits()), options_(options) {}
+
+  Ids prompt() const {
+    const jinja::Text text = render(input_.turns().size(), true);
+    for (const ChatPart& part : missing_from(text)) {
+      if (part.message >= 0 && input_.turns()[part.message].role == "system") refuse_missing(part);
     }
-    messages_ = *jinja::Value::from(chat.messages).entries;
-    variables_ = {{"tools", jinja::Value::from(chat.tools)},
-                  {"documents", jinja::Value::none()},
-                  {"strftime_now", {jinja::Value::Kind::macro}}};
-    if (options.thinking) variables_.push_back({"enable_thinking", jinja::Value::boolean(*options.thinking)});
-    for (const auto& [name, text] : encoder.tokenizer_.parts().named)
-      variables_.push_back({name, jinja::Value::string(text)});
-  } catch (const jinja::Fault& fault) {
-    throw InputError(fault.what());
+    return format_.tokens.encode(guarded(text).view());
   }
 
-  Ids ids(std::size_t messages, bool asks_for_reply) const {
-    jinja::Entries variables = variables_;
-    variables.push_back({"messages", jinja::Value::list({messages_.begin(),
-                                                         messages_.begin() + static_cast<std::ptrdiff_t>(messages)})});
-    variables.push_back({"add_generation_prompt", jinja::Value::boolean(asks_for_reply)});
-    const std::string text = jinja::render(encoder_.template_, std::move(variables), encoder_.origin_);
-    std::string plain = text;
-    std::erase(plain, token_guard);
-    if (find_invalid_utf8(plain) != std::string_view::npos) refuse(encoder_.origin_, "made a text that is not UTF-8");
-    Ids found;
-    encoder_.tokenizer_.parts().encode(text, true, found);
-    return found;
-  }
-
-  /// Where the reply that is message `index` starts in `all`: where the ids part from those that would ask for it.
-  std::size_t reply_start(const Ids& all, std::size_t index, std::size_t previous_end) const {
-    const Ids prompt = ids(index, true);
-    const std::size_t shared = shared_length(prompt, all);
-    if (shared > previous_end) return shared;
-    // The template rewrites an earlier turn once more follow, as Qwen's drops reasoning. So look for the opening
-    // itself.
-    const auto opening = std::span(prompt).subspan(shared_length(prompt, ids(index, false)));
-    for (std::size_t known = std::min<std::size_t>(opening.size(), 2); known > 0; --known) {
-      const auto rest = std::span(all).subspan(previous_end);
-      const std::size_t place = std::ranges::search(rest, opening.first(known)).begin() - rest.begin();
-      if (place < rest.size()) return previous_end + place + shared_length(opening, rest.subspan(place));
-    }
-    refuse(encoder_.origin_, "the reply that is message {} cannot be found in what it writes", index + 1);
+  ScoredIds supervised() {
+    const std::optional<std::size_t> last = input_.last_taught();
+    if (!last) return context_alone();
+    const jinja::Text text = guarded(whole_text(*last));
+    return format_.tokens.encode(text.view(), replies_in(text).scores());
   }
 
  private:
-  const ChatEncoder& encoder_;
-  jinja::Entries messages_, variables_;
+  jinja::Text render(std::size_t count, bool asks_for_reply) const {
+    return layout_.render(input_, input_.messages(count), asks_for_reply, options_.thinking);
+  }
+
+  jinja::Text guarded(const jinja::Text& text) const {
+    return options_.special_tokens ? text : format_.tokens.guarded(text, input_);
+  }
+
+  std::vector<ChatPart> missing_from(const jinja::Text& text) const {
+    std::vector<ChatPart> missing = input_.missing_from(text);
+    // A system message such as "/no_think" is only a switch for the template.
+    std::erase_if(missing, [&](const ChatPart& part) {
+      if (part.kind != ChatPart::Kind::content || input_.turns()[part.message].role != "system") return false;
+      const std::string& content = chat_.messages.items[part.message]["content"].text;
+      return content.starts_with('/') && layout_.mentions(jinja::without_trailing_space(content));
+    });
+    return missing;
+  }
+
+  [[noreturn]] void refuse_missing(const ChatPart& part) const {
+    const std::string& origin = layout_.origin();
+    const int number = part.message + 1;
+    switch (part.kind) {
+      case ChatPart::Kind::tool:
+        refuse(origin, R"(leaves out the row's "tools"; describe them in a system message, or use another template)");
+      case ChatPart::Kind::call:
+      case ChatPart::Kind::arguments:
+        refuse(origin, "leaves out a message's tool_calls, so they cannot be taught (message {})", number);
+      case ChatPart::Kind::reasoning:
+        refuse(origin, "leaves out the reasoning of message {}{}, so it cannot be taught", number,
+               options_.thinking == false ? " with --no-think" : "");
+      default:
+        refuse(origin, "leaves out the content of message {}, whose role is {}{}", number,
+               input_.turns()[part.message].role,
+               chat_.messages.items[part.message]["tool_calls"] ? " and which also has tool_calls" : "");
+    }
+  }
+
+  ChatReplies replies_in(const jinja::Text& text) {
+    // The opening depends on who spoke last, so it is looked up once for each role.
+    return {text, input_, format_.tokens, format_.ends, [this](std::size_t message) {
+              const auto [known, is_new] = openings_.try_emplace(message > 0 ? input_.turns()[message - 1].role : "");
+              if (is_new) known->second = layout_.opening(input_, message, options_.thinking);
+              std::vector<std::string> all = layout_.usual_openings();
+              all.insert(all.begin(), known->second);
+              return all;
+            }};
+  }
+
+  /// Templates may refuse a chat without replies, which is no reason to refuse its file.
+  ScoredIds context_alone() const try {
+    const Ids ids = format_.tokens.encode(guarded(render(input_.turns().size(), false)).view());
+    return {ids, std::vector<bool>(ids.size())};
+  } catch (const InputError&) {
+    return {};
+  }
+
+  /// Some templates put reasoning within their `{% generation %}` marks only with thinking on.
+  bool has_unmarked_reasoning(const jinja::Text& text) const {
+    return layout_.has_marks() && std::ranges::any_of(text.runs(), [&](const jinja::Text::Run& run) {
+             const jinja::Origin& origin = run.origin;
+             return origin.part >= 0 && !origin.generated &&
+                    input_.parts()[origin.part].kind == ChatPart::Kind::reasoning &&
+                    input_.turns()[origin.message].is_taught;
+           });
+  }
+
+  /// The template's own text if that has all of the chat, and otherwise the nearest that does.
+  jinja::Text whole_text(std::size_t last) {
+    jinja::Text text = render(input_.turns().size(), false);
+    if (!options_.thinking && has_unmarked_reasoning(text)) {
+      options_.thinking = true;
+      text = render(input_.turns().size(), false);
+    }
+    std::vector<ChatPart> missing = missing_from(text);
+    if (missing.empty()) return text;
+    const auto lacks_reasoning = [&] {
+      return std::ranges::count(missing, ChatPart::Kind::reasoning, &ChatPart::kind) > 0;
+    };
+
+    // Templates write reasoning only with thinking on, or only in the last message. What follows it is not scored.
+    if (lacks_reasoning()) options_.thinking = options_.thinking.value_or(true);
+    text = render(last + 1, false);
+    missing = missing_from(text);
+    if (missing.empty()) return text;
+
+    const std::optional<jinja::Text> asked = as_if_asked(last, lacks_reasoning());
+    if (asked) missing = missing_from(*asked);
+    if (!asked || !missing.empty()) refuse_missing(missing[0]);
+    return *asked;
+  }
+
+  /// The prompt for the last reply and then that reply, as a model sees and writes them. DeepSeek's templates cut the
+  /// reasoning from every reply, and some of Mistral's write the system message only in a prompt.
+  std::optional<jinja::Text> as_if_asked(std::size_t last, bool adds_reasoning) {
+    const std::optional<ChatInput::Reasoning>& reasoning = input_.reasoning();
+    const bool lacks_reasoning = adds_reasoning && reasoning;
+    jinja::Entries messages = input_.messages(last + 1);
+    if (lacks_reasoning) messages.back().value = reasoning->bare_reply;
+    const jinja::Text answered = layout_.render(input_, std::move(messages), false, options_.thinking);
+    const std::optional<ChatReplies::Span> preamble = replies_in(answered).preamble(last);
+    if (!preamble || last == 0) return std::nullopt;
+
+    jinja::Text text = render(last, true);
+    std::size_t start = preamble->start;
+    if (lacks_reasoning) {
+      if (!append_reasoning(text, *reasoning, last)) return std::nullopt;
+      // The template may have written an empty reasoning of its own.
+      const std::string_view own = answered.view().substr(start, preamble->end - start);
+      if (const std::size_t tag = own.rfind(reasoning_closes); tag != std::string_view::npos)
+        start = preamble->end - jinja::without_leading_space(own.substr(tag + reasoning_closes.size())).size();
+    }
+    text.append(answered, start, answered.size());
+    return text;
+  }
+
+  /// False if the prompt has closed the reasoning already.
+  bool append_reasoning(jinja::Text& prompt, const ChatInput::Reasoning& reasoning, std::size_t reply) const {
+    const std::string_view end = jinja::without_trailing_space(prompt.view());
+    if (end.ends_with(reasoning_closes)) return false;
+    const bool is_open = end.ends_with(reasoning_opens), has_lines = !is_open || prompt.view().ends_with('\n');
+    jinja::Text added(is_open ? "" : "<think>\n");
+    added.append(reasoning.text);
+    added.append(reasoning.closing_tag.size() > 0 ? reasoning.closing_tag
+                                                  : jinja::Text(has_lines ? "\n</think>\n\n" : reasoning_closes));
+    for (auto [start, stop, origin] : added.runs()) {
+      origin.turn = static_cast<std::int32_t>(reply);
+      origin.generated = layout_.has_marks();
+      prompt.append(added.view().substr(start, stop - start), origin);
+    }
+    return true;
+  }
+
+  const Format& format_;
+  const ChatTemplate& layout_;
+  const Chat& chat_;
+  ChatInput input_;
+  ChatOptions options_;
+  std::map<std::string, std::string> openings_;
 };
 
-ChatEncoder::ChatEncoder(std::string_view source, std::string origin, Tokenizer tokenizer)
-    : origin_(std::move(origin)), tokenizer_(std::move(tokenizer)), template_(jinja::parse(source, origin_)) {
-  learn_turns();
-}
-
-void ChatEncoder::learn_turns() {
-  const Rendering probe(*this, Chat::of({{"user", "a"}, {"assistant", "b"}, {"user", "c"}}), {});
-  for (const std::int32_t id : probe.ids(3, true)) {
-    // Replies may have their reasoning between such tokens.
-    if (tokenizer_.parts().tokens[id].bytes.find("think") == std::string::npos) turn_ids_.insert(id);
+ChatEncoder::Format::Format(const TemplateSource& source, const Tokenizer& tokenizer, bool for_tools)
+    : layout(source, tokenizer, for_tools),
+      tokens(tokenizer, layout.turn_ids()),
+      ends{.come_late = layout.ends_late()} {
+  for (const std::optional<std::int32_t> id : {layout.end_id(), tokenizer.end_id()}) {
+    if (id) ends.ids.push_back(*id);
   }
-  const Ids answered = probe.ids(2, false);
-  const auto reply = std::span(answered).subspan(shared_length(probe.ids(1, true), answered));
-  const auto text =
-      std::ranges::find_if(reply, [&](std::int32_t id) { return tokenizer_.parts().tokens[id].bytes.ends_with('b'); });
-  const auto end = std::find_if(text, reply.end(), [&](std::int32_t id) { return tokenizer_.is_special(id); });
-  if (end != reply.end()) end_id_ = *end;
 }
 
-std::string ChatEncoder::guarded(std::string_view text) const {
-  const TokenizerParts& parts = tokenizer_.parts();
-  std::string result = parts.after_normalizing.empty() ? std::string(text) : parts.normalize(text);
-  for (const AddedTokens* added : {&parts.before_normalizing, &parts.after_normalizing}) {
-    const std::string source = std::exchange(result, {});
-    std::size_t done = 0;
-    for (std::size_t from = 0; const auto match = added->find(source, from);) {
-      from = match->start + first_character(match->token->text).size;
-      if (!match->token->special && !turn_ids_.contains(match->token->id)) continue;
-      result.append(source, done, from - done) += token_guard;
-      done = from;
-    }
-    result.append(source, done);
-  }
-  return result;
-}
-
-void ChatEncoder::guard(Json& value) const {
-  value.key = guarded(value.key);
-  if (value.kind == Json::Kind::string) value.text = guarded(value.text);
-  for (Json& item : value.items) guard(item);
-}
-
-Ids ChatEncoder::prompt(const Chat& chat, const ChatOptions& options) const {
-  return Rendering(*this, chat, options).ids(chat.messages.items.size(), true);
-}
-
-ScoredIds ChatEncoder::supervised(const Chat& chat, const ChatOptions& options) const {
-  if (std::optional<ScoredIds> result = score(chat, options)) return *std::move(result);
-  // Some templates write calls only if there is no content at all.
-  Chat without_content = chat;
-  for (Json& message : without_content.messages.items) {
-    if (message["tool_calls"] && message["content"].text.empty()) message.set("content", {});
-  }
+ChatEncoder::ChatEncoder(const TemplateSources& sources, const Tokenizer& tokenizer) {
+  if (sources.usual) usual_.emplace(*sources.usual, tokenizer, false);
+  if (!sources.tool_use) return;
+  tool_use_origin_ = sources.tool_use->origin;
   try {
-    if (std::optional<ScoredIds> result = score(without_content, options)) return *std::move(result);
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the next line has the better message.
+    tool_use_.emplace(*sources.tool_use, tokenizer, true);
+  } catch (const InputError& error) {
+    tool_use_fault_ = error.what();
   }
-  refuse(origin_, "leaves out a message's tool_calls, so they cannot be taught");
 }
 
-std::optional<ScoredIds> ChatEncoder::score(const Chat& chat, const ChatOptions& options) const {
-  const std::vector<Json>& messages = chat.messages.items;
-  const Rendering rendering(*this, chat, options);
-  ScoredIds result{rendering.ids(messages.size(), false), {}};
-  const Ids& all = result.ids;
-  result.scored.resize(all.size());
-  std::size_t end = 0;
-  // A greeting that opens a chat answers nothing, and templates cannot write the prompt for it.
-  for (std::size_t index = 1; index < messages.size(); ++index) {
-    if (messages[index]["role"].text != "assistant") continue;
-    const bool was_asked = std::ranges::any_of(std::span(messages).first(index),
-                                               [](const Json& earlier) { return earlier["role"].text == "user"; });
-    if (!was_asked && index + 1 < messages.size()) continue;
-    const std::size_t start = rendering.reply_start(all, index, end);
-    end = std::find(all.begin() + static_cast<std::ptrdiff_t>(start), all.end(), end_id_) - all.begin() + 1;
-    if (end > all.size()) end = std::max(start, shared_length(rendering.ids(index + 1, false), all));
-    for (const Json& call : messages[index]["tool_calls"].items) {
-      const std::string& name = (call["function"] ? call["function"] : call)["name"].text;
-      if (tokenizer_.decode(std::span(all).subspan(start, end - start)).find(name) == std::string::npos)
-        return std::nullopt;
-    }
-    const bool is_scored = index >= chat.first_scored && messages[index]["weight"].as_number() != 0.0;
-    for (std::size_t i = start; i < end; ++i) result.scored[i] = is_scored;
-  }
-  return result;
+const ChatEncoder::Format& ChatEncoder::format_for(const Chat& chat) const {
+  if (chat.tools && tool_use_fault_) throw InputError(*tool_use_fault_);
+  if (chat.tools && tool_use_) return *tool_use_;
+  if (!usual_) refuse(tool_use_origin_, "is for chats with tools, and the model has no other template");
+  return *usual_;
+}
+
+Ids ChatEncoder::prompt(const Chat& chat, const ChatOptions& options) const try {
+  return Rendering(format_for(chat), chat, options).prompt();
+} catch (const jinja::Fault& fault) {
+  throw InputError(fault.what());
+}
+
+ScoredIds ChatEncoder::supervised(const Chat& chat, const ChatOptions& options) const try {
+  return Rendering(format_for(chat), chat, options).supervised();
+} catch (const jinja::Fault& fault) {
+  throw InputError(fault.what());
+}
+
+std::optional<std::int32_t> ChatEncoder::end_id() const {
+  return usual_ ? usual_->layout.end_id() : tool_use_ ? tool_use_->layout.end_id() : std::nullopt;
 }
 
 }  // namespace tessera::detail

@@ -1,53 +1,47 @@
 #pragma once
+// Turns a chat into ids, and sees to it that the template drops nothing of it.
 
-#include <set>
+#include <memory>
 
-#include "io/jinja/syntax.hpp"
-#include "io/tokenizer/parts.hpp"
-#include "tessera/io/chat.hpp"
+#include "io/tokenizer/chat_replies.hpp"
+#include "io/tokenizer/chat_template.hpp"
 
 namespace tessera::detail {
 
-/// A chat as a row of JSON Lines has it, with whatever its messages hold for the template.
-struct Chat {
-  Json messages = Json::array();
-  Json tools{};
-  std::size_t first_scored = 0;  ///< Replies before this message are only context.
-
-  static Chat of(const std::vector<Message>& messages);
+/// A model's templates. A chat with tools takes `tool_use`, if there is one.
+struct TemplateSources {
+  std::optional<TemplateSource> usual{}, tool_use{};
 };
 
-struct TemplateSource {
-  std::string text, origin;
-};
-
-/// A model folder's, if it has one.
-std::optional<TemplateSource> find_chat_template(const std::filesystem::path& folder);
+/// A model folder's, if it has any.
+std::optional<TemplateSources> find_chat_template(const std::filesystem::path& folder);
 
 class ChatEncoder {
  public:
-  ChatEncoder(std::string_view source, std::string origin, Tokenizer tokenizer);
+  ChatEncoder(const TemplateSources& sources, const Tokenizer& tokenizer);
 
   Ids prompt(const Chat& chat, const ChatOptions& options) const;
+  /// No id is scored if no reply is taught. Throws an `InputError` if a part of the chat would be lost.
   ScoredIds supervised(const Chat& chat, const ChatOptions& options) const;
-  std::optional<std::int32_t> end_id() const { return end_id_; }
+  std::optional<std::int32_t> end_id() const;
 
  private:
   class Rendering;
 
-  /// Nothing if the template leaves out a call of a tool.
-  std::optional<ScoredIds> score(const Chat& chat, const ChatOptions& options) const;
-  void learn_turns();
-  /// Puts guards into the spellings of tokens that must stay text.
-  void guard(Json& value) const;
-  std::string guarded(std::string_view text) const;
+  struct Format {
+    Format(const TemplateSource& source, const Tokenizer& tokenizer, bool for_tools);
 
-  std::string origin_;
-  Tokenizer tokenizer_;
-  jinja::Node template_;
-  /// Those that the template puts between turns. DeepSeek's tokenizer does not call them special.
-  std::set<std::int32_t> turn_ids_;
-  std::optional<std::int32_t> end_id_;
+    ChatTemplate layout;
+    ChatTokens tokens;
+    ReplyEnds ends;
+  };
+
+  const Format& format_for(const Chat& chat) const;
+
+  std::optional<Format> usual_, tool_use_;
+  std::string tool_use_origin_;
+  /// Why the template for tools cannot be used, which matters only to a chat that has some.
+  std::optional<std::string> tool_use_fault_;
 };
 
 }  // namespace tessera::detail

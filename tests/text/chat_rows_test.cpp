@@ -117,7 +117,8 @@ TEST_CASE("A system column, a developer's message and a result that is JSON reac
         "!developer:s;user:q;A:«a<|im_end|>»");
   CHECK(taught(format, R"({"prompt": [{"role": "function", "content": {"n": [1]}}], "completion": "a"})") ==
         R"(tool:{"n": [1]};A:«a<|im_end|>»)");
-  const detail::JsonRow plain = detail::read_json_row(R"({"system": "s", "prompt": "q", "completion": "a"})", "row");
+  const detail::JsonRow plain =
+      detail::read_json_row(detail::Json::parse(R"({"system": "s", "prompt": "q", "completion": "a"})", "row"), "row");
   CHECK((plain.text == "s\n\nqa" && plain.prompt_bytes == 4U));
 }
 

@@ -18,7 +18,8 @@ inline std::string shown(const ScoredIds& chat, const Tokenizer& tokenizer = sma
 
 /// Of a row of JSON Lines.
 inline ScoredIds ids_of_row(const ChatFormat& format, const std::string& row, const ChatOptions& options = {}) {
-  return format.encoder().supervised(detail::read_json_row(row, "row").chat.value(), options);
+  return format.encoder().supervised(detail::read_json_row(detail::Json::parse(row, "row"), "row").chat.value(),
+                                     options);
 }
 
 }  // namespace tessera::test

@@ -145,7 +145,7 @@ class CorpusTokenizer {
 
   /// Returns why the row is left out, if it is.
   std::string add_row(const Json& shaped, const std::string& where) {
-    const JsonRow row = read_json_row(shaped.dump(), where);
+    const JsonRow row = read_json_row(shaped, where);
     const std::optional<ChatFormat> format = row.chat ? options_.chat_format() : std::nullopt;
     if (format && row.chat->messages.items.empty()) return "has no messages";
     starts_document_ = true;

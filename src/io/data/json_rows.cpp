@@ -171,34 +171,11 @@ void join_pair(const Chat& chat, JsonRow& row) {
   row.text = std::move(text);
 }
 
-[[noreturn]] void refuse_keys(const Json& row, const std::string& where) {
-  std::vector<std::string> keys;
-  std::string suggestion;
-  for (const Json& member : row.items) {
-    keys.push_back(Json::string(member.key).excerpt() + (member ? "" : " (null)"));
-    if (suggestion.empty() && member && member.key != "prompt" && member.key != "completion")
-      suggestion = did_you_mean(member.key, {"text", "messages", "prompt", "completion"});
-  }
-  keys.resize(std::min<std::size_t>(keys.size(), 12));
-  refuse(where, R"(a row needs "text", "messages", or "prompt" and "completion", and this has {}{})",
-         keys.empty() ? "no keys" : fmt::format("{}", fmt::join(keys, ", ")), suggestion);
-}
-
 }  // namespace
 
-JsonRow read_json_row(std::string_view line, const std::string& where) try {
-  if (line.substr(line.find_first_not_of(" \t")).starts_with('[')) {
-    refuse(where, "is a JSON list, not an object; write one object on each line, as 'jq -c .[]' does");
-  }
-  const Json row = Json::parse_line(line, where);
-  if (row.kind != Json::Kind::object) refuse(where, "is {}, not an object such as {{\"text\": ...}}", row.excerpt());
-  const Json &text = row["text"], &messages = row["messages"], &prompt = row["prompt"], &completion = row["completion"];
+JsonRow read_json_row(const Json& row, const std::string& where) try {
+  const Json &text = row["text"], &prompt = row["prompt"], &completion = row["completion"];
   const bool is_pair = prompt && completion;
-  if (!text && !messages && !is_pair) refuse_keys(row, where);
-  if ((text && (messages || is_pair)) || (messages && is_pair)) {
-    refuse(where, "has both {} and {}, so it is not clear what to train on; keep one",
-           text ? "\"text\"" : "\"messages\"", is_pair ? R"("prompt" and "completion")" : "\"messages\"");
-  }
   if (text && text.kind != Json::Kind::string) refuse(where, "\"text\" is {}, not a string", text.excerpt());
   const bool is_left_out = flag_of(row["weight"]) == false || flag_of(row["train"]) == false;
   if (text) return {is_left_out ? "" : text.text};
@@ -212,13 +189,6 @@ JsonRow read_json_row(std::string_view line, const std::string& where) try {
   return result;
 } catch (const jinja::Fault& fault) {
   refuse(where, "{}", fault.what());
-}
-
-bool looks_like_json_row(std::string_view line) try {
-  const Json row = Json::parse(line, "");
-  return row["text"] || row["messages"] || row["completion"] || row["conversations"];
-} catch (const InputError&) {
-  return false;
 }
 
 }  // namespace tessera::detail

@@ -1,5 +1,5 @@
 #pragma once
-// What a row of JSON Lines means.
+// What a row of a data set means.
 
 #include <optional>
 #include <string>
@@ -15,10 +15,7 @@ struct JsonRow {
   std::optional<Chat> chat{};
 };
 
-/// `where` begins the messages.
-JsonRow read_json_row(std::string_view line, const std::string& where);
-
-/// Whether the line is an object with a key that such a row has.
-bool looks_like_json_row(std::string_view line);
+/// Of a row from `shape_row`. `where` begins the messages.
+JsonRow read_json_row(const Json& row, const std::string& where);
 
 }  // namespace tessera::detail

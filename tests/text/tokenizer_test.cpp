@@ -46,8 +46,8 @@ TEST_CASE("Decoding returns the text") {
 }
 
 TEST_CASE("The tokens that begin and end a text are found wherever transformers finds them") {
-  using Files = std::map<std::string, std::string>;
-  const auto end_id = [](const Files& files) {
+  using TextsByName = std::map<std::string, std::string>;
+  const auto end_id = [](const TextsByName& files) {
     const ScratchFolder folder;
     folder.write("tokenizer.json", read_bytes("data/text/tokenizer.json"));
     for (const auto& [name, contents] : files) folder.write(name + ".json", contents);

@@ -54,7 +54,7 @@ bool is_as_new(const fs::path& listing, const std::optional<ExportRecord>& recor
 /// Another program may have saved its own weights over an export. One file of them tells.
 bool describes_weights(const ExportRecord& record, const fs::path& folder) {
   const auto first = std::ranges::find_if(record.files, [](const auto& file) { return is_weight_file(file.first); });
-  return first == record.files.end() || record.wrote(folder / first->first);
+  return first == record.files.end() || record.wrote(folder, first->first);
 }
 
 bool has_diverged(const Checkpoint& checkpoint) {

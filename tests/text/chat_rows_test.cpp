@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/refusal.hpp"
+#include "rows_of.hpp"
 #include "shown_chat.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
@@ -133,20 +134,134 @@ TEST_CASE("A system message that a template writes only in a prompt is kept") {
         "[q]«a<|im_end|>»[s|r]«b<|im_end|>»");
 }
 
-TEST_CASE("A reply or a row that is marked so is not scored") {
+TEST_CASE("A reply that is marked so is not scored") {
   const ChatFormat format = format_with("{{ m.content }}");
-  for (const std::string mark :
-       {R"("weight": 0)", R"("weight": 0.0)", R"("weight": false)", R"("train": false)", R"("train": "False")"}) {
+  for (const std::string mark : {R"("weight": 0)", R"("weight": 0.0)", R"("weight": false)", R"("train": false)",
+                                 R"("train": "False")", R"("weight": "0.0")", R"("train": "no")"}) {
     CHECK(taught(format, answer_row(R"("content": "a", )" + mark)) == "user:q;A:a<|im_end|>");
-    CHECK(taught(format, answer_row(R"("content": "a")", mark + ", ")) == "user:q;A:a<|im_end|>");
   }
   CHECK(taught(format, answer_row(R"("content": "a", "weight": 1.0, "train": true)")) == "user:q;A:«a<|im_end|>»");
 }
 
+TEST_CASE("A row that is switched off is passed over and not counted, and other weights are refused") {
+  const ScratchFolder folder;
+  const auto open = [&](const std::string& rows) {
+    return TokenData::open(folder.write("a.csv", "prompt,completion,Weight\n" + rows), with_tokenizer());
+  };
+  const TokenData data = open("q,bad,0.0\nq,a,1.0\nq,bad,False\nq,bad, 0\nq,bad,no\nq,,0\nq,b,\n");
+  CHECK(everything(data) == everything(open("q,a,1\nq,b,1\n")));
+  CHECK(data.counts().without_reply.count == 0);
+  CHECK_THAT(refusal([&] { open("q,a,0\n"); }), says("switches them off"));
+  CHECK_THAT(refusal([&] { open("q,a,0.5\n"); }), says("line 2") && says("\"weight\" is \"0.5\""));
+  const auto refused = [&](const std::string& row) {
+    return refusal([&] { TokenData::open(folder.write("a.jsonl", row), with_tokenizer()); });
+  };
+  CHECK_THAT(refused(answer_row(R"("content": "a")", R"("train": [0], )")), says("\"train\" is [0]"));
+  CHECK_THAT(refused(answer_row(R"("content": "a", "train": false)")), says("makes context"));
+  CHECK_THAT(refused(R"({"text": "a", "weight": "0.0"})"), says("switches them off"));
+}
+
+TEST_CASE("A last reply that only speaks of the closing tag is taught as it is") {
+  const ChatFormat format =
+      format_with("</think>{{ m.content.split('</think>') | last }}", "A:{{ '<think>' if thinking else '</think>' }}");
+  const auto row = [](const std::string& text) { return answer_row("\"content\": " + Json::string(text).dump()); };
+  for (const std::string text :
+       {"Use `<think>` and `</think>` tags.", "Close it with </think> always.", "It is \"</think>\".", "(</think>)",
+        "As in <think>this</think>.", "```\n</think>\n```", "</think> closes it.", "“</think>”"}) {
+    for (const ChatOptions& options : {ChatOptions{}, ChatOptions{.thinking = false}})
+      CHECK(taught(format, row(text), options) == "user:q;A:</think>«" + text + "<|im_end|>»");
+  }
+  for (const std::string text : {"why.</think>a", "say \"a\"</think>\na", "```\nb\n```\n</think>\na"})
+    CHECK(taught(format, row(text)) == "user:q;A:<think>«" + text + "<|im_end|>»");
+}
+
+TEST_CASE("A column of reasoning is the last reply's") {
+  const ChatFormat format = format_with("{{ m.content }}");
+  const std::string column = R"("reasoning": "why", )", answer = R"("content": "a")";
+  for (const std::string& row :
+       {answer_row(answer, column), answer_row(answer + R"(, "thinking": "why")", column),
+        answer_row(answer, column + R"("thinking": "high", )"),
+        answer_row(R"("content": "<think>\nwhy\n</think>\n\na")", column),
+        answer_row(column + R"("content": "<think>\nwhy\n</think>\n\na")"),
+        "{" + column + R"("prompt": "q", "completion": [{"role": "assistant", "content": "a"}]})"})
+    CHECK(taught(format, row) == "user:q;A:«<think>\nwhy\n</think>\n\na<|im_end|>»");
+  for (const std::string value : {R"("High")", R"("none")", R"("off")", R"("1.0")", "true", "2", "[]"})
+    CHECK(taught(format, answer_row(answer, "\"reasoning\": " + value + ", ")) == "user:q;A:«a<|im_end|>»");
+  const auto refused = [&](const std::string& row) { return refusal([&] { taught(format, row); }); };
+  CHECK_THAT(refused(answer_row(answer, column + R"("thinking": "so", )")), says("another reasoning"));
+  CHECK_THAT(refused(answer_row(answer, R"("reasoning": ["b", "c"], )")), says("not a string"));
+  for (const char* other : {R"("content": "a", "thinking": "so")", R"("content": "<think>so</think>a")"})
+    CHECK_THAT(refused(answer_row(other, column)), says("differs from its last reply's reasoning"));
+}
+
+constexpr const char* written_calls =
+    "{% for c in m.tool_calls or [] %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}";
+
+TEST_CASE("Columns of calls and documents, and a call's arguments, are taught or refused") {
+  const ChatFormat format = format_with(std::string("{{ m.content }}") + written_calls);
+  const auto refused = [&](const std::string& row) { return refusal([&] { taught(format, row); }); };
+  const std::string answer = R"("content": "a")", wanted = R"(user:q;A:«af{"k": 1}<|im_end|>»)";
+  for (const std::string key : {"arguments", "args", "input"}) {
+    const std::string call = R"("tool_calls": [{"name": "f", "id": "1", ")" + key + R"(": {"k": 1}}], )";
+    CHECK(taught(format, answer_row(call + answer)) == wanted);
+    CHECK(taught(format, answer_row(call + answer, call)) == wanted);
+    CHECK(taught(format, "{" + call + R"("prompt": "q", "completion": "a"})") == wanted);
+    CHECK_THAT(refused(answer_row(R"("tool_calls": [{"name": "g"}])", call)), says("not clear whose"));
+  }
+  CHECK(taught(format, answer_row(R"("tool_calls": [{"name": "f", "index": 0, "args": null}])")) ==
+        "user:q;A:«f{}<|im_end|>»");
+  for (const std::string call : {R"({"name": "f", "with": {"k": 1}})", R"({"function": {"name": "f"}, "with": 1})"})
+    CHECK_THAT(refused(answer_row("\"tool_calls\": [" + call + "]")), says(R"(has "with" but no "arguments")"));
+
+  const ChatFormat reading = format_with("{{ m.content }}", "A:", "{{ documents[0].text if documents }};");
+  for (const char* column : {R"("documents": [{"text": "d"}], )", R"("documents": "[{\"text\": \"d\"}]", )",
+                             R"("chat_template_kwargs": {"documents": [{"text": "d"}]}, )"}) {
+    CHECK(taught(reading, answer_row(answer, column)) == "d;user:q;A:«a<|im_end|>»");
+    CHECK_THAT(refused(answer_row(answer, column)), says("leaves out the row's \"documents\""));
+  }
+  CHECK_THAT(refused(answer_row(answer, R"("documents": "d", )")), says("not a list"));
+  for (const std::string column : {R"("documents": [{"text": "d"}])", R"("tool_calls": [{"name": "f"}])"})
+    CHECK(!detail::read_json_row(Json::parse("{" + column + R"(, "prompt": "q", "completion": "a"})", ""), "").text);
+}
+
+TEST_CASE("A tool's result that is a list stays JSON, unless it is only parts of text") {
+  const ChatFormat format = format_with("{{ m.content }}");
+  const auto with_result = [&](const std::string& result) {
+    return taught(format, R"({"completion": "a", "prompt": [{"role": "tool", "content": )" + result + "}]}");
+  };
+  for (const std::string result : {"[]", R"([{"text": "b", "url": "u"}])", R"([{"type": "text", "text": "b"}, 1])",
+                                   R"([{"type": "text", "text": "b", "url": "u"}])"})
+    CHECK(with_result(result) == "tool:" + result + ";A:«a<|im_end|>»");
+  CHECK(with_result(R"([{"type": "text", "text": "b", "url": null}, {"type": "text", "text": "c"}])") ==
+        "tool:bc;A:«a<|im_end|>»");
+}
+
+TEST_CASE("The reasoning of a reply with calls comes before them, in the template's form if it has one") {
+  const std::string calls = written_calls;
+  const ChatFormat no_place = format_with(calls + "{{ m.content if not m.tool_calls }}"),
+                   own_place = format_with("{{ '(' + m.reasoning + ')' if m.reasoning and m.tool_calls }}" + calls +
+                                           "{{ m.content }}");
+  for (const char* members : {R"("reasoning": "why")", R"("content": "<think>\nwhy\n</think>\n\n")"}) {
+    const std::string row =
+        fmt::format(R"({{"prompt": "q", "completion": [{0}, {1}, {0}, {1}, {0}]}})",
+                    fmt::format(R"({{"role": "assistant", "tool_calls": [{{"name": "f"}}], {}}})", members),
+                    R"({"role": "tool", "content": "r"})");
+    const auto thrice = [](const char* reply) { return fmt::format("user:q;{0}tool:r;{0}tool:r;{0}", reply); };
+    CHECK(taught(no_place, row) == thrice("A:«<think>\nwhy\n</think>\n\nf{}<|im_end|>»"));
+    CHECK(taught(own_place, row) == thrice("A:«(why)f{}<|im_end|>»"));
+  }
+}
+
+TEST_CASE("A reply that has only calls gets no empty turn after them") {
+  const ChatFormat format = format_with(std::string(written_calls) +
+                                        "{{ '<|im_end|>A:' if m.tool_calls and m.content is not none }}"
+                                        "{{ m.content or '' }}");
+  CHECK(taught(format, answer_row(R"("content": null, "tool_calls": [{"name": "f"}])")) == "user:q;A:«f{}<|im_end|>»");
+}
+
 TEST_CASE("What cannot be taught is refused with the cause") {
   const std::string call = R"("tool_calls": [{"name": "f", "arguments": {"k": 1}}])";
-  const std::string calls =
-      "{% for c in m.tool_calls or [] %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}";
+  const std::string calls = written_calls;
   const ChatFormat plain = format_with("{{ m.content }}"),
                    either = format_with(calls + "{{ m.content if not m.tool_calls }}");
   const auto refused = [](const ChatFormat& format, const std::string& row) {

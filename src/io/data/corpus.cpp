@@ -21,6 +21,10 @@ constexpr std::size_t max_word_bytes = 16 << 20;
 /// A file that starts with so many rows without a reply has the wrong columns, and is not read to its end.
 constexpr std::int64_t rows_before_giving_up = 10'000;
 
+bool is_switched_off_reply(const Json& message) {
+  return message["role"].text == "assistant" && is_switched_off(message);
+}
+
 class CorpusTokenizer {
  public:
   CorpusTokenizer(const TextOptions& options, const TakeTokens& take)
@@ -118,14 +122,23 @@ class CorpusTokenizer {
   void add_rows(ByteStream& stream, DataFormat format, std::int64_t size) {
     const std::int64_t documents_before = counts_.documents;
     LeftOut lost;
+    bool has_switched_off = false;
     const auto require_document = [&] {
       if (counts_.documents > documents_before) return;
+      if (lost.count == 0 && has_switched_off)
+        refuse(stream.name(), R"(has no row to train on, since "weight" or "train" switches them off)");
       if (lost.count == 0) refuse(stream.name(), "has no row with any text");
       throw InputError(lost.instance);
     };
     const TakeRow take = [&](Json row, const std::string& where) {
       if (format != DataFormat::parquet) report_progress(stream.file_offset());
+      const bool is_marked_off = is_switched_off(row);
       const ShapedRow shaped = shape_row(std::move(row), options_.columns, format == DataFormat::table, where);
+      // --columns may have taken a column of that name for a text.
+      if (is_marked_off && (!shaped.row || is_switched_off(shaped.row))) {
+        has_switched_off = true;
+        return;
+      }
       const std::string lack = shaped.row ? add_row(shaped.row, where) : shaped.lack;
       if (lack.empty()) return;
       if (lost.count++ == 0) lost.instance = where + ": " + lack;
@@ -151,8 +164,11 @@ class CorpusTokenizer {
     starts_document_ = true;
     try {
       const ScoredIds document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
-      if (row.chat && std::ranges::count(document.scored, true) == 0)
-        return "has no reply of the assistant's to a message before it, so nothing to learn";
+      if (row.chat && std::ranges::count(document.scored, true) == 0) {
+        return std::ranges::any_of(row.chat->messages.items, is_switched_off_reply)
+                   ? R"(has only replies that "weight" or "train" makes context, so nothing to learn)"
+                   : "has no reply of the assistant's to a message before it, so nothing to learn";
+      }
       if (row.chat && document.ids.size() > longest_example_) {
         longest_example_ = document.ids.size();
         counts_.longest_example = where;

@@ -71,6 +71,24 @@ Json as_function(Json function) {
   return wrapped;
 }
 
+/// Llama, LangChain and Anthropic each have their own word for a call's arguments.
+void rename_arguments(Json& function) {
+  for (const char* word : {"parameters", "args", "input"}) {
+    const auto member = std::ranges::find(function.items, word, &Json::key);
+    if (member != function.items.end() && !function["arguments"]) member->key = "arguments";
+  }
+}
+
+/// In a call without arguments, an unknown key may hold them.
+void refuse_unknown_keys(const Json& call, const std::string& name, const std::string& where) {
+  constexpr std::string_view known[] = {"name", "id", "call_id", "type", "index", "function"};
+  for (const Json& member : call.items) {
+    if (std::ranges::count(known, member.key) == 0)
+      refuse(where, R"(the call of {} has {} but no "arguments" beside its "name")", Json::string(name).excerpt(),
+             Json::string(member.key).excerpt());
+  }
+}
+
 }  // namespace
 
 Json tools_of_row(const Json& row, const std::string& where) {
@@ -96,9 +114,11 @@ Json calls_of_message(const Json& message, const Json& tools, const std::string&
       const std::string name = function["name"].text;
       if (name.empty()) refuse(where, "the call {} has no \"name\"", call.excerpt());
       std::erase_if(function.items, [](const Json& member) { return !member; });
-      // Llama's calls have this word.
-      const auto parameters = std::ranges::find(function.items, "parameters", &Json::key);
-      if (parameters != function.items.end() && !function["arguments"]) parameters->key = "arguments";
+      rename_arguments(function);
+      if (!function["arguments"]) {
+        refuse_unknown_keys(function, name, where);
+        refuse_unknown_keys(call, name, where);
+      }
       if (!was_text && function["arguments"]) {
         const auto tool = std::ranges::find_if(
             tools.items, [&](const Json& each) { return member_of_tool(each, "name").text == name; });

@@ -25,7 +25,7 @@ class ChatEncoder::Rendering {
   ScoredIds supervised() {
     const std::optional<std::size_t> last = input_.last_taught();
     if (!last) return context_alone();
-    const jinja::Text text = guarded(whole_text(*last));
+    const jinja::Text text = guarded(with_unplaced_reasoning(whole_text(*last)));
     return format_.tokens.encode(text.view(), replies_in(text).scores());
   }
 
@@ -55,6 +55,8 @@ class ChatEncoder::Rendering {
     switch (part.kind) {
       case ChatPart::Kind::tool:
         refuse(origin, R"(leaves out the row's "tools"; describe them in a system message, or use another template)");
+      case ChatPart::Kind::document:
+        refuse(origin, R"(leaves out the row's "documents"; put them in a message, or use another template)");
       case ChatPart::Kind::call:
       case ChatPart::Kind::arguments:
         refuse(origin, "leaves out a message's tool_calls, so they cannot be taught (message {})", number);
@@ -155,12 +157,35 @@ class ChatEncoder::Rendering {
     added.append(reasoning.text);
     added.append(reasoning.closing_tag.size() > 0 ? reasoning.closing_tag
                                                   : jinja::Text(has_lines ? "\n</think>\n\n" : reasoning_closes));
+    append_to_reply(prompt, added, reply);
+    return true;
+  }
+
+  /// As if the template had written `added` in that reply's turn.
+  void append_to_reply(jinja::Text& text, const jinja::Text& added, std::size_t reply) const {
     for (auto [start, stop, origin] : added.runs()) {
       origin.turn = static_cast<std::int32_t>(reply);
       origin.generated = layout_.has_marks();
-      prompt.append(added.view().substr(start, stop - start), origin);
+      text.append(added.view().substr(start, stop - start), origin);
     }
-    return true;
+  }
+
+  /// Llama's and Mistral's templates write no content beside a call, so the reasoning is put where the reply starts.
+  jinja::Text with_unplaced_reasoning(jinja::Text text) {
+    if (input_.unplaced_reasoning().empty()) return text;
+    const ChatReplies replies = replies_in(text);
+    jinja::Text result;
+    std::size_t copied = 0;
+    for (const auto& [reply, reasoning] : input_.unplaced_reasoning()) {
+      const std::optional<ChatReplies::Span> preamble = replies.preamble(reply);
+      if (!preamble || preamble->start < copied)
+        refuse_missing({ChatPart::Kind::reasoning, static_cast<std::int32_t>(reply)});
+      result.append(text, copied, preamble->start);
+      append_to_reply(result, reasoning, reply);
+      copied = preamble->start;
+    }
+    result.append(text, copied, text.size());
+    return result;
   }
 
   const Format& format_;

@@ -23,6 +23,21 @@ struct TaggedContent {
   std::string_view opening_tag, reasoning, closing_tag, answer;
 };
 
+/// Whether a closing tag between these two texts is spoken of, and closes nothing.
+bool is_quoted_tag(std::string_view before, std::string_view after) {
+  if (before.empty()) return after.starts_with(' ');
+  bool is_in_code = false;
+  for (std::size_t at = before.find("```"); at != std::string_view::npos; at = before.find("```", at + 3))
+    is_in_code = !is_in_code;
+  const auto follows = [&](std::initializer_list<std::string_view> marks) {
+    return std::ranges::any_of(marks, [&](std::string_view mark) { return before.ends_with(mark); });
+  };
+  // A reasoning may itself end with a quotation, and a new line then follows its tag.
+  return is_in_code || before.find(reasoning_opens) != std::string_view::npos ||
+         follows({" ", "\t", "(", "[", "“", "‘", "«", "「"}) ||
+         (follows({"`", "\"", "'", "*"}) && !after.starts_with('\n'));
+}
+
 /// Data for models whose prompt ends with the opening tag often lacks that tag.
 std::optional<TaggedContent> split_at_tags(std::string_view content, bool needs_opening_tag) {
   std::string_view rest = jinja::without_leading_space(content);
@@ -30,6 +45,7 @@ std::optional<TaggedContent> split_at_tags(std::string_view content, bool needs_
   if (opens) rest = jinja::without_leading_space(rest.substr(reasoning_opens.size()));
   const std::size_t close = rest.find(reasoning_closes);
   if (close == std::string_view::npos || (needs_opening_tag && !opens)) return std::nullopt;
+  if (!opens && is_quoted_tag(rest.substr(0, close), rest.substr(close + reasoning_closes.size()))) return std::nullopt;
   const std::string_view reasoning = jinja::without_trailing_space(rest.substr(0, close));
   const std::string_view answer = jinja::without_leading_space(rest.substr(close + reasoning_closes.size()));
   return TaggedContent{content.substr(0, content.size() - rest.size()), reasoning,
@@ -51,6 +67,11 @@ jinja::Text with_hidden_tags(std::string_view text, const jinja::Origin& origin)
 }
 
 }  // namespace
+
+std::optional<std::string_view> reasoning_in_content(std::string_view content) {
+  const std::optional<TaggedContent> tagged = split_at_tags(content, false);
+  return tagged ? std::optional(tagged->reasoning) : std::nullopt;
+}
 
 Chat Chat::of(const std::vector<Message>& messages) {
   Chat chat;
@@ -79,8 +100,12 @@ ChatInput::ChatInput(const Chat& chat, const TemplateTraits& traits) try : trait
     tools.push_back({"", jinja::Value::from(tool, add_part(ChatPart::Kind::tool, -1, "tool"))});
   variables_ = {{"tools", tools.empty() ? jinja::Value::none() : jinja::Value::list(std::move(tools))},
                 {"documents", jinja::Value::none()}};
-  for (const Json& variable : chat.variables.items)
-    jinja::set_entry(variables_, variable.key, jinja::Value::from(variable, add_part(ChatPart::Kind::label, -1)));
+  for (const Json& variable : chat.variables.items) {
+    const bool has_documents = variable.key == "documents" && !variable.items.empty();
+    const jinja::Origin origin =
+        has_documents ? add_part(ChatPart::Kind::document, -1, "document") : add_part(ChatPart::Kind::label, -1);
+    jinja::set_entry(variables_, variable.key, jinja::Value::from(variable, origin));
+  }
 } catch (const jinja::Fault& fault) {
   throw InputError(fault.what());
 }
@@ -164,13 +189,20 @@ jinja::Value ChatInput::message_value(const Json& message, std::int32_t index) {
   const jinja::Origin origin = add_part(Kind::reasoning, index, reasoning);
   const jinja::Text trimmed(jinja::without_leading_space(jinja::without_trailing_space(reasoning)), origin);
   if (is_last) reasoning_ = {trimmed, jinja::Text(tagged ? tagged->closing_tag : "", label), with_content(answer_text)};
-  if (has_field && traits_.knows_reasoning) {
+  using Place = TemplateTraits::CallReasoning;
+  const Place place = calls.empty() ? Place::as_others : traits_.call_reasoning;
+  if ((has_field && traits_.knows_reasoning) || place == Place::in_its_key) {
     for (const char* name : reasoning_keys) jinja::set_entry(members, name, jinja::Value::string(reasoning, origin));
     return with_content(answer_text);
   }
   jinja::Text whole(tagged ? tagged->opening_tag : "<think>\n", label);
   whole.append(trimmed);
   whole.append(tagged ? tagged->closing_tag : "\n</think>\n\n", label);
+  if (place == Place::nowhere) {
+    if (traits_.keeps_earlier_tags && last_taught_ > static_cast<std::size_t>(index))
+      unplaced_reasoning_.emplace(index, std::move(whole));
+    return with_content(answer_text);
+  }
   whole.append(answer_text);
   return with_content(std::move(whole));
 }

@@ -2,6 +2,7 @@
 // A chat as the values that a template reads. Each piece of it is numbered, so that it can be found in the rendering.
 
 #include <functional>
+#include <map>
 #include <optional>
 
 #include "io/jinja/value.hpp"
@@ -27,14 +28,17 @@ struct Chat {
 struct TemplateTraits {
   bool knows_developer = false;  ///< Otherwise that role is "system".
   bool knows_reasoning = true;   ///< Otherwise reasoning becomes the start of the content, between tags.
-  bool nests_calls = false;      ///< Whether it reads a call's name and arguments under "function".
+  /// For a template that does not know reasoning in other replies, where that of a reply with calls goes.
+  enum class CallReasoning : std::uint8_t { as_others, in_its_key, nowhere } call_reasoning = CallReasoning::as_others;
+  bool keeps_earlier_tags = false;  ///< Whether it leaves reasoning in the content of earlier replies.
+  bool nests_calls = false;         ///< Whether it reads a call's name and arguments under "function".
   bool takes_argument_strings = true, takes_argument_objects = true;
-  bool wants_no_content = false;  ///< Whether it writes calls only if the content is none.
+  bool wants_no_content = false;  ///< Whether calls alone need a content of none.
 };
 
 struct ChatPart {
   /// A `label` is whatever a template may leave out: ids, names, and the tags around reasoning.
-  enum class Kind : std::uint8_t { role, label, content, reasoning, call, arguments, tool };
+  enum class Kind : std::uint8_t { role, label, content, reasoning, call, arguments, tool, document };
 
   Kind kind = Kind::label;
   std::int32_t message = -1;
@@ -70,6 +74,9 @@ class ChatInput {
   /// The parts that a rendering must have and does not, up to the last reply that is taught. Templates may leave out
   /// the reasoning of earlier replies, as they do when the model is used.
   std::vector<ChatPart> missing_from(const jinja::Text& rendering) const;
+  /// The reasoning of earlier replies with calls, between tags, if the template keeps that of other replies but has no
+  /// place for theirs.
+  const std::map<std::size_t, jinja::Text>& unplaced_reasoning() const { return unplaced_reasoning_; }
 
  private:
   jinja::Origin add_part(ChatPart::Kind kind, std::int32_t message, std::string_view text = "");
@@ -83,7 +90,11 @@ class ChatInput {
   jinja::Entries messages_, variables_;
   std::optional<std::size_t> last_taught_;
   std::optional<Reasoning> reasoning_;
+  std::map<std::size_t, jinja::Text> unplaced_reasoning_;
 };
+
+/// The reasoning with which the content of a last reply starts, if it does.
+std::optional<std::string_view> reasoning_in_content(std::string_view content);
 
 /// Takes the marks out of a rendering that kept the template from cutting a text at a quoted `</think>`.
 jinja::Text without_marks(const jinja::Text& rendering);

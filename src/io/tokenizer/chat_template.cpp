@@ -18,6 +18,13 @@ bool has_jinja_node(const jinja::Node& node, const Test& test) {
 
 bool has_text(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+/// A question, and a reply that has `members` and a call.
+std::string sample_with_call(std::string_view members, std::string_view arguments) {
+  return fmt::format(R"({}, {{"role": "assistant", {}, "tool_calls": [
+      {{"id": "123456789", "type": "function", "function": {{"name": "f", "arguments": {}}}}}]}})",
+                     sample_question, members, arguments);
+}
+
 }  // namespace
 
 ChatTemplate::ChatTemplate(const TemplateSource& source, Tokenizer tokenizer, bool for_tools)
@@ -31,6 +38,7 @@ ChatTemplate::ChatTemplate(const TemplateSource& source, Tokenizer tokenizer, bo
   learn_turns();
   learn_thinking();
   learn_calls();
+  if (!traits_.knows_reasoning) learn_call_reasoning();
 }
 
 jinja::Text ChatTemplate::render(const ChatInput& input, jinja::Entries messages, bool asks_for_reply,
@@ -122,25 +130,46 @@ void ChatTemplate::learn_thinking() {
 }
 
 void ChatTemplate::learn_calls() {
-  // Python writes a dict with apostrophes, and a string that is made JSON again has backslashes.
-  const auto writes = [&](std::string_view arguments, const TemplateTraits& traits) {
-    const std::string text = attempt(sample(fmt::format(R"({}, {{"role": "assistant", "content": "", "tool_calls": [
-        {{"id": "123456789", "type": "function", "function": {{"name": "f", "arguments": {}}}}}]}})",
-                                                        sample_question, arguments),
-                                            traits),
-                                     false);
-    return has_text(text, "its value") && !has_text(text, "'its value'") && !has_text(text, "its value\\\"");
+  // The rendering's size, or 0 if it lacks the call. Python writes a dict with apostrophes, and a string that is made
+  // JSON again has backslashes.
+  const auto written = [&](std::string_view arguments, bool wants_no_content) -> std::size_t {
+    const std::string text =
+        attempt(sample(sample_with_call(R"("content": "")", arguments), {.wants_no_content = wants_no_content}), false);
+    const bool has_call =
+        has_text(text, "its value") && !has_text(text, "'its value'") && !has_text(text, "its value\\\"");
+    return has_call ? text.size() : 0;
   };
+  std::size_t shortest = std::string::npos;
   for (const bool wants_no_content : {false, true}) {
-    const bool strings = writes(R"("{\"key\": \"its value\"}")", {.wants_no_content = wants_no_content});
-    const bool objects = writes(R"({"key": "its value"})", {.wants_no_content = wants_no_content});
-    if (!strings && !objects) continue;
+    const std::size_t strings = written(R"("{\"key\": \"its value\"}")", wants_no_content);
+    const std::size_t objects = written(R"({"key": "its value"})", wants_no_content);
+    // Some templates give an empty content a turn of its own.
+    const std::size_t size = std::max(strings, objects);
+    if (size == 0 || size >= shortest) continue;
+    shortest = size;
     traits_.nests_calls = true;
-    traits_.takes_argument_strings = strings;
-    traits_.takes_argument_objects = objects;
+    traits_.takes_argument_strings = strings > 0;
+    traits_.takes_argument_objects = objects > 0;
     traits_.wants_no_content = wants_no_content;
-    return;
   }
+}
+
+void ChatTemplate::learn_call_reasoning() {
+  TemplateTraits as_given = traits_;
+  as_given.knows_reasoning = true;
+  const auto shows_reasoning = [&](std::string_view members) {
+    const std::string text =
+        attempt(sample(sample_with_call(members, R"({"key": "its value"})"), as_given), false, true);
+    return has_text(text, "reasoned thus") && has_text(text, "its value");
+  };
+  if (shows_reasoning(R"("content": "", "reasoning_content": "reasoned thus")")) {
+    traits_.call_reasoning = TemplateTraits::CallReasoning::in_its_key;
+  } else if (!shows_reasoning(R"("content": "<think>reasoned thus</think>")")) {
+    traits_.call_reasoning = TemplateTraits::CallReasoning::nowhere;
+  }
+  const ChatInput earlier = sample(
+      fmt::format(R"({0}, {{"role": "assistant", "content": "<think>reasoned thus</think>b"}}, {0})", sample_question));
+  traits_.keeps_earlier_tags = has_text(attempt(earlier, true), "reasoned thus");
 }
 
 }  // namespace tessera::detail

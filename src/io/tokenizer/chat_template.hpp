@@ -52,6 +52,7 @@ class ChatTemplate {
   void learn_turns();
   void learn_thinking();
   void learn_calls();
+  void learn_call_reasoning();
 
   std::string source_, origin_;
   Tokenizer tokenizer_;

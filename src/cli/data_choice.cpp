@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "cli/console.hpp"
 #include "runtime/parse_number.hpp"
@@ -27,6 +28,19 @@ std::optional<double> share_spelled(const std::string& text) {
   if (std::filesystem::exists(text, ignored)) return std::nullopt;
   if (!text.ends_with('%')) return detail::parse_number<double>(text);
   return detail::parse_number<double>(text.substr(0, text.size() - 1) + "e-2");
+}
+
+/// The real path of each file, with whether a folder or a glob has brought it in.
+std::map<std::filesystem::path, bool> files_behind(const std::vector<std::string>& names) {
+  std::map<std::filesystem::path, bool> files;
+  for (const std::string& name : names) {
+    for (const std::filesystem::path& file : DataSource::parse(name).files) {
+      std::error_code error;
+      const std::filesystem::path real = std::filesystem::canonical(file, error);
+      if (!error) files[real] |= name != file.string() && !name.starts_with(file.string() + ':');
+    }
+  }
+  return files;
 }
 
 }  // namespace
@@ -68,6 +82,18 @@ void take_held_out_share(TrainOptions& options) {
           fmt::format("--validation: '{}' is neither a file nor a share between 0 and 1, such as 0.05", text));
   }
   if (options.held_out) options.validation.clear();
+}
+
+void require_validation_apart(const TrainOptions& options, bool is_resumed) {
+  if (options.validation.empty()) return;
+  const std::map<std::filesystem::path, bool> training = files_behind(options.data.sources);
+  for (const auto& [file, is_listed] : files_behind(options.validation)) {
+    const auto found = training.find(file);
+    if (found == training.end() || !(is_listed || found->second)) continue;
+    const std::string overlap = file.string() + " is in both --data and --validation";
+    if (is_resumed) return note(overlap + ", so the validation loss is measured on training data");
+    throw InputError(overlap + "; move it, or name the files of each");
+  }
 }
 
 void note_left_out(const TokenData& data) {

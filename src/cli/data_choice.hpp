@@ -15,6 +15,10 @@ std::vector<DataSource> sources_named(const std::vector<std::string>& names, Pro
 /// Moves a `--validation` that is a number, and no file's name, to `held_out`.
 void take_held_out_share(TrainOptions& options);
 
+/// Refuses a file that a folder or a glob puts in both `--data` and `--validation`. A resumed run cannot change its
+/// data, and gets a note.
+void require_validation_apart(const TrainOptions& options, bool is_resumed);
+
 void note_left_out(const TokenData& data);
 void note_left_out(const TokenCounts& counts);
 

@@ -192,6 +192,7 @@ void run_train(const CommonOptions& common, const TrainOptions& given) {
     job.require_apart("--metrics", options.metrics, inputs);
     job.require_apart("--trace", options.trace, inputs);
   }
+  if (!resumed || common.given.contains("--validation")) require_validation_apart(options, resumed.has_value());
   require_log_destinations(options);
   detail::CompanionFiles companions =
       options.output.out.empty() ? detail::CompanionFiles() : companions_of(job, options.output, resumed);

@@ -38,6 +38,7 @@ target_sources(tessera PRIVATE
   data/rows.cpp
   data/scratch_ids.cpp
   data/selection.cpp
+  data/table_header.cpp
   data/table_reader.cpp
   data/table_record.cpp
   data/text_reader.cpp

@@ -43,6 +43,16 @@ TEST_CASE("The program counts examples, and says which it leaves out") {
   CHECK_THAT(refusal_of(Words{"eval", "--data", folder.path()} + one_layer), says("--columns prompt="));
 }
 
+TEST_CASE("A folder or a glob does not bring a validation file into the training data") {
+  const ScratchFolder folder;
+  folder.write("a.txt", "some words");
+  const std::string second = folder.write("b.txt", "other words");
+  for (const Words& inputs : {Words{"--data", folder.path(), "--validation", folder / "./b.txt"},
+                              Words{"--data", folder / "*.txt:2", "--validation", second},
+                              Words{"--data", second, "--validation", folder.path()}})
+    CHECK_THAT(refusal_of(Words{"train"} + one_layer + inputs), says("b.txt is in both --data and --validation"));
+}
+
 TEST_CASE("A resumed run has the same columns and the same held-out share") {
   const ScratchFolder folder;
   const std::string file = folder.write("a.txt", questions(60));

@@ -200,13 +200,94 @@ TEST_CASE("A file that is broken, or structured in an unknown way, is refused wi
   for (const auto& item : cases) CHECK_THAT(refusal_in(item[0], item[1]), says(item[0] + ": ") && says(item[2]));
 }
 
+TEST_CASE("A cell that says text is not taken for the header") {
+  for (const char* table :
+       {"timestamp,message_type,message body (raw)\n1,text,hello there\n2,text,how are you\n3,image,a.png\n",
+        "Category,Question:,Answer:\ntext,How,So\nimage,Why,Because\n", "What is x?,text\nWhat is y?,image\n",
+        "Kind?,Body!\ntext,a\nimage,b\n", "kind,body\ntext, a\nimage, b\n", "7,text\n8,image\n",
+        "kind,body\n\ntext,a\n\ntext,b\n", "q,a\nb,\"c\ntext\nd\"\n"}) {
+    INFO(table);
+    CHECK_THAT(refusal_in("a.csv", table), says("needs a header"));
+  }
+  CHECK_THAT(refusal_in("a", "Is it kind?,text\nno,a\n"), says("1 names a column but looks like a row"));
+  const TokenBatch clean = batch_in("a.json", R"({"text": "a"})");
+  CHECK(batch_in("a.csv", "Is it kind?,text\nno,a\n", with_columns("text")) == clean);
+  for (const char* table : {"Export,,\nid,text,label\n1,a,b\n", "Export,\nid,text\n1,a\n", "Unnamed: 0,text\n0,a\n",
+                            "Help desk, May 2024\nid,text\n1,a\n", "Made,2024\n\nid,text\n1,a\n"})
+    CHECK(batch_in("a.csv", table) == clean);
+}
+
+TEST_CASE("An untidy table or titled JSON is not taken for prose") {
+  const std::string rows = "Q one?,A one.\nQ two?,A two.\nQ3?,A3.\n", lines = "{\"text\": \"a\"}\n{\"text\": \"b\"}\n";
+  for (const std::string& table :
+       {"FAQ export\n\nquestion,answer\n" + rows, "Question (EN),Answer (EN)\n" + rows, "q,a\nb,c,d\n" + rows,
+        "english, french\n" + rows + rows, std::string("question, answer\nQ?, A.\nR?, B.\n"),
+        std::string("Unnamed: 0,question,answer\n0,a,b\n1,c,d\n"), std::string("FAQ,,\nq,a,\nb,c,\nd,e,\n")}) {
+    INFO(table);
+    CHECK_THAT(refusal_in("a.txt", table), says("holds a table"));
+    CHECK_THAT(refusal_in("a.dat", table), says("Name other columns"));
+  }
+  for (const char* title : {"Exported rows\n", "# a\n# b\n# c\n", "Export\n\nof May\n"}) {
+    for (const char* name : {"a.txt", "a"})
+      CHECK_THAT(refusal_in(name, title + lines), says("holds JSON under a title"));
+  }
+}
+
+TEST_CASE("A column that belongs to the example is taught, or the row is refused") {
+  const auto row = [](const std::string& members, const char* columns = "") {
+    return batch_in("a.json", "{" + members + "}", with_columns(columns));
+  };
+  const auto refused = [&](const std::string& members) { return refusal([&] { row(members); }); };
+  const std::string earlier = R"({"role": "user", "content": "q1"}, {"role": "assistant", "content": "a1"})",
+                    asked = earlier + R"(, {"role": "user", "content": "q2"})",
+                    chat = R"("messages": [)" + asked + R"(, {"role": "assistant", "content": "a2"}])",
+                    pair = R"("prompt": "q2", "completion": "a2")", history = R"(, "history": [["q1", "a1"]])";
+  const TokenBatch whole = row(chat);
+  CHECK(row(R"("query": "q2", "response": "a2")" + history, "prompt=query,completion=response") == whole);
+  CHECK(batch_in("a.csv", "prompt,completion,history\nq2,a2,\"[[\"\"q1\"\", \"\"a1\"\"]]\"\n") == whole);
+  for (const std::string& members : {pair + history, pair + R"(, "history": [)" + earlier + "]",
+                                     R"("completion": "a2", "messages": [)" + asked + "]", chat + ", " + pair + history,
+                                     chat + R"(, "instruction": "q2", "input": "", "output": "a2\n")"}) {
+    INFO(members);
+    CHECK(row(members) == whole);
+  }
+  CHECK(row(pair + R"(, "instruction": "q", "input": "2", "output": "a2", "history": [])") == row(pair));
+  CHECK(row(pair + R"(, "input": "x", "history": "flu")", "prompt,completion") == row(pair));
+  CHECK_THAT(refused(pair + R"(, "input": "x")"), says("prompt=prompt,completion=completion,input=input to add it"));
+  CHECK_THAT(refused(R"("instruction": "q", "context": "x", "output": "a")"), says(R"(has "context" beside)"));
+  CHECK_THAT(refused(pair + R"(, "history": "flu")"), says("not a list of pairs"));
+  for (const char* more : {R"(, "completion": "x")", R"(, "history": [["x", "y"]])",
+                           R"(, "prompt": "x", "completion": "a2")", R"(, "instruction": "q2", "output": "x")"}) {
+    CHECK_THAT(refused(chat + more), says("not clear what to train on; give --columns messages=messages"));
+    CHECK(row(chat + more, "messages") == whole);
+  }
+}
+
+TEST_CASE("Empty strings in JSON are read as empty cells are") {
+  const ScratchFolder folder;
+  const std::string lines = R"([{"prompt": "q", "completion": ""}, {"prompt": "", "completion": ""},)"
+                            R"({"prompt": "", "completion": "cd"}, {"prompt": "a", "completion": "b"}])";
+  for (DataOptions options : {with_columns(""), DataOptions{.vocabulary = 256, .pack = false}}) {
+    options.text.max_left_out = 1;
+    const TokenData json = TokenData::open(folder.write("a.json", lines), options);
+    const TokenData table = TokenData::open(folder.write("a.csv", "prompt,completion\nq,\n,\n,cd\na,b\n"), options);
+    CHECK(everything(json) == everything(table));
+    CHECK(json.counts().without_reply.count == table.counts().without_reply.count);
+    CHECK_THAT(json.counts().without_reply.instance, says(R"(row 1: its "completion" is empty)"));
+    if (!options.text.chat_format) CHECK(rows_of(json) == Rows{"c d", "a b"});
+  }
+}
+
 TEST_CASE("Prose stays prose, and a format that is given wins") {
   const auto as_prose = [](const std::string& text) {
     return everything(TokenData::from_ids(small_tokenizer().encode(text), with_columns("")));
   };
   for (const char* text :
        {"[1] A note\n", "{{Infobox}}\n", "Text\nof a book\n", "Messages\n\nfrom afar\n",
-        "Well, then\nso, it is\nand, so on\n", "int a;\nint b;\nint c;\n", "Dear all,\nthanks,\nBob,\n"})
+        "Well, then\nso, it is\nand, so on\n", "int a;\nint b;\nint c;\n", "Dear all,\nthanks,\nBob,\n",
+        "Sizes\n\nid | size\n--|--\na | 1\nb | 2\n", "NAME\n\tls\n\tlists\n\tfiles\n", "f(a,b)\nf(c,d)\nf(e,f)\n",
+        "```json\n{\"a\": 1}\n{\"a\": 2}\n```\n", ".. |A| replace:: a\n.. |B| replace:: b\n.. |C| replace:: c\n",
+        "Send\n{\"a\": 1}\nand wait.\n"})
     CHECK(batch_in("notes", text) == as_prose(text));
   const std::string row = R"({"text": "a b"})";
   DataOptions options = with_columns("");
@@ -234,7 +315,7 @@ TEST_CASE("A folder gives its data files in order, and never mixes a test set in
   for (const char* name : {"README.md", ".cache/a.jsonl", "dataset_info.json", "run/config.json", "load.py"})
     folder.write(name, "xy");
   CHECK(DataSource::parse(folder.path()).files == std::vector{folder / "load.py"});
-  folder.write("c.txt", "ef");
+  folder.write("c.tsv", "text\nef");
   folder.write("b/train-0.csv.gz", gzipped("text\ncd"));
   folder.write("a.jsonl", R"({"text": "ab"})");
   CHECK(rows_of(TokenData::open(folder.path(), {.vocabulary = 256, .pack = false})) == Rows{"a b", "c d", "e f"});
@@ -242,7 +323,32 @@ TEST_CASE("A folder gives its data files in order, and never mixes a test set in
   CHECK((source.weight == 2 && source.files.size() == 3 && source.passed_over.size() == 4));
   folder.write("b/test-0.csv", "text\ngh");
   CHECK_THAT(refusal([&] { DataSource::parse(folder.path()); }),
-             says("several splits, such as b/train-0.csv.gz and b/test-0.csv"));
+             says("several splits, such as a.jsonl and b/test-0.csv"));
+}
+
+TEST_CASE("A folder is refused if it is not clear which of its files are the data") {
+  const auto files_in = [](std::initializer_list<const char*> names) {
+    const ScratchFolder folder;
+    for (const char* name : names) folder.write(name, "ab");
+    return DataSource::parse(folder.path()).files.size();
+  };
+  const std::string cases[][3] = {{"data.jsonl", "val.jsonl", "several splits"},
+                                  {"test.csv", "validation.csv", "several splits"},
+                                  {"train.txt", "test.txt", "several splits"},
+                                  {"a.jsonl", "all.tokens", "both rows (a.jsonl) and ids (all.tokens)"},
+                                  {"a.txt", "all.npy", "both prose (a.txt) and ids (all.npy)"},
+                                  {"a.jsonl", "requirements.txt", "both prose (requirements.txt) and rows"},
+                                  {"a.md", "meta.json", "both prose (a.md) and rows (meta.json)"},
+                                  {"a.jsonl", "b.jsonl.xz", "b.jsonl.xz, which looks like data"},
+                                  {"a.csv", "part-0001", "part-0001, which looks like data"}};
+  for (const auto& item : cases)
+    CHECK_THAT(refusal([&] { files_in({item[0].c_str(), item[1].c_str()}); }), says(item[2]));
+  CHECK(files_in({"test-0.csv", "test-1.jsonl", "README_zh.md", "CHANGELOG.md", "Makefile", "plot.png"}) == 2);
+  CHECK(files_in({"dev-notes.txt", "b.md", "c.py"}) == 3);
+
+  const ScratchFolder folder;
+  write_tokens({folder.write("a.txt", "ab")}, {}, folder / "all.bin");
+  CHECK_THAT(refusal([&] { DataSource::parse(folder.path()); }), says("both prose (a.txt) and ids (all.bin)"));
 }
 
 }  // namespace

@@ -80,8 +80,12 @@ TEST_CASE("A row without a reply is left out and counted, wherever it stands") {
        {R"({"messages": [{"role": "user", "content": "a"}]})", R"({"messages": []})",
         R"({"input": "", "output": "b", "instruction": null})",
         R"({"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": null}]})",
-        R"({"messages": null, "id": 1})", R"({"prompt": "a"})", R"({"prompt": "a", "completion": null})",
-        R"({"instruction": "a", "output": ""})", R"({"conversations": [{"from": "human", "value": "a"}]})",
+        R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": null, "tool_calls": []}]})",
+        R"({"prompt": "a", "completion": [{"role": "assistant", "content": null, "name": "b", "weight": 1}]})",
+        R"({"prompt": [{"role": "assistant", "content": null, "function_call": {"name": null}}], "completion": "b"})",
+        R"({"prompt": "a", "completion": ""})", R"({"messages": null, "id": 1})", R"({"prompt": "a"})",
+        R"({"prompt": "a", "completion": null})", R"({"instruction": "a", "output": ""})",
+        R"({"conversations": [{"from": "human", "value": "a"}]})",
         R"({"prompt": "a", "completion": [{"role": "assistant", "content": "b", "weight": 0}]})"}) {
     INFO(row);
     const std::string line = row + "\n";

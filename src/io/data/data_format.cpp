@@ -1,10 +1,11 @@
 #include "io/data/data_format.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 
 #include "io/data/id_source.hpp"
-#include "io/data/row_readers.hpp"
+#include "io/data/table_header.hpp"
 #include "io/signature.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
@@ -14,10 +15,8 @@ namespace {
 
 constexpr std::size_t format_peek_bytes = 1 << 18;
 
-std::string data_ending(const std::filesystem::path& path) {
-  const std::string ending = lower_case(path.extension().string());
-  const bool is_compression = ending == ".gz" || ending == ".gzip" || ending == ".zst" || ending == ".zstd";
-  return is_compression ? lower_case(path.stem().extension().string()) : ending;
+bool starts_like_safetensors(std::string_view start) {
+  return start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }
 
 std::optional<DataFormat> binary_format(std::string_view start, const std::string& ending, const std::string& name) {
@@ -31,7 +30,7 @@ std::optional<DataFormat> binary_format(std::string_view start, const std::strin
     refuse(name, "is an Arrow table; save it with to_parquet or to_json");
   if (ending == ".npy") refuse(name, "does not start like a .npy file; write it with numpy.save");
   if (ending == ".parquet") return DataFormat::parquet;
-  if (ending == ".safetensors" || (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv)) return DataFormat::tokens;
+  if (ending == ".safetensors" || starts_like_safetensors(start)) return DataFormat::tokens;
   return std::nullopt;
 }
 
@@ -59,6 +58,28 @@ bool starts_like_json(std::string_view text) {
   return inner.starts_with("{\"") || inner.starts_with("{'") || (brackets > 0 && inner.starts_with('"'));
 }
 
+std::string_view take_first_line(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(line.size());
+  return line;
+}
+
+/// Whether JSON follows comments or up to two lines of a title. Prose that quotes JSON fences it, or soon goes on.
+bool has_json_under_title(std::string_view text) {
+  for (int titles = 0, count = 0; titles < 2 && count < 32; ++count) {
+    const std::string_view title = take_first_line(text);
+    if (title.starts_with("```") || title.starts_with("~~~")) return false;
+    titles += title.starts_with('#') ? 0 : 1;
+    if (!starts_like_json(text)) continue;
+    int lines = 0, json_lines = 0;
+    for (std::string_view line; lines < 32 && !(line = take_first_line(text)).empty(); ++lines)
+      json_lines += line.find_first_of("{}[]\"") == 0 ? 1 : 0;
+    return json_lines > lines / 2;
+  }
+  return false;
+}
+
 DataFormat text_format(ByteStream& stream, const std::string& ending, const Columns& columns) {
   const std::optional<DataFormat> named = format_by_name(stream.path());
   if (named == DataFormat::json) return DataFormat::json;
@@ -68,6 +89,9 @@ DataFormat text_format(ByteStream& stream, const std::string& ending, const Colu
            "{} files are not read as rows; convert it to JSON, or give --format text to train on it as it is", ending);
   const std::string lines = opening_lines(stream.peek(format_peek_bytes));
   const bool is_json = starts_like_json(lines);
+  if (!is_json && has_json_under_title(lines))
+    refuse(stream.name(),
+           "holds JSON under a title or a comment; delete that, or give --format text to train on it as it is");
   if (!is_json && !looks_like_table(lines, columns))
     return ending.empty() && columns != Columns() ? DataFormat::table : DataFormat::text;
   if (named == DataFormat::text) {
@@ -81,6 +105,12 @@ DataFormat text_format(ByteStream& stream, const std::string& ending, const Colu
 
 }  // namespace
 
+std::string data_ending(const std::filesystem::path& path) {
+  const std::string ending = lower_case(path.extension().string());
+  const bool is_compression = ending == ".gz" || ending == ".gzip" || ending == ".zst" || ending == ".zstd";
+  return is_compression ? lower_case(path.stem().extension().string()) : ending;
+}
+
 std::optional<DataFormat> format_by_name(const std::filesystem::path& path) {
   using enum DataFormat;
   static const std::map<std::string, DataFormat> formats{{".txt", text},        {".json", json}, {".jsonl", json},
@@ -88,6 +118,12 @@ std::optional<DataFormat> format_by_name(const std::filesystem::path& path) {
                                                          {".parquet", parquet}, {".npy", npy},   {".tokens", tokens}};
   const auto found = formats.find(data_ending(path));
   return found != formats.end() ? std::optional(found->second) : std::nullopt;
+}
+
+bool starts_like_tokens(const std::filesystem::path& path) {
+  std::string start(9, ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return starts_like_safetensors(start);
 }
 
 DataFormat format_of(ByteStream& stream, const TextOptions& options) {

@@ -25,9 +25,6 @@ void read_json_rows(TextReader& reader, const TakeRow& take);
 /// null.
 void read_table_rows(TextReader& reader, const Columns& columns, const TakeRow& take);
 
-/// Whether a text that starts with these whole lines is such a table, whatever its columns are.
-bool looks_like_table(std::string_view lines, const Columns& columns);
-
 /// `on_progress` is told what share of the rows has been read.
 void read_parquet_rows(const std::filesystem::path& path, const TakeRow& take,
                        const std::function<void(double)>& on_progress);

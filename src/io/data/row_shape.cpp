@@ -3,10 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "io/tokenizer/chat_input.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
@@ -77,9 +79,53 @@ void convert_sharegpt_turn(Json& turn, const std::string& where) {
   turn.set("content", std::move(value));
 }
 
-/// As a failed request to a model leaves it.
+/// A table cannot tell an empty string from a null, so no format does.
+bool is_filled(const Json& value) { return value && (value.kind != Json::Kind::string || !value.text.empty()); }
+
+/// Arrow pads objects with nulls, and tables keep lists as text.
+bool holds_anything(const Json& value) {
+  return (!value.text.empty() && value.text != "[]") || std::ranges::any_of(value.items, holds_anything);
+}
+
+/// As a failed request to a model leaves it. A turn with no "content" at all may have its text under a wrong key.
 bool is_absent_reply(const Json& turn) {
-  return turn["role"].text == "assistant" && std::ranges::count_if(turn.items, &Json::operator bool) == 1;
+  if (turn["role"].text != "assistant" || turn["content"]) return false;
+  if (turn.find("content") == nullptr) return std::ranges::count_if(turn.items, holds_anything) == 1;
+  const auto has = [&](const char* key) { return holds_anything(turn[key]); };
+  return !has("tool_calls") && !has("function_call") && std::ranges::none_of(reasoning_keys, has);
+}
+
+/// The texts in a value, in order, without the roles of messages and without space around them.
+void list_texts(const Json& value, std::vector<std::string_view>& texts) {
+  if (value.key == "role" || value.key == "type") return;
+  const std::string_view text = value.text;
+  if (const std::size_t first = text.find_first_not_of(" \t\r\n"); first != std::string_view::npos)
+    texts.push_back(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
+  for (const Json& item : value.items) list_texts(item, texts);
+}
+
+/// Whether the example has all the column's texts, as after a conversion that kept the old columns.
+bool repeats_example(const Json& column, const Json& example) {
+  std::vector<std::string_view> wanted, present;
+  list_texts(column, wanted);
+  list_texts(example, present);
+  const std::string all = fmt::format("{}", fmt::join(present, "\n"));
+  const char *at = all.data(), *end = at + all.size();
+  return std::ranges::all_of(wanted, [&](std::string_view text) {
+    at = static_cast<const char*>(memmem(at, end - at, text.data(), text.size()));  // It takes linear time.
+    if (at != nullptr) at += text.size();
+    return at != nullptr;
+  });
+}
+
+void append_turns(Json& messages, const char* role, Json turns) {
+  if (turns.kind == Json::Kind::array) {
+    std::ranges::move(turns.items, std::back_inserter(messages.items));
+    return;
+  }
+  Json& message = messages.items.emplace_back(Json::object());
+  message.add("role", Json::string(role));
+  message.add("content", std::move(turns));
 }
 
 class RowShaper {
@@ -96,12 +142,12 @@ class RowShaper {
 
     Json result = Json::object();
     if (!shape->text.empty()) result.add("text", take(shape->text));
-    if (!shape->messages.empty()) result.add("messages", messages_in(take(shape->messages)));
-    if (!shape->prompt.empty()) {
-      const std::string empty = add_pair(*shape, result);
-      if (!empty.empty()) return {.lack = fmt::format("its \"{}\" is empty", empty)};
+    if (!shape->messages.empty()) result.add("messages", chat_in(*shape));
+    if (!shape->prompt.empty()) add_pair(*shape, result);
+    if (shape->text.empty() && !names_shape(columns_)) require_nothing_dropped(*shape, result);
+    for (const Json& list : result.items) {
+      if (std::ranges::any_of(list.items, is_absent_reply)) return {.lack = "a reply of it is null"};
     }
-    if (std::ranges::any_of(result["messages"].items, is_absent_reply)) return {.lack = "a reply of it is null"};
     for (const auto& [key, name] : {std::pair{"system", columns_.system}, {"tools", columns_.tools}}) {
       if (Json value = take_optional(name, key)) result.add(key, std::move(value));
     }
@@ -131,7 +177,7 @@ class RowShaper {
 
   bool has_value(const std::string& name) {
     const Json* found = find(name);
-    return found != nullptr && *found;
+    return found != nullptr && is_filled(*found);
   }
 
   Json take(const std::string& name) {
@@ -156,28 +202,60 @@ class RowShaper {
     // Some corpora have a "conversation" that is only a number or a name.
     if (!names_shape(columns_) && shape.messages.starts_with("conversation") && has_value(shape.messages))
       return find(shape.messages)->kind == Json::Kind::array || find(shape.messages)->text.starts_with('[');
-    if (shape.prompt == "instruction" && has_value(name_or(columns_.input, "input")))
-      return has_value(shape.completion);
-    return std::ranges::all_of(shape.names(), [&](const std::string& name) { return has_value(name); });
+    if (shape.prompt.empty()) return has_value(shape.text + shape.messages);
+    const bool only_calls = find(shape.completion) != nullptr &&
+                            (holds_anything(row_["tool_calls"]) || holds_anything(row_["function_call"]));
+    if (!has_value(shape.completion) && !only_calls) return false;
+    if (has_value(shape.prompt) || (takes_input(shape) && has_value(name_or(columns_.input, "input")))) return true;
+    // Without a template, a completion needs no prompt.
+    const Json* prompt = find(shape.prompt);
+    return !is_alpaca(shape) && prompt != nullptr && (is_table_ || *prompt) && !has_value("instruction");
+  }
+
+  static bool is_alpaca(const RowShape& shape) { return folded_name(shape.prompt) == "instruction"; }
+  bool takes_input(const RowShape& shape) const { return is_alpaca(shape) || !columns_.input.empty(); }
+
+  [[noreturn]] void refuse_both(const RowShape& one, const RowShape& other) const {
+    refuse(where_, R"(has both "{}" and "{}", so it is not clear what to train on; give {} or {})",
+           fmt::join(one.names(), "\" with \""), fmt::join(other.names(), "\" with \""), one.option(), other.option());
   }
 
   const RowShape* choose(const std::vector<RowShape>& shapes) {
-    const RowShape* chosen = nullptr;
-    for (const RowShape& shape : shapes) {
-      if (!fits(shape)) continue;
-      if (chosen == nullptr) chosen = &shape;
-      // A data set that was converted often keeps its Alpaca or ShareGPT columns, which say the same.
-      if (chosen == &shape || names_shape(columns_) || (shape.text.empty() && shape.prompt != "prompt")) continue;
-      refuse(where_, R"(has both "{}" and "{}", so it is not clear what to train on; give {} or {})",
-             fmt::join(chosen->names(), "\" with \""), fmt::join(shape.names(), "\" with \""), chosen->option(),
-             shape.option());
+    const auto chosen = std::ranges::find_if(shapes, [&](const RowShape& shape) { return fits(shape); });
+    if (chosen == shapes.end()) return nullptr;
+    const RowShape& last = shapes.back();
+    if (&*chosen != &last && !last.text.empty() && fits(last)) refuse_both(*chosen, last);
+    return &*chosen;
+  }
+
+  /// The columns of another shape may stay beside the example only if they say the same.
+  void require_nothing_dropped(const RowShape& shape, const Json& example) {
+    const auto adds = [&](const std::string& name) {
+      if (!has_value(name)) return false;
+      const Json column = turns_or_value(*find(name));
+      if (column.kind == Json::Kind::array || (name != "completion" && name != "output"))
+        return !repeats_example(column, example);
+      // A reply such as "B" is in its question too.
+      Json replies = example[example["completion"] ? "completion" : "messages"];
+      std::erase_if(replies.items, [](const Json& turn) { return turn["role"].text != "assistant"; });
+      return !repeats_example(column, replies);
+    };
+    if (has_value("prompt") && has_value("completion") && (adds("prompt") || adds("completion")))
+      refuse_both(shape, {.prompt = "prompt", .completion = "completion"});
+    if (has_value("instruction") && adds("output"))
+      refuse_both(shape, {.prompt = "instruction", .completion = "output"});
+    const bool is_chat = shape.prompt.empty();
+    for (const char* name : {is_chat ? "completion" : "input", is_chat ? "history" : "context"}) {
+      if (!adds(name)) continue;
+      refuse(where_, R"(has "{}" beside "{}", so it is not clear what to train on; give {} to leave it out{})", name,
+             shape.names()[0], shape.option(),
+             is_chat ? "" : fmt::format(", or {},input={} to add it to the prompt", shape.option(), name));
     }
-    return chosen;
   }
 
   /// For a row that no shape fits. It is empty if the row is, and throws unless the row is a part of an example.
   std::string lack(const std::vector<RowShape>& shapes) {
-    if (std::ranges::none_of(row_.items, &Json::operator bool)) return "";
+    if (std::ranges::none_of(row_.items, is_filled)) return "";
     for (const RowShape& shape : shapes) {
       if (shape.prompt.empty() || has_value(shape.prompt) == has_value(shape.completion)) continue;
       const std::string& absent = has_value(shape.prompt) ? shape.completion : shape.prompt;
@@ -210,50 +288,70 @@ class RowShaper {
     return value.text;
   }
 
-  /// Alpaca's earlier turns are pairs of a question and its reply.
-  Json with_history(const Json& history, const std::string& prompt, const std::string& completion) const {
-    Json messages = Json::array();
-    const auto add_turn = [&](std::string text) {
-      Json message = Json::object();
-      message.add("role", Json::string(messages.items.size() % 2 == 0 ? "user" : "assistant"));
-      message.add("content", Json::string(std::move(text)));
-      messages.items.push_back(std::move(message));
-    };
-    for (const Json& pair : history.items) {
-      if (pair.kind != Json::Kind::array || pair.items.size() != 2)
-        refuse(where_, "\"history\" has {}, not a pair of a question and its reply", pair.excerpt());
-      for (const Json& text : pair.items) add_turn(text_in(text));
-    }
-    add_turn(prompt);
-    add_turn(completion);
+  Json turns_or_value(Json cell) const {
+    const std::string& text = cell.text;
+    const bool holds_messages = text.starts_with("[{") && text.ends_with("}]") &&
+                                text.find("role") != std::string::npos && text.find("content") != std::string::npos;
+    const bool holds_history = folded_name(cell.key) == "history" && (text.starts_with("[[") || text == "[]");
+    const bool is_list = cell.kind == Json::Kind::array || (is_table_ && holds_messages) || holds_history;
+    return is_list ? messages_in(std::move(cell)) : cell;
+  }
+
+  Json turns_or_text(Json cell) const {
+    Json value = turns_or_value(std::move(cell));
+    return value.kind == Json::Kind::array ? value : Json::string(text_in(value));
+  }
+
+  /// A chat that waits for a reply may have it in a "completion".
+  Json chat_in(const RowShape& shape) {
+    Json messages = messages_in(take(shape.messages));
+    if (!names_shape(columns_) && has_value("completion") && !has_value("prompt") && !messages.items.empty() &&
+        messages.kind == Json::Kind::array && messages.items.back()["role"].text != "assistant")
+      append_turns(messages, "assistant", turns_or_text(take("completion")));
     return messages;
   }
 
-  /// Returns the column that is empty, if that leaves nothing to learn.
-  std::string add_pair(const RowShape& shape, Json& result) {
-    const bool is_alpaca = folded_name(shape.prompt) == "instruction";
-    Json prompt = take(shape.prompt), completion = take(shape.completion);
-    const std::string input =
-        is_alpaca || !columns_.input.empty() ? text_in(take_optional(columns_.input, "input")) : "";
-    if (!input.empty()) prompt = Json::string(text_in(prompt).empty() ? input : prompt.text + "\n\n" + input);
-    if (is_alpaca && prompt.text.empty() && prompt.items.empty()) return shape.prompt;
-    if (is_alpaca && completion.text.empty() && completion.items.empty()) return shape.completion;
+  /// The earlier turns, which are messages or pairs of a question and its reply.
+  Json take_history(const RowShape& shape) {
+    Json messages = Json::array();
+    if (!has_value("history") || folded_name(columns_.system) == "history") return messages;
+    Json history = take("history");
+    // Beside columns that the user has named, it may be a patient's history.
+    if (names_shape(columns_) && history.kind != Json::Kind::array && !history.text.starts_with('[')) return messages;
+    history = messages_in(std::move(history));
+    if (history.kind != Json::Kind::array)
+      refuse(where_, "\"history\" is {}, not a list of pairs; give {} to leave it out", history.excerpt(),
+             shape.option());
+    for (Json& turn : history.items) {
+      if (turn["role"]) {
+        messages.items.push_back(std::move(turn));
+        continue;
+      }
+      if (turn.kind != Json::Kind::array || turn.items.size() != 2)
+        refuse(where_, "\"history\" has {}, not a pair of a question and its reply", turn.excerpt());
+      append_turns(messages, "user", Json::string(text_in(turn.items[0])));
+      append_turns(messages, "assistant", Json::string(text_in(turn.items[1])));
+    }
+    return messages;
+  }
 
-    const Json history = is_alpaca ? list_in(take("history")) : Json();
-    if (!history.text.empty()) refuse(where_, "\"history\" is {}, not a list of pairs", history.excerpt());
-    if (!history.items.empty()) {
-      result.add("messages", with_history(history, text_in(prompt), text_in(completion)));
-      return "";
+  void add_pair(const RowShape& shape, Json& result) {
+    Json prompt = take(shape.prompt), completion = turns_or_text(take(shape.completion));
+    const std::string input = takes_input(shape) ? text_in(take_optional(columns_.input, "input")) : "";
+    if (!input.empty()) prompt = Json::string(text_in(prompt).empty() ? input : prompt.text + "\n\n" + input);
+    prompt = turns_or_text(std::move(prompt));
+
+    Json messages = take_history(shape);
+    // A converted data set has its history in the prompt already.
+    const bool may_be_converted = prompt.kind == Json::Kind::array || (!is_alpaca(shape) && has_value("instruction"));
+    if (messages.items.empty() || (may_be_converted && repeats_example(messages, prompt))) {
+      result.add("prompt", std::move(prompt));
+      result.add("completion", std::move(completion));
+      return;
     }
-    const auto holds_messages = [](const Json& cell) {
-      return cell.text.starts_with("[{") && cell.text.ends_with("}]") && cell.text.find("role") != std::string::npos &&
-             cell.text.find("content") != std::string::npos;
-    };
-    for (auto [key, value] : {std::pair{"prompt", &prompt}, {"completion", &completion}}) {
-      const bool is_list = value->kind == Json::Kind::array || (is_table_ && holds_messages(*value));
-      result.add(key, is_list ? messages_in(std::move(*value)) : Json::string(text_in(*value)));
-    }
-    return "";
+    append_turns(messages, "user", std::move(prompt));
+    append_turns(messages, "assistant", std::move(completion));
+    result.add("messages", std::move(messages));
   }
 
   Json row_;

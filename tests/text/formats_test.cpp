@@ -252,6 +252,7 @@ TEST_CASE("A column that belongs to the example is taught, or the row is refused
     CHECK(row(members) == whole);
   }
   CHECK(row(pair + R"(, "instruction": "q", "input": "2", "output": "a2", "history": [])") == row(pair));
+  CHECK(row(pair + R"(, "system_prompt": "s")") == row(pair + R"(, "system": "s")"));
   CHECK(row(pair + R"(, "input": "x", "history": "flu")", "prompt,completion") == row(pair));
   CHECK_THAT(refused(pair + R"(, "input": "x")"), says("prompt=prompt,completion=completion,input=input to add it"));
   CHECK_THAT(refused(R"("instruction": "q", "context": "x", "output": "a")"), says(R"(has "context" beside)"));
@@ -274,6 +275,7 @@ TEST_CASE("Empty strings in JSON are read as empty cells are") {
     CHECK(everything(json) == everything(table));
     CHECK(json.counts().without_reply.count == table.counts().without_reply.count);
     CHECK_THAT(json.counts().without_reply.instance, says(R"(row 1: its "completion" is empty)"));
+    CHECK(json.counts().without_reply.count == (options.text.chat_format ? 2 : 1));
     if (!options.text.chat_format) CHECK(rows_of(json) == Rows{"c d", "a b"});
   }
 }

@@ -161,6 +161,8 @@ class CorpusTokenizer {
     const JsonRow row = read_json_row(shaped, where);
     const std::optional<ChatFormat> format = row.chat ? options_.chat_format() : std::nullopt;
     if (format && row.chat->messages.items.empty()) return "has no messages";
+    if (format && shaped["prompt"].kind == Json::Kind::string && shaped["prompt"].text.empty())
+      return "its prompt is empty";
     starts_document_ = true;
     try {
       const ScoredIds document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);

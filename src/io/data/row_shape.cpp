@@ -148,7 +148,9 @@ class RowShaper {
     for (const Json& list : result.items) {
       if (std::ranges::any_of(list.items, is_absent_reply)) return {.lack = "a reply of it is null"};
     }
-    for (const auto& [key, name] : {std::pair{"system", columns_.system}, {"tools", columns_.tools}}) {
+    const bool has_other_name = columns_.system.empty() && !has_value("system") && has_value("system_prompt");
+    const std::string system = has_other_name ? "system_prompt" : columns_.system;
+    for (const auto& [key, name] : {std::pair{"system", system}, {"tools", columns_.tools}}) {
       if (Json value = take_optional(name, key)) result.add(key, std::move(value));
     }
     std::set<std::string> used{"text", "messages", "prompt", "completion", "system", "tools"};

@@ -172,14 +172,20 @@ class MergedTrial {
   std::deque<Part> parts_;
 };
 
-TEMPLATE_TEST_CASE("merged products give their parts' results, or the sum of those", "", kernels::Gemm,
-                   kernels::GroupedGemm, kernels::GroupedOuterGemm) {
+template <class Kernel>
+void check_merged_products() {
   Dice dice(2);
   for (int round = 0; round < 20; ++round) {
     CAPTURE(round);
-    MergedTrial<TestType> trial(dice, round);
+    MergedTrial<Kernel> trial(dice, round);
     for_each_multiplier([&] { trial.check(1 + round % 3); });
   }
+}
+
+TEST_CASE("merged products give their parts' results, or the sum of those") {
+  check_merged_products<kernels::Gemm>();
+  check_merged_products<kernels::GroupedGemm>();
+  check_merged_products<kernels::GroupedOuterGemm>();
 }
 
 }  // namespace

@@ -219,10 +219,14 @@ TEST_CASE("A cell that says text is not taken for the header") {
 
 TEST_CASE("An untidy table or titled JSON is not taken for prose") {
   const std::string rows = "Q one?,A one.\nQ two?,A two.\nQ3?,A3.\n", lines = "{\"text\": \"a\"}\n{\"text\": \"b\"}\n";
-  for (const std::string& table :
-       {"FAQ export\n\nquestion,answer\n" + rows, "Question (EN),Answer (EN)\n" + rows, "q,a\nb,c,d\n" + rows,
-        "english, french\n" + rows + rows, std::string("question, answer\nQ?, A.\nR?, B.\n"),
-        std::string("Unnamed: 0,question,answer\n0,a,b\n1,c,d\n"), std::string("FAQ,,\nq,a,\nb,c,\nd,e,\n")}) {
+  const std::vector<std::string> tables{"FAQ export\n\nquestion,answer\n" + rows,
+                                        "Question (EN),Answer (EN)\n" + rows,
+                                        "q,a\nb,c,d\n" + rows,
+                                        "english, french\n" + rows + rows,
+                                        "question, answer\nQ?, A.\nR?, B.\n",
+                                        "Unnamed: 0,question,answer\n0,a,b\n1,c,d\n",
+                                        "FAQ,,\nq,a,\nb,c,\nd,e,\n"};
+  for (const std::string& table : tables) {
     INFO(table);
     CHECK_THAT(refusal_in("a.txt", table), says("holds a table"));
     CHECK_THAT(refusal_in("a.dat", table), says("Name other columns"));
@@ -245,9 +249,10 @@ TEST_CASE("A column that belongs to the example is taught, or the row is refused
   const TokenBatch whole = row(chat);
   CHECK(row(R"("query": "q2", "response": "a2")" + history, "prompt=query,completion=response") == whole);
   CHECK(batch_in("a.csv", "prompt,completion,history\nq2,a2,\"[[\"\"q1\"\", \"\"a1\"\"]]\"\n") == whole);
-  for (const std::string& members : {pair + history, pair + R"(, "history": [)" + earlier + "]",
-                                     R"("completion": "a2", "messages": [)" + asked + "]", chat + ", " + pair + history,
-                                     chat + R"(, "instruction": "q2", "input": "", "output": "a2\n")"}) {
+  const std::vector<std::string> spellings{
+      pair + history, pair + R"(, "history": [)" + earlier + "]", R"("completion": "a2", "messages": [)" + asked + "]",
+      chat + ", " + pair + history, chat + R"(, "instruction": "q2", "input": "", "output": "a2\n")"};
+  for (const std::string& members : spellings) {
     INFO(members);
     CHECK(row(members) == whole);
   }

@@ -7,7 +7,7 @@ struct Tile {
 
   TESSERA_PAIR_INLINE void clear() {
 #pragma GCC unroll 24
-    for (int e = 0; e < Rows * Vectors; ++e) sums[e / Vectors][e % Vectors] = zeros();
+    for (int e = 0; e < std::int64_t{Rows} * Vectors; ++e) sums[e / Vectors][e % Vectors] = zeros();
   }
 
   /// One pair of each row of a, times that pair of each column of b.
@@ -28,7 +28,7 @@ struct Tile {
                                          std::int64_t stride) {
     if (run.column_scales != nullptr) {
 #pragma GCC unroll 24
-      for (std::int64_t e = 0; e < Rows * Vectors; ++e) {
+      for (std::int64_t e = 0; e < std::int64_t{Rows} * Vectors; ++e) {
         Vector& sum = sums[e % Rows][e / Rows];
         sum = times(sum, load(run.column_scales + e / Rows * pairs_per_vector));
       }
@@ -46,7 +46,7 @@ struct Tile {
   template <bool Stream = false>
   TESSERA_PAIR_INLINE void store_floats(std::byte* to, std::int64_t row_bytes) const {
 #pragma GCC unroll 24
-    for (std::int64_t e = 0; e < Rows * Vectors; ++e) {
+    for (std::int64_t e = 0; e < std::int64_t{Rows} * Vectors; ++e) {
       std::byte* place = to + e / Vectors * row_bytes + e % Vectors * 64;
       Stream ? stream(sums[e / Vectors][e % Vectors], place) : store(sums[e / Vectors][e % Vectors], place);
     }

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "tessera/io/presets.hpp"
+#include "tessera/models/presets.hpp"
 
 namespace tessera::bench {
 

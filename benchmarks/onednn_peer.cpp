@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "cpu/product/onednn_matmul.hpp"
+#include "cpu/gemm/onednn_matmul.hpp"
 
 namespace tessera::bench {
 namespace {

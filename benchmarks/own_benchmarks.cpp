@@ -3,11 +3,11 @@
 #include <iostream>
 
 #include "contests.hpp"
-#include "io/settings.hpp"
+#include "models/settings.hpp"
 #include "named_model.hpp"
 #include "peak.hpp"
-#include "tessera/io/presets.hpp"
 #include "tessera/models/create_model.hpp"
+#include "tessera/models/presets.hpp"
 #include "tessera/tensor.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/passes.hpp"

@@ -4,8 +4,8 @@
 
 #include "median.hpp"
 #include "named_model.hpp"
-#include "tessera/io/presets.hpp"
 #include "tessera/models/create_model.hpp"
+#include "tessera/models/presets.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/passes.hpp"
 

@@ -39,20 +39,29 @@ function(tessera_compile_by_folder target)
   endforeach()
 endfunction()
 
-# A part of the library with compiler options of its own.
-function(tessera_add_part target)
+# The .cpp files that lie directly in some folders.
+function(tessera_glob variable)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()
+
+# A part of a library with compiler options of its own.
+function(tessera_add_part library target)
   add_library(${target} OBJECT ${ARGN})
   tessera_configure_target(${target})
   tessera_compile_by_folder(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE fmt::fmt)
-  target_sources(tessera PRIVATE $<TARGET_OBJECTS:${target}>)
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-# A part that loops over elements. It is optimised even in a project that names no build type.
+# The current folder, as a part of the core that loops over elements.
+# It is optimised even in a project that names no build type.
 function(tessera_add_kernels target)
-  tessera_add_part(${target} ${ARGN})
+  tessera_glob(sources ${CMAKE_CURRENT_SOURCE_DIR})
+  tessera_add_part(tessera-core ${target} ${sources})
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)
   target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
 endfunction()

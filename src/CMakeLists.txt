@@ -1,122 +1,62 @@
-add_library(tessera STATIC
-  runtime/array.cpp
-  runtime/cpu_quota.cpp
-  runtime/device.cpp
-  runtime/dims.cpp
-  runtime/dtype.cpp
-  runtime/fused_kernels.cpp
-  runtime/kernel_checks.cpp
-  runtime/mesh.cpp
-  runtime/rank.cpp
-  runtime/suggest.cpp
-  runtime/timeline.cpp
-  runtime/token_batch.cpp
-  runtime/view.cpp
-  comm/communicator.cpp
-  comm/gather.cpp
-  comm/job_environment.cpp
-  comm/launch.cpp
-  comm/row_map.cpp
-  comm/shared_memory_collectives.cpp
-  comm/thread_transport.cpp
-  tensor/attention.cpp
-  tensor/choose.cpp
-  tensor/create.cpp
-  tensor/custom.cpp
-  tensor/decoding_cache.cpp
-  tensor/dispatch.cpp
-  tensor/einsum.cpp
-  tensor/elementwise.cpp
-  tensor/grouped.cpp
-  tensor/layout_error.cpp
-  tensor/local.cpp
-  tensor/local_product.cpp
-  tensor/movement.cpp
-  tensor/norm.cpp
-  tensor/product.cpp
-  tensor/recurrence.cpp
-  tensor/reduce.cpp
-  tensor/reshape.cpp
-  tensor/reshard.cpp
-  tensor/route.cpp
-  tensor/sequence.cpp
-  tensor/shape.cpp
-  tensor/tape.cpp
-  tensor/value.cpp
-  tensor/vocabulary.cpp
-  quant/amax_history.cpp
-  quant/calibration.cpp
-  quant/parameter.cpp
-  quant/parameter_state.cpp
-  quant/prefetcher.cpp
-  quant/product.cpp
-  quant/quantization_state.cpp
-  quant/quantize.cpp
-  quant/quantized_product.cpp
-  quant/quantized_tensor.cpp
-  quant/recipe.cpp
-  quant/scale_grid.cpp
-  nn/module.cpp
-  nn/quantization.cpp
-  nn/quantization_report.cpp
-  nn/rope_table.cpp
-  nn/router.cpp
-  models/balancing.cpp
-  train/adamw.cpp
-  train/defaults.cpp
-  train/generate.cpp
-  train/optimizer.cpp
-  train/passes.cpp
-  train/sampling.cpp
-  train/schedule.cpp
-  plan/costs.cpp
-  plan/drawing.cpp
-  plan/extrapolation.cpp
-  plan/hardware.cpp
-  plan/plan.cpp
-  plan/report.cpp
-  plan/search.cpp
-  plan/simulation.cpp)
-add_library(tessera::tessera ALIAS tessera)
-tessera_configure_target(tessera)
-set_target_properties(tessera PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_include_directories(tessera
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tessera
-  PUBLIC Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX fmt::fmt hwy::hwy tessera::dnnl $<BUILD_INTERFACE:tessera::json>)
+# A library of the .cpp files in some folders, so that a new file needs no line here.
+function(tessera_add_library target name)
+  tessera_glob(sources ${ARGN})
+  add_library(${target} STATIC ${sources})
+  add_library(tessera::${name} ALIAS ${target})
+  tessera_configure_target(${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  # Nothing in these folders loops over elements. -O3 would double their build time, and with a sanitizer so would -O2.
+  if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+    target_compile_options(${target} PRIVATE -Og)
+  else()
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
+  # Layouts are copied and cleared all the time, and g++'s `rep` instructions take longer to start than a call does.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
+  endif()
+endfunction()
 
-add_subdirectory(io)
-add_subdirectory(train/checkpoint)
-add_subdirectory(train/run)
-
-tessera_compile_by_folder(tessera)
-# Nothing so far loops over elements. -O3 would double its build time, and with a sanitizer so would -O2.
-if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
-  target_compile_options(tessera PRIVATE -Og)
-else()
-  target_compile_options(tessera PRIVATE $<$<CONFIG:Release>:-O2>)
-endif()
-
-# The models only call the operations above, and are instantiated four times each.
-set(models create_model decoder deepseek dense hybrid qwen3_custom_moe qwen3_moe)
-list(TRANSFORM models REPLACE ".+" "models/\\0.cpp")
-tessera_add_part(tessera-models ${models})
-target_compile_options(tessera-models PRIVATE -Og)
-
-# Layouts are copied and cleared all the time, and g++'s `rep` instructions take longer to start than a call does.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_compile_options(tessera PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
-endif()
-
+# tessera::core has tensors, gradients, kernels, collectives and modules, and reads no file.
+tessera_add_library(tessera-core core runtime comm tensor quant parameter nn)
+target_link_libraries(tessera-core PUBLIC Threads::Threads PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)
+tessera_compile_by_folder(tessera-core)
 add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
 add_subdirectory(cpu/bfloat16)
-add_subdirectory(cpu/product)
+add_subdirectory(cpu/gemm)
 add_subdirectory(cuda)
 
-# The models only call operations. With sanitizers, optimising them takes a minute and gains nothing.
+# tessera::tessera adds everything else.
+tessera_add_library(tessera tessera formats formats/* text text/* data hub train train/* generate plan)
+target_link_libraries(tessera
+  PUBLIC tessera-core
+  PRIVATE OpenSSL::Crypto tessera::pcre2 tessera::sentencepiece tessera::utf8proc tessera::zlib tessera::zstd
+          $<BUILD_INTERFACE:tessera::json> $<BUILD_INTERFACE:tessera::xxhash>)
+if(TESSERA_WITH_CURL)
+  target_sources(tessera PRIVATE hub/http/curl.cpp)
+  target_link_libraries(tessera PRIVATE CURL::libcurl)
+else()
+  target_sources(tessera PRIVATE hub/http/absent.cpp)
+endif()
+if(TESSERA_WITH_PARQUET)
+  target_sources(tessera PRIVATE data/parquet/reader.cpp)
+  target_link_libraries(tessera PRIVATE Parquet::parquet_shared)
+else()
+  target_sources(tessera PRIVATE data/parquet/absent.cpp)
+endif()
+tessera_compile_by_folder(tessera)
+
+# The models only call operations, and are instantiated four times each. With sanitizers, optimising them at all takes a
+# minute and gains nothing.
+tessera_glob(models models models/*)
+tessera_add_part(tessera tessera-models ${models})
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   target_compile_options(tessera-models PRIVATE -O0)
+else()
+  target_compile_options(tessera-models PRIVATE -Og)
 endif()

@@ -12,8 +12,8 @@
 
 #include "../median.hpp"
 #include "cuda/device.hpp"
+#include "cuda/gemm/lt.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/products/lt.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::bench {

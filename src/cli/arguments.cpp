@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "io/file.hpp"
-#include "io/json.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 

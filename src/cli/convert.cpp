@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/export.hpp"
-#include "io/output/places.hpp"
+#include "formats/output/places.hpp"
 #include "train/run/newest_model.hpp"
 
 namespace tessera::cli {

@@ -3,7 +3,7 @@
 
 #include "cli/options.hpp"
 #include "cli/record.hpp"
-#include "tessera/io/token_data.hpp"
+#include "tessera/data/token_data.hpp"
 
 namespace tessera::cli {
 

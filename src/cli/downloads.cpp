@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "cli/console.hpp"
-#include "io/file.hpp"
-#include "io/hub/variables.hpp"
-#include "tessera/io/presets.hpp"
+#include "formats/file.hpp"
+#include "hub/variables.hpp"
+#include "tessera/models/presets.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::cli {

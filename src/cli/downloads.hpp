@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/options.hpp"
-#include "tessera/io/hub.hpp"
+#include "tessera/hub/hub.hpp"
 
 namespace tessera::cli {
 

@@ -7,8 +7,8 @@
 #include "cli/console.hpp"
 #include "cli/data_choice.hpp"
 #include "cli/job.hpp"
-#include "io/output/places.hpp"
-#include "tessera/io/safetensors.hpp"
+#include "formats/output/places.hpp"
+#include "tessera/formats/safetensors.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/passes.hpp"
 

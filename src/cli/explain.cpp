@@ -7,8 +7,8 @@
 #include "cli/explain_operations.hpp"
 #include "cli/options.hpp"
 #include "cli/record.hpp"
-#include "io/file.hpp"
-#include "io/json.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
 #include "runtime/parse_number.hpp"
 #include "tessera/tensor/layout_error.hpp"
 

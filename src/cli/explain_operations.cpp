@@ -11,7 +11,7 @@
 namespace tessera::cli {
 namespace {
 
-using detail::Binary;
+using detail::BinaryOp;
 using detail::Value;
 
 /// A question's operands on a rank, and its arguments on demand.
@@ -67,7 +67,7 @@ class Case {
   std::int64_t usual_extent_;
 };
 
-template <Binary Op, auto Rule>
+template <BinaryOp Op, auto Rule>
 Value binary(const Case& in) {
   in.check(Rule(in.a().layout(), in.b().layout()));
   return detail::binary(Op, in.a(), in.b());
@@ -75,7 +75,7 @@ Value binary(const Case& in) {
 
 Value exp(const Case& in) {
   in.check(rules::nonlinear(in.a().layout()));
-  return detail::unary(detail::Unary::exp, in.a());
+  return detail::unary(detail::UnaryOp::exp, in.a());
 }
 
 Value einsum(const Case& in) {
@@ -127,10 +127,10 @@ struct Operation {
   Names takes{};  ///< Besides the operands. `to` stands in for the others.
 };
 
-constexpr Operation operations[] = {{"add", 2, binary<Binary::add, rules::add>},
-                                    {"sub", 2, binary<Binary::subtract, rules::add>},
-                                    {"mul", 2, binary<Binary::multiply, rules::multiply>},
-                                    {"div", 2, binary<Binary::divide, rules::divide>},
+constexpr Operation operations[] = {{"add", 2, binary<BinaryOp::add, rules::add>},
+                                    {"sub", 2, binary<BinaryOp::subtract, rules::add>},
+                                    {"mul", 2, binary<BinaryOp::multiply, rules::multiply>},
+                                    {"div", 2, binary<BinaryOp::divide, rules::divide>},
                                     {"exp", 1, exp},
                                     {"einsum", 2, einsum, {"out", "to"}},
                                     {"sum", 1, sum, {"over", "to"}},

@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "cli/console.hpp"
-#include "io/output/folder_change.hpp"
-#include "io/output/places.hpp"
-#include "io/weight_files.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "formats/output/folder_change.hpp"
+#include "formats/output/places.hpp"
+#include "formats/weight_files.hpp"
+#include "tessera/formats/weight_folder.hpp"
 
 namespace tessera::cli {
 

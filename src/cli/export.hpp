@@ -2,7 +2,7 @@
 // What `train` and `convert` share in writing a model.
 
 #include "cli/job.hpp"
-#include "io/companion_files.hpp"
+#include "formats/companion_files.hpp"
 
 namespace tessera::cli {
 

@@ -1,4 +1,4 @@
-#include "tessera/train/generate.hpp"
+#include "tessera/generate/generate.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 
 #include "cli/console.hpp"
 #include "cli/job.hpp"
-#include "io/tokenizer/preformatted.hpp"
+#include "text/tokenizer/preformatted.hpp"
 
 namespace tessera::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tessera/io/chat.hpp"
 #include "tessera/runtime/launch.hpp"
+#include "tessera/text/chat.hpp"
 
 namespace tessera::cli {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "runtime/refuse.hpp"
-#include "tessera/io/quantization_rules.hpp"
+#include "tessera/formats/quantization_rules.hpp"
 
 namespace tessera::cli {
 

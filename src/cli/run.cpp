@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "cli/console.hpp"
-#include "io/file.hpp"
+#include "formats/file.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/passes.hpp"
 #include "train/checkpoint/agreement.hpp"

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "io/json.hpp"
-#include "io/output/log_file.hpp"
+#include "formats/json.hpp"
+#include "formats/output/log_file.hpp"
 #include "runtime/parse_number.hpp"
 #include "train/run/newest_model.hpp"
 

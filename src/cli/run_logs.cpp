@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "io/companion_files.hpp"
-#include "io/json.hpp"
-#include "io/output/places.hpp"
-#include "io/trace.hpp"
+#include "formats/companion_files.hpp"
+#include "formats/json.hpp"
+#include "formats/output/places.hpp"
+#include "formats/trace.hpp"
 #include "runtime/refuse.hpp"
-#include "tessera/io/trace.hpp"
+#include "tessera/formats/trace.hpp"
 #include "train/run/run_folder.hpp"
 
 namespace tessera::cli {

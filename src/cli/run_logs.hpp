@@ -8,8 +8,8 @@
 #include "cli/console.hpp"
 #include "cli/options.hpp"
 #include "cli/record.hpp"
-#include "io/output/log_file.hpp"
-#include "tessera/io/event_file.hpp"
+#include "formats/output/log_file.hpp"
+#include "tessera/formats/event_file.hpp"
 
 namespace tessera::cli {
 

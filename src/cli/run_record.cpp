@@ -12,9 +12,9 @@
 
 #include "cli/job.hpp"
 #include "cli/run_inputs.hpp"
-#include "io/file.hpp"
-#include "io/json.hpp"
-#include "io/model_files.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
+#include "formats/model_files.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/train/defaults.hpp"
 #include "train/run/newest_model.hpp"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cli/job.hpp"
+#include "tessera/data/token_data.hpp"
 #include "tessera/io/model_config.hpp"
-#include "tessera/io/token_data.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "tessera/train/schedule.hpp"
 

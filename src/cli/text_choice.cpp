@@ -4,9 +4,9 @@
 
 #include "cli/console.hpp"
 #include "cli/downloads.hpp"
-#include "io/data/token_file.hpp"
-#include "io/file.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "data/token_file.hpp"
+#include "formats/file.hpp"
+#include "tessera/formats/weight_folder.hpp"
 #include "train/run/newest_model.hpp"
 
 namespace tessera::cli {

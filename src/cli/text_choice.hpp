@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "cli/options.hpp"
-#include "io/companion_files.hpp"
-#include "io/tokenizer/chat_encoder.hpp"
-#include "tessera/io/token_data.hpp"
+#include "formats/companion_files.hpp"
+#include "tessera/data/token_data.hpp"
+#include "text/tokenizer/chat_encoder.hpp"
 
 namespace tessera::cli {
 

@@ -7,7 +7,7 @@
 #include "cli/run_inputs.hpp"
 #include "cli/stop_signals.hpp"
 #include "cli/trainer.hpp"
-#include "io/output/places.hpp"
+#include "formats/output/places.hpp"
 #include "runtime/hash.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/run/newest_model.hpp"

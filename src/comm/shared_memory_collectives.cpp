@@ -55,13 +55,13 @@ std::string find_disagreement(std::span<const Exchange> sides) {
 }
 
 void combine(Reduction reduction, std::span<const View> terms, const View& out, Device& device) {
-  const auto op = reduction == Reduction::sum ? kernels::Binary::add : kernels::Binary::maximum;
+  const auto op = reduction == Reduction::sum ? kernels::BinaryOp::add : kernels::BinaryOp::maximum;
   const Array wide =
       out.dtype == DType::bfloat16 && terms.size() > 2 ? device.empty(DType::float32, out.shape) : Array();
   View so_far = terms[0];
   for (std::size_t i = 1; i < terms.size(); ++i) {
     const View next = wide && i + 1 < terms.size() ? wide.view() : out;
-    device.run(kernels::Zip{op, so_far, terms[i], next});
+    device.run(kernels::Binary{op, so_far, terms[i], next});
     so_far = next;
   }
 }

@@ -65,7 +65,7 @@ class ConvolutionStrip {
 
   /// The result before the silu.
   float* sum(std::int64_t position) const {
-    math_.zip(kernels::Binary::multiply, input(position), weights(0), sum_, width);
+    math_.zip(kernels::BinaryOp::multiply, input(position), weights(0), sum_, width);
     for (std::int64_t age = reach(position) - 1; age > 0; --age)
       math_.add_products(input(position - age), weights(age), sum_, width);
     return sum_;
@@ -100,7 +100,7 @@ void run(const kernels::CausalConvolution& kernel, const Context& context) {
     for (std::int64_t position = 0; position < strip.length; ++position) {
       float* sum = strip.sum(position);
       float* out = place_for_floats(kernel.out, strip.offset(position), sum);
-      math.map(kernels::Unary::silu, sum, out, strip.width);
+      math.map(kernels::UnaryOp::silu, sum, out, strip.width);
       write_floats(kernel.out, strip.offset(position), strip.width, out);
     }
     if (kernel.window) strip.advance_window();
@@ -127,7 +127,7 @@ void run(const kernels::CausalConvolutionGradient& kernel, const Context& contex
     for (std::int64_t position = strip.length; position-- > 0;) {
       float* dsum = strip.sum(position);
       const float* grad = read_floats(kernel.grad, strip.offset(position), strip.width, buffer);
-      math.map_gradient(kernels::Unary::silu, dsum, grad, dsum, strip.width);
+      math.map_gradient(kernels::UnaryOp::silu, dsum, grad, dsum, strip.width);
       for (std::int64_t age = strip.reach(position); age-- > 0;) {
         math.add_products(dsum, strip.input(position - age), dweights.row(taps - 1 - age), strip.width);
         math.add_products(dsum, strip.weights(age), pending.row((position - age) % taps), strip.width);

@@ -126,7 +126,7 @@ void DeltaChunk::weigh_keys() {
 }
 
 void DeltaChunk::weigh_queries() {
-  math.zip(kernels::Binary::multiply, decay.data, query_scores.data, mixing.data, span.count * mixing.stride);
+  math.zip(kernels::BinaryOp::multiply, decay.data, query_scores.data, mixing.data, span.count * mixing.stride);
 }
 
 void DeltaChunk::recall(std::int64_t member, const PaddedRows& state) {

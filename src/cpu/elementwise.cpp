@@ -6,13 +6,13 @@
 
 namespace tessera::detail::cpu {
 
-void run(const kernels::Map& kernel, const Context& context) {
+void run(const kernels::Unary& kernel, const Context& context) {
   const RowMath& math = row_math();
   transform_floats(context, {&kernel.x}, {&kernel.out},
                    [&](auto in, auto out, std::int64_t count) { math.map(kernel.op, in[0], out[0], count); });
 }
 
-void run(const kernels::MapGradient& kernel, const Context& context) {
+void run(const kernels::UnaryGradient& kernel, const Context& context) {
   const RowMath& math = row_math();
   transform_floats(context, {&kernel.x, &kernel.grad}, {&kernel.dx}, [&](auto in, auto out, std::int64_t count) {
     math.map_gradient(kernel.op, in[0], in[1], out[0], count);

@@ -33,7 +33,7 @@ float reduce_run(const kernels::Reduce& kernel, const RowMath& math, std::int64_
 /// Reduces `width` columns of `rows` rows into `result`.
 void reduce_columns(const kernels::Reduce& kernel, const RowMath& math, std::int64_t start, std::int64_t rows,
                     std::int64_t width, float* result) {
-  const auto op = kernel.op == Reduction::sum ? kernels::Binary::add : kernels::Binary::maximum;
+  const auto op = kernel.op == Reduction::sum ? kernels::BinaryOp::add : kernels::BinaryOp::maximum;
   Chunk buffer;
   std::copy_n(read_floats(kernel.x, start, width, buffer.data()), width, result);
   for (std::int64_t row = 1; row < rows; ++row) {

@@ -19,8 +19,8 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-using kernels::Binary;
-using kernels::Unary;
+using kernels::BinaryOp;
+using kernels::UnaryOp;
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
@@ -88,17 +88,17 @@ HWY_INLINE void apply(float* out, std::int64_t count, const Function& function, 
   for_each_streamed(count, [&](auto at) HWY_ATTR { at.store(function(at.load(inputs)...), out); });
 }
 
-void map(Unary op, const float* x, float* out, std::int64_t count) {
+void map(UnaryOp op, const float* x, float* out, std::int64_t count) {
   const auto each = [&](const auto& function) HWY_ATTR { apply(out, count, function, x); };
   switch (op) {
-    case Unary::exp: return each([](Floats v) HWY_ATTR { return exp(v); });
-    case Unary::log: return each([](Floats v) HWY_ATTR { return log(v); });
-    case Unary::sqrt: return each([](Floats v) HWY_ATTR { return hn::Sqrt(v); });
-    case Unary::rsqrt: return each([](Floats v) HWY_ATTR { return hn::Div(splat(1), hn::Sqrt(v)); });
-    case Unary::tanh: return each([](Floats v) HWY_ATTR { return tanh(v); });
-    case Unary::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
-    case Unary::silu: return each([](Floats v) HWY_ATTR { return weighted(v, sigmoid(v).value); });
-    case Unary::softplus: return each([](Floats v) HWY_ATTR { return softplus(v); });
+    case UnaryOp::exp: return each([](Floats v) HWY_ATTR { return exp(v); });
+    case UnaryOp::log: return each([](Floats v) HWY_ATTR { return log(v); });
+    case UnaryOp::sqrt: return each([](Floats v) HWY_ATTR { return hn::Sqrt(v); });
+    case UnaryOp::rsqrt: return each([](Floats v) HWY_ATTR { return hn::Div(splat(1), hn::Sqrt(v)); });
+    case UnaryOp::tanh: return each([](Floats v) HWY_ATTR { return tanh(v); });
+    case UnaryOp::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
+    case UnaryOp::silu: return each([](Floats v) HWY_ATTR { return weighted(v, sigmoid(v).value); });
+    case UnaryOp::softplus: return each([](Floats v) HWY_ATTR { return softplus(v); });
   }
 }
 
@@ -107,19 +107,19 @@ HWY_INLINE Floats sigmoid_slope(Floats x) {
   return hn::Mul(gate.value, gate.complement);
 }
 
-void map_gradient(Unary op, const float* x, const float* grad, float* dx, std::int64_t count) {
+void map_gradient(UnaryOp op, const float* x, const float* grad, float* dx, std::int64_t count) {
   const auto each = [&](const auto& slope) HWY_ATTR {
     apply(dx, count, [&](Floats v, Floats g) HWY_ATTR { return hn::Mul(g, slope(v)); }, x, grad);
   };
   switch (op) {
-    case Unary::exp: return each([](Floats v) HWY_ATTR { return exp(v); });
-    case Unary::log: return each([](Floats v) HWY_ATTR { return hn::Div(splat(1), v); });
-    case Unary::sqrt: return each([](Floats v) HWY_ATTR { return hn::Div(splat(0.5F), hn::Sqrt(v)); });
-    case Unary::rsqrt: return each([](Floats v) HWY_ATTR { return hn::Div(hn::Div(splat(-0.5F), hn::Sqrt(v)), v); });
-    case Unary::tanh: return each([](Floats v) HWY_ATTR { return hn::Mul(splat(4), sigmoid_slope(hn::Add(v, v))); });
-    case Unary::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid_slope(v); });
-    case Unary::silu: return each([](Floats v) HWY_ATTR { return silu_slope(v, sigmoid(v)); });
-    case Unary::softplus: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
+    case UnaryOp::exp: return each([](Floats v) HWY_ATTR { return exp(v); });
+    case UnaryOp::log: return each([](Floats v) HWY_ATTR { return hn::Div(splat(1), v); });
+    case UnaryOp::sqrt: return each([](Floats v) HWY_ATTR { return hn::Div(splat(0.5F), hn::Sqrt(v)); });
+    case UnaryOp::rsqrt: return each([](Floats v) HWY_ATTR { return hn::Div(hn::Div(splat(-0.5F), hn::Sqrt(v)), v); });
+    case UnaryOp::tanh: return each([](Floats v) HWY_ATTR { return hn::Mul(splat(4), sigmoid_slope(hn::Add(v, v))); });
+    case UnaryOp::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid_slope(v); });
+    case UnaryOp::silu: return each([](Floats v) HWY_ATTR { return silu_slope(v, sigmoid(v)); });
+    case UnaryOp::softplus: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
   }
 }
 
@@ -135,15 +135,15 @@ void add_products(const float* a, const float* b, float* sum, std::int64_t count
   apply(sum, count, [](Floats u, Floats v, Floats before) HWY_ATTR { return hn::MulAdd(u, v, before); }, a, b, sum);
 }
 
-void zip(Binary op, const float* a, const float* b, float* out, std::int64_t count) {
+void zip(BinaryOp op, const float* a, const float* b, float* out, std::int64_t count) {
   const auto each = [&](const auto& function) HWY_ATTR { apply(out, count, function, a, b); };
   switch (op) {
-    case Binary::add: return each([](Floats u, Floats v) HWY_ATTR { return hn::Add(u, v); });
-    case Binary::subtract: return each([](Floats u, Floats v) HWY_ATTR { return hn::Sub(u, v); });
-    case Binary::multiply: return each([](Floats u, Floats v) HWY_ATTR { return hn::Mul(u, v); });
-    case Binary::divide: return each([](Floats u, Floats v) HWY_ATTR { return hn::Div(u, v); });
-    case Binary::maximum: return each([](Floats u, Floats v) HWY_ATTR { return max_or_nan(u, v); });
-    case Binary::equal:
+    case BinaryOp::add: return each([](Floats u, Floats v) HWY_ATTR { return hn::Add(u, v); });
+    case BinaryOp::subtract: return each([](Floats u, Floats v) HWY_ATTR { return hn::Sub(u, v); });
+    case BinaryOp::multiply: return each([](Floats u, Floats v) HWY_ATTR { return hn::Mul(u, v); });
+    case BinaryOp::divide: return each([](Floats u, Floats v) HWY_ATTR { return hn::Div(u, v); });
+    case BinaryOp::maximum: return each([](Floats u, Floats v) HWY_ATTR { return max_or_nan(u, v); });
+    case BinaryOp::equal:
       return each([](Floats u, Floats v) HWY_ATTR { return hn::IfThenElseZero(hn::Eq(u, v), splat(1)); });
   }
 }

@@ -18,14 +18,14 @@ struct Rotation {
 
 /// The functions of one instruction set.
 struct RowMath {
-  void (*map)(kernels::Unary op, const float* x, float* out, std::int64_t count);
-  void (*map_gradient)(kernels::Unary op, const float* x, const float* grad, float* dx, std::int64_t count);
+  void (*map)(kernels::UnaryOp op, const float* x, float* out, std::int64_t count);
+  void (*map_gradient)(kernels::UnaryOp op, const float* x, const float* grad, float* dx, std::int64_t count);
   void (*affine)(const float* x, float factor, float shift, float* out, std::int64_t count);
   /// `sum += x * factor`.
   void (*add_scaled)(const float* x, float factor, float* sum, std::int64_t count);
   /// `sum += a * b`.
   void (*add_products)(const float* a, const float* b, float* sum, std::int64_t count);
-  void (*zip)(kernels::Binary op, const float* a, const float* b, float* out, std::int64_t count);
+  void (*zip)(kernels::BinaryOp op, const float* a, const float* b, float* out, std::int64_t count);
   void (*swiglu)(const float* gate, const float* up, float* out, std::int64_t count);
   void (*swiglu_gradient)(const float* gate, const float* up, const float* grad, float* dgate, float* dup,
                           std::int64_t count);

@@ -22,17 +22,17 @@ const T* as_run(const Tile& tile, TileBuffer& buffer) {
   return reinterpret_cast<const T*>(packed.data);
 }
 
-void zip_integers(kernels::Binary op, const std::int32_t* a, const std::int32_t* b, std::int32_t* out,
+void zip_integers(kernels::BinaryOp op, const std::int32_t* a, const std::int32_t* b, std::int32_t* out,
                   std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) {
     const auto wrapped_sum = static_cast<std::int32_t>(std::int64_t{a[i]} + b[i]);
-    out[i] = op == kernels::Binary::add ? wrapped_sum : std::max(a[i], b[i]);
+    out[i] = op == kernels::BinaryOp::add ? wrapped_sum : std::max(a[i], b[i]);
   }
 }
 
 template <Element T>
-void zip_tiles(const kernels::Zip& kernel, const Context& context,
-               void (*zip)(kernels::Binary, const T*, const T*, T*, std::int64_t)) {
+void zip_tiles(const kernels::Binary& kernel, const Context& context,
+               void (*zip)(kernels::BinaryOp, const T*, const T*, T*, std::int64_t)) {
   const Tiling tiling{&kernel.out, &kernel.a, &kernel.b};
   for_each_item(context, tiling.tile_count(), tiling.tile_size(), [&](std::int64_t index, int) {
     const auto [out, a, b] = tiling.tiles(index);
@@ -62,7 +62,7 @@ void run(const kernels::Fill& kernel, const Context& context) {
   run(kernels::Copy{repeated, kernel.out}, context);
 }
 
-void run(const kernels::Zip& kernel, const Context& context) {
+void run(const kernels::Binary& kernel, const Context& context) {
   if (kernel.out.size() == 0) return;
   if (kernel.out.dtype == DType::int32) {
     zip_tiles(kernel, context, zip_integers);

@@ -80,7 +80,7 @@ void run(const kernels::TopK& kernel, const Context& context) {
   for_each_item(context, kernel.scores.shape[0], columns * elements_per_score, [&](std::int64_t row, int thread) {
     const float* scores = kernel.scores.data<float>() + row * columns;
     if (kernel.bias) {
-      math.zip(kernels::Binary::add, scores, kernel.bias->data<float>(), biased.of(thread), columns);
+      math.zip(kernels::BinaryOp::add, scores, kernel.bias->data<float>(), biased.of(thread), columns);
       scores = biased.of(thread);
     }
     choose(kernel, scores, podiums.get() + thread * stride, choices.subspan(row * k, k));

@@ -75,13 +75,13 @@ void run(const kernels::LookupGradient& kernel, const Context& context) {
       const auto row = local_index(ids[token], kernel.first_id, kernel.dtable.shape[0]);
       if (!row || *row % owners != owner || ids[token] == kernel.padding_id) continue;
       float* sum = kernel.dtable.data<float>() + *row * width;
-      math.zip(kernels::Binary::add, sum, read_floats(kernel.grad, token * width, width, buffers.of(thread)), sum,
+      math.zip(kernels::BinaryOp::add, sum, read_floats(kernel.grad, token * width, width, buffers.of(thread)), sum,
                width);
     }
   });
 }
 
-void run(const kernels::LogitStatistics& kernel, const Context& context) {
+void run(const kernels::LogSumExp& kernel, const Context& context) {
   const RowMath& math = row_math();
   const auto targets =
       checked_indices(kernel.targets, {IndexUse::target, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary});

@@ -1,5 +1,5 @@
 if(NOT TESSERA_WITH_CUDA)
-  target_sources(tessera PRIVATE absent.cpp)
+  target_sources(tessera-core PRIVATE absent.cpp)
   return()
 endif()
 
@@ -38,5 +38,5 @@ else()
   target_sources(tessera-cuda PRIVATE attention/no_cudnn.cpp)
 endif()
 
-target_sources(tessera PRIVATE $<TARGET_OBJECTS:tessera-cuda>)
-target_link_libraries(tessera PRIVATE $<LINK_ONLY:CUDA::cudart> $<LINK_ONLY:CUDA::cublasLt> ${CMAKE_DL_LIBS})
+target_sources(tessera-core PRIVATE $<TARGET_OBJECTS:tessera-cuda>)
+target_link_libraries(tessera-core PRIVATE $<LINK_ONLY:CUDA::cudart> $<LINK_ONLY:CUDA::cublasLt> ${CMAKE_DL_LIBS})

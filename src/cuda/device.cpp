@@ -10,8 +10,8 @@
 #include "comm/job_environment.hpp"
 #include "cuda/attention/fused.hpp"
 #include "cuda/cutlass/grouped.hpp"
+#include "cuda/gemm/lt.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/products/lt.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {

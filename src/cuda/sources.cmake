@@ -14,11 +14,11 @@ set(tessera_cuda_host_sources
   nccl/placement.cpp
   nccl/socket.cpp
   nccl/socket_rendezvous.cpp
-  products/gemm.cpp
-  products/grouped.cpp
-  products/lt.cpp
-  products/lt_rules.cpp
-  products/operands.cpp
+  gemm/gemm.cpp
+  gemm/grouped.cpp
+  gemm/lt.cpp
+  gemm/lt_rules.cpp
+  gemm/operands.cpp
   staging.cpp)
 set(tessera_cuda_kernel_sources
   calibrate convolution delta_rule elementwise groups indexed_rows product_parts quantize random reduce rms_norm rope

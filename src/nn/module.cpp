@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "nn/path_pattern.hpp"
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/runtime/suggest.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tessera/quant/parameter.hpp"
+#include "tessera/parameter/parameter.hpp"
 
 namespace tessera::detail {
 

@@ -6,7 +6,7 @@
 
 #include "nn/path_pattern.hpp"
 #include "nn/product_weights.hpp"
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "quant/quantization_state.hpp"
 
 namespace tessera {

@@ -5,7 +5,7 @@
 #include <regex>
 
 #include "nn/product_weights.hpp"
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "tessera/nn/quantization.hpp"
 
 namespace tessera {

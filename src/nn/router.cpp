@@ -14,7 +14,7 @@ RouterState::RouterState(Rank& rank, std::int64_t experts, bool biased)
 void RouterState::count(const ShardedTensor<std::int32_t, Auto>& counts) const {
   auto& total = *counts_;
   total = total ? ShardedTensor<std::int32_t, Auto>(
-                      detail::trusted, detail::binary(detail::Binary::add, total->untyped(), counts.untyped()))
+                      detail::trusted, detail::binary(detail::BinaryOp::add, total->untyped(), counts.untyped()))
                 : counts;
 }
 

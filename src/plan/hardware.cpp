@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 

@@ -1,7 +1,7 @@
 #include "tessera/plan/plan.hpp"
 
+#include "parameter/parameter_state.hpp"
 #include "plan/simulation.hpp"
-#include "quant/parameter_state.hpp"
 
 namespace tessera {
 namespace {

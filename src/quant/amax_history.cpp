@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 
 namespace tessera {
 
@@ -35,7 +35,7 @@ void AmaxHistory::observe(detail::Part part, const Array& largest) {
   Device& device = values_.rank().device();
   if (!observed_) observed_ = device.full(DType::float32, {part_count}, 0);
   const detail::View own = observed_.view().slice(0, static_cast<std::int64_t>(part), 1);
-  device.run(detail::kernels::Zip{detail::kernels::Binary::maximum, own, largest.view({1}), own});
+  device.run(detail::kernels::Binary{detail::kernels::BinaryOp::maximum, own, largest.view({1}), own});
 }
 
 void AmaxHistory::push(std::span<const float> largest) {

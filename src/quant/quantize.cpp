@@ -45,8 +45,8 @@ Ranges calibrate(Device& device, const kernels::Matrix& x, const ScaleGrid& grid
   const Array squares = measure(Statistic::sum_squares);
   const Array counts = affine(device, measure(Statistic::count), 1, 0x1p-40F);  // Only a count of 0 changes.
   const Array rms = device.empty(DType::float32, squares.shape());
-  device.run(kernels::Zip{kernels::Binary::divide, squares.view(), counts.view(), squares.view()});
-  device.run(kernels::Map{kernels::Unary::sqrt, squares.view(), rms.view()});
+  device.run(kernels::Binary{kernels::BinaryOp::divide, squares.view(), counts.view(), squares.view()});
+  device.run(kernels::Unary{kernels::UnaryOp::sqrt, squares.view(), rms.view()});
   return {affine(device, rms, calibration.factor)};
 }
 

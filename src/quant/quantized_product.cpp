@@ -76,7 +76,7 @@ Value QuantizedProduct::masked(std::size_t i, Value term) const {
   if (backward_[i].mask) term = backward_[i].mask->apply(term);
   if (i == 0 || !weight_mask_) return term;
   term = moved(term, owner_->accumulator_layout());
-  return zip(kernels::Binary::multiply, term, *weight_mask_, term.form());
+  return zip(kernels::BinaryOp::multiply, term, *weight_mask_, term.form());
 }
 
 Encoding QuantizedProduct::encoding_of(const Quantizer& wanted, const Value& x, const Names& kept, const Names& summed,
@@ -123,8 +123,8 @@ auto QuantizedProduct::uses_of(std::size_t i, const Value& x, bool with_residual
   }
   const bool marks = recipe_.gradient_mask && wanted.calibration.clips();
   std::vector encodings{encoding_of(wanted, x, outer(i), product_.inner, marks)};
-  const bool keeps_codes = recipe_.reuses_codes(wanted) || recipe_.residuals == Residuals::requantized;
-  if (with_residual && recipe_.residuals == Residuals::requantized) {
+  const bool keeps_codes = recipe_.reuses_codes(wanted) || recipe_.residuals == SavedTensors::requantized;
+  if (with_residual && recipe_.residuals == SavedTensors::requantized) {
     const Encoding across = encoding_of(wanted, x, product_.inner, outer(i));
     if (across != encoding_of(wanted, x, outer(i), product_.inner)) encodings.push_back(across);
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "tessera/quant/amax_history.hpp"
 
 namespace tessera::detail {

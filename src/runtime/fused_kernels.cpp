@@ -11,7 +11,7 @@ void run_apart(const kernels::Merged<Product>& merged, Device& device) {
     const Array term = merged.summed ? device.empty(sum.dtype, sum.shape) : Array();
     if (merged.summed) part.out = term.view();
     device.run(part);
-    if (merged.summed) device.run(kernels::Zip{kernels::Binary::add, sum, part.out, sum});
+    if (merged.summed) device.run(kernels::Binary{kernels::BinaryOp::add, sum, part.out, sum});
   }
 }
 

@@ -38,7 +38,7 @@ Aligned align(std::string_view operation, const Verdict& verdict, const Value& a
   return {joined(operation, a, b, out), aligned(a), aligned(b)};
 }
 
-Aligned align(Binary op, const Value& a, const Value& b) {
+Aligned align(BinaryOp op, const Value& a, const Value& b) {
   const Layout& layout = a.layout();
   // The usual case needs no rule. Operands of other shapes or ranks go the long way, to be refused there.
   const auto same_extent = [](const Extent& x, const Extent& y) {
@@ -49,45 +49,45 @@ Aligned align(Binary op, const Value& a, const Value& b) {
     return {a.form(), a.detached(), b.detached()};
   }
   switch (op) {
-    case Binary::add: return align("add", rules::add(a.layout(), b.layout()), a, b);
-    case Binary::subtract: return align("sub", rules::add(a.layout(), b.layout()), a, b);
-    case Binary::multiply: return align("mul", rules::multiply(a.layout(), b.layout()), a, b);
-    case Binary::divide: return align("div", rules::divide(a.layout(), b.layout()), a, b);
+    case BinaryOp::add: return align("add", rules::add(a.layout(), b.layout()), a, b);
+    case BinaryOp::subtract: return align("sub", rules::add(a.layout(), b.layout()), a, b);
+    case BinaryOp::multiply: return align("mul", rules::multiply(a.layout(), b.layout()), a, b);
+    case BinaryOp::divide: return align("div", rules::divide(a.layout(), b.layout()), a, b);
     default: return align("maximum", rules::nonlinear_pair(a.layout(), b.layout()), a, b);
   }
 }
 
 /// A term of the gradient of operand `which`, in the result's dimensions. `a` and `b` are aligned.
-Value binary_gradient(Binary op, std::size_t which, const Value& gradient, const Value& a, const Value& b) {
-  const auto apply = [&gradient](Binary with, const Value& x, const Value& y) {
+Value binary_gradient(BinaryOp op, std::size_t which, const Value& gradient, const Value& a, const Value& b) {
+  const auto apply = [&gradient](BinaryOp with, const Value& x, const Value& y) {
     return zip(with, x, y, gradient.form());
   };
   const Value& own = which == 0 ? a : b;
   const Value& other = which == 0 ? b : a;
-  if (op == Binary::multiply) return apply(op, gradient, other);
-  if (op == Binary::divide) {
+  if (op == BinaryOp::multiply) return apply(op, gradient, other);
+  if (op == BinaryOp::divide) {
     const Value over_divisor = apply(op, gradient, b);
-    return which == 0 ? over_divisor : affine(apply(Binary::multiply, over_divisor, apply(op, a, b)), -1, 0);
+    return which == 0 ? over_divisor : affine(apply(BinaryOp::multiply, over_divisor, apply(op, a, b)), -1, 0);
   }
-  const Value wins = apply(Binary::equal, own, apply(Binary::maximum, own, other));
-  const Value sharers = affine(apply(Binary::equal, own, other), 1, 1);
-  return apply(Binary::multiply, gradient, apply(Binary::divide, wins, sharers));
+  const Value wins = apply(BinaryOp::equal, own, apply(BinaryOp::maximum, own, other));
+  const Value sharers = affine(apply(BinaryOp::equal, own, other), 1, 1);
+  return apply(BinaryOp::multiply, gradient, apply(BinaryOp::divide, wins, sharers));
 }
 
 Value finished(const Value& x) { return reshard(x, x.layout().with_unreduced({})); }
 
 }  // namespace
 
-Value binary(Binary op, const Value& a, const Value& b) {
+Value binary(BinaryOp op, const Value& a, const Value& b) {
   const Aligned in = align(op, a, b);
   const Value result(in.result, zipped_elements(op, in.a, in.b, in.result));
-  if (op == Binary::add || op == Binary::subtract) {
+  if (op == BinaryOp::add || op == BinaryOp::subtract) {
     const std::array names{a.layout().names(), b.layout().names()};
     return record(result, {&a, &b}, [op, names](const Value& gradient, const Inputs& inputs) {
       for (std::size_t i = 0; i < 2; ++i) {
         if (!inputs.wants(i)) continue;
         const Value term = reduced_locally(Reduction::sum, gradient, names[i]);
-        inputs.give(i, op == Binary::subtract && i == 1 ? affine(term, -1, 0) : term);
+        inputs.give(i, op == BinaryOp::subtract && i == 1 ? affine(term, -1, 0) : term);
       }
     });
   }
@@ -100,14 +100,14 @@ Value binary(Binary op, const Value& a, const Value& b) {
   });
 }
 
-Value unary(Unary op, const Value& operand) {
+Value unary(UnaryOp op, const Value& operand) {
   const Value x = finished(operand);
   const Array in = x.local();
   const Array out = x.form().empty(x.dtype());
-  x.device().run(kernels::Map{op, in.view(), out.view()});
+  x.device().run(kernels::Unary{op, in.view(), out.view()});
   return record({x.form(), out}, {&x}, [op, in](const Value& gradient, const Inputs& inputs) {
     const Array dx = gradient.form().empty(in.dtype());
-    gradient.device().run(kernels::MapGradient{op, in.view(), gradient.local().view(), dx.view()});
+    gradient.device().run(kernels::UnaryGradient{op, in.view(), gradient.local().view(), dx.view()});
     inputs.give(0, {gradient.form(), dx});
   });
 }
@@ -136,7 +136,7 @@ Value swiglu(const Value& gate, const Value& up) {
 
 Value deferred_swiglu(const Value& gate, const Value& up) {
   if (gate.layout().names() != up.layout().names()) {
-    return binary(Binary::multiply, unary(Unary::silu, gate), finished(up));
+    return binary(BinaryOp::multiply, unary(UnaryOp::silu, gate), finished(up));
   }
   const Aligned in = align("swiglu", rules::nonlinear_pair(gate.layout(), up.layout()), gate, up);
   const Array gates = in.a.local();

@@ -51,17 +51,17 @@ Value permuted(const Value& x, const Names& order) {
   return {form, to};
 }
 
-Array zipped_elements(kernels::Binary op, const Value& a, const Value& b, const Form& form) {
+Array zipped_elements(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form) {
   const Array left = a.local();
   const Array right = b.local();
   Array out = form.empty(a.dtype());
   const Names& order = form.layout.names();
-  form.device().run(kernels::Zip{op, broadcast(left, a.layout().names(), order, out.shape()),
-                                 broadcast(right, b.layout().names(), order, out.shape()), out.view()});
+  form.device().run(kernels::Binary{op, broadcast(left, a.layout().names(), order, out.shape()),
+                                    broadcast(right, b.layout().names(), order, out.shape()), out.view()});
   return out;
 }
 
-Value zip(kernels::Binary op, const Value& a, const Value& b, const Form& form) {
+Value zip(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form) {
   const Array out = zipped_elements(op, a, b, form);
   const Axes pending = a.layout().unreduced() | b.layout().unreduced();
   if (form.layout.reduced().empty() && form.layout.unreduced() == pending) return {form, out};
@@ -72,7 +72,7 @@ void accumulate_into(std::optional<Value>& sum, const Value& term) {
   const Array so_far = sum.value().local();
   sum.reset();
   const Array total = so_far.sole_owner() ? so_far : term.form().empty(so_far.dtype());
-  term.device().run(kernels::Zip{kernels::Binary::add, so_far.view(), term.local().view(), total.view()});
+  term.device().run(kernels::Binary{kernels::BinaryOp::add, so_far.view(), term.local().view(), total.view()});
   sum = Value(term.form(), total);
 }
 

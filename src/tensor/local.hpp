@@ -27,9 +27,9 @@ Value permuted(const Value& x, const Names& order);
 
 /// `op(a, b)` in the dimensions of `form`, which splits them as the operands do, and in the element type of `a`. The
 /// result has the operands' pending sums and no other mark.
-Value zip(kernels::Binary op, const Value& a, const Value& b, const Form& form);
+Value zip(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form);
 /// Only the elements of that.
-Array zipped_elements(kernels::Binary op, const Value& a, const Value& b, const Form& form);
+Array zipped_elements(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form);
 
 /// Reduces this rank's part of the dimensions that are not in `kept`, and orders the rest as `kept`. The axes that
 /// split the reduced dimensions become pending sums; for a maximum the caller must finish those itself. What was

@@ -12,8 +12,9 @@ namespace {
 /// For a dimension that is split, or is not the last.
 Value composed_norm(const Value& x, const Value& scale, const Name& dim, float epsilon) {
   const Value wide = cast(x, DType::float32);
-  const Value inverse_rms = unary(Unary::rsqrt, affine(mean(binary(Binary::multiply, wide, wide), {dim}), 1, epsilon));
-  const Value scaled = binary(Binary::multiply, binary(Binary::multiply, wide, inverse_rms), scale);
+  const Value inverse_rms =
+      unary(UnaryOp::rsqrt, affine(mean(binary(BinaryOp::multiply, wide, wide), {dim}), 1, epsilon));
+  const Value scaled = binary(BinaryOp::multiply, binary(BinaryOp::multiply, wide, inverse_rms), scale);
   return reshard(cast(scaled, x.dtype()), x.layout());
 }
 

@@ -44,13 +44,13 @@ Value mean(const Value& x, const Names& over) {
   if (std::ranges::any_of(averaged, &Extent::ragged))
     throw InputError("mean: a ragged dimension has no one extent. Use sum.");
   const auto count = static_cast<float>(element_count(sizes(averaged)));
-  return cast(binary(Binary::divide, total, constant_for(total, count)), x.dtype());
+  return cast(binary(BinaryOp::divide, total, constant_for(total, count)), x.dtype());
 }
 
 Value softmax(const Value& operand, const Names& over) {
   const Value x = cast(reshard(operand, operand.layout().with_unreduced({})), DType::float32);
-  const Value exponentials = unary(Unary::exp, binary(Binary::subtract, x, max(x.detached(), over)));
-  return cast(binary(Binary::divide, exponentials, sum(exponentials, over)), operand.dtype());
+  const Value exponentials = unary(UnaryOp::exp, binary(BinaryOp::subtract, x, max(x.detached(), over)));
+  return cast(binary(BinaryOp::divide, exponentials, sum(exponentials, over)), operand.dtype());
 }
 
 Value max(const Value& operand, const Names& over) {
@@ -59,9 +59,9 @@ Value max(const Value& operand, const Names& over) {
   const Value local = reduced_locally(Reduction::max, x, out.names());
   const Value largest = converted(finish_maximum(local, x.layout().axes_of_all(over)), x.dtype());
   return record(largest, {&x}, [x = x.detached(), largest, over](const Value& gradient, const Inputs& inputs) {
-    const Value wins = converted(zip(Binary::equal, x, largest, x.form()), DType::float32);
-    const Value share = zip(Binary::divide, converted(gradient, DType::float32), sum(wins, over), gradient.form());
-    inputs.give(0, zip(Binary::multiply, wins, share, x.form()));
+    const Value wins = converted(zip(BinaryOp::equal, x, largest, x.form()), DType::float32);
+    const Value share = zip(BinaryOp::divide, converted(gradient, DType::float32), sum(wins, over), gradient.form());
+    inputs.give(0, zip(BinaryOp::multiply, wins, share, x.form()));
   });
 }
 

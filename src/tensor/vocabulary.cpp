@@ -46,7 +46,7 @@ void run_chunks(const Value& hidden, const Value& head, const Value& targets, co
     device.run(kernels::Gemm{{x}, {weights.view().transposed()}, logits});
 
     const Array own = device.empty(DType::float32, {count, 2});
-    device.run(kernels::LogitStatistics{logits, wanted, own.view(), first_id, vocabulary});
+    device.run(kernels::LogSumExp{logits, wanted, own.view(), first_id, vocabulary});
     const Array all = hidden.rank().communicator().all_gather(own, vocabulary_axes).wait();
     device.run(kernels::CrossEntropy{logits, wanted, all.view({shards, count, 2}), losses.view().slice(0, first, count),
                                      first_id, parts.dhidden || parts.dhead});
@@ -111,8 +111,8 @@ Value cross_entropy(const Value& hidden, const Value& head, const Value& targets
     for (std::size_t i = 0; i < 2; ++i) {
       if (!inputs.wants(i)) continue;
       const Array& term = i == 0 ? parts.dhidden : parts.dhead;
-      gradient.device().run(kernels::Zip{kernels::Binary::multiply, term.view(),
-                                         broadcast(factor, {}, forms[i].layout.names(), term.shape()), term.view()});
+      gradient.device().run(kernels::Binary{kernels::BinaryOp::multiply, term.view(),
+                                            broadcast(factor, {}, forms[i].layout.names(), term.shape()), term.view()});
       inputs.give(i, {forms[i], term});
     }
   });

@@ -1,6 +1,6 @@
 #include "tessera/train/adamw.hpp"
 
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "train/setting_range.hpp"
 
 namespace tessera {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "tessera/nn/quantization.hpp"
 #include "tessera/tensor/gradient.hpp"
 #include "train/setting_range.hpp"

@@ -6,7 +6,7 @@
 #include <limits>
 #include <optional>
 
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/elementwise.hpp"
 #include "tessera/tensor/gradient.hpp"

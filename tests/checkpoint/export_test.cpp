@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "checkpoint/tiny_run.hpp"
-#include "tessera/io/tokenizer.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
+#include "tessera/text/tokenizer.hpp"
 
 namespace tessera::test {
 namespace {

@@ -5,7 +5,7 @@
 #include "checkpoint/files.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
-#include "tessera/io/safetensors.hpp"
+#include "tessera/formats/safetensors.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/checkpoint.hpp"

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "result_of.hpp"
-#include "tessera/io/tokenizer.hpp"
+#include "tessera/text/tokenizer.hpp"
 
 namespace tessera::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "cuda/device.hpp"
-#include "cuda/products/lt.hpp"
+#include "cuda/gemm/lt.hpp"
 #include "emulator/emulator.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"

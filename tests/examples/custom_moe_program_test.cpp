@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "support/program.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
 
 namespace tessera::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "fp8/raw_tensors.hpp"
 #include "io/refusal.hpp"
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 #include "support/scratch_folder.hpp"

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <map>
 
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
 
 namespace tessera::test {
 

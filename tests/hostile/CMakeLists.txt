@@ -5,6 +5,7 @@ option(TESSERA_BUILD_FUZZER "Build the libFuzzer program; needs clang" OFF)
 if(TESSERA_BUILD_FUZZER)
   # The kernels are other targets, and stay without counters.
   target_compile_options(tessera PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(tessera-core PRIVATE -fsanitize=fuzzer-no-link)
   add_executable(fuzz libfuzzer_entry.cpp targets.cpp)
   tessera_configure_target(fuzz)
   target_include_directories(fuzz PRIVATE .. ${PROJECT_SOURCE_DIR}/src)

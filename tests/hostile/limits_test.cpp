@@ -2,17 +2,17 @@
 
 #include <fmt/format.h>
 
+#include "formats/weights/catalog.hpp"
 #include "hostile/allocation_meter.hpp"
 #include "io/config_text.hpp"
 #include "io/refusal.hpp"
-#include "io/weights/catalog.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/any_config.hpp"
-#include "tessera/io/chat.hpp"
-#include "tessera/io/quantization_rules.hpp"
-#include "tessera/io/token_data.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/data/token_data.hpp"
+#include "tessera/formats/quantization_rules.hpp"
+#include "tessera/formats/weight_folder.hpp"
+#include "tessera/models/any_config.hpp"
+#include "tessera/text/chat.hpp"
 
 namespace tessera::test {
 namespace {

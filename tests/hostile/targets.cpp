@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "io/weights/catalog.hpp"
+#include "formats/weights/catalog.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/any_config.hpp"
-#include "tessera/io/chat.hpp"
-#include "tessera/io/quantization_rules.hpp"
-#include "tessera/io/token_data.hpp"
+#include "tessera/data/token_data.hpp"
+#include "tessera/formats/quantization_rules.hpp"
 #include "tessera/layout/einsum_rules.hpp"
 #include "tessera/layout/reshard_plan.hpp"
 #include "tessera/layout/shape_rules.hpp"
+#include "tessera/models/any_config.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/plan/hardware.hpp"
 #include "tessera/tensor/layout_error.hpp"
+#include "tessera/text/chat.hpp"
 
 namespace tessera::test {
 namespace {

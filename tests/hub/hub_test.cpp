@@ -3,8 +3,8 @@
 
 #include "downloads.hpp"
 #include "io/refusal.hpp"
-#include "tessera/io/presets.hpp"
-#include "tessera/io/tokenizer.hpp"
+#include "tessera/models/presets.hpp"
+#include "tessera/text/tokenizer.hpp"
 
 namespace tessera::test {
 namespace {

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "support/scratch_folder.hpp"
-#include "tessera/io/hub.hpp"
+#include "tessera/hub/hub.hpp"
 
 namespace tessera::test {
 

@@ -5,10 +5,10 @@
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/any_config.hpp"
-#include "tessera/io/dense_config.hpp"
-#include "tessera/io/presets.hpp"
-#include "tessera/io/rope_reader.hpp"
+#include "tessera/models/any_config.hpp"
+#include "tessera/models/dense_config.hpp"
+#include "tessera/models/presets.hpp"
+#include "tessera/models/rope_reader.hpp"
 #include "tessera/runtime/suggest.hpp"
 
 namespace tessera::test {

@@ -2,11 +2,11 @@
 #include <numeric>
 
 #include "io/refusal.hpp"
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
 #include "tessera/io/weights.hpp"
 #include "tessera/tensor/create.hpp"
 

@@ -3,8 +3,8 @@
 #include "io/config_text.hpp"
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
-#include "tessera/io/any_config.hpp"
-#include "tessera/io/presets.hpp"
+#include "tessera/models/any_config.hpp"
+#include "tessera/models/presets.hpp"
 
 namespace tessera::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "tessera/io/token_data.hpp"
+#include "tessera/data/token_data.hpp"
 
 #include <algorithm>
 #include <map>

@@ -9,7 +9,7 @@
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
 
 namespace tessera::test {
 namespace {

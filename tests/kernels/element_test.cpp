@@ -10,8 +10,8 @@
 namespace tessera::test {
 namespace {
 
-using kernels::Binary;
-using kernels::Unary;
+using kernels::BinaryOp;
+using kernels::UnaryOp;
 
 /// Scalars, empty shapes, many small dimensions, and enough elements for several tiles and threads.
 Dims shape_for(const Trial& trial) {
@@ -54,32 +54,32 @@ struct Placement {
   std::int64_t offset = 0, span = 0;
 };
 
-double zip_twin(Binary op, double a, double b) {
+double zip_twin(BinaryOp op, double a, double b) {
   switch (op) {
-    case Binary::add: return a + b;
-    case Binary::subtract: return a - b;
-    case Binary::multiply: return a * b;
-    case Binary::divide: return a / b;
-    case Binary::maximum: return std::isnan(b) ? b : std::max(a, b);
+    case BinaryOp::add: return a + b;
+    case BinaryOp::subtract: return a - b;
+    case BinaryOp::multiply: return a * b;
+    case BinaryOp::divide: return a / b;
+    case BinaryOp::maximum: return std::isnan(b) ? b : std::max(a, b);
     default: return a == b ? 1 : 0;
   }
 }
 
-double map_twin(Unary op, double x) {
+double map_twin(UnaryOp op, double x) {
   switch (op) {
-    case Unary::exp: return std::exp(x);
-    case Unary::log: return std::log(x);
-    case Unary::sqrt: return std::sqrt(x);
-    case Unary::rsqrt: return 1 / std::sqrt(x);
-    case Unary::tanh: return std::tanh(x);
-    case Unary::sigmoid: return 1 / (1 + std::exp(-x));
-    case Unary::softplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+    case UnaryOp::exp: return std::exp(x);
+    case UnaryOp::log: return std::log(x);
+    case UnaryOp::sqrt: return std::sqrt(x);
+    case UnaryOp::rsqrt: return 1 / std::sqrt(x);
+    case UnaryOp::tanh: return std::tanh(x);
+    case UnaryOp::sigmoid: return 1 / (1 + std::exp(-x));
+    case UnaryOp::softplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
     default: return x == -infinity ? 0 : x / (1 + std::exp(-x));
   }
 }
 
-constexpr Unary unary_ops[] = {Unary::exp,  Unary::log,     Unary::sqrt, Unary::rsqrt,
-                               Unary::tanh, Unary::sigmoid, Unary::silu, Unary::softplus};
+constexpr UnaryOp unary_ops[] = {UnaryOp::exp,  UnaryOp::log,     UnaryOp::sqrt, UnaryOp::rsqrt,
+                                 UnaryOp::tanh, UnaryOp::sigmoid, UnaryOp::silu, UnaryOp::softplus};
 
 std::vector<std::byte> bytes_of(Device& device, const Array& array) {
   std::vector<std::byte> bytes(array.bytes());
@@ -129,10 +129,11 @@ TEST_CASE("Copy converts between any two types with any strides") {
   });
 }
 
-TEST_CASE("Zip combines views with any strides") {
+TEST_CASE("Binary combines views with any strides") {
   run_trials(120, [](Trial& trial) {
     const bool integers = trial.between(0, 4) == 0;
-    const auto op = integers ? trial.one_of({Binary::add, Binary::maximum}) : static_cast<Binary>(trial.between(0, 5));
+    const auto op =
+        integers ? trial.one_of({BinaryOp::add, BinaryOp::maximum}) : static_cast<BinaryOp>(trial.between(0, 5));
     const auto operand = [&](std::int64_t size) {
       if (integers) return trial.random({size}, DType::int32, 1e9);
       Values values = trial.uniform(size, -2, 2);
@@ -145,7 +146,7 @@ TEST_CASE("Zip combines views with any strides") {
     const Input a = operand(in_place ? element_count(shape) : left.span), b = operand(right.span);
     const View a_view = in_place ? a.view(shape) : left.in(a);
     const Array out = in_place ? Array(a) : trial.output(shape, integers ? DType::int32 : trial.real_type());
-    trial.device.run(kernels::Zip{op, a_view, right.in(b), out.view(shape)});
+    trial.device.run(kernels::Binary{op, a_view, right.in(b), out.view(shape)});
     const auto in_a = positions(a_view), in_b = positions(right.in(b));
     Expected expected(out.size());
     for (std::int64_t i = 0; i < out.size(); ++i) expected.add(i, zip_twin(op, a[in_a[i]], b[in_b[i]]));
@@ -168,7 +169,7 @@ TEST_CASE("Affine scales and shifts, in place too") {
   });
 }
 
-TEST_CASE("Map is accurate over the whole range of floats") {
+TEST_CASE("Unary is accurate over the whole range of floats") {
   run_trials(4, [](Trial& trial) {
     Values values = trial.uniform(trial.index == 0 ? 40000 : trial.between(0, 999), -110, 110);
     for (const double exponent : trial.uniform(2000, -149, 127)) values.push_back(std::exp2(exponent));
@@ -176,10 +177,10 @@ TEST_CASE("Map is accurate over the whole range of floats") {
     for (const double small : trial.uniform(4000, -3, 3)) values.push_back(small);
     values.insert(values.end(), {0.0, -0.0, 1, 88.72, 88.73, -87.3, 3e38, -3e38, infinity, -infinity, not_a_number});
     const Input x = trial.input(values, {std::ssize(values)}, trial.index % 2 == 0 ? DType::float32 : DType::bfloat16);
-    for (const Unary op : unary_ops) {
+    for (const UnaryOp op : unary_ops) {
       INFO("operation " << static_cast<int>(op));
       const Array out = trial.output(x.shape(), trial.index < 2 ? DType::float32 : DType::bfloat16);
-      trial.device.run(kernels::Map{op, x.view(), out.view()});
+      trial.device.run(kernels::Unary{op, x.view(), out.view()});
       Expected expected(x.size());
       for (std::int64_t i = 0; i < x.size(); ++i) expected.add(i, map_twin(op, x[i]));
       trial.expect(out, expected, 6);
@@ -187,16 +188,16 @@ TEST_CASE("Map is accurate over the whole range of floats") {
   });
 }
 
-TEST_CASE("MapGradient is the derivative of Map") {
+TEST_CASE("UnaryGradient is the derivative of Unary") {
   run_trials(12, [](Trial& trial) {
     const Dims shape{trial.index == 0 ? 0 : trial.between(1, 40)};
-    for (const Unary op : unary_ops) {
+    for (const UnaryOp op : unary_ops) {
       INFO("operation " << static_cast<int>(op));
-      const bool positive = op == Unary::log || op == Unary::sqrt || op == Unary::rsqrt;
+      const bool positive = op == UnaryOp::log || op == UnaryOp::sqrt || op == UnaryOp::rsqrt;
       const Input x = trial.input(trial.uniform(shape[0], positive ? 0.2 : -4, 4), shape, trial.real_type());
       const Input grad = trial.random(shape, trial.real_type());
       const Array dx = trial.output(shape, trial.real_type());
-      trial.device.run(kernels::MapGradient{op, x.view(), grad.view(), dx.view()});
+      trial.device.run(kernels::UnaryGradient{op, x.view(), grad.view(), dx.view()});
       const auto forward = [&](Values values) {
         for (double& value : values) value = map_twin(op, value);
         return values;
@@ -210,9 +211,9 @@ TEST_CASE("Gradients of saturating functions reach their limits") {
   run_trials(1, [](Trial& trial) {
     const Input x = trial.input({-infinity, -1e30, 1e30, infinity, not_a_number}, {5}, DType::float32);
     const Array grad = trial.device.full(DType::float32, {5}, 3), dx = trial.output({5}, DType::float32);
-    for (const Unary op : {Unary::tanh, Unary::sigmoid, Unary::silu}) {
-      trial.device.run(kernels::MapGradient{op, x.view(), grad.view(), dx.view()});
-      const double far_right = op == Unary::silu ? 3 : 0;
+    for (const UnaryOp op : {UnaryOp::tanh, UnaryOp::sigmoid, UnaryOp::silu}) {
+      trial.device.run(kernels::UnaryGradient{op, x.view(), grad.view(), dx.view()});
+      const double far_right = op == UnaryOp::silu ? 3 : 0;
       trial.expect(dx, Expected(Values{0, 0, far_right, far_right, not_a_number}), 0);
     }
   });
@@ -237,7 +238,7 @@ TEST_CASE("Reduce sums and maximises the middle dimension") {
       if (op == Reduction::sum) {
         expected.add(at, x[i]);
       } else {
-        expected.values[at] = zip_twin(Binary::maximum, expected.values[at], x[i]);
+        expected.values[at] = zip_twin(BinaryOp::maximum, expected.values[at], x[i]);
       }
     }
     trial.expect(out, expected, 8);

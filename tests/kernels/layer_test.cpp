@@ -193,7 +193,7 @@ TEST_CASE("Ids outside the vocabulary are refused") {
     };
     const auto statistics = [&](double id) {
       const Input targets = trial.input({9, id}, {2}, DType::int32);
-      run_now(trial.device, kernels::LogitStatistics{out.view(), targets.view(), pairs.view(), 0, 10});
+      run_now(trial.device, kernels::LogSumExp{out.view(), targets.view(), pairs.view(), 0, 10});
     };
     CHECK_NOTHROW(lookup(0));
     CHECK_THROWS_AS(lookup(10), InputError);
@@ -236,8 +236,8 @@ TEST_CASE("Cross-entropy over shards equals that over the whole vocabulary") {
       const std::int64_t first = bounds[shard], columns = bounds[shard + 1] - first;
       shards.push_back(trial.output({rows, columns}, f32));
       trial.device.run(kernels::Copy{logits.view().slice(1, first, columns), shards[shard].view()});
-      trial.device.run(kernels::LogitStatistics{shards[shard].view(), targets.view(), statistics.view().at(shard),
-                                                first, vocabulary});
+      trial.device.run(
+          kernels::LogSumExp{shards[shard].view(), targets.view(), statistics.view().at(shard), first, vocabulary});
       for (std::int64_t row = 0; row < rows; ++row) {
         const std::int64_t at = 2 * (shard * rows + row), target = std::lround(targets[row]);
         expected_statistics.add(at, log_sum_exp_twin(logits.values, row * vocabulary + first, columns), spread + 8);
@@ -279,11 +279,11 @@ TEST_CASE("Cross-entropy over shards equals that over the whole vocabulary") {
   });
 }
 
-TEST_CASE("LogitStatistics passes infinities and NaN on") {
+TEST_CASE("LogSumExp passes infinities and NaN on") {
   run_trials(1, [](Trial& trial) {
     const Input logits = trial.input({-infinity, -infinity, -infinity, 2, infinity, 1, 1, not_a_number}, {4, 2}, f32);
     const Array targets = trial.device.full(DType::int32, {4}, -1), statistics = trial.output({4, 2}, f32);
-    trial.device.run(kernels::LogitStatistics{logits.view(), targets.view(), statistics.view(), 0, 2});
+    trial.device.run(kernels::LogSumExp{logits.view(), targets.view(), statistics.view(), 0, 2});
     trial.expect(statistics, Expected(Values{-infinity, 0, 2, 0, infinity, 0, not_a_number, 0}), 0);
   });
 }

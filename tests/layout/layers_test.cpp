@@ -12,8 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::vector<std::string> layers{"layout", "runtime", "back ends", "tensor", "quant",       "nn",
-                                      "io",     "models",  "train",     "plan",   "tessera.hpp", "cli"};
+const std::vector<std::string> layers{"layout",   "runtime", "back ends", "tensor",      "quant",
+                                      "nn",       "formats", "data",      "hub",         "models",
+                                      "generate", "train",   "plan",      "tessera.hpp", "cli"};
 
 std::string folder_of(std::string path) {
   if (path.starts_with("tessera/")) path.erase(0, 8);
@@ -23,6 +24,8 @@ std::string folder_of(std::string path) {
 std::size_t layer_of(const std::string& path) {
   std::string folder = folder_of(path);
   if (folder == "cpu" || folder == "cuda" || folder == "comm") folder = "back ends";
+  if (folder == "parameter") folder = "quant";
+  if (folder == "io" || folder == "text") folder = "formats";  // An export holds its tokenizer's files.
   if (folder == "mpi.hpp" || folder == "cuda.hpp") folder = "runtime";
   if (folder == "tensor.hpp" || folder == "eigen.hpp") folder = "tensor";
   return std::ranges::find(layers, folder) - layers.begin();
@@ -72,7 +75,7 @@ TEST_CASE("Each kind of broken layering is noticed") {
   CHECK(objection("runtime/mesh.cpp", "#include \"cuda/gpu.hpp\"") == "a later layer");
   CHECK(objection("tessera/nn/norm.hpp", "#include <fmt/format.h>") == "a third party");
   CHECK(objection("tessera/nn/norm.hpp", "#include \"runtime/hash.hpp\"") == "not a path within its reach");
-  CHECK(objection("nn/module.cpp", "#include \"../src/io/json.hpp\"") == "not a path within its reach");
+  CHECK(objection("nn/module.cpp", "#include \"../src/formats/json.hpp\"") == "not a path within its reach");
   CHECK(objection("cuda/gpu.cpp", "#include \"cpu/parallel.hpp\"") == "another device's internals");
   CHECK(objection("cuda/kernels/rope.cu", "#include \"tessera/layout/name.hpp\"") == "layouts in a kernel");
   CHECK(objection("misc/helpers.cpp", "#include <vector>") == "its folder is no layer");

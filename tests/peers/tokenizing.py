@@ -24,7 +24,7 @@ SCRIPTS = [
 
 def mixed_text():
     dice = random.Random(1)
-    files = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("src/io/**/*.cpp"), *ROOT.glob("tests/data/*.py")])
+    files = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("src/text/**/*.cpp"), *ROOT.glob("tests/data/*.py")])
     lines = [line for file in files for line in file.read_text().splitlines(keepends=True)]
     for _ in range(30000):
         first, last = dice.choice(SCRIPTS)

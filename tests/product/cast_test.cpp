@@ -5,7 +5,7 @@
 #include "cpu/convert.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
-#include "tessera/io/safetensors.hpp"
+#include "tessera/formats/safetensors.hpp"
 
 namespace tessera::test {
 namespace {

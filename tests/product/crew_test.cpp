@@ -1,8 +1,8 @@
-#include "cpu/product/crew.hpp"
+#include "cpu/gemm/crew.hpp"
 
 #include <thread>
 
-#include "cpu/product/block.hpp"
+#include "cpu/gemm/block.hpp"
 #include "product/product_twin.hpp"
 #include "support/bfloat16_units.hpp"
 

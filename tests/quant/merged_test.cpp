@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "quant/parameter_state.hpp"
+#include "parameter/parameter_state.hpp"
 #include "quant/passes.hpp"
 #include "runtime/shape_device.hpp"
 #include "tessera/nn/feed_forward.hpp"
@@ -71,7 +71,7 @@ TEST_CASE("A feed-forward block in fp8 reads each tensor once to quantize it, an
   std::map<std::string, int> first = kernels_in(rank, pass), second = kernels_in(rank, pass);
   CHECK(first["Encode"] == 3 + 2 + 3);  // The weights, the two inputs, and the three gradients.
   CHECK(second["Encode"] == 2 + 3);
-  CHECK(first["BlockStatistic"] + first["Quantize"] + first["SwiGlu"] + first["Zip"] == 0);
+  CHECK(first["BlockStatistic"] + first["Quantize"] + first["SwiGlu"] + first["Binary"] == 0);
   CHECK(first["MergedGemm"] == 3);
   CHECK(first["Gemm"] == 3);
 }

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "io/json.hpp"
-#include "tessera/io/safetensors.hpp"
+#include "formats/json.hpp"
+#include "tessera/formats/safetensors.hpp"
 
 namespace tessera::test {
 

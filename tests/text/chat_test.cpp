@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "io/companion_files.hpp"
+#include "formats/companion_files.hpp"
 #include "shown_chat.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
 
 namespace tessera::test {
 namespace {

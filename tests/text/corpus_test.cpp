@@ -9,7 +9,7 @@
 #include "rows_of.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/token_data.hpp"
+#include "tessera/data/token_data.hpp"
 
 namespace tessera::test {
 namespace {

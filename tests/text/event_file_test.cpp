@@ -1,4 +1,4 @@
-#include "tessera/io/event_file.hpp"
+#include "tessera/formats/event_file.hpp"
 
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "compressed.hpp"
-#include "io/data/row_shape.hpp"
+#include "data/row_shape.hpp"
 #include "io/refusal.hpp"
 #include "rows_of.hpp"
 #include "support/catch.hpp"

@@ -1,7 +1,7 @@
-#include "io/jinja/syntax.hpp"
 #include "io/refusal.hpp"
 #include "small_tokenizer.hpp"
 #include "support/catch.hpp"
+#include "text/jinja/syntax.hpp"
 
 namespace tessera::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "small_tokenizer.hpp"
-#include "tessera/io/token_data.hpp"
+#include "tessera/data/token_data.hpp"
 
 namespace tessera::test {
 

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <random>
 
-#include "io/companion_files.hpp"
+#include "formats/companion_files.hpp"
 #include "io/refusal.hpp"
-#include "io/tokenizer/piecewise.hpp"
 #include "small_tokenizer.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/io/chat.hpp"
+#include "tessera/text/chat.hpp"
+#include "text/tokenizer/piecewise.hpp"
 
 namespace tessera::test {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/data/json_rows.hpp"
+#include "data/json_rows.hpp"
 #include "small_tokenizer.hpp"
 
 namespace tessera::test {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "support/reference_files.hpp"
-#include "tessera/io/tokenizer.hpp"
+#include "tessera/text/tokenizer.hpp"
 
 namespace tessera::test {
 

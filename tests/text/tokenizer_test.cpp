@@ -3,10 +3,10 @@
 #include <random>
 
 #include "io/refusal.hpp"
-#include "io/tokenizer/merges.hpp"
 #include "small_tokenizer.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
+#include "text/tokenizer/merges.hpp"
 
 namespace tessera::test {
 namespace {

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "tessera/formats/weight_table.hpp"
 #include "tessera/io/model_config.hpp"
-#include "tessera/io/weight_table.hpp"
 #include "tessera/nn/module.hpp"
 
 namespace tessera {

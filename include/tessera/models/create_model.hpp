@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tessera/io/any_config.hpp"
 #include "tessera/io/weights.hpp"
+#include "tessera/models/any_config.hpp"
 #include "tessera/models/decoder_options.hpp"
 #include "tessera/models/language_model.hpp"
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "tessera/io/dense_config.hpp"
 #include "tessera/models/decoder_options.hpp"
+#include "tessera/models/dense_config.hpp"
 #include "tessera/models/language_model.hpp"
 #include "tessera/nn/router.hpp"
 #include "tessera/nn/self_attention.hpp"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "tessera/io/sparse_configs.hpp"
+#include "tessera/models/sparse_configs.hpp"
 #include "tessera/models/sparse_layer.hpp"
 
 namespace tessera {

@@ -12,7 +12,6 @@ struct DeltaNetConfig {
   std::int64_t value_dim = 32;   ///< The width of a value head.
   std::int64_t taps = 4;         ///< The width of the convolution.
 
-  /// Equal if every member is.
   friend bool operator==(const DeltaNetConfig&, const DeltaNetConfig&) = default;
 };
 

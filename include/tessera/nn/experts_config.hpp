@@ -21,7 +21,6 @@ struct RouterConfig {
   std::int64_t groups = 1;             ///< Of consecutive experts.
   std::int64_t kept_groups = 1;        ///< A token chooses within so many of the best groups.
 
-  /// Equal if every member is.
   friend bool operator==(const RouterConfig&, const RouterConfig&) = default;
 };
 
@@ -35,7 +34,6 @@ struct ExpertsConfig {
   std::int64_t shared_width = 0;   ///< That of the shared experts together; 0 if there are none.
   bool shared_gate = false;        ///< Their output is multiplied by the sigmoid of a projection of the token.
 
-  /// Equal if every member is.
   friend bool operator==(const ExpertsConfig&, const ExpertsConfig&) = default;
 };
 

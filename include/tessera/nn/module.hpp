@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tessera/quant/parameter.hpp"
+#include "tessera/parameter/parameter.hpp"
 
 namespace tessera {
 

@@ -29,7 +29,6 @@ struct RopeConfig {
   double mscale = 0;                         ///< yarn: weighs the amplitude's numerator, if neither weight is 0.
   double mscale_all_dim = 0;                 ///< yarn: weighs its denominator.
 
-  /// Equal if every member is.
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
 

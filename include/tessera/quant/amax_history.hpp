@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tessera/quant/parameter.hpp"
+#include "tessera/parameter/parameter.hpp"
 
 namespace tessera {
 namespace detail {

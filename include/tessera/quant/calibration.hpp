@@ -40,7 +40,6 @@ struct Calibration {
   /// Throws `InputError`, with the reason, unless this can give codes of that type.
   void check(DType codes) const;
 
-  /// Equal if every member is.
   friend constexpr bool operator==(const Calibration&, const Calibration&) = default;
 };
 

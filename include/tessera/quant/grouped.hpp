@@ -1,7 +1,7 @@
 #pragma once
 // Grouped products that a recipe may quantize.
 
-#include "tessera/quant/parameter.hpp"
+#include "tessera/parameter/parameter.hpp"
 #include "tessera/tensor/grouped.hpp"
 
 namespace tessera {

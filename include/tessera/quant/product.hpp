@@ -1,7 +1,7 @@
 #pragma once
 // Products that a recipe may quantize. Scales that span shards are reduced across them, so the mesh changes no code.
 
-#include "tessera/quant/parameter.hpp"
+#include "tessera/parameter/parameter.hpp"
 #include "tessera/tensor/einsum.hpp"
 
 namespace tessera {

@@ -38,12 +38,11 @@ struct Quantizer {
     return calibration.is_static() ? Granularity::tensor : granularity;
   }
 
-  /// Equal if every member is.
   friend constexpr bool operator==(const Quantizer&, const Quantizer&) = default;
 };
 
 /// What a backward product multiplies the gradient by.
-enum class Residuals : std::uint8_t {
+enum class SavedTensors : std::uint8_t {
   /// The forward codes, whose scales the gradient absorbs before it is quantized. Where it cannot, since the operand
   /// is tiled or the gradient is not quantized, this means `original`.
   codes,
@@ -66,7 +65,7 @@ std::string_view to_string(Operation operation);
 /// The enumerator's name.
 std::string_view to_string(Granularity granularity);
 /// The enumerator's name.
-std::string_view to_string(Residuals residuals);
+std::string_view to_string(SavedTensors residuals);
 
 /// By default nothing is quantized. Start from a named recipe, and change what you like.
 struct Recipe {
@@ -75,11 +74,11 @@ struct Recipe {
   /// How the layer's input, its weight and its output's gradient become codes.
   Quantizer activations{}, weights{}, gradients{};
   ///@}
-  std::int64_t tile = 128;                 ///< The length of a tile, and the side of a block.
-  Residuals residuals = Residuals::codes;  ///< What the backward products use.
-  bool routers = true;                     ///< Whether a model's routers follow it too.
-  bool gradient_mask = true;               ///< An element outside a calibration that clips gets no gradient.
-  bool stochastic_rounding = false;        ///< Of int8 gradients.
+  std::int64_t tile = 128;                       ///< The length of a tile, and the side of a block.
+  SavedTensors residuals = SavedTensors::codes;  ///< What the backward products use.
+  bool routers = true;                           ///< Whether a model's routers follow it too.
+  bool gradient_mask = true;                     ///< An element outside a calibration that clips gets no gradient.
+  bool stochastic_rounding = false;              ///< Of int8 gradients.
   /// For the calibration `delayed`, in place of the weight's own. Whoever sets it finishes its steps.
   std::shared_ptr<AmaxHistory> history{};
 

@@ -28,7 +28,6 @@ struct Box {
   /// All of an array with these extents.
   static Box whole(const Dims& extents);
 
-  /// Equal if every member is.
   friend bool operator==(const Box&, const Box&) = default;
 };
 

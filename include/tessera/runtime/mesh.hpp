@@ -20,7 +20,6 @@ class Mesh {
     Name name;     ///< What layouts write after `@`.
     int size = 1;  ///< The number of ranks along it.
 
-    /// Equal if every member is.
     friend bool operator==(const Axis&, const Axis&) = default;
   };
 

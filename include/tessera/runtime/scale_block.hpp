@@ -27,7 +27,6 @@ struct ScaleBlock {
     return {rows == all ? 1 : (height + rows - 1) / rows, columns == all ? 1 : (width + columns - 1) / columns};
   }
 
-  /// Equal if every member is.
   friend constexpr bool operator==(const ScaleBlock&, const ScaleBlock&) = default;
 };
 

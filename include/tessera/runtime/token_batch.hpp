@@ -31,7 +31,6 @@ struct TokenBatch {
   /// A copy of `count` rows from `first_row`. Throws `InputError` unless they all exist.
   TokenBatch slice(std::int64_t first_row, std::int64_t count) const;
 
-  /// Equal if every member is.
   friend bool operator==(const TokenBatch&, const TokenBatch&) = default;
 };
 

@@ -7,11 +7,11 @@
 namespace tessera {
 namespace detail {
 
-using kernels::Binary;
-using kernels::Unary;
+using kernels::BinaryOp;
+using kernels::UnaryOp;
 
-Value binary(Binary op, const Value& a, const Value& b);
-Value unary(Unary op, const Value& x);
+Value binary(BinaryOp op, const Value& a, const Value& b);
+Value unary(UnaryOp op, const Value& x);
 /// `x * factor + shift`.
 Value affine(const Value& x, float factor, float shift);
 /// A float32 scalar that may multiply or divide `x`, whatever its marks.
@@ -48,35 +48,35 @@ concept Finished = detail::Allowed<rules::nonlinear, Spec>;
 template <Real T, class A, class B>
 auto operator+(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"add", rules::add, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::add, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::add, a.untyped(), b.untyped()));
 }
 
 /// The difference.
 template <Real T, class A, class B>
 auto operator-(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"sub", rules::add, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::subtract, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::subtract, a.untyped(), b.untyped()));
 }
 
 /// The product.
 template <Real T, class A, class B>
 auto operator*(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"mul", rules::multiply, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::multiply, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::multiply, a.untyped(), b.untyped()));
 }
 
 /// The quotient.
 template <Real T, class A, class B>
 auto operator/(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"div", rules::divide, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::divide, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::divide, a.untyped(), b.untyped()));
 }
 
 /// The larger of each pair. Where they are equal, each gets half the gradient.
 template <Real T, class A, class B>
 auto maximum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   using Out = detail::Result<"maximum", rules::nonlinear_pair, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::Binary::maximum, a.untyped(), b.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::maximum, a.untyped(), b.untyped()));
 }
 
 /// Makes `a` the handle of `a + b`, which must have its spec. Other handles keep the old tensor.
@@ -96,56 +96,56 @@ auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
 template <Real T, class Spec>
 auto exp(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"exp", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::exp, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::exp, x.untyped()));
 }
 
 /// The natural logarithm.
 template <Real T, class Spec>
 auto log(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"log", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::log, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::log, x.untyped()));
 }
 
 /// The square root.
 template <Real T, class Spec>
 auto sqrt(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"sqrt", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::sqrt, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::sqrt, x.untyped()));
 }
 
 /// `1 / sqrt(x)`.
 template <Real T, class Spec>
 auto rsqrt(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"rsqrt", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::rsqrt, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::rsqrt, x.untyped()));
 }
 
 /// The hyperbolic tangent.
 template <Real T, class Spec>
 auto tanh(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"tanh", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::tanh, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::tanh, x.untyped()));
 }
 
 /// `1 / (1 + e^-x)`.
 template <Real T, class Spec>
 auto sigmoid(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"sigmoid", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::sigmoid, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::sigmoid, x.untyped()));
 }
 
 /// `x * sigmoid(x)`.
 template <Real T, class Spec>
 auto silu(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"silu", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::silu, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::silu, x.untyped()));
 }
 
 /// `log(1 + e^x)`, without overflow.
 template <Real T, class Spec>
 auto softplus(const ShardedTensor<T, Spec>& x) {
   using Out = detail::Result<"softplus", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::Unary::softplus, x.untyped()));
+  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::softplus, x.untyped()));
 }
 
 /// `x` with another element type.
@@ -177,7 +177,7 @@ template <Real T, class Spec>
 ShardedTensor<T, Spec> operator/(const ShardedTensor<T, Spec>& x, float divisor) {
   const detail::Value& value = x.untyped();
   return ShardedTensor<T, Spec>(detail::trusted,
-                                detail::binary(detail::Binary::divide, value, detail::constant_for(value, divisor)));
+                                detail::binary(detail::BinaryOp::divide, value, detail::constant_for(value, divisor)));
 }
 
 /// The number over each element. `x` may not be a pending sum.
@@ -186,7 +186,8 @@ auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
   const detail::Value& value = x.untyped();
   return detail::WithNumber<T, Spec>(
       detail::trusted,
-      detail::cast(detail::binary(detail::Binary::divide, detail::constant_for(value, dividend), value), dtype_of<T>));
+      detail::cast(detail::binary(detail::BinaryOp::divide, detail::constant_for(value, dividend), value),
+                   dtype_of<T>));
 }
 
 /// Adds to every element. `x` may not be a pending sum, since each rank would add the number.

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "tessera/io/token_data.hpp"
+#include "tessera/data/token_data.hpp"
 #include "tessera/models/language_model.hpp"
 
 namespace tessera {

@@ -21,7 +21,6 @@ struct Schedule {
   /// The rate of a step, counted from 1.
   double rate(std::int64_t step) const;
 
-  /// Equal if every member is.
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 

@@ -1,10 +1,10 @@
 if(NOT TESSERA_WITH_MPI)
-  target_sources(tessera PRIVATE absent.cpp)
+  target_sources(tessera-core PRIVATE absent.cpp)
   return()
 endif()
 
 # A target of its own, so that no other source is compiled with MPI's flags.
-tessera_add_part(tessera-mpi
+tessera_add_part(tessera-core tessera-mpi
   cores.cpp
   launch.cpp
   mailbox.cpp
@@ -13,4 +13,4 @@ tessera_add_part(tessera-mpi
   process_hub.cpp)
 target_compile_options(tessera-mpi PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(tessera-mpi PRIVATE MPI::MPI_CXX)
-target_link_libraries(tessera PRIVATE $<LINK_ONLY:MPI::MPI_CXX>)
+target_link_libraries(tessera-core PRIVATE $<LINK_ONLY:MPI::MPI_CXX>)

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cpu/product/operand.hpp"
+#include "cpu/gemm/operand.hpp"
 
 namespace tessera::detail::cpu {
 

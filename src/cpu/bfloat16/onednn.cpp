@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "cpu/bfloat16/gemm_library.hpp"
-#include "cpu/product/one_thread.hpp"
-#include "cpu/product/onednn_matmul.hpp"
+#include "cpu/gemm/one_thread.hpp"
+#include "cpu/gemm/onednn_matmul.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cpu {

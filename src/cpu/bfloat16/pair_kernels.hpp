@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <span>
 
-#include "cpu/product/lookahead.hpp"
-#include "cpu/product/operand.hpp"
+#include "cpu/gemm/lookahead.hpp"
+#include "cpu/gemm/operand.hpp"
 
 namespace tessera::detail::cpu {
 

@@ -2,7 +2,7 @@
 
 #include "cpu/bfloat16/gemm_library.hpp"
 #include "cpu/bfloat16/pair_kernels.hpp"
-#include "cpu/product/onednn_matmul.hpp"
+#include "cpu/gemm/onednn_matmul.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/refuse.hpp"
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "cuda/attention/softmax.hpp"
+#include "cuda/gemm/operands.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/products/operands.hpp"
 
 namespace tessera::detail::cuda {
 namespace {

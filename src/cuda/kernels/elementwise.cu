@@ -6,47 +6,47 @@
 namespace tessera::detail::cuda {
 namespace {
 
-using kernels::Unary;
+using kernels::UnaryOp;
 
-__device__ __forceinline__ Pack map_values(Unary op, const Pack& pack) {
+__device__ __forceinline__ Pack map_values(UnaryOp op, const Pack& pack) {
   switch (op) {
-    case Unary::exp: return each(pack, [](float x) { return expf(x); });
-    case Unary::log: return each(pack, [](float x) { return logf(x); });
-    case Unary::sqrt: return each(pack, [](float x) { return sqrtf(x); });
-    case Unary::rsqrt: return each(pack, [](float x) { return 1 / sqrtf(x); });
-    case Unary::tanh: return each(pack, [](float x) { return tanhf(x); });
-    case Unary::sigmoid: return each(pack, [](float x) { return Sigmoid(x).value; });
-    case Unary::silu: return each(pack, [](float x) { return silu(x); });
+    case UnaryOp::exp: return each(pack, [](float x) { return expf(x); });
+    case UnaryOp::log: return each(pack, [](float x) { return logf(x); });
+    case UnaryOp::sqrt: return each(pack, [](float x) { return sqrtf(x); });
+    case UnaryOp::rsqrt: return each(pack, [](float x) { return 1 / sqrtf(x); });
+    case UnaryOp::tanh: return each(pack, [](float x) { return tanhf(x); });
+    case UnaryOp::sigmoid: return each(pack, [](float x) { return Sigmoid(x).value; });
+    case UnaryOp::silu: return each(pack, [](float x) { return silu(x); });
     default: return each(pack, [](float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); });
   }
 }
 
-__device__ __forceinline__ Pack map_slopes(Unary op, const Pack& pack) {
+__device__ __forceinline__ Pack map_slopes(UnaryOp op, const Pack& pack) {
   switch (op) {
-    case Unary::exp: return each(pack, [](float x) { return expf(x); });
-    case Unary::log: return each(pack, [](float x) { return 1 / x; });
-    case Unary::sqrt: return each(pack, [](float x) { return 0.5F / sqrtf(x); });
-    case Unary::rsqrt: return each(pack, [](float x) { return -0.5F / sqrtf(x) / x; });
-    case Unary::tanh: return each(pack, [](float x) { return 4 * Sigmoid(x + x).slope(); });
-    case Unary::sigmoid: return each(pack, [](float x) { return Sigmoid(x).slope(); });
-    case Unary::silu: return each(pack, [](float x) { return silu_slope(x); });
+    case UnaryOp::exp: return each(pack, [](float x) { return expf(x); });
+    case UnaryOp::log: return each(pack, [](float x) { return 1 / x; });
+    case UnaryOp::sqrt: return each(pack, [](float x) { return 0.5F / sqrtf(x); });
+    case UnaryOp::rsqrt: return each(pack, [](float x) { return -0.5F / sqrtf(x) / x; });
+    case UnaryOp::tanh: return each(pack, [](float x) { return 4 * Sigmoid(x + x).slope(); });
+    case UnaryOp::sigmoid: return each(pack, [](float x) { return Sigmoid(x).slope(); });
+    case UnaryOp::silu: return each(pack, [](float x) { return silu_slope(x); });
     default: return each(pack, [](float x) { return Sigmoid(x).value; });
   }
 }
 
 }  // namespace
 
-void run(const kernels::Map& kernel, const Context& context) {
+void run(const kernels::Unary& kernel, const Context& context) {
   const Reals x = kernel.x, out = kernel.out;
-  const Unary op = kernel.op;
+  const UnaryOp op = kernel.op;
   for_each_pack(context, kernel.out.size(), [=] __device__(std::int64_t first, int count) {
     out.store(first, count, map_values(op, x.load(first, count)));
   });
 }
 
-void run(const kernels::MapGradient& kernel, const Context& context) {
+void run(const kernels::UnaryGradient& kernel, const Context& context) {
   const Reals x = kernel.x, grad = kernel.grad, dx = kernel.dx;
-  const Unary op = kernel.op;
+  const UnaryOp op = kernel.op;
   for_each_pack(context, kernel.dx.size(), [=] __device__(std::int64_t first, int count) {
     const Pack g = grad.load(first, count), slopes = map_slopes(op, x.load(first, count));
     dx.store(first, count, tabulate([&](int i) { return g[i] * slopes[i]; }));

@@ -1,5 +1,5 @@
+#include "cuda/gemm/groups.hpp"
 #include "cuda/kernels/faults.cuh"
-#include "cuda/products/groups.hpp"
 
 namespace tessera::detail::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // What products need besides the vendor's kernels.
 
+#include "cuda/gemm/operands.hpp"
 #include "cuda/kernels/loops.cuh"
-#include "cuda/products/operands.hpp"
 
 namespace tessera::detail::cuda {
 

@@ -1,7 +1,7 @@
 // From values to codes, turned if a product wants that, and back.
 
+#include "cuda/gemm/operands.hpp"
 #include "cuda/kernels/loops.cuh"
-#include "cuda/products/operands.hpp"
 #include "runtime/code_math.hpp"
 #include "runtime/hash.hpp"
 

@@ -82,8 +82,8 @@ void copy_transposing(Walk walk, int dense, Elements from, Elements to, const Co
   transpose(context, walk.rows(), walk.inner.extent, across.extent, read, write);
 }
 
-__device__ __forceinline__ Pack zip_reals(kernels::Binary op, const Pack& a, const Pack& b) {
-  using enum kernels::Binary;
+__device__ __forceinline__ Pack zip_reals(kernels::BinaryOp op, const Pack& a, const Pack& b) {
+  using enum kernels::BinaryOp;
   switch (op) {
     case add: return tabulate([&](int i) { return a[i] + b[i]; });
     case subtract: return tabulate([&](int i) { return a[i] - b[i]; });
@@ -94,10 +94,10 @@ __device__ __forceinline__ Pack zip_reals(kernels::Binary op, const Pack& a, con
   }
 }
 
-__device__ __forceinline__ Bits zip_integers(kernels::Binary op, const Bits& a, const Bits& b) {
+__device__ __forceinline__ Bits zip_integers(kernels::BinaryOp op, const Bits& a, const Bits& b) {
   return tabulate([&](int i) {
     const bool larger = static_cast<std::int32_t>(a[i]) > static_cast<std::int32_t>(b[i]);
-    return op == kernels::Binary::add ? a[i] + b[i] : larger ? a[i] : b[i];
+    return op == kernels::BinaryOp::add ? a[i] + b[i] : larger ? a[i] : b[i];
   });
 }
 
@@ -133,11 +133,11 @@ void run(const kernels::Copy& kernel, const Context& context) {
                     });
 }
 
-void run(const kernels::Zip& kernel, const Context& context) {
+void run(const kernels::Binary& kernel, const Context& context) {
   if (kernel.out.size() == 0) return;
   const Walk walk{kernel.out, kernel.a, kernel.b};
   const Elements a = kernel.a, b = kernel.b, out = kernel.out;
-  const kernels::Binary op = kernel.op;
+  const kernels::BinaryOp op = kernel.op;
   for_each_row_pack(context, walk.rows(), walk.inner.extent,
                     [=] __device__(std::int64_t row, std::int64_t column, int count) {
                       const Axis at = walk.place(row, column);

@@ -53,7 +53,7 @@ void run(const kernels::LookupGradient& kernel, const Context& context) {
   }
 }
 
-void run(const kernels::LogitStatistics& kernel, const Context& context) {
+void run(const kernels::LogSumExp& kernel, const Context& context) {
   const IndexRange allowed{IndexUse::target, std::numeric_limits<std::int32_t>::min(), kernel.vocabulary};
   const std::int32_t* targets = checked_indices(kernel.targets, allowed, context);
   const std::int64_t columns = kernel.logits.shape[1], first_id = kernel.first_id;

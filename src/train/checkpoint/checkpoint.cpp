@@ -4,12 +4,12 @@
 
 #include <set>
 
-#include "io/file.hpp"
-#include "io/model_files.hpp"
-#include "io/weights/stored_codes.hpp"
-#include "quant/parameter_state.hpp"
+#include "formats/file.hpp"
+#include "formats/model_files.hpp"
+#include "formats/weights/stored_codes.hpp"
+#include "parameter/parameter_state.hpp"
 #include "runtime/refuse.hpp"
-#include "tessera/io/safetensors.hpp"
+#include "tessera/formats/safetensors.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/checkpoint/manifest.hpp"
 

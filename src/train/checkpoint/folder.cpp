@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "io/file.hpp"
-#include "io/output/places.hpp"
+#include "formats/file.hpp"
+#include "formats/output/places.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "train/checkpoint/agreement.hpp"

@@ -6,12 +6,12 @@
 
 #include <algorithm>
 
-#include "io/checked_shape.hpp"
-#include "io/file.hpp"
-#include "io/json.hpp"
-#include "io/unicode.hpp"
+#include "formats/checked_shape.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
 #include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
+#include "text/unicode.hpp"
 
 namespace tessera::detail {
 namespace {

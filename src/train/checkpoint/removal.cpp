@@ -3,7 +3,7 @@
 #include <optional>
 #include <set>
 
-#include "io/file.hpp"
+#include "formats/file.hpp"
 #include "train/checkpoint/manifest.hpp"
 
 namespace tessera::detail {

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "io/model_files.hpp"
-#include "io/output/folder_change.hpp"
-#include "io/output/places.hpp"
-#include "io/weight_files.hpp"
+#include "formats/model_files.hpp"
+#include "formats/output/folder_change.hpp"
+#include "formats/output/places.hpp"
+#include "formats/weight_files.hpp"
 #include "runtime/parse_number.hpp"
 #include "runtime/refuse.hpp"
-#include "tessera/io/weight_folder.hpp"
+#include "tessera/formats/weight_folder.hpp"
 #include "train/run/replacement.hpp"
 
 namespace tessera::detail {

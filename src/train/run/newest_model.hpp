@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "io/output/export_record.hpp"
+#include "formats/output/export_record.hpp"
 #include "tessera/train/checkpoint.hpp"
 
 namespace tessera::detail {

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "io/output/export_record.hpp"
-#include "io/output/places.hpp"
+#include "formats/output/export_record.hpp"
+#include "formats/output/places.hpp"
 #include "runtime/parse_number.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "train/checkpoint/removal.hpp"

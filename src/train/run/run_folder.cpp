@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "io/output/folder_change.hpp"
-#include "io/output/log_file.hpp"
-#include "io/output/places.hpp"
-#include "io/weight_files.hpp"
+#include "formats/output/folder_change.hpp"
+#include "formats/output/log_file.hpp"
+#include "formats/output/places.hpp"
+#include "formats/weight_files.hpp"
 #include "runtime/refuse.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/run/replacement.hpp"

@@ -1,0 +1,33 @@
+#pragma once
+// The fused RMSNorm and SwiGLU kernels.
+
+#include "tessera/runtime/view.hpp"
+
+namespace tessera::detail::kernels {
+
+/// `out = x * inverse_rms * scale`, with `inverse_rms = 1 / sqrt(mean(x^2) + epsilon)` for each row.
+struct RmsNorm {
+  View x;            ///< [rows, width]
+  View scale;        ///< [width]
+  View out;          ///< [rows, width]
+  View inverse_rms;  ///< float32 [rows], an output.
+  float epsilon = 0;
+};
+
+struct RmsNormGradient {
+  View x, scale, inverse_rms, grad;
+  View dx;
+  View dscale;  ///< float32 [width]
+};
+
+/// `out = silu(gate) * up`.
+struct SwiGlu {
+  View gate, up, out;
+};
+
+struct SwiGluGradient {
+  View gate, up, grad;
+  View dgate, dup;
+};
+
+}  // namespace tessera::detail::kernels

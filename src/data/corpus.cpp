@@ -1,0 +1,241 @@
+#include "data/corpus.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "data/data_format.hpp"
+#include "data/json_rows.hpp"
+#include "data/row_readers.hpp"
+#include "data/row_shape.hpp"
+#include "data/text_reader.hpp"
+#include "runtime/refuse.hpp"
+#include "text/tokenizer/piecewise.hpp"
+#include "text/tokenizer/preformatted.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Merging takes some forty times a word's size.
+constexpr std::size_t max_word_bytes = 16 << 20;
+/// A file that starts with so many rows without a reply has the wrong columns, and is not read to its end.
+constexpr std::int64_t rows_before_giving_up = 10'000;
+
+bool is_switched_off_reply(const Json& message) {
+  return message["role"].text == "assistant" && is_switched_off(message);
+}
+
+class CorpusTokenizer {
+ public:
+  CorpusTokenizer(const TextOptions& options, const TakeTokens& take)
+      : options_(options), take_(take), tokenizer_(options.tokenizer()) {}
+
+  CorpusCounts run(const std::vector<std::filesystem::path>& files) {
+    const auto size_of = [](const std::filesystem::path& path) { return is_stream(path) ? 0 : InputFile(path).size(); };
+    for (const std::filesystem::path& path : files) total_bytes_ += size_of(path);
+    for (const std::filesystem::path& path : files) {
+      const std::int64_t size = size_of(path);
+      ByteStream stream(path);
+      const DataFormat format = format_of(stream, options_);
+      if (format == DataFormat::npy || format == DataFormat::tokens) refuse(path, "has ids already, and no text");
+      if (format == DataFormat::text) {
+        add_text_file(stream, files.size() > 1);
+      } else {
+        add_rows(stream, format, size);
+      }
+      report_progress(size);
+      done_bytes_ += size;
+    }
+    const LeftOut& lost = counts_.without_reply;
+    if (!may_leave_out(lost.count, lost.count + counts_.documents, options_)) {
+      throw InputError(fmt::format("{}. {} of {} examples have nothing to learn, and --max-left-out allows {:g}%",
+                                   lost.instance, lost.count, lost.count + counts_.documents,
+                                   100 * options_.max_left_out));
+    }
+    return counts_;
+  }
+
+ private:
+  void report_progress(std::int64_t in_file) {
+    const std::int64_t done = std::min(done_bytes_ + in_file, total_bytes_);
+    if (options_.on_progress && std::exchange(reported_bytes_, done) != done) options_.on_progress(done, total_bytes_);
+  }
+
+  void encode(std::string_view text, Ids& ids) const {
+    tokenizer_.parts().encode(text, options_.chat.special_tokens, ids);
+  }
+
+  void finish_document(Ids& ids, bool needs_end) const {
+    const TokenizerParts& parts = tokenizer_.parts();
+    if (std::ranges::equal(std::span(ids).last(std::min(ids.size(), parts.suffix.size())), parts.suffix))
+      ids.resize(ids.size() - parts.suffix.size());  // The text has spelled it out.
+    ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
+    if (needs_end && parts.end_id && (ids.empty() || ids.back() != parts.end_id)) ids.push_back(*parts.end_id);
+  }
+
+  /// `scored` is empty if all are.
+  void emit(const Ids& ids, const std::vector<bool>& scored) {
+    if (ids.empty()) return;
+    std::vector<std::uint8_t> marks(ids.size());
+    for (std::size_t i = 0; i < scored.size(); ++i) marks[i] = scored[i] ? 0 : not_scored;
+    counts_.tokens += std::ssize(ids);
+    counts_.scored += std::ranges::count(marks, 0);
+    if (std::exchange(starts_document_, false)) {
+      marks[0] |= starts_document;
+      ++counts_.documents;
+    }
+    take_(ids, marks);
+  }
+
+  void add_text_file(ByteStream& stream, bool needs_end) {
+    TextReader reader(stream);
+    starts_document_ = true;
+    Ids ids = tokenizer_.parts().prefix;
+    std::int64_t line = 1;
+    const auto pass_on = [&](std::string_view text) {
+      if (starts_document_ && text.empty() && ids == tokenizer_.parts().prefix) return;  // It waits for the text.
+      if (starts_document_) drop_repeated_prefix(tokenizer_.parts(), ids);
+      try {
+        emit(ids, {});
+      } catch (const RefusedId& refused) {
+        const auto before = std::ranges::count(tokenizer_.decode(std::span(ids).first(refused.index)), '\n');
+        refuse(stream.name(), "line {}: {}", line + before, refused.what());
+      }
+      line += std::ranges::count(text, '\n');
+      ids.clear();
+    };
+    std::string text;
+    PiecewiseEncoder encoder(tokenizer_.parts(), options_.chat.special_tokens);
+    while (reader.append_to(text)) {
+      report_progress(stream.file_offset());
+      const std::string_view part = std::string_view(text).substr(0, encoder.encode_start(text, ids));
+      pass_on(part);
+      text.erase(0, part.size());
+      if (text.size() > max_word_bytes)
+        refuse(stream.name(), "line {}: more than {} bytes follow without the end of a word", line, max_word_bytes);
+    }
+    encoder.encode_rest(tokenizer_.is_bytes() ? text + reader.unfinished() : text, ids);
+    finish_document(ids, needs_end);
+    pass_on(text);
+  }
+
+  void add_rows(ByteStream& stream, DataFormat format, std::int64_t size) {
+    const std::int64_t documents_before = counts_.documents;
+    LeftOut lost;
+    bool has_switched_off = false;
+    const auto require_document = [&] {
+      if (counts_.documents > documents_before) return;
+      if (lost.count == 0 && has_switched_off)
+        refuse(stream.name(), R"(has no row to train on, since "weight" or "train" switches them off)");
+      if (lost.count == 0) refuse(stream.name(), "has no row with any text");
+      throw InputError(lost.instance);
+    };
+    const TakeRow take = [&](Json row, const std::string& where) {
+      if (format != DataFormat::parquet) report_progress(stream.file_offset());
+      const bool is_marked_off = is_switched_off(row);
+      const ShapedRow shaped = shape_row(std::move(row), options_.columns, format == DataFormat::table, where);
+      // --columns may have taken a column of that name for a text.
+      if (is_marked_off && (!shaped.row || is_switched_off(shaped.row))) {
+        has_switched_off = true;
+        return;
+      }
+      const std::string lack = shaped.row ? add_row(shaped.row, where) : shaped.lack;
+      if (lack.empty()) return;
+      if (lost.count++ == 0) lost.instance = where + ": " + lack;
+      if (lost.count == rows_before_giving_up) require_document();
+    };
+    if (format == DataFormat::parquet) {
+      read_parquet_rows(stream.path(), take,
+                        [&](double share) { report_progress(std::llround(share * static_cast<double>(size))); });
+    } else {
+      TextReader reader(stream);
+      format == DataFormat::json ? read_json_rows(reader, take) : read_table_rows(reader, options_.columns, take);
+    }
+    require_document();
+    if (counts_.without_reply.count == 0) counts_.without_reply.instance = lost.instance;
+    counts_.without_reply.count += lost.count;
+  }
+
+  /// Returns why the row is left out, if it is.
+  std::string add_row(const Json& shaped, const std::string& where) {
+    const JsonRow row = read_json_row(shaped, where);
+    const std::optional<ChatFormat> format = row.chat ? options_.chat_format() : std::nullopt;
+    if (format && row.chat->messages.items.empty()) return "has no messages";
+    if (format && shaped["prompt"].kind == Json::Kind::string && shaped["prompt"].text.empty())
+      return "its prompt is empty";
+    starts_document_ = true;
+    try {
+      const ScoredIds document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
+      if (row.chat && std::ranges::count(document.scored, true) == 0) {
+        return std::ranges::any_of(row.chat->messages.items, is_switched_off_reply)
+                   ? R"(has only replies that "weight" or "train" makes context, so nothing to learn)"
+                   : "has no reply of the assistant's to a message before it, so nothing to learn";
+      }
+      if (row.chat && document.ids.size() > longest_example_) {
+        longest_example_ = document.ids.size();
+        counts_.longest_example = where;
+      }
+      emit(document.ids, document.scored);
+    } catch (const InputError& error) {
+      refuse(where, "{}", error.what());
+    }
+    return "";
+  }
+
+  ScoredIds plain_row(const JsonRow& row) const {
+    if (!row.text)
+      throw InputError(
+          "messages need a chat template, and none is in use; leave out --raw, or give one, as with --chat-template "
+          "chatml");
+    if (row.text->empty()) return {};
+    const TokenizerParts& parts = tokenizer_.parts();
+    const bool special_tokens = options_.chat.special_tokens || is_preformatted(parts, *row.text);
+    ScoredIds document{encode_with_prefix(parts, *row.text, special_tokens), {}};
+    finish_document(document.ids, true);
+    if (!row.prompt_bytes) return document;
+    // A token that has parts of both belongs to the completion.
+    const Ids prompt =
+        encode_with_prefix(parts, std::string_view(*row.text).substr(0, *row.prompt_bytes), special_tokens);
+    document.scored.assign(std::ranges::mismatch(prompt, document.ids).in1 - prompt.begin(), false);
+    document.scored.resize(document.ids.size(), true);
+    return document;
+  }
+
+  const TextOptions& options_;
+  const TakeTokens& take_;
+  Tokenizer tokenizer_;
+  CorpusCounts counts_;
+  std::size_t longest_example_ = 0;
+  std::int64_t done_bytes_ = 0, total_bytes_ = 0, reported_bytes_ = -1;
+  bool starts_document_ = true;
+};
+
+template <class T>
+std::function<T()> made_once(std::function<T()> make) {
+  return [make = std::move(make), made = std::make_shared<std::optional<T>>()] {
+    return *made ? **made : made->emplace(make());
+  };
+}
+
+}  // namespace
+
+bool may_leave_out(std::int64_t count, std::int64_t total, const TextOptions& options) {
+  return count == 0 ||
+         (count < total && static_cast<double>(count) / static_cast<double>(total) <= options.max_left_out);
+}
+
+TextOptions with_memory(const TextOptions& options) {
+  options.columns.check();
+  TextOptions result = options;
+  result.tokenizer = made_once<Tokenizer>(options.tokenizer ? options.tokenizer : Tokenizer::bytes);
+  if (!options.chat_format) result.chat_format = [] { return std::nullopt; };
+  result.chat_format = made_once(result.chat_format);
+  return result;
+}
+
+CorpusCounts tokenize_corpus(const std::vector<std::filesystem::path>& files, const TextOptions& options,
+                             const TakeTokens& take) {
+  return CorpusTokenizer(options, take).run(files);
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,24 @@
+#pragma once
+// What a row of a data set means.
+
+#include <optional>
+#include <string>
+
+#include "text/tokenizer/chat_encoder.hpp"
+
+namespace tessera::detail {
+
+/// Exactly one of `text` and `chat` is set, except for a prompt and a completion that are strings, which have both.
+struct JsonRow {
+  std::optional<std::string> text{};
+  std::optional<std::size_t> prompt_bytes{};  ///< The part of `text` that is not scored.
+  std::optional<Chat> chat{};
+};
+
+/// Whether its `weight` or `train` is 0 or false.
+bool is_switched_off(const Json& row);
+
+/// Of a row from `shape_row` that is not switched off. `where` begins the messages.
+JsonRow read_json_row(const Json& row, const std::string& where);
+
+}  // namespace tessera::detail

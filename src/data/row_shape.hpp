@@ -1,0 +1,27 @@
+#pragma once
+// Turns rows as data sets have them (Alpaca, ShareGPT, named columns) into those that json_rows.hpp reads.
+
+#include <string>
+#include <vector>
+
+#include "formats/json.hpp"
+#include "tessera/data/token_data.hpp"
+
+namespace tessera::detail {
+
+/// Neither is set for a row that is empty.
+struct ShapedRow {
+  Json row{};          ///< With "text", "messages", or "prompt" and "completion".
+  std::string lack{};  ///< Why there is nothing to learn from it, if it is only a part of an example.
+};
+
+/// `is_table` says that lists come as text. Throws for a row of no known shape, or of two.
+ShapedRow shape_row(Json row, const Columns& columns, bool is_table, const std::string& where);
+
+/// Whether a row with these columns has a known shape.
+bool has_row_columns(const std::vector<std::string>& names, const Columns& columns);
+
+/// Says what a row needs, what these columns are instead, and how to name them.
+std::string missing_columns(const std::vector<std::string>& names, const Columns& columns);
+
+}  // namespace tessera::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tessera/formats/safetensors.hpp"
+
+namespace tessera::detail {
+
+/// Whether it is like `model-00001-of-00002.safetensors`.
+bool is_shard_name(std::string name);
+/// Whether it is a shard, their index, or the single file that stands for both.
+bool is_weight_file(const std::string& name);
+
+/// Streams tensors into one file, or shards and their index, in a folder that has no weights yet.
+class WeightFiles {
+ public:
+  WeightFiles(const std::filesystem::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
+              std::int64_t max_file_bytes);
+
+  /// Adds the next bytes, in the order of the entries.
+  void append(std::span<const std::byte> bytes);
+  /// Checks that all have come, and gives the files their names.
+  void finish();
+
+ private:
+  struct File {
+    SafetensorsWriter writer;
+    std::int64_t missing_bytes;
+  };
+
+  std::vector<File> files_;
+  std::size_t current_ = 0;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,66 @@
+#include "formats/weights/row_sources.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "formats/weights/stored_codes.hpp"
+#include "parameter/parameter_state.hpp"
+#include "tensor/local.hpp"
+#include "tessera/tensor/create.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Whether the codes' matrices are the files', so that each row of those has one row of scales.
+bool tiled_as_in_files(const Codes& codes, const Matrices& matrices) {
+  const Tiling& tiling = codes.tiling;
+  return is_storable(codes) && tiling.batch.size() == matrices.first_row_dim &&
+         tiling.batch.size() + tiling.rows.size() == matrices.first_column_dim;
+}
+
+}  // namespace
+
+RowsOfRanks::Gathered RowsOfRanks::gathered(const NamedParameter& entry, DType wanted) const {
+  AnyParameter parameter = entry.parameter;
+  if (fill_) {
+    parameter = AnyParameter(parameter.rank(), parameter.layout(), parameter.shape(), parameter.options());
+    fill_(std::vector<NamedParameter>{{entry.path, parameter}});
+  }
+  const Matrices matrices(parameter);
+  if (const auto& codes = parameter.state().codes(); codes && tiled_as_in_files(*codes, matrices)) {
+    return {matrices, gather(codes->values), codes->tiling.block,
+            parameter.rank().device().download<float>(gather(codes->scales))};
+  }
+  const Value master = parameter.state().master();
+  // Narrowing comes before gathering, so that less is sent.
+  const bool narrows = wanted == DType::bfloat16 && parameter.rank().mesh().size() > 1;
+  return {matrices, gather(narrows ? converted(master, wanted) : master)};
+}
+
+void RowsOfRanks::prepare(const PlannedTensor& tensor) {
+  std::set<std::size_t> wanted;
+  for (const RowRun& run : tensor.runs) wanted.insert(run.parameter);
+  const DType dtype = tensor.entry.dtype;
+  std::erase_if(held_, [&](const auto& held) { return dtype != held_for_ || !wanted.contains(held.first); });
+  held_for_ = dtype;
+  for (const std::size_t index : wanted) {
+    if (!held_.contains(index)) held_.emplace(index, gathered(*(parameters_.begin() + std::ptrdiff_t(index)), dtype));
+  }
+}
+
+std::vector<WeightRows> RowsOfRanks::read(const RowRun& run) const {
+  const auto& [matrices, elements, block, scales] = held_.at(run.parameter);
+  const Array part = elements.flat_part(run.first * matrices.width, run.count * matrices.width);
+  std::vector<WeightRows> parts(1);
+  WeightRows& rows = parts[0] = {part.dtype(), run.count, std::vector<std::byte>(part.bytes()), block.columns};
+  parameters_.begin()->parameter.rank().device().read(part, rows.elements);
+  if (scales.empty()) return parts;
+  const ScaleTensor grid{.block = block, .height = matrices.height, .width = matrices.width};
+  const std::int64_t across = grid.grid()[1];
+  for (std::int64_t row = run.first; row < run.first + run.count; ++row) {
+    std::copy_n(scales.begin() + grid.grid_row(row) * across, across, std::back_inserter(rows.scales));
+  }
+  return parts;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,187 @@
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "formats/companion_files.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
+#include "formats/model_files.hpp"
+#include "formats/output/folder_change.hpp"
+#include "formats/safetensors_header.hpp"
+#include "formats/weight_files.hpp"
+#include "formats/weights/stacked_names.hpp"
+#include "formats/weights/tensor_encoder.hpp"
+#include "tessera/io/weights.hpp"
+
+namespace tessera {
+namespace detail {
+namespace {
+
+/// Tensors whose sizes have the most factors of two go first, so that every one is aligned in its file.
+void sort_for_alignment(std::vector<TensorStack>& stacks) {
+  std::ranges::stable_sort(stacks, std::greater(), [](const TensorStack& stack) {
+    return std::gcd(entry_bytes(stack.entry, stack.entry.name), std::int64_t{8});
+  });
+}
+
+std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<TensorStack>& stacks) {
+  std::vector<SafetensorsWriter::Entry> entries(stacks.size());
+  std::ranges::transform(stacks, entries.begin(), &TensorStack::entry);
+  return entries;
+}
+
+/// transformers would look for the Python files that `auto_map` names, where it has the family itself.
+void forget_absent_code(ModelConfig& config, const std::filesystem::path& folder) {
+  if (!has_code(Json::parse(config.json(), config.origin())["auto_map"], folder)) config.erase("auto_map");
+}
+
+enum class WithConfig : std::uint8_t { no, yes };
+
+/// Writes a plan's tensors, and completes its summary. Every rank goes through the same steps, and only the first has
+/// files.
+class PlanWriter {
+ public:
+  PlanWriter(Rank& rank, ExportPlan& plan, RowSource& source) : rank_(rank), plan_(plan), source_(source) {}
+
+  SaveSummary write(const std::filesystem::path& folder, const SaveOptions& options, WithConfig with_config) {
+    if (rank_.is_first()) change_.emplace(folder);
+    write_tensors(options);
+    if (change_) {
+      if (options.add_files) options.add_files(change_->stage());
+      if (with_config == WithConfig::yes) {
+        forget_absent_code(plan_.config, folder);
+        plan_.config.write(change_->stage());
+      }
+      plan_.summary.set_aside = change_->commit([&](const std::string& name) {
+        return options.add_files && name != model_files::config ? is_model_file(name) : is_weight_file(name);
+      });
+      change_.reset();
+    }
+    rank_.barrier();
+    return plan_.summary;
+  }
+
+ private:
+  void write_tensors(const SaveOptions& options) {
+    std::vector<SafetensorsWriter::Entry> entries;
+    std::vector<const PlannedTensor*> owners;
+    for (const PlannedTensor& tensor : plan_.tensors) {
+      entries.push_back(tensor.entry);
+      if (tensor.scales) entries.push_back({tensor.scales->name, {}, tensor.scales->shape, tensor.scales->type});
+      owners.resize(entries.size(), &tensor);
+    }
+    std::vector<TensorStack> stacks = options.stack_layers ? stack_numbered(entries) : each_alone(entries);
+    sort_for_alignment(stacks);
+    if (change_) files_.emplace(change_->stage(), entries_of(stacks), options.max_file_bytes);
+    for (const TensorStack& stack : stacks) {
+      for (const std::size_t member : stack.members) {
+        const PlannedTensor& tensor = *owners[member];
+        entries[member].name == tensor.entry.name ? encode(tensor, true) : write_scales(tensor);
+      }
+    }
+    if (files_) files_->finish();
+  }
+
+  void encode(const PlannedTensor& tensor, bool writes) {
+    source_.prepare(tensor);
+    std::vector<std::byte>& scales = scales_[&tensor];
+    if (!files_) return;
+    EncodedScales made =
+        encode_tensor(rank_.device(), tensor, source_, plan_.scales_are_powers_of_two, [&](auto bytes) {
+          if (writes) files_->append(bytes);
+        });
+    if (made.fresh && plan_.must_keep_codes) {
+      throw InputError("'" + tensor.entry.name +
+                       "' cannot keep its FP8 codes in this layout, since one of its blocks would need several scales. "
+                       "Name an FP8 block size to quantize it afresh.");
+    }
+    plan_.summary.requantized |= made.fresh && plan_.from_fp8;
+    scales = std::move(made.bytes);
+  }
+
+  void write_scales(const PlannedTensor& tensor) {
+    if (!scales_.contains(&tensor)) encode(tensor, false);  // Alignment put them before their codes.
+    const std::vector<std::byte> bytes = std::move(scales_.extract(&tensor).mapped());
+    if (files_) files_->append(bytes);
+  }
+
+  Rank& rank_;
+  ExportPlan& plan_;
+  RowSource& source_;
+  std::optional<FolderChange> change_;
+  std::optional<WeightFiles> files_;
+  std::map<const PlannedTensor*, std::vector<std::byte>> scales_;  ///< Of the tensors that have been encoded.
+};
+
+Rank& rank_of(const ParameterList& parameters) {
+  if (parameters.size() == 0) throw InputError("there are no parameters to save");
+  return parameters.begin()->parameter.rank();
+}
+
+SaveSummary write_from_ranks(const ParameterList& parameters, const ModelConfig& config,
+                             const std::filesystem::path& folder, const SaveOptions& options,
+                             const FillParameters& fill, WithConfig with_config = WithConfig::yes) {
+  const WeightTable table = options.table.value_or(weight_table(config));
+  const ExportSource source(options.source, config);
+  ExportPlan plan = plan_export(source.with_repeats(parameters, table), config, table, source, options, false);
+  RowsOfRanks rows(parameters, fill);
+  return PlanWriter(rank_of(parameters), plan, rows).write(folder, options, with_config);
+}
+
+}  // namespace
+}  // namespace detail
+
+SaveSummary save_model(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& folder,
+                       const SaveOptions& options) {
+  return detail::write_from_ranks(parameters, config, folder, options, {});
+}
+
+void save_weights(const ParameterList& parameters, const std::filesystem::path& folder, const SaveOptions& options) {
+  if (options.dtype == DType::e4m3) {
+    throw InputError("save_weights: FP8 weights cannot be read without their config; use save_model");
+  }
+  const bool has_config = options.source && detail::entry_exists(*options.source / detail::model_files::config);
+  const ModelConfig config = has_config ? ModelConfig::read(*options.source) : ModelConfig::parse("{}", folder);
+  detail::write_from_ranks(parameters, config, folder, options, {}, detail::WithConfig::no);
+}
+
+SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& config,
+                          const std::filesystem::path& folder, const SaveOptions& options, const FillParameters& fill) {
+  Rank& rank = detail::rank_of(parameters);
+  if (fill) return detail::write_from_ranks(parameters, config, folder, options, fill);
+  if (!options.source) throw InputError("convert_model: there is neither a source nor a function that gives weights");
+  const WeightTable table = options.table.value_or(weight_table(config));
+  const detail::ExportSource source(options.source, config);
+  detail::RowsOfFiles rows(detail::locate_weights(parameters, source.catalog(), table, source.fp8()).sources);
+  rank.barrier();  // The new files may replace the source, which every rank must have opened and checked by then.
+  detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
+  return detail::PlanWriter(rank, plan, rows).write(folder, options, detail::WithConfig::yes);
+}
+
+void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,
+                   const std::filesystem::path& file, const std::optional<WeightTable>& table) {
+  const WeightTable names = table.value_or(weight_table(config));
+  const detail::ExportSource files(source, config);
+  const detail::TensorCatalog& catalog = files.catalog();
+  const auto mapped = detail::map_tensors(files.with_repeats(parameters, names), names, {catalog});
+  std::set<std::string> named, whole;
+  for (const detail::MappedTensor& tensor : mapped) named.insert(tensor.name);
+  for (const detail::CatalogEntry* entry : files.unused(mapped)) whole.insert(entry->name);
+
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const auto& [name, entry] : catalog.entries()) {
+    const std::string weight = named.contains(name) ? name : detail::weight_scaled_by(name).value_or(name);
+    if (!named.contains(weight) && !whole.contains(weight)) continue;
+    entries.push_back({name, {}, named.contains(name) ? Dims{0} : entry.shape, entry.type()});
+  }
+  std::vector<detail::TensorStack> stacks = detail::each_alone(entries);
+  detail::sort_for_alignment(stacks);
+  SafetensorsWriter writer(file, detail::entries_of(stacks));
+  for (const detail::TensorStack& stack : stacks) {
+    if (!named.contains(stack.entry.name))
+      catalog.at(stack.entry.name).stream([&](auto bytes) { writer.append(bytes); });
+  }
+  writer.commit();
+}
+
+}  // namespace tessera

@@ -1,0 +1,47 @@
+#pragma once
+// Turns a chat into ids, and sees to it that the template drops nothing of it.
+
+#include <memory>
+
+#include "text/tokenizer/chat_replies.hpp"
+#include "text/tokenizer/chat_template.hpp"
+
+namespace tessera::detail {
+
+/// A model's templates. A chat with tools takes `tool_use`, if there is one.
+struct TemplateSources {
+  std::optional<TemplateSource> usual{}, tool_use{};
+};
+
+/// A model folder's, if it has any.
+std::optional<TemplateSources> find_chat_template(const std::filesystem::path& folder);
+
+class ChatEncoder {
+ public:
+  ChatEncoder(const TemplateSources& sources, const Tokenizer& tokenizer);
+
+  Ids prompt(const Chat& chat, const ChatOptions& options) const;
+  /// No id is scored if no reply is taught. Throws an `InputError` if a part of the chat would be lost.
+  ScoredIds supervised(const Chat& chat, const ChatOptions& options) const;
+  std::optional<std::int32_t> end_id() const;
+
+ private:
+  class Rendering;
+
+  struct Format {
+    Format(const TemplateSource& source, const Tokenizer& tokenizer, bool for_tools);
+
+    ChatTemplate layout;
+    ChatTokens tokens;
+    ReplyEnds ends;
+  };
+
+  const Format& format_for(const Chat& chat) const;
+
+  std::optional<Format> usual_, tool_use_;
+  std::string tool_use_origin_;
+  /// Why the template for tools cannot be used, which matters only to a chat that has some.
+  std::optional<std::string> tool_use_fault_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,43 @@
+#pragma once
+// From a chat's text to its ids: which spellings are tokens, and which ids are scored.
+
+#include <set>
+
+#include "text/tokenizer/chat_input.hpp"
+#include "text/tokenizer/parts.hpp"
+
+namespace tessera::detail {
+
+/// What a byte of a chat's text means for the id that has it. The greatest of an id's bytes decides.
+enum class ByteScore : std::uint8_t { neutral, scored, never };
+
+/// An added token in a text.
+struct TokenSpan {
+  std::size_t start, end;
+  std::int32_t id;
+  bool special;
+};
+
+class ChatTokens {
+ public:
+  /// Added tokens among `turn_ids` count as special.
+  ChatTokens(Tokenizer tokenizer, std::set<std::int32_t> turn_ids);
+
+  /// Puts a guard into each special token's spelling that the chat has a part in, so that it stays text.
+  jinja::Text guarded(const jinja::Text& text, const ChatInput& input) const;
+  /// In order.
+  std::vector<TokenSpan> added_tokens(std::string_view text) const;
+  Ids encode(std::string_view text) const;
+  /// `scores` are for each byte.
+  ScoredIds encode(std::string_view text, const std::vector<ByteScore>& scores) const;
+
+ private:
+  /// Nothing unless the ids spell the text, apart from white space.
+  std::optional<std::vector<bool>> align(const Ids& ids, std::string_view text,
+                                         const std::vector<ByteScore>& scores) const;
+
+  Tokenizer tokenizer_;
+  std::set<std::int32_t> turn_ids_;
+};
+
+}  // namespace tessera::detail

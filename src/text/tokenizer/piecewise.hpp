@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "text/tokenizer/parts.hpp"
+
+namespace tessera::detail {
+
+/// Tokenizes one long text in pieces, with the ids that it would have as a whole.
+///
+/// A piece is tokenized behind the end of the one before, whose ids are then dropped. So it gets nothing that a
+/// tokenizer puts only at the start of a text, such as SentencePiece's space.
+class PiecewiseEncoder {
+ public:
+  using Encode = std::function<void(std::string_view, Ids&)>;
+
+  explicit PiecewiseEncoder(Encode encode) : encode_(std::move(encode)) {}
+  /// The parts must outlive it.
+  PiecewiseEncoder(const TokenizerParts& parts, bool special_tokens);
+
+  /// Appends the ids of as much of `text` as nothing that follows can change, and returns how many bytes that is. The
+  /// next call gets the rest, and more.
+  std::size_t encode_start(std::string_view text, Ids& ids);
+  /// Appends the ids of all that is left.
+  void encode_rest(std::string_view text, Ids& ids) const;
+
+ private:
+  Encode encode_;
+  bool cuts_anywhere_ = false;
+  std::string context_;
+  std::size_t context_ids_ = 0;
+  std::size_t searched_ = 0;  ///< So many bytes of the text have had no place to cut.
+};
+
+}  // namespace tessera::detail

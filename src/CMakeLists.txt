@@ -55,6 +55,8 @@ tessera_compile_by_folder(tessera)
 # minute and gains nothing.
 tessera_glob(models models models/*)
 tessera_add_part(tessera tessera-models ${models})
+# The families share their modules, so one unit instantiates those once for all of them.
+set_source_files_properties(${models} PROPERTIES UNITY_GROUP models)
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   target_compile_options(tessera-models PRIVATE -O0)
 else()

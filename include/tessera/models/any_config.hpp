@@ -5,8 +5,10 @@
 #include <variant>
 #include <vector>
 
-#include "tessera/models/hybrid_config.hpp"
-#include "tessera/models/sparse_configs.hpp"
+#include "tessera/models/deepseek/config.hpp"
+#include "tessera/models/hybrid/config.hpp"
+#include "tessera/models/qwen3_custom_moe/config.hpp"
+#include "tessera/models/qwen3_moe/config.hpp"
 
 namespace tessera {
 

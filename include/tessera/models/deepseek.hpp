@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tessera/models/sparse_configs.hpp"
+#include "tessera/models/deepseek/config.hpp"
 #include "tessera/models/sparse_layer.hpp"
 #include "tessera/nn/latent_attention.hpp"
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tessera/models/hybrid_config.hpp"
+#include "tessera/models/hybrid/config.hpp"
 #include "tessera/models/sparse_layer.hpp"
 #include "tessera/nn/gated_delta_net.hpp"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "tessera/models/sparse_configs.hpp"
+#include "tessera/models/qwen3_custom_moe/config.hpp"
 #include "tessera/models/sparse_layer.hpp"
 
 namespace tessera {

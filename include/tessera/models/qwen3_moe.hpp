@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "tessera/models/sparse_configs.hpp"
+#include "tessera/models/qwen3_moe/config.hpp"
 #include "tessera/models/sparse_layer.hpp"
 
 namespace tessera {

@@ -1,4 +1,4 @@
-#include "tessera/models/hybrid_config.hpp"
+#include "tessera/models/hybrid/config.hpp"
 
 #include <algorithm>
 

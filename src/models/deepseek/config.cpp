@@ -3,7 +3,7 @@
 #include "formats/config_values.hpp"
 #include "models/family.hpp"
 #include "nn/yarn_gain.hpp"
-#include "tessera/models/sparse_configs.hpp"
+#include "tessera/models/deepseek/config.hpp"
 
 namespace tessera {
 namespace {

@@ -1,7 +1,8 @@
+#include "tessera/models/qwen3_moe/config.hpp"
 #include "formats/config_values.hpp"
 #include "models/family.hpp"
 #include "models/qwen_experts.hpp"
-#include "tessera/models/sparse_configs.hpp"
+#include "tessera/models/qwen3_custom_moe/config.hpp"
 
 namespace tessera {
 namespace {

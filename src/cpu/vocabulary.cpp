@@ -1,6 +1,7 @@
 // Kernels that take token ids and hold one shard of the vocabulary.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -46,6 +47,34 @@ RowStatistics combine_shards(const View& statistics, std::int64_t row) {
     target_logit += pairs[shard * stride + 1];
   }
   return {shift + std::log(total), target_logit};
+}
+
+void run_against_teacher(const kernels::CrossEntropy& kernel, const kernels::TeacherLogits& teacher,
+                         const Context& context) {
+  constexpr std::int64_t block = 1024;  // The passes over a block stay in the first-level cache.
+  const RowMath& math = row_math();
+  const std::int64_t columns = kernel.logits.shape[1];
+  for_each_item(context, kernel.losses.size(), 2 * columns * elements_per_exp, [&](std::int64_t row, int) {
+    const auto log_total = static_cast<float>(combine_shards(kernel.statistics, row).log_total);
+    const auto teacher_log_total = static_cast<float>(combine_shards(teacher.statistics, row).log_total);
+    const float weight = kernel.weights ? kernel.weights->data<float>()[row] : 1;
+    std::array<float, block> wanted, log_ratios;
+    double loss = 0;
+    for (std::int64_t first = 0; first < columns; first += block) {
+      const std::int64_t count = std::min(block, columns - first);
+      float* logits = kernel.logits.data<float>() + row * columns + first;
+      const float* teacher_logits = teacher.logits.data<float>() + row * columns + first;
+      math.softmax(teacher_logits, teacher_log_total, wanted.data(), count);
+      math.zip(kernels::BinaryOp::subtract, teacher_logits, logits, log_ratios.data(), count);
+      math.affine(log_ratios.data(), 1, log_total - teacher_log_total, log_ratios.data(), count);
+      loss += math.dot(wanted.data(), log_ratios.data(), count);
+      if (!kernel.gradient) continue;
+      math.softmax(logits, log_total, logits, count);
+      math.zip(kernels::BinaryOp::subtract, logits, wanted.data(), logits, count);
+      math.affine(logits, weight, 0, logits, count);
+    }
+    kernel.losses.data<float>()[row] = static_cast<float>(loss);
+  });
 }
 
 }  // namespace
@@ -96,6 +125,7 @@ void run(const kernels::LogSumExp& kernel, const Context& context) {
 }
 
 void run(const kernels::CrossEntropy& kernel, const Context& context) {
+  if (kernel.teacher) return run_against_teacher(kernel, *kernel.teacher, context);
   const RowMath& math = row_math();
   const auto targets = indices_in(kernel.targets);
   const std::int64_t columns = kernel.gradient ? kernel.logits.shape[1] : 0;  // To be rewritten.
@@ -111,6 +141,7 @@ void run(const kernels::CrossEntropy& kernel, const Context& context) {
     loss = static_cast<float>(log_total - target_logit);
     math.softmax(logits, static_cast<float>(log_total), logits, columns);
     if (const auto column = local_index(targets[row], kernel.first_id, columns)) logits[*column] -= 1;
+    if (kernel.weights) math.affine(logits, kernel.weights->data<float>()[row], 0, logits, columns);
   });
 }
 

@@ -62,6 +62,8 @@ double bytes_moved(const K& k) {
     return bytes_in(k.x);
   else if constexpr (requires { k.out; })
     return bytes_in(k.out);
+  else if constexpr (requires { k.teacher; })
+    return (k.teacher ? 3 : 2) * bytes_in(k.logits);
   else if constexpr (requires { k.logits; })
     return 2 * bytes_in(k.logits);
   else if constexpr (requires { k.values; })

@@ -250,12 +250,14 @@ TEST_CASE("Cross-entropy over shards equals that over the whole vocabulary") {
     Expected expected_losses(losses_twin(logits.values, targets.values, vocabulary));
     std::ranges::fill(expected_losses.magnitudes, spread + 8);
     const Array gathered = trial.output(logits.shape(), f32);
+    const bool weighted = trial.index % 2 == 1;
+    const Input weights = weighted ? trial.random({rows}, f32) : trial.input(Values(rows, 1), {rows}, f32);
     const auto run_shards = [&](bool gradient) {
       for (std::int64_t shard = 0; shard < 3; ++shard) {
         const View part = shards[shard].view();
         const Array losses = trial.output({rows}, f32);
-        trial.device.run(
-            kernels::CrossEntropy{part, targets.view(), statistics.view(), losses.view(), bounds[shard], gradient});
+        trial.device.run(kernels::CrossEntropy{part, targets.view(), statistics.view(), losses.view(), bounds[shard],
+                                               gradient, weighted ? std::optional(weights.view()) : std::nullopt});
         trial.expect(losses, expected_losses, 4);
         trial.device.run(kernels::Copy{part, gathered.view().slice(1, bounds[shard], part.shape[1])});
       }
@@ -268,14 +270,79 @@ TEST_CASE("Cross-entropy over shards equals that over the whole vocabulary") {
       if (targets[row] < 0) continue;
       const std::int64_t first = row * vocabulary;
       const double log_total = log_sum_exp_twin(logits.values, first, vocabulary);
-      for (std::int64_t i = first; i < first + vocabulary; ++i) expected.add(i, std::exp(logits[i] - log_total));
-      expected.add(first + std::lround(targets[row]), -1);
+      for (std::int64_t i = first; i < first + vocabulary; ++i)
+        expected.add(i, weights[row] * std::exp(logits[i] - log_total));
+      expected.add(first + std::lround(targets[row]), -weights[row]);
     }
     const double roundings = 4 * (spread + 8);  // An error in an exponent is a relative error in the probability.
     trial.expect(gathered, expected, roundings);
     if (!is_small(trial)) return;
     const auto of_logits = [&](const Values& values) { return losses_twin(values, targets.values, vocabulary); };
-    trial.expect(gathered, numerical_gradient(of_logits, logits.values, Values(rows, 1)), roundings);
+    trial.expect(gathered, numerical_gradient(of_logits, logits.values, weights.values), roundings);
+  });
+}
+
+Values divergences_twin(const Values& logits, const Values& taught, std::int64_t vocabulary) {
+  Values losses(logits.size() / vocabulary);
+  for (std::int64_t row = 0; row < std::ssize(losses); ++row) {
+    const std::int64_t first = row * vocabulary;
+    const double own_total = log_sum_exp_twin(logits, first, vocabulary);
+    const double taught_total = log_sum_exp_twin(taught, first, vocabulary);
+    for (std::int64_t i = first; i < first + vocabulary; ++i)
+      losses[row] += std::exp(taught[i] - taught_total) * (taught[i] - taught_total - logits[i] + own_total);
+  }
+  return losses;
+}
+
+TEST_CASE("Cross-entropy with a teacher gives each shard's term of the KL divergence") {
+  run_trials(all_matrices, [](Trial& trial) {
+    const std::int64_t rows = matrix_for(trial)[0], vocabulary = matrix_for(trial)[1] + 1;
+    const double spread = trial.one_of({3, 200}), roundings = 4 * (spread + 8);
+    const std::array models{trial.random({rows, vocabulary}, f32, spread),
+                            trial.random({rows, vocabulary}, f32, spread)};
+    const Input &logits = models[0], &taught = models[1], weights = trial.random({rows}, f32);
+    const Array targets = trial.device.full(i32, {rows}, -1), statistics = trial.output({2, 3, rows, 2}, f32);
+    const std::int64_t cut = trial.between(0, vocabulary), bounds[] = {0, cut, cut, vocabulary};
+    std::array<std::array<Array, 3>, 2> shards;
+    for (std::int64_t model = 0; model < 2; ++model) {
+      for (std::int64_t shard = 0; shard < 3; ++shard) {
+        const std::int64_t first = bounds[shard], columns = bounds[shard + 1] - first;
+        const View part = (shards[model][shard] = trial.output({rows, columns}, f32)).view();
+        trial.device.run(kernels::Copy{models[model].view().slice(1, first, columns), part});
+        trial.device.run(
+            kernels::LogSumExp{part, targets.view(), statistics.view().at(model).at(shard), first, vocabulary});
+      }
+    }
+    Expected expected_terms(3 * rows), expected_gradient(logits.size());
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const double own_total = log_sum_exp_twin(logits.values, row * vocabulary, vocabulary);
+      const double taught_total = log_sum_exp_twin(taught.values, row * vocabulary, vocabulary);
+      for (std::int64_t column = 0; column < vocabulary; ++column) {
+        const std::int64_t i = row * vocabulary + column;
+        const double wanted = std::exp(taught[i] - taught_total);
+        const double log_ratio = taught[i] - taught_total - logits[i] + own_total;
+        expected_terms.add((column < cut ? 0 : 2) * rows + row, wanted * log_ratio, wanted * (std::abs(log_ratio) + 1));
+        expected_gradient.add(i, weights[row] * std::exp(logits[i] - own_total));
+        expected_gradient.add(i, -weights[row] * wanted);
+      }
+    }
+
+    const Array gathered = trial.output(logits.shape(), f32);
+    for (const bool gradient : {false, true}) {
+      const Array terms = trial.output({3, rows}, f32);
+      for (std::int64_t shard = 0; shard < 3; ++shard) {
+        const View part = shards[0][shard].view();
+        trial.device.run(kernels::CrossEntropy{
+            part, targets.view(), statistics.view().at(0), terms.view().at(shard), bounds[shard], gradient,
+            weights.view(), kernels::TeacherLogits{shards[1][shard].view(), statistics.view().at(1)}});
+        trial.device.run(kernels::Copy{part, gathered.view().slice(1, bounds[shard], part.shape[1])});
+      }
+      trial.expect(terms, expected_terms, roundings);
+      trial.expect(gathered, gradient ? expected_gradient : Expected(logits.values), gradient ? roundings : 0);
+    }
+    if (!is_small(trial)) return;
+    const auto of_logits = [&](const Values& values) { return divergences_twin(values, taught.values, vocabulary); };
+    trial.expect(gathered, numerical_gradient(of_logits, logits.values, weights.values), roundings);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "operations.hpp"
 
+#include <cmath>
 #include <map>
 
 namespace tessera::test {
@@ -13,6 +14,12 @@ Any positive(const Any& x) { return x * x + 0.5F; }
 ShardedTensor<std::int32_t, Auto> ids(const Any& beside, Choices& choose, const Names& names,
                                       const std::vector<std::int32_t>& values) {
   return distribute(beside.rank(), choose.layout(names).unmarked(), shape_of(names), values);
+}
+
+std::vector<float> waves(const Shape& shape) {
+  std::vector<float> values(element_count(sizes(shape)));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(i * i));
+  return values;
 }
 
 Any product_to(In in, const Layout& out) {
@@ -250,6 +257,26 @@ std::vector<Operation> network() {
        {{"c", "a", "d"}, {"b", "d"}},
        [](In in, Choices& choose) {
          return cross_entropy(in[0], in[1], ids(in[0], choose, {"c", "a"}, {6, 0, -1, 3, 1, 6, -1, 2, 5, 0}));
+       }},
+      {"cross_entropy with weights",
+       {{"c", "a", "d"}, {"c", "a"}, {"b", "d"}},
+       [](In in, Choices& choose) {
+         return cross_entropy(in[0], in[2], ids(in[0], choose, {"c", "a"}, {6, 0, -1, 3, 1, 6, -1, 2, 5, 0}), in[1]);
+       }},
+      {"token_logprobs",
+       {{"c", "a", "d"}, {"b", "d"}},
+       [](In in, Choices& choose) {
+         return token_logprobs(in[0], in[1], ids(in[0], choose, {"c", "a"}, {6, 0, -1, 3, 1, 6, -1, 2, 5, 0}));
+       }},
+      {"kl_divergence",
+       {{"c", "a", "d"}, {"c", "a"}, {"b", "d"}},
+       [](In in, Choices& choose) {
+         const auto teacher = [&](const Names& names) {
+           return reshard(distribute(in[0].rank(), Layout(names), shape_of(names), waves(shape_of(names))),
+                          choose.layout(names));
+         };
+         const Any hidden = teacher({"c", "a", "e"}), head = teacher({"b", "e"});
+         return kl_divergence(in[0], in[2], hidden, head, in[1], 0.75F);
        }},
   };
 }

@@ -78,7 +78,7 @@ struct Trial {
   std::vector<Floats> gradients;
 };
 
-std::vector<Floats> usual_inputs(const Operation& operation) {
+std::vector<Floats> usual_inputs(const test::Operation& operation) {
   std::vector<Floats> inputs;
   inputs.reserve(operation.operands.size());
   for (const Names& names : operation.operands)
@@ -86,7 +86,7 @@ std::vector<Floats> usual_inputs(const Operation& operation) {
   return inputs;
 }
 
-Trial run(Rank& rank, const Operation& operation, const std::vector<Floats>& inputs, std::uint32_t seed) {
+Trial run(Rank& rank, const test::Operation& operation, const std::vector<Floats>& inputs, std::uint32_t seed) {
   RandomLayouts choose(seed, operation.operands.front() | operation.operands.back());
   Trial trial;
   std::vector<Any> operands;
@@ -120,7 +120,7 @@ void check_close(const Floats& actual, const Floats& expected) {
 
 TEST_CASE("Every gradient matches a numerical one") {
   Rank rank;
-  for (const Operation& operation : operations()) {
+  for (const test::Operation& operation : operations()) {
     const std::vector<Floats> inputs = usual_inputs(operation);
     const Trial trial = run(rank, operation, inputs, 0);
     for (std::size_t which = 0; which < inputs.size(); ++which) {
@@ -149,7 +149,7 @@ TEST_CASE("Values and gradients do not depend on layouts or the mesh") {
                                  {{"data", 2}, {"fsdp", 3}}};
   constexpr std::uint32_t trials_per_mesh = 24;
   Rank alone;
-  for (const Operation& operation : operations()) {
+  for (const test::Operation& operation : operations()) {
     const std::vector<Floats> inputs = usual_inputs(operation);
     const Trial expected = run(alone, operation, inputs, 0);
     int explicit_trials = 0;

@@ -14,6 +14,12 @@ constexpr Layout shared_with(const Layout& operand, const Layout& partner) {
   return operand.unmarked().with_reduced((partner.splitting() | partner.reduced()) - operand.splitting());
 }
 
+/// Whether `hidden` is the dimensions `tokens` and then a width, and `head` a vocabulary and then that width.
+constexpr bool scores_tokens(const Layout& hidden, const Layout& head, const Names& tokens) {
+  return head.rank() == 2 && hidden.rank() == tokens.size() + 1 && hidden.names().starts_with(tokens) &&
+         hidden.names().back() == head.names()[1];
+}
+
 /// Keys or values whose batch and heads are split like those of the queries `q`, and that are otherwise whole.
 constexpr Layout keys_for(const Layout& q, const Layout& keys) {
   const Names& names = keys.names();
@@ -86,8 +92,7 @@ constexpr Verdict lookup(const Layout& table, const Layout& ids) {
 /// `hidden` is the targets' dimensions, then a whole width; `head` is the vocabulary, then that width. The result is a
 /// scalar: a pending sum over the axes that split the targets.
 constexpr Verdict cross_entropy(const Layout& hidden, const Layout& head, const Layout& targets) {
-  if (head.rank() != 2 || hidden.rank() != targets.rank() + 1 || !hidden.names().starts_with(targets.names()) ||
-      hidden.names().back() != head.names()[1]) {
+  if (!detail::scores_tokens(hidden, head, targets.names())) {
     return detail::refuse_form(
         "the first operand must have the targets' dimensions and then a width, and the second a vocabulary and then "
         "that width.");
@@ -103,6 +108,49 @@ constexpr Verdict cross_entropy(const Layout& hidden, const Layout& head, const 
   }
   const Verdict logits = detail::accept(hidden.select(targets.names()).with_dim(head.names()[0], head.axes_at(0)));
   return logits ? Verdict{Layout().with_unreduced(hidden.splitting())} : logits;
+}
+
+/// The operands are those of `cross_entropy`. The result has the targets' dimensions, split as they are in `hidden`.
+constexpr Verdict token_logprobs(const Layout& hidden, const Layout& head, const Layout& targets) {
+  const Verdict loss = cross_entropy(hidden, head, targets);
+  return loss ? Verdict{hidden.select(targets.names())} : loss;
+}
+
+/// `weights` has the targets' dimensions, and may be split as they may.
+constexpr Verdict weighted_cross_entropy(const Layout& hidden, const Layout& head, const Layout& targets,
+                                         const Layout& weights) {
+  if (weights.names() != targets.names()) return detail::refuse_form("the weights must have the targets' dimensions.");
+  const Verdict loss = cross_entropy(hidden, head, targets);
+  return loss ? cross_entropy(hidden, head, weights) : loss;
+}
+
+/// Student and teacher are each a `hidden` and a `head` as in `cross_entropy`, with the same tokens and vocabulary,
+/// split alike. Their widths need not meet. `weights` has the tokens' dimensions.
+constexpr Verdict weighted_kl_divergence(const Layout& hidden, const Layout& head, const Layout& teacher_hidden,
+                                         const Layout& teacher_head, const Layout& weights) {
+  if (!detail::scores_tokens(hidden, head, weights.names()) ||
+      !detail::scores_tokens(teacher_hidden, teacher_head, weights.names()) ||
+      head.names()[0] != teacher_head.names()[0]) {
+    return detail::refuse_form(
+        "both hidden states must have the tokens' dimensions and then a width, both heads one vocabulary and then that "
+        "width, and any weights the tokens' dimensions.");
+  }
+  const Verdict loss = cross_entropy(hidden, head, weights);
+  if (!loss) return loss;
+  for (const Name& dim : weights.names()) {
+    if (hidden.axes_of(dim) != teacher_hidden.axes_of(dim))
+      return detail::refuse_sharding(dim, hidden.axes_of(dim), teacher_hidden.axes_of(dim));
+  }
+  if (head.axes_at(0) != teacher_head.axes_at(0))
+    return detail::refuse_sharding(head.names()[0], head.axes_at(0), teacher_head.axes_at(0));
+  return cross_entropy(teacher_hidden, teacher_head, weights);
+}
+
+/// The same without weights.
+constexpr Verdict kl_divergence(const Layout& hidden, const Layout& head, const Layout& teacher_hidden,
+                                const Layout& teacher_head) {
+  const Names tokens = hidden.rank() > 0 ? hidden.names() - Names{hidden.names().back()} : Names();
+  return weighted_kl_divergence(hidden, head, teacher_hidden, teacher_head, Layout(tokens));
 }
 
 }  // namespace rules

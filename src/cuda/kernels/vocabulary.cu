@@ -71,33 +71,68 @@ void run(const kernels::LogSumExp& kernel, const Context& context) {
   });
 }
 
+/// Of the whole vocabulary, for one row.
+struct RowStatistics {
+  double log_total, target_logit;
+};
+
+__device__ __forceinline__ RowStatistics combine_shards(const Floats& statistics, std::int64_t shards,
+                                                        std::int64_t rows, std::int64_t row) {
+  float largest = -infinity;
+  for (std::int64_t shard = 0; shard < shards; ++shard) largest = fmaxf(largest, statistics[2 * (shard * rows + row)]);
+  const double shift = is_finite(largest) ? largest : 0;
+  double total = 0, target_logit = 0;
+  for (std::int64_t shard = 0; shard < shards; ++shard) {
+    total += exp(statistics[2 * (shard * rows + row)] - shift);
+    target_logit += statistics[2 * (shard * rows + row) + 1];
+  }
+  return {shift + log(total), target_logit};
+}
+
+void run_against_teacher(const kernels::CrossEntropy& kernel, const kernels::TeacherLogits& teacher,
+                         const Context& context) {
+  const std::int64_t rows = kernel.losses.size(), shards = kernel.statistics.shape[0], columns = kernel.logits.shape[1];
+  const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
+  const bool gradient = kernel.gradient;
+  const Floats logits = kernel.logits, statistics = kernel.statistics, losses = kernel.losses;
+  const Floats teacher_logits = teacher.logits, teacher_statistics = teacher.statistics;
+  for_each_team(context, rows, columns, [=] __device__(std::int64_t row, const Team& team) {
+    const auto log_total = static_cast<float>(combine_shards(statistics, shards, rows, row).log_total);
+    const auto teacher_log_total = static_cast<float>(combine_shards(teacher_statistics, shards, rows, row).log_total);
+    const float weight = weights != nullptr ? weights[row] : 1;
+    const double loss = team.sum(columns, [&](std::int64_t column, int count) {
+      const std::int64_t at = row * columns + column;
+      const Pack own = logits.load(at, count), taught = teacher_logits.load(at, count);
+      const Pack wanted = each(taught, [=](float logit) { return expf(logit - teacher_log_total); });
+      if (gradient) {
+        logits.store(at, count, tabulate([&](int i) { return weight * (expf(own[i] - log_total) - wanted[i]); }));
+      }
+      return tabulate([&](int i) { return wanted[i] * (taught[i] - own[i] + (log_total - teacher_log_total)); });
+    });
+    if (team.member == 0) losses[row] = static_cast<float>(loss);
+  });
+}
+
 void run(const kernels::CrossEntropy& kernel, const Context& context) {
+  if (kernel.teacher) return run_against_teacher(kernel, *kernel.teacher, context);
   const std::int64_t rows = kernel.targets.size(), shards = kernel.statistics.shape[0];
   const std::int64_t columns = kernel.logits.shape[1], first_id = kernel.first_id;
   const std::int32_t* targets = kernel.targets.data<std::int32_t>();
+  const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const Array room = context.device.empty(DType::float32, {rows});
   const Floats logits = kernel.logits, statistics = kernel.statistics, losses = kernel.losses, log_totals = room.view();
   for_each_index(context, rows, [=] __device__(std::int64_t row) {
-    float largest = -infinity;
-    for (std::int64_t shard = 0; shard < shards; ++shard)
-      largest = fmaxf(largest, statistics[2 * (shard * rows + row)]);
-    const double shift = is_finite(largest) ? largest : 0;
-    double total = 0, target_logit = 0;
-    for (std::int64_t shard = 0; shard < shards; ++shard) {
-      total += exp(statistics[2 * (shard * rows + row)] - shift);
-      target_logit += statistics[2 * (shard * rows + row) + 1];
-    }
-    const double log_total = shift + log(total);
-    log_totals[row] = static_cast<float>(log_total);
-    losses[row] = targets[row] < 0 ? 0 : static_cast<float>(log_total - target_logit);
+    const RowStatistics whole = combine_shards(statistics, shards, rows, row);
+    log_totals[row] = static_cast<float>(whole.log_total);
+    losses[row] = targets[row] < 0 ? 0 : static_cast<float>(whole.log_total - whole.target_logit);
   });
   if (!kernel.gradient) return;
   for_each_row_pack(context, rows, columns, [=] __device__(std::int64_t row, std::int64_t column, int count) {
     const Pack values = logits.load(row * columns + column, count);
     const std::int64_t target = targets[row], lane = target - first_id - column;
-    const float log_total = log_totals[row];
+    const float log_total = log_totals[row], weight = weights != nullptr ? weights[row] : 1;
     logits.store(row * columns + column, count, tabulate([&](int i) {
-                   return target < 0 ? 0 : expf(values[i] - log_total) - (i == lane ? 1.0F : 0.0F);
+                   return target < 0 ? 0 : weight * (expf(values[i] - log_total) - (i == lane ? 1.0F : 0.0F));
                  }));
   });
 }

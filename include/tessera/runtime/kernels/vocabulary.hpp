@@ -2,6 +2,7 @@
 // Embedding and cross-entropy kernels, for one shard of a vocabulary.
 
 #include <cstdint>
+#include <optional>
 
 #include "tessera/runtime/view.hpp"
 
@@ -35,13 +36,24 @@ struct LogSumExp {
   std::int64_t vocabulary = 0;
 };
 
+/// A teacher's logits for the same rows and the same shard of the vocabulary.
+struct TeacherLogits {
+  View logits;      ///< float32 [rows, columns]
+  View statistics;  ///< float32 [shards, rows, 2]
+};
+
 /// Each row's cross-entropy, from every shard's statistics. Loss and gradient are 0 where the target is ignored.
+///
+/// With a teacher, the targets are not read. A row's loss is then this shard's term of KL(teacher || softmax), and the
+/// teacher's probabilities take the place of `one_hot(target)`.
 struct CrossEntropy {
   View logits, targets;
   View statistics;  ///< float32 [shards, rows, 2]
   View losses;      ///< float32 [rows]
   std::int64_t first_id = 0;
-  bool gradient = false;  ///< Replaces the logits by `softmax - one_hot(target)`.
+  bool gradient = false;          ///< Replaces the logits by `softmax - one_hot(target)`.
+  std::optional<View> weights{};  ///< float32 [rows]. Each multiplies its row's gradient, and not its loss.
+  std::optional<TeacherLogits> teacher{};
 };
 
 }  // namespace tessera::detail::kernels

@@ -101,7 +101,9 @@ ShardedTensor<float, Auto> AnyParameter::value() const {
   return {detail::trusted, with_accumulator(*state_, master, state_->master_form().layout)};
 }
 
-void AnyParameter::assign(const ShardedTensor<float, Auto>& weights) const { state_->set_master(weights.untyped()); }
+void AnyParameter::assign(const ShardedTensor<float, Auto>& weights) const {
+  state_->set_master(detail::converted(weights.untyped(), state_->assigned_as));
+}
 
 ShardedTensor<float, Auto> AnyParameter::gradient() const {
   return ShardedTensor<float, Auto>(detail::trusted, state_->finished_gradient());

@@ -24,7 +24,8 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::optional<Recipe> last_run;  ///< The recipe of the latest product with it.
   std::shared_ptr<AmaxHistory> history;
   bool trainable;
-  bool had_empty_batch = false;  ///< A batch of this step had no target, which explains a missing gradient.
+  DType assigned_as = DType::float32;  ///< What `assign` rounds to. Only an optimizer's state may be narrower.
+  bool had_empty_batch = false;        ///< A batch of this step had no target, which explains a missing gradient.
 
   void note_run(const Recipe& used) {
     if (last_run != used) last_run = used;

@@ -66,6 +66,12 @@ void require_fitting_map(const detail::Exchange& exchange, const Counts& sent, c
           "weights and a divisor, which must be positive, need an index");
   require(!map.weights || map.weights.size() == shape[0] * map.divisor, exchange,
           "each value that the index can take needs one weight");
+  if (map.runs.empty()) return;
+  Counts in_runs(sent.size());
+  const std::size_t each = map.runs.size() / sent.size();
+  for (std::size_t run = 0; run < each * sent.size(); ++run) in_runs[run / each] += map.runs[run];
+  require(map.runs.size() == each * sent.size() && in_runs == sent && std::ranges::min(map.runs) >= 0, exchange,
+          "the runs do not cut each member's rows");
 }
 
 /// Ends no earlier than a simulated link would, and notes its times on a timeline if there is one.

@@ -24,16 +24,21 @@ Array by_token(const Array& local, const Route& route) {
 /// Sends each token to its experts, times its weight for that expert if there are weights.
 Transfer start_outward(const Array& tokens, Route& route, const Array& weights = {}) {
   const Route::Counted& counted = route.counted();
-  return route.choices().rank->communicator().all_to_all_rows(
-      by_token(tokens, route), route.exchange_axes(), counted.sent, counted.received,
-      {.index = counted.order, .divisor = assignments(route)[1], .weights = weights, .places = counted.expert_rows});
+  return route.choices().rank->communicator().all_to_all_rows(by_token(tokens, route), route.exchange_axes(),
+                                                              counted.sent, counted.received,
+                                                              {.index = counted.order,
+                                                               .divisor = assignments(route)[1],
+                                                               .weights = weights,
+                                                               .places = counted.expert_rows,
+                                                               .runs = counted.sent_runs});
 }
 
 /// Returns the experts' rows to the ranks of their tokens, where they lie in the order in which they were sent.
 Transfer start_homeward(const Array& rows, Route& route) {
   const Route::Counted& counted = route.counted();
-  return route.choices().rank->communicator().all_to_all_rows(rows, route.exchange_axes(), counted.received,
-                                                              counted.sent, {.index = counted.expert_rows});
+  return route.choices().rank->communicator().all_to_all_rows(
+      rows, route.exchange_axes(), counted.received, counted.sent,
+      {.index = counted.expert_rows, .runs = counted.received_runs});
 }
 
 /// A lazy value that waits for the rows that `start_outward` sends.

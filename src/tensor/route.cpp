@@ -76,7 +76,10 @@ const Route::Counted& Route::counted() {
     for (std::int64_t i = 0; i < std::ssize(incoming); ++i) incoming[i] = outgoing[first + i % own_experts];
   }
 
-  Counted found{.sent = Communicator::Counts(members), .received = Communicator::Counts(members)};
+  Counted found{.sent = Communicator::Counts(members),
+                .received = Communicator::Counts(members),
+                .sent_runs = {outgoing.begin(), outgoing.end()},
+                .received_runs = {incoming.begin(), incoming.end()}};
   for (std::int64_t i = 0; i < members * own_experts; ++i) {
     found.sent[i / own_experts] += outgoing[i];
     found.received[i / own_experts] += incoming[i];

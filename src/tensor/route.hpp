@@ -15,7 +15,8 @@ class Route {
  public:
   /// What is known once the ranks' counts are here.
   struct Counted {
-    Communicator::Counts sent, received;  ///< Rows, by member of `exchange_axes`.
+    Communicator::Counts sent, received;                ///< Rows, by member of `exchange_axes`.
+    Communicator::Counts sent_runs{}, received_runs{};  ///< Rows, by member and then by expert.
     std::int64_t sent_rows = 0, received_rows = 0;
     Array order;        ///< For each sent row, its assignment.
     Array expert_rows;  ///< For each arrival, its row in the experts' order; none if that is the same.

@@ -1,4 +1,4 @@
-// The all-to-all that picks and places rows, which threads follow directly and the other transports through buffers.
+// The all-to-all that picks and places rows, which threads and MPI follow directly and NCCL through buffers.
 
 #include <algorithm>
 #include <numeric>
@@ -35,6 +35,17 @@ struct RowSide {
     std::iota(places.begin(), places.end(), 0);
     if (indexed) std::ranges::generate(index, [&] { return static_cast<std::int32_t>(own() % (rows * divisor)); });
     if (placed) std::ranges::shuffle(places, own);
+    for (const std::int64_t count : own() % 3 > 0 ? sent : Communicator::Counts()) {
+      runs.push_back(static_cast<std::int64_t>(own() % (count + 1)));
+      runs.push_back(count - runs.back());
+    }
+    // Rows that stay in order but for one jump, as an expert's do.
+    if (indexed && own() % 2 > 0) {
+      for (std::size_t i = 0; i < index.size(); ++i) index[i] = static_cast<std::int32_t>((i + 2) % (rows * divisor));
+    }
+    if (placed && own() % 2 > 0) {
+      for (std::size_t i = 0; i < places.size(); ++i) places[i] = static_cast<std::int32_t>((i + 2) % places.size());
+    }
     input.resize(rows * width);
     std::iota(input.begin(), input.end(), static_cast<float>(1000 * member));
     weights.assign(rows * divisor, 1);
@@ -47,10 +58,10 @@ struct RowSide {
     };
     return rank.communicator().all_to_all_rows(
         upload(true, input).reshaped({rows, width}), axes, sent, received,
-        {upload(indexed, index), divisor, upload(weighted, weights), upload(placed, places)});
+        {upload(indexed, index), divisor, upload(weighted, weights), upload(placed, places), runs});
   }
 
-  Communicator::Counts sent, received;
+  Communicator::Counts sent, received, runs;
   bool indexed = false, weighted = false, placed = false;
   std::int64_t rows = 0, divisor = 1;
   std::vector<std::int32_t> index, places;
@@ -77,7 +88,7 @@ std::vector<float> rows_due_to(int member, int members, std::uint32_t seed) {
 
 void exchange_random_rows(Rank& rank, const Axes& axes) {
   const int members = rank.mesh().size_of(axes), member = rank.mesh().index_in_group(rank.index(), axes);
-  for (std::uint32_t seed = 0; seed < 20; ++seed) {
+  for (std::uint32_t seed = 0; seed < 40; ++seed) {
     const RowSide own(seed, member, members);
     rank.communicator().reset_traffic();
     Transfer transfer = own.start(rank, axes);
@@ -117,6 +128,8 @@ TEST_CASE("a map that does not fit its rows is refused before anything is sent",
     refused("needs one place", matrix, {1, 1}, {.places = three});
     refused("need an index", matrix, {1, 1}, {.divisor = 2});
     refused("needs one weight", matrix, {1, 2}, {.index = three, .weights = matrix});
+    refused("runs do not cut", matrix, {1, 1}, {.runs = {2, 0}});
+    refused("runs do not cut", matrix, {1, 1}, {.runs = {1}});
     expect(rank.communicator().traffic().empty(), "no traffic");
   }));
 }

@@ -39,6 +39,9 @@ struct RowMap {
   std::int64_t divisor = 1;  ///< Above 1 only with an index.
   Array weights{};           ///< float32, only with an index. Sent row i is multiplied by `weights[index[i]]`.
   Array places{};            ///< int32, a permutation. Arrival j becomes row `places[j]` of the output, or else row j.
+  /// Lengths that cut the sent rows into runs which stay together where they arrive, equally many for each member. MPI
+  /// sends each as a message of its own. Without them a member's rows are one run.
+  std::vector<std::int64_t> runs{};
 };
 
 /// One rank's side of a collective, or of a message.

@@ -28,7 +28,12 @@ struct Writer {
   void operator()(const Array& array) {
     (*this)(static_cast<bool>(array));
     (*this)(array.dtype());
-    (*this)(array.size());
+    (*this)(array.shape());
+  }
+
+  void operator()(const std::optional<RowMap>& map) {
+    (*this)(map.has_value());
+    if (map) (*this)(map->runs);
   }
 };
 
@@ -55,8 +60,12 @@ struct Reader {
   void operator()(Array& array) {
     const bool present = next<bool>();
     const auto dtype = next<DType>();
-    const auto size = next<std::int64_t>();
-    if (present) array = Array({nullptr, [](std::byte* /*none*/) {}}, dtype, {size});
+    const auto shape = next<Dims>();
+    if (present) array = Array({nullptr, [](std::byte* /*none*/) {}}, dtype, shape);
+  }
+
+  void operator()(std::optional<RowMap>& map) {
+    if (next<bool>()) (*this)(map.emplace().runs);
   }
 };
 
@@ -67,7 +76,7 @@ void transcribe(Codec& codec, Kind& notice) {
   if constexpr (std::is_same_v<const Kind, const Arrival>) {
     auto& side = notice.side;
     fields(notice.number, notice.tag, side.kind, side.reduction, side.axes, side.group, side.member, side.input,
-           side.output, side.input_counts, side.output_counts);
+           side.output, side.input_counts, side.output_counts, side.rows);
   } else if constexpr (std::is_same_v<const Kind, const Alarm>) {
     fields(notice.cause, notice.reason);
   }

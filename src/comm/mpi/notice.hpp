@@ -12,7 +12,7 @@ namespace tessera::detail::mpi {
 
 /// The sender has started an exchange.
 struct Arrival {
-  Exchange side;            ///< Once decoded, its array has a type and a size but no memory.
+  Exchange side;            ///< Once decoded, its arrays have no memory, and its map of rows only the runs.
   std::int64_t number = 0;  ///< Among the exchanges of its channel.
   int tag = 0;              ///< Of the elements that the sender sends for it.
 };

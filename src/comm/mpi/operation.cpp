@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/row_map.hpp"
 #include "comm/shared_memory_collectives.hpp"
 
 namespace tessera::detail::mpi {
@@ -27,7 +28,12 @@ Operation::Operation(Exchange exchange, std::int64_t number, Mailbox& mailbox, D
     const int peer = own_.group[member];
     missing_.push_back(peer);
     parcels_.push_back(mailbox_.send_text(peer, notice));
-    if (own_.input) parcels_.push_back(mailbox_.send(peer, tag_, input_for(member)));
+    if (own_.rows) {
+      for (const Array& rows : outgoing_rows(own_, static_cast<int>(member), device_))
+        parcels_.push_back(mailbox_.send(peer, tag_, rows));
+    } else if (own_.input) {
+      parcels_.push_back(mailbox_.send(peer, tag_, input_for(member)));
+    }
   }
 }
 
@@ -68,14 +74,19 @@ std::string Operation::admit(Arrival arrival) {
   for (Arrival& each : arrivals) sides.push_back(std::move(each.side));
   if (std::string disagreement = find_disagreement(sides); !disagreement.empty()) return disagreement;
 
-  for (std::size_t member = 0; member < arrivals.size(); ++member) receive_from(member, arrivals[member].tag);
+  for (std::size_t member = 0; member < arrivals.size(); ++member) receive_from(sides[member], arrivals[member].tag);
   stage_ = reduces() ? Stage::collecting_terms : Stage::delivering;
   return {};
 }
 
-void Operation::receive_from(std::size_t member, int tag) {
+void Operation::receive_from(const Exchange& sender, int tag) {
+  const auto member = static_cast<std::size_t>(sender.member);
   const int peer = own_.group[member];
-  if (reduces()) {
+  if (own_.rows) {
+    if (member == member_) return deliver_rows(own_, own_, device_);
+    for (const Array& rows : incoming_rows_.expect(sender, own_, device_))
+      parcels_.push_back(mailbox_.receive(peer, tag, rows));
+  } else if (reduces()) {
     const Array own_term = input_for(member_);
     terms_.push_back(member == member_ ? own_term : device_.empty(own_term.dtype(), own_term.shape()));
     if (member == member_) return;
@@ -115,7 +126,9 @@ bool Operation::advance() {
   }
   if (stage_ == Stage::delivering && !first_unfinished(parcels_)) {
     parcels_.clear();
+    incoming_rows_.place(own_, device_);
     own_.input = own_.output = {};  // A request that is kept must not keep memory.
+    own_.rows.reset();
     stage_ = Stage::done;
   }
   return stage_ != before;

@@ -6,6 +6,7 @@
 
 #include "comm/mpi/mailbox.hpp"
 #include "comm/mpi/notice.hpp"
+#include "comm/mpi/row_messages.hpp"
 
 namespace tessera::detail::mpi {
 
@@ -37,7 +38,7 @@ class Operation {
   bool reduces_in_parts() const;
   Array input_for(std::size_t member) const;
   Array combined_here() const;
-  void receive_from(std::size_t member, int tag);
+  void receive_from(const Exchange& sender, int tag);
   void combine_terms();
 
   Exchange own_;
@@ -48,6 +49,7 @@ class Operation {
   Stage stage_ = Stage::meeting;
   std::vector<int> missing_;
   std::vector<Arrival> arrivals_;
+  IncomingRows incoming_rows_;
   std::vector<Array> terms_;  // By member.
   std::vector<Mailbox::Receipt> term_parcels_;
   std::vector<Mailbox::Receipt> parcels_;  // All others.

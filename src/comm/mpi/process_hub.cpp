@@ -34,6 +34,7 @@ class ProcessHub::Endpoint final : public Transport {
     return std::make_unique<Ticket>(hub_, hub_.start(std::move(exchange), device));
   }
 
+  bool maps_rows() const override { return true; }
   void check() override {
     hub_.progress();
     hub_.throw_if_failed();

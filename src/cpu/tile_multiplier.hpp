@@ -17,7 +17,7 @@ class TileMultiplier {
 
  private:
   const TileMath& math_;
-  const PairKernels* kernels_;
+  const Bfloat16Units* units_;  // Null for float32.
 };
 
 }  // namespace tessera::detail::cpu

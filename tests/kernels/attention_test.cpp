@@ -146,7 +146,7 @@ void check_against_twin(Trial& trial, const Problem& p, Types types) {
   for (const Query& query : queries) log_totals.add(query.statistic, query.log_total, 1);
   trial.expect(run.log_sum_exp, log_totals, roundings);
   // Tensor cores and bfloat16 units take the probabilities in bfloat16, whose one rounding is 2^16 of float32's.
-  if (run.narrow && (trial.device.preferences().tensor_cores || units_under_test().dot_products() != nullptr))
+  if (run.narrow && (trial.device.preferences().tensor_cores || units_under_test().kernels != nullptr))
     roundings += 0x1p16;
   trial.expect(run.out, attention_twin(p, queries, run.in.v), roundings);
   const Gradients expected = gradient_twin(p, queries, run.in, trial.read(run.out), run.grad.values);
@@ -175,7 +175,7 @@ TEST_CASE("Attention and its gradient match their twins on random shapes") {
   const auto in_bfloat16 = [](Trial& trial) {
     check_against_twin(trial, random_problem(trial, 110, 70), Types::narrow);
   };
-  run_trials(8, in_bfloat16, for_each_dot_product);
+  run_trials(8, in_bfloat16, for_each_bfloat16_path);
 }
 
 TEST_CASE("Attention and its gradient match their twins at the edges") {
@@ -200,7 +200,7 @@ TEST_CASE("Attention and its gradient match their twins at the edges") {
     check_against_twin(trial, problems[trial.index / 2], static_cast<Types>(trial.index % 2));
   });
   const auto in_bfloat16 = [&](Trial& trial) { check_against_twin(trial, problems[trial.index], Types::narrow); };
-  run_trials(static_cast<int>(problems.size()), in_bfloat16, for_each_dot_product);
+  run_trials(static_cast<int>(problems.size()), in_bfloat16, for_each_bfloat16_path);
 }
 
 TEST_CASE("Attention and its gradient match their twins in bfloat16, on the shapes of models") {

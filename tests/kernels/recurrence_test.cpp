@@ -282,7 +282,7 @@ TEST_CASE("On bfloat16 units, the delta rule and its gradient stay within a few 
       CHECK(std::sqrt(errors / squares) < 4 * 0x1p-9);  // Two products in a row, each of two rounded factors.
     }
   };
-  run_trials(static_cast<int>(problems.size()), compare, for_each_dot_product);
+  run_trials(static_cast<int>(problems.size()), compare, for_each_bfloat16_path);
 }
 
 }  // namespace

@@ -70,8 +70,14 @@ void with_gemm_library(const std::function<void()>& body) {
   const cpu::PairKernels* real = cpu::avx512_pair_kernels();
   const std::shared_ptr<cpu::GemmLibrary> onednn = cpu::make_onednn_library();
   run_on(onednn ? "oneDNN" : "a stand-in for oneDNN",
-         {real != nullptr ? real : &imitated_pair_kernels(), onednn ? onednn : std::make_shared<StandInLibrary>()},
+         {real != nullptr ? real : &imitated_pair_kernels(), onednn ? onednn : std::make_shared<StandInLibrary>(),
+          /*least_library_work=*/0},
          body);
+}
+
+void for_each_bfloat16_path(const std::function<void()>& body) {
+  for_each_dot_product(body);
+  with_gemm_library(body);
 }
 
 }  // namespace tessera::test

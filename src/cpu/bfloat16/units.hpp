@@ -1,6 +1,7 @@
 #pragma once
 // Which of the processor's bfloat16 instructions a device multiplies with.
 
+#include <cstdint>
 #include <memory>
 
 namespace tessera::detail::cpu {
@@ -13,9 +14,9 @@ struct Bfloat16Units {
   const PairKernels* kernels = nullptr;
   /// If there is one, it multiplies what `kernels` pack, and their own product is not used.
   std::shared_ptr<GemmLibrary> library{};
-
-  /// The kernels, if their own product is the one to use.
-  const PairKernels* dot_products() const { return library ? nullptr : kernels; }
+  /// The fewest multiplications for which attention and the delta rule call the library. A call's fixed cost is about
+  /// what so many take in float32.
+  std::int64_t least_library_work = 1 << 18;
 };
 
 /// What the choice of units depends on.

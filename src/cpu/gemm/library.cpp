@@ -18,17 +18,6 @@ Operand matrix_at(float* data, DType dtype, std::int64_t rows, std::int64_t colu
   return {reinterpret_cast<std::byte*>(data), dtype, rows, columns, stride * size_of(DType::float32), size_of(dtype)};
 }
 
-/// Widens some lines of `x`, which is [lines, k], and pads them with zeros.
-Operand widened(const PairKernels& kernels, const Operand& x, Region part, Bfloat16Pair* to) {
-  const std::int64_t lines = round_up(part.rows.count, extent_step), pairs = padded_pairs(part.columns.count);
-  kernels.pack_rows(x, part, {to, chunk_stride});
-  for (std::int64_t i = 0; i < lines; ++i) {
-    Bfloat16Pair* line = to + i * chunk_stride;
-    std::fill(line + (i < part.rows.count ? ceil_div(part.columns.count, 2) : 0), line + pairs, 0.0F);
-  }
-  return matrix_at(to, DType::bfloat16, lines, 2 * pairs, chunk_stride);
-}
-
 /// Whether the library can read and write the block where it is.
 bool needs_no_widening(const Block& block) {
   const auto without_overlap = [](const Operand& x) {
@@ -48,12 +37,12 @@ void add_run(const Block& block, const Product& term, Range depth, Sums sums, bo
   float* for_b = worker.workspace;
   float* for_a = for_b + band_columns * chunk_stride;
   float* run_sums = for_a + padded_rows * chunk_stride;
-  const Operand a = widened(kernels, term.a, {rows, depth}, for_a);
+  const Operand a = library_operand(kernels, term.a, {rows, depth}, {for_a, chunk_stride});
   RunScales scales;
   scales.read_rows(term, {depth, 0}, rows, run_sums + padded_rows * band_stride);
   for (std::int64_t start = 0; start < columns.count; start += band_columns) {
     const Range band = columns.piece(start, band_columns);
-    const Operand b = widened(kernels, term.b.transposed(), {band, depth}, for_b).transposed();
+    const Operand b = library_operand(kernels, term.b.transposed(), {band, depth}, {for_b, chunk_stride}).transposed();
     worker.units.library->multiply(a, b, matrix_at(run_sums, DType::float32, a.rows, b.columns, band_stride), false);
     for (std::int64_t j = 0; j < band.count; j += panel_columns) {
       const Range own = band.piece(j, panel_columns);
@@ -67,6 +56,16 @@ void add_run(const Block& block, const Product& term, Range depth, Sums sums, bo
 }
 
 }  // namespace
+
+Operand library_operand(const PairKernels& kernels, const Operand& x, Region part, PackedPairs to) {
+  const std::int64_t lines = round_up(part.rows.count, extent_step), pairs = padded_pairs(part.columns.count);
+  kernels.pack_rows(x, part, to);
+  for (std::int64_t i = 0; i < lines; ++i) {
+    Bfloat16Pair* line = to.data + i * to.stride;
+    std::fill(line + (i < part.rows.count ? ceil_div(part.columns.count, 2) : 0), line + pairs, 0.0F);
+  }
+  return matrix_at(to.data, DType::bfloat16, lines, 2 * pairs, to.stride);
+}
 
 std::int64_t library_workspace_floats(std::int64_t rows) {
   return band_columns * chunk_stride + round_up(rows, extent_step) * (chunk_stride + band_stride + 2);

@@ -112,8 +112,9 @@ void finish_pairs(PairWork work, const Block* next, const Worker& worker) {
 bool suits_pairs(const Block& block, const Bfloat16Units& units) {
   // With fewer rows, reading b is the cost, and widening it in registers is faster than packing it.
   const std::int64_t least_rows = units.library ? 17 : 5;
-  constexpr std::int64_t least_run = 16;
-  const auto suits = [](const Operand& x, std::int64_t run) {
+  // Each run ends in scaling its sums. Over shorter runs that costs more than the units save.
+  const std::int64_t least_run = units.library ? 32 : 16;
+  const auto suits = [least_run](const Operand& x, std::int64_t run) {
     return (x.dtype == DType::bfloat16 || x.dtype == DType::e4m3 || x.dtype == DType::e5m2) && run >= least_run;
   };
   return units.kernels != nullptr && block.region.rows.count >= least_rows &&

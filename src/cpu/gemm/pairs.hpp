@@ -80,7 +80,10 @@ void multiply_in_library(const Block& block, Sums sums, const Worker& worker);
 /// Has the library read and write a plain bfloat16 block where it lies. Returns false, with nothing done, if it cannot.
 bool multiply_in_place(const Block& block, GemmLibrary& library);
 
-/// What that needs for so many rows.
+/// Makes a part of `x` a row-major bfloat16 matrix at `to`. Zeros pad both its extents to a multiple of 32.
+Operand library_operand(const PairKernels& kernels, const Operand& x, Region part, PackedPairs to);
+
+/// The workspace of `multiply_in_library`, for so many rows.
 std::int64_t library_workspace_floats(std::int64_t rows);
 
 }  // namespace tessera::detail::cpu::product

@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
 project(tessera VERSION 0.1.0 DESCRIPTION "Typed, sharded training of large language models" LANGUAGES CXX)
 
-option(TESSERA_BUILD_PROGRAMS "Build tessera and tessera-bench, and at the top level the examples" ${PROJECT_IS_TOP_LEVEL})
-option(TESSERA_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+include(CMakeDependentOption)
+option(TESSERA_CORE_ONLY "Build only tessera::core, and look for none of the dependencies of the rest" OFF)
+cmake_dependent_option(TESSERA_BUILD_PROGRAMS "Build tessera and tessera-bench, and at the top level the examples"
+  ${PROJECT_IS_TOP_LEVEL} "NOT TESSERA_CORE_ONLY" OFF)
+cmake_dependent_option(TESSERA_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} "NOT TESSERA_CORE_ONLY" OFF)
 option(TESSERA_INSTALL "Add rules that install the package" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_WITH_CUDA "Run ranks on NVIDIA GPUs" OFF)
 option(TESSERA_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)

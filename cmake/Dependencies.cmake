@@ -1,22 +1,5 @@
-# Finds each third-party library, here or in LinkedLibraries.cmake. Releases are told apart by what their headers have.
-
-if(NOT DEFINED TESSERA_WITH_CURL)
-  find_package(CURL)
-endif()
-option(TESSERA_WITH_CURL "Download models from the hub" ${CURL_FOUND})
-
-if(NOT DEFINED TESSERA_WITH_PARQUET)
-  # A Python environment on the PATH often has one, which does not link with the system's libraries.
-  find_package(Parquet CONFIG QUIET NO_SYSTEM_ENVIRONMENT_PATH)
-  if(TARGET Parquet::parquet_shared)
-    # Older releases cannot limit the memory that a file takes.
-    try_compile(TESSERA_PARQUET_WORKS SOURCE_FROM_CONTENT parquet.cpp [[
-      #include <arrow/memory_pool.h>
-      int main() { return arrow::CappedMemoryPool(arrow::system_memory_pool(), 1).bytes_allocated() != 0; }
-    ]] CXX_STANDARD 20 LINK_LIBRARIES Parquet::parquet_shared)
-  endif()
-endif()
-option(TESSERA_WITH_PARQUET "Read Parquet tables" ${TESSERA_PARQUET_WORKS})
+# Finds each third-party library, here or in CoreLibraries.cmake and FileLibraries.cmake. Releases are told apart by what
+# their headers have.
 
 set(MPI_CXX_SKIP_MPICXX ON)  # Only the C interface is used.
 if(NOT DEFINED TESSERA_WITH_MPI)
@@ -30,7 +13,7 @@ endmacro()
 macro(tessera_lacks reason)
   message(FATAL_ERROR "${reason}")
 endmacro()
-include(${CMAKE_CURRENT_LIST_DIR}/LinkedLibraries.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/CoreLibraries.cmake)
 
 function(tessera_find_headers name header)
   string(TOUPPER ${name} upper)
@@ -38,10 +21,6 @@ function(tessera_find_headers name header)
   add_library(tessera::${name} INTERFACE IMPORTED)
   target_include_directories(tessera::${name} INTERFACE ${TESSERA_${upper}_INCLUDE_DIR})
 endfunction()
-
-# These are compiled in from their headers, so consumers have nothing more to link.
-tessera_find_headers(json nlohmann/json.hpp)
-tessera_find_headers(xxhash xxhash.h)
 
 # The tests need only NVIDIA's headers, to run the CUDA back end on a CPU. NCCL and cuDNN are loaded at run time.
 if(TESSERA_BUILD_TESTS AND NOT TESSERA_WITH_CUDA)
@@ -75,12 +54,41 @@ if(TESSERA_WITH_CUDA)
   endforeach()
 endif()
 
+if(TESSERA_CORE_ONLY)
+  return()
+endif()
+
+if(NOT DEFINED TESSERA_WITH_CURL)
+  find_package(CURL)
+endif()
+option(TESSERA_WITH_CURL "Download models from the hub" ${CURL_FOUND})
+
+if(NOT DEFINED TESSERA_WITH_PARQUET)
+  # A Python environment on the PATH often has one, which does not link with the system's libraries.
+  find_package(Parquet CONFIG QUIET NO_SYSTEM_ENVIRONMENT_PATH)
+  if(TARGET Parquet::parquet_shared)
+    # Older releases cannot limit the memory that a file takes.
+    try_compile(TESSERA_PARQUET_WORKS SOURCE_FROM_CONTENT parquet.cpp [[
+      #include <arrow/memory_pool.h>
+      int main() { return arrow::CappedMemoryPool(arrow::system_memory_pool(), 1).bytes_allocated() != 0; }
+    ]] CXX_STANDARD 20 LINK_LIBRARIES Parquet::parquet_shared)
+  endif()
+endif()
+option(TESSERA_WITH_PARQUET "Read Parquet tables" ${TESSERA_PARQUET_WORKS})
+
+include(${CMAKE_CURRENT_LIST_DIR}/FileLibraries.cmake)
+
+# These are compiled in from their headers, so consumers have nothing more to link.
+tessera_find_headers(json nlohmann/json.hpp)
+tessera_find_headers(xxhash xxhash.h)
+
 if(TESSERA_BUILD_PROGRAMS)
   find_package(CLI11 REQUIRED)
   tessera_find_headers(eigen Eigen/Core eigen3)
 endif()
 if(TESSERA_BUILD_TESTS)
   find_package(Catch2 REQUIRED)
+  tessera_find_headers(dlpack dlpack/dlpack.h)
   find_package(PkgConfig QUIET)
   if(PkgConfig_FOUND)
     pkg_check_modules(httplib QUIET IMPORTED_TARGET cpp-httplib)

@@ -3,7 +3,15 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS tessera tessera-core EXPORT tesseraTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tessera)
+
+# The core's targets are in a file of their own, which names none of the other dependencies.
+install(TARGETS tessera-core EXPORT tesseraCoreTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT tesseraCoreTargets NAMESPACE tessera:: DESTINATION ${package})
+if(NOT TESSERA_CORE_ONLY)
+  install(TARGETS tessera EXPORT tesseraTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(EXPORT tesseraTargets NAMESPACE tessera:: DESTINATION ${package})
+endif()
 install(DIRECTORY include/tessera TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
@@ -14,7 +22,6 @@ if(TESSERA_BUILD_PROGRAMS)
   install(TARGETS tessera-bench OPTIONAL)  # scripts/quickstart does not build it.
 endif()
 
-set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tessera)
 cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST tessera_prefixes)
 list(PREPEND tessera_prefixes ${TESSERA_PREFIXES} ${CMAKE_PREFIX_PATH})
 list(REMOVE_DUPLICATES tessera_prefixes)
@@ -23,9 +30,8 @@ set(TESSERA_PREFIXES "${tessera_prefixes}" CACHE INTERNAL "Where dependencies we
 configure_package_config_file(cmake/tesseraConfig.cmake.in package/tesseraConfig.cmake INSTALL_DESTINATION ${package})
 # A later release runs every program that an earlier one did.
 write_basic_package_version_file(package/tesseraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(EXPORT tesseraTargets NAMESPACE tessera:: DESTINATION ${package})
 install(FILES ${PROJECT_BINARY_DIR}/package/tesseraConfig.cmake ${PROJECT_BINARY_DIR}/package/tesseraConfigVersion.cmake
-  cmake/LinkedLibraries.cmake DESTINATION ${package})
+  cmake/CoreLibraries.cmake cmake/FileLibraries.cmake DESTINATION ${package})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -23,13 +23,16 @@ endfunction()
 
 # tessera::core has tensors, gradients, kernels, collectives and modules, and reads no file.
 tessera_add_library(tessera-core core runtime comm tensor quant parameter nn)
-target_link_libraries(tessera-core PUBLIC Threads::Threads PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl)
+target_link_libraries(tessera-core PUBLIC Threads::Threads PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl tessera::re2)
 tessera_compile_by_folder(tessera-core)
 add_subdirectory(comm/mpi)
 add_subdirectory(cpu)
 add_subdirectory(cpu/bfloat16)
 add_subdirectory(cpu/gemm)
 add_subdirectory(cuda)
+if(TESSERA_CORE_ONLY)
+  return()
+endif()
 
 # tessera::tessera adds everything else.
 tessera_add_library(tessera tessera formats formats/* text text/* data hub train train/* generate plan)

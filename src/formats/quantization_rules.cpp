@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "formats/json.hpp"
+#include "nn/path_pattern.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -15,30 +16,7 @@ namespace {
 
 using detail::Json;
 
-constexpr std::size_t max_rules = 1024, max_module_path_size = 4096;
-
-/// At least the size of a regular expression with each `{n,m}` written out, as `std::regex` does before it recurses
-/// over the result. A repeated group counts as all that comes before it. It stops once past the limit.
-std::size_t written_out_size(std::string_view pattern) {
-  std::size_t size = 0;
-  bool repeats_much = false;
-  for (std::size_t i = 0; i < pattern.size() && size <= max_module_path_size; ++i) {
-    ++size;
-    if (pattern[i] != '{') {
-      const bool is_quantifier = pattern[i] == '*' || pattern[i] == '+' || pattern[i] == '?';
-      repeats_much = pattern[i] == ')' || (repeats_much && is_quantifier);
-      continue;
-    }
-    std::size_t count = 1, number = 0;
-    for (; pattern.substr(i + 1, 1).find_first_of("0123456789,}") == 0 && pattern[i] != '}'; ++i, ++size) {
-      const char c = pattern[i + 1];
-      number = c == ',' || c == '}' ? 0 : std::min(10 * number + (c - '0'), max_module_path_size);
-      count = std::max(count, number + 1);
-    }
-    size = std::exchange(repeats_much, true) ? size * count : size + count;
-  }
-  return size;
-}
+constexpr std::size_t max_rules = 1024;
 
 template <class T>
 using Spellings = std::initializer_list<std::pair<const char*, T>>;
@@ -53,9 +31,8 @@ class RuleReader {
   QuantizationRule read() {
     QuantizationRule rule;
     if (const Json* path = given("module_path")) {
-      if (written_out_size(text_of(*path)) > max_module_path_size)
-        refuse(*path, fmt::format("the limit is {} bytes, with repetitions written out", max_module_path_size));
-      rule.module_path = path->text;
+      rule.module_path = text_of(*path);
+      const detail::PathPattern checked(origin_ + ": 'module_path'", rule.module_path);
     }
     if (const Json* names = given("op_names")) rule.operations = operations_of(*names);
     if (const Json* name = given("recipe")) explained(*name, [&] { rule.recipe = Recipe::named(text_of(*name)); });

@@ -46,8 +46,8 @@ void initialize(const ParameterList& parameters, std::uint64_t seed) {
 }
 
 int freeze(const ParameterList& parameters, const std::string& pattern) {
-  const std::regex expression = detail::path_pattern("freeze", pattern);
-  const auto matches = [&expression](const std::string& path) { return std::regex_search(path, expression); };
+  const detail::PathPattern expression("freeze", pattern);
+  const auto matches = [&expression](const std::string& path) { return expression.occurs_in(path); };
   int count = 0;
   for (const NamedParameter& entry : parameters) {
     if (entry.parameter.options().kind == ParameterKind::state) continue;

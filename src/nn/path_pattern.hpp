@@ -1,23 +1,27 @@
 #pragma once
 
-#include <regex>
+#include <memory>
 #include <string>
-
-#include "runtime/refuse.hpp"
+#include <string_view>
 
 namespace tessera::detail {
 
-/// A user's regular expression for parameters' paths. `origin` opens the message if it is none.
-inline std::regex path_pattern(const std::string& origin, const std::string& pattern) {
-  try {
-#ifdef __GLIBCXX__
-    return std::regex(pattern, std::regex::ECMAScript | std::regex_constants::__polynomial);  // It never backtracks.
-#else
-    return std::regex(pattern);
-#endif
-  } catch (const std::regex_error& error) {
-    refuse(origin, "'{}' is not a regular expression: {}", pattern, error.what());
-  }
-}
+/// A user's regular expression for parameters' paths. RE2 matches it, so it never backtracks and its memory is limited.
+///
+/// The syntax is ECMAScript's, without back-references, and with lookaheads only outside parentheses.
+class PathPattern {
+ public:
+  /// Throws an `InputError` that opens with `origin` if `pattern` is no such expression, or is too large.
+  PathPattern(const std::string& origin, const std::string& pattern);
+
+  /// Whether it matches all of `path`.
+  bool matches(std::string_view path) const;
+  /// Whether it matches some part of `path`.
+  bool occurs_in(std::string_view path) const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<const Compiled> compiled_;
+};
 
 }  // namespace tessera::detail

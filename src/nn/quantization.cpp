@@ -18,9 +18,7 @@ using detail::is_table;
 class Matcher {
  public:
   Matcher(const QuantizationRule& rule, std::size_t index)
-      : rule_(rule),
-        origin_(fmt::format("quantization rule {}", index + 1)),
-        pattern_(detail::path_pattern(origin_, rule.module_path)) {
+      : rule_(rule), origin_(fmt::format("quantization rule {}", index + 1)), pattern_(origin_, rule.module_path) {
     try {
       rule.recipe.check();
     } catch (const InputError& error) {
@@ -61,8 +59,7 @@ class Matcher {
  private:
   bool matches(const std::string& path) const {
     const std::size_t dot = path.rfind('.');
-    return std::regex_match(path, pattern_) ||
-           (dot != std::string::npos && std::regex_match(path.substr(0, dot), pattern_));
+    return pattern_.matches(path) || (dot != std::string::npos && pattern_.matches(path.substr(0, dot)));
   }
 
   bool admits(Operation operation) const {
@@ -72,7 +69,7 @@ class Matcher {
 
   const QuantizationRule& rule_;
   std::string origin_;
-  std::regex pattern_;
+  detail::PathPattern pattern_;
   std::string obstacle_;
   bool fired_ = false;
 };

@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <regex>
 
 #include "nn/product_weights.hpp"
 #include "parameter/parameter_state.hpp"
@@ -17,14 +16,19 @@ struct PathGroup {
   std::vector<std::int64_t> numbers;
 };
 
+/// Joins `path` to the group that differs from it only in its first number between dots.
 void add_path(std::vector<PathGroup>& groups, const std::string& path) {
-  static const std::regex numbered(R"((.*?\.)(\d{1,9})(\..*))");
-  std::smatch parts;
-  if (!std::regex_match(path, parts, numbered)) return groups.push_back({path});
-  auto group =
-      std::ranges::find_if(groups, [&](const PathGroup& g) { return g.before == parts[1] && g.after == parts[3]; });
-  if (group == groups.end()) group = groups.insert(group, {parts[1], parts[3]});
-  group->numbers.push_back(std::stoll(parts[2]));
+  constexpr std::size_t most_digits = 9;
+  for (std::size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1)) {
+    const std::size_t first = dot + 1, end = path.find_first_not_of("0123456789", first);
+    if (end == first || end == std::string::npos || end - first > most_digits || path[end] != '.') continue;
+    const PathGroup own{path.substr(0, first), path.substr(end)};
+    auto group = std::ranges::find_if(
+        groups, [&](const PathGroup& g) { return g.before == own.before && g.after == own.after; });
+    if (group == groups.end()) group = groups.insert(group, own);
+    return group->numbers.push_back(std::stoll(path.substr(first)));
+  }
+  groups.push_back({path});
 }
 
 /// Such as "{0-3,5}".

@@ -199,8 +199,9 @@ TEST_CASE("Quantization rules that would be costly to match are refused") {
   const auto read = [&](const std::string& json) { return read_quantization_rules(folder.write("rules.json", json)); };
   const auto rule = [](const std::string& path) { return R"({"recipe": "fp8_full", "module_path": ")" + path + "\"}"; };
   CHECK(read("[" + rule(R"(.*layers\\.\\d{1,2}\\.mlp.*)") + "]").size() == 1);
-  for (const auto& row : Refusals{{"[" + rule("((a{99}){99}){99}") + "]", "with repetitions written out"},
-                                  {"[" + rule(repeated("(", 50'000)) + "]", "with repetitions written out"},
+  for (const auto& row : Refusals{{"[" + rule("((a{99}){99}){99}") + "]", "repeats too much"},
+                                  {"[" + rule(repeated("[a-z]{999}", 400)) + "]", "repeats too much"},
+                                  {"[" + rule(repeated("(", 50'000)) + "]", "the limit is 4096"},
                                   {"[" + repeated("{},", 1024) + "{}]", "1025 rules"}}) {
     CHECK_THAT(cheap_refusal([&] { read(row.first); }), says(row.second));
   }

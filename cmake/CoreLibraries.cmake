@@ -1,5 +1,5 @@
-# Finds what a program that links tessera must link too. The build and the installed package both read this file, and
-# each first defines tessera_find_package and tessera_lacks, which give up in its own way.
+# Finds what a program that links tessera::core must link too. The build and the installed package both read this file,
+# and each first defines tessera_find_package and tessera_lacks, which give up in its own way.
 
 # For a library without a CMake file that can be used.
 macro(tessera_find_library name upper header library)
@@ -20,22 +20,11 @@ tessera_find_package(Threads)
 tessera_find_package(OpenMP COMPONENTS CXX)
 tessera_find_package(fmt)
 tessera_find_package(hwy)
-tessera_find_package(OpenSSL COMPONENTS Crypto)
 
 # Debian's CMake file for oneDNN demands the OpenCL headers, which the CPU engine does not need.
 tessera_find_library(dnnl DNNL oneapi/dnnl/dnnl.h dnnl)
-tessera_find_library(pcre2 PCRE2 pcre2.h pcre2-8)
-tessera_find_library(sentencepiece SENTENCEPIECE sentencepiece_processor.h sentencepiece)
-tessera_find_library(utf8proc UTF8PROC utf8proc.h utf8proc)
-tessera_find_library(zlib ZLIB zlib.h z)
-tessera_find_library(zstd ZSTD zstd.h zstd)
+tessera_find_library(re2 RE2 re2/re2.h re2)  # Debian has no CMake file for it.
 
-if(TESSERA_WITH_PARQUET AND NOT TARGET Parquet::parquet_shared)
-  tessera_find_package(Parquet CONFIG)
-endif()
-if(TESSERA_WITH_CURL AND NOT TARGET CURL::libcurl)
-  tessera_find_package(CURL)
-endif()
 if(TESSERA_WITH_MPI AND NOT TARGET MPI::MPI_CXX)
   tessera_find_package(MPI COMPONENTS CXX)
 endif()

@@ -1,4 +1,5 @@
-// The forward pass of attention: each tile of queries meets the tiles of keys in order, with a running softmax.
+// The forward pass of flash attention: each tile of queries meets the tiles of keys that it sees, with a running
+// softmax.
 
 #include <algorithm>
 #include <array>
@@ -103,12 +104,15 @@ void attend_by_span(const AttentionTiles& tiles, std::int64_t span_length, const
   const std::int64_t wanted_blocks = threads == 1 ? 1 : ceil_div(std::int64_t{4} * threads, tiles.groups * spans);
   const std::int64_t block_tiles = std::clamp<std::int64_t>(query_tiles / wanted_blocks, 1, max_block_tiles);
   const std::int64_t blocks = ceil_div(query_tiles, block_tiles), block_queries = block_tiles * tile_queries;
+  const std::int64_t first_key = tiles.key_tiles_seen({0, 0, tiles.queries}).first;
   const ThreadScratch scratch(context, ForwardBlock::scratch_floats(tiles, block_tiles));
   for_each_uneven_task(context, threads, blocks * spans * tiles.groups, [&](std::int64_t task, int thread) {
     const std::int64_t group = task % tiles.groups, span = task / tiles.groups % spans;
     const std::int64_t block = blocks - 1 - task / tiles.groups / spans;  // Later queries see more keys.
     const GroupRange queries = GroupRange{group, 0, tiles.queries}.part(block * block_queries, block_queries);
-    const GroupRange keys = GroupRange{group, 0, tiles.keys_seen(queries.end())}.part(span * span_length, span_length);
+    const GroupRange seen = tiles.key_tiles_seen(queries);
+    const std::int64_t span_start = first_key + span * span_length, start = std::max(span_start, seen.first);
+    const GroupRange keys = seen.part(start, std::max<std::int64_t>(span_start + span_length - start, 0));
     ForwardBlock state(tiles, queries, ScratchCursor(scratch.of(thread)));
     for (std::int64_t key = keys.first; key < keys.end(); key += tile_keys) state.attend(keys.part(key, tile_keys));
     state.finish(out.at(span), log_sum_exp + span * tiles.groups * tiles.queries);
@@ -146,7 +150,7 @@ void run(const kernels::Attention& kernel, const Context& context) {
   const AttentionTiles tiles(kernel, context);
   if (tiles.queries == 0) return;
   const std::int64_t spans =
-      tiles.queries <= 2 * tile_queries ? ceil_div(tiles.keys_seen(tiles.queries), span_keys) : 1;
+      tiles.queries <= 2 * tile_queries ? ceil_div(tiles.key_tiles_seen({0, 0, tiles.queries}).count, span_keys) : 1;
   Dims shape = kernel.out.shape;
   shape.insert(0, std::max<std::int64_t>(spans, 1));
   if (spans <= 1) {

@@ -1,12 +1,16 @@
-// The backward pass of attention, which recomputes the probabilities tile by tile.
+// The backward pass of flash attention, which recomputes the probabilities tile by tile.
 //
 // Each group's scores are cut into a grid of blocks. Blocks on one diagonal share neither queries nor keys, so threads
 // take a diagonal at a time. However fine the grid, a query meets the tiles of keys from last to first and a key meets
-// the tiles of queries from first to last: the sums do not depend on the number of threads.
+// the tiles of queries from first to last: the sums do not depend on the number of threads. Blocks in which no query
+// sees a key are left out.
 
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "cpu/attention_tiles.hpp"
 #include "cpu/kernels.hpp"
@@ -51,9 +55,7 @@ class BackwardBlock {
         score_grads_(scratch.take(tile_keys, tile_queries).data) {}
 
   /// Adds the terms of `queries`. The first block to reach a sum starts it.
-  void add(const GroupRange& queries) {
-    const bool starts_dk = queries.first == 0, starts_dq = keys_.end() == tiles_.keys;
-    if (!starts_dk && !starts_dq && tiles_.keys_seen(queries.end()) <= keys_.first) return;
+  void add(const GroupRange& queries, bool starts_dq, bool starts_dk) {
     tiles_.read_keys(tiles_.kernel.k, keys_, k_);
     tiles_.read_keys(tiles_.kernel.v, keys_, v_);
     if (starts_dk) {
@@ -65,12 +67,15 @@ class BackwardBlock {
     }
     for (std::int64_t query = queries.first; query < queries.end(); query += tile_queries) {
       const GroupRange range = queries.part(query, tile_queries);
+      const GroupRange seen = tiles_.keys_seen(range);
+      const bool meets = seen.end() > keys_.first && seen.first < keys_.end();
+      if (!meets && !starts_dq) continue;
       if (starts_dq) {
         std::fill(dq_.data, dq_.row(range.count), 0.0F);
       } else {
         tiles_.read_queries(sums_.dq, range, dq_);
       }
-      if (tiles_.keys_seen(range.end()) > keys_.first) add_query_tile(range);
+      if (meets) add_query_tile(range);
       tiles_.write_queries(dq_, range, sums_.dq);
     }
     tiles_.write_keys(dk_, keys_, sums_.dk);
@@ -88,7 +93,9 @@ class BackwardBlock {
       log_totals_[query] = tiles_.kernel.log_sum_exp.data<float>()[statistic];
       mean_grads_[query] = static_cast<float>(math.dot(out_.row(query), grad_.row(query), tiles_.padded_v_width));
     });
-    for (std::int64_t index = ceil_div(keys_.count, tile_keys); index-- > 0;) add_tile_pair(tile, index * tile_keys);
+    const std::int64_t first = std::max<std::int64_t>(tile.keys.first - keys_.first, 0) / tile_keys;
+    const std::int64_t end = ceil_div(std::min(tile.keys.end(), keys_.end()) - keys_.first, tile_keys);
+    for (std::int64_t index = end; index-- > first;) add_tile_pair(tile, index * tile_keys);
   }
 
   /// `key` counts from the block's first.
@@ -100,7 +107,8 @@ class BackwardBlock {
     const std::int64_t width = tiles_.padded_width, v_width = tiles_.padded_v_width;
     tiles_.multiply(
         {keys, tiles_.v_width, stride, v_.row(key), v_width, 1, grad_transposed_, stride, score_grads_, stride});
-    tiles_.math.softmax_gradient(scores, score_grads_, log_totals_.data(), mean_grads_.data(), tiles_.kernel.scale);
+    tiles_.math.softmax_gradient(scores, score_grads_, log_totals_.data(), mean_grads_.data(), tiles_.kernel.scale,
+                                 tiles_.kernel.soft_cap);
     tiles_.multiply({keys, queries, v_width, scores_, stride, 1, grad_.data, v_width, dv_.row(key), v_width, true});
     tiles_.multiply({keys, queries, width, score_grads_, stride, 1, q_.data, width, dk_.row(key), width, true});
     tiles_.multiply({queries, keys, width, score_grads_, 1, stride, k.data, width, dq_.data, width, true});
@@ -132,6 +140,32 @@ Grid choose_grid(const AttentionTiles& tiles, int threads) {
   const bool square_suffices = ceil_div(tiles.queries, square) >= std::min(cuts, ceil_div(tiles.keys, block_keys));
   const std::int64_t block_queries = round_up(square_suffices ? square : ceil_div(tiles.queries, cuts), tile_queries);
   return {block_queries, block_keys, ceil_div(tiles.queries, block_queries), ceil_div(tiles.keys, block_keys)};
+}
+
+/// A block of the grid, and whether it is the first to reach its queries' sums and its keys'.
+struct GridBlock {
+  std::int64_t queries, keys;
+  bool starts_dq, starts_dk;
+
+  std::int64_t diagonal() const { return queries - keys; }
+};
+
+/// The blocks in which a query may see a key, by diagonal. Every row and column has one, which starts its sums.
+std::vector<GridBlock> blocks_to_visit(const AttentionTiles& tiles, const Grid& grid) {
+  std::vector<GridBlock> blocks;
+  std::int64_t started = 0;  // Columns before this one have a block.
+  for (std::int64_t row = 0; row < grid.query_blocks; ++row) {
+    const GroupRange seen =
+        tiles.keys_seen(GroupRange{0, 0, tiles.queries}.part(row * grid.block_queries, grid.block_queries));
+    const std::int64_t first = std::min({seen.first / grid.block_keys, started, grid.key_blocks - 1});
+    const std::int64_t end =
+        row + 1 == grid.query_blocks ? grid.key_blocks : std::max(first + 1, ceil_div(seen.end(), grid.block_keys));
+    for (std::int64_t column = first; column < end; ++column)
+      blocks.push_back({row, column, column + 1 == end, column >= started});
+    started = std::max(started, end);
+  }
+  std::ranges::sort(blocks, {}, [](const GridBlock& block) { return std::pair(block.diagonal(), block.queries); });
+  return blocks;
 }
 
 /// Float32 room for a gradient that is summed over several blocks, so that it is rounded only once.
@@ -167,15 +201,18 @@ void run(const kernels::AttentionGradient& kernel, const Context& context) {
   const WideSum dk(kernel.dk, grid.query_blocks, context), dv(kernel.dv, grid.query_blocks, context);
   const Gradients sums{dq.view(), dk.view(), dv.view()};
   const ThreadScratch scratch(context, BackwardBlock::scratch_floats(tiles, grid.block_keys));
-  for (std::int64_t diagonal = 1 - grid.key_blocks; diagonal < grid.query_blocks; ++diagonal) {
-    const std::int64_t first = std::max<std::int64_t>(diagonal, 0);
-    const std::int64_t end = std::min(grid.query_blocks, grid.key_blocks + diagonal);
-    for_each_uneven_task(context, threads, (end - first) * tiles.groups, [&](std::int64_t task, int thread) {
-      const std::int64_t group = task % tiles.groups, query_block = first + task / tiles.groups;
+  const std::vector<GridBlock> blocks = blocks_to_visit(tiles, grid);
+  for (auto next = blocks.begin(); next != blocks.end();) {
+    const auto end = std::ranges::upper_bound(next, blocks.end(), next->diagonal(), {}, &GridBlock::diagonal);
+    const std::span<const GridBlock> diagonal(std::exchange(next, end), end);
+    for_each_uneven_task(context, threads, std::ssize(diagonal) * tiles.groups, [&](std::int64_t task, int thread) {
+      const std::int64_t group = task % tiles.groups;
+      const GridBlock& block = diagonal[task / tiles.groups];
       const GroupRange all_queries{group, 0, tiles.queries}, all_keys{group, 0, tiles.keys};
-      const GroupRange keys = all_keys.part((query_block - diagonal) * grid.block_keys, grid.block_keys);
+      const GroupRange keys = all_keys.part(block.keys * grid.block_keys, grid.block_keys);
       BackwardBlock(tiles, kernel.grad, sums, keys, ScratchCursor(scratch.of(thread)))
-          .add(all_queries.part(query_block * grid.block_queries, grid.block_queries));
+          .add(all_queries.part(block.queries * grid.block_queries, grid.block_queries), block.starts_dq,
+               block.starts_dk);
     });
   }
   for (const WideSum* sum : {&dq, &dk, &dv}) sum->finish(context);

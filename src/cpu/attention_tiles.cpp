@@ -47,15 +47,25 @@ AttentionTiles::AttentionTiles(const kernels::Attention& attention, const Contex
       width(kernel.k.shape[3]),
       v_width(kernel.v.shape[3]),
       padded_width(round_up(width, math.lanes)),
-      padded_v_width(round_up(v_width, math.lanes)) {}
+      padded_v_width(round_up(v_width, math.lanes)),
+      visits_(context.attention_tiles) {}
 
 int AttentionTiles::useful_threads(const Context& context) const {
-  const std::int64_t vector_products = groups * ceil_div(queries, math.lanes) * keys_seen(queries) * (width + v_width);
+  const std::int64_t seen =
+      std::min(keys_seen({0, 0, queries}).count, kernel.keys_before + kernel.keys_after + tile_keys);
+  const std::int64_t vector_products = groups * ceil_div(queries, math.lanes) * seen * (width + v_width);
   return vector_products > 2 * task_elements ? context.threads : 1;
 }
 
-std::int64_t AttentionTiles::keys_seen(std::int64_t end_query) const {
-  return std::clamp<std::int64_t>(kernel.first_query + ceil_div(end_query, heads_per_group), 0, keys);
+GroupRange AttentionTiles::keys_seen(const GroupRange& range) const {
+  const std::int64_t first = kernel.first_key(range.first / heads_per_group);
+  return {range.group, first, kernel.end_key((range.end() - 1) / heads_per_group) - first};
+}
+
+GroupRange AttentionTiles::key_tiles_seen(const GroupRange& range) const {
+  const GroupRange seen = keys_seen(range);
+  const std::int64_t first = seen.first / tile_keys * tile_keys;
+  return {range.group, first, seen.end() - first};
 }
 
 template <class Body>
@@ -107,25 +117,34 @@ const std::int32_t* AttentionTiles::segments_of(std::int64_t group) const {
 }
 
 QueryTile AttentionTiles::prepare(const GroupRange& range, const PaddedRows& rows, float* transposed) const {
-  QueryTile tile{range, round_up(range.count, math.lanes), transposed, {}, {}};
+  QueryTile tile{range, round_up(range.count, math.lanes), transposed, keys_seen(range), {}, {}, {}};
   read_queries(kernel.q, range, rows);
   transpose(rows, range.count, width, transposed);
-  const std::int32_t* segments = segments_of(range.group);
+  const std::int32_t* key_segments = segments_of(range.group);
+  const std::int64_t row_start = range.group / kernel.k.shape[2] * kernel.q.shape[1], key_count = kernel.key_count();
   for (std::int64_t index = 0; index < tile.padded_count; ++index) {
-    const std::int64_t query = std::min(range.first + index, range.end() - 1);
-    const std::int64_t own_key = kernel.first_query + query / heads_per_group;
-    const bool has_segment = segments != nullptr && own_key >= 0 && own_key < keys;
-    tile.last_keys[index] = segments == nullptr || has_segment ? own_key : -1;
-    tile.segments[index] = has_segment ? segments[own_key] : 0;
+    const std::int64_t position = std::min(range.first + index, range.end() - 1) / heads_per_group;
+    const std::int64_t own_key = kernel.first_query + position;
+    tile.first_keys[index] = own_key - kernel.keys_before;
+    tile.last_keys[index] = own_key + kernel.keys_after;
+    if (key_segments == nullptr) continue;
+    if (kernel.query_segments) {
+      tile.segments[index] = kernel.query_segments->data<std::int32_t>()[row_start + position];
+    } else if (own_key >= 0 && own_key < key_count) {
+      tile.segments[index] = key_segments[own_key];
+    } else {
+      tile.last_keys[index] = -1;
+    }
   }
   return tile;
 }
 
 ScoreTile AttentionTiles::score(const QueryTile& tile, const GroupRange& range, const PaddedRows& k,
                                 float* values) const {
+  if (visits_ != nullptr) ++*visits_;
   const ScoreTile nothing{values, 0, tile.padded_count};
-  const ScoreTile scores{values, std::min(range.end(), keys_seen(tile.range.end())) - range.first, tile.padded_count};
-  if (scores.keys <= 0) return nothing;
+  const ScoreTile scores{values, std::min(range.end(), tile.keys.end()) - range.first, tile.padded_count};
+  if (scores.keys <= 0 || range.first + scores.keys <= tile.keys.first) return nothing;
 
   const std::int32_t* key_segments = segments_of(range.group);
   if (key_segments != nullptr) {
@@ -140,14 +159,20 @@ ScoreTile AttentionTiles::score(const QueryTile& tile, const GroupRange& range, 
                       1,           tile.transposed, scores.queries, values, scores.queries};
   product.gain = kernel.scale;
   multiply(product);
-  const std::int64_t earliest = std::min(tile.last_keys[0], tile.last_keys[tile.range.count - 1]);
-  if (key_segments != nullptr || earliest < range.first + scores.keys - 1) {
-    std::array<std::int32_t, tile_queries> last_keys;
-    std::ranges::transform(tile.last_keys, last_keys.begin(), [&](std::int64_t key) {
+  if (kernel.soft_cap != 0) math.soft_cap(scores, kernel.soft_cap);
+
+  const auto within_tile = [&](const std::array<std::int64_t, tile_queries>& limits) {
+    std::array<std::int32_t, tile_queries> relative;
+    std::ranges::transform(limits, relative.begin(), [&](std::int64_t key) {
       return static_cast<std::int32_t>(std::clamp<std::int64_t>(key - range.first, -1, scores.keys));
     });
-    math.hide(scores, last_keys.data(), key_segments, tile.segments.data());
-  }
+    return relative;
+  };
+  const std::int64_t last_query = tile.range.count - 1;
+  const std::int64_t earliest_end = std::min(tile.last_keys[0], tile.last_keys[last_query]) + 1;
+  if (key_segments != nullptr || earliest_end < range.first + scores.keys)
+    math.hide(scores, within_tile(tile.last_keys).data(), key_segments, tile.segments.data());
+  if (tile.first_keys[last_query] > range.first) math.hide_before(scores, within_tile(tile.first_keys).data());
   return scores;
 }
 

@@ -5,6 +5,7 @@
 // position and then by head, so that a tile of them spans few positions and shares its keys.
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "cpu/context.hpp"
@@ -30,7 +31,9 @@ struct GroupRange {
 struct QueryTile {
   GroupRange range;
   std::int64_t padded_count;
-  const float* transposed;                           ///< [width, padded_count]
+  const float* transposed;  ///< [width, padded_count]
+  GroupRange keys;          ///< From the first that any of the queries sees to the last.
+  std::array<std::int64_t, tile_queries> first_keys;
   std::array<std::int64_t, tile_queries> last_keys;  ///< Negative for a query that sees none.
   std::array<std::int32_t, tile_queries> segments;
 };
@@ -49,8 +52,11 @@ class AttentionTiles {
 
   /// One thread if the problem is too small to share.
   int useful_threads(const Context& context) const;
-  /// The number of leading keys that causality shows to the queries before `end_query`.
-  std::int64_t keys_seen(std::int64_t end_query) const;
+  /// From the first key that any of the queries sees to the last, segments aside. There must be a query.
+  GroupRange keys_seen(const GroupRange& range) const;
+  /// The same from the start of a tile. Tiles of keys start at multiples of `tile_keys`, whichever queries meet them,
+  /// so that no sum depends on how the queries are shared among threads.
+  GroupRange key_tiles_seen(const GroupRange& range) const;
 
   /// Calls `body(index in range, row in q, position in log_sum_exp)`.
   template <class Body>
@@ -89,6 +95,8 @@ class AttentionTiles {
   template <class Body>
   void for_each_head(const View& view, const GroupRange& range, const PaddedRows& rows, const Body& body) const;
   const std::int32_t* segments_of(std::int64_t group) const;
+
+  std::atomic<std::int64_t>* visits_;
 };
 
 }  // namespace tessera::detail::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -16,6 +17,8 @@ struct Context {
   Bfloat16Units units{};
   std::shared_ptr<MemoryPool> pool = std::make_shared<MemoryPool>();
   std::shared_ptr<ThreadPool> thread_pool = std::make_shared<ThreadPool>(threads);
+  /// If set, it counts the pairs of a tile of queries and a tile of keys that attention looks at.
+  std::atomic<std::int64_t>* attention_tiles = nullptr;
 
   /// Room for `count` unset values, aligned to a cache line.
   template <class T>

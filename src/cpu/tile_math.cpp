@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/tile_math.cpp"
 #include <hwy/foreach_target.h>
 // These must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include "cpu/vector_math-inl.hpp"
@@ -113,6 +114,28 @@ void hide(const ScoreTile& scores, const std::int32_t* last_keys, const std::int
   }
 }
 
+void hide_before(const ScoreTile& scores, const std::int32_t* first_keys) {
+  const auto [values, keys, queries] = scores;
+  for (std::int64_t query = 0; query < queries; query += lanes) {
+    const auto first = hn::LoadU(ints, first_keys + query);
+    const std::int32_t end = hn::GetLane(hn::MaxOfLanes(ints, first));
+    for (std::int32_t key = 0; key < end; ++key) {
+      const auto hidden = hn::RebindMask(floats, hn::Lt(hn::Set(ints, key), first));
+      const WholeVector at{key * queries + query};
+      at.store(hn::IfThenElse(hidden, splat(-infinity), at.load(values)), values);
+    }
+  }
+}
+
+void soft_cap(const ScoreTile& scores, float cap) {
+  const Floats inverse = splat(1 / cap);
+  for (WholeVector at{0}; at.first < scores.keys * scores.queries; at.first += lanes) {
+    const Floats score = at.load(scores.values);
+    const Floats capped = hn::Mul(splat(cap), hn::Tanh(floats, hn::Mul(score, inverse)));
+    at.store(hn::IfThenElse(hn::IsNaN(score), score, capped), scores.values);
+  }
+}
+
 /// What to subtract from a query's scores. If all are hidden, subtracting minus infinity would make them NaN.
 HWY_INLINE Floats usable_shift(Floats shift) { return hn::IfThenZeroElse(hn::Eq(shift, splat(-infinity)), shift); }
 
@@ -141,19 +164,33 @@ void advance_softmax(const ScoreTile& scores, float* largest, float* totals, flo
   }
 }
 
-void softmax_gradient(const ScoreTile& scores, float* grads, const float* log_totals, const float* mean_grads,
-                      float scale) {
+/// `slope(score)` is the derivative of a score by the product of its query and key.
+template <class Slope>
+HWY_INLINE void softmax_gradient_with(const ScoreTile& scores, float* grads, const float* log_totals,
+                                      const float* mean_grads, const Slope& slope) {
   const auto [values, keys, queries] = scores;
   for (std::int64_t query = 0; query < queries; query += lanes) {
     const Floats shift = usable_shift(hn::LoadU(floats, log_totals + query));
     const Floats mean = hn::LoadU(floats, mean_grads + query);
     for (std::int64_t key = 0; key < keys; ++key) {
       const WholeVector at{key * queries + query};
-      const Floats probability = exp_flushed(hn::Sub(at.load(values), shift));
+      const Floats score = at.load(values), probability = exp_flushed(hn::Sub(score, shift));
       at.store(probability, values);
-      at.store(hn::Mul(probability, hn::Mul(hn::Sub(at.load(grads), mean), splat(scale))), grads);
+      at.store(hn::Mul(probability, hn::Mul(hn::Sub(at.load(grads), mean), slope(score))), grads);
     }
   }
+}
+
+void softmax_gradient(const ScoreTile& scores, float* grads, const float* log_totals, const float* mean_grads,
+                      float scale, float cap) {
+  if (cap == 0) {
+    softmax_gradient_with(scores, grads, log_totals, mean_grads, [scale](Floats) HWY_ATTR { return splat(scale); });
+    return;
+  }
+  softmax_gradient_with(scores, grads, log_totals, mean_grads, [scale, inverse = 1 / cap](Floats score) HWY_ATTR {
+    const Floats ratio = clamp_magnitude(hn::Mul(score, splat(inverse)), 1);  // A hidden score is infinite.
+    return hn::Mul(splat(scale), hn::NegMulAdd(ratio, ratio, splat(1)));
+  });
 }
 
 }  // namespace
@@ -163,6 +200,8 @@ const TileMath* tile_functions() {
                                       .multiply = multiply,
                                       .transpose = transpose,
                                       .hide = hide,
+                                      .hide_before = hide_before,
+                                      .soft_cap = soft_cap,
                                       .advance_softmax = advance_softmax,
                                       .softmax_gradient = softmax_gradient};
   return &functions;

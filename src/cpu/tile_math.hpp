@@ -40,12 +40,17 @@ struct TileMath {
   /// Sets to minus infinity the scores of keys after a query's last, and of those in another segment if any are given.
   void (*hide)(const ScoreTile& scores, const std::int32_t* last_keys, const std::int32_t* key_segments,
                const std::int32_t* query_segments);
+  /// Sets to minus infinity the scores of keys before a query's first.
+  void (*hide_before)(const ScoreTile& scores, const std::int32_t* first_keys);
+  /// Replaces each score s by `cap * tanh(s / cap)`.
+  void (*soft_cap)(const ScoreTile& scores, float cap);
   /// One step of a running softmax. Updates each query's largest score and its total of `exp(score - largest)`,
   /// replaces the scores by those exponentials, and gives the factors that bring earlier ones up to date.
   void (*advance_softmax)(const ScoreTile& scores, float* largest, float* totals, float* corrections);
-  /// Replaces the scores by probabilities p, and their gradients g by `scale * p * (g - mean_grads)`.
+  /// Replaces the scores by probabilities p, and their gradients g by `scale * p * (g - mean_grads)`. If `cap` is not
+  /// 0, the scores have been capped by it, and the gradients are multiplied by the cap's slope too.
   void (*softmax_gradient)(const ScoreTile& scores, float* grads, const float* log_totals, const float* mean_grads,
-                           float scale);
+                           float scale, float cap);
 };
 
 /// The best that this processor can run.

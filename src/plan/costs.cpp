@@ -94,10 +94,16 @@ std::int64_t product_width(const K& k) {
 double busiest_flops(const kernels::Kernel& kernel, double flops) {
   const auto* gradient = std::get_if<kernels::AttentionGradient>(&kernel);
   const auto* attention = gradient != nullptr ? &gradient->forward : std::get_if<kernels::Attention>(&kernel);
-  if (attention == nullptr) return flops;
-  const std::int64_t queries = attention->q.shape[1];
-  const auto keys_seen = [queries](std::int64_t first) { return static_cast<double>(2 * first + queries + 1); };
-  return flops * keys_seen(attention->k.shape[1] - queries) / keys_seen(attention->first_query);
+  if (attention == nullptr || attention->visible_pairs() == 0) return flops;
+  // Causal queries see most at the end of the keys, and those of a two-sided window in the middle.
+  const std::int64_t last_start = attention->key_count() - attention->q.shape[1];
+  kernels::Attention elsewhere = *attention;
+  double most = attention->visible_pairs();
+  for (const std::int64_t start : {last_start, last_start / 2}) {
+    elsewhere.first_query = start;
+    most = std::max(most, elsewhere.visible_pairs());
+  }
+  return flops * most / attention->visible_pairs();
 }
 
 double estimated_seconds(const kernels::Kernel& kernel, double flops, const Hardware& hardware) {

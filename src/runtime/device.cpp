@@ -77,11 +77,9 @@ void require_bytes(std::string_view operation, const Array& array, std::size_t b
                                to_string(array.shape()), array.bytes(), bytes));
 }
 
-/// Of one product with the scores' shape, per element of width. Causality hides the keys after each query.
+/// Of one product with the scores' shape, per element of width. Hidden scores cost nothing.
 double score_flops(const kernels::Attention& attention) {
-  const Dims& q = attention.q.shape;
-  const double keys_seen = static_cast<double>(attention.first_query) + static_cast<double>(q[1] + 1) / 2;
-  return 2 * static_cast<double>(q[0] * q[1] * q[2]) * keys_seen;
+  return 2 * static_cast<double>(attention.q.shape[0] * attention.q.shape[2]) * attention.visible_pairs();
 }
 
 /// Of the recurrence's three products with the state.

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "tensor/kv_cache.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/sequence.hpp"
@@ -14,17 +16,36 @@
 namespace tessera::detail {
 namespace {
 
-void require_extents(const Value& q, const Value& k, const Value& v) {
+void require_options(const Value& q, const Value& k, const AttentionOptions& options) {
+  if (options.window && *options.window < 1) {
+    throw InputError(
+        fmt::format("attention: a window of {} shows no key. It counts the query's own; leave it unset for no window.",
+                    *options.window));
+  }
+  if (options.soft_cap && !(*options.soft_cap > 0 && std::isnormal(*options.soft_cap))) {
+    throw InputError(fmt::format(
+        "attention: the soft cap must be positive and finite, not {}. Leave it unset for no cap.", *options.soft_cap));
+  }
+  if (options.query_segments && !options.segments)
+    throw InputError("attention: query_segments are compared with the keys' ids. Give those as segments.");
+  if (options.segments && !options.query_segments && !options.causal && q.shape()[1].size != k.shape()[1].size) {
+    throw InputError(fmt::format(
+        "attention: {} queries cannot take their segments from {} keys of another sequence. Give query_segments too.",
+        q.shape()[1].size, k.shape()[1].size));
+  }
+}
+
+void require_extents(const Value& q, const Value& k, const Value& v, bool causal) {
   const Dims in_q = sizes(q.shape());
   const Dims in_k = sizes(k.shape());
   const Dims in_v = sizes(v.shape());
-  const bool keys_fit =
-      in_k[0] == in_q[0] && in_k[1] >= in_q[1] && in_k[2] > 0 && in_q[2] % in_k[2] == 0 && in_k[3] == in_q[3];
+  const bool keys_fit = in_k[0] == in_q[0] && (!causal || in_k[1] >= in_q[1]) && in_k[2] > 0 &&
+                        in_q[2] % in_k[2] == 0 && in_k[3] == in_q[3];
   if (!keys_fit || in_v[0] != in_k[0] || in_v[1] != in_k[1] || in_v[2] != in_k[2]) {
     throw LayoutError(
         Fault::mismatched_extents,
         fmt::format("attention: the shapes {}, {} and {} do not fit. The keys need the queries' batch and "
-                    "width, at least their length, and a divisor of their heads; the values differ from "
+                    "width, at least their length if causal, and a divisor of their heads; the values differ from "
                     "the keys only in width.",
                     to_string(in_q), to_string(in_k), to_string(in_v)));
   }
@@ -46,11 +67,14 @@ Value rope(const Value& operand, const Value& frequencies, const RopeOptions& op
                                   frequencies.shape()[0].size, x.shape()[3].size));
   }
   if (is_recorded(frequencies)) throw InputError("rope: the frequencies get no gradient. Detach them.");
-  const auto rotate = [table = frequencies.local(), options](const Value& in, bool inverse) {
+  if (options.positions && options.first_position != 0)
+    throw InputError("rope: both positions and a first_position were given. Add it to the positions instead.");
+  const Array positions = options.positions ? local_ids("rope", "positions", options.positions->untyped(), x) : Array();
+  const auto rotate = [table = frequencies.local(), positions, options](const Value& in, bool inverse) {
     const Array out = in.form().empty(in.dtype());
     in.device().run(kernels::Rope{in.local().view(), out.view(), table.view(),
                                   options.first_position + in.form().box().origin[1], options.amplitude,
-                                  options.interleaved, inverse});
+                                  options.interleaved, inverse, view_if_any(positions)});
     return Value(in.form(), out);
   };
   return record(rotate(x, false), {&x},
@@ -64,7 +88,8 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
   require_same_rank("attention", queries, v);
   const Value q =
       reshard(queries, queries.layout().without_axes(queries.layout().axes_at(3) | queries.layout().unreduced()));
-  require_extents(q, k, v);
+  require_extents(q, k, v, options.causal);
+  require_options(q, k, options);
   const Value keys = moved(k, shared_with(keys_for(q.layout(), k.layout()), q.layout()));
   const Value values = moved(v, shared_with(keys_for(q.layout(), v.layout()), q.layout()));
 
@@ -76,6 +101,10 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
   const Array out = result.empty(q.dtype());
   const Array log_sum_exp = q.device().empty(DType::float32, {box.extents[0], box.extents[2], box.extents[1]});
   const Array segments = local_segments("attention", options.segments, keys);
+  const Array query_segments =
+      options.query_segments ? local_ids("attention", "query_segments", options.query_segments->untyped(), q) : Array();
+  constexpr std::int64_t unlimited = kernels::Attention::unlimited;
+  const std::int64_t reach = options.window ? std::min(*options.window - 1, unlimited) : unlimited;
   kernels::Attention forward{.q = q.local().view(),
                              .k = keys.local().view(),
                              .v = values.local().view(),
@@ -83,18 +112,27 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
                              .log_sum_exp = log_sum_exp.view(),
                              .segments = view_if_any(segments),
                              .first_query = k.shape()[1].size - q.shape()[1].size + box.origin[1],
-                             .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size)))};
+                             .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size))),
+                             .keys_before = reach,
+                             .keys_after = options.causal ? 0 : reach,
+                             .soft_cap = options.soft_cap.value_or(0),
+                             .query_segments = view_if_any(query_segments)};
+  KvContext cached;  // The cache may let go of these arrays before the kernel has read them.
   if (options.cache != nullptr) {
-    require_cacheable("attention", options.segments, {&q, &k, &v});
-    // Causality hides the room after the last key.
-    forward.k = cached_positions(*options.cache, keys).view();
-    forward.v = &k == &v ? forward.k : cached_positions(*options.cache, values).view();
-    forward.first_query += options.cache->length();
+    require_cacheable("attention", {}, {&q, &k, &v});
+    const bool one_tensor = &k == &v;
+    cached = append_to_kv_cache(*options.cache, q.device(),
+                                {keys.local(), one_tensor ? Array() : values.local(), segments}, reach);
+    forward.k = cached.arrays.keys.view();
+    forward.v = one_tensor ? forward.k : cached.arrays.values.view();
+    forward.segments = view_if_any(cached.arrays.segments);
+    forward.first_query += cached.earlier;
+    forward.filled_keys = cached.earlier + k.shape()[1].size;
   }
   q.device().run(forward);
 
   const std::array operands{q.detached(), keys, values};
-  const std::array viewed_by_forward{out, log_sum_exp, segments};
+  const std::array viewed_by_forward{out, log_sum_exp, segments, query_segments};
   return record({result, out}, {&q, &k, &v},
                 [forward, operands, viewed_by_forward](const Value& gradient, const Inputs& inputs) {
                   std::array<Array, 3> terms;

@@ -142,6 +142,30 @@ TEST_CASE("cuDNN takes the backward pass in parts where its workspace would be t
   CHECK(largest_error(in_parts, whole) <= (calls > 0 ? 0 : 0x1p-6 * largest_magnitude(whole)));
 }
 
+TEST_CASE(
+    "Under a window, attention's GEMMs are linear in the length, and cuDNN gets only a window that hides nothing") {
+  emulator::Counters& counted = emulator::counters();
+  const auto multiply_adds = [&](std::int64_t length, std::int64_t keys_before) {
+    const auto device = make_cuda_device();
+    const auto zeros = [&] { return device->full(DType::bfloat16, {1, length, 1, 8}, 0); };
+    const Array x = zeros(), out = zeros(), dq = zeros(), dk = zeros(), dv = zeros();
+    const Array sums = device->empty(DType::float32, {1, 1, length});
+    const kernels::Attention forward{x.view(), x.view(), x.view(), out.view(), sums.view(), {}, 0, 1, keys_before};
+    counted.lt_multiply_adds = counted.fused_attention = 0;
+    device->run(forward);
+    device->run(kernels::AttentionGradient{forward, x.view(), dq.view(), dk.view(), dv.view()});
+    device->synchronize();
+    return counted.lt_multiply_adds.load();
+  };
+  const std::int64_t one = multiply_adds(512, 15), two = multiply_adds(1024, 15), three = multiply_adds(1536, 15);
+  CHECK(two > one);
+  CHECK(three - two == two - one);
+  CHECK(multiply_adds(32, 30) > 0);
+  CHECK(counted.fused_attention == 0);
+  CHECK(multiply_adds(32, 31) == 0);
+  CHECK(counted.fused_attention == 2);
+}
+
 TEST_CASE("A host program's choice of GPU stands") {
   const int chosen = GENERATE(0, 2);
   cudaSetDevice(chosen);

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
+#include "cpu/kernels.hpp"
 #include "kernels/trial.hpp"
 #include "support/bfloat16_units.hpp"
 #include "support/catch.hpp"
@@ -11,22 +13,27 @@ namespace {
 
 enum class Segments : std::uint8_t { none, runs, scattered };
 
+constexpr std::int64_t unlimited = kernels::Attention::unlimited;
+
 struct Problem {
   std::int64_t batch, length, kv_length, heads, kv_heads, width, v_width;
   std::int64_t first_query = 0;
   Segments segments = Segments::none;
   float scale = 0.25F;
+  std::int64_t keys_before = unlimited, keys_after = 0, filled_keys = unlimited;
+  float soft_cap = 0;
+  bool query_segments = false;
 };
 
 struct Operands {
-  Values q, k, v, segments;
+  Values q, k, v, segments, query_segments;
 };
 
 /// Where one query's numbers are, and the keys that it sees.
 struct Query {
   std::int64_t row, statistic;
   std::vector<std::int64_t> key_rows;
-  Values probabilities;
+  Values probabilities, slopes;  ///< A slope is the derivative of the cap.
   double log_total = 0;
 };
 
@@ -40,10 +47,17 @@ std::vector<Query> softmax_twin(const Problem& p, const Operands& in) {
     const std::int64_t head = row % p.heads, position = row / p.heads % p.length, batch = row / p.heads / p.length;
     const std::int64_t first = batch * p.kv_length, own = first + p.first_query + position;
     Query query{row, (batch * p.heads + head) * p.length + position};
-    for (std::int64_t key = first; key <= own && key < first + p.kv_length; ++key) {
-      if (p.segments != Segments::none && in.segments[key] != in.segments[own]) continue;
+    const std::int64_t end = first + std::min(p.kv_length, p.filled_keys);
+    const double segment = p.query_segments            ? in.query_segments[batch * p.length + position]
+                           : own >= first && own < end ? in.segments[own]
+                                                       : not_a_number;
+    for (std::int64_t key = first; key < end; ++key) {
+      if (own - key > p.keys_before || key - own > p.keys_after) continue;
+      if (p.segments != Segments::none && in.segments[key] != segment) continue;
       query.key_rows.push_back(key * p.kv_heads + head / (p.heads / p.kv_heads));
-      query.probabilities.push_back(std::exp(p.scale * dot(in.q, row, in.k, query.key_rows.back(), p.width)));
+      const double score = p.scale * dot(in.q, row, in.k, query.key_rows.back(), p.width);
+      query.probabilities.push_back(std::exp(p.soft_cap == 0 ? score : p.soft_cap * std::tanh(score / p.soft_cap)));
+      query.slopes.push_back(p.soft_cap == 0 ? 1 : std::pow(std::cosh(score / p.soft_cap), -2));
     }
     const double total = std::accumulate(query.probabilities.begin(), query.probabilities.end(), 0.0);
     for (double& probability : query.probabilities) probability /= total;
@@ -89,8 +103,8 @@ Gradients gradient_twin(const Problem& p, const std::vector<Query>& queries, con
       const double change = dot(in.v, key, grad, query.row, p.v_width) - mean;
       const double magnitude = std::abs(weight) * (std::abs(change) + grad_norm);
       add_row(result.dv, key, grad, query.row, p.v_width, probability, probability);
-      add_row(result.dq, query.row, in.k, key, p.width, weight * change, magnitude);
-      add_row(result.dk, key, in.q, query.row, p.width, weight * change, magnitude);
+      add_row(result.dq, query.row, in.k, key, p.width, weight * change * query.slopes[j], magnitude);
+      add_row(result.dk, key, in.q, query.row, p.width, weight * change * query.slopes[j], magnitude);
     }
   }
   return result;
@@ -115,7 +129,7 @@ struct Run {
     const Input k = trial.random({p.batch, p.kv_length, p.kv_heads, p.width}, type(), 1);
     const Input v = trial.random({p.batch, p.kv_length, p.kv_heads, p.v_width}, type(), 1);
     const Input segments = trial.input(segments_for(trial, p), {p.batch, p.kv_length}, DType::int32);
-    in = {q.values, k.values, v.values, segments.values};
+    in = {q.values, k.values, v.values, segments.values, {}};
     narrow = size_of(q.dtype()) + size_of(k.dtype()) + size_of(v.dtype()) == 6;
     grad = trial.random({p.batch, p.length, p.heads, p.v_width}, type(), 1);
     out = trial.output(grad.shape(), type());
@@ -123,8 +137,14 @@ struct Run {
     dq = trial.output(q.shape(), type());
     dk = trial.output(k.shape(), type());
     dv = trial.output(v.shape(), type());
-    kernels::Attention forward{q.view(),           k.view(), v.view(),      out.view(),
-                               log_sum_exp.view(), {},       p.first_query, p.scale};
+    kernels::Attention forward{q.view(),      k.view(), v.view(),      out.view(),   log_sum_exp.view(), {},
+                               p.first_query, p.scale,  p.keys_before, p.keys_after, p.filled_keys,      p.soft_cap};
+    Input query_segments;
+    if (p.query_segments) {
+      query_segments = trial.input(trial.uniform(p.batch * p.length, -1, 4), {p.batch, p.length}, DType::int32);
+      in.query_segments = query_segments.values;
+      forward.query_segments = query_segments.view();
+    }
     if (p.segments != Segments::none) forward.segments = segments.view();
     trial.device.run(forward);
     trial.device.run(kernels::AttentionGradient{forward, grad.view(), dq.view(), dk.view(), dv.view()});
@@ -166,6 +186,96 @@ Problem random_problem(Dice& dice, std::int64_t longest, std::int64_t widest) {
   p.segments = dice.one_of({Segments::none, Segments::runs, Segments::scattered});
   p.scale = dice.one_of({0.25F, 1.0F, -0.5F});
   return p;
+}
+
+/// Any mix of a window, later keys, a cap, a cache's unwritten end, and queries from another sequence.
+Problem random_variant(Dice& dice, std::int64_t longest, std::int64_t widest) {
+  Problem p = random_problem(dice, longest, widest);
+  if (dice.between(0, 2) > 0) p.keys_before = dice.between(0, longest / dice.one_of({1, 5}));
+  if (dice.flip()) p.keys_after = p.keys_before;
+  if (dice.flip()) p.soft_cap = dice.one_of({0.5F, 2.0F, 50.0F});
+  if (dice.flip()) p.filled_keys = p.first_query + p.length;
+  if (p.keys_after > 0 && dice.flip()) {
+    p.kv_length = dice.between(1, 2 * longest);
+    p.first_query = p.kv_length - p.length;
+    p.query_segments = p.segments != Segments::none;
+  }
+  return p;
+}
+
+TEST_CASE("Non-causal, windowed and capped attention match their twins on random shapes") {
+  run_trials(48, [](Trial& trial) {
+    check_against_twin(trial, random_variant(trial, 130, 12), trial.flip() ? Types::mixed : Types::wide);
+  });
+  const auto in_bfloat16 = [](Trial& trial) {
+    check_against_twin(trial, random_variant(trial, 110, 40), Types::narrow);
+  };
+  run_trials(12, in_bfloat16, for_each_bfloat16_path);
+}
+
+TEST_CASE("Non-causal, windowed and capped attention match their twins at the edges") {
+  constexpr Segments none = Segments::none, runs = Segments::runs;
+  const std::vector<Problem> problems{
+      {1, 200, 200, 2, 1, 4, 4, 0, none, 1, 0},                            // Each query sees only itself.
+      {1, 200, 200, 1, 1, 4, 4, 0, none, 1, 96, 96},                       // A window of whole tiles.
+      {1, 1700, 1700, 1, 1, 3, 2, 0, none, 1, 20},                         // Blocks that no query sees.
+      {1, 900, 900, 3, 1, 2, 2, 0, runs, 1, 30, 30, unlimited, 2},         // Blocks of unequal sides.
+      {1, 150, 2600, 2, 1, 4, 4, 1200, none, 1, 50, 50},                   // A rank in the middle of context.
+      {1, 900, 40, 1, 1, 4, 4, -860, none, 1, 10, 10},                     // Most queries see nothing.
+      {1, 30, 9, 2, 1, 4, 4, 0, none, 1, 3},                               // Windows past the last key.
+      {2, 3, 0, 2, 1, 4, 4, -3, none, 1, unlimited, unlimited},            // No keys.
+      {2, 1, 3000, 4, 2, 8, 8, 2900, runs, 1, 1700},                       // One query, whose window has several spans.
+      {1, 100, 1800, 1, 1, 4, 4, 1700, none, 1, 760},                      // A span that only earlier queries see.
+      {1, 2, 2000, 2, 1, 4, 4, 900, none, 1, unlimited, unlimited, 902},   // Both ways in a cache.
+      {1, 70, 70, 1, 1, 16, 16, 0, none, 12, unlimited, 0, unlimited, 1},  // A saturated cap.
+      // Without their options, these would suit cuDNN.
+      {1, 32, 32, 2, 1, 16, 16, 0, none, 1, 30},
+      {1, 32, 32, 2, 1, 16, 16, 0, none, 1, unlimited, unlimited},
+      {1, 32, 32, 2, 1, 16, 16, 0, none, 1, unlimited, 0, 20},
+      {1, 32, 32, 2, 1, 16, 16, 0, none, 1, unlimited, 0, unlimited, 1}};
+  const auto count = static_cast<int>(problems.size());
+  run_trials(count, [&](Trial& trial) { check_against_twin(trial, problems[trial.index], Types::wide); });
+  const auto in_bfloat16 = [&](Trial& trial) { check_against_twin(trial, problems[trial.index], Types::narrow); };
+  run_trials(count, in_bfloat16, for_each_bfloat16_path);
+}
+
+TEST_CASE("Attention counts the pairs that its twin sees") {
+  Dice dice(1);
+  for (int index = 0; index < 200; ++index) {
+    Problem p = random_variant(dice, 20, 1);
+    p.batch = p.heads = p.kv_heads = 1;
+    p.segments = Segments::none;
+    p.query_segments = false;
+    double pairs = 0;
+    for (const Query& query : softmax_twin(p, {Values(p.length), Values(p.kv_length), {}, Values(p.kv_length), {}}))
+      pairs += static_cast<double>(query.key_rows.size());
+    const View q = View::of(nullptr, f32, {1, p.length, 1, 1}), k = View::of(nullptr, f32, {1, p.kv_length, 1, 1});
+    CHECK(kernels::Attention{q, k, k, q, q, {}, p.first_query, 1, p.keys_before, p.keys_after, p.filled_keys}
+              .visible_pairs() == pairs);
+  }
+}
+
+TEST_CASE("Under a window, the CPU visits a number of tiles that is linear in the length") {
+  const int threads = GENERATE(1, 3);
+  const std::int64_t keys_after = GENERATE(0, 99);
+  const auto visits = [&](std::int64_t length, std::int64_t keys_before) {
+    std::atomic<std::int64_t> count = 0;
+    const detail::cpu::Context context{.threads = threads, .attention_tiles = &count};
+    std::vector<std::vector<float>> arrays(6, std::vector<float>(length));
+    const auto view = [&](int index) { return View::of(arrays[index].data(), f32, {1, length, 1, 1}); };
+    const kernels::Attention forward{view(0), view(0), view(0), view(1),     view(2).reshaped({1, 1, length}),
+                                     {},      0,       1,       keys_before, keys_after};
+    detail::cpu::run(forward, context);
+    const std::int64_t forward_visits = count.exchange(0);
+    detail::cpu::run(kernels::AttentionGradient{forward, view(0), view(3), view(4), view(5)}, context);
+    return std::array{forward_visits, count.load()};
+  };
+  constexpr std::int64_t length = 6144;
+  const auto shorter = visits(length * 2, 99), longer = visits(length * 8, 99), whole = visits(length * 2, unlimited);
+  for (const int pass : {0, 1}) {
+    CHECK(longer[pass] <= shorter[pass] * 42 / 10);
+    CHECK(shorter[pass] * 5 < whole[pass]);
+  }
 }
 
 TEST_CASE("Attention and its gradient match their twins on random shapes") {
@@ -220,8 +330,8 @@ TEST_CASE("Attention and its gradient match their twins in bfloat16, on the shap
 }
 
 TEST_CASE("AttentionGradient is the derivative of Attention") {
-  run_trials(8, [](Trial& trial) {
-    const Problem p = random_problem(trial, 5, 4);
+  run_trials(24, [](Trial& trial) {
+    const Problem p = trial.index < 8 ? random_problem(trial, 5, 4) : random_variant(trial, 5, 4);
     const Run run(trial, p, Types::wide);
     const auto check = [&](const Array& actual, Values Operands::* operand) {
       const auto forward = [&](const Values& values) {

@@ -73,12 +73,14 @@ TEST_CASE("RmsNorm and its gradient match their twins") {
   });
 }
 
-Expected rope_twin(const kernels::Rope& rope, const Values& x, const Values& frequencies) {
+Expected rope_twin(const kernels::Rope& rope, const Values& x, const Values& frequencies, const Values& positions) {
   const std::int64_t length = rope.x.shape[1], heads = rope.x.shape[2], width = rope.x.shape[3];
   const std::int64_t pairs = std::ssize(frequencies);
   Expected out(std::ssize(x));
   for (std::int64_t start = 0; start < std::ssize(x); start += width) {
-    const auto position = static_cast<float>(rope.first_position + start / width / heads % length);
+    const std::int64_t token = start / width / heads;
+    const auto position = rope.positions ? static_cast<float>(positions[token])
+                                         : static_cast<float>(rope.first_position + token % length);
     for (std::int64_t i = 0; i < pairs; ++i) {
       const double angle = position * static_cast<float>(frequencies[i]);
       const double cosine = rope.amplitude * std::cos(angle);
@@ -97,7 +99,7 @@ Expected rope_twin(const kernels::Rope& rope, const Values& x, const Values& fre
 TEST_CASE("Rope rotates pairs, and its inverse is its gradient") {
   const std::vector<Dims> shapes{{0, 2, 2, 4},  {2, 0, 1, 4},   {1, 3, 2, 7},
                                  {2, 2, 1, 38}, {2, 90, 3, 64}, {1, 33, 9, 130}};
-  run_trials(36, [&](Trial& trial) {
+  run_trials(48, [&](Trial& trial) {
     const Dims shape = shapes[trial.index % shapes.size()];
     const std::int64_t pairs = trial.flip() ? shape[3] / 2 : trial.between(0, shape[3] / 2);
     const Input x = trial.random(shape, trial.real_type());
@@ -106,11 +108,15 @@ TEST_CASE("Rope rotates pairs, and its inverse is its gradient") {
     kernels::Rope rope{
         x.view(),     out.view(),  frequencies.view(), trial.one_of({0, 5, 1'000'003}), trial.one_of({1.0F, 1.25F}),
         trial.flip(), trial.flip()};
+    const Input at = trial.input(trial.uniform(shape[0] * shape[1], -9, 5000), {shape[0], shape[1]}, i32);
+    if (trial.index >= 36) rope.positions = at.view();
     trial.device.run(rope);
-    trial.expect(out, rope_twin(rope, x.values, frequencies.values), 6);
+    trial.expect(out, rope_twin(rope, x.values, frequencies.values, at.values), 6);
     if (x.size() > 200) return;
     rope.inverse = !rope.inverse;
-    const auto opposite = [&](const Values& values) { return rope_twin(rope, values, frequencies.values).values; };
+    const auto opposite = [&](const Values& values) {
+      return rope_twin(rope, values, frequencies.values, at.values).values;
+    };
     trial.expect(out, numerical_gradient(opposite, x.values, x.values), 8);
   });
 }

@@ -219,6 +219,24 @@ std::vector<Operation> network() {
          return rope(in[0], frequencies, {.amplitude = 1.5F, .first_position = 3});
        },
        [](Lying x) { return rules::rope(x[0]); }},
+      {"rope at given positions",
+       {{"c", "a", "b", "d"}},
+       [](In in, Choices& choose) {
+         const auto frequencies = distribute<P<"pairs">>(in[0].rank(), {2}, std::vector{0.9F, 0.2F});
+         return rope(in[0], frequencies, {.positions = ids(in[0], choose, {"c", "a"}, {0, 0, 0, 1, 2, 7, 8, 0, 1, 2})});
+       }},
+      {"windowed and capped attention",
+       {{"c", "a", "heads", "d"}, {"c", "b", "heads", "d"}, {"c", "b", "heads", "e"}},
+       [](In in, Choices&) { return attention(in[0], in[1], in[2], {.window = 3, .soft_cap = 0.5F}); }},
+      {"cross-attention with padding",
+       {{"c", "b", "long", "d"}, {"c", "a", "heads", "d"}, {"c", "a", "heads", "e"}},
+       [](In in, Choices& choose) {
+         return attention(
+             in[0], in[1], in[2],
+             {.segments = ids(in[0], choose, {"c", "a"}, {1, 1, 1, 0, 0, 1, 1, 2, 2, 2}),
+              .causal = false,
+              .query_segments = ids(in[0], choose, {"c", "b"}, {1, 1, 1, 1, 1, 1, 3, 1, 1, 1, 2, 2, 2, 2})});
+       }},
       {"attention",
        {{"c", "a", "long", "d"}, {"c", "b", "heads", "d"}, {"c", "b", "heads", "e"}},
        [](In in, Choices&) { return attention(in[0], in[1], in[2]); }},

@@ -1,5 +1,5 @@
 #pragma once
-// Rotary positions and attention. Operands have four dimensions, in this order: batch, length, heads, width.
+// RoPE and flash attention. Operands have four dimensions, in this order: batch, length, heads, width.
 
 #include <cstdint>
 #include <optional>
@@ -15,18 +15,30 @@ class DecodingCache;
 struct RopeOptions {
   float amplitude = 1;              ///< Multiplies the rotated pairs.
   bool interleaved = false;         ///< Pair i is elements (2i, 2i + 1), not (i, i + pairs).
-  std::int64_t first_position = 0;  ///< That of the first element along the length.
+  std::int64_t first_position = 0;  ///< The position of each row's first token.
+  /// [batch, length]: a position for each token, in place of counting from `first_position`.
+  std::optional<ShardedTensor<std::int32_t, Auto>> positions{};
 };
 
-/// What `attention` needs besides its operands.
+/// Which keys a query sees, and how it scores them. The options combine freely.
 struct AttentionOptions {
   /// Multiplies the scores; by default `1 / sqrt(width)`.
   std::optional<float> scale{};
-  /// For packed documents: batch by the keys' length. A position attends only to those with the same id.
+  /// [batch, the keys' length], for packed documents and padding. A query sees only the keys that have its id.
   std::optional<ShardedTensor<std::int32_t, Auto>> segments{};
-  /// For decoding: the keys and values are those of the new positions alone, and join the cache's. One tensor that is
-  /// passed as both is kept once.
+  /// The KV cache. Keys, values and segments are then those of the new tokens alone, and join the cache's. One tensor
+  /// that is passed as both keys and values is kept once.
   DecodingCache* cache = nullptr;
+  /// If false, a query sees later keys too, and the keys may have any length.
+  bool causal = true;
+  /// A sliding window: a query sees only the keys that are less than this far from its own.
+  std::optional<std::int64_t> window{};
+  /// Replaces each scaled score s by `soft_cap * tanh(s / soft_cap)`.
+  std::optional<float> soft_cap{};
+  /// [batch, the queries' length], for cross-attention with `segments`. By default a query has its own key's id.
+  std::optional<ShardedTensor<std::int32_t, Auto>> query_segments{};
+  /// [batch, the queries' length], for a layer to pass to `rope`. They do not affect which keys a query sees.
+  std::optional<ShardedTensor<std::int32_t, Auto>> positions{};
 };
 
 namespace detail {
@@ -44,8 +56,8 @@ auto rope(const ShardedTensor<T, Spec>& x, const ShardedTensor<float, P<"pairs">
   return ShardedTensor<T, Out>(detail::trusted, detail::rope(x.untyped(), frequencies.untyped(), options));
 }
 
-/// Causal attention, in tiles: the scores are never stored. The queries are the last positions of the keys' length,
-/// and consecutive query heads share a key and value head.
+/// Flash attention, causal by default: the scores are never stored. The queries stand at the last positions of the
+/// keys' length, and consecutive query heads share a key and value head (GQA).
 template <Real T, class Q, class K, class V>
 auto attention(const ShardedTensor<T, Q>& q, const ShardedTensor<T, K>& k, const ShardedTensor<T, V>& v,
                const AttentionOptions& options = {}) {

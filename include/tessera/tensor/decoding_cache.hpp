@@ -7,8 +7,8 @@
 
 namespace tessera {
 
-/// What one rank keeps of the positions that a model has seen, so that the next ones need not run them again: keys and
-/// values, recurrent states, and the windows of convolutions.
+/// One rank's KV cache. It keeps what a model needs of the positions that it has seen: keys and values, recurrent
+/// states, and the windows of convolutions. Keys and values that a sliding window has passed are dropped.
 ///
 /// Operations that are given the cache each take its next entry, so every pass must run the same ones in one order, and
 /// end with `advance`. A pass that throws spoils it, and so does a change to the weights.

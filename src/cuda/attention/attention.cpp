@@ -1,4 +1,4 @@
-// Chooses between cuDNN's fused kernels and tiles of products.
+// Chooses between cuDNN's flash attention and tiles of GEMMs.
 
 #include <algorithm>
 #include <array>
@@ -15,6 +15,11 @@ bool suits_cudnn(std::initializer_list<View> views) {
     return x.dtype == DType::bfloat16 && reinterpret_cast<std::uintptr_t>(x.data()) % 16 == 0 && x.shape[3] > 0 &&
            x.shape[3] % 8 == 0 && x.shape[3] <= 256;
   });
+}
+
+/// The only mask that `FusedShape` describes. A window that hides no key is none.
+bool is_plainly_causal(const kernels::Attention& kernel) {
+  return kernel.keys_after == 0 && kernel.first_key(kernel.q.shape[1] - 1) == 0 && !kernel.segments;
 }
 
 struct Part {
@@ -76,9 +81,9 @@ bool start_fused(const kernels::Attention& kernel, bool backward, FusedArrays ar
   // cuDNN accepts other unequal widths, but its gradients for them are known to be wrong.
   const bool sound = shape.width == shape.v_width || (shape.width == 192 && shape.v_width == 128) ||
                      std::max(shape.width, shape.v_width) < 128;
-  if (context.fused_attention == nullptr || kernel.segments || shape.queries < fewest_queries ||
-      kernel.first_query < 0 || shape.keys > shape.key_room || !(kernel.scale > 0) || (backward && !sound) ||
-      !suits_cudnn({kernel.q, kernel.k, kernel.v, kernel.out})) {
+  if (context.fused_attention == nullptr || !is_plainly_causal(kernel) || kernel.soft_cap != 0 ||
+      shape.queries < fewest_queries || kernel.first_query < 0 || shape.keys > kernel.key_count() ||
+      !(kernel.scale > 0) || (backward && !sound) || !suits_cudnn({kernel.q, kernel.k, kernel.v, kernel.out})) {
     return false;
   }
   const std::optional<Part> part = largest_part(shape, *context.fused_attention);

@@ -4,12 +4,12 @@
 
 namespace tessera::detail::cuda {
 
-/// Some queries of one row of the batch, and the keys up to the last one's. Its matrices have a row for each position
+/// Some queries of one row of the batch, and the run of keys that they see. Its matrices have a row for each position
 /// and each head that shares a KV head, in that order: [kv_heads, count * members, keys].
 struct QueryTile {
   std::int64_t row = 0;
   std::int64_t first = 0, count = 0;
-  std::int64_t keys = 0;
+  std::int64_t first_key = 0, keys = 0;
 };
 
 /// Turns float32 scores into probabilities, which may take their place, and writes the queries' `log_sum_exp`.

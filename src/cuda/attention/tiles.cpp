@@ -14,26 +14,34 @@ namespace {
 class RowTiles {
  public:
   RowTiles(const kernels::Attention& attention, std::int64_t row, const Context& context)
-      : attention_(attention), context_(context), row_(row) {
+      : attention_(attention), context_(context), row_(row), first_key_(attention.first_key(0)) {
     const auto is_narrow = [](const View& x) { return x.dtype == DType::bfloat16; };
     dtype_ =
         is_narrow(attention.q) && is_narrow(attention.k) && is_narrow(attention.v) ? DType::bfloat16 : DType::float32;
-    keys = with_aligned_rows({by_kv_head(attention.k).slice(1, 0, seen_before(attention.q.shape[1]))}, dtype_, context);
-    values = with_aligned_rows({by_kv_head(attention.v).slice(1, 0, keys.values.shape[1])}, dtype_, context);
+    const std::int64_t seen = attention.end_key(attention.q.shape[1] - 1) - first_key_;
+    keys = with_aligned_rows({by_kv_head(attention.k).slice(1, first_key_, seen)}, dtype_, context);
+    values = with_aligned_rows({by_kv_head(attention.v).slice(1, first_key_, seen)}, dtype_, context);
   }
 
   /// [kv_heads, keys, width], without those that no query sees.
   Staged keys, values;
 
-  /// A tile has a bounded number of queries, so its scores grow only with the keys.
+  /// The rows of `keys` or `values` that a tile sees.
+  View seen_by(const QueryTile& tile, const Staged& rows) const {
+    return rows.values.slice(1, tile.first_key - first_key_, tile.keys);
+  }
+
+  /// A tile has a bounded number of queries, so its scores grow only with the keys that they see.
   std::vector<QueryTile> tiles() const {
-    constexpr std::int64_t scores_at_once = std::int64_t{1} << 26;
-    const std::int64_t length = attention_.q.shape[1], per_query = attention_.q.shape[2] * keys.values.shape[1];
-    const std::int64_t step = std::clamp<std::int64_t>(scores_at_once / (per_query + 1) / 64 * 64, 64, 512);
+    constexpr std::int64_t scores_at_once = std::int64_t{1} << 26, most_queries = 512;
+    const std::int64_t most_keys =
+        std::min(keys.values.shape[1], attention_.keys_before + attention_.keys_after + most_queries);
+    const std::int64_t length = attention_.q.shape[1], per_query = attention_.q.shape[2] * most_keys;
+    const std::int64_t step = std::clamp<std::int64_t>(scores_at_once / (per_query + 1) / 64 * 64, 64, most_queries);
     std::vector<QueryTile> all;
     for (std::int64_t first = 0; first < length; first += step) {
-      const std::int64_t count = std::min(step, length - first);
-      all.push_back({row_, first, count, seen_before(first + count)});
+      const std::int64_t count = std::min(step, length - first), first_key = attention_.first_key(first);
+      all.push_back({row_, first, count, first_key, attention_.end_key(first + count - 1) - first_key});
     }
     return all;
   }
@@ -63,7 +71,7 @@ class RowTiles {
   /// Each line's products with the tile's keys or values, in float32.
   Staged score(const Staged& lines, const Staged& others, const QueryTile& tile) const {
     Staged scores = room(DType::float32, tile, tile.keys);
-    multiply({{lines.values}, {others.values.slice(1, 0, tile.keys)}, scores.values}, context_);
+    multiply({{lines.values}, {seen_by(tile, others)}, scores.values}, context_);
     return scores;
   }
 
@@ -76,17 +84,13 @@ class RowTiles {
   std::int64_t kv_heads() const { return attention_.k.shape[2]; }
   std::int64_t members() const { return attention_.q.shape[2] / kv_heads(); }
 
-  std::int64_t seen_before(std::int64_t query) const {
-    return std::clamp<std::int64_t>(attention_.first_query + query, 0, attention_.k.shape[1]);
-  }
-
-  /// Both types get the same strides.
+  /// A float32 matrix and a bfloat16 one of the same shape get the same strides.
   Staged room(DType dtype, const QueryTile& tile, std::int64_t width) const {
     const Array lines = context_.device.empty(dtype, {kv_heads(), tile.count * members(), round_up(width, 8)});
     return {lines.view().slice(2, 0, width), lines};
   }
 
-  /// These two are [kv_heads, positions, members, width].
+  /// `part_of` and `unfolded` give [kv_heads, positions, members, width].
   View part_of(const View& x, const QueryTile& tile) const {
     View part = x.at(row_).slice(0, tile.first, tile.count);
     const std::int64_t width = part.shape[2];
@@ -102,7 +106,7 @@ class RowTiles {
 
   const kernels::Attention& attention_;
   const Context& context_;
-  std::int64_t row_;
+  std::int64_t row_, first_key_;
   DType dtype_;
 };
 
@@ -115,7 +119,7 @@ void attend_in_tiles(const kernels::Attention& kernel, const Context& context) {
       const Staged scores = all.score(all.gather(kernel.q, tile), all.keys, tile);
       const Staged probabilities = all.successor(scores, tile);
       softmax(kernel, tile, scores.values, probabilities.values, context);
-      all.multiply_into(kernel.out, tile, probabilities.values, all.values.values.slice(1, 0, tile.keys).transposed());
+      all.multiply_into(kernel.out, tile, probabilities.values, all.seen_by(tile, all.values).transposed());
     }
   }
 }
@@ -134,12 +138,15 @@ void attend_in_tiles(const kernels::AttentionGradient& kernel, const Context& co
       softmax_gradient(kernel, tile, scores.values, dprobabilities.values, probabilities.values, dscores.values,
                        context);
       const auto add_to = [&](const Staged& sums, const Staged& weights, const Staged& lines) {
-        multiply({{weights.values.transposed()}, {lines.values.transposed()}, sums.values.slice(1, 0, tile.keys), true},
+        multiply({{weights.values.transposed()},
+                  {lines.values.transposed()},
+                  sums.values.slice(1, tile.first_key, tile.keys),
+                  true},
                  context);
       };
       add_to(dv, probabilities, grad);
       add_to(dk, dscores, q);
-      all.multiply_into(kernel.dq, tile, dscores.values, all.keys.values.slice(1, 0, tile.keys).transposed());
+      all.multiply_into(kernel.dq, tile, dscores.values, all.seen_by(tile, all.keys).transposed());
     }
     run(kernels::Copy{dk.values, all.by_kv_head(kernel.dk)}, context);
     run(kernels::Copy{dv.values, all.by_kv_head(kernel.dv)}, context);

@@ -294,6 +294,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     for (const LtLines& x : {call.a, call.b}) use(stream, x.side.scales, x.scale_count() * 4);
 
     Counters& count = counters();
+    count.lt_multiply_adds +=
+        static_cast<std::int64_t>(call.out.batch * call.a.count() * call.b.count() * call.a.depth());
     ++(call.b.tiled()                      ? count.lt_tiled
        : call.fp8()                        ? count.lt_fp8
        : call.a.layout.type == CUDA_R_16BF ? count.lt_bf16

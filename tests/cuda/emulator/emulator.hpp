@@ -49,6 +49,7 @@ void run_backwards(bool backwards);
 struct Counters {
   std::atomic<std::int64_t> copies_to_host, blocking_waits;
   std::atomic<std::int64_t> lt_fp8, lt_tiled, lt_bf16, lt_float32, cutlass[5], fused_attention, nccl_sums;
+  std::atomic<std::int64_t> lt_multiply_adds;
 };
 
 Counters& counters();

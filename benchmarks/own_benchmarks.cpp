@@ -3,7 +3,6 @@
 #include <iostream>
 
 #include "contests.hpp"
-#include "models/settings.hpp"
 #include "named_model.hpp"
 #include "peak.hpp"
 #include "tessera/models/create_model.hpp"
@@ -70,9 +69,9 @@ Array noise(Device& device, DType dtype, const Dims& shape) {
 }  // namespace
 
 void time_step(const OwnBenchmark& benchmark, const StepShape& shape) {
-  const ModelConfig config = detail::with_settings(config_named(shape.model), shape.settings);
+  const ModelConfig config = ModelRegistry().with_settings(config_named(shape.model), shape.settings);
   const auto data =
-      TokenData::synthetic({.vocabulary = base_of(read_any_config(config)).vocab_size, .length = shape.length});
+      TokenData::synthetic({.vocabulary = ModelRegistry().describe(config).vocab_size, .length = shape.length});
   const ModelOptions options{.compute = shape.dtype == "bfloat16" ? DType::bfloat16 : DType::float32,
                              .decoder = {.recompute = shape.remat,
                                          .balance_weight = 0,  // As the peer.

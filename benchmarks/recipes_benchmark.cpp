@@ -40,7 +40,7 @@ class TimedTraining {
 
 std::vector<RecipeTime> measure_recipes(const std::string& model, int rounds) {
   const ModelConfig config = config_named(model);
-  const auto data = TokenData::synthetic({.vocabulary = base_of(read_any_config(config)).vocab_size, .length = 512});
+  const auto data = TokenData::synthetic({.vocabulary = ModelRegistry().describe(config).vocab_size, .length = 512});
   const std::vector<std::string> names = Recipe::names();  // The first quantizes nothing.
   std::deque<TimedTraining> trainings;
   for (const std::string& name : names) trainings.emplace_back(config, Recipe::named(name)).step(data.batch(0, 4));

@@ -9,9 +9,7 @@ namespace {
 
 /// Prediction modules are converted with the rest if they are whole. Parts of one are only carried over.
 std::unique_ptr<LanguageModel> model_to_convert(Rank& rank, const Job& job) {
-  const AnyConfig family = read_any_config(job.config());
-  const auto* deepseek = std::get_if<DeepSeekConfig>(&family);
-  if (deepseek != nullptr && deepseek->prediction_depth > 0) {
+  if (!ModelRegistry().describe(job.config()).prediction_modules.empty()) {
     auto model = job.create(rank, {.prediction_weight = 1});
     if (job.stores_all(*model)) return model;
   }

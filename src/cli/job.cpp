@@ -13,7 +13,6 @@
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
 #include "formats/weights/tensor_map.hpp"
-#include "models/settings.hpp"
 #include "tessera/formats/weight_folder.hpp"
 #include "tessera/models/presets.hpp"
 #include "tessera/runtime/launch.hpp"
@@ -66,12 +65,11 @@ Job::Job(const CommonOptions& options, Weights weights)
       folder_(hub_ ? hub_->folder() : folder_named(options)),
       checkpoint_(checkpoint_at(folder_)),
       facts_(folder_ ? detail::facts_of(*folder_) : detail::ModelFacts()),
-      config_(
-          detail::with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model), options.settings)),
+      config_(ModelRegistry().with_settings(folder_ ? ModelConfig::read(*folder_) : preset_named(options.model),
+                                            options.settings)),
       text_(options, folder_, hub_.has_value()) {
-  const AnyConfig family = read_any_config(config_);
-  if (const auto* hybrid = std::get_if<HybridConfig>(&family)) media_ = hybrid->media;
-  const DenseConfig& sizes = base_of(family);
+  const ModelDescription sizes = ModelRegistry().describe(config_);
+  media_ = sizes.media;
   vocabulary_ = sizes.vocab_size;
   layers_ = sizes.layers;
   max_positions_ = sizes.max_positions;
@@ -93,7 +91,7 @@ Job Job::with_precision(const CommonOptions& other) const {
 Job Job::with_layers(std::int64_t layers) const {
   Job job = *this;
   job.layers_ = layers;
-  apply_setting(job.config_, "num_hidden_layers", std::to_string(layers));
+  job.config_ = ModelRegistry().with_layers(config_, layers);
   return job;
 }
 
@@ -107,7 +105,7 @@ std::vector<std::int32_t> Job::stop_ids() const {
 }
 
 bool Job::stores_predictors() const {
-  const std::string name = fmt::format("model.layers.{}.enorm.weight", layers_);
+  const std::string name = ModelRegistry().describe(config_).prediction_marker;
   if (checkpoint_) return checkpoint_->contains(model_group, name);
   return has_weights() && detail::TensorCatalog(*folder_).contains(name);
 }

@@ -149,10 +149,9 @@ void Run::load(const Checkpoint& checkpoint, bool model_changed, Texts& notes) {
 }
 
 void Run::carry_predictors(const Checkpoint& checkpoint) {
-  const AnyConfig family = read_any_config(job_.config());
-  const auto* deepseek = std::get_if<DeepSeekConfig>(&family);
-  if (deepseek == nullptr || deepseek->prediction_depth == 0 || options_.train.mtp_weight > 0) return;
-  if (!checkpoint.contains(model_group, fmt::format("model.layers.{}.enorm.weight", job_.layers()))) return;
+  const ModelDescription description = ModelRegistry().describe(job_.config());
+  if (description.prediction_modules.empty() || options_.train.mtp_weight > 0) return;
+  if (!checkpoint.contains(model_group, description.prediction_marker)) return;
   carried_ = select(*job_.create(model_->rank(), {.prediction_weight = 1}), checkpoint, model_group, true);
   std::erase_if(carried_, [&](const NamedParameter& entry) { return !job_.is_predictor(entry.path); });
   checkpoint.load(model_group, carried_);

@@ -86,19 +86,14 @@ void flatten(const Json& object, const std::string& prefix, std::map<std::string
   }
 }
 
-AnyConfig meaning_of(ModelConfig config) {
-  apply_setting(config, "initializer_range", "null");
-  return read_any_config(config);
-}
-
 Texts config_changes(const ModelConfig& before, const ModelConfig& now) {
   // Comparing what the configs mean lets spellings, defaults and unknown keys differ.
-  if (meaning_of(before) == meaning_of(now)) return {};
+  if (ModelRegistry().same_model(before, now)) return {};
 
   std::map<std::string, std::string> old_values, new_values;
   flatten(Json::parse(before.json(), before.origin()), "", old_values);
   flatten(Json::parse(now.json(), now.origin()), "", new_values);
-  const Texts known = config_keys(now);
+  const Texts known = ModelRegistry().keys(now);
   Texts changes;
   for (const std::string& key : std::set(known.begin(), known.end())) {
     const std::string& was = old_values.try_emplace(key, "not set").first->second;

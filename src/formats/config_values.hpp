@@ -1,5 +1,5 @@
 #pragma once
-// Config values that must lie in a range. Without a fallback, the key must be there.
+// Helpers and limits for the readers of configs.
 
 #include <fmt/format.h>
 
@@ -9,17 +9,9 @@
 
 namespace tessera::detail {
 
-template <class T>
-T read_in_range(const ModelConfig& config, std::string_view key, std::optional<std::type_identity_t<T>> fallback,
-                std::type_identity_t<T> least, std::type_identity_t<T> most) {
-  const T value = fallback ? config.get<T>(key, *fallback) : config.get<T>(key);
-  if (value < least || value > most) config.refuse(key, fmt::format("it must be from {} to {}", least, most));
-  return value;
-}
-
 inline std::int64_t read_size(const ModelConfig& config, std::string_view key, std::int64_t fallback,
                               std::int64_t most) {
-  return read_in_range<std::int64_t>(config, key, fallback, 1, most);
+  return config.get_in_range<std::int64_t>(key, fallback, 1, most);
 }
 
 /// Whether a top-level key is there with a null, which for a few keys means something else than their absence.
@@ -42,7 +34,7 @@ inline constexpr std::int64_t max_vocabulary = 1 << 24;
 inline constexpr std::int64_t max_width = 1 << 20;
 inline constexpr std::int64_t max_count = 1 << 12;
 inline constexpr std::int64_t max_context = 1 << 30;
-// Over all layers.
+// The limits over all layers together.
 inline constexpr std::int64_t max_experts_in_all = 1 << 17;
 inline constexpr std::int64_t max_weights_of_a_kind = std::int64_t{1} << 44;
 

@@ -155,6 +155,22 @@ template std::optional<std::string> ModelConfig::find(std::string_view) const;
 template std::optional<std::vector<std::int64_t>> ModelConfig::find(std::string_view) const;
 template std::optional<std::vector<std::string>> ModelConfig::find(std::string_view) const;
 
+template <class T>
+T ModelConfig::get_in_range(std::string_view key, std::optional<std::type_identity_t<T>> fallback,
+                            std::type_identity_t<T> least, std::type_identity_t<T> most) const {
+  const T value = fallback ? get<T>(key, *fallback) : get<T>(key);
+  if (value < least || value > most) refuse(key, fmt::format("it must be from {} to {}", least, most));
+  return value;
+}
+
+template std::int64_t ModelConfig::get_in_range<std::int64_t>(std::string_view, std::optional<std::int64_t>,
+                                                              std::int64_t, std::int64_t) const;
+template double ModelConfig::get_in_range<double>(std::string_view, std::optional<double>, double, double) const;
+
+std::string ModelConfig::text_key(std::string_view key) const {
+  return contains(text_section) ? fmt::format("{}.{}", text_section, key) : std::string(key);
+}
+
 ModelConfig ModelConfig::text_settings() const {
   const Json* text = locate(*root_, text_section);
   return text != nullptr ? ModelConfig(*text, fmt::format("{}, {}", origin_, text_section)) : *this;

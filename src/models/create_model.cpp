@@ -4,54 +4,19 @@
 
 #include <string_view>
 
-#include "tessera/models/deepseek.hpp"
-#include "tessera/models/dense.hpp"
-#include "tessera/models/hybrid.hpp"
-#include "tessera/models/qwen3_custom_moe.hpp"
-#include "tessera/models/qwen3_moe.hpp"
+#include "formats/weights/table_choice.hpp"
 
 namespace tessera {
 namespace {
 
-using Model = std::unique_ptr<LanguageModel>;
-
-template <Real T, class Rules>
-struct Builder {
-  Rank& rank;
-  const DecoderOptions& options;
-
-  Model operator()(const DenseConfig& config) const {
-    return std::make_unique<DenseModel<T, Rules>>(rank, config, options);
-  }
-  Model operator()(const Qwen3MoeConfig& config) const {
-    return std::make_unique<Qwen3Moe<T, Rules>>(rank, config, options);
-  }
-  Model operator()(const Qwen3CustomMoeConfig& config) const {
-    return std::make_unique<Qwen3CustomMoe<T, Rules>>(rank, config, options);
-  }
-  Model operator()(const DeepSeekConfig& config) const {
-    return std::make_unique<DeepSeek<T, Rules>>(rank, config, options);
-  }
-  Model operator()(const HybridConfig& config) const {
-    return std::make_unique<HybridModel<T, Rules>>(rank, config, options);
-  }
-};
-
-template <class Rules>
-Model build_with(Rank& rank, const AnyConfig& config, const ModelOptions& options) {
-  if (options.compute == DType::float32) return std::visit(Builder<float, Rules>{rank, options.decoder}, config);
-  if (options.compute == DType::bfloat16) return std::visit(Builder<bfloat16, Rules>{rank, options.decoder}, config);
-  throw InputError(fmt::format("a model computes in float32 or bfloat16, not in {}", to_string(options.compute)));
-}
-
 /// The sizes of `axis` at which the model can be built, with every other axis at 1.
-std::string fitting_sizes(const AnyConfig& config, const Name& axis) {
+std::string fitting_sizes(const ModelFamily& family, const ModelDescription& description, const Name& axis) {
   constexpr int largest_tried = 1024;
   std::string fitting;
   for (int size = 1; size <= largest_tried; ++size) {
     Rank rank = Rank::dry_run({{axis, size}});
     try {
-      build_with<DefaultRules>(rank, config, {});
+      family.build(rank, description, {});
     } catch (const LayoutError&) {
       continue;
     }
@@ -69,21 +34,28 @@ std::string_view cause_of(const LayoutError& error) {
 
 }  // namespace
 
-std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& config, const ModelOptions& options) {
-  const AnyConfig family = read_any_config(config);
-  const auto* deepseek = std::get_if<DeepSeekConfig>(&family);
-  if (options.decoder.prediction_weight > 0 && (deepseek == nullptr || deepseek->prediction_depth == 0)) {
-    throw InputError(
-        fmt::format("{}: multi-token prediction needs a DeepSeek model with num_nextn_predict_layers of 1 or more",
-                    config.origin()));
+std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& config, const ModelOptions& options,
+                                            const ModelRegistry& registry) {
+  const ModelFamily& family = registry.family_of(config);
+  const ModelDescription description = registry.describe(config);
+  if (options.decoder.prediction_weight > 0 && description.prediction_modules.empty()) {
+    throw InputError(fmt::format(
+        "{}: multi-token prediction needs a model with prediction modules (num_nextn_predict_layers of 1 or more)",
+        config.origin()));
   }
+  if (options.compute != DType::float32 && options.compute != DType::bfloat16)
+    throw InputError(fmt::format("a model computes in float32 or bfloat16, not in {}", to_string(options.compute)));
   try {
-    Model model = options.auto_mode ? build_with<AutoRules<>>(rank, family, options)
-                                    : build_with<DefaultRules>(rank, family, options);
+    std::unique_ptr<LanguageModel> model = family.build(rank, description, options);
     if (const auto& recipe = options.decoder.explicit_recipe) {
       recipe->check();
       keep_amax_histories(*model, *recipe);
     }
+    detail::remember_tables(*model, [registry, config](const ModelConfig& given) -> WeightTable {
+      if (registry.find_family_of(given) != nullptr) return registry.weight_table(given);
+      // Files without a config have a tensor for each parameter. A square one would not show that it is transposed.
+      return {.transposed = registry.weight_table(config).transposed};
+    });
     return model;
   } catch (const LayoutError& error) {
     if (error.axes().empty()) throw;
@@ -92,19 +64,19 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
     throw LayoutError(
         error.fault(),
         fmt::format("{} does not fit the mesh {}: {}. It fits where {} is one of {}.", config.origin(),
-                    to_string(rank.mesh()), cause_of(error), axes, fitting_sizes(family, error.axes()[0])),
+                    to_string(rank.mesh()), cause_of(error), axes, fitting_sizes(family, description, error.axes()[0])),
         error.axes());
   }
 }
 
-std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::path& folder,
-                                          const ModelOptions& options) {
+std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::path& folder, const ModelOptions& options,
+                                          const ModelRegistry& registry) {
   const ModelConfig config = ModelConfig::read(folder);
-  const Balancing usual = default_balancing(config, Start::from_trained);
+  const Balancing usual = default_balancing(config, Start::from_trained, registry);
   ModelOptions chosen = options;
   chosen.decoder.balance_weight = options.decoder.balance_weight.value_or(usual.weight);
   chosen.decoder.bias_rate = options.decoder.bias_rate.value_or(usual.bias_rate);
-  std::unique_ptr<LanguageModel> model = create_model(rank, config, chosen);
+  std::unique_ptr<LanguageModel> model = create_model(rank, config, chosen, registry);
   load_weights(*model, folder);
   return model;
 }

@@ -1,18 +1,18 @@
 #include "tessera/models/dense_config.hpp"
 
-#include "models/family.hpp"
+#include "tessera/models/dense_reader.hpp"
+#include "tessera/models/registry.hpp"
 
 namespace tessera {
 
 DenseConfig DenseConfig::from(const ModelConfig& config) {
-  const DenseConfig base =
-      detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3, &detail::families::llama}));
-  detail::check_model_size(config, base);
-  return base;
+  const ModelDescription description = ModelRegistry().describe(config);
+  if (const auto* dense = description.config.find<DenseConfig>()) return *dense;
+  config.refuse("model_type", "its family has a config of its own, not a DenseConfig");
 }
 
 std::vector<std::string> DenseConfig::keys() {
-  return detail::base_keys_and({"head_dim", "use_sliding_window", "max_window_layers", "rope_interleaved"});
+  return dense_keys_and({"head_dim", "use_sliding_window", "max_window_layers", "rope_interleaved"});
 }
 
 }  // namespace tessera

@@ -40,7 +40,7 @@ class SectionReader {
     rope.kind = read_kind();
     check_keys(rope.kind);
     const std::string base = spelling_in_use<double>(config_, inner(base_key), base_key);
-    rope.base = detail::read_in_range<double>(config_, base, rope.base, 2, 1e30);
+    rope.base = config_.get_in_range<double>(base, rope.base, 2, 1e30);
     if (rope.kind == RopeKind::linear) rope.factor = positive("factor");
     if (rope.kind == RopeKind::llama3) read_llama3(rope);
     if (rope.kind == RopeKind::yarn) read_yarn(rope);
@@ -51,7 +51,7 @@ class SectionReader {
   std::string inner(std::string_view name) const { return fmt::format("{}.{}", section_, name); }
 
   double positive(std::string_view name, std::optional<double> fallback = std::nullopt) const {
-    return detail::read_in_range<double>(config_, inner(name), fallback, 1e-6, 1e9);
+    return config_.get_in_range<double>(inner(name), fallback, 1e-6, 1e9);
   }
 
   RopeKind read_kind() const {
@@ -93,9 +93,7 @@ class SectionReader {
   }
 
   void read_yarn(RopeConfig& rope) const {
-    const auto or_zero = [&](std::string_view name) {
-      return detail::read_in_range<double>(config_, inner(name), 0, 0, 1e9);
-    };
+    const auto or_zero = [&](std::string_view name) { return config_.get_in_range<double>(inner(name), 0, 0, 1e9); };
     rope.original_positions = original_positions();
     rope.factor =
         positive("factor", static_cast<double>(max_positions_) / static_cast<double>(rope.original_positions));
@@ -135,7 +133,7 @@ std::int64_t read_rotary_dim(const ModelConfig& config, std::int64_t width, doub
   for (const char* section : {new_section, old_section}) {
     if (const std::string inner = fmt::format("{}.{}", section, partial_key); config.contains(inner)) key = inner;
   }
-  const double factor = detail::read_in_range<double>(config, key, default_factor, 0, 1);
+  const double factor = config.get_in_range<double>(key, default_factor, 0, 1);
   const auto rotated = static_cast<std::int64_t>(static_cast<double>(width) * factor);
   if (rotated == 0 || rotated % 2 != 0) {
     config.refuse(key, fmt::format("rotary positions need whole pairs, and it selects {} of a head's {} elements",

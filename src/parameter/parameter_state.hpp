@@ -12,6 +12,8 @@
 
 namespace tessera::detail {
 
+struct WeightTables;
+
 /// What the handles to one parameter share.
 class ParameterState : public std::enable_shared_from_this<ParameterState> {
  public:
@@ -23,6 +25,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   Recipe recipe;
   std::optional<Recipe> last_run;  ///< The recipe of the latest product with it.
   std::shared_ptr<AmaxHistory> history;
+  std::shared_ptr<const WeightTables> weight_tables;  ///< How files hold it, if a registry made its model.
   bool trainable;
   DType assigned_as = DType::float32;  ///< What `assign` rounds to. Only an optimizer's state may be narrower.
   bool had_empty_batch = false;        ///< A batch of this step had no target, which explains a missing gradient.

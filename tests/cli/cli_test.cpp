@@ -269,7 +269,7 @@ TEST_CASE("Bad arguments are refused with their cause") {
       {{"--freeze", "."}, "no parameter is trainable"},
       {{"--seq", "16"}, "32"},
       {{"--metrics", "/nowhere/metrics"}, "/nowhere/metrics"},
-      {{"--mtp-weight", "1"}, "needs a DeepSeek model"},
+      {{"--mtp-weight", "1"}, "needs a model with prediction modules"},
       {{"--model", "deepseek3.2-671b"}, "DeepSeek-V3.2"},
       {{"--wrong"}, "--wrong"},
   }));

@@ -11,7 +11,7 @@
 #include "tessera/data/token_data.hpp"
 #include "tessera/formats/quantization_rules.hpp"
 #include "tessera/formats/weight_folder.hpp"
-#include "tessera/models/any_config.hpp"
+#include "tessera/models/registry.hpp"
 #include "tessera/text/chat.hpp"
 
 namespace tessera::test {
@@ -81,7 +81,7 @@ TEST_CASE("JSON beyond its limits is refused before it is built") {
 
 TEST_CASE("A config whose sizes are too large, alone or together, is refused") {
   const auto refusal_of = [](const std::string& type, const std::string& members) {
-    return cheap_refusal([&] { read_any_config(config_of(type, members)); });
+    return cheap_refusal([&] { ModelRegistry().describe(config_of(type, members)); });
   };
   CHECK_THAT(refusal_of("qwen3", R"("num_hidden_layers": 1e9)"), says("num_hidden_layers"));
   CHECK_THAT(refusal_of("qwen3", R"("vocab_size": 9223372036854775807)"), says("vocab_size"));

@@ -10,8 +10,8 @@
 #include "tessera/layout/einsum_rules.hpp"
 #include "tessera/layout/reshard_plan.hpp"
 #include "tessera/layout/shape_rules.hpp"
-#include "tessera/models/any_config.hpp"
 #include "tessera/models/create_model.hpp"
+#include "tessera/models/registry.hpp"
 #include "tessera/plan/hardware.hpp"
 #include "tessera/tensor/layout_error.hpp"
 #include "tessera/text/chat.hpp"
@@ -107,9 +107,9 @@ void config_target(std::string_view input) {
   ModelConfig config = ModelConfig::parse(text, "config");
   expect(ModelConfig::parse(config.json(), "again").json() == config.json(), "a config is read back as it is written");
   attempt([&] { config.end_of_sequence_ids(); });
-  if (!key.empty()) apply_setting(config, key, input);
+  if (!key.empty()) ModelRegistry().apply_setting(config, key, input);
   // A deep model is no different, and would only slow the search down.
-  if (base_of(read_any_config(config)).layers > 8) return;
+  if (ModelRegistry().describe(config).layers > 8) return;
   Rank rank = Rank::dry_run({});
   expect(ParameterList(*create_model(rank, config)).size() > 0, "a model has parameters");
 }

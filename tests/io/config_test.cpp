@@ -5,9 +5,9 @@
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
-#include "tessera/models/any_config.hpp"
 #include "tessera/models/dense_config.hpp"
 #include "tessera/models/presets.hpp"
+#include "tessera/models/registry.hpp"
 #include "tessera/models/rope_reader.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -260,7 +260,7 @@ TEST_CASE("rotary tables equal those of transformers") {
 TEST_CASE("a dense model's list of layers follows a setting of fewer layers") {
   ModelConfig config =
       config_of("qwen3", R"("num_hidden_layers": 2, "layer_types": ["full_attention", "full_attention"])");
-  apply_setting(config, "num_hidden_layers", "1");
+  ModelRegistry().apply_setting(config, "num_hidden_layers", "1");
   CHECK(DenseConfig::from(config).layers == 1);
 }
 

@@ -1,7 +1,7 @@
 #include "io/config_text.hpp"
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
-#include "tessera/models/any_config.hpp"
+#include "tessera/models/hybrid/config.hpp"
 #include "tessera/models/presets.hpp"
 
 namespace tessera::test {
@@ -13,7 +13,7 @@ constexpr auto attention_mixer = HybridConfig::Mixer::attention;
 ModelConfig nested_release() { return ModelConfig::read("data/models/qwen3_5_moe"); }
 
 HybridConfig hybrid(const std::string& type, const std::string& members = "") {
-  return std::get<HybridConfig>(read_any_config(config_of(type, members)));
+  return ModelRegistry().describe(config_of(type, members)).config.get<HybridConfig>();
 }
 
 TEST_CASE("a hybrid config means the same nested and flat") {
@@ -71,7 +71,7 @@ TEST_CASE("settings reach into text_config, and the config keeps its form") {
                                    {"partial_rotary_factor", "0.5"},
                                    {"rope_theta", "50"},
                                    {"image_token_id", "7"}}) {
-    apply_setting(config, key, value);
+    ModelRegistry().apply_setting(config, key, value);
   }
   config.set_dtype(DType::float32);
   const HybridConfig changed = HybridConfig::from(config);
@@ -83,14 +83,15 @@ TEST_CASE("settings reach into text_config, and the config keeps its form") {
   CHECK((changed.base.tied_head && config.get<bool>("tie_word_embeddings")));
   CHECK(config.get<std::string>("text_config.dtype") == "float32");
   CHECK_FALSE(config.contains("num_hidden_layers"));
-  CHECK_THAT(refusal([&] { apply_setting(config, "hiden_size", "8"); }), says("did you mean 'hidden_size'"));
+  CHECK_THAT(refusal([&] { ModelRegistry().apply_setting(config, "hiden_size", "8"); }),
+             says("did you mean 'hidden_size'"));
 
   ModelConfig irregular = ModelConfig::read("data/models/qwen3_5");
-  apply_setting(irregular, "num_hidden_layers", "2");
+  ModelRegistry().apply_setting(irregular, "num_hidden_layers", "2");
   CHECK(HybridConfig::from(irregular).mixers == std::vector{attention_mixer, delta_mixer});
-  apply_setting(irregular, "num_hidden_layers", "3");
+  ModelRegistry().apply_setting(irregular, "num_hidden_layers", "3");
   CHECK_THAT(refusal([&] { HybridConfig::from(irregular); }), says("each of the 3 layers"));
-  apply_setting(irregular, "full_attention_interval", "3");
+  ModelRegistry().apply_setting(irregular, "full_attention_interval", "3");
   CHECK(HybridConfig::from(irregular).mixers == std::vector{delta_mixer, delta_mixer, attention_mixer});
 }
 

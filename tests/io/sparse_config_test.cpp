@@ -3,8 +3,10 @@
 #include "io/config_text.hpp"
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
-#include "tessera/models/any_config.hpp"
+#include "tessera/models/deepseek/config.hpp"
 #include "tessera/models/presets.hpp"
+#include "tessera/models/qwen3_custom_moe/config.hpp"
+#include "tessera/models/qwen3_moe/config.hpp"
 
 namespace tessera::test {
 namespace {
@@ -22,22 +24,23 @@ DeepSeekConfig v2(const std::string& members) {
 
 template <class Config>
 Config stored(const std::string& name) {
-  return std::get<Config>(read_any_config(ModelConfig::read("data/models/" + name)));
+  return ModelRegistry().describe(ModelConfig::read("data/models/" + name)).config.get<Config>();
 }
 
 /// As `--model name --set key=value` reads it.
-AnyConfig preset(std::string_view name, Settings settings = {}) {
+ModelDescription preset(std::string_view name, Settings settings = {}) {
   ModelConfig config = find_preset(name).value_or(parse("{}"));
   for (const auto& [key, value] : settings) {
-    config.check_key(key, config_keys(config));
+    config.check_key(key, ModelRegistry().keys(config));
     config.set(key, value);
   }
-  return read_any_config(config);
+  return ModelRegistry().describe(config);
 }
 
 void check_refusals(const std::string& type, Refusals cases) {
   for (const auto& item : cases) {
-    CHECK_THAT(refusal([&] { read_any_config(config_of(type, item.first)); }), says("my.json: ") && says(item.second));
+    CHECK_THAT(refusal([&] { ModelRegistry().describe(config_of(type, item.first)); }),
+               says("my.json: ") && says(item.second));
   }
 }
 
@@ -197,12 +200,12 @@ TEST_CASE("families that are not implemented are refused by name") {
 }
 
 TEST_CASE("sparse presets have their published numbers of parameters and attention scales") {
-  const auto qwen_weights = [](const char* name) { return weights(std::get<Qwen3MoeConfig>(preset(name))); };
+  const auto qwen_weights = [](const char* name) { return weights(preset(name).config.get<Qwen3MoeConfig>()); };
   CHECK(qwen_weights("qwen3-30b-a3b") == 30'532'122'624);
   CHECK(qwen_weights("qwen3-30b-a3b-base") == 30'532'122'624);
   CHECK(qwen_weights("qwen3-235b-a22b") == 235'093'634'560);
   CHECK(qwen_weights("qwen3-480b-a35b") == 480'154'875'392);
-  const auto deepseek = [](const char* name) { return std::get<DeepSeekConfig>(preset(name)); };
+  const auto deepseek = [](const char* name) { return preset(name).config.get<DeepSeekConfig>(); };
   CHECK(weights(deepseek("deepseek2-16b")) == 15'706'484'224);
   CHECK(weights(deepseek("deepseek2-236b")) == 235'741'434'880);
   CHECK(weights(deepseek("deepseek3-671b")) == 671'026'404'352);  // Without the routers' biases.
@@ -210,21 +213,24 @@ TEST_CASE("sparse presets have their published numbers of parameters and attenti
   CHECK(deepseek("deepseek3-671b").experts == v3().experts);
   CHECK(std::abs(deepseek("deepseek2-16b").score_gain / std::sqrt(192.0) - 0.114721) < 1e-6);
   CHECK(std::abs(deepseek("deepseek3-671b").score_gain / std::sqrt(192.0) - 0.135234) < 1e-6);
-  CHECK(std::get<Qwen3CustomMoeConfig>(preset("qwen3-custom-30b-a3b")).latent_size == 768);
+  CHECK(preset("qwen3-custom-30b-a3b").config.get<Qwen3CustomMoeConfig>().latent_size == 768);
 }
 
 TEST_CASE("every preset has only keys that its family knows, and can be cut short") {
   for (const std::string& name : preset_names()) {
     INFO(name);
     const ModelConfig config = find_preset(name).value_or(parse("{}"));
-    for (const std::string& key : config.keys()) CHECK_NOTHROW(parse("{}").check_key(key, config_keys(config)));
-    CHECK(base_of(preset(name, {{"num_hidden_layers", "1"}})).layers == 1);
+    for (const std::string& key : config.keys())
+      CHECK_NOTHROW(parse("{}").check_key(key, ModelRegistry().keys(config)));
+    CHECK(preset(name, {{"num_hidden_layers", "1"}}).layers == 1);
   }
-  const auto trimmed = [](Settings settings) { return std::get<DeepSeekConfig>(preset("deepseek3-671b", settings)); };
+  const auto trimmed = [](Settings settings) {
+    return preset("deepseek3-671b", settings).config.get<DeepSeekConfig>();
+  };
   CHECK(trimmed({{"num_hidden_layers", "4"}, {"first_k_dense_replace", "2"}}).dense_layers == 2);
   CHECK(trimmed({{"num_hidden_layers", "1"}}).dense_layers == 1);
   CHECK(trimmed({{"num_attention_heads", "4"}}).base.heads == 4);
-  CHECK(std::get<Qwen3MoeConfig>(preset("qwen3-moe-tiny", {{"mlp_only_layers", "[0,1]"}})).dense_layers ==
+  CHECK(preset("qwen3-moe-tiny", {{"mlp_only_layers", "[0,1]"}}).config.get<Qwen3MoeConfig>().dense_layers ==
         Layers{0, 1});
   CHECK_THAT(refusal([&] { trimmed({{"head_dim", "8"}}); }), says("no setting 'head_dim'"));
   CHECK_THAT(refusal([] { preset("qwen3-tiny", {{"num_experts", "8"}}); }), says("no setting 'num_experts'"));

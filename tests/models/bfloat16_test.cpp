@@ -25,7 +25,7 @@ class Bfloat16Case {
     const std::filesystem::path folder = "data/bfloat16/" + name;
     const SafetensorsFile file(folder / "expected.safetensors");
     const bool own_tokens = exists(folder / "tokens.npy");
-    const std::int64_t vocabulary = base_of(read_any_config(golden_.config)).vocab_size;
+    const std::int64_t vocabulary = ModelRegistry().describe(golden_.config).vocab_size;
     batch =
         (own_tokens ? TokenData::open(folder / "tokens.npy", {.vocabulary = vocabulary}) : golden_.data).batch(0, 8);
     exact_ = by_parameter(golden_, own_tokens ? file : golden_.tensors, "grad.");

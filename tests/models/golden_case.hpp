@@ -15,7 +15,7 @@ struct GoldenCase {
   explicit GoldenCase(const std::string& name)
       : folder("data/models/" + name),
         config(ModelConfig::read(folder)),
-        data(TokenData::open(folder / "tokens.npy", {.vocabulary = base_of(read_any_config(config)).vocab_size})),
+        data(TokenData::open(folder / "tokens.npy", {.vocabulary = ModelRegistry().describe(config).vocab_size})),
         tensors(folder / "expected.safetensors"),
         results(Json::read(folder / "expected.json")) {}
 

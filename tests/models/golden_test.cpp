@@ -64,7 +64,7 @@ Tensors expected_hybrid_tensors(const GoldenCase& golden) {
 }
 
 void check_tensors(const std::vector<Tensors>& by_rank, const GoldenCase& golden) {
-  const bool hybrid = std::holds_alternative<HybridConfig>(read_any_config(golden.config));
+  const bool hybrid = ModelRegistry().family_of(golden.config).name == "hybrid";
   const Tensors all = hybrid ? expected_hybrid_tensors(golden) : expected_tensors(golden);
   REQUIRE(by_rank[0].size() == all.size());
   for (const auto& [name, actual] : by_rank[0]) {

@@ -22,7 +22,7 @@ struct PlannedJob {
 
   Training training() const {
     ModelConfig config = find_preset(preset).value();
-    if (layers > 0) apply_setting(config, "num_hidden_layers", std::to_string(layers));
+    if (layers > 0) ModelRegistry().apply_setting(config, "num_hidden_layers", std::to_string(layers));
     const TokenBatch batch =
         own_batch.value_or(TokenData::synthetic({.vocabulary = 256, .length = length}).batch(0, rows));
     return [config, batch, *this](Rank& rank, const PlanSteps& run) {

@@ -47,7 +47,7 @@ std::string dump(const GoldenCase& golden) {
   const Mesh mesh = Mesh::parse("data=2,fsdp=2,context=2,expert=2,tensor=2");
   Rank rank = Rank::dry_run(mesh);
   ModelConfig config = golden.config;
-  apply_setting(config, "num_hidden_layers", "1");
+  ModelRegistry().apply_setting(config, "num_hidden_layers", "1");
   config.set("first_k_dense_replace", "0");
   const auto model = create_model(rank, config, {.decoder = {.balance_weight = 0}});
   initialize(*model, 1);

@@ -26,21 +26,36 @@ struct RepeatedTensor {
   std::string parameter;  ///< The whole path.
 };
 
-/// What is not listed here is stored under its parameter's path, in its `saved_shape`; for experts, see
-/// `ExpertStorage`.
-struct WeightTable {
-  std::vector<JoinedTensor> joined{};      ///< Tensors that hold several parameters.
-  std::vector<RepeatedTensor> repeated{};  ///< Tensors that copy one.
-  /// The ends of the names of linear layers' weights that are not quantized to FP8, unless the source has them so.
-  /// Routers need not be listed: their `ParameterOptions::operation` keeps them out.
-  std::vector<std::string> unquantized{};
-  /// Unless a source says otherwise, "model.language_model." is written for "model.". Both are always read.
-  bool nested = false;
-  /// Unless a source says otherwise, experts are written stacked. Both layouts are always read.
-  bool stacks_experts = false;
+/// A start of parameters' paths that files may spell otherwise.
+struct RenamedPrefix {
+  std::string path;  ///< Such as "model.".
+  /// The spellings, of which one may be empty. Files are read by the longest that they have. An export follows its
+  /// source, and without one uses the first.
+  std::vector<std::string> in_files;
 };
 
-/// The table for the config's `model_type`, or the default one for a type that tessera does not ship.
+/// What is not listed here is stored under its parameter's path, in its `saved_shape`; for experts, see
+/// `ExpertStorage`. Tensors are listed by the ends of their names, in whole parts such as "c_proj.weight".
+struct WeightTable {
+  std::vector<JoinedTensor> joined{};      ///< Tensors that hold several parameters, or one under another name.
+  std::vector<RepeatedTensor> repeated{};  ///< Tensors that copy a parameter.
+  /// Linear layers' weights that are not quantized to FP8, unless the source has them so. Routers need not be listed:
+  /// their `ParameterOptions::operation` keeps them out.
+  std::vector<std::string> unquantized{};
+  /// Matrices that files hold as `[in, out]`. A joined one is transposed as a whole. None is stored as FP8.
+  std::vector<std::string> transposed{};
+  /// Tensors that are no weights, such as attention masks. They are neither read nor written.
+  std::vector<std::string> ignored{};
+  /// The first that fits a path applies. The default also reads the language model of a multimodal release.
+  std::vector<RenamedPrefix> prefixes{{"model.", {"model.", "model.language_model."}}};
+  /// Unless a source says otherwise, experts are written stacked. Both layouts are always read.
+  bool stacks_experts = false;
+  /// The config's key for the number of layers, by which an export notices that its source has more. A registry sets
+  /// it from the family.
+  std::string layers_key = "num_hidden_layers";
+};
+
+/// The table for the config's `model_type` among the shipped families, or the default one for any other type.
 WeightTable weight_table(const ModelConfig& config);
 
 }  // namespace tessera

@@ -53,9 +53,15 @@ class ModelConfig {
   T get(std::string_view key, const std::type_identity_t<T>& fallback) const {
     return find<T>(key).value_or(fallback);
   }
+  /// A `std::int64_t` or `double` that must lie from `least` to `most`. Without a fallback, it must be there.
+  template <class T>
+  T get_in_range(std::string_view key, std::optional<std::type_identity_t<T>> fallback, std::type_identity_t<T> least,
+                 std::type_identity_t<T> most) const;
 
   /// The language model's settings: `text_config` if there is one, and otherwise this config.
   ModelConfig text_settings() const;
+  /// The path of one of those settings: "text_config.`key`" or just `key`.
+  std::string text_key(std::string_view key) const;
 
   /// `model_type`, which must be there.
   std::string model_type() const;

@@ -21,11 +21,14 @@ namespace tessera {
 /// an unused one within a numbered layer that is used, an FP8 one without scales, and an unused scale. NaN codes and
 /// scales that are not finite are refused as they are read. BF16 and FP8 weights stay so until they are trained.
 ///
-/// `config` gives the FP8 block size, and the table unless there is one.
+/// `config` gives the FP8 block size. The default table is that of its family, in the registry that made the model.
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder,
                                       const ModelConfig& config, const std::optional<WeightTable>& table = {});
 /// The same with the folder's `config.json`, if it has one.
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder);
+
+/// Whether the folder has a tensor for every parameter. Shapes and types are not checked.
+bool has_all_weights(const ParameterList& parameters, const std::filesystem::path& folder, const ModelConfig& config);
 
 /// `initialize`, except that under an FP8 config the linear layers become codes, as `load_weights` would leave them.
 void initialize_as_stored(const ParameterList& parameters, const ModelConfig& config, std::uint64_t seed);
@@ -45,7 +48,7 @@ struct SaveOptions {
   std::optional<bool> stack_experts{};
   /// Stacks the tensors of like layers, as a scan over layers wants them. Only tessera reads that layout.
   bool stack_layers = false;
-  /// By default that of the config.
+  /// By default that of the config's family, in the registry that made the model.
   std::optional<WeightTable> table{};
   /// Called on the first rank to put the tokenizer and the like into a folder, from which they arrive with the weights.
   /// Those that the destination had then go. Without it they stay.

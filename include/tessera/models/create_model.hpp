@@ -4,13 +4,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "tessera/io/weights.hpp"
-#include "tessera/models/any_config.hpp"
-#include "tessera/models/decoder_options.hpp"
 #include "tessera/models/language_model.hpp"
+#include "tessera/models/registry.hpp"
 
 namespace tessera {
 
@@ -23,21 +20,17 @@ enum class Start : std::uint8_t {
 /// From scratch, `Balancing::from_scratch` for the model's routers. A trained model gets the balance loss that its
 /// config names, if any, and its routers' biases stay as they are. `create_model` assumes the first, and `load_model`
 /// the second.
-Balancing default_balancing(const ModelConfig& config, Start start);
+Balancing default_balancing(const ModelConfig& config, Start start, const ModelRegistry& registry = {});
 
-/// The choices about a model that its config does not make.
-struct ModelOptions {
-  DType compute = DType::float32;  ///< float32 or bfloat16.
-  bool auto_mode = false;          ///< Uses `AutoRules`. The numbers are the same.
-  DecoderOptions decoder{};        ///< Recomputation, recipes and the experts' schedule.
-};
-
-/// A model whose parameters have no values yet. Throws `InputError` for a config that tessera cannot follow exactly,
+/// A model whose parameters have no values yet. Throws `InputError` for a config that its family cannot follow exactly,
 /// and `LayoutError`, with the sizes that would fit, for a mesh that does not.
-std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& config, const ModelOptions& options = {});
+///
+/// The parameters remember their family's `WeightTable`, so loading and saving them needs no registry.
+std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& config, const ModelOptions& options = {},
+                                            const ModelRegistry& registry = {});
 
 /// The model of a Hugging Face folder, with its weights.
 std::unique_ptr<LanguageModel> load_model(Rank& rank, const std::filesystem::path& folder,
-                                          const ModelOptions& options = {});
+                                          const ModelOptions& options = {}, const ModelRegistry& registry = {});
 
 }  // namespace tessera

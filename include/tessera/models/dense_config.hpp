@@ -10,7 +10,8 @@
 
 namespace tessera {
 
-/// A dense Qwen3 or Llama decoder. The members' defaults describe a very small Qwen3.
+/// A dense decoder such as Qwen3 or Llama, and the base of the other families' configs. The defaults describe a very
+/// small Qwen3.
 struct DenseConfig {
   std::int64_t vocab_size = 256;             ///< Token ids lie below it.
   std::int64_t hidden_size = 128;            ///< The residual stream's width.
@@ -21,7 +22,7 @@ struct DenseConfig {
   std::int64_t head_dim = 32;                ///< Even, as all of it is rotated.
   std::int64_t max_positions = 40960;        ///< The context that the model is meant for.
   float norm_epsilon = 1e-6F;                ///< Of every RMS norm.
-  float initializer_range = 0.02F;           ///< The deviation of random weights.
+  float initializer_range = 0.02F;           ///< The init std of random weights.
   bool qk_norm = true;                       ///< Normalises each query and key head, as Qwen3 does and Llama does not.
   bool tied_head = true;                     ///< The output head is the embedding.
   bool attention_bias = false;               ///< On the query, key, value and output projections.
@@ -30,8 +31,8 @@ struct DenseConfig {
   std::optional<std::int64_t> padding_id{};  ///< Looking it up gives its embedding no gradient.
   bool zero_centred_norms = false;           ///< Norms multiply by 1 plus their weights, as in the hybrid families.
 
-  /// Reads a `qwen3` or `llama` config, with transformers' defaults for absent keys. Throws `InputError` for any value
-  /// that asks for maths which this struct cannot describe.
+  /// Reads a shipped dense family's config, with transformers' defaults for absent keys. Throws `InputError` for any
+  /// value that asks for maths which this struct cannot describe.
   static DenseConfig from(const ModelConfig& config);
   /// Every key that these families know, for `ModelConfig::check_key`.
   static std::vector<std::string> keys();

@@ -6,16 +6,17 @@
 #include <vector>
 
 #include "tessera/io/model_config.hpp"
+#include "tessera/models/registry.hpp"
 
 namespace tessera {
 
-/// The config of a named size, such as "qwen3-0.6b", in any case. Qwen3-VL, -Omni and DeepSeek-V3.2 are `InputError`s.
-std::optional<ModelConfig> find_preset(std::string_view name);
+/// The config of a named size, such as "qwen3-0.6b", in any case. The name of an `UnsupportedModel` is an `InputError`.
+std::optional<ModelConfig> find_preset(std::string_view name, const ModelRegistry& registry = {});
 
-/// Where its weights are published, such as "Qwen/Qwen3-0.6B". Nothing for the sizes that exist for tests.
-std::optional<std::string> preset_hub_id(std::string_view name);
+/// Where a preset's weights are published, such as "Qwen/Qwen3-0.6B". Nothing for the sizes that exist for tests.
+std::optional<std::string> preset_hub_id(std::string_view name, const ModelRegistry& registry = {});
 
-/// Every name that `find_preset` knows.
-std::vector<std::string> preset_names();
+/// The names of all presets.
+std::vector<std::string> preset_names(const ModelRegistry& registry = {});
 
 }  // namespace tessera

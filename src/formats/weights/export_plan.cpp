@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::int64_t usual_fp8_block = 128;
 
-std::optional<std::int64_t> layer_count(const ModelConfig& config) {
-  return config.text_settings().find<std::int64_t>("num_hidden_layers");
+std::optional<std::int64_t> layer_count(const ModelConfig& config, const WeightTable& table) {
+  return config.text_settings().find<std::int64_t>(table.layers_key);
 }
 
 /// "model.layers." for "model.layers.3.".
@@ -118,7 +118,8 @@ class ExportPlanner {
   PlannedTensor of_parameters(const MappedTensor& tensor) const {
     const CatalogEntry* stored = source_.catalog().find(tensor.name);
     PlannedTensor planned{{tensor.name, DType::e4m3, tensor.shape}, tensor.width, std::nullopt, tensor.runs};
-    if (fp8_ && (source_is_fp8_ && stored != nullptr ? stored->is_fp8() : tensor.quantizable)) {
+    planned.transposed = tensor.transposed;
+    if (fp8_ && !tensor.transposed && (source_is_fp8_ && stored != nullptr ? stored->is_fp8() : tensor.quantizable)) {
       planned.scales = scales_for(tensor.name, tensor.shape, stored);
     } else {
       planned.entry.dtype = plain_type(tensor, stored);
@@ -174,11 +175,12 @@ class ExportPlanner {
 
 }  // namespace
 
-ExportSource::ExportSource(const std::optional<std::filesystem::path>& path, const ModelConfig& config)
-    : catalog_(path ? TensorCatalog(*path) : TensorCatalog()), fp8_(read_fp8_config(config)) {
+ExportSource::ExportSource(const std::optional<std::filesystem::path>& path, const ModelConfig& config,
+                           const WeightTable& table)
+    : catalog_(path ? TensorCatalog(*path) : TensorCatalog()), fp8_(read_fp8_config(config)), ignored_(table.ignored) {
   if (!path) return;
   const std::filesystem::path beside = (is_folder(*path) ? *path : path->parent_path()) / model_files::config;
-  trimmed_ = entry_exists(beside) && layer_count(ModelConfig::read(beside)) != layer_count(config);
+  trimmed_ = entry_exists(beside) && layer_count(ModelConfig::read(beside), table) != layer_count(config, table);
 }
 
 std::vector<const CatalogEntry*> ExportSource::unused(const std::vector<MappedTensor>& mapped) const {
@@ -195,7 +197,7 @@ std::vector<const CatalogEntry*> ExportSource::unmapped(const std::vector<Mapped
   for (const std::string& layer : layers) lists.insert(list_of_layer(layer));
   std::vector<const CatalogEntry*> entries;
   for (const auto& [name, entry] : catalog_.entries()) {
-    if (used.contains(name) || weight_scaled_by(name)) continue;
+    if (used.contains(name) || weight_scaled_by(name) || ends_in_any(name, ignored_)) continue;
     const std::string layer = layer_of(name);
     const bool has_place = layers.contains(layer) ? may_go_unused(name, fp8_.has_value())
                                                   : !trimmed_ || layer.empty() || !lists.contains(list_of_layer(layer));

@@ -18,7 +18,8 @@ struct PlannedTensor {
   std::optional<ScaleTensor> scales{};   ///< If it is FP8.
   std::vector<RowRun> runs{};            ///< Of the parameters.
   std::optional<FileWeight> carried{};   ///< The source's FP8 weights, which may have to be converted.
-  const CatalogEntry* copied = nullptr;  ///< The source's bytes.
+  const CatalogEntry* copied = nullptr;  ///< The source's tensor, if its bytes are copied as they are.
+  bool transposed = false;               ///< The rows are the file's columns.
 };
 
 struct ExportPlan {
@@ -34,7 +35,7 @@ struct ExportPlan {
 class ExportSource {
  public:
   /// Without a `path`, it has no tensors. `config` is the model's.
-  ExportSource(const std::optional<std::filesystem::path>& path, const ModelConfig& config);
+  ExportSource(const std::optional<std::filesystem::path>& path, const ModelConfig& config, const WeightTable& table);
 
   const TensorCatalog& catalog() const { return catalog_; }
   const std::optional<Fp8Config>& fp8() const { return fp8_; }
@@ -48,6 +49,7 @@ class ExportSource {
 
   TensorCatalog catalog_;
   std::optional<Fp8Config> fp8_;
+  std::vector<std::string> ignored_;
   bool trimmed_ = false;  ///< The model has another number of layers, so the source's others have no place in it.
 };
 

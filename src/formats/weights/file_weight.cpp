@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "formats/weights/transpose.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -29,10 +30,10 @@ bool is_weight_type(DType dtype) {
 }
 
 FileWeight::FileWeight(const TensorCatalog& catalog, const std::string& name, const Dims& shape, std::int64_t width,
-                       const std::optional<Fp8Config>& config)
-    : entry_(&catalog.at(name)), width_(width) {
+                       const std::optional<Fp8Config>& config, bool transposed)
+    : entry_(&catalog.at(name)), width_(width), transposed_(transposed) {
   const std::optional<DType> dtype = entry_->stored->dtype;
-  const bool may_be_fp8 = shape.size() < 2 || shape.back() == width;
+  const bool may_be_fp8 = !transposed && (shape.size() < 2 || shape.back() == width);
   if (!dtype || !(is_weight_type(*dtype) || (entry_->is_fp8() && may_be_fp8))) {
     refuse(entry_->file.path(), "the tensor '{}' is {}, and weights are read from F32, F16{}", name, entry_->type(),
            may_be_fp8 ? ", BF16 or F8_E4M3" : " or BF16");
@@ -47,7 +48,17 @@ FileWeight::FileWeight(const TensorCatalog& catalog, const std::string& name, co
 }
 
 void FileWeight::read(std::int64_t first, std::int64_t count, Dims columns, Box part, std::span<std::byte> out) const {
-  columns.insert(0, element_count(entry_->shape) / width_);
+  const std::int64_t rows = element_count(entry_->shape) / width_;
+  if (transposed_) {
+    const std::int64_t part_width = element_count(part.extents);
+    columns.push_back(rows);
+    part.origin.push_back(first);
+    part.extents.push_back(count);
+    std::vector<std::byte> stored(out.size());
+    entry_->read(columns, part, stored);
+    return transpose_bytes(stored, part_width, count, out);
+  }
+  columns.insert(0, rows);
   part.origin.insert(0, first);
   part.extents.insert(0, count);
   entry_->read(columns, part, out);

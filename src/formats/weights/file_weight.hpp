@@ -25,8 +25,9 @@ bool is_weight_type(DType dtype);
 class FileWeight {
  public:
   /// Throws `InputError` unless the tensor is there with this shape, a type of weights, and scales if it needs them.
+  /// The rows of a `transposed` one are the file's columns.
   FileWeight(const TensorCatalog& catalog, const std::string& name, const Dims& shape, std::int64_t width,
-             const std::optional<Fp8Config>& config);
+             const std::optional<Fp8Config>& config, bool transposed = false);
 
   const CatalogEntry& entry() const { return *entry_; }
   DType dtype() const { return *entry_->stored->dtype; }
@@ -44,6 +45,7 @@ class FileWeight {
   const CatalogEntry* scale_entry_ = nullptr;
   std::optional<ScaleTensor> scales_;
   std::int64_t width_;
+  bool transposed_;
 };
 
 }  // namespace tessera::detail

@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <set>
 
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
 #include "formats/weights/stored_codes.hpp"
+#include "formats/weights/table_choice.hpp"
 #include "formats/weights/weight_source.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tessera/io/weights.hpp"
@@ -46,7 +48,7 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
                                       const ModelConfig& config, const std::optional<WeightTable>& table) {
   const detail::TensorCatalog catalog(folder);
   const detail::LocatedWeights located = detail::locate_weights(
-      parameters, catalog, table.value_or(weight_table(config)), detail::read_fp8_config(config));
+      parameters, catalog, detail::choose_table(parameters, config, table), detail::read_fp8_config(config));
   auto source = located.sources.begin();
   for (const NamedParameter& entry : parameters) detail::load_parameter(*source++, entry.parameter.state());
   return located.unused;
@@ -57,11 +59,18 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
   return load_weights(parameters, folder, has_config ? ModelConfig::read(folder) : ModelConfig::parse("{}", folder));
 }
 
+bool has_all_weights(const ParameterList& parameters, const std::filesystem::path& folder, const ModelConfig& config) {
+  const detail::TensorCatalog catalog(folder);
+  return std::ranges::all_of(detail::map_tensors(parameters, detail::choose_table(parameters, config), {catalog}),
+                             [&](const detail::MappedTensor& tensor) { return catalog.contains(tensor.name); });
+}
+
 void initialize_as_stored(const ParameterList& parameters, const ModelConfig& config, std::uint64_t seed) {
   const std::optional<detail::Fp8Config> fp8 = detail::read_fp8_config(config);
   if (!fp8) return initialize(parameters, seed);
   std::set<std::size_t> quantized;
-  for (const auto& tensor : detail::map_tensors(parameters, weight_table(config), {detail::TensorCatalog()})) {
+  const WeightTable table = detail::choose_table(parameters, config);
+  for (const auto& tensor : detail::map_tensors(parameters, table, {detail::TensorCatalog()})) {
     if (!tensor.quantizable) continue;
     for (const detail::RowRun& run : tensor.runs) quantized.insert(run.parameter);
   }

@@ -10,6 +10,7 @@
 #include "formats/safetensors_header.hpp"
 #include "formats/weight_files.hpp"
 #include "formats/weights/stacked_names.hpp"
+#include "formats/weights/table_choice.hpp"
 #include "formats/weights/tensor_encoder.hpp"
 #include "tessera/io/weights.hpp"
 
@@ -121,8 +122,8 @@ Rank& rank_of(const ParameterList& parameters) {
 SaveSummary write_from_ranks(const ParameterList& parameters, const ModelConfig& config,
                              const std::filesystem::path& folder, const SaveOptions& options,
                              const FillParameters& fill, WithConfig with_config = WithConfig::yes) {
-  const WeightTable table = options.table.value_or(weight_table(config));
-  const ExportSource source(options.source, config);
+  const WeightTable table = choose_table(parameters, config, options.table);
+  const ExportSource source(options.source, config, table);
   ExportPlan plan = plan_export(source.with_repeats(parameters, table), config, table, source, options, false);
   RowsOfRanks rows(parameters, fill);
   return PlanWriter(rank_of(parameters), plan, rows).write(folder, options, with_config);
@@ -150,8 +151,8 @@ SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& co
   Rank& rank = detail::rank_of(parameters);
   if (fill) return detail::write_from_ranks(parameters, config, folder, options, fill);
   if (!options.source) throw InputError("convert_model: there is neither a source nor a function that gives weights");
-  const WeightTable table = options.table.value_or(weight_table(config));
-  const detail::ExportSource source(options.source, config);
+  const WeightTable table = detail::choose_table(parameters, config, options.table);
+  const detail::ExportSource source(options.source, config, table);
   detail::RowsOfFiles rows(detail::locate_weights(parameters, source.catalog(), table, source.fp8()).sources);
   rank.barrier();  // The new files may replace the source, which every rank must have opened and checked by then.
   detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
@@ -160,8 +161,8 @@ SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& co
 
 void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,
                    const std::filesystem::path& file, const std::optional<WeightTable>& table) {
-  const WeightTable names = table.value_or(weight_table(config));
-  const detail::ExportSource files(source, config);
+  const WeightTable names = detail::choose_table(parameters, config, table);
+  const detail::ExportSource files(source, config, names);
   const detail::TensorCatalog& catalog = files.catalog();
   const auto mapped = detail::map_tensors(files.with_repeats(parameters, names), names, {catalog});
   std::set<std::string> named, whole;

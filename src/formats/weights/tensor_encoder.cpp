@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/weights/transpose.hpp"
+
 namespace tessera::detail {
 namespace {
 
@@ -118,13 +120,8 @@ std::int64_t rows_in_step(const PlannedTensor& tensor, std::int64_t row, std::in
   return std::min(std::max<std::int64_t>(wanted / block, 1) * block, height - row % height);
 }
 
-}  // namespace
-
-EncodedScales encode_tensor(Device& device, const PlannedTensor& tensor, const RowSource& source, bool powers_of_two,
-                            const std::function<void(std::span<const std::byte>)>& take) {
-  if (tensor.copied != nullptr) tensor.copied->stream(take);
-  if (tensor.copied != nullptr || element_count(tensor.entry.shape) == 0) return {};
-
+EncodedScales encode_rows(Device& device, const PlannedTensor& tensor, const RowSource& source, bool powers_of_two,
+                          const std::function<void(std::span<const std::byte>)>& take) {
   const DType dtype = tensor.entry.dtype;
   const std::int64_t rows = element_count(tensor.entry.shape) / tensor.width;
   RowCursor cursor(tensor, source);
@@ -153,6 +150,24 @@ EncodedScales encode_tensor(Device& device, const PlannedTensor& tensor, const R
     if (scales) all_scales.insert(all_scales.end(), scales->begin(), scales->end());
   }
   return tensor.scales ? EncodedScales{encode_scales(all_scales, tensor.scales->type), fresh} : EncodedScales();
+}
+
+}  // namespace
+
+EncodedScales encode_tensor(Device& device, const PlannedTensor& tensor, const RowSource& source, bool powers_of_two,
+                            const std::function<void(std::span<const std::byte>)>& take) {
+  if (tensor.copied != nullptr) tensor.copied->stream(take);
+  if (tensor.copied != nullptr || element_count(tensor.entry.shape) == 0) return {};
+  if (!tensor.transposed) return encode_rows(device, tensor, source, powers_of_two, take);
+
+  // The file's first row needs every row of the parameters, so the whole matrix is held.
+  std::vector<std::byte> rows;
+  encode_rows(device, tensor, source, powers_of_two,
+              [&](std::span<const std::byte> bytes) { rows.insert(rows.end(), bytes.begin(), bytes.end()); });
+  std::vector<std::byte> columns(rows.size());
+  transpose_bytes(rows, tensor.entry.shape[1], tensor.width, columns);
+  take(columns);
+  return {};
 }
 
 }  // namespace tessera::detail

@@ -10,8 +10,25 @@
 namespace tessera::detail {
 namespace {
 
-const std::string plain_prefix = "model.";
-const std::string nested_prefix = "model.language_model.";
+/// The longest spelling that the source has, or else the first.
+std::string prefix_in_files(const RenamedPrefix& prefix, const TensorCatalog& source) {
+  if (prefix.in_files.empty()) refuse("the weight table", "the prefix '{}' has no spelling in files", prefix.path);
+  const std::string* longest = nullptr;
+  for (const std::string& spelling : prefix.in_files) {
+    if (source.has_prefix(spelling) && (longest == nullptr || spelling.size() > longest->size())) longest = &spelling;
+  }
+  return longest != nullptr ? *longest : prefix.in_files.front();
+}
+
+void transpose_in_files(MappedTensor& tensor) {
+  if (tensor.shape.size() != 2 || tensor.shape[1] != tensor.width) {
+    refuse(tensor.name, "the weight table transposes this tensor, but its shape {} is not that of a matrix",
+           to_string(tensor.shape));
+  }
+  tensor.shape = {tensor.shape[1], tensor.shape[0]};
+  tensor.transposed = true;
+  tensor.quantizable = false;
+}
 
 Dims saved_shape(const AnyParameter& parameter) {
   return parameter.options().saved_shape.value_or(sizes(parameter.shape()));
@@ -34,10 +51,9 @@ std::size_t projection_start(const std::string& path) {
 class TensorMapper {
  public:
   TensorMapper(const ParameterList& parameters, const WeightTable& table, const MapChoices& choices)
-      : parameters_(parameters.begin(), parameters.end()),
-        table_(table),
-        choices_(choices),
-        nested_(choices.source.entries().empty() ? table.nested : choices.source.has_prefix(nested_prefix)) {
+      : parameters_(parameters.begin(), parameters.end()), table_(table), choices_(choices) {
+    for (const RenamedPrefix& prefix : table.prefixes)
+      prefixes_.emplace_back(prefix.path, prefix_in_files(prefix, choices.source));
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       for (const std::string& path : paths_of(i)) index_by_path_.emplace(path, i);
     }
@@ -53,8 +69,8 @@ class TensorMapper {
       if (paths.empty()) paths.push_back(parameters_[i].path);
       for (const std::string& path : paths) {
         for (MappedTensor& tensor : tensors_of(i, path)) {
-          tensor.quantizable &= std::ranges::none_of(table_.unquantized,
-                                                     [&](const std::string& end) { return ends_in(tensor.name, end); });
+          tensor.quantizable &= !ends_in_any(tensor.name, table_.unquantized);
+          if (ends_in_any(tensor.name, table_.transposed)) transpose_in_files(tensor);
           if (taken.insert(tensor.name).second) tensors.push_back(std::move(tensor));
         }
       }
@@ -75,8 +91,13 @@ class TensorMapper {
   }
 
   std::string in_files(const std::string& name) const {
-    const bool renames = nested_ && name.starts_with(plain_prefix) && !name.starts_with(nested_prefix);
-    return renames ? nested_prefix + name.substr(plain_prefix.size()) : name;
+    for (const auto& [path, spelling] : prefixes_) {
+      if (!name.starts_with(path)) continue;
+      // The names of repeated tensors come from the files, and have the longer spelling already.
+      const bool is_spelled = spelling.starts_with(path) && name.starts_with(spelling);
+      return is_spelled ? name : spelling + name.substr(path.size());
+    }
+    return name;
   }
 
   bool is_stored(std::size_t index, const std::string& path) const {
@@ -199,7 +220,7 @@ class TensorMapper {
   std::map<std::string, std::size_t> index_by_path_;
   const WeightTable& table_;
   const MapChoices& choices_;
-  bool nested_;
+  std::vector<std::pair<std::string, std::string>> prefixes_;  ///< Each start of a path, and how the files spell it.
 };
 
 }  // namespace
@@ -227,6 +248,10 @@ std::vector<MappedTensor> map_tensors(const ParameterList& parameters, const Wei
 
 bool ends_in(const std::string& name, const std::string& end) {
   return name.ends_with(end) && (name.size() == end.size() || name[name.size() - end.size() - 1] == '.');
+}
+
+bool ends_in_any(const std::string& name, const std::vector<std::string>& ends) {
+  return std::ranges::any_of(ends, [&](const std::string& end) { return ends_in(name, end); });
 }
 
 }  // namespace tessera::detail

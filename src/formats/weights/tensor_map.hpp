@@ -31,6 +31,7 @@ struct MappedTensor {
   std::int64_t width = 1;    ///< Of a row.
   std::vector<RowRun> runs;  ///< End to end, they are the tensor.
   bool quantizable = false;  ///< A linear layer's weight that the table does not spare.
+  bool transposed = false;   ///< The rows are the file's columns. `shape` is the file's.
 };
 
 /// What decides between the layouts that a table allows.
@@ -45,5 +46,6 @@ std::vector<MappedTensor> map_tensors(const ParameterList& parameters, const Wei
 
 /// Whether the last parts of a dotted name are `end`.
 bool ends_in(const std::string& name, const std::string& end);
+bool ends_in_any(const std::string& name, const std::vector<std::string>& ends);
 
 }  // namespace tessera::detail

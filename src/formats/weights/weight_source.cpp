@@ -192,7 +192,7 @@ LocatedWeights locate_weights(const ParameterList& parameters, const TensorCatal
   std::vector<std::vector<WeightSource>> by_parameter(parameters.size());
   std::set<std::string> used;
   for (const MappedTensor& tensor : map_tensors(parameters, table, {catalog})) {
-    const FileWeight weight(catalog, tensor.name, tensor.shape, tensor.width, fp8);
+    const FileWeight weight(catalog, tensor.name, tensor.shape, tensor.width, fp8, tensor.transposed);
     used.insert(tensor.name);
     if (weight.scales()) used.insert(weight.scales()->name);
     std::int64_t row = 0;
@@ -206,7 +206,7 @@ LocatedWeights locate_weights(const ParameterList& parameters, const TensorCatal
 
   LocatedWeights located;
   for (const auto& [name, entry] : catalog.entries()) {
-    if (!used.contains(name)) located.unused.push_back(name);
+    if (!used.contains(name) && !ends_in_any(name, table.ignored)) located.unused.push_back(name);
   }
   require_no_stray_scales(catalog, located.unused);
   require_whole_layers(catalog, located.unused, used, fp8.has_value());

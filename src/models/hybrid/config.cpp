@@ -3,15 +3,59 @@
 #include <algorithm>
 
 #include "formats/config_values.hpp"
-#include "models/family.hpp"
-#include "models/qwen_experts.hpp"
+#include "models/hybrid/types.hpp"
+#include "tessera/models/dense_reader.hpp"
+#include "tessera/models/experts_reader.hpp"
 #include "tessera/models/rope_reader.hpp"
 #include "tessera/runtime/error.hpp"
 
-namespace tessera {
+namespace tessera::families::hybrid {
 namespace {
 
 using Mixer = HybridConfig::Mixer;
+using Type = HybridConfig::Type;
+
+std::string without_text_suffix(std::string type) {
+  constexpr std::string_view suffix = "_text";
+  if (type.ends_with(suffix)) type.resize(type.size() - suffix.size());
+  return type;
+}
+
+Type read_type(const ModelConfig& config) {
+  require_model_type(config, model_types());
+  const std::string type = without_text_suffix(config.model_type());
+  const ModelConfig text = config.text_settings();
+  if (without_text_suffix(text.get<std::string>("model_type", type)) != type) require_model_type(text, {type});
+  return type == "qwen3_next" ? Type::qwen3_next : type == "qwen3_5" ? Type::qwen3_5 : Type::qwen3_5_moe;
+}
+
+DenseDialect dialect_of(Type type) {
+  // For text, the three axes of multimodal positions are equal, so it does not matter which pairs follow which.
+  DenseDialect dialect{.architectures = {"Qwen3_5MoeForCausalLM", "Qwen3_5MoeForConditionalGeneration"},
+                       .vocab_size = 248320,
+                       .hidden_size = 2048,
+                       .intermediate_size = 5632,
+                       .layers = 40,
+                       .heads = 16,
+                       .kv_heads = 2,
+                       .head_dim = 256,
+                       .max_positions = 32768,
+                       .qk_norm = true,
+                       .rotates_whole_heads = false,
+                       .rope_keys = {"partial_rotary_factor", "mrope_section", "mrope_interleaved"}};
+  if (type == Type::qwen3_next) {
+    dialect.architectures = {"Qwen3NextForCausalLM"};
+    dialect.vocab_size = 151936;
+    dialect.layers = 48;
+  } else if (type == Type::qwen3_5) {
+    dialect.architectures = {"Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration"};
+    dialect.hidden_size = 4096;
+    dialect.intermediate_size = 12288;
+    dialect.layers = 32;
+    dialect.kv_heads = 4;
+  }
+  return dialect;
+}
 
 std::vector<Mixer> read_mixers(const ModelConfig& config, std::int64_t layers) {
   std::vector<Mixer> mixers;
@@ -48,26 +92,25 @@ DeltaNetConfig read_delta_net(const ModelConfig& config) {
 }
 
 void read_feed_forward(const ModelConfig& config, HybridConfig& result) {
-  const bool next = result.type == HybridConfig::Type::qwen3_next;
-  const bool has_experts =
-      next ? detail::read_qwen_expert_count(config, 512, 0) > 0 : result.type == HybridConfig::Type::qwen3_5_moe;
+  const bool next = result.type == Type::qwen3_next;
+  const bool has_experts = next ? read_expert_count(config, 512, 0) > 0 : result.type == Type::qwen3_5_moe;
   if (has_experts) {
     const RouterConfig router{.experts = next ? 512 : 256, .top_k = next ? 10 : 8};
-    result.experts = detail::read_qwen_experts(config, {.router = router, .expert_width = 512});
+    result.experts = read_routed_experts(config, {.router = router, .expert_width = 512});
     result.experts.shared_width = detail::read_size(config, "shared_expert_intermediate_size", 512, detail::max_width);
     result.experts.shared_gate = true;
   }
-  if (result.type == HybridConfig::Type::qwen3_5_moe) {
+  if (result.type == Type::qwen3_5_moe) {
     // transformers' Qwen3.5 looks at neither norm_topk_prob nor the keys that make layers dense.
     result.experts.router.normalize = true;
   } else {
-    result.dense_layers = detail::read_qwen_dense_layers(config, result.base.layers, has_experts);
+    result.dense_layers = read_dense_layers(config, result.base.layers, has_experts);
   }
 }
 
-// What stands beside `text_config`.
-void read_multimodal_wrapper(const ModelConfig& config, const detail::Family& family, HybridConfig& result) {
-  detail::check_architecture(config, family);
+/// Reads the keys beside `text_config`.
+void read_multimodal_wrapper(const ModelConfig& config, HybridConfig& result) {
+  check_architecture(config, dialect_of(result.type));
   result.base.tied_head |= config.get<bool>("tie_word_embeddings", false);
   result.media = {config.get<std::int64_t>("vision_start_token_id", 248053),
                   config.get<std::int64_t>("image_token_id", 248056),
@@ -75,39 +118,39 @@ void read_multimodal_wrapper(const ModelConfig& config, const detail::Family& fa
 }
 
 }  // namespace
+}  // namespace tessera::families::hybrid
 
-Mixer HybridConfig::mixer_of(std::int64_t layer) const {
+namespace tessera {
+
+HybridConfig::Mixer HybridConfig::mixer_of(std::int64_t layer) const {
   if (layer >= 0 && layer < std::ssize(mixers)) return mixers[layer];
   throw InputError(fmt::format("a hybrid config with {} mixers has none for layer {}", mixers.size(), layer));
 }
 
 HybridConfig HybridConfig::from(const ModelConfig& config) {
-  using detail::families::qwen3_5, detail::families::qwen3_5_moe, detail::families::qwen3_next;
-  const detail::Family* family = detail::family_of(config, {&qwen3_next, &qwen3_5, &qwen3_5_moe});
+  namespace own = families::hybrid;
   HybridConfig result;
-  result.type = family == &qwen3_next ? Type::qwen3_next : family == &qwen3_5 ? Type::qwen3_5 : Type::qwen3_5_moe;
+  result.type = own::read_type(config);
   result.nested = config.contains(ModelConfig::text_section);
 
   const ModelConfig text = config.text_settings();
-  if (result.nested && text.contains("model_type")) detail::family_of(text, {family});
-  result.base = detail::read_base(text, *family);
+  result.base = read_dense_config(text, own::dialect_of(result.type));
   if (!text.get<bool>("attn_output_gate", true)) text.refuse("attn_output_gate", "this model's attention is gated");
   result.base.zero_centred_norms = true;
   result.rotary_dim = read_rotary_dim(text, result.base.head_dim, 0.25);
-  result.mixers = read_mixers(text, result.base.layers);
-  result.delta_net = read_delta_net(text);
-  read_feed_forward(text, result);
+  result.mixers = own::read_mixers(text, result.base.layers);
+  result.delta_net = own::read_delta_net(text);
+  own::read_feed_forward(text, result);
   const DeltaNetConfig& net = result.delta_net;
   const std::int64_t channels = 2 * net.key_heads * net.key_dim + net.value_heads * net.value_dim;
-  detail::check_model_size(text, result.base,
-                           {.experts = result.experts, .widest_input = net.taps, .widest_output = channels});
-  if (result.nested) read_multimodal_wrapper(config, *family, result);
+  check_model_size(text, result.base, {.experts = result.experts, .widest_input = net.taps, .widest_output = channels});
+  if (result.nested) own::read_multimodal_wrapper(config, result);
   return result;
 }
 
 std::vector<std::string> HybridConfig::keys() {
   // clang-format off
-  return detail::base_keys_and({
+  return dense_keys_and({
       "head_dim", "attn_output_gate", "full_attention_interval", "linear_num_key_heads", "linear_num_value_heads",
       "linear_key_head_dim", "linear_value_head_dim", "linear_conv_kernel_dim", "num_experts", "num_local_experts",
       "num_experts_per_tok", "norm_topk_prob", "moe_intermediate_size", "shared_expert_intermediate_size",

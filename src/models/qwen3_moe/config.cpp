@@ -1,35 +1,36 @@
 #include "tessera/models/qwen3_moe/config.hpp"
-#include "formats/config_values.hpp"
-#include "models/family.hpp"
-#include "models/qwen_experts.hpp"
-#include "tessera/models/qwen3_custom_moe/config.hpp"
+
+#include "models/qwen3_moe/reader.hpp"
+#include "tessera/models/dense_reader.hpp"
+#include "tessera/models/experts_reader.hpp"
 
 namespace tessera {
-namespace {
 
-using detail::max_width;
-using detail::read_size;
-
-constexpr ExpertsConfig qwen3_moe_defaults{.router = {.experts = 128, .top_k = 8, .normalize = false},
-                                           .expert_width = 768};
-
-std::int64_t read_latent_size(const ModelConfig& config, std::int64_t hidden_size) {
-  const std::int64_t produced = read_size(config, "attention_output_dim", hidden_size, max_width);
-  if (read_size(config, "moe_expert_input_dim", hidden_size, max_width) != produced) {
-    config.refuse("moe_expert_input_dim", fmt::format("it must equal attention_output_dim, which is {}", produced));
-  }
-  return produced;
+DenseConfig families::qwen3_moe::read_base(const ModelConfig& config, const std::string& architecture) {
+  require_full_attention(config);
+  const DenseConfig base = read_dense_config(config, {.architectures = {architecture},
+                                                      .vocab_size = 151936,
+                                                      .hidden_size = 2048,
+                                                      .intermediate_size = 6144,
+                                                      .layers = 24,
+                                                      .heads = 32,
+                                                      .kv_heads = 4,
+                                                      .max_positions = 32768,
+                                                      .qk_norm = true});
+  // Unlike Qwen3's, this window spares no layer.
+  if (switches_on_window(config)) config.refuse("use_sliding_window", "only full attention is implemented");
+  return base;
 }
 
-}  // namespace
-
 Qwen3MoeConfig Qwen3MoeConfig::from(const ModelConfig& config) {
+  using families::qwen3_moe::default_experts;
+  require_model_type(config, {"qwen3_moe"});
   Qwen3MoeConfig result;
-  result.base = detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3_moe}));
-  const bool has_experts = detail::read_qwen_expert_count(config, qwen3_moe_defaults.router.experts, 0) > 0;
-  if (has_experts) result.experts = detail::read_qwen_experts(config, qwen3_moe_defaults);
-  result.dense_layers = detail::read_qwen_dense_layers(config, result.base.layers, has_experts);
-  detail::check_model_size(config, result.base, {.experts = result.experts});
+  result.base = families::qwen3_moe::read_base(config, "Qwen3MoeForCausalLM");
+  const bool has_experts = read_expert_count(config, default_experts.router.experts, 0) > 0;
+  if (has_experts) result.experts = read_routed_experts(config, default_experts);
+  result.dense_layers = read_dense_layers(config, result.base.layers, has_experts);
+  check_model_size(config, result.base, {.experts = result.experts});
   return result;
 }
 
@@ -38,25 +39,6 @@ std::vector<std::string> Qwen3MoeConfig::keys() {
   keys.insert(keys.end(),
               {"num_experts", "num_local_experts", "num_experts_per_tok", "norm_topk_prob", "moe_intermediate_size",
                "mlp_only_layers", "decoder_sparse_step", "output_router_logits", "router_aux_loss_coef"});
-  return keys;
-}
-
-Qwen3CustomMoeConfig Qwen3CustomMoeConfig::from(const ModelConfig& config) {
-  Qwen3CustomMoeConfig result;
-  result.base = detail::read_base(config, *detail::family_of(config, {&detail::families::qwen3_custom_moe}));
-  result.experts = detail::read_qwen_experts(config, qwen3_moe_defaults);
-  result.latent_size = read_latent_size(config, result.base.hidden_size);
-  if (!detail::read_qwen_dense_layers(config, result.base.layers, true).empty()) {
-    const bool skips = config.get<std::int64_t>("decoder_sparse_step", 1) != 1;
-    config.refuse(skips ? "decoder_sparse_step" : "mlp_only_layers", "every layer of this family has experts");
-  }
-  detail::check_model_size(config, result.base, {.experts = result.experts, .widest_input = result.latent_size});
-  return result;
-}
-
-std::vector<std::string> Qwen3CustomMoeConfig::keys() {
-  std::vector<std::string> keys = Qwen3MoeConfig::keys();
-  keys.insert(keys.end(), {"attention_output_dim", "moe_expert_input_dim"});
   return keys;
 }
 

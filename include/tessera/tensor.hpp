@@ -18,4 +18,5 @@
 #include "tessera/tensor/reduce.hpp"
 #include "tessera/tensor/reshape.hpp"
 #include "tessera/tensor/reshard.hpp"
+#include "tessera/tensor/runtime_names.hpp"
 #include "tessera/tensor/vocabulary.hpp"

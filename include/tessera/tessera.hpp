@@ -22,6 +22,7 @@
 #include "tessera/models/presets.hpp"
 #include "tessera/models/qwen3_custom_moe.hpp"
 #include "tessera/models/qwen3_moe.hpp"
+#include "tessera/parameter/matrices.hpp"
 #include "tessera/plan/plan.hpp"
 #include "tessera/plan/report.hpp"
 #include "tessera/quant/metrics.hpp"

@@ -7,6 +7,7 @@
 
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
+#include "tensor/reinterpret.hpp"
 #include "tensor/tape.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/einsum.hpp"
@@ -14,16 +15,6 @@
 
 namespace tessera::detail {
 namespace {
-
-/// The same local elements under another form.
-Value reinterpret(const Value& x, const Form& form) {
-  const Value result = x.is_lazy() && form.shape == x.shape()
-                           ? Value::lazy(form, x.dtype(), [x = x.detached()] { return x.local(); })
-                           : Value(form, x.local());
-  return record(result, {&x}, [before = x.form()](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, {before.in(before.layout.gradient()), gradient.local()});
-  });
-}
 
 /// `x` with `dims` whole on every rank. In explicit mode they already are.
 Value gathered(const Value& x, const Names& dims) {
@@ -102,6 +93,15 @@ Value select_heads(const Value& x, const Form& result, const Name& whole, const 
 }
 
 }  // namespace
+
+Value reinterpret(const Value& x, const Form& form) {
+  const Value result = x.is_lazy() && form.shape == x.shape()
+                           ? Value::lazy(form, x.dtype(), [x = x.detached()] { return x.local(); })
+                           : Value(form, x.local());
+  return record(result, {&x}, [before = x.form()](const Value& gradient, const Inputs& inputs) {
+    inputs.give(0, {before.in(before.layout.gradient()), gradient.local()});
+  });
+}
 
 Value transpose(const Value& x, const Names& order) {
   require(rules::transpose(x.layout(), order), "transpose", {&x.layout()});

@@ -1,34 +1,58 @@
 #include "tessera/train/adamw.hpp"
 
 #include "parameter/parameter_state.hpp"
+#include "tensor/movement.hpp"
 #include "train/setting_range.hpp"
 
 namespace tessera {
 namespace {
 
-/// It checks the rest first, since the base class changes the parameters.
-OptimizerOptions shared_part_of(const AdamWOptions& options) {
-  detail::require_within("beta1", options.beta1, 1);
-  detail::require_within("beta2", options.beta2, 1);
-  detail::require_within("epsilon", options.epsilon);
-  detail::require_within("the weight decay", options.weight_decay);
-  if (static_cast<float>(options.epsilon) == 0)
-    throw InputError("optimizer: epsilon is 0, so a zero gradient would give NaN");
-  return {options.clip_norm, options.zero1, options.allow_unused};
+std::vector<OptimizerGroup> one_adamw_group(const AdamWOptions& options) {
+  const AdamWRuleOptions rule{options.beta1, options.beta2, options.epsilon};
+  return {{.rule = std::make_shared<AdamWRule>(rule), .weight_decay = options.weight_decay}};
+}
+
+/// The kernel reads its operands as flat arrays of one length, so a rule that hands on other state must not reach it.
+void require_moments(const ParameterUpdate& parameter) {
+  const detail::Form& master = parameter.weights.state().master_form();
+  const auto is_moment = [&](const AnyParameter& moment) {
+    const detail::Form& form = moment.state().master_form();
+    return form.layout == master.layout && form.shape == master.shape && moment.state().assigned_as == DType::float32;
+  };
+  if (parameter.state.size() >= 2 && is_moment(parameter.state[0]) && is_moment(parameter.state[1])) return;
+  throw InputError("AdamWRule: the state of " + parameter.weights.state().subject() +
+                   " must begin with the two moments that AdamWRule::state_for declares");
 }
 
 }  // namespace
 
-AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options)
-    : Optimizer(parameters, {"first_moment", "second_moment"}, shared_part_of(options)), options_(options) {}
+AdamWRule::AdamWRule(const AdamWRuleOptions& options) : options_(options) {
+  detail::require_within("beta1", options.beta1, 1);
+  detail::require_within("beta2", options.beta2, 1);
+  detail::require_within("epsilon", options.epsilon);
+  if (static_cast<float>(options.epsilon) == 0)
+    throw InputError("optimizer: epsilon is 0, so a zero gradient would give NaN");
+}
 
-void AdamW::update(const ParameterUpdate& parameter) {
-  const Array gradient = parameter.weights.gradient().local();
-  const Array weights = parameter.weights.state().writable_master();
-  const Array copy = parameter.weights.state().room_for_working_copy();
+std::vector<StateSpec> AdamWRule::state_for(const AnyParameter& weights) const {
+  return {StateSpec::like("first_moment", weights), StateSpec::like("second_moment", weights)};
+}
+
+void AdamWRule::update(const ParameterUpdate& parameter) { update_with(parameter, parameter.weights.gradient()); }
+
+void AdamWRule::update_with(const ParameterUpdate& parameter, const ShardedTensor<float, Auto>& gradient) const {
+  require_moments(parameter);
+  detail::ParameterState& state = parameter.weights.state();
+  if (gradient.layout().names() != state.form.layout.names() || gradient.shape() != state.form.shape) {
+    throw InputError("AdamWRule: a gradient [" + to_string(gradient.layout()) + "] of the shape " +
+                     to_string(sizes(gradient.shape())) + " does not have the dimensions of " + state.subject());
+  }
+  const Array own_gradient = detail::moved(gradient.untyped(), state.master_form().layout).local();
+  const Array weights = state.writable_master();
+  const Array copy = state.room_for_working_copy();
   parameter.weights.rank().device().run(
       detail::kernels::AdamW{.weights = weights.view(),
-                             .grad = gradient.view(),
+                             .grad = own_gradient.view(),
                              .first_moment = parameter.state[0].state().writable_master().view(),
                              .second_moment = parameter.state[1].state().writable_master().view(),
                              .grad_factor = parameter.clip_factor,
@@ -36,9 +60,12 @@ void AdamW::update(const ParameterUpdate& parameter) {
                              .beta1 = options_.beta1,
                              .beta2 = options_.beta2,
                              .epsilon = options_.epsilon,
-                             .weight_decay = parameter.decays ? options_.weight_decay : 0,
-                             .step = updates(),
+                             .weight_decay = parameter.weight_decay,
+                             .step = parameter.step,
                              .working_copy = copy ? std::optional(copy.view()) : std::nullopt});
 }
+
+AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options)
+    : Optimizer(parameters, one_adamw_group(options), {options.clip_norm, options.zero1, options.allow_unused}) {}
 
 }  // namespace tessera

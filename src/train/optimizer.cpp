@@ -6,27 +6,49 @@
 #include <cmath>
 #include <utility>
 
+#include "nn/path_pattern.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tessera/nn/quantization.hpp"
+#include "tessera/tensor/create.hpp"
 #include "tessera/tensor/gradient.hpp"
 #include "train/setting_range.hpp"
 
 namespace tessera {
 namespace {
 
-AnyParameter zeros_beside_master(const AnyParameter& weights) {
-  const detail::Form& form = weights.state().master_form();
-  AnyParameter state(*form.rank, form.layout, form.shape, {.kind = ParameterKind::state});
-  state.initialize(0);
+AnyParameter zero_state(Rank& rank, const StateSpec& spec, const std::string& path) {
+  if (spec.dtype != DType::float32 && spec.dtype != DType::bfloat16) {
+    throw InputError(fmt::format("optimizer: the state '{}' of '{}' is {}, and must be float32 or bfloat16", spec.name,
+                                 path, to_string(spec.dtype)));
+  }
+  AnyParameter state(rank, spec.layout, spec.shape, {.kind = ParameterKind::state});
+  state.state().assigned_as = spec.dtype;
+  state.state().set_master(detail::full(state.state().form, spec.dtype, 0));
   return state;
 }
 
-bool decays(const AnyParameter& weights) {
+bool decays_by_default(const AnyParameter& weights) {
   const ParameterKind kind = weights.options().kind;
   return (kind == ParameterKind::matrix || kind == ParameterKind::table) && weights.shape().size() > 1;
 }
 
+bool selects(const OptimizerGroup& group, const NamedParameter& entry) { return !group.select || group.select(entry); }
+
+/// Such as "'a.weight' and 3 more".
+std::string first_and_count(const std::vector<std::string>& paths) {
+  return fmt::format("'{}'{}", paths[0], paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+}
+
 }  // namespace
+
+bool is_linear_weight(const NamedParameter& entry) { return entry.parameter.operation() != Operation::none; }
+
+ParameterSelector path_matches(const std::string& pattern) {
+  return [compiled = detail::PathPattern("path_matches", pattern)](const NamedParameter& entry) {
+    const auto is_found = [&](const std::string& path) { return compiled.occurs_in(path); };
+    return is_found(entry.path) || std::ranges::any_of(entry.aliases, is_found);
+  };
+}
 
 float gradient_norm(const ParameterList& parameters) {
   if (parameters.size() == 0) return 0;
@@ -46,63 +68,143 @@ float gradient_norm(const ParameterList& parameters) {
 
 Optimizer::Optimizer(const ParameterList& parameters, std::vector<std::string> state_names,
                      const OptimizerOptions& options)
-    : clip_norm_(options.clip_norm),
-      allow_unused_(options.allow_unused),
+    : options_(options),
       parameters_(parameters),
+      groups_{OptimizerGroup{.weight_decay = 0}},
       state_names_(std::move(state_names)) {
-  detail::require_within("the clipping norm", clip_norm_);
-  for (const NamedParameter& entry : parameters) {
-    const AnyParameter& weights = entry.parameter;
-    if (!weights.trainable()) {
+  make_slots();
+}
+
+std::vector<StateSpec> Optimizer::state_for(const AnyParameter& weights) const {
+  std::vector<StateSpec> specs;
+  specs.reserve(state_names_.size());
+  for (const std::string& name : state_names_) specs.push_back(StateSpec::like(name, weights));
+  return specs;
+}
+
+void Optimizer::update(const ParameterUpdate& /*parameter*/) {
+  throw InputError(
+      "optimizer: it has no update rule. A class that derives from Optimizer must override update, and must not be "
+      "copied into a plain Optimizer.");
+}
+
+void Optimizer::require_rules() const {
+  for (std::size_t i = 0; i < groups_.size(); ++i) {
+    if (groups_[i].rule) continue;
+    throw InputError(fmt::format("optimizer: groups[{}] has no rule. Give it one, such as an AdamWRule.", i));
+  }
+}
+
+void Optimizer::make_slots() {
+  detail::require_within("the clipping norm", options_.clip_norm);
+  for (const OptimizerGroup& group : groups_) {
+    detail::require_within("the weight decay", group.weight_decay);
+    detail::require_within("the rate's scale", group.rate_scale);
+  }
+  std::vector<std::string> left_out;
+  for (const NamedParameter& entry : parameters_) {
+    if (!entry.parameter.trainable()) {
       frozen_.push_back(entry);
       continue;
     }
-    if (options.zero1) weights.split_master_over("data");
-    if (weights.has_values()) weights.assign(weights.value());  // Widens weights that were loaded as bfloat16.
-    Slot& slot = slots_.emplace_back(Slot{entry.path, weights});
-    while (slot.state.size() < state_names_.size()) slot.state.push_back(zeros_beside_master(weights));
+    const auto group = std::ranges::find_if(groups_, [&](const OptimizerGroup& each) { return selects(each, entry); });
+    if (group == groups_.end()) {
+      left_out.push_back(entry.path);
+    } else {
+      slots_.push_back({entry, static_cast<std::size_t>(group - groups_.begin())});
+    }
+  }
+  if (!left_out.empty()) {
+    throw InputError(fmt::format(
+        "optimizer: no group selects the trainable parameter {}. Freeze it, or add a last group without a selector.",
+        first_and_count(left_out)));
   }
   if (slots_.empty()) throw InputError("optimizer: no parameter is trainable");
+  for (std::size_t i = 0; i < groups_.size(); ++i) {
+    if (std::ranges::count(slots_, i, &Slot::group) > 0) continue;
+    const bool shadowed =
+        std::ranges::any_of(slots_, [&](const Slot& slot) { return selects(groups_[i], slot.entry); });
+    throw InputError(fmt::format(
+        "optimizer: groups[{}] gets no parameter: {}", i,
+        shadowed ? "earlier groups take all that it selects. Put it before them, or drop it."
+                 : fmt::format("it selects none that is trainable. Their paths are like '{}'.", slots_[0].entry.path)));
+  }
+  // This changes the parameters, so it comes after the checks.
+  for (Slot& slot : slots_) make_state(slot);
+}
+
+void Optimizer::make_state(Slot& slot) {
+  const AnyParameter& weights = slot.entry.parameter;
+  if (options_.zero1) weights.split_master_over("data");
+  if (weights.has_values()) weights.assign(weights.value());  // Widens weights that were loaded as bfloat16.
+  for (const StateSpec& spec : rule_of(slot.group).state_for(weights)) {
+    if (spec.name.empty() || std::ranges::count(slot.state_names, spec.name) > 0) {
+      throw InputError(fmt::format("optimizer: each state of '{}' needs a name of its own, which '{}' is not",
+                                   slot.entry.path, spec.name));
+    }
+    slot.state.push_back(zero_state(weights.rank(), spec, slot.entry.path));
+    slot.state_names.push_back(spec.name);
+  }
 }
 
 void Optimizer::require_gradients() const {
   std::vector<std::string> unreached;
   for (const Slot& slot : slots_) {
-    if (slot.weights.trainable() && !slot.weights.state().has_gradient()) unreached.push_back(slot.path);
+    const AnyParameter& weights = slot.entry.parameter;
+    if (weights.trainable() && !weights.state().has_gradient()) unreached.push_back(slot.entry.path);
   }
   if (unreached.empty()) return;
   throw InputError(fmt::format(
-      "optimizer: no backward pass reached the trainable parameter '{}'{}, which would never learn. Use it in the "
+      "optimizer: no backward pass reached the trainable parameter {}, which would never learn. Use it in the "
       "loss, freeze it, or set allow_unused.",
-      unreached[0], unreached.size() > 1 ? fmt::format(" and {} more", unreached.size() - 1) : ""));
+      first_and_count(unreached)));
+}
+
+std::vector<double> Optimizer::group_rates(double learning_rate) const {
+  detail::require_within("the learning rate", learning_rate);
+  std::vector<double> rates;
+  for (const OptimizerGroup& group : groups_) {
+    const double rate = group.schedule ? group.schedule(updates_ + 1) : learning_rate;
+    detail::require_within("the rate from a group's schedule", rate);
+    rates.push_back(rate * group.rate_scale);
+  }
+  return rates;
+}
+
+void Optimizer::update_members(std::size_t group, double learning_rate, float clip_factor) {
+  std::vector<ParameterUpdate> members;
+  for (const Slot& slot : slots_) {
+    const AnyParameter& weights = slot.entry.parameter;
+    if (slot.group != group || !weights.trainable() || !weights.state().has_gradient()) continue;
+    const bool decays = groups_[group].decay_vectors || decays_by_default(weights);
+    members.push_back({weights, slot.state, learning_rate, clip_factor, decays,
+                       decays ? groups_[group].weight_decay : 0, updates_, slot.entry.path});
+  }
+  if (!members.empty()) rule_of(group).update_group(members);
 }
 
 StepResult Optimizer::step(double learning_rate) {
-  detail::require_within("the learning rate", learning_rate);
+  const std::vector<double> rates = group_rates(learning_rate);
   for (const NamedParameter& entry : frozen_) {
     if (!entry.parameter.trainable()) continue;
     throw InputError(
         fmt::format("optimizer: '{}' was frozen when this optimizer was made. Make another for it.", entry.path));
   }
   const bool empty = std::ranges::all_of(slots_, [](const Slot& slot) {
-    return slot.weights.state().had_empty_batch && !slot.weights.state().has_gradient();
+    return slot.entry.parameter.state().had_empty_batch && !slot.entry.parameter.state().has_gradient();
   });
-  if (!empty && !allow_unused_) require_gradients();
+  if (!empty && !options_.allow_unused) require_gradients();
 
-  const NoGradients untracked(slots_[0].weights.rank());
-  std::vector<NamedParameter> trained;
-  trained.reserve(slots_.size());
-  for (const Slot& slot : slots_) trained.push_back({slot.path, slot.weights});
-  const float norm = empty ? 0 : gradient_norm(trained);
+  const NoGradients untracked(slots_[0].entry.parameter.rank());
+  const float norm = empty ? 0 : gradient_norm(parameters_);
   const bool applied = !empty && std::isfinite(norm);
-  const auto factor = static_cast<float>(clip_norm_ > 0 ? std::min(1.0, clip_norm_ / (norm + 1e-6)) : 1);
+  const double limit = options_.clip_norm;
+  const auto clip_factor = static_cast<float>(limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1);
   updates_ += applied ? 1 : 0;
 
-  for (const Slot& slot : slots_) {
-    if (applied && slot.weights.trainable() && slot.weights.state().has_gradient())
-      update({slot.weights, slot.state, learning_rate, factor, decays(slot.weights)});
-    slot.weights.clear_gradient();
-  }
+  for (std::size_t group = 0; applied && group < groups_.size(); ++group)
+    update_members(group, rates[group], clip_factor);
+  for (const Slot& slot : slots_) slot.entry.parameter.clear_gradient();
   finish_quantization_step(parameters_, updates_, applied);
   return {norm, applied, empty};
 }
@@ -114,9 +216,20 @@ void Optimizer::set_updates(std::int64_t updates) {
 
 void Optimizer::visit(ParameterVisitor& visitor) const {
   for (const Slot& slot : slots_) {
-    for (std::size_t i = 0; i < state_names_.size(); ++i) visitor(state_names_[i] + '.' + slot.path, slot.state[i]);
+    for (std::size_t i = 0; i < slot.state.size(); ++i)
+      visitor(slot.state_names[i] + '.' + slot.entry.path, slot.state[i]);
   }
   for (const NamedParameter& history : amax_histories(parameters_)) visitor(history.path, history.parameter);
+}
+
+ParameterList Optimizer::group_parameters(std::size_t group) const {
+  if (group >= groups_.size())
+    throw InputError(fmt::format("optimizer: there is no groups[{}] among its {}", group, groups_.size()));
+  std::vector<NamedParameter> members;
+  for (const Slot& slot : slots_) {
+    if (slot.group == group) members.push_back(slot.entry);
+  }
+  return members;
 }
 
 }  // namespace tessera

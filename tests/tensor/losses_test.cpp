@@ -128,14 +128,17 @@ TEST_CASE("Losses take about the memory of the plain cross-entropy, at Qwen3-8B'
       backward(loss(hidden, head.as<HeadInUse>(), targets, teacher_hidden, teacher_head));
       return static_cast<double>(rank.device().usage().peak_bytes - before);
     };
-    const double plain = peak_of([](auto x, auto w, auto ids, auto...) { return cross_entropy(x, w, ids); });
+    const double plain =
+        peak_of([](const auto& x, const auto& w, const auto& ids, const auto&...) { return cross_entropy(x, w, ids); });
     CAPTURE(to_string(mesh), plain);
     CHECK(plain < 4.0 * batch * length * vocabulary / mesh.size());  // What the logits alone would take.
-    CHECK(peak_of([](auto x, auto w, auto ids, auto...) { return cross_entropy(x, w, ids, target_mask(ids)); }) <
-          1.01 * plain);
-    CHECK(peak_of([](auto x, auto w, auto ids, auto...) { return sum<"batch length">(token_logprobs(x, w, ids)); }) <
-          1.01 * plain);
-    CHECK(peak_of([](auto x, auto w, auto ids, auto y, auto v) {
+    CHECK(peak_of([](const auto& x, const auto& w, const auto& ids, const auto&...) {
+            return cross_entropy(x, w, ids, target_mask(ids));
+          }) < 1.01 * plain);
+    CHECK(peak_of([](const auto& x, const auto& w, const auto& ids, const auto&...) {
+            return sum<"batch length">(token_logprobs(x, w, ids));
+          }) < 1.01 * plain);
+    CHECK(peak_of([](const auto& x, const auto& w, const auto& ids, const auto& y, const auto& v) {
             return kl_divergence(x, w, y, v, target_mask(ids), 2);
           }) < 1.01 * plain);
   }

@@ -1,21 +1,51 @@
 #pragma once
-// What all optimizers share, so that one of your own is just its update rule.
+// The optimizer: parameter groups with their own update rules, under shared clipping, skipping and ZeRO-1.
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tessera/nn/module.hpp"
+#include "tessera/train/update_rule.hpp"
 
 namespace tessera {
 
-/// The settings that do not depend on the update rule.
+/// The settings that all groups share.
 struct OptimizerOptions {
   double clip_norm = 1;  ///< Gradients are scaled down to this norm over all parameters; 0 turns that off.
   bool zero1 = false;    ///< Splits master weights and state over `data`.
   /// Leaves a trainable parameter as it is in a step where no backward pass reached it. Otherwise that is an error.
   bool allow_unused = false;
+};
+
+/// Says whether a parameter belongs to a group. It must give the same answer on every rank.
+using ParameterSelector = std::function<bool(const NamedParameter&)>;
+
+/// Selects the weights of linear layers, routers and experts. It leaves out embeddings, output heads, convolutions and
+/// vectors.
+bool is_linear_weight(const NamedParameter& entry);
+
+/// Selects the parameters in whose path the regular expression `pattern` is found. Any path of a tied one counts.
+ParameterSelector path_matches(const std::string& pattern);
+
+/// Parameters that share an update rule, a learning rate and a weight decay.
+struct OptimizerGroup {
+  /// A parameter joins the first group that selects it. A group without a selector takes all that are left.
+  ParameterSelector select{};
+  /// Such as `std::make_shared<AdamWRule>()`. Groups may share one.
+  std::shared_ptr<UpdateRule> rule{};
+  /// Multiplies the learning rate.
+  double rate_scale = 1;
+  /// If set, it gives the rate in place of `step`'s argument. It gets `ParameterUpdate::step`. A `Schedule` fits.
+  std::function<double(std::int64_t)> schedule{};
+  /// The rule applies it to matrices and tables.
+  double weight_decay = 0.1;
+  /// Has scales, biases and other vectors decay too.
+  bool decay_vectors = false;
 };
 
 /// What an optimizer's step found.
@@ -28,22 +58,21 @@ struct StepResult {
 /// The norm of the trainable parameters' finished gradients, with each element counted once.
 float gradient_norm(const ParameterList& parameters);
 
-/// One parameter's turn in a step. Its value, its gradient and its state have one layout, also under ZeRO-1, so
-/// element-wise work on them moves no data.
-struct ParameterUpdate {
-  const AnyParameter& weights;          ///< Gets its new value by `assign`.
-  std::span<const AnyParameter> state;  ///< Likewise. They are in the order of their names, and start as zeros.
-  double learning_rate;                 ///< As given to `step`.
-  float clip_factor;                    ///< Still to be multiplied into `weights.gradient()`.
-  bool decays;                          ///< True for matrices and tables, and not for scales, biases or other vectors.
-};
-
-/// Derive from it and override `update`. It keeps the state, and does ZeRO-1, clipping, the skipping of steps that are
-/// not finite, and the steps of delayed scaling. It is a module, so checkpoints take it.
-class Optimizer {
+/// Keeps the rules' state, and does ZeRO-1, clipping, the skipping of steps that are not finite, and the steps of
+/// delayed scaling, once for all groups. It is a module, so checkpoints take it.
+///
+/// For one rule on all parameters, a class may instead derive from it and override `update`. It is then the rule of its
+/// only group.
+class Optimizer : protected UpdateRule {
  public:
-  /// The parameters keep their weights and their layout.
-  virtual ~Optimizer() = default;
+  /// Puts each parameter that is trainable now in a group, and makes its state. The parameters may get their values
+  /// later. Throws `InputError` if a group gets no parameter, or a trainable parameter no group.
+  template <class = void>  // A template, so that braces which fit both constructors mean the state's names.
+  Optimizer(const ParameterList& parameters, std::vector<OptimizerGroup> groups, const OptimizerOptions& options = {})
+      : options_(options), parameters_(parameters), groups_(std::move(groups)) {
+    require_rules();
+    make_slots();
+  }
 
   /// Finishes the accumulated gradients, updates the weights, clears the gradients, and moves delayed scales on. Every
   /// rank must call it. A trainable parameter that no backward pass reached is an `InputError`, and nothing changes.
@@ -51,31 +80,42 @@ class Optimizer {
 
   /// The state, as `NAME.PATH`, and the amax histories. They are parameters that are not trained.
   void visit(ParameterVisitor& visitor) const;
+  /// The parameters of one group, counted from 0.
+  ParameterList group_parameters(std::size_t group) const;
   /// How many steps were applied. Within `update`, that includes the present one.
   std::int64_t updates() const { return updates_; }
-  /// Restores that count after a checkpoint is loaded. Stochastic rounding and AdamW's bias correction depend on it.
+  /// Restores that count after a checkpoint is loaded. Stochastic rounding, AdamW's bias correction and the groups' own
+  /// schedules depend on it.
   void set_updates(std::int64_t updates);
 
  protected:
-  /// Gives each parameter that is trainable now a float32 tensor of its shape for each of `state_names`. The parameters
-  /// may get their values later. Throws `InputError` if none is trainable.
+  /// For a class that overrides `update`. It gives each trainable parameter a float32 tensor of its shape for each of
+  /// `state_names`. Throws `InputError` if none is trainable.
   Optimizer(const ParameterList& parameters, std::vector<std::string> state_names, const OptimizerOptions& options);
 
  private:
-  /// The update rule. Every rank calls it for the same parameters in the same order.
-  virtual void update(const ParameterUpdate& parameter) = 0;
-
   struct Slot {
-    std::string path;
-    AnyParameter weights;
+    NamedParameter entry;
+    std::size_t group = 0;
+    std::vector<std::string> state_names{};
     std::vector<AnyParameter> state{};
   };
 
-  void require_gradients() const;
+  // The constructor asks for the state, too early for a derived class to answer.
+  std::vector<StateSpec> state_for(const AnyParameter& weights) const final;
+  void update(const ParameterUpdate& parameter) override;
 
-  double clip_norm_;
-  bool allow_unused_;
+  UpdateRule& rule_of(std::size_t group) { return groups_[group].rule ? *groups_[group].rule : *this; }
+  void require_rules() const;
+  void make_slots();
+  void make_state(Slot& slot);
+  void require_gradients() const;
+  std::vector<double> group_rates(double learning_rate) const;
+  void update_members(std::size_t group, double learning_rate, float clip_factor);
+
+  OptimizerOptions options_;
   ParameterList parameters_;
+  std::vector<OptimizerGroup> groups_;
   std::vector<std::string> state_names_;
   std::vector<Slot> slots_;
   std::vector<NamedParameter> frozen_;

@@ -20,6 +20,8 @@ struct Schedule {
 
   /// The rate of a step, counted from 1.
   double rate(std::int64_t step) const;
+  /// The same, so that a schedule is a function, as an optimizer's group takes one.
+  double operator()(std::int64_t step) const { return rate(step); }
 
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };

@@ -1,0 +1,124 @@
+#pragma once
+// Operations on `Auto` tensors with dimension names that are known only at run time, for code that serves any layout.
+// Each does what its namesake with template arguments does. For `reshard(x, layout)`, see reshard.hpp.
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "tessera/tensor/einsum.hpp"
+#include "tessera/tensor/reduce.hpp"
+#include "tessera/tensor/reshape.hpp"
+#include "tessera/tensor/reshard.hpp"
+
+namespace tessera {
+
+/// Dimension names as an argument: `"rows columns"`, `{"stack", name}`, a `Name` or `Names`.
+class DimNames {
+ public:
+  ///@{
+  /// Throws `LayoutError` for a name that a layout could not have, or one that comes twice.
+  DimNames(std::string_view text);
+  DimNames(const char* text) : DimNames(std::string_view(text)) {}
+  DimNames(const std::string& text) : DimNames(std::string_view(text)) {}
+  DimNames(const Names& names);
+  DimNames(const Name& name) : DimNames(Names{name}) {}
+  DimNames(std::initializer_list<Name> names);
+  ///@}
+
+  /// The names, in order.
+  const Names& all() const { return names_; }
+  /// The only name. Throws `LayoutError` if there are more or none.
+  const Name& one() const;
+
+ private:
+  Names names_;
+};
+
+/// The product with the dimensions `out`, in a layout of auto mode's choice. One operand may have a typed layout.
+template <Real T, class A, class B>
+  requires(std::same_as<A, Auto> || std::same_as<B, Auto>)
+ShardedTensor<T, Auto> einsum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const DimNames& out) {
+  const Layout layout = detail::infer_einsum(a.layout(), b.layout(), out.all());
+  return {detail::trusted, detail::einsum(a.untyped(), b.untyped(), layout)};
+}
+
+/// The product in the layout `out`.
+template <Real T, class A, class B>
+  requires(std::same_as<A, Auto> || std::same_as<B, Auto>)
+ShardedTensor<T, Auto> einsum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b, const Layout& out) {
+  return {detail::trusted, detail::einsum(a.untyped(), b.untyped(), out)};
+}
+
+/// The dimensions in another order.
+template <Element T>
+ShardedTensor<T, Auto> transpose(const ShardedTensor<T, Auto>& x, const DimNames& order) {
+  return {detail::trusted, detail::transpose(x.untyped(), order.all())};
+}
+
+/// Another name for one dimension.
+template <Element T>
+ShardedTensor<T, Auto> rename(const ShardedTensor<T, Auto>& x, const DimNames& from, const DimNames& to) {
+  return {detail::trusted, detail::rename(x.untyped(), from.one(), to.one())};
+}
+
+/// One dimension as several, with these extents.
+template <Element T>
+ShardedTensor<T, Auto> split(const ShardedTensor<T, Auto>& x, const DimNames& whole, const DimNames& parts,
+                             const Shape& extents) {
+  return {detail::trusted, detail::split(x.untyped(), whole.one(), parts.all(), extents, true)};
+}
+
+/// Neighbouring dimensions as one.
+template <Element T>
+ShardedTensor<T, Auto> merge(const ShardedTensor<T, Auto>& x, const DimNames& parts, const DimNames& whole) {
+  return {detail::trusted, detail::merge(x.untyped(), parts.all(), whole.one(), true)};
+}
+
+/// `a` and then `b` along `dim`.
+template <Element T>
+ShardedTensor<T, Auto> concatenate(const ShardedTensor<T, Auto>& a, const ShardedTensor<T, Auto>& b,
+                                   const DimNames& dim) {
+  return {detail::trusted, detail::concatenate(a.untyped(), b.untyped(), dim.one())};
+}
+
+/// `count` positions of `dim`, from `first`.
+template <Element T>
+ShardedTensor<T, Auto> slice(const ShardedTensor<T, Auto>& x, const DimNames& dim, std::int64_t first,
+                             std::int64_t count) {
+  return {detail::trusted, detail::slice(x.untyped(), dim.one(), first, count)};
+}
+
+/// The sum over the dimensions `over`.
+template <Real T>
+ShardedTensor<T, Auto> sum(const ShardedTensor<T, Auto>& x, const DimNames& over) {
+  return {detail::trusted, detail::sum(x.untyped(), over.all())};
+}
+
+/// The sum over the dimensions that `to` lacks, in that layout.
+template <Real T>
+ShardedTensor<T, Auto> sum(const ShardedTensor<T, Auto>& x, const Layout& to) {
+  return {detail::trusted, detail::sum_to(x.untyped(), to)};
+}
+
+/// The mean over the dimensions `over`.
+template <Real T>
+ShardedTensor<T, Auto> mean(const ShardedTensor<T, Auto>& x, const DimNames& over) {
+  return {detail::trusted, detail::mean(x.untyped(), over.all())};
+}
+
+/// The maximum over the dimensions `over`.
+template <Real T>
+ShardedTensor<T, Auto> max(const ShardedTensor<T, Auto>& x, const DimNames& over) {
+  return {detail::trusted, detail::max(x.untyped(), over.all())};
+}
+
+/// The exponentials, divided by their sum over the dimensions `over`.
+template <Real T>
+ShardedTensor<T, Auto> softmax(const ShardedTensor<T, Auto>& x, const DimNames& over) {
+  return {detail::trusted, detail::softmax(x.untyped(), over.all())};
+}
+
+}  // namespace tessera

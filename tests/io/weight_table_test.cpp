@@ -28,7 +28,7 @@ ParameterList split_projections(Rank& rank) {
                                      {"body.0.k.weight", Parameter<P<"out in@tensor">>(rank, {4, 34})}};
 }
 
-std::vector<float> counting(std::int64_t count) {
+std::vector<float> rising_floats(std::int64_t count) {
   std::vector<float> values(count);
   std::iota(values.begin(), values.end(), 0.0F);
   return values;
@@ -38,7 +38,7 @@ std::vector<float> counting(std::int64_t count) {
 void write_counting(const ScratchFolder& folder, const std::string& prefix, const Dims& shape = {34, 40}) {
   SafetensorsWriter writer(folder / "model.safetensors",
                            {{prefix + "0.qk.weight", DType::float32, shape}, {prefix + "0.mask", DType::int32, {1}}});
-  const std::vector<float> values = counting(34 * 40 + 1);
+  const std::vector<float> values = rising_floats(34 * 40 + 1);
   writer.append(std::as_bytes(std::span(values)));
   writer.commit();
 }
@@ -73,7 +73,7 @@ TEST_CASE("a transposed tensor is read in each rank's part, and written back as 
   CHECK(rows == expected);
   for (const ScratchFolder* folder : {&saved, &converted}) {
     CHECK(WeightFolder(folder->path()).names() == TensorNames{prefix + "0.qk.weight"});
-    CHECK(stored_floats(*folder, prefix + "0.qk.weight") == counting(34 * 40));
+    CHECK(stored_floats(*folder, prefix + "0.qk.weight") == rising_floats(34 * 40));
   }
 }
 

@@ -13,6 +13,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include "cpu/activations-inl.hpp"
 #include "cpu/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,45 +22,6 @@ namespace {
 
 using kernels::BinaryOp;
 using kernels::UnaryOp;
-
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-
-/// `sigmoid(x)` and `1 - sigmoid(x)`, neither by subtraction.
-struct Sigmoid {
-  Floats value, complement;
-};
-
-HWY_INLINE Sigmoid sigmoid(Floats x) {
-  const Floats ratio = exp_flushed(hn::Neg(hn::Abs(x)));
-  const Floats larger = hn::Div(splat(1), hn::Add(splat(1), ratio));
-  const Floats smaller = hn::Mul(ratio, larger);
-  const auto negative = hn::Lt(x, splat(0));
-  return {hn::IfThenElse(negative, smaller, larger), hn::IfThenElse(negative, larger, smaller)};
-}
-
-/// `x * weight`, but zero where the weight has vanished, even if x is infinite.
-HWY_INLINE Floats weighted(Floats x, Floats weight) {
-  return hn::IfThenZeroElse(hn::Eq(weight, splat(0)), hn::Mul(x, weight));
-}
-
-HWY_INLINE Floats silu_slope(Floats x, const Sigmoid& gate) {
-  return hn::Add(gate.value, weighted(x, hn::Mul(gate.value, gate.complement)));
-}
-
-/// Highway's logarithm covers only finite positive numbers.
-HWY_INLINE Floats log(Floats x) {
-  const Floats finite = hn::IfThenElse(hn::Eq(x, splat(infinity)), x, hn::Log(floats, x));
-  const Floats at_edge = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-infinity), splat(not_a_number));
-  return hn::IfThenElse(hn::Gt(x, splat(0)), finite, at_edge);
-}
-
-HWY_INLINE Floats tanh(Floats x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(floats, x)); }
-
-HWY_INLINE Floats softplus(Floats x) {
-  return hn::Add(hn::IfThenZeroElse(hn::Lt(x, splat(0)), x), hn::Log1p(floats, exp_flushed(hn::Neg(hn::Abs(x)))));
-}
-
-HWY_INLINE Floats max_or_nan(Floats a, Floats b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
 
 /// A vector of runs that are likely to come from memory. One core gets a fifth more of it by asking ahead.
 struct StreamedVector : WholeVector {
@@ -99,6 +61,11 @@ void map(UnaryOp op, const float* x, float* out, std::int64_t count) {
     case UnaryOp::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
     case UnaryOp::silu: return each([](Floats v) HWY_ATTR { return weighted(v, sigmoid(v).value); });
     case UnaryOp::softplus: return each([](Floats v) HWY_ATTR { return softplus(v); });
+    case UnaryOp::erf: return each([](Floats v) HWY_ATTR { return erf(v); });
+    case UnaryOp::gelu: return each([](Floats v) HWY_ATTR { return weighted(v, normal(v).cdf); });
+    case UnaryOp::gelu_tanh: return each([](Floats v) HWY_ATTR { return weighted(v, gelu_tanh_gate(v).value); });
+    case UnaryOp::relu: return each([](Floats v) HWY_ATTR { return hn::IfThenZeroElse(hn::Le(v, splat(0)), v); });
+    case UnaryOp::abs: return each([](Floats v) HWY_ATTR { return hn::Abs(v); });
   }
 }
 
@@ -120,6 +87,13 @@ void map_gradient(UnaryOp op, const float* x, const float* grad, float* dx, std:
     case UnaryOp::sigmoid: return each([](Floats v) HWY_ATTR { return sigmoid_slope(v); });
     case UnaryOp::silu: return each([](Floats v) HWY_ATTR { return silu_slope(v, sigmoid(v)); });
     case UnaryOp::softplus: return each([](Floats v) HWY_ATTR { return sigmoid(v).value; });
+    case UnaryOp::erf: return each([](Floats v) HWY_ATTR { return erf_slope(v); });
+    case UnaryOp::gelu: return each([](Floats v) HWY_ATTR { return gelu_slope(v); });
+    case UnaryOp::gelu_tanh: return each([](Floats v) HWY_ATTR { return gelu_tanh_slope(v); });
+    case UnaryOp::abs: return each([](Floats v) HWY_ATTR { return sign(v); });
+    case UnaryOp::relu:
+      return apply(
+          dx, count, [](Floats v, Floats g) HWY_ATTR { return hn::IfThenZeroElse(hn::Le(v, splat(0)), g); }, x, grad);
   }
 }
 
@@ -143,6 +117,8 @@ void zip(BinaryOp op, const float* a, const float* b, float* out, std::int64_t c
     case BinaryOp::multiply: return each([](Floats u, Floats v) HWY_ATTR { return hn::Mul(u, v); });
     case BinaryOp::divide: return each([](Floats u, Floats v) HWY_ATTR { return hn::Div(u, v); });
     case BinaryOp::maximum: return each([](Floats u, Floats v) HWY_ATTR { return max_or_nan(u, v); });
+    case BinaryOp::minimum: return each([](Floats u, Floats v) HWY_ATTR { return min_or_nan(u, v); });
+    case BinaryOp::power: return each([](Floats u, Floats v) HWY_ATTR { return pow(u, v); });
     case BinaryOp::equal:
       return each([](Floats u, Floats v) HWY_ATTR { return hn::IfThenElseZero(hn::Eq(u, v), splat(1)); });
   }
@@ -274,12 +250,12 @@ void adamw(const AdamWFactors& factors, const float* grad, float* weights, float
 }
 
 void box_muller(const float* for_radius, const float* for_angle, float deviation, float* out, std::int64_t count) {
-  const auto normal = [=](Floats u, Floats v) HWY_ATTR {
+  const auto draw = [=](Floats u, Floats v) HWY_ATTR {
     const Floats radius = hn::Sqrt(hn::Mul(splat(-2), hn::Log(floats, u)));
     const Floats cosine = hn::Cos(floats, hn::Mul(v, splat(std::numbers::pi_v<float>)));
     return hn::Mul(hn::Mul(radius, cosine), splat(deviation));
   };
-  apply(out, count, normal, for_radius, for_angle);
+  apply(out, count, draw, for_radius, for_angle);
 }
 
 }  // namespace

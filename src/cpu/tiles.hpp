@@ -42,7 +42,7 @@ void copy_tile(const Tile& from, const Tile& to);
 /// Cuts views of one shape into matching tiles, after merging the dimensions that all of them allow.
 class Tiling {
  public:
-  static constexpr std::size_t max_views = 3;
+  static constexpr std::size_t max_views = 4;
 
   /// Tiles follow the memory order of the first view. No view may be empty.
   Tiling(std::initializer_list<const View*> views);
@@ -56,7 +56,7 @@ class Tiling {
  private:
   struct Dimension {
     std::int64_t extent = 1;
-    std::array<std::int64_t, max_views> strides{1, 1, 1};
+    std::array<std::int64_t, max_views> strides{1, 1, 1, 1};
   };
 
   void collect_dimensions();

@@ -34,6 +34,8 @@ double bytes_moved(const K& k) {
                                  [](const auto& part) { return bytes_moved(part); });
   else if constexpr (std::is_same_v<K, kernels::GatherRows> || std::is_same_v<K, kernels::Lookup>)
     return 2 * bytes_in(k.out);
+  else if constexpr (std::is_same_v<K, kernels::Select>)
+    return bytes_in_all(k.mask, k.a, k.b, k.out);
   else if constexpr (requires { k.forward; })
     return 2 * bytes_moved(k.forward);
   else if constexpr (requires { k.q; })

@@ -58,7 +58,14 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "MergedGemm",
                                         "MergedGroupedGemm",
                                         "MergedGroupedOuterGemm",
-                                        "Encode"};
+                                        "Encode",
+                                        "Compare",
+                                        "Select",
+                                        "Dropout",
+                                        "CumulativeSum",
+                                        "FindFirst",
+                                        "LayerNorm",
+                                        "LayerNormGradient"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {

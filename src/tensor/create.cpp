@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
 
+#include "runtime/refuse.hpp"
+#include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 
 namespace tessera::detail {
@@ -38,6 +42,20 @@ Value random_normal(const Form& form, DType dtype, std::uint64_t seed, float dev
   return create("random_normal", form, dtype, [&](const Array& local) {
     form.device().run(kernels::RandomNormal{local.view(), form.box().origin, sizes(form.shape), seed, deviation});
   });
+}
+
+Value arange(const Form& form, DType dtype, std::int64_t first) {
+  using Limits = std::numeric_limits<std::int32_t>;
+  const Extent& extent = form.shape[0];
+  if (extent.ragged) refuse("arange", "a ragged extent has no positions that all ranks agree on");
+  if (first < Limits::min() || first > Limits::max() || extent.size > Limits::max() - first + 1)
+    refuse("arange", "{} positions from {} do not fit in int32", extent.size, first);
+  const Value whole = create("arange", form, DType::int32, [&](const Array& local) {
+    std::vector<std::int32_t> own(local.size());
+    std::iota(own.begin(), own.end(), first + form.box().origin[0]);
+    form.device().write(std::as_bytes(std::span(own)), local);
+  });
+  return converted(whole, dtype);
 }
 
 Value distribute(const Form& form, DType dtype, std::span<const std::byte> whole) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tensor/alignment.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"
@@ -12,33 +13,9 @@
 namespace tessera::detail {
 namespace {
 
-/// Auto mode's choice for operands that do not fit: the wider one's axes, then what is left of the other's.
-Layout settle(const Layout& a, const Layout& b) {
-  Layout out = wider(a, b).unmarked();
-  const Layout& other = &wider(a, b) == &a ? b : a;
-  for (const Name& dim : other.names()) {
-    if (out.axes_of(dim).empty() && (other.axes_of(dim) & out.axes()).empty())
-      out = out.with_axes(dim, other.axes_of(dim));
-  }
-  return out;
-}
+using kernels::Comparison;
 
-/// Two operands, split like the result that they are to give.
-struct Aligned {
-  Form result;
-  Value a, b;
-};
-
-Aligned align(std::string_view operation, const Verdict& verdict, const Value& a, const Value& b) {
-  const Layout out =
-      curable(verdict) ? settle(a.layout(), b.layout()) : require(verdict, operation, {&a.layout(), &b.layout()});
-  const auto aligned = [&out](const Value& x) {
-    return moved(x, out.select(x.layout().names()).with_unreduced(x.layout().unreduced() & out.unreduced()));
-  };
-  return {joined(operation, a, b, out), aligned(a), aligned(b)};
-}
-
-Aligned align(BinaryOp op, const Value& a, const Value& b) {
+Aligned align_for(BinaryOp op, const Value& a, const Value& b) {
   const Layout& layout = a.layout();
   // The usual case needs no rule. Operands of other shapes or ranks go the long way, to be refused there.
   const auto same_extent = [](const Extent& x, const Extent& y) {
@@ -53,8 +30,25 @@ Aligned align(BinaryOp op, const Value& a, const Value& b) {
     case BinaryOp::subtract: return align("sub", rules::add(a.layout(), b.layout()), a, b);
     case BinaryOp::multiply: return align("mul", rules::multiply(a.layout(), b.layout()), a, b);
     case BinaryOp::divide: return align("div", rules::divide(a.layout(), b.layout()), a, b);
+    case BinaryOp::power: return align("pow", rules::nonlinear_pair(a.layout(), b.layout()), a, b);
+    case BinaryOp::minimum: return align("minimum", rules::nonlinear_pair(a.layout(), b.layout()), a, b);
     default: return align("maximum", rules::nonlinear_pair(a.layout(), b.layout()), a, b);
   }
+}
+
+/// `binary_gradient` for a power, in float32. It is 0 where the power does not vary with the operand.
+Value power_gradient(std::size_t which, const Value& gradient, const Value& base, const Value& exponent) {
+  const Form& form = gradient.form();
+  const auto apply = [&form](BinaryOp op, const Value& x, const Value& y) { return zip(op, x, y, form); };
+  const Value a = converted(base, DType::float32), b = converted(exponent, DType::float32);
+  const Value zero = scalar(gradient.rank(), DType::float32, 0);
+  const auto against_zero = [&zero](Comparison op, const Value& x) { return compared(op, x, zero, x.form()); };
+  const Value slope = which == 0 ? apply(BinaryOp::multiply, apply(BinaryOp::power, a, affine(b, 1, -1)), b)
+                                 : apply(BinaryOp::multiply, apply(BinaryOp::power, a, b), unary(UnaryOp::log, a));
+  const Value flat = which == 0 ? against_zero(Comparison::equal, b)
+                                : compared(Comparison::both, against_zero(Comparison::equal, a),
+                                           against_zero(Comparison::greater_equal, b), form);
+  return selected(flat, zero, apply(BinaryOp::multiply, slope, gradient), form);
 }
 
 /// A term of the gradient of operand `which`, in the result's dimensions. `a` and `b` are aligned.
@@ -69,9 +63,11 @@ Value binary_gradient(BinaryOp op, std::size_t which, const Value& gradient, con
     const Value over_divisor = apply(op, gradient, b);
     return which == 0 ? over_divisor : affine(apply(BinaryOp::multiply, over_divisor, apply(op, a, b)), -1, 0);
   }
-  const Value wins = apply(BinaryOp::equal, own, apply(BinaryOp::maximum, own, other));
-  const Value sharers = affine(apply(BinaryOp::equal, own, other), 1, 1);
-  return apply(BinaryOp::multiply, gradient, apply(BinaryOp::divide, wins, sharers));
+  if (op == BinaryOp::power) return power_gradient(which, gradient, a, b);
+  const Form& form = gradient.form();
+  const Value shared = selected(compared(Comparison::equal, a, b, form), affine(gradient, 0.5F, 0), gradient, form);
+  const Value loses = compared(op == BinaryOp::maximum ? Comparison::less : Comparison::greater, own, other, form);
+  return selected(loses, scalar(gradient.rank(), gradient.dtype(), 0), shared, form);
 }
 
 Value finished(const Value& x) { return reshard(x, x.layout().with_unreduced({})); }
@@ -79,7 +75,7 @@ Value finished(const Value& x) { return reshard(x, x.layout().with_unreduced({})
 }  // namespace
 
 Value binary(BinaryOp op, const Value& a, const Value& b) {
-  const Aligned in = align(op, a, b);
+  const Aligned in = align_for(op, a, b);
   const Value result(in.result, zipped_elements(op, in.a, in.b, in.result));
   if (op == BinaryOp::add || op == BinaryOp::subtract) {
     const std::array names{a.layout().names(), b.layout().names()};
@@ -98,6 +94,19 @@ Value binary(BinaryOp op, const Value& a, const Value& b) {
       inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, x, y), own));
     }
   });
+}
+
+Value binary(BinaryOp op, const Term& a, const Term& b) { return binary(op, tensor_beside(a, b), tensor_beside(b, a)); }
+
+Value power(const Term& base, const Term& exponent) {
+  if (!exponent.tensor && exponent.number == 2) {
+    const Value x = finished(*base.tensor);
+    return binary(BinaryOp::multiply, x, x);
+  }
+  // A number stays float32 here, since a power would magnify its rounding to bfloat16.
+  const Value& tensor = base.tensor ? *base.tensor : *exponent.tensor;
+  const auto operand = [&tensor](const Term& term) { return tensor_of(term, tensor.rank(), DType::float32); };
+  return cast(binary(BinaryOp::power, operand(base), operand(exponent)), tensor.dtype());
 }
 
 Value unary(UnaryOp op, const Value& operand) {

@@ -68,6 +68,28 @@ Value zip(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form
   return {{form.rank, form.layout.unmarked().with_unreduced(pending), form.shape}, out};
 }
 
+Value compared(kernels::Comparison op, const Value& a, const Value& b, const Form& form) {
+  const Array left = a.local();
+  const Array right = b.local();
+  const Array out = form.empty(DType::int32);
+  const Names& order = form.layout.names();
+  form.device().run(kernels::Compare{op, broadcast(left, a.layout().names(), order, out.shape()),
+                                     broadcast(right, b.layout().names(), order, out.shape()), out.view()});
+  return {form.in(form.layout.unmarked()), out};
+}
+
+Value selected(const Value& mask, const Value& a, const Value& b, const Form& form) {
+  const Array chosen = mask.local();
+  const Array left = a.local();
+  const Array right = b.local();
+  const Array out = form.empty(a.dtype());
+  const auto view = [&](const Array& local, const Value& x) {
+    return broadcast(local, x.layout().names(), form.layout.names(), out.shape());
+  };
+  form.device().run(kernels::Select{view(chosen, mask), view(left, a), view(right, b), out.view()});
+  return {form, out};
+}
+
 void accumulate_into(std::optional<Value>& sum, const Value& term) {
   const Array so_far = sum.value().local();
   sum.reset();

@@ -31,6 +31,12 @@ Value zip(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form
 /// Only the elements of that.
 Array zipped_elements(kernels::BinaryOp op, const Value& a, const Value& b, const Form& form);
 
+/// The mask of `op(a, b)` in the dimensions of `form`, without marks.
+Value compared(kernels::Comparison op, const Value& a, const Value& b, const Form& form);
+
+/// `a` where `mask` is not 0 and `b` elsewhere, with the form `form`. The two have one element type.
+Value selected(const Value& mask, const Value& a, const Value& b, const Form& form);
+
 /// Reduces this rank's part of the dimensions that are not in `kept`, and orders the rest as `kept`. The axes that
 /// split the reduced dimensions become pending sums; for a maximum the caller must finish those itself. What was
 /// reduced comes out as float32.

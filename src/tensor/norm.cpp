@@ -1,5 +1,7 @@
 #include "tessera/tensor/norm.hpp"
 
+#include <optional>
+
 #include "tensor/local.hpp"
 #include "tensor/tape.hpp"
 #include "tessera/tensor/elementwise.hpp"
@@ -9,13 +11,24 @@
 namespace tessera::detail {
 namespace {
 
-/// For a dimension that is split, or is not the last.
-Value composed_norm(const Value& x, const Value& scale, const Name& dim, float epsilon) {
-  const Value wide = cast(x, DType::float32);
+/// A scale or a bias, checked against `x`, in float32 and split like the dimension that it has.
+Value realigned(std::string_view operation, const Value& x, const Value& stored, const Name& dim) {
+  const Layout& layout = x.layout();
+  require(rules::rms_norm(layout, stored.layout().with_unreduced({}), dim), operation, {&layout, &stored.layout()});
+  joined(operation, x, stored, layout);
+  return cast(reshard(stored, rules::realigned_scale(layout, stored.layout())), DType::float32);
+}
+
+/// Whether the fused kernels apply: `dim` is whole and comes last.
+bool has_whole_rows(const Value& x, const Name& dim) {
+  return x.layout().names().back() == dim && x.rank().mesh().size_of(x.layout().axes_of(dim)) == 1;
+}
+
+/// RMSNorm of a float32 tensor from plain operations, for a dimension that is split or is not the last.
+Value composed_norm(const Value& wide, const Value& scale, const Name& dim, float epsilon) {
   const Value inverse_rms =
       unary(UnaryOp::rsqrt, affine(mean(binary(BinaryOp::multiply, wide, wide), {dim}), 1, epsilon));
-  const Value scaled = binary(BinaryOp::multiply, binary(BinaryOp::multiply, wide, inverse_rms), scale);
-  return reshard(cast(scaled, x.dtype()), x.layout());
+  return binary(BinaryOp::multiply, binary(BinaryOp::multiply, wide, inverse_rms), scale);
 }
 
 Value fused_norm(const Value& x, const Value& scale, float epsilon) {
@@ -38,18 +51,50 @@ Value fused_norm(const Value& x, const Value& scale, float epsilon) {
   });
 }
 
+Value fused_layer_norm(const Value& x, const Value& scale, const std::optional<Value>& bias, float epsilon) {
+  const std::int64_t width = x.shape().back().size;
+  const std::int64_t rows = local_count(x.form(), x.layout().names() - scale.layout().names());
+  const Array in = x.local().reshaped({rows, width});
+  const Array factors = scale.local();
+  const Array shifts = bias ? bias->local() : Array();
+  const Array out = x.device().empty(x.dtype(), in.shape());
+  const Array means = x.device().empty(DType::float32, {rows});
+  const Array inverse_std = x.device().empty(DType::float32, {rows});
+  x.device().run(kernels::LayerNorm{in.view(), factors.view(), bias ? std::optional(shifts.view()) : std::nullopt,
+                                    out.view(), means.view(), inverse_std.view(), epsilon});
+
+  const Form partial = scale.form().in(shared_with(scale.layout(), x.layout()).gradient());
+  const Value shift = bias.value_or(scale.detached());  // Without a bias, an input that wants no gradient.
+  return record({x.form(), out}, {&x, &scale, &shift}, [=](const Value& gradient, const Inputs& inputs) {
+    const Array dx = partial.device().empty(in.dtype(), in.shape());
+    const Array dscale = partial.empty(DType::float32);
+    partial.device().run(kernels::LayerNormGradient{in.view(), factors.view(), means.view(), inverse_std.view(),
+                                                    gradient.local().view(in.shape()), dx.view(), dscale.view()});
+    inputs.give(0, {gradient.form(), dx});
+    inputs.give(1, {partial, dscale});
+    if (inputs.wants(2)) inputs.give(2, reduced_locally(Reduction::sum, gradient, partial.layout.names()));
+  });
+}
+
 }  // namespace
 
 Value rms_norm(const Value& operand, const Value& stored_scale, const Name& dim, float epsilon) {
   const Value x = reshard(operand, operand.layout().with_unreduced({}));
-  const Layout& layout = x.layout();
-  require(rules::rms_norm(layout, stored_scale.layout().with_unreduced({}), dim), "rms_norm",
-          {&layout, &stored_scale.layout()});
-  joined("rms_norm", x, stored_scale, layout);
-  const Value scale =
-      cast(reshard(stored_scale, rules::realigned_scale(layout, stored_scale.layout())), DType::float32);
-  const bool contiguous = layout.names().back() == dim && x.rank().mesh().size_of(layout.axes_of(dim)) == 1;
-  return contiguous ? fused_norm(x, scale, epsilon) : composed_norm(x, scale, dim, epsilon);
+  const Value scale = realigned("rms_norm", x, stored_scale, dim);
+  if (has_whole_rows(x, dim)) return fused_norm(x, scale, epsilon);
+  return reshard(cast(composed_norm(cast(x, DType::float32), scale, dim, epsilon), x.dtype()), x.layout());
+}
+
+Value layer_norm(const Value& operand, const Value& stored_scale, const Value* stored_bias, const Name& dim,
+                 float epsilon) {
+  const Value x = reshard(operand, operand.layout().with_unreduced({}));
+  const Value scale = realigned("layer_norm", x, stored_scale, dim);
+  std::optional<Value> bias;
+  if (stored_bias != nullptr) bias = realigned("layer_norm", x, *stored_bias, dim);
+  if (has_whole_rows(x, dim)) return fused_layer_norm(x, scale, bias, epsilon);
+  const Value wide = cast(x, DType::float32);
+  const Value scaled = composed_norm(binary(BinaryOp::subtract, wide, mean(wide, {dim})), scale, dim, epsilon);
+  return reshard(cast(bias ? binary(BinaryOp::add, scaled, *bias) : scaled, x.dtype()), x.layout());
 }
 
 }  // namespace tessera::detail

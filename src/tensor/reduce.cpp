@@ -1,11 +1,13 @@
 #include "tessera/tensor/reduce.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"
 #include "tessera/tensor/elementwise.hpp"
+#include "tessera/tensor/mask.hpp"
 #include "tessera/tensor/reshard.hpp"
 
 namespace tessera::detail {
@@ -28,6 +30,13 @@ Value wide_sum(std::string_view operation, const Value& x, const Names& over) {
   return reshard(partial_sum(x, out.names()), out);
 }
 
+/// The operand of a softmax or its like: finished, in float32, and known to have the dimensions `over`.
+Value wide_logits(std::string_view operation, const Value& x, const Names& over) {
+  const Layout finished = x.layout().with_unreduced({});
+  require(rules::max(finished, over), operation, {&x.layout()});
+  return cast(reshard(x, finished), DType::float32);
+}
+
 }  // namespace
 
 Value sum(const Value& x, const Names& over) { return cast(wide_sum("sum", x, over), x.dtype()); }
@@ -48,9 +57,26 @@ Value mean(const Value& x, const Names& over) {
 }
 
 Value softmax(const Value& operand, const Names& over) {
-  const Value x = cast(reshard(operand, operand.layout().with_unreduced({})), DType::float32);
+  const Value x = wide_logits("softmax", operand, over);
   const Value exponentials = unary(UnaryOp::exp, binary(BinaryOp::subtract, x, max(x.detached(), over)));
   return cast(binary(BinaryOp::divide, exponentials, sum(exponentials, over)), operand.dtype());
+}
+
+Value log_softmax(const Value& operand, const Names& over) {
+  const Value x = wide_logits("log_softmax", operand, over);
+  const Value shifted = binary(BinaryOp::subtract, x, max(x.detached(), over));
+  const Value log_total = unary(UnaryOp::log, sum(unary(UnaryOp::exp, shifted), over));
+  return cast(binary(BinaryOp::subtract, shifted, log_total), operand.dtype());
+}
+
+Value logsumexp(const Value& operand, const Names& over) {
+  const Value x = wide_logits("logsumexp", operand, over);
+  const Value largest = max(x.detached(), over);
+  // Subtracting an infinite maximum would make a NaN of a result that is infinite.
+  const Value finite = compare(Comparison::less, unary(UnaryOp::abs, largest), std::numeric_limits<double>::infinity());
+  const Value shift = where(finite, largest, 0.0, DType::float32);
+  const Value total = sum(unary(UnaryOp::exp, binary(BinaryOp::subtract, x, shift)), over);
+  return cast(binary(BinaryOp::add, unary(UnaryOp::log, total), shift), operand.dtype());
 }
 
 Value max(const Value& operand, const Names& over) {

@@ -151,6 +151,13 @@ TEST_CASE("The tutorial's mistake is refused in the words that its page quotes")
 #endif
 }
 
+TEST_CASE("The examples of operations compile") {
+  const Page page("../docs/operations.md");
+  Words source{"#include <cmath>", "#include <tessera/parameter/parameter.hpp>"};
+  source.insert(source.end(), page.fenced.at("cpp").begin(), page.fenced.at("cpp").end());
+  CHECK(diagnose(source).empty());
+}
+
 TEST_CASE("The README quotes the compiler on the QK-norm example") {
   const Words command{TESSERA_COMPILER, "-std=c++20", "-I../include",
                       "-fsyntax-only",  "-DBROKEN",   "../examples/qk_norm.cpp"};

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
+#include "kernels/placement.hpp"
 #include "kernels/trial.hpp"
 #include "support/catch.hpp"
 
@@ -13,46 +15,9 @@ namespace {
 using kernels::BinaryOp;
 using kernels::UnaryOp;
 
-/// Scalars, empty shapes, many small dimensions, and enough elements for several tiles and threads.
-Dims shape_for(const Trial& trial) {
-  const std::vector<Dims> shapes{{},        {0},       {3, 0, 2},   {1, 1},          {37},      {5, 7},
-                                 {2, 3, 4}, {67, 131}, {3, 45, 33}, {2, 3, 1, 5, 4}, {2, 4099}, {9, 70, 3, 41}};
-  return shapes[trial.index % shapes.size()];
-}
-
 DType any_type(Dice& dice) {
   return dice.one_of({DType::float32, DType::bfloat16, DType::float16, DType::e4m3, DType::e5m2, DType::int32});
 }
-
-/// A place for a view of `shape` in a larger array, perhaps with its dimensions reordered, spread out or repeated.
-struct Placement {
-  Placement(Dice& dice, const Dims& extents, bool may_repeat) : shape(extents), strides(extents) {
-    std::vector<std::size_t> order(shape.size());
-    std::iota(order.rbegin(), order.rend(), 0);
-    if (dice.flip()) {
-      for (std::int64_t i = 1; i < std::ssize(order); ++i) std::swap(order[i], order[dice.between(0, i)]);
-    }
-    const bool has_gaps = dice.flip(), repeats = may_repeat && dice.flip();
-    span = has_gaps ? dice.one_of({1, 1, 2}) : 1;
-    for (const std::size_t dim : order) {
-      strides[dim] = repeats && dice.flip() ? 0 : span;
-      if (strides[dim] != 0) span *= shape[dim] + (has_gaps ? dice.between(0, 1) : 0);
-    }
-    offset = dice.between(0, 3);
-    span += offset;
-  }
-
-  View in(const Array& array) const {
-    View view = array.view();
-    view.offset += offset;
-    view.shape = shape;
-    view.strides = strides;
-    return view;
-  }
-
-  Dims shape, strides;
-  std::int64_t offset = 0, span = 0;
-};
 
 double zip_twin(BinaryOp op, double a, double b) {
   switch (op) {
@@ -61,8 +26,18 @@ double zip_twin(BinaryOp op, double a, double b) {
     case BinaryOp::multiply: return a * b;
     case BinaryOp::divide: return a / b;
     case BinaryOp::maximum: return std::isnan(b) ? b : std::max(a, b);
+    case BinaryOp::minimum: return std::isnan(b) ? b : std::min(a, b);
+    case BinaryOp::power: return std::pow(a, b);
     default: return a == b ? 1 : 0;
   }
+}
+
+double gelu_tanh_argument(double x) { return std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x); }
+
+/// How many times a function magnifies a rounding of its argument. It matters in the left tail of a GELU.
+double condition(UnaryOp op, double x) {
+  if (op == UnaryOp::gelu) return x < 0 ? 2 + x * x / 2 : 2;  // Twice the others: CUDA promises 4 ulps for erfcf.
+  return op == UnaryOp::gelu_tanh && x < 0 ? 1 - 2 * gelu_tanh_argument(x) : 1;
 }
 
 double map_twin(UnaryOp op, double x) {
@@ -74,12 +49,18 @@ double map_twin(UnaryOp op, double x) {
     case UnaryOp::tanh: return std::tanh(x);
     case UnaryOp::sigmoid: return 1 / (1 + std::exp(-x));
     case UnaryOp::softplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+    case UnaryOp::erf: return std::erf(x);
+    case UnaryOp::gelu: return x == -infinity ? 0 : x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case UnaryOp::gelu_tanh: return x == -infinity ? 0 : x / (1 + std::exp(-2 * gelu_tanh_argument(x)));
+    case UnaryOp::relu: return x < 0 ? 0 : x;
+    case UnaryOp::abs: return std::abs(x);
     default: return x == -infinity ? 0 : x / (1 + std::exp(-x));
   }
 }
 
-constexpr UnaryOp unary_ops[] = {UnaryOp::exp,  UnaryOp::log,     UnaryOp::sqrt, UnaryOp::rsqrt,
-                                 UnaryOp::tanh, UnaryOp::sigmoid, UnaryOp::silu, UnaryOp::softplus};
+constexpr UnaryOp unary_ops[] = {UnaryOp::exp,       UnaryOp::log,  UnaryOp::sqrt,     UnaryOp::rsqrt, UnaryOp::tanh,
+                                 UnaryOp::sigmoid,   UnaryOp::silu, UnaryOp::softplus, UnaryOp::erf,   UnaryOp::gelu,
+                                 UnaryOp::gelu_tanh, UnaryOp::relu, UnaryOp::abs};
 
 std::vector<std::byte> bytes_of(Device& device, const Array& array) {
   std::vector<std::byte> bytes(array.bytes());
@@ -132,10 +113,11 @@ TEST_CASE("Copy converts between any two types with any strides") {
 TEST_CASE("Binary combines views with any strides") {
   run_trials(120, [](Trial& trial) {
     const bool integers = trial.between(0, 4) == 0;
-    const auto op =
-        integers ? trial.one_of({BinaryOp::add, BinaryOp::maximum}) : static_cast<BinaryOp>(trial.between(0, 5));
+    const auto op = integers ? trial.one_of({BinaryOp::add, BinaryOp::subtract, BinaryOp::multiply, BinaryOp::maximum,
+                                             BinaryOp::minimum})
+                             : static_cast<BinaryOp>(trial.between(0, 7));
     const auto operand = [&](std::int64_t size) {
-      if (integers) return trial.random({size}, DType::int32, 1e9);
+      if (integers) return trial.random({size}, DType::int32, op == BinaryOp::multiply ? 4e4 : 1e9);
       Values values = trial.uniform(size, -2, 2);
       for (double& value : values) value = trial.one_of({value, value, value, value, 1.0, 0.0, infinity, not_a_number});
       return trial.input(values, {size}, trial.real_type());
@@ -153,8 +135,27 @@ TEST_CASE("Binary combines views with any strides") {
     if (integers) {
       REQUIRE((trial.read(out) == expected.values));
     } else {
-      trial.expect(out, expected, 1);
+      trial.expect(out, expected, op == BinaryOp::power ? 8 : 1);  // CUDA promises 4 ulps for powf.
     }
+  });
+}
+
+TEST_CASE("A power has the special cases of std::pow, and is accurate up to overflow") {
+  run_trials(1, [](Trial& trial) {
+    const Values edges{0.0, -0.0,    1,    -1,    0.5,  -0.5,  2,        -2,        3,
+                       -3,  8388609, 1e10, 1e-40, 3e38, -3e38, infinity, -infinity, not_a_number};
+    Values bases, exponents = trial.uniform(3000, -6, 6);
+    for (const double exponent : trial.uniform(3000, -20, 20)) bases.push_back(std::exp2(exponent));
+    for (const double base : edges) {
+      bases.insert(bases.end(), edges.size(), base);
+      exponents.insert(exponents.end(), edges.begin(), edges.end());
+    }
+    const Input a = trial.input(bases, {std::ssize(bases)}, f32), b = trial.input(exponents, a.shape(), f32);
+    const Array out = trial.output(a.shape(), f32);
+    trial.device.run(kernels::Binary{BinaryOp::power, a.view(), b.view(), out.view()});
+    Expected expected(a.size());
+    for (std::int64_t i = 0; i < a.size(); ++i) expected.add(i, std::pow(a[i], b[i]));
+    trial.expect(out, expected, 8);
   });
 }
 
@@ -182,7 +183,8 @@ TEST_CASE("Unary is accurate over the whole range of floats") {
       const Array out = trial.output(x.shape(), trial.index < 2 ? DType::float32 : DType::bfloat16);
       trial.device.run(kernels::Unary{op, x.view(), out.view()});
       Expected expected(x.size());
-      for (std::int64_t i = 0; i < x.size(); ++i) expected.add(i, map_twin(op, x[i]));
+      for (std::int64_t i = 0; i < x.size(); ++i)
+        expected.add(i, map_twin(op, x[i]), std::abs(map_twin(op, x[i])) * condition(op, x[i]));
       trial.expect(out, expected, 6);
     }
   });
@@ -211,11 +213,24 @@ TEST_CASE("Gradients of saturating functions reach their limits") {
   run_trials(1, [](Trial& trial) {
     const Input x = trial.input({-infinity, -1e30, 1e30, infinity, not_a_number}, {5}, DType::float32);
     const Array grad = trial.device.full(DType::float32, {5}, 3), dx = trial.output({5}, DType::float32);
-    for (const UnaryOp op : {UnaryOp::tanh, UnaryOp::sigmoid, UnaryOp::silu}) {
+    for (const UnaryOp op :
+         {UnaryOp::tanh, UnaryOp::sigmoid, UnaryOp::silu, UnaryOp::erf, UnaryOp::gelu, UnaryOp::gelu_tanh}) {
       trial.device.run(kernels::UnaryGradient{op, x.view(), grad.view(), dx.view()});
-      const double far_right = op == UnaryOp::silu ? 3 : 0;
+      const double far_right = map_twin(op, infinity) == infinity ? 3 : 0;
       trial.expect(dx, Expected(Values{0, 0, far_right, far_right, not_a_number}), 0);
     }
+  });
+}
+
+TEST_CASE("Gradients of relu and abs follow PyTorch at 0 and at NaN") {
+  run_trials(1, [](Trial& trial) {
+    const Input x = trial.input({-1, -0.0, 0, 1, not_a_number}, {5}, f32);
+    const Input grad = trial.input({infinity, 3, 3, 3, 3}, {5}, f32);
+    const Array dx = trial.output({5}, f32);
+    trial.device.run(kernels::UnaryGradient{UnaryOp::relu, x.view(), grad.view(), dx.view()});
+    trial.expect(dx, Expected(Values{0, 0, 0, 3, 3}), 0);
+    trial.device.run(kernels::UnaryGradient{UnaryOp::abs, x.view(), grad.view(), dx.view()});
+    trial.expect(dx, Expected(Values{-infinity, 0, 0, 3, 0}), 0);
   });
 }
 

@@ -49,6 +49,8 @@ TEST_CASE("Each kind of refusal is one short error") {
       {"unreduced_operand", R"x(given<"m | unreduced(x)">() + 1.0F)x"},
       {"ambiguous_contraction", R"(einsum<"m n">(given<"m k@x">(), given<"k@x n">()))"},
       {"bad_unreduced_output", R"x(sum<P<"m | unreduced(y)">>(given<"m k@x">()))x"},
+      {"mismatched_dimensions", R"(where(given<"m">() < given<"k">(), given<"m">(), 0.0F))"},
+      {"hidden_communication", R"(cumsum<"m">(given<"m@x">()))"},
       {"bad_permutation", R"(transpose<"k">(given<"m k">()))"},
       {"unshardable_reshape", R"(merge<"m k", "n">(given<"m k@x">()))"},
       {"hidden_communication", R"(attention(given<"b l h d">(), given<"b s@x g d">(), given<"b s@x g d">()))"},
@@ -60,6 +62,19 @@ TEST_CASE("Each kind of refusal is one short error") {
       "struct Own { void forward(Shard<const float>, Shard<const float>, Shard<float>) const; };\n"
       "ShardedTensor<float, P<\"any\">> use() { return ";
   check_one_short_error(compile({folder.write("case.cpp", source + expression + "; }\n")}), kind);
+}
+
+TEST_CASE("A parameter without a layout to use it in is one short error with the remedy") {
+  const std::string expression =
+      GENERATE(R"(exp(einsum<"m n">(x, w)))", R"(einsum<P<"m n">>(x, w, Recipe{}))", "w * x + x");
+  const ScratchFolder folder;
+  const std::string source =
+      "#include <tessera/quant/product.hpp>\n#include <tessera/tensor.hpp>\nusing namespace tessera;\n"
+      "using X = ShardedTensor<float, P<\"m k\">>;\n"
+      "X use(const X& x, const Parameter<P<\"n k\">>& w) { return ";
+  const Outcome outcome = compile({folder.write("case.cpp", source + expression + "; }\n")});
+  check_one_short_error(outcome, "the layout to use it in");
+  CHECK_THAT(outcome.err, says("pass parameter.as<"));
 }
 
 TEST_CASE("The headers compile without a warning, and each layer's alone") {

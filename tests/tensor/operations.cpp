@@ -120,6 +120,51 @@ std::vector<Operation> elementwise() {
   };
 }
 
+std::vector<Operation> functions() {
+  return {
+      {"gelu, gelu_tanh and erf", {{"a"}}, [](In in, Choices&) { return gelu(in[0]) + gelu_tanh(in[0]) * erf(in[0]); }},
+      {"relu and abs", {{"b"}}, [](In in, Choices&) { return relu(in[0]) + abs(in[0]) * 2.0F; }},
+      {"pow", {{"a", "b"}, {"b"}}, [](In in, Choices&) { return pow(positive(in[0]), in[1]); }},
+      {"pow with numbers", {{"a"}}, [](In in, Choices&) { return pow(in[0], 3) + pow(in[0], 2) + pow(1.5F, in[0]); }},
+      {"minimum",
+       {{"b"}, {"a", "b"}},
+       [](In in, Choices&) { return minimum(in[0], in[1]); },
+       [](Lying x) { return rules::nonlinear_pair(x[0], x[1]); }},
+      {"clamp",
+       {{"a", "b"}, {"b"}},
+       [](In in, Choices&) { return clamp(in[0], in[1], 0.5F); },
+       [](Lying x) { return rules::clamp(x[0], x[1], {}); }},
+      {"where",
+       {{"b"}, {"a", "b"}},
+       [](In in, Choices& choose) { return where(ids(in[0], choose, {"a"}, {1, 0, 0, 2, 1}), in[0], in[1]); }},
+      {"where with the widest mask",
+       {{"a"}, {"b"}},
+       [](In in, Choices&) { return where(expand_like(in[0], in[1]) < in[1], in[0], in[1]); }},
+      {"expand",
+       {{"a"}},
+       [](In in, Choices&) { return expand<"b">(in[0], uneven(7)); },
+       [](Lying x) { return rules::expand(x[0], "b"); }},
+      {"outer sum", {{"c", "a"}, {"b", "c"}}, [](In in, Choices&) { return expand_like(in[0], in[1]) + in[1]; }},
+      {"log_softmax", {{"a", "b"}}, [](In in, Choices&) { return log_softmax<"b">(in[0]); }},
+      {"logsumexp", {{"a", "b", "c"}}, [](In in, Choices&) { return logsumexp<"a c">(in[0]); }},
+      {"argmax", {{"a", "b", "c"}}, [](In in, Choices&) { return in[0] * cast<float>(argmax<"b">(in[0])); }},
+      {"cumsum",
+       {{"a", "b", "c"}},
+       [](In in, Choices&) { return cumsum<"b">(in[0]); },
+       [](Lying x) { return rules::cumsum(x[0], "b"); }},
+      {"dropout",
+       {{"a", "b"}},
+       [](In in, Choices&) { return dropout(in[0], 0.4F, RandomStream(1, 2).key("x", 0)); },
+       [](Lying x) { return Verdict{x[0]}; }},
+      {"layer_norm",
+       {{"a", "c", "b"}, {"b"}, {"b"}},
+       [](In in, Choices&) { return layer_norm<"b">(in[0], in[1], in[2], 0.01F); }},
+      {"layer_norm of a first dimension",
+       {{"b", "a"}, {"b"}},
+       [](In in, Choices&) { return layer_norm<"b">(in[0], in[1], 0.01F); }},
+  };
+}
+
 std::vector<Operation> movement() {
   return {
       {"reshard",
@@ -347,7 +392,7 @@ std::vector<Operation> experts() {
 const std::vector<Operation>& operations() {
   static const std::vector<Operation> all = [] {
     std::vector<Operation> joined;
-    for (const auto& part : {elementwise(), movement(), products(), network(), experts()})
+    for (const auto& part : {elementwise(), functions(), movement(), products(), network(), experts()})
       joined.insert(joined.end(), part.begin(), part.end());
     return joined;
   }();

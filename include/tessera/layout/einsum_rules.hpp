@@ -8,7 +8,7 @@ namespace detail {
 
 constexpr Names contracted(const Layout& a, const Layout& b, const Names& out) { return (a.names() & b.names()) - out; }
 
-/// What both forms of einsum ask of their operands' names and pending sums.
+/// Checks the operands' names and pending sums, for both forms of einsum.
 constexpr Verdict einsum_operands(const Layout& a, const Layout& b, const Names& out) {
   if (const Names stray = out - a.names() - b.names(); !stray.empty()) return refuse_missing(stray[0]);
   if (const Names lone = either(a.names() - b.names() - out, b.names() - a.names() - out); !lone.empty()) {
@@ -21,7 +21,7 @@ constexpr Verdict einsum_operands(const Layout& a, const Layout& b, const Names&
   return unpaired.empty() ? Verdict{} : refuse_unreduced(unpaired[0]);
 }
 
-/// The layouts in which ranks multiply their own parts, and that of what they get.
+/// The layouts of the two operands and of their product while each rank multiplies its own shards.
 struct EinsumPlan {
   Layout a, b, product;
 };
@@ -60,7 +60,7 @@ constexpr EinsumPlan plan_einsum(const Layout& a, const Layout& b, const Layout&
     for (const Name& dim : inner) claim(summed, dim, operand->axes_of(dim));
   }
 
-  // An operand is reduced wherever only the other is split, which is what its gradient's partial sums call for.
+  // An operand is reduced wherever only the other is split, since its gradient is a partial sum over those axes.
   const auto in_use = [&](const Layout& operand) {
     Layout layout;
     for (const Name& dim : operand.names()) layout = layout.with_dim(dim, kept.axes_of(dim) | summed.axes_of(dim));

@@ -25,7 +25,7 @@ constexpr Axes row_axes(const Layout& choices, const Layout& experts) {
   return choices.splitting() | experts.splitting();
 }
 
-/// What grouped products ask of the operand with the rows, and of the groups' sizes.
+/// Checks the rows and the group sizes of a grouped GEMM.
 constexpr Verdict grouped_rows(const Layout& x, const Layout& sizes) {
   if (x.rank() != 2 || sizes.rank() != 1) return refuse_form("rows have two dimensions, and the groups' sizes one.");
   const Axes stray = sizes.splitting() - x.axes_at(0);
@@ -40,7 +40,7 @@ constexpr Verdict grouped_rows(const Layout& x, const Layout& sizes) {
 
 namespace rules {
 
-/// The last dimension is whole, and `choice` takes its place.
+/// Replaces the last dimension of `scores`, which must be whole, by `choice`.
 constexpr Verdict top_k(const Layout& scores, const Name& choice) {
   if (scores.rank() == 0) return detail::refuse_form("the scores need a dimension to choose from.");
   if (!nonlinear(scores)) return nonlinear(scores);
@@ -48,7 +48,7 @@ constexpr Verdict top_k(const Layout& scores, const Name& choice) {
   return whole ? rename(scores.unmarked(), scores.names().back(), choice) : whole;
 }
 
-/// The last dimensions of both are whole. The result lies like `x`, with the last dimension of `index`.
+/// `x` and `index` both hold their last dimension whole. The result lies like `x`, with the last dimension of `index`.
 constexpr Verdict take_along(const Layout& x, const Layout& index) {
   if (const Verdict tokens = detail::require_tokens(x, index); !tokens) return tokens;
   for (const Layout* operand : {&x, &index}) {

@@ -25,7 +25,7 @@ class Layout {
 
   /// The number of dimensions, which is 0 for a scalar.
   constexpr std::size_t rank() const { return names_.size(); }
-  /// Those of the dimensions, in order.
+  /// The dimensions' names, in order.
   constexpr const Names& names() const { return names_; }
   /// Whether a dimension has this name.
   constexpr bool has(const Name& dim) const { return names_.contains(dim); }
@@ -66,27 +66,27 @@ class Layout {
     return {};
   }
 
-  /// With one more dimension, at the end.
+  /// A copy with one more dimension, at the end.
   constexpr Layout with_dim(const Name& dim, const Axes& split_by = {}) const {
     Layout out = *this;
     out.names_.push_back(dim);
     out.assign(rank(), split_by);
     return out;
   }
-  /// With other axes on a dimension that it has.
+  /// A copy in which `dim`, which it must have, is split by other axes.
   constexpr Layout with_axes(const Name& dim, const Axes& split_by) const { return with(names_.find(dim), split_by); }
   ///@{
-  /// With these axes in place of those that the mark had.
+  /// A copy whose mark has exactly the axes `marked`.
   constexpr Layout with_unreduced(const Axes& marked) const { return with(unreduced_place, marked); }
   constexpr Layout with_reduced(const Axes& marked) const { return with(reduced_place, marked); }
   ///@}
-  /// With both marks replaced by those of `other`.
+  /// A copy with both marks replaced by those of `other`.
   constexpr Layout with_marks_of(const Layout& other) const {
     return with_unreduced(other.unreduced()).with_reduced(other.reduced());
   }
   /// The same dimensions, split alike, with neither mark.
   constexpr Layout unmarked() const { return with_marks_of({}); }
-  /// With as many other dimension names, by position.
+  /// A copy with the dimensions renamed by position. `names` has one for each.
   constexpr Layout with_names(const Names& names) const {
     Layout out = *this;
     out.names_ = names;
@@ -100,7 +100,7 @@ class Layout {
     return out;
   }
 
-  /// Replicated over `dropped`.
+  /// A copy that is replicated over the axes `dropped`.
   constexpr Layout without_axes(const Axes& dropped) const {
     Layout out(names_);
     for (const Use& use : uses_) {
@@ -119,7 +119,7 @@ class Layout {
     Name axis, first, second;
     ///@}
   };
-  /// The first such axis; it is empty if there is none, as in every valid layout.
+  /// The first axis that is named twice. In a valid layout there is none, and the clash's names are empty.
   constexpr Clash clash() const {
     for (std::size_t later = 1; later < uses_.size(); ++later) {
       for (std::size_t i = 0; i < later; ++i) {

@@ -25,7 +25,7 @@ class Name {
       words_[i / 8] |= std::uint64_t{static_cast<unsigned char>(text[i])} << shift(i);
     }
   }
-  /// The same for a literal.
+  /// From a string literal.
   constexpr Name(const char* text) : Name(std::string_view(text)) {}
 
   /// Whether it has no characters, which stands for no name.
@@ -42,7 +42,7 @@ class Name {
     return out;
   }
 
-  /// Case matters.
+  /// Compares the characters, with their case.
   friend constexpr bool operator==(const Name& a, const Name& b) {
     return a.words_[0] == b.words_[0] && a.words_[1] == b.words_[1] && a.words_[2] == b.words_[2];
   }

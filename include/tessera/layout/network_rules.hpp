@@ -40,8 +40,15 @@ constexpr Layout realigned_scale(const Layout& x, const Layout& scale) {
 /// `scale` has the one dimension `dim`, laid out in any way. The result lies like `x`.
 constexpr Verdict rms_norm(const Layout& x, const Layout& scale, const Name& dim) {
   if (!x.has(dim) || !scale.has(dim)) return detail::refuse_missing(dim);
-  if (scale.rank() != 1) return detail::refuse_form("the scale must have only the dimension that is normalised.");
+  if (scale.rank() != 1)
+    return detail::refuse_form("a scale or a bias must have only the dimension that is normalised.");
   return nonlinear(scale) ? nonlinear(x) : nonlinear(scale);
+}
+
+/// `scale` and `bias` are each like the scale of `rms_norm`. The result lies like `x`.
+constexpr Verdict layer_norm(const Layout& x, const Layout& scale, const Layout& bias, const Name& dim) {
+  const Verdict scaled = rms_norm(x, scale, dim);
+  return scaled ? rms_norm(x, bias, dim) : scaled;
 }
 
 /// `x` is batch, length, heads and a whole width, in that order.

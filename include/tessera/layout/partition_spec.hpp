@@ -12,7 +12,7 @@ namespace tessera {
 template <Text Canonical>
 struct Static {
   using Carried = Static;  ///< The spec of a result that is asked for in this one.
-  static constexpr Layout layout = try_parse_layout(Canonical.view()).layout;  ///< As a value.
+  static constexpr Layout layout = try_parse_layout(Canonical.view()).layout;  ///< The layout as a value.
 };
 
 /// The spec of a tensor that carries its layout at run time. Operations on it reshard as needed, and return `Auto`.
@@ -103,7 +103,7 @@ struct Argument {
 template <class Spec>
 inline constexpr Argument argument{Spec::layout};
 
-/// One use of a rule.
+/// A rule applied to specs: its verdict, and the message if that is a refusal.
 template <Text Operation, auto Rule, class... Specs>
 struct Applied {
   static constexpr Verdict verdict = Rule(argument<Specs>...);

@@ -14,7 +14,7 @@ struct Refused {
   static constexpr Layout layout{};
 };
 
-/// A call, since compilers add a note to a failed comparison.
+/// A function in place of `==`, since compilers add a needless note to a failed comparison in an assertion.
 constexpr bool is_kind(Fault fault, Fault kind) { return fault == kind; }
 
 // clang-format off
@@ -25,7 +25,7 @@ struct Refusal {
   static_assert(!is_kind(Kind, Fault::axis_used_twice),
     "axis_used_twice: one mesh axis cannot be on two dimensions or marks; reshard an operand so that only one has it");
   static_assert(!is_kind(Kind, Fault::mismatched_dimensions),
-    "mismatched_dimensions: dimensions meet by name, and these names do not fit; check the spelling, or rename");
+    "mismatched_dimensions: dimensions meet by name, and these names do not fit; check the spelling, rename or expand");
   static_assert(!is_kind(Kind, Fault::mismatched_sharding),
     "mismatched_sharding: the operands split a dimension differently; reshard one to match the other");
   static_assert(!is_kind(Kind, Fault::mismatched_reduced),

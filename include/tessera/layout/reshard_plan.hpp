@@ -23,7 +23,7 @@ struct ReshardStep {
 
 using ReshardPlan = FixedList<ReshardStep, Axes::capacity + 3>;
 
-/// Moves onto the end of each dimension's axes those that `to` has next, while they now have the role `from`.
+/// Splits each dimension of `now` further, by the axes that `to` has next for it, as long as their role is `from`.
 constexpr Axes extend_toward(Layout& now, const Layout& to, Role from) {
   Axes moved;
   for (const Name& dim : to.names()) {
@@ -64,7 +64,7 @@ constexpr void plan_departures(ReshardPlan& plan, Layout& now, const Layout& to)
   plan.push_back({only_gathers ? ReshardStep::Kind::all_gather : ReshardStep::Kind::all_to_all, group, now});
 }
 
-/// The layouts have the same dimensions, and the caller has dropped the axes of size 1.
+/// The steps between two layouts with the same dimensions. The caller has dropped the axes of size 1.
 constexpr ReshardPlan plan_reshard(const Layout& from, const Layout& target) {
   using Kind = ReshardStep::Kind;
   const Layout to = target.with_reduced({});

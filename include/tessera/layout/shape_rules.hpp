@@ -23,7 +23,7 @@ constexpr Verdict require_whole(const Layout& x, const Name& dim) {
 
 namespace rules {
 
-/// Drops `over`, with an all-reduce across the axes that split them.
+/// A sum drops the dimensions `over`, with an all-reduce across the axes that split them.
 constexpr Verdict sum(const Layout& x, const Names& over) {
   if (const Names stray = over - x.names(); !stray.empty()) return detail::refuse_missing(stray[0]);
   return {x.select(x.names() - over).with_marks_of(x)};
@@ -53,10 +53,36 @@ constexpr Verdict sum_to(const Layout& x, const Layout& to) {
 /// As `sum`, but a pending sum has no maximum.
 constexpr Verdict max(const Layout& x, const Names& over) { return nonlinear(x) ? sum(x, over) : nonlinear(x); }
 
-/// The layout stays.
+/// Softmax and log-softmax keep the layout, and refuse what `max` refuses.
 constexpr Verdict softmax(const Layout& x, const Names& over) { return max(x, over) ? Verdict{x} : max(x, over); }
 
-/// Axes follow their dimensions.
+/// As `max` over one dimension. Positions have no gradient, and so no mark.
+constexpr Verdict argmax(const Layout& x, const Name& dim) { return max(x.with_reduced({}), {dim}); }
+
+/// A running sum along `dim`, which must be whole, keeps the layout.
+constexpr Verdict cumsum(const Layout& x, const Name& dim) { return detail::require_whole(x, dim); }
+
+/// Appends the dimensions that only `other` has, split as they are there. An axis that splits one ends a `reduced`
+/// mark.
+constexpr Verdict expand_like(const Layout& x, const Layout& other) {
+  const Names added = other.names() - x.names();
+  if (x.rank() + added.size() > max_dimensions) {
+    return detail::refuse(Fault::mismatched_dimensions, "a tensor has at most 8 dimensions, so '{dim}' does not fit.",
+                          {}, added.back());
+  }
+  Layout out = x.with_reduced(x.reduced() - other.axes_of_all(added));
+  for (const Name& dim : added) out = out.with_dim(dim, other.axes_of(dim));
+  return detail::accept(out);
+}
+
+/// Appends `dim`, which is whole and new.
+constexpr Verdict expand(const Layout& x, const Name& dim) {
+  if (!x.has(dim)) return expand_like(x, Layout({dim}));
+  return detail::refuse(Fault::mismatched_dimensions,
+                        "the operand already has '{dim}'. Give the new dimension another name.", {}, dim);
+}
+
+/// Reorders the dimensions, which keep their axes.
 constexpr Verdict transpose(const Layout& x, const Names& order) {
   const Names stray = detail::either(x.names() - order, order - x.names());
   if (stray.empty() && order.size() == x.rank()) return {x.select(order).with_marks_of(x)};
@@ -114,7 +140,7 @@ constexpr Verdict merge(const Layout& x, const Names& parts, const Name& whole) 
   return rename(x.select(x.names() - (parts - Names{parts[0]})).with_marks_of(x), parts[0], whole);
 }
 
-/// The layouts are equal, and `dim` is whole.
+/// Joins two operands of one layout along `dim`, which is whole.
 constexpr Verdict concatenate(const Layout& a, const Layout& b, const Name& dim) {
   if (a.names() != b.names()) return reshard(a, b);
   for (const Name& name : a.names()) {
@@ -128,12 +154,12 @@ constexpr Verdict concatenate(const Layout& a, const Layout& b, const Name& dim)
   return detail::require_whole(a, dim);
 }
 
-/// Shards change places, and the layout stays.
+/// Rotating the shards of `dim` among the ranks keeps the layout.
 constexpr Verdict rotate_shards(const Layout& x, const Name& dim) {
   return x.has(dim) ? Verdict{x} : detail::refuse_missing(dim);
 }
 
-/// A range of a dimension that is whole.
+/// Taking a range of `dim`, which must be whole, keeps the layout.
 constexpr Verdict slice(const Layout& x, const Name& dim) { return detail::require_whole(x, dim); }
 
 }  // namespace rules

@@ -10,10 +10,12 @@
 #include "tessera/runtime/kernels/elementwise.hpp"
 #include "tessera/runtime/kernels/gemm.hpp"
 #include "tessera/runtime/kernels/layers.hpp"
+#include "tessera/runtime/kernels/masks.hpp"
 #include "tessera/runtime/kernels/optimizer.hpp"
 #include "tessera/runtime/kernels/quantize.hpp"
 #include "tessera/runtime/kernels/recurrence.hpp"
 #include "tessera/runtime/kernels/routing.hpp"
+#include "tessera/runtime/kernels/scans.hpp"
 #include "tessera/runtime/kernels/vocabulary.hpp"
 
 namespace tessera::detail::kernels {
@@ -24,6 +26,7 @@ using Kernel =
                  Rope, SwiGlu, SwiGluGradient, Attention, AttentionGradient, Lookup, LookupGradient, LogSumExp,
                  CrossEntropy, AdamW, GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows,
                  RowDots, CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient, Merged<Gemm>,
-                 Merged<GroupedGemm>, Merged<GroupedOuterGemm>, Encode>;
+                 Merged<GroupedGemm>, Merged<GroupedOuterGemm>, Encode, Compare, Select, Dropout, CumulativeSum,
+                 FindFirst, LayerNorm, LayerNormGradient>;
 
 }  // namespace tessera::detail::kernels

@@ -10,11 +10,11 @@
 
 namespace tessera {
 
-/// How `top_k` is steered. By default it takes the best of all scores.
+/// A bias and a group limit for `top_k`. By default it takes the best of all scores.
 struct TopKOptions {
   /// Added to the scores before choosing; it has just their last dimension.
   std::optional<ShardedTensor<float, Auto>> bias{};
-  std::int64_t groups = 1;            ///< Of consecutive positions.
+  std::int64_t groups = 1;            ///< The scores form this many groups of consecutive positions.
   std::int64_t kept_groups = 1;       ///< Only the best so many groups are chosen from.
   std::int64_t scored_per_group = 1;  ///< A group's score is the sum of its 1 or 2 best.
 };

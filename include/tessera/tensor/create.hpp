@@ -13,9 +13,10 @@ namespace detail {
 
 Value full(const Form& form, DType dtype, float value);
 Value random_normal(const Form& form, DType dtype, std::uint64_t seed, float deviation);
+Value arange(const Form& form, DType dtype, std::int64_t first);
 Value distribute(const Form& form, DType dtype, std::span<const std::byte> whole);
 Value from_local(const Form& form, DType dtype, const Array& local);
-/// All the elements, on every rank.
+/// The whole of `x`, on every rank.
 Array gather(const Value& x);
 
 template <class Values>
@@ -35,6 +36,14 @@ TensorIn<T, Spec> zeros(Rank& rank, const Shape& shape) {
   return full<T, Spec>(rank, shape, 0);
 }
 
+/// The positions `first`, `first + 1` and so on along the one dimension of `Spec`. They must fit in int32.
+template <Element T, NamesLayout Spec>
+TensorIn<T, Spec> arange(Rank& rank, const Extent& extent, std::int64_t first = 0) {
+  static_assert(Spec::layout.rank() == 1 || std::same_as<Spec, detail::Refused>,
+                "arange makes one dimension: add the others with expand or expand_like");
+  return TensorIn<T, Spec>(detail::trusted, detail::arange({&rank, Spec::layout, {extent}}, dtype_of<T>, first));
+}
+
 /// Normal values that depend on the seed and on their place in the whole tensor, never on the mesh.
 template <Real T, NamesLayout Spec>
 TensorIn<T, Spec> random_normal(Rank& rank, const Shape& shape, std::uint64_t seed, float deviation = 1) {
@@ -50,7 +59,7 @@ ShardedTensor<T, Auto> distribute(Rank& rank, const Layout& layout, const Shape&
                                                                     std::as_bytes(std::span<const T>(whole))));
 }
 
-/// The same, with the layout in the type.
+/// `distribute` with the layout in the type.
 template <NamesLayout Spec, detail::HostValues Values, class T = std::ranges::range_value_t<Values>>
 TensorIn<T, Spec> distribute(Rank& rank, const Shape& shape, const Values& whole) {
   return TensorIn<T, Spec>(detail::trusted, distribute(rank, Spec::layout, shape, whole).untyped());

@@ -2,7 +2,7 @@
 // The product of two tensors. Dimensions that both have are contracted, unless the result has them too.
 
 #include "tessera/layout/einsum_rules.hpp"
-#include "tessera/tensor/sharded_tensor.hpp"
+#include "tessera/tensor/operand.hpp"
 
 namespace tessera {
 namespace detail {
@@ -17,6 +17,12 @@ using Inferred = Result<"einsum", rules::einsum, A, B, NameList<Out>>;
 
 template <class Target, class A, class B>
 using Requested = Named<Target, Result<"einsum", rules::einsum_to, A, B, Target>>;
+
+/// Stands for the product, so that the assertion in `term` is the only error.
+template <class A, class B>
+ShardedTensor<ElementOf<A, B>, Refused> refused_einsum(const A& a, const B& b) {
+  return {trusted, einsum(term<float>(a), term<float>(b), {})};
+}
 
 }  // namespace detail
 
@@ -37,5 +43,19 @@ auto einsum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
   return ShardedTensor<T, detail::Requested<Target, A, B>>(detail::trusted,
                                                            detail::einsum(a.untyped(), b.untyped(), Target::layout));
 }
+
+///@{
+/// A parameter without `.as<...>()` is refused, in one short error that says so.
+template <Text Out, class A, class B, class... Options>
+  requires(detail::is_bare_parameter<A> || detail::is_bare_parameter<B>)
+auto einsum(const A& a, const B& b, const Options&... /*options*/) {
+  return detail::refused_einsum(a, b);
+}
+template <NamesLayout Target, class A, class B, class... Options>
+  requires(detail::is_bare_parameter<A> || detail::is_bare_parameter<B>)
+auto einsum(const A& a, const B& b, const Options&... /*options*/) {
+  return detail::refused_einsum(a, b);
+}
+///@}
 
 }  // namespace tessera

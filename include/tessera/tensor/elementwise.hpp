@@ -1,8 +1,10 @@
 #pragma once
 // Element-by-element operations. Dimensions meet by name, and one operand must have all of the other's.
+//
+// An operand is a tensor or a `Weight`. A weight takes the element type of the tensor beside it, or else float.
 
 #include "tessera/layout/elementwise_rules.hpp"
-#include "tessera/tensor/sharded_tensor.hpp"
+#include "tessera/tensor/operand.hpp"
 
 namespace tessera {
 namespace detail {
@@ -11,12 +13,13 @@ using kernels::BinaryOp;
 using kernels::UnaryOp;
 
 Value binary(BinaryOp op, const Value& a, const Value& b);
+Value binary(BinaryOp op, const Term& a, const Term& b);
+Value power(const Term& base, const Term& exponent);
 Value unary(UnaryOp op, const Value& x);
 /// `x * factor + shift`.
 Value affine(const Value& x, float factor, float shift);
 /// A float32 scalar that may multiply or divide `x`, whatever its marks.
 Value constant_for(const Value& x, float value);
-Value cast(const Value& x, DType dtype);
 Value swiglu(const Value& gate, const Value& up);
 Value deferred_swiglu(const Value& gate, const Value& up);
 
@@ -27,8 +30,19 @@ auto swiglu_for_product(const ShardedTensor<T, A>& gate, const ShardedTensor<T, 
                                                                          deferred_swiglu(gate.untyped(), up.untyped()));
 }
 
-template <class T, class Spec>
-using WithNumber = ShardedTensor<T, Result<"arithmetic with a number", rules::nonlinear, Spec>>;
+/// Real tensors have faster overloads of their own for arithmetic with a number.
+template <class A, class B>
+concept ArithmeticTerms = Terms<A, B> && !(Real<ElementOf<A, B>> && (Number<A> || Number<B>));
+
+template <class X>
+using SameLayout = ShardedTensor<ElementOf<X>, typename X::spec>;
+template <class X>
+using WithNumber = ResultOf<ElementOf<X>, "arithmetic with a number", rules::nonlinear, X>;
+
+template <Text Operation, class X>
+auto mapped(UnaryOp op, const X& x) {
+  return ResultOf<ElementOf<X>, Operation, rules::nonlinear, X>(trusted, unary(op, term<ElementOf<X>>(x)));
+}
 
 }  // namespace detail
 
@@ -44,44 +58,73 @@ concept Multipliable = detail::Allowed<rules::multiply, A, B>;
 template <class Spec>
 concept Finished = detail::Allowed<rules::nonlinear, Spec>;
 
-/// The sum.
-template <Real T, class A, class B>
-auto operator+(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
-  using Out = detail::Result<"add", rules::add, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::add, a.untyped(), b.untyped()));
+/// The sum. An int32 tensor takes an integer too, and wraps around, as in `-` and `*`.
+template <class A, class B>
+  requires detail::ArithmeticTerms<A, B>
+auto operator+(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "add", rules::add, A, B>(
+      detail::trusted, detail::binary(detail::BinaryOp::add, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The difference.
-template <Real T, class A, class B>
-auto operator-(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
-  using Out = detail::Result<"sub", rules::add, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::subtract, a.untyped(), b.untyped()));
+template <class A, class B>
+  requires detail::ArithmeticTerms<A, B>
+auto operator-(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "sub", rules::add, A, B>(
+      detail::trusted, detail::binary(detail::BinaryOp::subtract, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The product.
-template <Real T, class A, class B>
-auto operator*(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
-  using Out = detail::Result<"mul", rules::multiply, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::multiply, a.untyped(), b.untyped()));
+template <class A, class B>
+  requires detail::ArithmeticTerms<A, B>
+auto operator*(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "mul", rules::multiply, A, B>(
+      detail::trusted, detail::binary(detail::BinaryOp::multiply, detail::term<T>(a), detail::term<T>(b)));
 }
 
-/// The quotient.
-template <Real T, class A, class B>
-auto operator/(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
-  using Out = detail::Result<"div", rules::divide, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::divide, a.untyped(), b.untyped()));
+/// The quotient of real operands.
+template <class A, class B>
+  requires detail::ArithmeticTerms<A, B> && Real<detail::ElementOf<A, B>>
+auto operator/(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "div", rules::divide, A, B>(
+      detail::trusted, detail::binary(detail::BinaryOp::divide, detail::term<T>(a), detail::term<T>(b)));
 }
 
-/// The larger of each pair. Where they are equal, each gets half the gradient.
-template <Real T, class A, class B>
-auto maximum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
-  using Out = detail::Result<"maximum", rules::nonlinear_pair, A, B>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::binary(detail::BinaryOp::maximum, a.untyped(), b.untyped()));
+/// The larger of each pair, of which one may be a number. A NaN wins. At a tie, each gets half the gradient.
+template <class A, class B>
+  requires detail::Terms<A, B>
+auto maximum(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "maximum", rules::nonlinear_pair, A, B>(
+      detail::trusted, detail::binary(detail::BinaryOp::maximum, detail::term<T>(a), detail::term<T>(b)));
+}
+
+/// The smaller of each pair, of which one may be a number. A NaN wins. At a tie, each gets half the gradient.
+template <class A, class B>
+  requires detail::Terms<A, B>
+auto minimum(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "minimum", rules::nonlinear_pair, A, B>(
+      detail::trusted, detail::binary(detail::BinaryOp::minimum, detail::term<T>(a), detail::term<T>(b)));
+}
+
+/// `a` to the power `b`, with the special cases of `std::pow`. Either may be a number.
+template <class A, class B>
+  requires detail::RealTerms<A, B>
+auto pow(const A& a, const B& b) {
+  using T = detail::ElementOf<A, B>;
+  return detail::ResultOf<T, "pow", rules::nonlinear_pair, A, B>(detail::trusted,
+                                                                 detail::power(detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// Makes `a` the handle of `a + b`, which must have its spec. Other handles keep the old tensor.
-template <Real T, class A, class B>
-ShardedTensor<T, A>& operator+=(ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
+template <Element T, class A, class B>
+  requires detail::Terms<ShardedTensor<T, A>, B>
+ShardedTensor<T, A>& operator+=(ShardedTensor<T, A>& a, const B& b) {
   return a = a + b;
 }
 
@@ -93,59 +136,81 @@ auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
 }
 
 /// `e^x`.
-template <Real T, class Spec>
-auto exp(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"exp", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::exp, x.untyped()));
+template <Operand X>
+auto exp(const X& x) {
+  return detail::mapped<"exp">(detail::UnaryOp::exp, x);
 }
 
 /// The natural logarithm.
-template <Real T, class Spec>
-auto log(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"log", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::log, x.untyped()));
+template <Operand X>
+auto log(const X& x) {
+  return detail::mapped<"log">(detail::UnaryOp::log, x);
 }
 
 /// The square root.
-template <Real T, class Spec>
-auto sqrt(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"sqrt", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::sqrt, x.untyped()));
+template <Operand X>
+auto sqrt(const X& x) {
+  return detail::mapped<"sqrt">(detail::UnaryOp::sqrt, x);
 }
 
 /// `1 / sqrt(x)`.
-template <Real T, class Spec>
-auto rsqrt(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"rsqrt", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::rsqrt, x.untyped()));
+template <Operand X>
+auto rsqrt(const X& x) {
+  return detail::mapped<"rsqrt">(detail::UnaryOp::rsqrt, x);
+}
+
+/// The absolute value. Its gradient is 0 at 0.
+template <Operand X>
+auto abs(const X& x) {
+  return detail::mapped<"abs">(detail::UnaryOp::abs, x);
+}
+
+/// The error function.
+template <Operand X>
+auto erf(const X& x) {
+  return detail::mapped<"erf">(detail::UnaryOp::erf, x);
 }
 
 /// The hyperbolic tangent.
-template <Real T, class Spec>
-auto tanh(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"tanh", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::tanh, x.untyped()));
+template <Operand X>
+auto tanh(const X& x) {
+  return detail::mapped<"tanh">(detail::UnaryOp::tanh, x);
 }
 
 /// `1 / (1 + e^-x)`.
-template <Real T, class Spec>
-auto sigmoid(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"sigmoid", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::sigmoid, x.untyped()));
+template <Operand X>
+auto sigmoid(const X& x) {
+  return detail::mapped<"sigmoid">(detail::UnaryOp::sigmoid, x);
 }
 
 /// `x * sigmoid(x)`.
-template <Real T, class Spec>
-auto silu(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"silu", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::silu, x.untyped()));
+template <Operand X>
+auto silu(const X& x) {
+  return detail::mapped<"silu">(detail::UnaryOp::silu, x);
 }
 
 /// `log(1 + e^x)`, without overflow.
-template <Real T, class Spec>
-auto softplus(const ShardedTensor<T, Spec>& x) {
-  using Out = detail::Result<"softplus", rules::nonlinear, Spec>;
-  return ShardedTensor<T, Out>(detail::trusted, detail::unary(detail::UnaryOp::softplus, x.untyped()));
+template <Operand X>
+auto softplus(const X& x) {
+  return detail::mapped<"softplus">(detail::UnaryOp::softplus, x);
+}
+
+/// `x` where it is positive or NaN, and otherwise 0. Its gradient is 0 at 0.
+template <Operand X>
+auto relu(const X& x) {
+  return detail::mapped<"relu">(detail::UnaryOp::relu, x);
+}
+
+/// The exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`.
+template <Operand X>
+auto gelu(const X& x) {
+  return detail::mapped<"gelu">(detail::UnaryOp::gelu, x);
+}
+
+/// GELU's tanh approximation, which transformers calls `gelu_new` and `gelu_pytorch_tanh`.
+template <Operand X>
+auto gelu_tanh(const X& x) {
+  return detail::mapped<"gelu_tanh">(detail::UnaryOp::gelu_tanh, x);
 }
 
 /// `x` with another element type.
@@ -155,63 +220,63 @@ ShardedTensor<To, Spec> cast(const ShardedTensor<T, Spec>& x) {
 }
 
 /// Scales every element. That distributes over a pending sum, so any layout is kept.
-template <Real T, class Spec>
-ShardedTensor<T, Spec> operator*(const ShardedTensor<T, Spec>& x, float factor) {
-  return ShardedTensor<T, Spec>(detail::trusted, detail::affine(x.untyped(), factor, 0));
+template <Operand X>
+detail::SameLayout<X> operator*(const X& x, float factor) {
+  return detail::SameLayout<X>(detail::trusted, detail::affine(detail::term<detail::ElementOf<X>>(x), factor, 0));
 }
 
-/// The same, with the number first.
-template <Real T, class Spec>
-ShardedTensor<T, Spec> operator*(float factor, const ShardedTensor<T, Spec>& x) {
+/// Scales every element, with the number first.
+template <Operand X>
+detail::SameLayout<X> operator*(float factor, const X& x) {
   return x * factor;
 }
 
 /// The negation, in any layout.
-template <Real T, class Spec>
-ShardedTensor<T, Spec> operator-(const ShardedTensor<T, Spec>& x) {
+template <Operand X>
+detail::SameLayout<X> operator-(const X& x) {
   return x * -1.0F;
 }
 
 /// Divides every element, in any layout.
-template <Real T, class Spec>
-ShardedTensor<T, Spec> operator/(const ShardedTensor<T, Spec>& x, float divisor) {
-  const detail::Value& value = x.untyped();
-  return ShardedTensor<T, Spec>(detail::trusted,
-                                detail::binary(detail::BinaryOp::divide, value, detail::constant_for(value, divisor)));
+template <Operand X>
+detail::SameLayout<X> operator/(const X& x, float divisor) {
+  const detail::Value& value = detail::term<detail::ElementOf<X>>(x);
+  return detail::SameLayout<X>(detail::trusted,
+                               detail::binary(detail::BinaryOp::divide, value, detail::constant_for(value, divisor)));
 }
 
 /// The number over each element. `x` may not be a pending sum.
-template <Real T, class Spec>
-auto operator/(float dividend, const ShardedTensor<T, Spec>& x) {
-  const detail::Value& value = x.untyped();
-  return detail::WithNumber<T, Spec>(
+template <Operand X>
+auto operator/(float dividend, const X& x) {
+  const detail::Value& value = detail::term<detail::ElementOf<X>>(x);
+  return detail::WithNumber<X>(
       detail::trusted,
       detail::cast(detail::binary(detail::BinaryOp::divide, detail::constant_for(value, dividend), value),
-                   dtype_of<T>));
+                   value.dtype()));
 }
 
 /// Adds to every element. `x` may not be a pending sum, since each rank would add the number.
-template <Real T, class Spec>
-auto operator+(const ShardedTensor<T, Spec>& x, float shift) {
-  return detail::WithNumber<T, Spec>(detail::trusted, detail::affine(x.untyped(), 1, shift));
+template <Operand X>
+auto operator+(const X& x, float shift) {
+  return detail::WithNumber<X>(detail::trusted, detail::affine(detail::term<detail::ElementOf<X>>(x), 1, shift));
 }
 
-/// The same, with the number first.
-template <Real T, class Spec>
-auto operator+(float shift, const ShardedTensor<T, Spec>& x) {
+/// Adds to every element, with the number first.
+template <Operand X>
+auto operator+(float shift, const X& x) {
   return x + shift;
 }
 
 /// Subtracts from every element. `x` may not be a pending sum.
-template <Real T, class Spec>
-auto operator-(const ShardedTensor<T, Spec>& x, float shift) {
+template <Operand X>
+auto operator-(const X& x, float shift) {
   return x + -shift;
 }
 
 /// The number minus each element. `x` may not be a pending sum.
-template <Real T, class Spec>
-auto operator-(float shift, const ShardedTensor<T, Spec>& x) {
-  return detail::WithNumber<T, Spec>(detail::trusted, detail::affine(x.untyped(), -1, shift));
+template <Operand X>
+auto operator-(float shift, const X& x) {
+  return detail::WithNumber<X>(detail::trusted, detail::affine(detail::term<detail::ElementOf<X>>(x), -1, shift));
 }
 
 }  // namespace tessera

@@ -1,4 +1,5 @@
 #pragma once
+// Normalisation over one dimension, computed in float32 whatever the element type.
 
 #include "tessera/layout/network_rules.hpp"
 #include "tessera/tensor/sharded_tensor.hpp"
@@ -7,6 +8,8 @@ namespace tessera {
 namespace detail {
 
 Value rms_norm(const Value& x, const Value& scale, const Name& dim, float epsilon);
+/// `bias` may be null.
+Value layer_norm(const Value& x, const Value& scale, const Value* bias, const Name& dim, float epsilon);
 
 }  // namespace detail
 
@@ -20,6 +23,26 @@ auto rms_norm(const ShardedTensor<T, Spec>& x, const Scale& scale, float epsilon
   using Out = detail::Result<"rms_norm", rules::rms_norm, Spec, typename Scale::spec, Over>;
   return ShardedTensor<T, Out>(
       detail::trusted, detail::rms_norm(x.untyped(), scale.untyped(DType::float32), detail::argument<Over>, epsilon));
+}
+
+/// `(x - mean(x)) / sqrt(variance(x) + epsilon) * scale + bias` over `Dim`. The scale and the bias may each lie in any
+/// way, like the scale of `rms_norm`. If `Dim` is split, the mean and the variance are all-reduced.
+template <Text Dim, Real T, class Spec, Operand Scale, Operand Bias>
+auto layer_norm(const ShardedTensor<T, Spec>& x, const Scale& scale, const Bias& bias, float epsilon) {
+  using Over = detail::OneName<Dim>;
+  using Out = detail::Result<"layer_norm", rules::layer_norm, Spec, typename Scale::spec, typename Bias::spec, Over>;
+  const detail::Value& shift = bias.untyped(DType::float32);
+  return ShardedTensor<T, Out>(detail::trusted, detail::layer_norm(x.untyped(), scale.untyped(DType::float32), &shift,
+                                                                   detail::argument<Over>, epsilon));
+}
+
+/// `layer_norm` without a bias.
+template <Text Dim, Real T, class Spec, Operand Scale>
+auto layer_norm(const ShardedTensor<T, Spec>& x, const Scale& scale, float epsilon) {
+  using Over = detail::OneName<Dim>;
+  using Out = detail::Result<"layer_norm", rules::rms_norm, Spec, typename Scale::spec, Over>;
+  return ShardedTensor<T, Out>(detail::trusted, detail::layer_norm(x.untyped(), scale.untyped(DType::float32), nullptr,
+                                                                   detail::argument<Over>, epsilon));
 }
 
 }  // namespace tessera

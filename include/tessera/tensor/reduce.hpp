@@ -1,6 +1,8 @@
 #pragma once
 // Reductions. Over a split dimension they all-reduce, unless the caller names another layout for the result.
 
+#include <cstdint>
+
 #include "tessera/layout/shape_rules.hpp"
 #include "tessera/tensor/sharded_tensor.hpp"
 
@@ -12,6 +14,10 @@ Value sum_to(const Value& x, const Layout& to);
 Value mean(const Value& x, const Names& over);
 Value max(const Value& x, const Names& over);
 Value softmax(const Value& x, const Names& over);
+Value log_softmax(const Value& x, const Names& over);
+Value logsumexp(const Value& x, const Names& over);
+Value argmax(const Value& x, const Name& dim);
+Value cumsum(const Value& x, const Name& dim);
 
 }  // namespace detail
 
@@ -47,12 +53,45 @@ auto softmax(const ShardedTensor<T, Spec>& x) {
   return ShardedTensor<T, Out>(detail::trusted, detail::softmax(x.untyped(), detail::argument<List>));
 }
 
+/// The logarithm of `softmax`, which stays finite where that underflows.
+template <Text Over, Real T, class Spec>
+auto log_softmax(const ShardedTensor<T, Spec>& x) {
+  using List = detail::NameList<Over>;
+  using Out = detail::Result<"log_softmax", rules::softmax, Spec, List>;
+  return ShardedTensor<T, Out>(detail::trusted, detail::log_softmax(x.untyped(), detail::argument<List>));
+}
+
+/// `log(sum(exp(x)))` over the dimensions `Over`, without overflow.
+template <Text Over, Real T, class Spec>
+auto logsumexp(const ShardedTensor<T, Spec>& x) {
+  using List = detail::NameList<Over>;
+  using Out = detail::Result<"logsumexp", rules::max, Spec, List>;
+  return ShardedTensor<T, Out>(detail::trusted, detail::logsumexp(x.untyped(), detail::argument<List>));
+}
+
 /// The maximum over the dimensions `Over`. Equal maxima share the gradient.
 template <Text Over, Real T, class Spec>
 auto max(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"max", rules::max, Spec, List>;
   return ShardedTensor<T, Out>(detail::trusted, detail::max(x.untyped(), detail::argument<List>));
+}
+
+/// The position of the maximum along `Dim`, counted over all ranks. A NaN is the maximum, and the lowest position wins
+/// a tie.
+template <Text Dim, Real T, class Spec>
+auto argmax(const ShardedTensor<T, Spec>& x) {
+  using List = detail::OneName<Dim>;
+  using Out = detail::Result<"argmax", rules::argmax, Spec, List>;
+  return ShardedTensor<std::int32_t, Out>(detail::trusted, detail::argmax(x.untyped(), detail::argument<List>));
+}
+
+/// The running sum along `Dim`, which must be whole. Each position includes its own element.
+template <Text Dim, Element T, class Spec>
+auto cumsum(const ShardedTensor<T, Spec>& x) {
+  using List = detail::OneName<Dim>;
+  using Out = detail::Result<"cumsum", rules::cumsum, Spec, List>;
+  return ShardedTensor<T, Out>(detail::trusted, detail::cumsum(x.untyped(), detail::argument<List>));
 }
 
 }  // namespace tessera

@@ -17,6 +17,11 @@ __device__ __forceinline__ Pack map_values(UnaryOp op, const Pack& pack) {
     case UnaryOp::tanh: return each(pack, [](float x) { return tanhf(x); });
     case UnaryOp::sigmoid: return each(pack, [](float x) { return Sigmoid(x).value; });
     case UnaryOp::silu: return each(pack, [](float x) { return silu(x); });
+    case UnaryOp::erf: return each(pack, [](float x) { return erff(x); });
+    case UnaryOp::gelu: return each(pack, [](float x) { return weighted(x, normal_cdf(x)); });
+    case UnaryOp::gelu_tanh: return each(pack, [](float x) { return weighted(x, gelu_tanh_gate(x).value); });
+    case UnaryOp::relu: return each(pack, [](float x) { return x <= 0 ? 0 : x; });
+    case UnaryOp::abs: return each(pack, [](float x) { return fabsf(x); });
     default: return each(pack, [](float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); });
   }
 }
@@ -30,8 +35,18 @@ __device__ __forceinline__ Pack map_slopes(UnaryOp op, const Pack& pack) {
     case UnaryOp::tanh: return each(pack, [](float x) { return 4 * Sigmoid(x + x).slope(); });
     case UnaryOp::sigmoid: return each(pack, [](float x) { return Sigmoid(x).slope(); });
     case UnaryOp::silu: return each(pack, [](float x) { return silu_slope(x); });
+    case UnaryOp::erf: return each(pack, [](float x) { return erf_peak_slope * expf(-x * x); });
+    case UnaryOp::gelu: return each(pack, [](float x) { return gelu_slope(x); });
+    case UnaryOp::gelu_tanh: return each(pack, [](float x) { return gelu_tanh_slope(x); });
+    case UnaryOp::abs: return each(pack, [](float x) { return x > 0 ? 1.0F : x < 0 ? -1.0F : 0.0F; });
     default: return each(pack, [](float x) { return Sigmoid(x).value; });
   }
+}
+
+__device__ __forceinline__ Pack map_gradients(UnaryOp op, const Pack& x, const Pack& grad) {
+  if (op == UnaryOp::relu) return tabulate([&](int i) { return x[i] <= 0 ? 0 : grad[i]; });
+  const Pack slopes = map_slopes(op, x);
+  return tabulate([&](int i) { return grad[i] * slopes[i]; });
 }
 
 }  // namespace
@@ -48,8 +63,7 @@ void run(const kernels::UnaryGradient& kernel, const Context& context) {
   const Reals x = kernel.x, grad = kernel.grad, dx = kernel.dx;
   const UnaryOp op = kernel.op;
   for_each_pack(context, kernel.dx.size(), [=] __device__(std::int64_t first, int count) {
-    const Pack g = grad.load(first, count), slopes = map_slopes(op, x.load(first, count));
-    dx.store(first, count, tabulate([&](int i) { return g[i] * slopes[i]; }));
+    dx.store(first, count, map_gradients(op, x.load(first, count), grad.load(first, count)));
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "runtime/gelu_constants.hpp"
 #include "tessera/runtime/kernels.hpp"
 
 namespace tessera::detail::cuda {
@@ -12,6 +13,8 @@ namespace tessera::detail::cuda {
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 __device__ __forceinline__ bool is_finite(float x) { return fabsf(x) < infinity; }
+
+__device__ __forceinline__ bool is_nan(float x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 struct Plus {
   template <class T>
@@ -25,6 +28,14 @@ struct Larger {
   template <class T>
   __device__ __forceinline__ T operator()(T a, T b) const {
     return a > b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
+  }
+};
+
+/// A NaN wins.
+struct Smaller {
+  template <class T>
+  __device__ __forceinline__ T operator()(T a, T b) const {
+    return a < b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   }
 };
 
@@ -48,6 +59,19 @@ __device__ __forceinline__ float silu(float x) { return weighted(x, Sigmoid(x).v
 __device__ __forceinline__ float silu_slope(float x) {
   const Sigmoid gate(x);
   return gate.value + weighted(x, gate.slope());
+}
+
+__device__ __forceinline__ float normal_cdf(float x) { return 0.5F * erfcf(x * (-std::numbers::sqrt2_v<float> / 2)); }
+
+__device__ __forceinline__ float gelu_slope(float x) {
+  return normal_cdf(x) + weighted(x, normal_peak * expf(-0.5F * x * x));
+}
+
+__device__ __forceinline__ Sigmoid gelu_tanh_gate(float x) { return Sigmoid(x * fmaf(x * x, gelu_cubic, gelu_linear)); }
+
+__device__ __forceinline__ float gelu_tanh_slope(float x) {
+  const Sigmoid gate = gelu_tanh_gate(x);
+  return gate.value + weighted(x * fmaf(x * x, 3 * gelu_cubic, gelu_linear), gate.slope());
 }
 
 }  // namespace tessera::detail::cuda

@@ -32,13 +32,27 @@ struct Copy {
 /// Normal values that depend on the seed and on each element's position in a larger array, and on nothing else.
 struct RandomNormal {
   View out;
-  Dims origin;  ///< Of `out` in the larger array.
+  Dims origin;  ///< Where `out` starts in the larger array.
   Dims whole;   ///< The larger array's extents.
   std::uint64_t seed = 0;
   float deviation = 1;
 };
 
-enum class UnaryOp : std::uint8_t { exp, log, sqrt, rsqrt, tanh, sigmoid, silu, softplus };
+enum class UnaryOp : std::uint8_t {
+  exp,
+  log,
+  sqrt,
+  rsqrt,
+  tanh,
+  sigmoid,
+  silu,
+  softplus,
+  erf,
+  gelu,
+  gelu_tanh,
+  relu,
+  abs
+};
 
 /// `out = op(x)`.
 struct Unary {
@@ -46,7 +60,8 @@ struct Unary {
   View x, out;
 };
 
-/// `dx = grad * op'(x)`.
+/// `dx = grad * op'(x)`. For `relu` it is 0 where `x <= 0`, whatever `grad` is. The slope of `abs` is 0 at 0 and at
+/// NaN.
 struct UnaryGradient {
   UnaryOp op;
   View x, grad, dx;
@@ -59,11 +74,11 @@ struct Affine {
   float shift = 0;
 };
 
-/// `equal` gives 1 or 0. A NaN wins `maximum`.
-enum class BinaryOp : std::uint8_t { add, subtract, multiply, divide, maximum, equal };
+/// `equal` gives 1 or 0. A NaN wins `maximum` and `minimum`. `power` has the special cases of `std::pow`.
+enum class BinaryOp : std::uint8_t { add, subtract, multiply, divide, maximum, equal, minimum, power };
 
-/// `out = op(a, b)` for views of one shape. `a` and `b` have any strides, and `out` may be `a`. With `add` and
-/// `maximum`, all three may be int32.
+/// `out = op(a, b)` for views of one shape. `a` and `b` have any strides, and `out` may be `a`. All three may be
+/// int32, which wraps around, except with `divide`, `equal` and `power`.
 struct Binary {
   BinaryOp op;
   View a, b, out;

@@ -1,5 +1,7 @@
 #pragma once
-// The fused RMSNorm and SwiGLU kernels.
+// The fused RMSNorm, LayerNorm and SwiGLU kernels.
+
+#include <optional>
 
 #include "tessera/runtime/view.hpp"
 
@@ -16,6 +18,23 @@ struct RmsNorm {
 
 struct RmsNormGradient {
   View x, scale, inverse_rms, grad;
+  View dx;
+  View dscale;  ///< float32 [width]
+};
+
+/// `out = (x - mean) * inverse_std * scale + bias`, with `inverse_std = 1 / sqrt(variance + epsilon)` for each row.
+struct LayerNorm {
+  View x;                    ///< [rows, width]
+  View scale;                ///< [width]
+  std::optional<View> bias;  ///< [width]
+  View out;                  ///< [rows, width]
+  View mean, inverse_std;    ///< float32 [rows], both outputs.
+  float epsilon = 0;
+};
+
+/// The bias's gradient is a plain sum of the rows of `grad`, so it is left to `Reduce`.
+struct LayerNormGradient {
+  View x, scale, mean, inverse_std, grad;
   View dx;
   View dscale;  ///< float32 [width]
 };

@@ -48,13 +48,10 @@ class CosineMoe : public Decoder<float, Rules> {
   }
 
   bool uses_cache() const override { return true; }
+  std::int64_t layer_count() const override { return std::ssize(blocks_); }
+  Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override { return blocks_[index](x, pass); }
 
  private:
-  void run_layers(Lanes& lanes) const override {
-    for (auto& lane : lanes) {
-      for (const ParallelBlock& block : blocks_) lane.x = block(lane.x, lane.pass);
-    }
-  }
   void visit_layers(ParameterVisitor& visitor) const override { visitor("blocks", blocks_); }
 
   std::vector<ParallelBlock> blocks_;

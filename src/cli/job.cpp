@@ -183,10 +183,8 @@ void Job::launch(const std::function<void(Rank&)>& program) const {
 std::unique_ptr<LanguageModel> Job::create(Rank& rank, DecoderOptions decoder) const {
   decoder.gather_tokens = options_.dispatch == "gather";
   decoder.fp8_dispatch = options_.dispatch == "all-to-all-fp8";
-  // The batch split hands a recipe to its products as an argument. Rules need the paths of a module tree.
-  if (decoder.batch_split) decoder.explicit_recipe = quantization_.recipe();
   auto model = create_model(rank, config_, {dtype_named(options_.dtype), options_.shard_mode == "auto", decoder});
-  if (!decoder.explicit_recipe) quantization_.apply(*model);
+  quantization_.apply(*model);
   return model;
 }
 

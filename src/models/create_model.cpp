@@ -47,10 +47,6 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
     throw InputError(fmt::format("a model computes in float32 or bfloat16, not in {}", to_string(options.compute)));
   try {
     std::unique_ptr<LanguageModel> model = family.build(rank, description, options);
-    if (const auto& recipe = options.decoder.explicit_recipe) {
-      recipe->check();
-      keep_amax_histories(*model, *recipe);
-    }
     detail::remember_tables(*model, [registry, config](const ModelConfig& given) -> WeightTable {
       if (registry.find_family_of(given) != nullptr) return registry.weight_table(given);
       // Files without a config have a tensor for each parameter. A square one would not show that it is transposed.

@@ -2,9 +2,10 @@
 
 namespace tessera {
 
-void detail::add_term(std::optional<LanguageModel::Scalar>& total, const LanguageModel::Scalar& term) {
-  total = total ? *total + reshard(term, total->layout()) : term;
-}
+template class DecoderBase<float, DefaultRules>;
+template class DecoderBase<bfloat16, DefaultRules>;
+template class DecoderBase<float, AutoRules<>>;
+template class DecoderBase<bfloat16, AutoRules<>>;
 
 template class Decoder<float, DefaultRules>;
 template class Decoder<bfloat16, DefaultRules>;

@@ -18,6 +18,27 @@ void RouterState::count(const ShardedTensor<std::int32_t, Auto>& counts) const {
                 : counts;
 }
 
+std::function<void()> RouterState::defer_counts(const std::vector<RouterState>& routers,
+                                                const std::function<void()>& pass) {
+  std::vector<std::optional<ShardedTensor<std::int32_t, Auto>>> held(routers.size());
+  const auto swap_counts = [&] {
+    for (std::size_t i = 0; i < routers.size(); ++i) routers[i].counts_->swap(held[i]);
+  };
+  swap_counts();
+  try {
+    pass();
+  } catch (...) {
+    swap_counts();
+    throw;
+  }
+  swap_counts();
+  return [routers, held = std::move(held)] {
+    for (std::size_t i = 0; i < routers.size(); ++i) {
+      if (held[i]) routers[i].count(*held[i]);
+    }
+  };
+}
+
 ExpertLoad RouterState::finish_step(float bias_rate) const {
   ExpertLoad load(experts_, 0);
   const auto counts = std::exchange(*counts_, std::nullopt);

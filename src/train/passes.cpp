@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "parameter/parameter_state.hpp"
 #include "tessera/tensor/create.hpp"
@@ -12,27 +13,55 @@
 #include "tessera/tensor/gradient.hpp"
 
 namespace tessera {
+namespace {
 
-float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches) {
-  if (microbatches < 1 || microbatches > batch.rows) {
-    throw InputError(fmt::format("a batch of {} rows cannot be cut into {} microbatches", batch.rows, microbatches));
-  }
-  // A batch that lacks its targets altogether is a mistake, which the pass reports.
-  if (batch.counted_targets() == 0 && std::ssize(batch.targets) == batch.rows * batch.length) {
+/// Whether `summed_loss` and `training_loss` can be given the batch. A model that overrides them may know only of ids,
+/// targets and segments, and takes its rows for all that there are.
+bool suits_own_loss(const Batch& batch) { return !batch.is_local() && !batch.has_weights() && !batch.has_positions(); }
+
+bool scores_nothing(const Batch& batch) { return batch.has_targets() && batch.total_weight() == 0; }
+
+float finished_loss(const LanguageModel::Scalar& total) {
+  const auto finished = reshard<P<"">>(total);
+  return total.rank().device().holds_values() ? item(finished) : 0;
+}
+
+}  // namespace
+
+float accumulate_gradients(const LanguageModel& model, const Batch& batch, std::int64_t microbatches,
+                           const Objective& objective) {
+  const std::vector<Batch> parts = batch.microbatches(microbatches);
+  if (scores_nothing(batch)) {
     for (const NamedParameter& entry : ParameterList(model)) entry.parameter.state().had_empty_batch = true;
     return std::numeric_limits<float>::quiet_NaN();
   }
-  std::optional<ShardedTensor<float, Auto>> total;
-  for (std::int64_t i = 0; i < microbatches; ++i) {
-    const std::int64_t first = batch.rows * i / microbatches;
-    const std::int64_t rows = batch.rows * (i + 1) / microbatches - first;
-    const auto loss =
-        microbatches == 1 ? model.training_loss(batch, batch) : model.training_loss(batch.slice(first, rows), batch);
+  std::optional<LanguageModel::Scalar> total;
+  for (const Batch& part : parts) {
+    const auto loss = objective               ? model.microbatch_loss(part, objective)
+                      : suits_own_loss(batch) ? model.training_loss(part.host_rows(), batch.whole().host_rows())
+                                              : model.microbatch_loss(part, next_token_loss);
     backward(loss);
-    total = total ? *total + detach(loss) : detach(loss);
+    detail::add_term(total, detach(loss));
   }
-  const auto finished = reshard<P<"">>(*total);
-  return model.rank().device().holds_values() ? item(finished) : 0;
+  return finished_loss(*total);
+}
+
+float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches,
+                           const Objective& objective) {
+  return accumulate_gradients(model, Batch(model.rank(), batch), microbatches, objective);
+}
+
+float evaluate(const LanguageModel& model, const Batch& batch, std::int64_t microbatches, const Objective& objective) {
+  const std::vector<Batch> parts = batch.microbatches(microbatches);
+  if (scores_nothing(batch)) return std::numeric_limits<float>::quiet_NaN();
+  const NoGradients untracked(model.rank());
+  std::optional<LanguageModel::Scalar> total;
+  for (const Batch& part : parts) {
+    detail::add_term(total, objective               ? objective(model.forward(part))
+                            : suits_own_loss(batch) ? model.summed_loss(part.host_rows()) / part.mean_divisor()
+                                                    : next_token_loss(model.forward(part)));
+  }
+  return finished_loss(*total);
 }
 
 Evaluation evaluate(const LanguageModel& model, const TokenData& data, std::int64_t batch_rows,

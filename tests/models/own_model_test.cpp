@@ -77,6 +77,16 @@ TEST_CASE("A model with only a loss and logits trains on the mean loss, and gene
   CHECK(generate(model, std::vector<std::int32_t>{5}, {.max_tokens = 4}) == std::vector<std::int32_t>{6, 7, 0, 1});
 }
 
+TEST_CASE("A model without hidden states refuses what its own loss would ignore") {
+  Rank rank;
+  const Bigram model(rank);
+  initialize(model, 1);
+  TokenBatch batch = counting_round();
+  CHECK_THROWS_WITH(accumulate_gradients(model, batch, 1, next_token_loss), says("Override LanguageModel::forward"));
+  batch.weights.assign(batch.inputs.size(), 2);
+  CHECK_THROWS_WITH(accumulate_gradients(model, batch), says("Override LanguageModel::forward"));
+}
+
 TEST_CASE("Parameters that cannot be named or stored are refused") {
   Rank rank;
   const NamedTwice module{{rank, {2}}, {rank, {2}}};

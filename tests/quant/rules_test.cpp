@@ -1,4 +1,4 @@
-// The three ways by which a recipe reaches a model's products.
+// The two ways by which a recipe reaches a model's products.
 
 #include "quant/passes.hpp"
 #include "tessera/tessera.hpp"
@@ -6,7 +6,7 @@
 namespace tessera::test {
 namespace {
 
-enum class Route : std::uint8_t { built_in, rules, argument };
+enum class Route : std::uint8_t { built_in, rules };
 
 struct Trained {
   Floats losses;
@@ -18,7 +18,6 @@ Trained train_briefly(const std::string& golden, const char* mesh, const Recipe&
                       DecoderOptions options = {}, std::int64_t microbatches = 1) {
   const std::string folder = "data/models/" + golden;
   if (route == Route::built_in) options.recipe = recipe;
-  if (route == Route::argument) options.explicit_recipe = recipe;
   return on_first_rank(Mesh::parse(mesh), [&](Rank& rank) {
     const auto model = create_model(rank, ModelConfig::read(folder), {.decoder = options});
     if (route == Route::rules) quantize(*model, recipe);
@@ -48,19 +47,16 @@ struct RulesFixture {
 
 }  // namespace
 
-TEST_CASE("The three routes give a DeepSeek model the same bits under every recipe") {
+TEST_CASE("Both routes give a DeepSeek model the same bits under every recipe") {
   const Recipe recipe = Recipe::named(GENERATE(from_range(Recipe::names())));
   INFO(recipe.name);
   const Trained by_rules = train_briefly("deepseek_v3", "expert=2", recipe, Route::rules);
   CHECK((by_rules.products > 0) == recipe.quantizes());
-  for (const Route route : {Route::built_in, Route::argument}) {
-    const Trained other = train_briefly("deepseek_v3", "expert=2", recipe, route);
-    CHECK(other.losses == by_rules.losses);
-    CHECK(other.products == by_rules.products);
-    CHECK(other.report == by_rules.report);
-  }
-  CHECK(train_briefly("deepseek_v3", "expert=2", recipe, Route::argument, {.recompute = true}).losses ==
-        by_rules.losses);
+  const Trained built_in = train_briefly("deepseek_v3", "expert=2", recipe, Route::built_in);
+  CHECK(built_in.losses == by_rules.losses);
+  CHECK(built_in.products == by_rules.products);
+  CHECK(built_in.report == by_rules.report);
+  CHECK(train_briefly("deepseek_v3", "expert=2", recipe, Route::rules, {.recompute = true}).losses == by_rules.losses);
 }
 
 TEST_CASE("No family drops a recipe on any route") {
@@ -68,11 +64,12 @@ TEST_CASE("No family drops a recipe on any route") {
     const std::string golden = entry.path().filename();
     INFO(golden);
     const ModelConfig config = ModelConfig::read(entry.path());
-    for (const Route route : {Route::built_in, Route::argument}) {
+    for (const Route route : {Route::built_in, Route::rules}) {
       DecoderOptions options{.prediction_weight = golden == "deepseek_v3_objective" ? 0.1F : 0};
-      (route == Route::built_in ? options.recipe : options.explicit_recipe.emplace()) = Recipe::fp8_full();
+      if (route == Route::built_in) options.recipe = Recipe::fp8_full();
       Rank rank = Rank::dry_run({});
       const auto model = create_model(rank, config, {.decoder = options});
+      if (route == Route::rules) quantize(*model, Recipe::fp8_full());
       initialize(*model, 0);
       accumulate_gradients(*model, TokenData::synthetic({.vocabulary = 50, .length = 4}).batch(0, 1));
       const auto report = quantization_report(*model);
@@ -86,7 +83,7 @@ TEST_CASE("No family drops a recipe on any route") {
 TEST_CASE("The batch split runs every product of both halves in fp8, and follows the plain schedule") {
   const Recipe recipe = Recipe::fp8_full();
   const Trained plain = train_briefly("deepseek_v3", "expert=2", recipe, Route::rules);
-  const Trained split = train_briefly("deepseek_v3", "expert=2", recipe, Route::argument, {.batch_split = true});
+  const Trained split = train_briefly("deepseek_v3", "expert=2", recipe, Route::rules, {.batch_split = true});
   CHECK(split.products == 2 * plain.products);
   CHECK(split.report == plain.report);
   // Forward scales are per token, so the first loss is the same. The weight gradients' scales are per half.

@@ -1,4 +1,5 @@
 #pragma once
+// Text generation: prefill, and then decoding with a KV cache.
 
 #include <cstdint>
 #include <functional>
@@ -12,20 +13,20 @@ namespace tessera {
 
 /// When `generate` stops, and how it chooses tokens.
 struct GenerateOptions {
-  std::int64_t max_tokens = 64;                  ///< New ones, not counting the prompt.
+  std::int64_t max_tokens = 64;                  ///< The most new tokens, not counting the prompt.
   double temperature = 0;                        ///< 0 takes the likeliest token.
   std::int64_t top_k = 0;                        ///< As in `Sampling`.
   double top_p = 1;                              ///< As in `Sampling`.
-  std::uint64_t seed = 0;                        ///< Of the sampling.
+  std::uint64_t seed = 0;                        ///< The seed of the sampling.
   std::vector<std::int32_t> stop_ids{};          ///< Generation ends after one of these.
   std::optional<std::int64_t> context{};         ///< If set, the model sees at most this many of the latest tokens.
-  std::function<void(std::int32_t)> on_token{};  ///< Told of each new token as it comes.
+  std::function<void(std::int32_t)> on_token{};  ///< Is called with each new token.
 };
 
 /// Continues `prompt`, and returns the new tokens. Every rank must call it, and gets the same ones.
 ///
-/// If the model uses a cache, a token costs one position's work until the text outgrows `context`. Otherwise each runs
-/// the model over all that it sees.
+/// If the model uses a KV cache, a token costs one position's work until the text outgrows `context`. Otherwise each
+/// runs the model over all that it sees.
 std::vector<std::int32_t> generate(const LanguageModel& model, std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options = {});
 

@@ -1,4 +1,5 @@
 #pragma once
+// Greedy, temperature, top-k and top-p (nucleus) sampling.
 
 #include <cstdint>
 #include <span>

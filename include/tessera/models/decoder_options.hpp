@@ -8,16 +8,16 @@ namespace tessera {
 
 /// What keeps the load on a model's experts even.
 struct Balancing {
-  float weight = 0;     ///< Of the balance loss.
+  float weight = 0;     ///< The weight of the load-balancing aux loss.
   float bias_rate = 0;  ///< How far a router's bias moves in a step.
 
   /// For routers that start at random: the bias update if they have a bias, and otherwise the balance loss.
   static Balancing from_scratch(bool biased);
 };
 
-/// How a shipped model runs and trains. Apart from `recompute` and the recipes, these do nothing to a dense model.
+/// How a shipped model runs and trains. Apart from `recompute` and `recipe`, these do nothing to a dense model.
 struct DecoderOptions {
-  /// The backward pass runs each block again instead of keeping its activations.
+  /// Activation checkpointing: the backward pass runs each block again instead of keeping its activations.
   bool recompute = false;
   /// Runs a batch as two halves, so that one's exchange with the experts overlaps the other's compute.
   bool batch_split = false;
@@ -25,16 +25,14 @@ struct DecoderOptions {
   bool gather_tokens = false;
   /// Tokens travel to their experts as e4m3.
   bool fp8_dispatch = false;
-  /// The weight of the balance loss in the training loss. By default as `default_balancing` says.
+  /// The weight of the load-balancing aux loss in the training loss. By default as `default_balancing` says.
   std::optional<float> balance_weight{};
   /// How far DeepSeek-V3's router bias moves in a step. By default as `default_balancing` says.
   std::optional<float> bias_rate{};
-  /// The weight of DeepSeek's multi-token prediction in the training loss. At 0 the model has no such modules.
+  /// The weight of DeepSeek's multi-token prediction (MTP) loss. At 0 the model has no MTP modules.
   float prediction_weight = 0;
-  /// Is given to the layers when they are built.
+  /// The layers' weights start with this recipe.
   Recipe recipe{};
-  /// Is handed to the layers' products as an argument in each pass, and overrides their weights' recipes.
-  std::optional<Recipe> explicit_recipe{};
 };
 
 }  // namespace tessera

@@ -1,5 +1,5 @@
 #pragma once
-// DeepSeek-V2 and V3: latent attention, leading dense layers, routed and shared experts, and multi-token prediction.
+// DeepSeek-V2 and V3: MLA, leading dense layers, routed and shared experts, and multi-token prediction (MTP).
 
 #include <algorithm>
 #include <optional>
@@ -11,30 +11,86 @@
 #include "tessera/nn/latent_attention.hpp"
 
 namespace tessera {
-namespace detail {
 
-/// The batch `depth` tokens further on. Positions whose target lies beyond their row or document are not scored.
-TokenBatch shifted(const TokenBatch& batch, std::int64_t depth);
+/// The options of a DeepSeek layer's attention.
+inline LatentAttentionOptions latent_attention_of(const DeepSeekConfig& config, const DecoderOptions& options = {}) {
+  return {.width = config.base.hidden_size,
+          .heads = config.base.heads,
+          .q_lora_rank = config.q_lora_rank,
+          .kv_lora_rank = config.kv_lora_rank,
+          .nope_dim = config.nope_dim,
+          .rope_dim = config.rope_dim,
+          .value_dim = config.value_dim,
+          .rope = config.base.rope,
+          .rope_interleaved = config.rope_interleaved,
+          .score_gain = config.score_gain,
+          .linear = linear_of(config.base, options, config.base.attention_bias)};
+}
 
-}  // namespace detail
+/// One layer: MLA, and an MoE layer with shared experts, or in the leading layers a dense MLP.
+template <Real T, class Rules>
+class DeepSeekLayer {
+ public:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< Its input and its output.
+
+  /// A `dense` layer has no experts.
+  DeepSeekLayer(Rank& rank, const DeepSeekConfig& config, bool dense, const DecoderOptions& options)
+      : attention_norm_(stream_norm_of<Rules>(rank, config.base)),
+        attention_(rank, latent_attention_of(config, options)),
+        moe_norm_(stream_norm_of<Rules>(rank, config.base)),
+        moe_(rank, config.base, config.experts, dense, options) {}
+
+  /// `h = x + attention(norm(x))`, and then `h + moe(norm(h))`.
+  Stream operator()(const Stream& x, Pass& pass) const {
+    const auto attend = [this, options = pass.attention](const Stream& in) {
+      return attention_(attention_norm_(in), options);
+    };
+    const Stream h = x + remat_if(pass.recompute, attend, x);
+    return h + moe_(moe_norm_(h), pass);
+  }
+
+  /// The router's state, or null in a dense layer.
+  const RouterState* router() const { return moe_.router(); }
+
+  /// Names its parameters as Hugging Face's files do.
+  void visit(ParameterVisitor& visitor) const {
+    visitor("input_layernorm", attention_norm_);
+    visitor("self_attn", attention_);
+    visitor("post_attention_layernorm", moe_norm_);
+    visitor("mlp", moe_);
+  }
+
+ private:
+  RmsNorm<Rules, "embed"> attention_norm_;
+  LatentAttention<T, Rules> attention_;
+  RmsNorm<Rules, "embed"> moe_norm_;
+  MoeOrDense<T, Rules> moe_;
+};
 
 /// The `deepseek_v2` and `deepseek_v3` families.
 template <Real T = float, class Rules = DefaultRules>
 class DeepSeek : public Decoder<T, Rules> {
  public:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< The hidden states between layers.
+
   /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   DeepSeek(Rank& rank, const DeepSeekConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
+  std::int64_t layer_count() const override { return std::ssize(layers_); }
+  /// Layer number `index`, applied to `x`.
+  Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override {
+    return run_sparse_layer(layers_.at(index), x, pass);
+  }
 
   /// Also names the prediction modules, as further layers.
   void visit(ParameterVisitor& visitor) const override;
 
  private:
-  using Layer = SparseLayer<T, Rules, LatentAttention<T, Rules>>;
+  using Layer = DeepSeekLayer<T, Rules>;
   using Scalar = LanguageModel::Scalar;
 
-  /// Predicts one token further than the module or the model before it. It shares the embedding and the head.
+  /// An MTP module predicts one token further than what comes before it. It shares the embedding and the head.
   struct Predictor {
     RmsNorm<Rules, "embed"> token_norm, state_norm, output_norm;
     Linear<Rules, "embed", "joined"> join;
@@ -49,10 +105,8 @@ class DeepSeek : public Decoder<T, Rules> {
     }
   };
 
-  Layer make_layer(const DeepSeekConfig& config, bool dense);
-  void run_layers(std::vector<Lane<T, Rules>>& lanes) const override { run_interleaved(layers_, lanes); }
   void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }
-  std::optional<Scalar> extra_loss(Lane<T, Rules>& lane, const TokenBatch& whole) const override;
+  std::optional<Scalar> extra_loss(const Stream& x, const Batch& batch, Pass& pass) const override;
 
   std::vector<Layer> layers_;
   std::vector<Predictor> predictors_;
@@ -62,35 +116,20 @@ template <Real T, class Rules>
 DeepSeek<T, Rules>::DeepSeek(Rank& rank, const DeepSeekConfig& config, const DecoderOptions& options)
     : Decoder<T, Rules>(rank, config.base, options) {
   const DenseConfig& base = config.base;
-  for (std::int64_t i = 0; i < base.layers; ++i) layers_.push_back(make_layer(config, i < config.dense_layers));
+  const auto make_layer = [&](bool dense) {
+    Layer made(rank, config, dense, options);
+    if (made.router() != nullptr) this->watch(*made.router());
+    return made;
+  };
+  for (std::int64_t i = 0; i < base.layers; ++i) layers_.push_back(make_layer(i < config.dense_layers));
   const auto norm = [&] { return RmsNorm<Rules, "embed">(rank, base.hidden_size, base.norm_epsilon); };
   for (std::int64_t i = 0; options.prediction_weight > 0 && i < config.prediction_depth; ++i) {
     predictors_.push_back({norm(),
                            norm(),
                            norm(),
                            {rank, {base.hidden_size}, {2 * base.hidden_size}, linear_of(base, options)},
-                           make_layer(config, false)});
+                           make_layer(/*dense=*/false)});
   }
-}
-
-template <Real T, class Rules>
-auto DeepSeek<T, Rules>::make_layer(const DeepSeekConfig& config, bool dense) -> Layer {
-  const LatentAttentionOptions attention{.width = config.base.hidden_size,
-                                         .heads = config.base.heads,
-                                         .q_lora_rank = config.q_lora_rank,
-                                         .kv_lora_rank = config.kv_lora_rank,
-                                         .nope_dim = config.nope_dim,
-                                         .rope_dim = config.rope_dim,
-                                         .value_dim = config.value_dim,
-                                         .rope = config.base.rope,
-                                         .rope_interleaved = config.rope_interleaved,
-                                         .score_gain = config.score_gain,
-                                         .linear = linear_of(config.base, this->options(), config.base.attention_bias)};
-  Rank& rank = this->rank();
-  Layer layer(rank, {rank, attention}, config.base, dense ? std::nullopt : std::optional(config.experts),
-              this->options());
-  if (const auto& experts = layer.experts()) this->watch(experts->router().state());
-  return layer;
 }
 
 template <Real T, class Rules>
@@ -101,27 +140,27 @@ void DeepSeek<T, Rules>::visit(ParameterVisitor& visitor) const {
     visitor(path, predictors_[i]);
     // The released checkpoints store the shared tables again under these names.
     visitor(path + ".embed_tokens", this->embedding());
-    visitor(path + ".shared_head.head", this->head());
+    visitor(path + ".shared_head.head", this->lm_head());
   }
 }
 
 template <Real T, class Rules>
-auto DeepSeek<T, Rules>::extra_loss(Lane<T, Rules>& lane, const TokenBatch& whole) const -> std::optional<Scalar> {
+auto DeepSeek<T, Rules>::extra_loss(const Stream& x, const Batch& batch, Pass& pass) const -> std::optional<Scalar> {
+  if (predictors_.empty() || !batch.has_targets()) return std::nullopt;
   std::optional<Scalar> total;
   std::int64_t depth = 0;
-  std::int64_t targets = 0;
-  auto state = lane.x;
+  double weight = 0;
+  Stream state = x;
   for (const Predictor& predictor : predictors_) {
-    const TokenBatch ahead = detail::shifted(lane.batch, ++depth);
+    const Batch ahead = batch.shifted(++depth);
     // Other rules may split the stream's width, which auto mode then gathers.
-    const ShardedTensor<T, Auto> tokens = predictor.token_norm(this->embed(ahead));
+    const ShardedTensor<T, Auto> tokens = predictor.token_norm(this->embed(ahead, pass));
     const auto joined = rename<"embed", "joined">(concatenate<"embed">(tokens, predictor.state_norm(state)));
-    state = predictor.layer.start(project<StreamSpec<Rules>>(joined, predictor.join, lane.pass.recipe), lane.pass)()();
-    detail::add_term(total, this->score(predictor.output_norm(state), ahead));
-    targets += detail::shifted(whole, depth).counted_targets();
+    state = predictor.layer(project<StreamSpec<Rules>>(joined, predictor.join), pass);
+    detail::add_term(total, this->output_of(predictor.output_norm(state), ahead).cross_entropy());
+    weight += ahead.whole().total_weight();
   }
-  if (!total) return std::nullopt;
-  return *total * (this->options().prediction_weight / static_cast<float>(std::max<std::int64_t>(targets, 1)));
+  return total.value() * (this->options().prediction_weight / static_cast<float>(weight > 0 ? weight : 1));
 }
 
 extern template class DeepSeek<float>;

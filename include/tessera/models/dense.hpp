@@ -22,9 +22,9 @@ class DenseLayer {
         mlp_(rank, config.hidden_size, config.intermediate_size, linear_of(config, options, config.mlp_bias)) {}
 
   /// Each of the two blocks costs an all-gather and a reduce-scatter over `tensor`.
-  Stream operator()(const Stream& x, const AttentionOptions& options, const std::optional<Recipe>& recipe = {}) const {
-    const Stream h = x + attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), options, recipe);
-    return h + mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)), recipe);
+  Stream operator()(const Stream& x, const Pass& pass) const {
+    const Stream h = x + attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), pass.attention);
+    return h + mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)));
   }
 
   /// Names its parameters as Hugging Face's files do.
@@ -45,13 +45,19 @@ class DenseLayer {
 template <Real T, class Rules = DefaultRules>
 class DenseModel : public Decoder<T, Rules> {
  public:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< The hidden states between layers.
+
   /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
+  std::int64_t layer_count() const override { return std::ssize(layers_); }
+  /// Layer number `index`, applied to `x`.
+  Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override {
+    return remat_layer(layers_.at(index), x, pass);
+  }
 
  private:
-  void run_layers(std::vector<Lane<T, Rules>>& lanes) const override;
   void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }
 
   std::vector<DenseLayer<T, Rules>> layers_;
@@ -61,18 +67,6 @@ template <Real T, class Rules>
 DenseModel<T, Rules>::DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options)
     : Decoder<T, Rules>(rank, config, options) {
   for (std::int64_t i = 0; i < config.layers; ++i) layers_.emplace_back(rank, config, options);
-}
-
-template <Real T, class Rules>
-void DenseModel<T, Rules>::run_layers(std::vector<Lane<T, Rules>>& lanes) const {
-  for (auto& lane : lanes) {
-    for (const auto& layer : layers_) {
-      const auto run = [&layer, attention = lane.pass.attention, recipe = lane.pass.recipe](const auto& x) {
-        return layer(x, attention, recipe);
-      };
-      lane.x = remat_if(this->options().recompute, run, lane.x);
-    }
-  }
 }
 
 /// The config says which of the two a `DenseModel` is.

@@ -18,8 +18,7 @@ class LatentExpertsLayer {
 
   /// It has no up-projection if the latent space is as wide as the stream.
   LatentExpertsLayer(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options)
-      : recompute_(options.recompute),
-        attention_norm_(rank, config.base.hidden_size, config.base.norm_epsilon),
+      : attention_norm_(rank, config.base.hidden_size, config.base.norm_epsilon),
         latent_norm_(rank, config.latent_size, config.base.norm_epsilon),
         attention_(rank, attention_of(config, options)),
         experts_(rank, config.latent_size, config.experts, experts_options_of(config.base, options)) {
@@ -27,18 +26,16 @@ class LatentExpertsLayer {
     up_.emplace(rank, Shape{config.base.hidden_size}, Shape{config.latent_size}, linear_of(config.base, options));
   }
 
-  /// Attends, routes and starts the dispatch. `start(x, pass)()()` is the layer's output.
-  LayerStages<T, Rules> start(const Stream& x, Pass& pass) const {
-    const auto attend = [this, options = pass.attention, recipe = pass.recipe](const Stream& in) -> Stream {
-      return latent_norm_(attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options, recipe));
+  /// The stream after the layer.
+  Stream operator()(const Stream& x, Pass& pass) const {
+    const auto attend = [this, options = pass.attention](const Stream& in) -> Stream {
+      return latent_norm_(attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options));
     };
-    return followed_by(experts_.send(remat_if(recompute_, attend, x), pass),
-                       [this, x, recipe = pass.recipe](const Stream& y) {
-                         return x + (up_ ? project<StreamSpec<Rules>>(rename<"embed", "latent">(y), *up_, recipe) : y);
-                       });
+    const Stream latent = experts_(remat_if(pass.recompute, attend, x), pass);
+    return x + (up_ ? project<StreamSpec<Rules>>(rename<"embed", "latent">(latent), *up_) : latent);
   }
 
-  /// For a model to `watch` their router.
+  /// The MoE layer, whose router the model watches.
   const Experts<T, Rules>& experts() const { return experts_; }
 
   /// Names its parameters as in Qwen3-MoE, with `latent_norm` and `layer_up_projection` besides.
@@ -58,7 +55,6 @@ class LatentExpertsLayer {
   }
 
   // The latent values lie as the stream does, so their width is called `embed` until they are projected up.
-  bool recompute_;
   RmsNorm<Rules, "embed"> attention_norm_, latent_norm_;
   SelfAttention<T, Rules> attention_;
   Experts<T, Rules> experts_;
@@ -69,13 +65,17 @@ class LatentExpertsLayer {
 template <Real T = float, class Rules = DefaultRules>
 class Qwen3CustomMoe : public Decoder<T, Rules> {
  public:
+  using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< The hidden states between layers.
+
   /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
   Qwen3CustomMoe(Rank& rank, const Qwen3CustomMoeConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
+  std::int64_t layer_count() const override { return std::ssize(layers_); }
+  /// Layer number `index`, applied to `x`.
+  Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override { return layers_.at(index)(x, pass); }
 
  private:
-  void run_layers(std::vector<Lane<T, Rules>>& lanes) const override { run_interleaved(layers_, lanes); }
   void visit_layers(ParameterVisitor& visitor) const override { visitor("model.layers", layers_); }
 
   std::vector<LatentExpertsLayer<T, Rules>> layers_;

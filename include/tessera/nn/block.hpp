@@ -1,12 +1,17 @@
 #pragma once
 // What goes into and comes out of a transformer's blocks.
 
-#include <optional>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "tessera/layout/logical_rules.hpp"
-#include "tessera/quant/recipe.hpp"
 #include "tessera/tensor/attention.hpp"
+#include "tessera/tensor/decoding_cache.hpp"
+#include "tessera/tensor/gradient.hpp"
+#include "tessera/tensor/reshard.hpp"
 
 namespace tessera {
 namespace detail {
@@ -28,17 +33,46 @@ constexpr Verdict gathered_rule(const Layout& x, const Layout& experts) {
 
 }  // namespace detail
 
-/// What the layers of one forward pass share, and what they report besides their output.
+/// The context of one forward pass: what its layers share, and what they report besides their output.
 struct Pass {
-  AttentionOptions attention{};    ///< The documents' segments, and the cache when decoding.
-  std::optional<Recipe> recipe{};  ///< Is handed to every product, in place of its weight's own.
-  bool training = false;           ///< Routers count their choices.
-  bool wants_balance = false;      ///< Each router adds its balance loss, summed over the sequences, to the list below.
+  AttentionOptions attention{};  ///< The batch's segments and positions, and the KV cache when decoding.
+  bool training = false;         ///< Routers count their choices.
+  bool wants_balance = false;    ///< Each router adds its aux loss, summed over the sequences, to `balance_losses`.
   /// One scalar for each router so far.
   std::vector<ShardedTensor<float, Auto>> balance_losses{};
+  /// Activation checkpointing: layers keep their inputs, and the backward pass runs them again.
+  bool recompute = false;
+  /// A schedule sets it, to run other work while an exchange of this pass is under way.
+  std::function<void()> yield{};
+
+  /// The position of the rows' first token: 0, or when decoding the number that the KV cache has seen.
+  std::int64_t first_position() const { return attention.cache != nullptr ? attention.cache->length() : 0; }
+
+  /// The result of an exchange. Under the batch split, the other half of the batch computes in the meantime.
+  template <Element T, class Spec>
+  ShardedTensor<T, Spec> wait(Pending<T, Spec>&& exchange) const {
+    const Pending<T, Spec> taken = std::move(exchange);  // Its buffers are freed on return.
+    if (yield) yield();
+    return taken.wait();
+  }
 };
 
-/// The layout of the residual stream, where every block leaves its result.
+/// `layer(x, pass)`. Under `Pass::recompute` it keeps only `x`, so `layer` must live until the backward pass.
+template <class Layer, Real T, class Spec>
+ShardedTensor<T, Spec> remat_layer(const Layer& layer, const ShardedTensor<T, Spec>& x, Pass& pass) {
+  if (!pass.recompute) return layer(x, pass);
+  const auto inner = std::make_shared<Pass>(Pass{pass.attention, pass.training, pass.wants_balance});
+  auto y = remat([&layer, inner](const ShardedTensor<T, Spec>& in) { return layer(in, *inner); }, x);
+  if (!inner->balance_losses.empty()) {
+    throw InputError(
+        "remat_layer: the layer's aux loss would get no gradient. Call the layer directly, give its attention to "
+        "remat_if, and set ExpertsOptions::recompute.");
+  }
+  inner->training = false;  // The second run must not count again.
+  return y;
+}
+
+/// The layout of the residual stream (the hidden states between layers), where every block leaves its result.
 template <class Rules>
 using StreamSpec = OnStream<Rules, "batch length embed">;
 

@@ -1,8 +1,10 @@
 #pragma once
+// The MoE layer: a router, token dispatch, grouped GEMMs over the experts, and combine.
 
 #include <cstdint>
-#include <functional>
 #include <optional>
+#include <tuple>
+#include <utility>
 
 #include "tessera/nn/feed_forward.hpp"
 #include "tessera/nn/router.hpp"
@@ -28,7 +30,7 @@ struct ExpertsOptions {
 template <class Rules = DefaultRules>
 class ExpertWeights {
  public:
-  /// They have no biases, whatever the options say.
+  /// The experts have no biases, so `LinearOptions::bias` is not read.
   ExpertWeights(Rank& rank, std::int64_t experts, std::int64_t width, std::int64_t hidden_width,
                 const LinearOptions& options = {})
       : gate_(rank, {experts, hidden_width, width}, stacked(options, {"gate_up_proj", 0, 2})),
@@ -37,12 +39,10 @@ class ExpertWeights {
 
   /// The result is a pending sum over `tensor`.
   template <Real T, class Rows, class Sizes>
-  auto operator()(const ShardedTensor<T, Rows>& rows, const ShardedTensor<std::int32_t, Sizes>& sizes,
-                  const std::optional<Recipe>& recipe = {}) const {
+  auto operator()(const ShardedTensor<T, Rows>& rows, const ShardedTensor<std::int32_t, Sizes>& sizes) const {
     using Up = Shared<Rules, "experts mlp embed">;
-    const auto [gate, up] = gmm_each(rows, std::tuple(gate_.template as<Up>(), up_.template as<Up>()), sizes, recipe);
-    return gmm(detail::swiglu_for_product(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes,
-               recipe);
+    const auto [gate, up] = gmm_each(rows, std::tuple(gate_.template as<Up>(), up_.template as<Up>()), sizes);
+    return gmm(detail::swiglu_for_product(gate, up), down_.template as<Shared<Rules, "experts embed mlp">>(), sizes);
   }
 
   /// Names three stacked weights, each with the experts as its first dimension.
@@ -61,18 +61,12 @@ class ExpertWeights {
   Parameter<Stored<Rules, "experts embed mlp">> down_;
 };
 
-/// A mixture of experts: a router, routed experts, and shared ones if the config has any.
-///
-/// It runs in three stages with an exchange between each two. A schedule may put other work there.
+/// A mixture-of-experts (MoE) layer: a router, routed experts, and shared ones if the config has any.
 template <Real T, class Rules = DefaultRules>
 class Experts {
  public:
   using Stream = TensorIn<T, StreamSpec<Rules>>;    ///< Its input and its output.
   using Partial = TensorIn<T, PartialSpec<Rules>>;  ///< An output whose sum over `tensor` is still pending.
-  /// Waits for an exchange, and does the stage after it.
-  using Returning = std::function<Stream()>;
-  /// Waits for the dispatch, runs the routed experts, and starts to return their rows.
-  using Sent = std::function<Returning()>;
 
   /// `width` is the stream's. Throws `LayoutError` unless `expert` divides the experts, and `tensor` their widths.
   Experts(Rank& rank, std::int64_t width, const ExpertsConfig& config, const ExpertsOptions& options = {})
@@ -87,19 +81,15 @@ class Experts {
     }
   }
 
-  /// All three stages, one after the other.
-  Stream operator()(const Stream& x, Pass& pass) const { return send(x, pass)()(); }
-
-  /// The first stage: routes the tokens, runs the shared experts, and starts the dispatch. The stages must not outlive
-  /// this module.
-  Sent send(const Stream& x, Pass& pass) const {
+  /// The layer's output, to be added to the stream. It waits for its two exchanges through `Pass::wait`.
+  Stream operator()(const Stream& x, Pass& pass) const {
     using Own = Shared<Rules, "batch length choice">;
     using All = detail::Derived<Rules, detail::gathered_rule, Own, Placed>;
     using AllInputs = detail::Derived<Rules, detail::gathered_rule, BlockInputSpec<Rules>, Placed>;
-    return options_.gather_tokens ? send_as<AllInputs, All>(x, pass) : send_as<BlockInputSpec<Rules>, Own>(x, pass);
+    return options_.gather_tokens ? run<AllInputs, All>(x, pass) : run<BlockInputSpec<Rules>, Own>(x, pass);
   }
 
-  /// Call `finish_step` on its state after each step.
+  /// The router. Give its `state()` to `watch`, or call `finish_step` on that after each step.
   const Router<Rules>& router() const { return router_; }
 
   /// Names its parameters as Hugging Face's files do.
@@ -113,36 +103,37 @@ class Experts {
  private:
   using Placed = InUse<Rules, "experts">;
 
-  std::optional<Partial> run_shared(const TensorIn<T, BlockInputSpec<Rules>>& x,
-                                    const std::optional<Recipe>& recipe) const {
-    if (!shared_) return std::nullopt;
-    Partial y = shared_->partial(x, recipe);
-    if (!shared_gate_) return y;
-    return y * sigmoid(sum<Shared<Rules, "batch length">>(
-                   project<Shared<Rules, "batch length gate">>(x, *shared_gate_, recipe)));
+  template <class InputSpec, class ChoiceSpec>
+  Stream run(const Stream& x, Pass& pass) const {
+    auto [routing, weights, shared, arriving] = route_and_send<InputSpec, ChoiceSpec>(x, pass);
+    auto returning = run_routed(pass.wait(std::move(arriving)), weights, routing);
+    const Partial routed = reshard<PartialSpec<Rules>>(pass.wait(std::move(returning)));
+    return reshard<StreamSpec<Rules>>(shared ? routed + *shared : routed);  // A reduce-scatter over `tensor`.
   }
 
+  /// The shared experts run here, while the routing's counts are exchanged.
   template <class InputSpec, class ChoiceSpec>
-  Sent send_as(const Stream& x, Pass& pass) const {
+  auto route_and_send(const Stream& x, Pass& pass) const {
     const auto routes = router_(x, pass);
     const auto routing = plan_dispatch<Placed>(reshard<ChoiceSpec>(routes.choices), count_);
     const auto weights = reshard<ChoiceSpec>(routes.weights);
     const auto input = reshard<BlockInputSpec<Rules>>(x);
-    const std::optional<Partial> shared = run_shared(input, pass.recipe);
-    const auto arriving = start_dispatch(reshard<InputSpec>(input), routing, options_.dispatch);
+    const std::optional<Partial> shared = run_shared(input);
+    return std::tuple(routing, weights, shared, start_dispatch(reshard<InputSpec>(input), routing, options_.dispatch));
+  }
 
-    return [this, routing, weights, shared, arriving, recipe = pass.recipe]() -> Returning {
-      const auto run = [this, sizes = routing.sizes(), recipe](const auto& rows) {
-        return routed_(rows, sizes, recipe);
-      };
-      const auto rows = arriving.wait();
-      const auto returning = start_combine(remat_if(options_.recompute, run, rows), weights, routing);
+  std::optional<Partial> run_shared(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
+    if (!shared_) return std::nullopt;
+    Partial y = shared_->partial(x);
+    if (!shared_gate_) return y;
+    const auto gate = project<Shared<Rules, "batch length gate">>(x, *shared_gate_);
+    return y * sigmoid(sum<Shared<Rules, "batch length">>(gate));
+  }
 
-      return [shared, returning] {
-        const Partial routed = reshard<PartialSpec<Rules>>(returning.wait());
-        return reshard<StreamSpec<Rules>>(shared ? routed + *shared : routed);  // A reduce-scatter over `tensor`.
-      };
-    };
+  /// Runs this rank's experts on the rows that it received, and starts to send the results back.
+  auto run_routed(const auto& rows, const auto& weights, const auto& routing) const {
+    const auto experts = [this, sizes = routing.sizes()](const auto& in) { return routed_(in, sizes); };
+    return start_combine(remat_if(options_.recompute, experts, rows), weights, routing);
   }
 
   ExpertsOptions options_;

@@ -1,4 +1,5 @@
 #pragma once
+// The sizes and the routing of an MoE layer.
 
 #include <cstdint>
 #include <vector>
@@ -13,12 +14,12 @@ struct RouterConfig {
     biased_sigmoid  ///< DeepSeek-V3's: a bias helps choose but not weigh, and a group's score is its two best.
   };
 
-  std::int64_t experts = 8;            ///< Routed ones, over all ranks.
+  std::int64_t experts = 8;            ///< The number of routed experts, over all ranks.
   std::int64_t top_k = 2;              ///< Experts per token.
   Scoring scoring = Scoring::softmax;  ///< Also decides whether there is a bias.
   bool normalize = true;               ///< Divides a token's weights by their sum.
   float scaling = 1;                   ///< Multiplies the weights.
-  std::int64_t groups = 1;             ///< Of consecutive experts.
+  std::int64_t groups = 1;             ///< The experts form so many groups of consecutive ones.
   std::int64_t kept_groups = 1;        ///< A token chooses within so many of the best groups.
 
   friend bool operator==(const RouterConfig&, const RouterConfig&) = default;
@@ -27,12 +28,12 @@ struct RouterConfig {
 /// How many tokens chose each expert, over all ranks.
 using ExpertLoad = std::vector<std::int64_t>;
 
-/// A sparse feed-forward block.
+/// An MoE layer.
 struct ExpertsConfig {
   RouterConfig router{};           ///< Has the number of routed experts.
   std::int64_t expert_width = 64;  ///< The hidden width of each routed expert.
-  std::int64_t shared_width = 0;   ///< That of the shared experts together; 0 if there are none.
-  bool shared_gate = false;        ///< Their output is multiplied by the sigmoid of a projection of the token.
+  std::int64_t shared_width = 0;   ///< The hidden width of all shared experts; 0 if there are none.
+  bool shared_gate = false;        ///< A sigmoid of a projection of the token gates the shared experts.
 
   friend bool operator==(const ExpertsConfig&, const ExpertsConfig&) = default;
 };

@@ -1,4 +1,5 @@
 #pragma once
+// The SwiGLU MLP.
 
 #include <cstdint>
 
@@ -18,17 +19,15 @@ class FeedForward {
         down_(rank, {width}, {hidden_width}, options) {}
 
   /// The block's output, to be added to the stream.
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x,
-                                            const std::optional<Recipe>& recipe = {}) const {
-    return reshard<StreamSpec<Rules>>(partial(x, recipe));  // A reduce-scatter over `tensor`.
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
+    return reshard<StreamSpec<Rules>>(partial(x));  // A reduce-scatter over `tensor`.
   }
 
   /// The result as a pending sum, which others may join before it is finished.
-  TensorIn<T, PartialSpec<Rules>> partial(const TensorIn<T, BlockInputSpec<Rules>>& x,
-                                          const std::optional<Recipe>& recipe = {}) const {
+  TensorIn<T, PartialSpec<Rules>> partial(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
     using Hidden = InUse<Rules, "batch length mlp">;
-    const auto [gate, up] = project_each<Hidden, Hidden>(x, std::tie(gate_, up_), recipe);
-    return project<PartialSpec<Rules>>(detail::swiglu_for_product(gate, up), down_, recipe);
+    const auto [gate, up] = project_each<Hidden, Hidden>(x, std::tie(gate_, up_));
+    return project<PartialSpec<Rules>>(detail::swiglu_for_product(gate, up), down_);
   }
 
   /// Names its parameters as Hugging Face's files do.

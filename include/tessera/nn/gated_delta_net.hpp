@@ -1,4 +1,5 @@
 #pragma once
+// Gated DeltaNet, a linear attention.
 
 #include <cmath>
 #include <cstdint>
@@ -24,10 +25,10 @@ constexpr Verdict whole_length_rule(const Layout& x) {
 
 /// What a `GatedDeltaNet` is built from. `width` must be set.
 struct GatedDeltaNetOptions {
-  std::int64_t width = 0;      ///< Of the residual stream.
+  std::int64_t width = 0;      ///< The hidden size.
   DeltaNetConfig sizes{};      ///< Its heads and its convolution.
-  float norm_epsilon = 1e-6F;  ///< Of the norm on each head's output.
-  LinearOptions linear{};      ///< For all its projections.
+  float norm_epsilon = 1e-6F;  ///< The epsilon of the norm on each head's output.
+  LinearOptions linear{};      ///< The options of all its projections.
 };
 
 /// The linear attention of Qwen3-Next and Qwen3.5: a short convolution, the gated delta rule, and a gated norm.
@@ -58,12 +59,12 @@ class GatedDeltaNet {
         norm_(rank, sizes_.value_dim, options.norm_epsilon),
         out_(rank, {options.width}, {sizes_.value_heads, sizes_.value_dim}, options.linear) {}
 
-  /// Of the options it reads the segments and the cache.
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
-                                            const std::optional<Recipe>& recipe = {}) const {
+  /// The block's output, to be added to the stream. It reads only the options' segments and cache.
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x,
+                                            const AttentionOptions& options = {}) const {
     const RecurrenceOptions start{options.segments, options.cache};
     const auto [plain_q, plain_k, plain_v, z, b, a] =
-        project_each<Heads, Heads, Heads, Heads, PerHead, PerHead>(x, std::tie(q_, k_, v_, z_, b_, a_), recipe);
+        project_each<Heads, Heads, Heads, Heads, PerHead, PerHead>(x, std::tie(q_, k_, v_, z_, b_, a_));
     const auto q = causal_convolution(reshard<Keys>(plain_q), conv_q_.template as<Taps>(), start);
     const auto k = causal_convolution(reshard<Keys>(plain_k), conv_k_.template as<Taps>(), start);
     const auto values = reshard<Values>(by_key_head(plain_v));
@@ -76,10 +77,10 @@ class GatedDeltaNet {
         delta_rule(q, k, v, reshard<Gates>(by_key_head(log_decay)), reshard<Gates>(by_key_head(beta)), start);
 
     const auto heads = merge<"heads members", "heads">(reshard<Grouped>(mixed));
-    return project<StreamSpec<Rules>>(detail::swiglu_for_product(z, norm_(heads)), out_, recipe);
+    return project<StreamSpec<Rules>>(detail::swiglu_for_product(z, norm_(heads)), out_);
   }
 
-  /// Files fuse the projections and the convolutions, in ways that would not let the heads be split.
+  /// Names each projection and convolution apart. Files fuse them, in ways that would not let the heads be split.
   void visit(ParameterVisitor& visitor) const {
     visitor("in_proj_q", q_);
     visitor("in_proj_k", k_);

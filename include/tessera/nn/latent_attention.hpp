@@ -1,4 +1,5 @@
 #pragma once
+// Multi-head latent attention (MLA), with its compressed KV cache.
 
 #include <cmath>
 #include <cstdint>
@@ -10,23 +11,23 @@ namespace tessera {
 
 /// What a `LatentAttention` is built from. The sizes that start at 0 must be set.
 struct LatentAttentionOptions {
-  std::int64_t width = 0;                     ///< Of the residual stream.
-  std::int64_t heads = 0;                     ///< Queries, keys and values have as many.
-  std::optional<std::int64_t> q_lora_rank{};  ///< Without it, queries are projected directly.
+  std::int64_t width = 0;                     ///< The hidden size.
+  std::int64_t heads = 0;                     ///< The number of query heads, and of key and value heads.
+  std::optional<std::int64_t> q_lora_rank{};  ///< The queries' latent width. Without it, they are projected directly.
   std::int64_t kv_lora_rank = 0;              ///< The width of the latent that keys and values are projected from.
   std::int64_t nope_dim = 0;                  ///< The part of a query or key head that is not rotated.
-  std::int64_t rope_dim = 0;                  ///< The part that is. The keys' is shared by all heads.
+  std::int64_t rope_dim = 0;                  ///< The rotated part of a head. All heads share that of the keys.
   std::int64_t value_dim = 0;                 ///< The width of a value head.
   RopeConfig rope{};                          ///< The frequencies of the rotated part.
   bool rope_interleaved = true;               ///< As `RopeOptions::interleaved`.
   float score_gain = 1;                       ///< Multiplies the usual `1 / sqrt(nope_dim + rope_dim)`.
-  LinearOptions linear{};  ///< The bias is for the projections from and to the stream, the direct queries' aside.
+  LinearOptions linear{};                     ///< The bias is for `q_a_proj`, `kv_a_proj_with_mqa` and `o_proj`.
 };
 
 /// DeepSeek's multi-head latent attention.
 ///
 /// It projects down on the residual stream, so each rank does only its own positions, and gathers the narrow latents.
-/// A cache keeps only those latents and the rotated key that the heads share, unless a recipe quantizes `kv_b_proj`.
+/// The KV cache keeps only those latents and the shared rotated key, unless a recipe quantizes `kv_b_proj`.
 template <Real T, class Rules = DefaultRules>
 class LatentAttention {
  public:
@@ -51,13 +52,12 @@ class LatentAttention {
   }
 
   /// The block's output, to be added to the stream. It sets the options' `scale` itself.
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, AttentionOptions options = {},
-                                            const std::optional<Recipe>& recipe = {}) const {
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, AttentionOptions options = {}) const {
     const std::int64_t nope = sizes_.nope_dim;
     const std::int64_t rope = sizes_.rope_dim;
-    const auto [q, down] = queries_and_latents(x, recipe);
+    const auto [q, down] = queries_and_latents(x);
     const Heads plain_q = slice<"head_dim">(q, 0, nope);
-    const Heads rotated_q = rotary_(slice<"head_dim">(q, nope, rope), options.cache);
+    const Heads rotated_q = rotary_(slice<"head_dim">(q, nope, rope), options);
 
     const auto latent =
         reshard<Shared<Rules, "batch length kv_lora">>(kv_norm_(slice<"kv_lora">(down, 0, sizes_.kv_lora_rank)));
@@ -65,16 +65,16 @@ class LatentAttention {
         rename<"kv_lora", "head_dim">(slice<"kv_lora">(down, sizes_.kv_lora_rank, rope)));
     options.scale = sizes_.score_gain / std::sqrt(static_cast<float>(nope + rope));
     // A recipe quantizes the up-projection's product, which attending to the latents would never form.
-    if (options.cache != nullptr && !(recipe ? *recipe : kv_up_.weight.recipe()).quantizes())
-      return project<StreamSpec<Rules>>(attend_to_latents(plain_q, rotated_q, latent, shared_key, options), o_, recipe);
+    if (options.cache != nullptr && !kv_up_.weight.recipe().quantizes())
+      return project<StreamSpec<Rules>>(attend_to_latents(plain_q, rotated_q, latent, shared_key, options), o_);
 
-    const Heads kv = project<HeadSpec>(latent, kv_up_, recipe);
-    const Heads k = concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope),
-                                            rotary_(as_heads(shared_key, sizes_.heads), options.cache));
+    const Heads kv = project<HeadSpec>(latent, kv_up_);
+    const Heads k =
+        concatenate<"head_dim">(slice<"head_dim">(kv, 0, nope), rotary_(as_heads(shared_key, sizes_.heads), options));
     const auto keys = at_all_positions(k);
     const auto values = at_all_positions(slice<"head_dim">(kv, nope, sizes_.value_dim));
-    return project<StreamSpec<Rules>>(attention(concatenate<"head_dim">(plain_q, rotated_q), keys, values, options), o_,
-                                      recipe);
+    return project<StreamSpec<Rules>>(attention(concatenate<"head_dim">(plain_q, rotated_q), keys, values, options),
+                                      o_);
   }
 
   /// Names its parameters as Hugging Face's files do.
@@ -115,16 +115,14 @@ class LatentAttention {
 
   LinearOptions unbiased() const { return {.deviation = sizes_.linear.deviation, .recipe = sizes_.linear.recipe}; }
 
-  std::pair<Heads, TensorIn<T, DownSpec>> queries_and_latents(const TensorIn<T, InputSpec>& x,
-                                                              const std::optional<Recipe>& recipe) const {
+  std::pair<Heads, TensorIn<T, DownSpec>> queries_and_latents(const TensorIn<T, InputSpec>& x) const {
     if (!q_lora_) {
-      return {project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value(), recipe),
-              project<DownSpec>(x, kv_down_, recipe)};
+      return {project<HeadSpec>(reshard<BlockInputSpec<Rules>>(x), q_direct_.value()), project<DownSpec>(x, kv_down_)};
     }
     const auto [q_down, down] =
-        project_each<OnStream<Rules, "batch length q_lora">, DownSpec>(x, std::tie(q_lora_->down, kv_down_), recipe);
+        project_each<OnStream<Rules, "batch length q_lora">, DownSpec>(x, std::tie(q_lora_->down, kv_down_));
     const auto latent = reshard<Shared<Rules, "batch length q_lora">>(q_lora_->norm(q_down));
-    return {project<HeadSpec>(latent, q_lora_->up, recipe), down};
+    return {project<HeadSpec>(latent, q_lora_->up), down};
   }
 
   static Heads as_heads(const SharedKey& x, std::int64_t heads) {
@@ -145,7 +143,7 @@ class LatentAttention {
     const Heads q = concatenate<"head_dim">(rename<"kv_lora", "head_dim">(latent_q), rotated_q);
     const std::int64_t shards = q.rank().mesh().size_of(HeadSpec::layout.axes_of("heads"));
     const auto keys = at_all_positions(concatenate<"head_dim">(as_heads(rename<"kv_lora", "head_dim">(latent), shards),
-                                                               rotary_(as_heads(shared_key, shards), options.cache)));
+                                                               rotary_(as_heads(shared_key, shards), options)));
     const auto mixed = slice<"head_dim">(attention(q, keys, keys, options), 0, sizes_.kv_lora_rank);
     return einsum<HeadSpec>(rename<"head_dim", "kv_lora">(mixed), up->values);
   }

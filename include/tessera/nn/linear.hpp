@@ -1,4 +1,5 @@
 #pragma once
+// Linear layers between named dimensions.
 
 #include <optional>
 #include <tuple>
@@ -27,8 +28,8 @@ constexpr Shape join_shapes(Shape first, const Shape& second) {
 /// How a `Linear` starts and runs.
 struct LinearOptions {
   bool bias = false;        ///< Adds a learned vector, which starts at 0.
-  float deviation = 0.02F;  ///< Of the random initial weights.
-  Recipe recipe{};          ///< What its products run in.
+  float deviation = 0.02F;  ///< The init std of the weights.
+  Recipe recipe{};          ///< The precision of its GEMMs.
 };
 
 /// A linear layer from the dimensions `In` to the dimensions `Out`. `project` applies it.
@@ -39,7 +40,7 @@ struct Linear {
   static constexpr Text dimensions = detail::spaced(Out, In);  ///< The weight's names: `Out` and then `In`.
 
   Parameter<Stored<Rules, dimensions>> weight;        ///< Files hold it as a matrix.
-  std::optional<Parameter<Stored<Rules, Out>>> bias;  ///< There if the options ask for one.
+  std::optional<Parameter<Stored<Rules, Out>>> bias;  ///< Empty unless `LinearOptions::bias` is set.
 
   /// `out` and `in` have an extent for each name of `Out` and of `In`.
   Linear(Rank& rank, const Shape& out, const Shape& in, const LinearOptions& options = {})
@@ -70,8 +71,8 @@ struct Linear {
   }
 };
 
-/// Applies `linear` to `x`, and leaves the result in the layout `Target`. A recipe, here and in the modules that
-/// pass one on, is used in place of the weight's own.
+/// Applies `linear` to `x`, and leaves the result in the layout `Target`. A recipe, if given, is used in place of
+/// the weight's own.
 template <NamesLayout Target, Real T, class Spec, class Rules, Text Out, Text In>
 TensorIn<T, Target> project(const ShardedTensor<T, Spec>& x, const Linear<Rules, Out, In>& linear,
                             const std::optional<Recipe>& recipe = {}) {

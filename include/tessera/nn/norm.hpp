@@ -1,4 +1,5 @@
 #pragma once
+// Normalisation layers.
 
 #include <cstdint>
 

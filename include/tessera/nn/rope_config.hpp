@@ -1,4 +1,5 @@
 #pragma once
+// RoPE's frequencies, and their scaling for long contexts: linear, Llama 3's and YaRN.
 
 #include <cstdint>
 #include <optional>
@@ -8,10 +9,10 @@ namespace tessera {
 
 /// How rotary frequencies are stretched for contexts longer than those of pre-training.
 enum class RopeKind : std::uint8_t {
-  none,    ///< They are left as they are.
-  linear,  ///< All are divided by the factor.
-  llama3,  ///< Low ones are divided, high ones kept, and those between blended.
-  yarn,    ///< The same with another blend, and with an amplitude.
+  none,    ///< No frequency is scaled.
+  linear,  ///< Every frequency is divided by the factor.
+  llama3,  ///< Low frequencies are divided, high ones kept, and those between blended.
+  yarn,    ///< As `llama3`, with another blend, and with an amplitude.
 };
 
 /// Rotary position settings. Each kind reads only the members that name it.
@@ -32,7 +33,7 @@ struct RopeConfig {
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
 
-/// What a rotation needs.
+/// The frequencies and the amplitude that `rope` takes.
 struct RopeTable {
   std::vector<float> frequencies;  ///< Radians per position, for each pair.
   float amplitude = 1;             ///< Multiplies cosines and sines.

@@ -1,4 +1,5 @@
 #pragma once
+// Rotary position embeddings (RoPE).
 
 #include <cstdint>
 
@@ -16,10 +17,11 @@ class Rotary {
   Rotary(Rank& rank, const RopeConfig& config, std::int64_t width, bool interleaved = false)
       : Rotary(rank, rope_table(config, width), interleaved) {}
 
-  /// With a cache, positions count on from those that it has seen.
+  /// Tokens are at the options' `positions`. Without any, they count on from those that the KV cache has seen.
   template <Real T, class Spec>
-  auto operator()(const ShardedTensor<T, Spec>& x, const DecodingCache* cache = nullptr) const {
-    return rope(x, frequencies_, {options_.amplitude, options_.interleaved, cache != nullptr ? cache->length() : 0});
+  auto operator()(const ShardedTensor<T, Spec>& x, const AttentionOptions& options = {}) const {
+    const std::int64_t first = options.cache != nullptr && !options.positions ? options.cache->length() : 0;
+    return rope(x, frequencies_, {options_.amplitude, options_.interleaved, first, options.positions});
   }
 
  private:

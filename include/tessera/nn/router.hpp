@@ -1,6 +1,8 @@
 #pragma once
+// Top-k routing for MoE layers, with the load-balancing aux loss and DeepSeek-V3's aux-loss-free bias.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -21,13 +23,16 @@ class RouterState {
   /// If `biased`, it has a bias with the dimension `options`, which its router must visit. Copies share the state.
   RouterState(Rank& rank, std::int64_t experts, bool biased);
 
-  /// Helps choose, as `TopKOptions::bias`. It is float32, and changes only in `finish_step`.
+  /// The bias to pass as `TopKOptions::bias`. It is float32, and changes only in `finish_step`.
   const std::optional<AnyParameter>& bias() const { return bias_; }
   /// Adds to this step's counts, without communicating.
   void count(const ShardedTensor<std::int32_t, Auto>& counts) const;
   /// Sums the counts over the ranks and clears them. The bias moves by `bias_rate` toward an even load. Every rank must
   /// call it.
   ExpertLoad finish_step(float bias_rate) const;
+
+  /// Runs `pass`, and holds back what it makes `routers` count. Calling the result adds those counts.
+  static std::function<void()> defer_counts(const std::vector<RouterState>& routers, const std::function<void()>& pass);
 
  private:
   std::int64_t experts_;
@@ -43,23 +48,21 @@ class Router {
 
   /// Where each token goes.
   struct Routes {
-    TensorIn<std::int32_t, ChoiceSpec> choices;  ///< Its experts, best first.
-    TensorIn<float, ChoiceSpec> weights;         ///< What their outputs are multiplied by.
+    TensorIn<std::int32_t, ChoiceSpec> choices;  ///< The token's experts, best first.
+    TensorIn<float, ChoiceSpec> weights;         ///< What those experts' outputs are multiplied by.
   };
 
-  /// It has no bias term, whatever the options say.
+  /// Its projection has no bias term, so `LinearOptions::bias` is not read.
   Router(Rank& rank, std::int64_t width, const RouterConfig& config, const LinearOptions& options = {})
       : config_(config),
         weight_(rank, {config.experts, width},
                 {.deviation = options.deviation, .operation = Operation::router, .recipe = options.recipe}),
         state_(rank, config.experts, config.scoring == RouterConfig::Scoring::biased_sigmoid) {}
 
-  /// A training pass counts the choices, and gets this layer's balance loss if it wants one.
+  /// A training pass counts the choices, and gets this layer's aux loss if it wants one.
   template <Real T, class Spec>
   Routes operator()(const ShardedTensor<T, Spec>& x, Pass& pass) const {
-    const auto recipe = pass.recipe && !pass.recipe->routers ? Recipe() : pass.recipe;
-    const auto logits =
-        einsum<ScoreSpec>(cast<float>(x), weight_.template as<Shared<Rules, "options embed">>(), recipe);
+    const auto logits = einsum<ScoreSpec>(cast<float>(x), weight_.template as<Shared<Rules, "options embed">>());
     const bool biased = config_.scoring == RouterConfig::Scoring::biased_sigmoid;
     const auto scores = biased ? sigmoid(logits) : softmax<"options">(logits);
 

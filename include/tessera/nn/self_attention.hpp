@@ -1,4 +1,5 @@
 #pragma once
+// Multi-head and grouped-query attention (MHA, GQA), with RoPE and QK-norm.
 
 #include <cstdint>
 #include <optional>
@@ -16,20 +17,24 @@ namespace tessera {
 
 /// What a `SelfAttention` is built from. The sizes that start at 0 must be set.
 struct SelfAttentionOptions {
-  std::int64_t width = 0;                      ///< Of the residual stream.
-  std::int64_t heads = 0;                      ///< Of queries: a multiple of `kv_heads`.
-  std::int64_t kv_heads = 0;                   ///< Any number fits any mesh.
+  std::int64_t width = 0;                      ///< The hidden size.
+  std::int64_t heads = 0;                      ///< The number of query heads: a multiple of `kv_heads`.
+  std::int64_t kv_heads = 0;                   ///< The number of key and value heads. Any fits any mesh.
   std::int64_t head_dim = 0;                   ///< The width of a head.
   std::optional<float> qk_norm_epsilon{};      ///< If set, each query and key head is normalised before it is rotated.
   RopeConfig rope{};                           ///< The frequencies of its rotary positions.
-  LinearOptions linear{};                      ///< For all four projections.
-  std::optional<std::int64_t> output_width{};  ///< If it is not `width`.
-  std::optional<std::int64_t> rotary_dim{};    ///< If only so many leading elements of each head are rotated.
-  bool zero_centred_norms = false;             ///< Those of the queries and keys.
-  bool gated = false;  ///< Each query comes with a gate, whose sigmoid multiplies its head's output.
+  LinearOptions linear{};                      ///< The options of all four projections.
+  std::optional<std::int64_t> output_width{};  ///< The output's width, if that is not `width`.
+  std::optional<std::int64_t> rotary_dim{};    ///< RoPE turns only so many leading elements of a head. 0 is no RoPE.
+  bool zero_centred_norms = false;             ///< The QK-norms multiply by 1 plus their weights.
+  bool gated = false;                    ///< Each query comes with a gate, whose sigmoid multiplies its head's output.
+  bool causal = true;                    ///< Otherwise a token also attends to later ones, as in an encoder.
+  std::optional<std::int64_t> window{};  ///< A sliding window, as `AttentionOptions::window`.
+  std::optional<float> soft_cap{};       ///< Bounds the scores, as `AttentionOptions::soft_cap`.
+  std::optional<float> scale{};          ///< Multiplies the scores, in place of `1 / sqrt(head_dim)`.
 };
 
-/// Causal self-attention with grouped key and value heads.
+/// Self-attention with grouped key and value heads.
 template <Real T, class Rules = DefaultRules>
 class SelfAttention {
  public:
@@ -37,38 +42,36 @@ class SelfAttention {
 
   /// Throws `InputError` unless `tensor` and the key and value heads both divide the heads.
   SelfAttention(Rank& rank, const SelfAttentionOptions& options)
-      : q_(rank, {options.heads, (options.gated ? 2 : 1) * options.head_dim}, {options.width}, options.linear),
+      : options_(options),
+        q_(rank, {options.heads, (options.gated ? 2 : 1) * options.head_dim}, {options.width}, options.linear),
         k_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
         v_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
-        o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim}, options.linear),
-        rotary_(rank, options.rope, options.rotary_dim.value_or(options.head_dim)),
-        kv_heads_(options.kv_heads),
-        head_dim_(options.head_dim),
-        gated_(options.gated) {
-    if (kv_heads_ < 1 || options.heads < 1 || options.heads % kv_heads_ != 0) {
+        o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim}, options.linear) {
+    if (options.kv_heads < 1 || options.heads < 1 || options.heads % options.kv_heads != 0) {
       throw InputError("attention: the " + std::to_string(options.heads) + " heads are no multiple of " +
-                       std::to_string(kv_heads_) + " key and value heads");
+                       std::to_string(options.kv_heads) + " key and value heads");
     }
+    if (options.rotary_dim != 0) rotary_.emplace(rank, options.rope, options.rotary_dim.value_or(options.head_dim));
     if (!options.qk_norm_epsilon) return;
     q_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon, options.zero_centred_norms);
     k_norm_.emplace(rank, options.head_dim, *options.qk_norm_epsilon, options.zero_centred_norms);
   }
 
   /// The block's output, to be added to the stream. It gathers keys and values over `context`.
-  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x, const AttentionOptions& options = {},
-                                            const std::optional<Recipe>& recipe = {}) const {
-    const auto [projected, flat_k, flat_v] = project_each<Heads, Flat, Flat>(x, std::tie(q_, k_, v_), recipe);
-    auto q = gated_ ? slice<"head_dim">(projected, 0, head_dim_) : projected;
+  TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x,
+                                            const AttentionOptions& options = {}) const {
+    const auto [projected, flat_k, flat_v] = project_each<Heads, Flat, Flat>(x, std::tie(q_, k_, v_));
+    auto q = options_.gated ? slice<"head_dim">(projected, 0, options_.head_dim) : projected;
     auto k = heads_of(flat_k);
     const auto v = heads_of(flat_v);
     if (q_norm_) q = (*q_norm_)(q);
     if (k_norm_) k = (*k_norm_)(k);
-    q = rotary_(q, options.cache);
-    const auto keys = at_all_positions(rotary_(k, options.cache));
+    if (rotary_) q = (*rotary_)(q, options);
+    const auto keys = at_all_positions(rotary_ ? (*rotary_)(k, options) : k);
     const auto values = at_all_positions(v);
-    auto mixed = attention(q, keys, values, options);
-    if (gated_) mixed = mixed * sigmoid(slice<"head_dim">(projected, head_dim_, head_dim_));
-    return project<StreamSpec<Rules>>(mixed, o_, recipe);  // A reduce-scatter over `tensor`.
+    auto mixed = attention(q, keys, values, with_own_settings(options));
+    if (options_.gated) mixed = mixed * sigmoid(slice<"head_dim">(projected, options_.head_dim, options_.head_dim));
+    return project<StreamSpec<Rules>>(mixed, o_);  // A reduce-scatter over `tensor`.
   }
 
   /// Names its parameters as Hugging Face's files do.
@@ -86,20 +89,30 @@ class SelfAttention {
   // Keys and values are projected flat, so that ranks can share a head without copies of its weights.
   using Flat = InUse<Rules, "batch length kv">;
 
-  auto heads_of(const TensorIn<T, Flat>& x) const { return split_heads<"kv", "kv_heads head_dim">(x, kv_heads_); }
+  auto heads_of(const TensorIn<T, Flat>& x) const {
+    return split_heads<"kv", "kv_heads head_dim">(x, options_.kv_heads);
+  }
+
+  /// The call's options come from the batch, and the layer's own settings take precedence over them.
+  AttentionOptions with_own_settings(AttentionOptions call) const {
+    call.causal = call.causal && options_.causal;
+    if (options_.window) call.window = options_.window;
+    if (options_.soft_cap) call.soft_cap = options_.soft_cap;
+    if (options_.scale) call.scale = options_.scale;
+    return call;
+  }
 
   /// An all-gather over `context`.
   static auto at_all_positions(const auto& x) {
     return reshard<Shared<Rules, "batch kv_length kv_heads head_dim">>(rename<"length", "kv_length">(x));
   }
 
+  SelfAttentionOptions options_;
   Linear<Rules, "heads head_dim", "embed"> q_;
   Linear<Rules, "kv", "embed"> k_, v_;
   Linear<Rules, "embed", "heads head_dim"> o_;
   std::optional<RmsNorm<Rules, "head_dim">> q_norm_, k_norm_;
-  Rotary rotary_;
-  std::int64_t kv_heads_, head_dim_;
-  bool gated_;
+  std::optional<Rotary> rotary_;
 };
 
 }  // namespace tessera

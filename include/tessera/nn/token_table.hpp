@@ -1,4 +1,5 @@
 #pragma once
+// The token embedding and the LM head.
 
 #include <cstdint>
 
@@ -12,7 +13,7 @@ namespace tessera {
 template <class Rules>
 class TokenTable {
  public:
-  /// `deviation` is that of the random initial values.
+  /// `deviation` is the init std.
   TokenTable(Rank& rank, std::int64_t vocabulary, std::int64_t width, float deviation = 0.02F)
       : weight_(rank, {uneven(vocabulary), width}, {.kind = ParameterKind::table, .deviation = deviation}) {}
 

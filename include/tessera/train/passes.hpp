@@ -1,5 +1,5 @@
 #pragma once
-// Running a model over data. Every rank makes these calls, with the same arguments, and gets the same result.
+// Gradient accumulation and evaluation. Every rank makes these calls, and gets the same result.
 
 #include <cstdint>
 #include <functional>
@@ -9,18 +9,29 @@
 
 namespace tessera {
 
-/// Adds the gradient of the batch's training loss to the parameters, and returns that loss.
+/// Adds the gradient of the batch's training loss to the parameters, and returns that loss. It is `objective` plus the
+/// model's aux losses. Without an objective it is the model's own loss, which by default is `next_token_loss`.
 ///
 /// The rows are run as `microbatches` parts. The mean is over all counted targets, so the cut changes nothing, and no
 /// gradient is reduced over `data` until an optimizer asks for it.
 ///
-/// A batch without a target adds nothing, and its loss is NaN. An optimizer skips a step that had only such batches.
-float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches = 1);
+/// A batch in which no target counts adds nothing, and its loss is NaN. An optimizer skips a step that had only such
+/// batches.
+float accumulate_gradients(const LanguageModel& model, const Batch& batch, std::int64_t microbatches = 1,
+                           const Objective& objective = {});
+
+/// The same, for rows that every rank holds whole.
+float accumulate_gradients(const LanguageModel& model, const TokenBatch& batch, std::int64_t microbatches = 1,
+                           const Objective& objective = {});
+
+/// `objective` on one batch, or without one the mean cross-entropy. It adds no aux loss, and routers do not count.
+float evaluate(const LanguageModel& model, const Batch& batch, std::int64_t microbatches = 1,
+               const Objective& objective = {});
 
 /// A model's cross-entropy on some data, in nats.
 struct Evaluation {
   double loss = 0;           ///< The mean over all counted targets.
-  std::int64_t targets = 0;  ///< How many those are.
+  std::int64_t targets = 0;  ///< The number of counted targets.
 };
 
 /// The loss on all of `data`, in batches of `batch_rows`. `after_batch`, if given, is told of each and of the loss so

@@ -1,0 +1,45 @@
+#include "tessera/models/language_model.hpp"
+
+#include <algorithm>
+#include <optional>
+
+namespace tessera {
+
+ModelOutput LanguageModel::forward(const Batch& /*batch*/) const {
+  throw InputError(
+      "this model gives no hidden states. Override LanguageModel::forward: objectives need it, and so do batches with "
+      "weights, with positions or from local rows.");
+}
+
+ModelOutput LanguageModel::infer(const Batch& batch) const {
+  const NoGradients untracked(rank());
+  return forward(batch);
+}
+
+LanguageModel::Scalar LanguageModel::microbatch_loss(const Batch& part, const Objective& objective) const {
+  const ModelOutput output = forward(part);
+  std::optional<Scalar> total = objective(output);
+  if (output.aux_loss()) detail::add_term(total, *output.aux_loss());
+  return *total;
+}
+
+LanguageModel::Scalar LanguageModel::training_loss(const TokenBatch& part, const TokenBatch& whole) const {
+  return summed_loss(part) / static_cast<float>(std::max<std::int64_t>(whole.counted_targets(), 1));
+}
+
+ShardedTensor<float, Auto> LanguageModel::continued_logits(const TokenBatch& batch, std::int64_t first_position,
+                                                           DecodingCache& cache) const {
+  if (!uses_cache()) throw InputError("continued_logits: this model does not use a cache. Call logits on whole rows.");
+  const NoGradients untracked(rank());
+  auto result = logits_with_cache(batch, first_position, cache);
+  cache.advance(batch.length);
+  return result;
+}
+
+ShardedTensor<float, Auto> LanguageModel::logits_with_cache(const TokenBatch& /*batch*/,
+                                                            std::int64_t /*first_position*/,
+                                                            DecodingCache& /*cache*/) const {
+  throw InputError("a model that says it uses a cache must override logits_with_cache");
+}
+
+}  // namespace tessera

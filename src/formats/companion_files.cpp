@@ -28,7 +28,7 @@ constexpr std::string_view tokenizer_setting_files[] = {
 constexpr std::string_view model_setting_files[] = {detail::model_files::generation_config, "preprocessor_config.json",
                                                     "video_preprocessor_config.json", "processor_config.json"};
 
-/// Under its own name or its flat one.
+/// Whether a file is one of the named templates, under its own name or its `flat_name`.
 bool is_named_template(std::string_view name) {
   const std::string_view folder = detail::model_files::more_templates;
   return name.starts_with(folder) && name.ends_with(".jinja") && name.find_first_of("/.") == folder.size();
@@ -43,7 +43,7 @@ bool is_companion_file(std::string_view name) {
   return is_tokenizer_file(name) || std::ranges::count(model_setting_files, name) > 0;
 }
 
-/// None if tessera cannot read it, which is no reason to withhold it from programs that can.
+/// The parsed settings, or none if tessera cannot parse them. The file is still copied, for programs that can.
 std::optional<ModelConfig> settings_in(const std::string& text, const std::string& name) {
   try {
     return ModelConfig::parse(text, name);

@@ -37,7 +37,7 @@ class CompanionFiles {
   bool has_tokenizer() const;
   std::int64_t bytes() const;
 
-  /// Puts these in the place of all chat templates. Either may be absent.
+  /// Replaces all chat templates with these two. Either may be absent.
   void set_templates(const std::string* usual, const std::string* tool_use);
   void drop_tokenizer();
   /// Takes the tokenizer of a folder or a `tokenizer.json`, with that one's settings and chat template.
@@ -47,14 +47,14 @@ class CompanionFiles {
 
   /// The ids that end a generated text: those of the generation config, or else those of `config`.
   std::vector<std::int32_t> stop_ids(const ModelConfig& config) const;
-  /// Names these where transformers and vLLM look for them.
+  /// Records the stop ids where transformers and vLLM look for them.
   void set_stop_ids(const std::vector<std::int32_t>& ids, const ModelConfig& config);
   /// Removes the settings' references to Python code that `destination` does not have.
   void forget_absent_code(const std::filesystem::path& destination);
 
-  /// Into a folder that has none.
+  /// Writes the files into a folder that has none of them.
   void write(const std::filesystem::path& folder) const;
-  /// The same, with each under its `flat_name`.
+  /// Writes each file under its `flat_name`.
   void write_flat(const std::filesystem::path& folder) const;
 
  private:

@@ -43,7 +43,7 @@ std::string float_field(int number, float value) {
   return varint(number << 3 | 5) + little_endian(std::bit_cast<std::uint32_t>(value));
 }
 
-/// Followed by their masked CRC-32C.
+/// The bytes, followed by their masked CRC-32C.
 std::string with_checksum(const std::string& bytes) {
   std::uint32_t crc = ~0U;
   for (const unsigned char byte : bytes) {

@@ -51,7 +51,7 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   const Descriptor& descriptor() const { return descriptor_; }
-  /// When it was opened.
+  /// The file's size when it was opened.
   std::int64_t size() const { return size_; }
 
   /// Fills `out` from `offset` on, or throws.
@@ -103,7 +103,7 @@ class AtomicFile {
   Stage stage_ = Stage::open;
 };
 
-/// All of a regular file.
+/// Reads all of a regular file.
 std::string read_file(const std::filesystem::path& path);
 
 /// Creates or replaces a file through an `AtomicFile`.
@@ -135,7 +135,7 @@ void remove_entry(const std::filesystem::path& path);
 /// Creates `file` if need be and locks it until `holder` is closed. False if somebody else has the lock.
 bool try_lock(const std::filesystem::path& file, Descriptor& holder);
 
-/// The same for an open file.
+/// Locks an open file in the same way.
 bool try_lock(const Descriptor& holder, const std::filesystem::path& name);
 
 /// Whether the name is taken, even if by a dangling link, unless that is absent in a switch.

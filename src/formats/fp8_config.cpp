@@ -11,7 +11,7 @@ namespace {
 const std::string outer_quantization = "quantization_config";
 const std::string inner_quantization = "text_config.quantization_config";
 
-/// With a final dot.
+/// The path of the `quantization_config`, with a final dot.
 std::string quantization_section(const ModelConfig& config) {
   return (config.contains(outer_quantization) ? outer_quantization : inner_quantization) + '.';
 }

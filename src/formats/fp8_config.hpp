@@ -13,10 +13,10 @@ namespace tessera::detail {
 struct Fp8Config {
   std::string method;
   std::optional<ScaleBlock> block;  ///< None if there is a scale for each output channel or each tensor.
-  bool powers_of_two = false;       ///< Every scale is one, whatever type holds it.
+  bool powers_of_two = false;       ///< Every scale is a power of two, whatever type holds it.
 };
 
-/// None without a `quantization_config`. Throws `InputError` for one that describes anything but FP8 weights.
+/// Reads the `quantization_config`, if there is one. Anything but FP8 weights is an `InputError`.
 std::optional<Fp8Config> read_fp8_config(const ModelConfig& config);
 
 void erase_quantization_config(ModelConfig& config);

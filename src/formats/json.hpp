@@ -15,7 +15,7 @@ inline constexpr std::int64_t max_json_bytes = std::int64_t{32} << 20;
 inline constexpr std::int64_t max_json_depth = 32;
 inline constexpr std::size_t max_json_key_bytes = 4096;
 inline constexpr std::int64_t max_json_values = 2'000'000;
-/// For files of settings, which list no vocabulary and no tensors.
+/// The most values in a file of settings, which lists no vocabulary and no tensors.
 inline constexpr std::int64_t max_setting_values = 200'000;
 
 struct Json {
@@ -24,7 +24,7 @@ struct Json {
   Kind kind = Kind::null;
   std::string text;         ///< A string's characters, or the literal of a number or a boolean.
   std::vector<Json> items;  ///< An array's elements or an object's members.
-  std::string key;          ///< Of a member.
+  std::string key;          ///< The name, if the value is an object's member.
 
   static Json string(std::string value) { return {Kind::string, std::move(value)}; }
   static Json integer(std::int64_t value) { return {Kind::number, std::to_string(value)}; }
@@ -41,9 +41,9 @@ struct Json {
 
   /// An object's member, or null. The search is linear.
   const Json* find(std::string_view name) const;
-  /// The same, as a JSON null if there is none.
+  /// An object's member, or a JSON null if there is none.
   const Json& operator[](std::string_view name) const;
-  /// Whether it is not null.
+  /// Whether the value is not null.
   explicit operator bool() const { return kind != Kind::null; }
   /// An object's member, which is added as a null if absent.
   Json& member(std::string_view name);
@@ -56,9 +56,9 @@ struct Json {
   std::optional<std::int64_t> as_integer() const;
   std::optional<double> as_number() const;
 
-  /// On one line if `indent` is 0.
+  /// The value as JSON text, on one line if `indent` is 0.
   std::string dump(int indent = 0) const;
-  /// Short enough for a message.
+  /// The value as JSON text, cut short enough for a message.
   std::string excerpt() const;
 };
 

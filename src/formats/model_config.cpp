@@ -40,7 +40,7 @@ std::string_view take_name(const Json& object, std::string_view& key) {
   return name;
 }
 
-// Null if the key is absent or null.
+// The value at a dotted key, or null if that is absent or null.
 const Json* locate(const Json& root, std::string_view key) {
   const Json* value = &root;
   while (value != nullptr && !key.empty()) value = value->find(take_name(*value, key));

@@ -123,7 +123,7 @@ class RuleReader {
     return operations;
   }
 
-  /// Null if the key is absent or null.
+  /// The key's value, or null if that is absent or null.
   const Json* given(const std::string& key) {
     known_.push_back(key);
     const Json* value = object_.find(key);
@@ -134,7 +134,7 @@ class RuleReader {
     detail::refuse(origin_, "'{}' is {}, but {}", value.key, value.excerpt(), reason);
   }
 
-  /// Puts the place before what `read` throws.
+  /// Calls `read`, and starts any error's message with the rule's place in the file.
   template <class Read>
   void explained(const Json& value, const Read& read) const {
     if (text_of(value).size() > 256) refuse(value, "the limit is 256 bytes");

@@ -11,7 +11,7 @@ namespace tessera::detail {
 static_assert(std::endian::native == std::endian::little, "stored elements are little-endian and are not swapped");
 
 struct SafetensorsHeader {
-  std::vector<TensorInfo> tensors;  ///< By offset; they tile the rest of the file.
+  std::vector<TensorInfo> tensors;  ///< Sorted by offset. They fill the rest of the file without gaps.
   std::map<std::string, std::string> metadata;
 
   static SafetensorsHeader read(const InputFile& file);

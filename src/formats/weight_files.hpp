@@ -9,9 +9,9 @@
 
 namespace tessera::detail {
 
-/// Whether it is like `model-00001-of-00002.safetensors`.
+/// Whether the name is like `model-00001-of-00002.safetensors`.
 bool is_shard_name(std::string name);
-/// Whether it is a shard, their index, or the single file that stands for both.
+/// Whether the name is that of a shard, the shards' index, or the single file that stands for both.
 bool is_weight_file(const std::string& name);
 
 /// Streams tensors into one file, or shards and their index, in a folder that has no weights yet.
@@ -22,7 +22,7 @@ class WeightFiles {
 
   /// Adds the next bytes, in the order of the entries.
   void append(std::span<const std::byte> bytes);
-  /// Checks that all have come, and gives the files their names.
+  /// Checks that all bytes have come, and gives the files their names.
   void finish();
 
  private:

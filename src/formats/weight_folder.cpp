@@ -31,7 +31,7 @@ bool looks_like_weights(const std::string& name) {
 std::optional<fs::path> find_listing(const fs::path& folder) {
   const std::set<std::string> names = list_folder(folder);
   for (const std::string_view name : {detail::model_files::weights, detail::model_files::weight_index}) {
-    // Opening it shows a dangling link.
+    // Opening the file reports a dangling link.
     if (names.contains(std::string(name))) return detail::InputFile(folder / name).path();
   }
   if (const auto shard = std::ranges::find_if(names, detail::is_shard_name); shard != names.end()) {

@@ -22,8 +22,8 @@ struct TensorInfo {
   std::string stored_type;     ///< As the file spells it, such as "BF16".
   std::optional<DType> dtype;  ///< Empty for a type such as U8 or I64, whose bytes can still be read.
   Dims shape;                  ///< Row-major.
-  std::int64_t offset = 0;     ///< Of the first byte, from the start of the file.
-  std::int64_t bytes = 0;      ///< Of all elements.
+  std::int64_t offset = 0;     ///< Where the first byte lies, from the start of the file.
+  std::int64_t bytes = 0;      ///< The size of all elements.
 };
 
 /// An open safetensors file. Copies share it, and any number of threads may read at once.
@@ -32,7 +32,7 @@ class SafetensorsFile {
   /// Reads the header and checks it against the file. Throws `InputError` for any fault in either.
   explicit SafetensorsFile(const std::filesystem::path& path);
 
-  /// As given to the constructor.
+  /// The path, as given to the constructor.
   const std::filesystem::path& path() const;
   /// In the order of their bytes in the file.
   const std::vector<TensorInfo>& tensors() const;
@@ -59,7 +59,7 @@ class SafetensorsWriter {
   /// A tensor to come.
   struct Entry {
     std::string name;              ///< Unique within the file.
-    DType dtype = DType::float32;  ///< Of the bytes that will be appended.
+    DType dtype = DType::float32;  ///< The type of the elements that will be appended.
     Dims shape;                    ///< Row-major.
     std::string stored_type{};     ///< If not empty, it stands in for `dtype`: "U8" or "I64", say.
   };

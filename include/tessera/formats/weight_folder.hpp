@@ -24,11 +24,11 @@ class WeightFolder {
   /// Opens and checks every file.
   explicit WeightFolder(const std::filesystem::path& folder);
 
-  /// As given to the constructor.
+  /// The folder, as given to the constructor.
   const std::filesystem::path& path() const;
   /// The file that says which tensors there are: the only one, or the index.
   const std::filesystem::path& listing() const;
-  /// Of all tensors, sorted.
+  /// The names of all tensors, sorted.
   std::vector<std::string> names() const;
   /// Whether there is a tensor with this name.
   bool contains(std::string_view name) const;

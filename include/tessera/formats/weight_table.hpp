@@ -12,7 +12,7 @@ namespace tessera {
 ///
 /// Names and paths here are the ends of the whole ones, such as "in_proj_qkv.weight".
 struct JoinedTensor {
-  std::string name;                ///< In files.
+  std::string name;                ///< The tensor's name in files.
   std::vector<std::string> parts;  ///< The parameters, in the order of their rows.
   /// A parameter whose first extent is a number of groups. The tensor then has the first group of each part, then the
   /// second of each, and so on. If empty, each part is in one piece.
@@ -22,8 +22,8 @@ struct JoinedTensor {
 
 /// A tensor beside the model's own that repeats one of its parameters, and is therefore written afresh after training.
 struct RepeatedTensor {
-  std::string name;       ///< The end of its name.
-  std::string parameter;  ///< The whole path.
+  std::string name;       ///< The end of the tensor's name.
+  std::string parameter;  ///< The whole path of the parameter that it repeats.
 };
 
 /// A start of parameters' paths that files may spell otherwise.

@@ -21,7 +21,7 @@ struct DenseConfig {
   std::int64_t kv_heads = 2;                 ///< Key and value heads.
   std::int64_t head_dim = 32;                ///< Even, as all of it is rotated.
   std::int64_t max_positions = 40960;        ///< The context that the model is meant for.
-  float norm_epsilon = 1e-6F;                ///< Of every RMS norm.
+  float norm_epsilon = 1e-6F;                ///< The epsilon of every RMS norm.
   float initializer_range = 0.02F;           ///< The init std of random weights.
   bool qk_norm = true;                       ///< Normalises each query and key head, as Qwen3 does and Llama does not.
   bool tied_head = true;                     ///< The output head is the embedding.

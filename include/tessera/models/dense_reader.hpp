@@ -53,10 +53,10 @@ bool switches_on_window(const ModelConfig& config);
 
 /// What a family has besides a dense model's matrices.
 struct FurtherSizes {
-  std::optional<ExpertsConfig> experts{};  ///< Of each layer.
-  std::int64_t layers = 0;                 ///< Such as prediction modules.
-  std::int64_t widest_input = 0;           ///< Of the family's own projections.
-  std::int64_t widest_output = 0;          ///< Of the family's own projections.
+  std::optional<ExpertsConfig> experts{};  ///< The experts of each layer.
+  std::int64_t layers = 0;                 ///< Further layers, such as prediction modules.
+  std::int64_t widest_input = 0;           ///< The widest input of the family's own projections.
+  std::int64_t widest_output = 0;          ///< The widest output of those projections.
 };
 
 /// Refuses sizes that are each in range, but whose products would overflow the counts of a model's bytes, or fill the

@@ -12,9 +12,9 @@ namespace tessera::detail {
 
 /// What tessera knows of a model beyond the files that other programs read.
 struct ModelFacts {
-  std::optional<std::int64_t> row_length{};  ///< Of the run that trained it.
-  bool reads_bytes = false;                  ///< Its ids are a text's bytes.
-  bool untrained = false;                    ///< Its weights are random.
+  std::optional<std::int64_t> row_length{};  ///< The row length of the run that trained the model.
+  bool reads_bytes = false;                  ///< The model's ids are a text's bytes.
+  bool untrained = false;                    ///< The model's weights are random.
   /// By a weight's path: the ranges of its product's three operands under delayed scaling.
   std::map<std::string, std::vector<float>> delayed_ranges{};
   /// The export is at least as new as the folder's checkpoints up to this step.
@@ -27,7 +27,7 @@ struct ExportRecord {
   ModelFacts facts{};
   std::map<std::string, std::string> files{};  ///< The `digest_of` each file that tessera wrote, by name.
 
-  /// None if the folder has no such file, or another program's under its name. A later version is an `InputError`.
+  /// Reads a folder's record. None if it is absent or another program's file. A later version is an `InputError`.
   static std::optional<ExportRecord> read(const std::filesystem::path& folder);
   void write(const std::filesystem::path& folder) const;
 

@@ -96,7 +96,7 @@ void FolderChange::make_readable(const fs::path& folder) {
 
 void FolderChange::lock() {
   make_folder(work_);
-  // Its last holder removes the file, so a lock on one that has lost its name keeps nobody out.
+  // The last holder removes the lock file, and a lock on a removed file keeps nobody out.
   struct stat status{};
   if (!try_lock(work_ / "lock", lock_) || ::fstat(lock_.get(), &status) != 0 || status.st_nlink == 0)
     refuse(folder_, "another process is writing a model to this folder. Wait for it to end, or choose another.");

@@ -13,7 +13,7 @@ class LogFile {
   /// Whether the path is a pipe, a device, or a descriptor that the process was started with, such as `/dev/stdout`.
   static bool is_stream(const std::filesystem::path& path);
 
-  /// Opens it for appending. A file is created if need be and locked, and one that is locked is an `InputError`.
+  /// Opens the path for appending. A file is created if need be and locked, and one that is locked is an `InputError`.
   explicit LogFile(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }

@@ -32,17 +32,17 @@ struct CatalogEntry {
 
 class TensorCatalog {
  public:
-  /// Has no tensors.
+  /// An empty catalog.
   TensorCatalog() = default;
-  /// A model folder, or one safetensors file.
+  /// Lists the tensors of a model folder, or of one safetensors file.
   explicit TensorCatalog(const std::filesystem::path& path);
 
   const std::map<std::string, CatalogEntry>& entries() const { return entries_; }
   bool contains(const std::string& name) const { return entries_.contains(name); }
   bool has_prefix(const std::string& prefix) const;
-  /// Null if there is none.
+  /// The tensor with this name, or null.
   const CatalogEntry* find(const std::string& name) const;
-  /// Throws `InputError` if there is none.
+  /// The tensor with this name. Throws `InputError` if there is none.
   const CatalogEntry& at(const std::string& name) const;
 
  private:

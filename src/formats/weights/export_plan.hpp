@@ -14,9 +14,9 @@ namespace tessera::detail {
 /// A tensor to write. It is made of the parameters' rows, or else it is carried over from the source.
 struct PlannedTensor {
   SafetensorsWriter::Entry entry;
-  std::int64_t width = 1;                ///< Of a row.
-  std::optional<ScaleTensor> scales{};   ///< If it is FP8.
-  std::vector<RowRun> runs{};            ///< Of the parameters.
+  std::int64_t width = 1;                ///< The elements in a row.
+  std::optional<ScaleTensor> scales{};   ///< Set if the tensor is FP8.
+  std::vector<RowRun> runs{};            ///< The parameters' rows that make it up.
   std::optional<FileWeight> carried{};   ///< The source's FP8 weights, which may have to be converted.
   const CatalogEntry* copied = nullptr;  ///< The source's tensor, if its bytes are copied as they are.
   bool transposed = false;               ///< The rows are the file's columns.

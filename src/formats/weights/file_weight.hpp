@@ -31,7 +31,7 @@ class FileWeight {
 
   const CatalogEntry& entry() const { return *entry_; }
   DType dtype() const { return *entry_->stored->dtype; }
-  /// None unless it is FP8.
+  /// The scales, if the tensor is FP8.
   const std::optional<ScaleTensor>& scales() const { return scales_; }
 
   /// Reads `part` of each of some rows, which are seen with the extents `columns`. NaN codes are an `InputError`.

@@ -45,7 +45,7 @@ class RowsOfRanks : public RowSource {
     Matrices matrices;
     Array elements;
     ScaleBlock block{};
-    std::vector<float> scales{};  ///< Of codes: a grid for each matrix.
+    std::vector<float> scales{};  ///< If the elements are codes, a grid of scales for each matrix.
   };
 
   Gathered gathered(const NamedParameter& entry, DType wanted) const;

@@ -111,7 +111,7 @@ class PlanWriter {
   RowSource& source_;
   std::optional<FolderChange> change_;
   std::optional<WeightFiles> files_;
-  std::map<const PlannedTensor*, std::vector<std::byte>> scales_;  ///< Of the tensors that have been encoded.
+  std::map<const PlannedTensor*, std::vector<std::byte>> scales_;  ///< Encoded, and not yet written.
 };
 
 Rank& rank_of(const ParameterList& parameters) {

@@ -12,7 +12,7 @@
 namespace tessera::detail {
 namespace {
 
-/// Both are multipliers, despite the first one's name.
+/// The names of scale tensors. Both hold multipliers, despite the first one's name.
 constexpr std::string_view scale_suffixes[] = {"_scale_inv", "_scale"};
 
 struct ScaleType {

@@ -26,7 +26,7 @@ struct ScaleTensor {
   std::int64_t block_end(std::int64_t row) const;
 };
 
-/// Those of the FP8 tensor `weight`, which is to have `shape`. Throws `InputError` if they are missing or do not fit.
+/// The scales of the FP8 tensor `weight` of this shape. Throws `InputError` if they are missing or do not fit.
 ScaleTensor find_scales(const TensorCatalog& catalog, const CatalogEntry& weight, const Dims& shape,
                         const std::optional<Fp8Config>& config);
 

@@ -33,12 +33,12 @@ struct Unstacked {
 /// How many tensors a stored one holds. Throws `InputError` if its name and its shape disagree.
 std::int64_t count_members(const TensorInfo& tensor, const std::string& origin);
 
-/// Just the tensor itself, unless it is a stack. `count_members` has accepted it.
+/// The members of a stack that `count_members` has accepted, or else the tensor itself.
 Unstacked unstack(const TensorInfo& tensor);
 
 /// A name up to and with its first number, such as "model.layers.3."; empty if it has none.
 std::string layer_of(const std::string& name);
-/// The layers of those that have one.
+/// The layers that these names belong to.
 std::set<std::string> layers_of(const std::set<std::string>& names);
 
 }  // namespace tessera::detail

@@ -16,7 +16,7 @@ inline Tiling tiling_in_order(const Names& dims, std::size_t first_row, std::siz
   return tiling;
 }
 
-/// Whether files can hold them as they are.
+/// Whether files can hold these codes as they are.
 inline bool is_storable(const Codes& codes) {
   return codes.values.dtype() == DType::e4m3 && !codes.zero_points && !codes.tiling.shared_by_batch &&
          codes.tiling.order() == codes.values.layout().names();

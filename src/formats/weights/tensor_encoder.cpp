@@ -41,7 +41,7 @@ class RowCursor {
   const PlannedTensor& tensor_;
   const RowSource& source_;
   std::size_t run_ = 0;
-  std::int64_t done_ = 0;  ///< Of that run.
+  std::int64_t done_ = 0;  ///< The rows read from the current run.
 };
 
 Array widened_rows(Device& device, const RowParts& parts, std::int64_t count, std::int64_t width) {
@@ -101,7 +101,7 @@ std::optional<std::vector<float>> unchanged_scales(const RowParts& parts, const 
   return as_stored(grid, tensor.type) == grid ? std::optional(grid) : std::nullopt;
 }
 
-/// They are rounded as the file will hold them, before any code is chosen.
+/// New scales for these rows. They are rounded as the file will hold them before any code is chosen.
 std::vector<float> fresh_scales(Device& device, const Array& wide, const PlannedTensor& tensor, bool powers_of_two) {
   const ScaleTensor& scales = tensor.scales.value();
   const Array grid = device.empty(DType::float32, scales.block.grid(wide.shape()[0], tensor.width));
@@ -112,7 +112,7 @@ std::vector<float> fresh_scales(Device& device, const Array& wide, const Planned
   throw InputError(fmt::format("'{}' has a weight that is not finite, or too large for FP8", tensor.entry.name));
 }
 
-/// So many rows from `row` on are converted together: whole blocks, of one matrix.
+/// How many rows from `row` on are converted together: whole blocks of one matrix.
 std::int64_t rows_in_step(const PlannedTensor& tensor, std::int64_t row, std::int64_t rows) {
   const std::int64_t wanted = std::max<std::int64_t>(elements_at_a_time / tensor.width, 1);
   if (!tensor.scales) return std::min(wanted, rows - row);

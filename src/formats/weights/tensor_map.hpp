@@ -15,20 +15,20 @@ namespace tessera::detail {
 struct Matrices {
   explicit Matrices(const AnyParameter& parameter);
 
-  std::size_t first_row_dim = 0, first_column_dim = 0;  ///< Of the parameter.
+  std::size_t first_row_dim = 0, first_column_dim = 0;  ///< Indices of the parameter's dimensions.
   std::int64_t count = 1, height = 1, width = 1;
 };
 
 /// Consecutive rows of a parameter, counted through all its matrices.
 struct RowRun {
-  std::size_t parameter;  ///< Its place in the list.
+  std::size_t parameter;  ///< The parameter's index in the list.
   std::int64_t first, count;
 };
 
 struct MappedTensor {
   std::string name;
   Dims shape;
-  std::int64_t width = 1;    ///< Of a row.
+  std::int64_t width = 1;    ///< The elements in a row.
   std::vector<RowRun> runs;  ///< End to end, they are the tensor.
   bool quantizable = false;  ///< A linear layer's weight that the table does not spare.
   bool transposed = false;   ///< The rows are the file's columns. `shape` is the file's.
@@ -36,7 +36,7 @@ struct MappedTensor {
 
 /// What decides between the layouts that a table allows.
 struct MapChoices {
-  const TensorCatalog& source;          ///< Its layout is followed, where it has the tensors.
+  const TensorCatalog& source;          ///< The files whose layout is followed, where they have the tensors.
   std::optional<bool> stack_experts{};  ///< Overrides the source.
 };
 

@@ -44,7 +44,7 @@ std::vector<std::int64_t> held_blocks(const std::vector<FlatRange>& own, std::in
   return held;
 }
 
-/// Of this rank's part of the weights, without holding it.
+/// A hash of this rank's part of the weights, read in pieces.
 std::uint64_t fingerprint_of(const WeightSource& source, const Box& box) {
   std::uint64_t hash = static_cast<std::uint64_t>(source.dtype());
   const auto add = [&hash](std::span<const std::byte> bytes) {

@@ -19,7 +19,7 @@ class WeightSource {
   void add(const FileWeight& weight, const RowRun& run, std::int64_t first_in_file);
 
   const Matrices& matrices() const { return matrices_; }
-  /// One of the tensors.
+  /// The first of the tensors, for messages.
   const CatalogEntry& entry() const { return pieces_.front().weight.entry(); }
   DType dtype() const { return pieces_.front().weight.dtype(); }
 
@@ -28,7 +28,7 @@ class WeightSource {
   /// Whole rows, from each tensor that has some of them.
   std::vector<WeightRows> rows(std::int64_t first, std::int64_t count) const;
 
-  /// Of FP8 weights: the largest block of the parameter that lies within one block of the files, wherever it is.
+  /// For FP8 weights, the largest block size at which no block of the parameter spans two blocks of the files.
   ScaleBlock scale_block() const;
   /// The scales of those blocks for a rank that holds `box`, in the form that `scales_form` gives.
   std::vector<float> read_scales(const Box& box) const;
@@ -47,7 +47,7 @@ class WeightSource {
   std::vector<Piece> pieces_;  ///< In the order of the parameter's rows.
 };
 
-/// Whether a layer computes the same without this tensor.
+/// Whether a layer computes the same without this tensor, so that loading may skip it.
 inline bool may_go_unused(const std::string& name, bool quantized) {
   return name.ends_with(".inv_freq") || (quantized && is_activation_scale(name));
 }

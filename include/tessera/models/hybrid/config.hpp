@@ -14,7 +14,7 @@ namespace tessera {
 
 /// Qwen3-Next and Qwen3.5, in which some layers have a gated delta net and the others gated attention.
 struct HybridConfig {
-  /// The three have one model, and differ in their files.
+  /// The three types share one model, and differ in their files.
   enum class Type : std::uint8_t {
     qwen3_next,   ///< With experts. Its files interleave the delta net's projections by key head.
     qwen3_5,      ///< Without experts.
@@ -29,13 +29,13 @@ struct HybridConfig {
   Type type = Type::qwen3_5_moe;  ///< Which family's files it has.
   bool nested = false;  ///< The language model of a multimodal release, whose settings are under `text_config`.
   DenseConfig base{.zero_centred_norms = true};                    ///< What all families have.
-  DeltaNetConfig delta_net{};                                      ///< Of the layers whose mixer is `delta_net`.
-  ExpertsConfig experts{.shared_width = 64, .shared_gate = true};  ///< Of the layers that are not dense.
-  /// One for each layer.
+  DeltaNetConfig delta_net{};                                      ///< The sizes of the delta net layers.
+  ExpertsConfig experts{.shared_width = 64, .shared_gate = true};  ///< The experts of the sparse layers.
+  /// The mixer of each layer.
   std::vector<Mixer> mixers{Mixer::delta_net, Mixer::delta_net, Mixer::delta_net, Mixer::attention};
   std::vector<std::int64_t> dense_layers{};  ///< The layers without experts, counted from 0: in `qwen3_5`, all.
-  std::int64_t rotary_dim = 8;               ///< So many leading elements of an attention head are rotated.
-  std::optional<MediaMarks> media{};         ///< Set if it is nested.
+  std::int64_t rotary_dim = 8;               ///< How many leading elements of an attention head are rotated.
+  std::optional<MediaMarks> media{};         ///< Set in a multimodal release.
 
   /// Throws `InputError` if `mixers` has none for this layer.
   Mixer mixer_of(std::int64_t layer) const;

@@ -12,7 +12,7 @@ namespace tessera {
 /// `qwen3_custom_moe`: attention feeds the experts in a narrower latent space, and only they reach the stream.
 struct Qwen3CustomMoeConfig {
   DenseConfig base{};             ///< Its `intermediate_size` is not used.
-  ExpertsConfig experts{};        ///< Every layer has them.
+  ExpertsConfig experts{};        ///< The experts, which every layer has.
   std::int64_t latent_size = 64;  ///< The width of attention's output and of the experts' input.
 
   /// Reads a `qwen3_custom_moe` config. Throws `InputError` for settings that this struct cannot describe.

@@ -216,7 +216,9 @@ std::vector<Batch> Batch::microbatches(std::int64_t count) const {
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t first = examples * i / count * host.rows_per_example;
     const std::int64_t end = examples * (i + 1) / count * host.rows_per_example;
-    parts.push_back({rows_->with(host.slice(first, end - first)), whole_});
+    TokenBatch part = host.slice(first, end - first);
+    if (part.dropout_seed) part.dropout_seed = detail::hash_step(*part.dropout_seed, i);
+    parts.push_back({rows_->with(std::move(part)), whole_});
   }
   return parts;
 }

@@ -53,7 +53,11 @@ TokenBatch TokenBatch::slice(std::int64_t first_row, std::int64_t count) const {
   if (first_row < 0 || count < 0 || count > rows - first_row) {
     detail::refuse("TokenBatch", "cannot take {} rows from row {} of {}", count, first_row, rows);
   }
-  TokenBatch part{.rows = count, .length = length, .contents = contents, .rows_per_example = rows_per_example};
+  TokenBatch part{.rows = count,
+                  .length = length,
+                  .contents = contents,
+                  .rows_per_example = rows_per_example,
+                  .dropout_seed = dropout_seed};
   if (contents != Contents::ids) return part;
   check_column_sizes(*this);
   const auto cut = [&]<class Values>(const Values& values, std::int64_t per_row) {

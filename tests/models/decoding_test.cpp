@@ -122,7 +122,7 @@ TEST_CASE("A cache refuses other rows, another model, documents and gradients") 
   SECTION("documents") {
     TokenBatch packed = golden.data.batch(0, 1);
     packed.segments.resize(packed.inputs.size());
-    CHECK_THROWS_WITH(model->continued_logits(packed, 0, cache), says("takes no segments"));
+    CHECK_THROWS_WITH(model->continued_logits(packed, 0, cache), says("segments in every pass or in none"));
   }
   SECTION("gradients") {
     const auto x = track(zeros<float, P<"batch length heads width">>(rank, {1, 1, 1, 2}));

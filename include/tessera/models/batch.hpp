@@ -66,7 +66,8 @@ class Batch {
 
   /// The most microbatches that it can be cut into.
   std::int64_t most_microbatches() const { return host_rows().rows / host_rows().rows_per_example; }
-  /// Cuts it into `count` parts. Each rank cuts the rows that it holds, so no row changes rank.
+  /// Cuts it into `count` parts. Each rank cuts the rows that it holds, so no row changes rank. Each part gets a
+  /// dropout seed of its own.
   std::vector<Batch> microbatches(std::int64_t count) const;
   /// The batch `depth` tokens further on, for multi-token prediction. Targets beyond their row or segment are ignored.
   Batch shifted(std::int64_t depth) const;

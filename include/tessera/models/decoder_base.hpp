@@ -113,6 +113,7 @@ class DecoderBase : public LanguageModel {
 template <Real T, class Rules>
 Pass DecoderBase<T, Rules>::start_pass(const Batch& batch, bool training) const {
   Pass pass{.training = training, .wants_balance = training && balancing().weight > 0, .recompute = options_.recompute};
+  if (const auto seed = batch.host_rows().dropout_seed; training && seed) pass.random.emplace(*seed, /*step=*/0);
   if (batch.has_segments()) pass.attention.segments = batch.segments<InUse<Rules, "batch kv_length">>();
   if (batch.has_positions()) pass.attention.positions = batch.positions<InUse<Rules, "batch length">>();
   return pass;

@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "tessera/layout/logical_rules.hpp"
 #include "tessera/tensor/attention.hpp"
 #include "tessera/tensor/decoding_cache.hpp"
+#include "tessera/tensor/dropout.hpp"
 #include "tessera/tensor/gradient.hpp"
 #include "tessera/tensor/reshard.hpp"
 
@@ -42,6 +44,8 @@ struct Pass {
   std::vector<ShardedTensor<float, Auto>> balance_losses{};
   /// Activation checkpointing: layers keep their inputs, and the backward pass runs them again.
   bool recompute = false;
+  /// The keys for `dropout`. It is empty outside training, and if the batch has no `dropout_seed`.
+  std::optional<RandomStream> random{};
   /// A schedule sets it, to run other work while an exchange of this pass is under way.
   std::function<void()> yield{};
 
@@ -61,7 +65,10 @@ struct Pass {
 template <class Layer, Real T, class Spec>
 ShardedTensor<T, Spec> remat_layer(const Layer& layer, const ShardedTensor<T, Spec>& x, Pass& pass) {
   if (!pass.recompute) return layer(x, pass);
-  const auto inner = std::make_shared<Pass>(Pass{pass.attention, pass.training, pass.wants_balance});
+  const auto inner = std::make_shared<Pass>(Pass{.attention = pass.attention,
+                                                 .training = pass.training,
+                                                 .wants_balance = pass.wants_balance,
+                                                 .random = pass.random});
   auto y = remat([&layer, inner](const ShardedTensor<T, Spec>& in) { return layer(in, *inner); }, x);
   if (!inner->balance_losses.empty()) {
     throw InputError(

@@ -1,7 +1,8 @@
 #pragma once
-// Normalisation layers.
+// RMSNorm and LayerNorm.
 
 #include <cstdint>
+#include <optional>
 
 #include "tessera/layout/logical_rules.hpp"
 #include "tessera/nn/module.hpp"
@@ -12,6 +13,13 @@ namespace tessera {
 namespace detail {
 
 constexpr Verdict shared_rule(const Layout& operand, const Layout& partner) { return {shared_with(operand, partner)}; }
+
+template <class Rules, Text Dim>
+using NormAtRest = Result<"rename", rules::rename, Stored<Rules, "norm">, P<"norm">, OneName<Dim>>;
+
+/// The marks let the gradient of a norm's weights stay a pending sum until the optimizer's step.
+template <class Rules, Text Dim>
+using NormInUse = SpecOf<Applied<"norm", shared_rule, NormAtRest<Rules, Dim>, Shared<Rules, "">>>;
 
 }  // namespace detail
 
@@ -28,7 +36,7 @@ class RmsNorm {
   /// The result lies like `x`. It communicates only if `x` or the stored scale is split along `Dim`.
   template <Real T, class Spec>
   auto operator()(const ShardedTensor<T, Spec>& x) const {
-    const auto weights = scale_.template as<Marked>();
+    const auto weights = scale_.template as<detail::NormInUse<Rules, Dim>>();
     return zero_centred_ ? rms_norm<Dim>(x, materialize<float>(weights) + 1, epsilon_)
                          : rms_norm<Dim>(x, weights, epsilon_);
   }
@@ -37,13 +45,40 @@ class RmsNorm {
   void visit(ParameterVisitor& visitor) const { visitor("weight", scale_); }
 
  private:
-  using AtRest = detail::Result<"rename", rules::rename, Stored<Rules, "norm">, P<"norm">, detail::OneName<Dim>>;
-  // The marks let the scale's gradient stay a pending sum until the optimizer's step.
-  using Marked = detail::SpecOf<detail::Applied<"norm", detail::shared_rule, AtRest, Shared<Rules, "">>>;
-
-  Parameter<AtRest> scale_;
+  Parameter<detail::NormAtRest<Rules, Dim>> scale_;
   float epsilon_;
   bool zero_centred_;
+};
+
+/// Layer normalisation over the dimension `Dim`. The rules store its scale and its bias under the logical name `norm`.
+template <class Rules, Text Dim>
+class LayerNorm {
+ public:
+  /// The scale starts at 1, and the bias, if it has one, at 0.
+  LayerNorm(Rank& rank, std::int64_t width, float epsilon, bool bias = true)
+      : scale_(rank, {width}, {.kind = ParameterKind::scale}), epsilon_(epsilon) {
+    if (bias) bias_.emplace(rank, Shape{width}, ParameterOptions{.kind = ParameterKind::bias});
+  }
+
+  /// The result lies like `x`. It communicates only if `x` or the stored weights are split along `Dim`.
+  template <Real T, class Spec>
+  auto operator()(const ShardedTensor<T, Spec>& x) const {
+    using Marked = detail::NormInUse<Rules, Dim>;
+    const auto scale = scale_.template as<Marked>();
+    return bias_ ? layer_norm<Dim>(x, scale, bias_->template as<Marked>(), epsilon_)
+                 : layer_norm<Dim>(x, scale, epsilon_);
+  }
+
+  /// Names the scale `weight`, and the bias `bias`.
+  void visit(ParameterVisitor& visitor) const {
+    visitor("weight", scale_);
+    visitor("bias", bias_);
+  }
+
+ private:
+  Parameter<detail::NormAtRest<Rules, Dim>> scale_;
+  std::optional<Parameter<detail::NormAtRest<Rules, Dim>>> bias_;
+  float epsilon_;
 };
 
 }  // namespace tessera

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct TokenBatch {
   std::map<std::string, std::vector<float>> row_values{};
   /// So many consecutive rows stay in one microbatch: 2 for pairs of a chosen and a rejected answer.
   std::int64_t rows_per_example = 1;
+  /// Turns on a model's dropout in training passes over these rows. Give each step another, the same on every rank.
+  std::optional<std::uint64_t> dropout_seed{};
 
   /// Whether positions attend only within segments.
   bool has_segments() const { return !segments.empty() || contents == Contents::shape_with_segments; }

@@ -5,6 +5,12 @@ foreach(example auto_mode custom_trainer deepseek own_operation own_optimizer ow
 endforeach()
 target_link_libraries(own_operation PRIVATE tessera::eigen)
 
+add_executable(own_fp8_buffers own_fp8_buffers.cpp)
+tessera_configure_target(own_fp8_buffers)
+target_link_libraries(own_fp8_buffers PRIVATE tessera::core)
+target_compile_options(own_fp8_buffers PRIVATE -Og)
+add_dependencies(tessera-programs own_fp8_buffers)
+
 # A project of its own, which tests/examples runs.
 add_subdirectory(custom_moe)
 tessera_configure_target(custom_moe)

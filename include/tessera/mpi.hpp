@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "tessera/runtime/launch.hpp"
+#include "tessera/runtime/owned_rank.hpp"
 
 namespace tessera {
 
@@ -17,5 +17,9 @@ namespace tessera {
 /// If a rank stopped responding, `MPI_Finalize` would wait for it: exit without that.
 void launch(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
             const std::function<void(Rank&)>& program);
+
+/// The same rank as a handle to keep. Every process of `communicator` must call this, and later close its rank. MPI is
+/// called only during calls on the rank, from the thread that makes them.
+OwnedRank join_mesh(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options = {});
 
 }  // namespace tessera

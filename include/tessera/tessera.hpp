@@ -27,6 +27,7 @@
 #include "tessera/plan/report.hpp"
 #include "tessera/quant/metrics.hpp"
 #include "tessera/quant/quantized_tensor.hpp"
+#include "tessera/raw.hpp"
 #include "tessera/tensor.hpp"
 #include "tessera/text/chat.hpp"
 #include "tessera/text/tokenizer.hpp"

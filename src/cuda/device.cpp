@@ -12,6 +12,8 @@
 #include "cuda/cutlass/grouped.hpp"
 #include "cuda/gemm/lt.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/memory.hpp"
+#include "tessera/cuda.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {
@@ -39,6 +41,15 @@ struct Avoided {
     return avoided;
   }
 };
+
+std::unique_ptr<Device> make_device_on(int ordinal, std::optional<cudaStream_t> lent) {
+  const int count = require_gpus();
+  if (ordinal < 0 || ordinal >= count) {
+    throw InputError(fmt::format("cuda: there is no GPU {}; this process sees {}", ordinal, count));
+  }
+  const Selected selected(ordinal);
+  return std::make_unique<CudaDevice>(ordinal, lent, false);
+}
 
 }  // namespace
 
@@ -120,15 +131,25 @@ void CudaDevice::throw_fault() {
   if (fault.kind == Fault::group_total) refuse_group_total(fault.outer, fault.value, fault.other);
 }
 
+std::optional<int> ordinal_of(Device& device) {
+  auto* on_gpu = dynamic_cast<CudaDevice*>(&device);
+  return on_gpu != nullptr ? std::optional(on_gpu->gpu().ordinal()) : std::nullopt;
+}
+
+std::optional<int> gpu_holding(const void* address, int asking) {
+  const Selected selected(asking);
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
+  if (attributes.type == cudaMemoryTypeManaged) return asking;
+  return attributes.type == cudaMemoryTypeDevice ? std::optional(attributes.device) : std::nullopt;
+}
+
 }  // namespace detail::cuda
 
-std::unique_ptr<Device> make_cuda_device(int ordinal) {
-  const int count = detail::cuda::require_gpus();
-  if (ordinal < 0 || ordinal >= count) {
-    throw InputError(fmt::format("cuda: there is no GPU {}; this process sees {}", ordinal, count));
-  }
-  const detail::cuda::Selected selected(ordinal);
-  return std::make_unique<detail::cuda::CudaDevice>(ordinal, std::nullopt, false);
+std::unique_ptr<Device> make_cuda_device(int ordinal) { return detail::cuda::make_device_on(ordinal, std::nullopt); }
+
+std::unique_ptr<Device> make_cuda_device(int ordinal, CudaStream stream) {
+  return detail::cuda::make_device_on(ordinal, stream);
 }
 
 }  // namespace tessera

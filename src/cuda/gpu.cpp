@@ -118,6 +118,10 @@ Gpu::Gpu(int ordinal, std::optional<cudaStream_t> lent)
     throw InputError(fmt::format("cuda: GPU {} has compute capability {}.{}, and tessera needs 8.0 (Ampere) or later",
                                  ordinal, capability_ / 10, capability_ % 10));
   }
+  int of_stream = ordinal;
+  if (lent) check(cudaStreamGetDevice(*lent, &of_stream), "cudaStreamGetDevice");
+  if (of_stream != ordinal)
+    throw InputError(fmt::format("cuda: the stream belongs to GPU {}, not to GPU {}", of_stream, ordinal));
   int lowest = 0, highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
   if (!lent) own_compute_.reset(new_stream(lowest));

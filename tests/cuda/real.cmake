@@ -5,19 +5,20 @@ tessera_configure_target(tessera-on-gpu)
 target_compile_options(tessera-on-gpu PRIVATE -Og)
 target_link_libraries(tessera-on-gpu PUBLIC tessera-test-support)
 
-foreach(suite kernels product comm)
+foreach(suite kernels product comm raw)
   tessera_link_again(${suite} gpu tessera-on-gpu)
 endforeach()
 tessera_add_test(models-gpu models_test.cpp)
 target_link_libraries(test-models-gpu PRIVATE tessera-on-gpu tessera::cuda-headers)
-set_tests_properties(kernels-gpu product-gpu comm-gpu models-gpu PROPERTIES LABELS gpu)
+set_tests_properties(kernels-gpu product-gpu comm-gpu raw-gpu models-gpu PROPERTIES LABELS gpu)
 
 if(NOT TESSERA_BUILD_PROGRAMS)
   return()
 endif()
 add_custom_target(gpu-check-programs)
 add_dependencies(gpu-check-programs
-  test-kernels-gpu test-product-gpu test-comm-gpu test-models-gpu tessera-cli tessera-bench-gpu own_cuda_operation)
+  test-kernels-gpu test-product-gpu test-comm-gpu test-raw-gpu test-models-gpu
+  tessera-cli tessera-bench-gpu own_cuda_operation)
 
 tessera_add_program_test(cuda-build build_test.cpp)
 target_link_libraries(test-cuda-build PRIVATE tessera::cuda-headers)

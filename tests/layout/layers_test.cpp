@@ -27,6 +27,7 @@ std::size_t layer_of(const std::string& path) {
   if (folder == "parameter") folder = "quant";
   if (folder == "io" || folder == "text") folder = "formats";  // An export holds its tokenizer's files.
   if (folder == "mpi.hpp" || folder == "cuda.hpp") folder = "runtime";
+  if (folder == "raw" || folder == "raw.hpp" || folder == "dlpack.hpp") folder = "quant";
   if (folder == "tensor.hpp" || folder == "eigen.hpp") folder = "tensor";
   return std::ranges::find(layers, folder) - layers.begin();
 }
@@ -37,7 +38,7 @@ std::string objection(const std::string& file, const std::string& line) {
   const bool is_public = file.starts_with("tessera/");
   if (layer_of(file) == layers.size()) return "its folder is no layer";
   if (line[9] == '<' && !included.starts_with("tessera/")) {
-    const bool opts_in = file == "tessera/mpi.hpp" || file == "tessera/eigen.hpp";
+    const bool opts_in = file == "tessera/mpi.hpp" || file == "tessera/eigen.hpp" || file == "tessera/dlpack.hpp";
     return is_public && !opts_in && included.find_first_of("./") != std::string::npos ? "a third party" : "";
   }
   const bool exists = fs::exists("../include/" + included) || (!is_public && fs::exists("../src/" + included));

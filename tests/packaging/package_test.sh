@@ -11,6 +11,16 @@ cd "$scratch"
 fail() { echo "FAILED: $*" >&2 && exit 1; }
 says() { grep -qE -- "$2" <<<"$1" || fail "'$2' is not in: $1"; }
 
+# With these, CMake finds none of the libraries that only tessera::tessera needs.
+without_file_libraries=(-DCMAKE_DISABLE_FIND_PACKAGE_{OpenSSL,CURL,Parquet}"=ON"
+  -DTESSERA_{PCRE2,SENTENCEPIECE,UTF8PROC,ZLIB,ZSTD}_LIBRARY= -DTESSERA_{JSON,XXHASH}_INCLUDE_DIR=)
+
+run_on_own_buffers() {
+  says "$("$1" | tr '\n' ' ')" '^gemm agrees .* grouped_gemm agrees '
+  ! readelf --dynamic "$1" | grep -E 'NEEDED.*lib(crypto|ssl|curl|pcre2|utf8proc|sentencepiece|z\.|zstd|parquet)' ||
+    fail "the core links more than its own libraries"
+}
+
 # Arguments go to CMake.
 build_and_run_the_trainer() {
   cp -r "$source/tests/packaging/consumer" .
@@ -60,14 +70,33 @@ archived() {
   run_the_main_job unpacked
 }
 
+core() {
+  cmake --install "$build" --prefix "$scratch/prefix" >/dev/null
+  local options=(-DCMAKE_PREFIX_PATH="$scratch/prefix" "${without_file_libraries[@]}")
+  cmake -S "$source/tests/packaging/core_consumer" -B core -DEXAMPLES="$scratch/prefix/share/doc/tessera/examples" \
+    "${options[@]}"
+  cmake --build core
+  run_on_own_buffers core/own_fp8_buffers
+  says "$(cmake -S "$source/tests/packaging/consumer" -B whole "${options[@]}" 2>&1)" 'OpenSSL was not found'
+}
+
 # It is also the build without MPI, CUDA and libcurl.
 fetched() {
   git init --quiet --initial-branch main repository
   git --git-dir repository/.git --work-tree "$source" -C . add -- \
     "$source"/{CMakeLists.txt,cmake,include,src,examples,benchmarks}
   git -C repository -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit --quiet -m tessera
-  build_and_run_the_trainer -DTESSERA_URL="file://$scratch/repository" -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CURL,CUDAToolkit}=ON
+
+  # First the core alone. The whole library then uses its objects.
+  cp -r "$source/tests/packaging/consumer" .
+  cp "$source/examples/own_fp8_buffers.cpp" consumer
+  cmake -S consumer -B consumer/build -DTESSERA_URL="file://$scratch/repository" -DCMAKE_BUILD_TYPE=None \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit}=ON -DTESSERA_CORE_ONLY=ON "${without_file_libraries[@]}"
+  cmake --build consumer/build --parallel "$(nproc)"
+  run_on_own_buffers consumer/build/own_fp8_buffers
+
+  build_and_run_the_trainer -DTESSERA_CORE_ONLY=OFF -U'TESSERA_*_LIBRARY' -U'TESSERA_*_INCLUDE_DIR' \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{OpenSSL,Parquet}=OFF
   ! ldd consumer/build/custom_trainer | grep -E 'libmpi|libcurl|libcuda' || fail "it links what is not there"
 
   cmake -S consumer -B consumer/build -DTESSERA_BUILD_PROGRAMS=ON
@@ -83,7 +112,7 @@ fetched() {
   # A project that names no build type keeps none, and still gets fast kernels.
   cmake -S consumer -B consumer/build -DCMAKE_BUILD_TYPE= -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
   grep -qx 'CMAKE_BUILD_TYPE:STRING=' consumer/build/CMakeCache.txt || fail "the build type was changed"
-  says "$(grep '"command".*product/packed\.cpp' consumer/build/compile_commands.json)" ' -O3 '
+  says "$(grep '"command".*gemm/packed\.cpp' consumer/build/compile_commands.json)" ' -O3 '
   ! grep '"command".*custom_trainer' consumer/build/compile_commands.json | grep -E ' -(O|W|fopenmp)' ||
     fail "tessera's flags reach the consumer"
 }

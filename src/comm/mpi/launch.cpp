@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/launch_checks.hpp"
+#include "comm/membership.hpp"
 #include "comm/mpi/cores.hpp"
 #include "comm/mpi/process_hub.hpp"
 #include "comm/mpi/waiting.hpp"
@@ -63,37 +64,73 @@ void check_communicator(MPI_Comm communicator, const Mesh& mesh) {
   check_process_count(mesh, processes);
 }
 
+using OpenConnection = std::unique_ptr<Connection, DeleteIfClosed>;
+
+OpenConnection open_connection(MPI_Comm communicator, Deadline deadline) {
+  OpenConnection connection(new Connection);
+  if (connection->open(communicator, deadline)) return connection;
+  throw CommunicationError(fmt::format("launch: not every process joined within {:g} s", deadline.count()));
+}
+
+/// This process's rank, on a communicator that has been checked.
+class ProcessMembership final : public Membership {
+ public:
+  /// Leaving calls `on_closed` if it leaves no message open with any rank.
+  ProcessMembership(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
+                    std::function<void()> on_closed = {})
+      : connection_(open_connection(communicator, options.deadline)),
+        hub_(connection_->mailbox, options.deadline),
+        on_closed_(std::move(on_closed)) {
+    const int threads =
+        options.threads > 0 ? options.threads : fair_threads(connection_->own_cores, connection_->all_cores);
+    try {
+      rank_.emplace(mesh, connection_->mailbox.rank(), make_cpu_device(threads), hub_.connect());
+    } catch (...) {
+      leave(std::current_exception());
+    }
+  }
+
+  Rank& rank() override { return *rank_; }
+
+  void leave(const std::exception_ptr& failure) override {
+    if (holds(MPI_Finalized)) throw InputError("close: MPI has been finalised. Close each rank before that");
+    if (failure) hub_.abort(failure);
+    hub_.leave();
+    if (on_closed_ && connection_->mailbox.closed()) on_closed_();
+    try {
+      if (failure) std::rethrow_exception(failure);
+    } catch (const CommunicationError&) {
+      throw_alarm();  // It only echoes the hub's failure, of which leaving may have told more.
+    }
+    throw_alarm();
+  }
+
+ private:
+  void throw_alarm() const {
+    const std::optional<Alarm>& alarm = hub_.failure();
+    if (!alarm) return;
+    if (alarm->cause == Alarm::Cause::bad_input) throw InputError(alarm->reason);
+    throw CommunicationError(alarm->reason);
+  }
+
+  OpenConnection connection_;
+  ProcessHub hub_;
+  std::function<void()> on_closed_;
+  std::optional<Rank> rank_;
+};
+
 /// `all_responded` turns false if this leaves messages open with some rank.
 void run(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options, const Program& program,
          bool& all_responded) {
   check_communicator(communicator, mesh);
   const bool responded_before = std::exchange(all_responded, false);
-  const std::unique_ptr<Connection, DeleteIfClosed> connection(new Connection);
-  if (!connection->open(communicator, options.deadline)) {
-    throw CommunicationError(fmt::format("launch: not every process joined within {:g} s", options.deadline.count()));
-  }
-  const int threads =
-      options.threads > 0 ? options.threads : fair_threads(connection->own_cores, connection->all_cores);
+  ProcessMembership membership(communicator, mesh, options, [&] { all_responded = responded_before; });
+  run_and_leave(membership, program);
+}
 
-  ProcessHub hub(connection->mailbox, options.deadline);
-  std::optional<Rank> rank;
-  std::exception_ptr own_failure;
-  try {
-    program(rank.emplace(mesh, connection->mailbox.rank(), make_cpu_device(threads), hub.connect()));
-  } catch (const CommunicationError&) {
-    hub.abort(std::current_exception());  // It only echoes the hub's failure, of which leaving may tell more.
-  } catch (...) {
-    own_failure = std::current_exception();
-    hub.abort(own_failure);
-  }
-  hub.leave();
-  all_responded = responded_before && connection->mailbox.closed();
-
-  if (own_failure) std::rethrow_exception(own_failure);
-  if (const std::optional<Alarm>& failure = hub.failure()) {
-    if (failure->cause == Alarm::Cause::bad_input) throw InputError(failure->reason);
-    throw CommunicationError(failure->reason);
-  }
+void check_lent_options(const LaunchOptions& options) {
+  if (options.force_threads) throw InputError("launch: force_threads cannot be combined with a communicator");
+  check_launch(options, 1);
 }
 
 /// Initialises MPI if nobody has, and then finalises it too.
@@ -137,14 +174,22 @@ void launch_on_world(const Mesh& mesh, const LaunchOptions& options, const Progr
 
 void launch(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
             const std::function<void(Rank&)>& program) {
-  if (options.force_threads) throw InputError("launch: force_threads cannot be combined with a communicator");
-  detail::check_launch(options, 1);
+  detail::mpi::check_lent_options(options);
   const auto on_cpus = [&](const LaunchOptions& given, const detail::mpi::Program& each) {
     bool all_responded = true;
     detail::mpi::run(communicator, mesh, given, each, all_responded);
   };
   if (options.device == DeviceKind::cuda) return detail::cuda::launch_through(on_cpus, options, program);
   on_cpus(options, program);
+}
+
+OwnedRank join_mesh(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options) {
+  detail::mpi::check_lent_options(options);
+  const auto on_cpu = [&](const LaunchOptions& given) -> std::unique_ptr<detail::Membership> {
+    detail::mpi::check_communicator(communicator, mesh);
+    return std::make_unique<detail::mpi::ProcessMembership>(communicator, mesh, given);
+  };
+  return OwnedRank(options.device == DeviceKind::cuda ? detail::cuda::join_through(on_cpu, options) : on_cpu(options));
 }
 
 }  // namespace tessera

@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "comm/launch_checks.hpp"
+#include "comm/membership.hpp"
 #include "cuda/nccl/link.hpp"
 #include "cuda/nccl/placement.hpp"
 #include "cuda/nccl/rendezvous.hpp"
@@ -90,42 +91,151 @@ void await_ends(Rendezvous& peers) {
   }
 }
 
-void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options, const Program& program) {
-  std::optional<Selected> selected;
-  std::unique_ptr<GpuRank> own;
-  try {
-    const int visible = require_gpus(), process = peers.index();
-    const std::vector<std::string> nodes = peers.gather(node_name());
-    // A launcher may show each process all of its node's GPUs, or only one.
-    const auto on_node = static_cast<int>(std::count(nodes.begin(), nodes.begin() + process, nodes[process]));
-    selected.emplace(on_node % visible);
-    own = std::make_unique<GpuRank>(on_node % visible, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options,
-                                    [&peers] { peers.check(); });
-    require_own_gpus(nodes, peers.gather(own->device.gpu().bus_id()), visible);
-    if (mesh.size() > 1) own->communicators.join(share_id(peers, own->communicators));
-    peers.gather("");  // If one rank fails at once, the others hear of it in their programs, and not while they join.
-
-    program(*own->rank);
-
-    own->link.finish();
-    await_ends(peers);
-    // Now nobody waits for anything. What was dropped may never have been joined, and can only be aborted.
-    const std::vector<std::string> states = peers.gather(own->link.idle() ? "idle" : "");
-    if (std::ranges::count(states, "idle") == mesh.size()) own->communicators.close();
-  } catch (...) {
-    peers.abort(std::current_exception());  // Before NCCL is aborted, or the others would blame the network.
-    take_down(std::move(own), Deadline(1));
-    throw;
+/// A rank that finds its GPU and its peers through a rendezvous, which must outlive it.
+class MetMembership final : public Membership {
+ public:
+  MetMembership(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options) : peers_(peers) {
+    std::optional<Selected> selected;
+    try {
+      const int visible = require_gpus(), process = peers.index();
+      const std::vector<std::string> nodes = peers.gather(node_name());
+      // A launcher may show each process all of its node's GPUs, or only one.
+      ordinal_ = static_cast<int>(std::count(nodes.begin(), nodes.begin() + process, nodes[process])) % visible;
+      selected.emplace(ordinal_);
+      own_ = std::make_unique<GpuRank>(ordinal_, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options,
+                                       [&peers] { peers.check(); });
+      require_own_gpus(nodes, peers.gather(own_->device.gpu().bus_id()), visible);
+      if (mesh.size() > 1) own_->communicators.join(share_id(peers, own_->communicators));
+      peers.gather("");  // If one rank fails at once, the others hear of it in their programs, and not while they join.
+    } catch (...) {
+      give_up();
+      throw;
+    }
   }
+
+  int ordinal() const { return ordinal_; }
+  Rank& rank() override { return *own_->rank; }
+
+  void leave(const std::exception_ptr& failure) override {
+    const Selected selected(ordinal_);
+    try {
+      if (failure) std::rethrow_exception(failure);
+      own_->link.finish();
+      await_ends(peers_);
+      // Now nobody waits for anything. What was dropped may never have been joined, and can only be aborted.
+      const std::vector<std::string> states = peers_.gather(own_->link.idle() ? "idle" : "");
+      if (std::ranges::count(states, "idle") == std::ssize(states)) own_->communicators.close();
+      own_.reset();
+    } catch (...) {
+      give_up();
+      throw;
+    }
+  }
+
+ private:
+  /// For the exception that is being handled.
+  void give_up() {
+    peers_.abort(std::current_exception());  // Before NCCL is aborted, or the others would blame the network.
+    take_down(std::move(own_), Deadline(1));
+  }
+
+  Rendezvous& peers_;
+  int ordinal_ = 0;
+  std::unique_ptr<GpuRank> own_;
+};
+
+/// The same together with the rank on the CPU through which it meets the others.
+class HostedMembership final : public Membership {
+ public:
+  HostedMembership(std::unique_ptr<Membership> host, const LaunchOptions& options)
+      : host_(std::move(host)), peers_(meet_through(host_->rank())) {
+    try {
+      met_.emplace(*peers_, host_->rank().mesh(), options);
+    } catch (...) {
+      host_->leave(std::current_exception());
+      throw;
+    }
+  }
+
+  Rank& rank() override { return met_->rank(); }
+
+  void leave(const std::exception_ptr& failure) override {
+    run_and_leave(*host_, [&](Rank& /*host*/) { met_->leave(failure); });
+  }
+
+ private:
+  std::unique_ptr<Membership> host_;
+  std::unique_ptr<Rendezvous> peers_;
+  std::optional<MetMembership> met_;
+};
+
+/// A rank on the caller's communicator and stream.
+class LentMembership final : public Membership {
+ public:
+  LentMembership(ncclComm* communicator, CudaStream stream, const Mesh& mesh, const LaunchOptions& options)
+      : deadline_(options.deadline) {
+    check_launch(options, 1);
+    require_gpus();
+    int ranks = 0, index = 0;
+    if (communicator == nullptr || nccl().count(communicator, &ranks) != ncclSuccess ||
+        nccl().user_rank(communicator, &index) != ncclSuccess ||
+        nccl().device(communicator, &ordinal_) != ncclSuccess) {
+      throw InputError("launch: the NCCL communicator is null, or not ready");
+    }
+    check_process_count(mesh, ranks);
+    const Selected selected(ordinal_);
+    own_ = std::make_unique<GpuRank>(ordinal_, stream, mesh, index, options, [] {});
+    try {
+      if (ranks > 1) own_->communicators.join(communicator);
+    } catch (...) {
+      take_down(std::move(own_), deadline_);
+      throw;
+    }
+  }
+
+  int ordinal() const { return ordinal_; }
+  Rank& rank() override { return *own_->rank; }
+
+  void leave(const std::exception_ptr& failure) override {
+    const Selected selected(ordinal_);
+    try {
+      if (failure) std::rethrow_exception(failure);
+      own_->link.finish();
+      own_->link.drain();
+      own_->communicators.close();
+      own_.reset();
+    } catch (...) {
+      take_down(std::move(own_), deadline_);  // Nothing tells the others, so they get their time.
+      throw;
+    }
+  }
+
+ private:
+  Deadline deadline_;
+  int ordinal_ = 0;
+  std::unique_ptr<GpuRank> own_;
+};
+
+void run_among(Rendezvous& peers, const Mesh& mesh, const LaunchOptions& options, const Program& program) {
+  MetMembership membership(peers, mesh, options);
+  const Selected selected(membership.ordinal());
+  run_and_leave(membership, program);
+}
+
+LaunchOptions options_for_hosts(const LaunchOptions& options) {
+  return {.threads = 1, .deadline = rendezvous_deadline(options), .force_threads = options.force_threads};
 }
 
 }  // namespace
 
 void launch_through(const std::function<void(const LaunchOptions&, const Program&)>& hosts,
                     const LaunchOptions& options, const Program& program) {
-  const LaunchOptions on_cpus{
-      .threads = 1, .deadline = rendezvous_deadline(options), .force_threads = options.force_threads};
-  hosts(on_cpus, [&](Rank& host) { run_among(*meet_through(host), host.mesh(), options, program); });
+  hosts(options_for_hosts(options), [&](Rank& host) { run_among(*meet_through(host), host.mesh(), options, program); });
+}
+
+std::unique_ptr<Membership> join_through(const std::function<std::unique_ptr<Membership>(const LaunchOptions&)>& host,
+                                         const LaunchOptions& options) {
+  return std::make_unique<HostedMembership>(host(options_for_hosts(options)), options);
 }
 
 void launch_on_gpus(const Mesh& mesh, const LaunchOptions& options, const Program& program) {
@@ -143,27 +253,13 @@ void launch_on_gpus(const Mesh& mesh, const LaunchOptions& options, const Progra
 
 void launch(ncclComm* communicator, CudaStream stream, const Mesh& mesh, const LaunchOptions& options,
             const std::function<void(Rank&)>& program) {
-  using detail::cuda::nccl;
-  detail::check_launch(options, 1);
-  detail::cuda::require_gpus();
-  int ranks = 0, index = 0, ordinal = 0;
-  if (communicator == nullptr || nccl().count(communicator, &ranks) != ncclSuccess ||
-      nccl().user_rank(communicator, &index) != ncclSuccess || nccl().device(communicator, &ordinal) != ncclSuccess) {
-    throw InputError("launch: the NCCL communicator is null, or not ready");
-  }
-  detail::check_process_count(mesh, ranks);
-  const detail::cuda::Selected selected(ordinal);
-  auto own = std::make_unique<detail::cuda::GpuRank>(ordinal, stream, mesh, index, options, [] {});
-  try {
-    if (ranks > 1) own->communicators.join(communicator);
-    program(*own->rank);
-    own->link.finish();
-    own->link.drain();
-    own->communicators.close();
-  } catch (...) {
-    detail::cuda::take_down(std::move(own), options.deadline);  // Nothing tells the others, so they get their time.
-    throw;
-  }
+  detail::cuda::LentMembership membership(communicator, stream, mesh, options);
+  const detail::cuda::Selected selected(membership.ordinal());
+  detail::run_and_leave(membership, program);
+}
+
+OwnedRank join_mesh(ncclComm* communicator, CudaStream stream, const Mesh& mesh, const LaunchOptions& options) {
+  return OwnedRank(std::make_unique<detail::cuda::LentMembership>(communicator, stream, mesh, options));
 }
 
 }  // namespace tessera

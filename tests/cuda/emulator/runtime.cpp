@@ -180,6 +180,14 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* ordinal) {
+  *ordinal = current_ordinal();
+  for (int each = 0; stream != nullptr && each < settings().gpus; ++each) {
+    if (stream->gpu == &gpu(each)) *ordinal = each;
+  }
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   ++counters().blocking_waits;
   for (const auto start = std::chrono::steady_clock::now();; std::this_thread::yield()) {
@@ -308,6 +316,21 @@ cudaError_t cudaFreeAsync(void* first, cudaStream_t stream) {
               "memory is freed without waiting for a stream that uses it");
     }
   });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  const auto* byte = static_cast<const std::byte*>(address);
+  *attributes = {};
+  attributes->type = pinned.hold(address, 1) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+  for (int ordinal = 0; ordinal < settings().gpus; ++ordinal) {
+    Gpu& own = gpu(ordinal);
+    const std::lock_guard lock(own.mutex);
+    const auto after = own.allocations.upper_bound(byte);
+    if (after == own.allocations.begin() || byte >= std::prev(after)->first + std::prev(after)->second.bytes) continue;
+    attributes->type = cudaMemoryTypeDevice;
+    attributes->device = ordinal;
+  }
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** made, std::size_t bytes, unsigned /*flags*/) {

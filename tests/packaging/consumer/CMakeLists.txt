@@ -7,8 +7,15 @@ if(TESSERA_URL)
   FetchContent_Declare(tessera GIT_REPOSITORY ${TESSERA_URL} GIT_TAG main)
   FetchContent_MakeAvailable(tessera)
 else()
-  find_package(tessera 0.1 REQUIRED)
-  find_package(tessera REQUIRED)  # As a second part of the project might.
+  find_package(tessera REQUIRED COMPONENTS core)
+  find_package(tessera 0.1 REQUIRED)  # As other parts of the project might.
+  find_package(tessera REQUIRED COMPONENTS tessera cli)
+endif()
+
+if(TESSERA_CORE_ONLY)
+  add_executable(own_fp8_buffers own_fp8_buffers.cpp)
+  target_link_libraries(own_fp8_buffers PRIVATE tessera::core)
+  return()
 endif()
 
 add_executable(custom_trainer custom_trainer.cpp)

@@ -37,11 +37,11 @@ concept ArithmeticTerms = Terms<A, B> && !(Real<ElementOf<A, B>> && (Number<A> |
 template <class X>
 using SameLayout = ShardedTensor<ElementOf<X>, typename X::spec>;
 template <class X>
-using WithNumber = ResultOf<ElementOf<X>, "arithmetic with a number", rules::nonlinear, X>;
+using WithNumber = ShardedTensor<ElementOf<X>, Result<"arithmetic with a number", rules::nonlinear, typename X::spec>>;
 
-template <Text Operation, class X>
-auto mapped(UnaryOp op, const X& x) {
-  return ResultOf<ElementOf<X>, Operation, rules::nonlinear, X>(trusted, unary(op, term<ElementOf<X>>(x)));
+template <class Spec, class X>
+ShardedTensor<ElementOf<X>, Spec> mapped(UnaryOp op, const X& x) {
+  return {trusted, unary(op, term<ElementOf<X>>(x))};
 }
 
 }  // namespace detail
@@ -63,8 +63,9 @@ template <class A, class B>
   requires detail::ArithmeticTerms<A, B>
 auto operator+(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "add", rules::add, A, B>(
-      detail::trusted, detail::binary(detail::BinaryOp::add, detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"add", rules::add, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::binary(detail::BinaryOp::add, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The difference.
@@ -72,8 +73,9 @@ template <class A, class B>
   requires detail::ArithmeticTerms<A, B>
 auto operator-(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "sub", rules::add, A, B>(
-      detail::trusted, detail::binary(detail::BinaryOp::subtract, detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"sub", rules::add, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::binary(detail::BinaryOp::subtract, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The product.
@@ -81,8 +83,9 @@ template <class A, class B>
   requires detail::ArithmeticTerms<A, B>
 auto operator*(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "mul", rules::multiply, A, B>(
-      detail::trusted, detail::binary(detail::BinaryOp::multiply, detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"mul", rules::multiply, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::binary(detail::BinaryOp::multiply, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The quotient of real operands.
@@ -90,8 +93,9 @@ template <class A, class B>
   requires detail::ArithmeticTerms<A, B> && Real<detail::ElementOf<A, B>>
 auto operator/(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "div", rules::divide, A, B>(
-      detail::trusted, detail::binary(detail::BinaryOp::divide, detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"div", rules::divide, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::binary(detail::BinaryOp::divide, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The larger of each pair, of which one may be a number. A NaN wins. At a tie, each gets half the gradient.
@@ -99,8 +103,9 @@ template <class A, class B>
   requires detail::Terms<A, B>
 auto maximum(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "maximum", rules::nonlinear_pair, A, B>(
-      detail::trusted, detail::binary(detail::BinaryOp::maximum, detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"maximum", rules::nonlinear_pair, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::binary(detail::BinaryOp::maximum, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// The smaller of each pair, of which one may be a number. A NaN wins. At a tie, each gets half the gradient.
@@ -108,8 +113,9 @@ template <class A, class B>
   requires detail::Terms<A, B>
 auto minimum(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "minimum", rules::nonlinear_pair, A, B>(
-      detail::trusted, detail::binary(detail::BinaryOp::minimum, detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"minimum", rules::nonlinear_pair, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted,
+                               detail::binary(detail::BinaryOp::minimum, detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// `a` to the power `b`, with the special cases of `std::pow`. Either may be a number.
@@ -117,8 +123,8 @@ template <class A, class B>
   requires detail::RealTerms<A, B>
 auto pow(const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
-  return detail::ResultOf<T, "pow", rules::nonlinear_pair, A, B>(detail::trusted,
-                                                                 detail::power(detail::term<T>(a), detail::term<T>(b)));
+  using Out = detail::Result<"pow", rules::nonlinear_pair, detail::TermSpec<A>, detail::TermSpec<B>>;
+  return ShardedTensor<T, Out>(detail::trusted, detail::power(detail::term<T>(a), detail::term<T>(b)));
 }
 
 /// Makes `a` the handle of `a + b`, which must have its spec. Other handles keep the old tensor.
@@ -138,79 +144,92 @@ auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
 /// `e^x`.
 template <Operand X>
 auto exp(const X& x) {
-  return detail::mapped<"exp">(detail::UnaryOp::exp, x);
+  using Out = detail::Result<"exp", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::exp, x);
 }
 
 /// The natural logarithm.
 template <Operand X>
 auto log(const X& x) {
-  return detail::mapped<"log">(detail::UnaryOp::log, x);
+  using Out = detail::Result<"log", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::log, x);
 }
 
 /// The square root.
 template <Operand X>
 auto sqrt(const X& x) {
-  return detail::mapped<"sqrt">(detail::UnaryOp::sqrt, x);
+  using Out = detail::Result<"sqrt", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::sqrt, x);
 }
 
 /// `1 / sqrt(x)`.
 template <Operand X>
 auto rsqrt(const X& x) {
-  return detail::mapped<"rsqrt">(detail::UnaryOp::rsqrt, x);
+  using Out = detail::Result<"rsqrt", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::rsqrt, x);
 }
 
 /// The absolute value. Its gradient is 0 at 0.
 template <Operand X>
 auto abs(const X& x) {
-  return detail::mapped<"abs">(detail::UnaryOp::abs, x);
+  using Out = detail::Result<"abs", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::abs, x);
 }
 
 /// The error function.
 template <Operand X>
 auto erf(const X& x) {
-  return detail::mapped<"erf">(detail::UnaryOp::erf, x);
+  using Out = detail::Result<"erf", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::erf, x);
 }
 
 /// The hyperbolic tangent.
 template <Operand X>
 auto tanh(const X& x) {
-  return detail::mapped<"tanh">(detail::UnaryOp::tanh, x);
+  using Out = detail::Result<"tanh", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::tanh, x);
 }
 
 /// `1 / (1 + e^-x)`.
 template <Operand X>
 auto sigmoid(const X& x) {
-  return detail::mapped<"sigmoid">(detail::UnaryOp::sigmoid, x);
+  using Out = detail::Result<"sigmoid", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::sigmoid, x);
 }
 
 /// `x * sigmoid(x)`.
 template <Operand X>
 auto silu(const X& x) {
-  return detail::mapped<"silu">(detail::UnaryOp::silu, x);
+  using Out = detail::Result<"silu", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::silu, x);
 }
 
 /// `log(1 + e^x)`, without overflow.
 template <Operand X>
 auto softplus(const X& x) {
-  return detail::mapped<"softplus">(detail::UnaryOp::softplus, x);
+  using Out = detail::Result<"softplus", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::softplus, x);
 }
 
 /// `x` where it is positive or NaN, and otherwise 0. Its gradient is 0 at 0.
 template <Operand X>
 auto relu(const X& x) {
-  return detail::mapped<"relu">(detail::UnaryOp::relu, x);
+  using Out = detail::Result<"relu", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::relu, x);
 }
 
 /// The exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`.
 template <Operand X>
 auto gelu(const X& x) {
-  return detail::mapped<"gelu">(detail::UnaryOp::gelu, x);
+  using Out = detail::Result<"gelu", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::gelu, x);
 }
 
 /// GELU's tanh approximation, which transformers calls `gelu_new` and `gelu_pytorch_tanh`.
 template <Operand X>
 auto gelu_tanh(const X& x) {
-  return detail::mapped<"gelu_tanh">(detail::UnaryOp::gelu_tanh, x);
+  using Out = detail::Result<"gelu_tanh", rules::nonlinear, typename X::spec>;
+  return detail::mapped<Out>(detail::UnaryOp::gelu_tanh, x);
 }
 
 /// `x` with another element type.

@@ -78,9 +78,9 @@ struct SpecOfTerm : std::conditional<is_bare_parameter<X>, Refused, Static<"">> 
 template <TensorOrWeight X>
 struct SpecOfTerm<X> : std::type_identity<typename X::spec> {};
 
-/// The tensor with elements `T` that `Rule` gives for these operands.
-template <class T, Text Operation, auto Rule, class... X>
-using ResultOf = ShardedTensor<T, Result<Operation, Rule, typename SpecOfTerm<X>::type...>>;
+/// Each public function names its `Result` itself, since every helper in between would add lines to a refusal.
+template <class X>
+using TermSpec = typename SpecOfTerm<X>::type;
 
 /// An operand as the untyped operations take it. A weight is gathered only when its elements are needed.
 template <class T, class X>

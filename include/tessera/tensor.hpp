@@ -7,6 +7,7 @@
 #include "tessera/tensor/choose.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/custom.hpp"
+#include "tessera/tensor/custom_vjp.hpp"
 #include "tessera/tensor/decoding_cache.hpp"
 #include "tessera/tensor/dispatch.hpp"
 #include "tessera/tensor/dropout.hpp"

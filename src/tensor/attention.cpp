@@ -22,7 +22,7 @@ void require_options(const Value& q, const Value& k, const AttentionOptions& opt
         fmt::format("attention: a window of {} shows no key. It counts the query's own; leave it unset for no window.",
                     *options.window));
   }
-  if (options.soft_cap && !(*options.soft_cap > 0 && std::isnormal(*options.soft_cap))) {
+  if (options.soft_cap && (*options.soft_cap < 0 || !std::isnormal(*options.soft_cap))) {
     throw InputError(fmt::format(
         "attention: the soft cap must be positive and finite, not {}. Leave it unset for no cap.", *options.soft_cap));
   }

@@ -5,7 +5,7 @@ if(TESSERA_BUILD_PROGRAMS)
   add_dependencies(test-cli tessera-bench)
   target_compile_definitions(test-cli PRIVATE TESSERA_BENCHMARK="$<TARGET_FILE:tessera-bench>")
 
-  foreach(example auto_mode own_operation own_optimizer own_rules qk_norm quantization)
+  foreach(example auto_mode own_gradient own_operation own_optimizer own_rules qk_norm quantization)
     add_test(NAME example-${example} COMMAND ${example})
     set_tests_properties(example-${example} PROPERTIES PASS_REGULAR_EXPRESSION " agree\n")
   endforeach()

@@ -77,6 +77,26 @@ TEST_CASE("A parameter without a layout to use it in is one short error with the
   CHECK_THAT(outcome.err, says("pass parameter.as<"));
 }
 
+TEST_CASE("Each mistake in a custom_vjp is one error that says what to do") {
+  const auto [forward, backward, input, words] = GENERATE(table<const char*, const char*, const char*, const char*>({
+      {"(X x) { return x; }", "(X dy) { return reshard<P<\"m\">>(dy); }", "x", "mismatched_sharding: "},
+      {"(X x) { return x; }", "(X dy) { return std::tuple{dy, dy}; }", "x", "one gradient for each real input"},
+      {"(X x) { return saving(x, x); }", "(X dy) { return dy; }", "x", "backward takes what forward saved"},
+      {"(X x) { return std::pair{x, x}; }", "(X dy) { return dy; }", "x", "forward returns a tensor"},
+      {"(X x) { return x; }", "(X dy) { return dy; }", "x, x", "forward takes one tensor for each input"},
+      {"(X x, float) { return x; }", "(X dy) { return dy; }", "x, 1.0F", "Capture other values"},
+  }));
+  const ScratchFolder folder;
+  const std::string source =
+      std::string(
+          "#include <tessera/tensor.hpp>\nusing namespace tessera;\nusing X = ShardedTensor<float, P<\"m@x\">>;\n") +
+      "X use(X x) { return custom_vjp([]" + forward + ", []" + backward + ")(" + input + "); }\n";
+  const Outcome outcome = compile({folder.write("case.cpp", source)});
+  INFO(outcome.err);
+  CHECK(occurrences(outcome.err, ": error:") == 1);
+  CHECK_THAT(outcome.err, says(words));
+}
+
 TEST_CASE("The headers compile without a warning, and each layer's alone") {
   const std::string header =
       GENERATE("layout/logical_rules.hpp", "runtime/launch.hpp", "tensor.hpp", "quant/product.hpp",

@@ -379,6 +379,17 @@ std::vector<Operation> experts() {
          const auto routing = plan_dispatch<P<"heads@data">>(chosen(in[0], choose), 12);
          return tgmm(dispatch(in[0], routing), dispatch(in[1], routing), routing.sizes());
        }},
+      {"custom_vjp",
+       {{"a", "b"}, {"b"}},
+       [](In in, Choices&) {
+         const auto scaled_and_summed =
+             custom_vjp([](const Any& x, const Any& w) { return saving(std::tuple{x * w, sum<"b">(x)}, x, w); },
+                        [](const Any& x, const Any& w, const Any& dy, const Any& dsum) {
+                          return std::tuple{dy * w + dsum, sum<"a">(dy * x)};
+                        });
+         const auto [y, total] = scaled_and_summed(in[0], in[1]);
+         return y * total + std::get<0>(scaled_and_summed(y, in[1]));
+       }},
       {"a user's operation with ids",
        {{"a", "b"}},
        [](In in, Choices& choose) {

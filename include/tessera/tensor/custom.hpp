@@ -1,5 +1,6 @@
 #pragma once
-// The door for users' own differentiable operations on local shards.
+// The door for users' own differentiable operations on local shards. For a gradient that is written with tensor
+// operations, see custom_vjp.hpp.
 //
 // An operation is a copyable struct that declares its layouts and shapes, and computes on each rank's elements:
 //

@@ -36,7 +36,11 @@ TEST_CASE("Names at run time give the same results and layouts") {
         {sum(x, parse_layout("a c | unreduced(tensor)")), sum<P<"a c | unreduced(tensor)">>(x)},
         {mean(x, c), mean<"c">(x)},
         {max(x, "b a"), max<"b a">(x)},
-        {softmax(x, b), softmax<"b">(x)}};
+        {softmax(x, b), softmax<"b">(x)},
+        {log_softmax(x, b), log_softmax<"b">(x)},
+        {logsumexp(x, b), logsumexp<"b">(x)},
+        {cast<float>(argmax(x, b)), cast<float>(argmax<"b">(x))},
+        {cumsum(x, b), cumsum<"b">(x)}};
     std::vector<int> found;
     for (int i = 0; i < std::ssize(pairs); ++i) {
       const auto& [actual, expected] = pairs[i];

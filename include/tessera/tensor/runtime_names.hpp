@@ -121,4 +121,28 @@ ShardedTensor<T, Auto> softmax(const ShardedTensor<T, Auto>& x, const DimNames& 
   return {detail::trusted, detail::softmax(x.untyped(), over.all())};
 }
 
+/// The logarithm of `softmax`.
+template <Real T>
+ShardedTensor<T, Auto> log_softmax(const ShardedTensor<T, Auto>& x, const DimNames& over) {
+  return {detail::trusted, detail::log_softmax(x.untyped(), over.all())};
+}
+
+/// `log(sum(exp(x)))` over the dimensions `over`, without overflow.
+template <Real T>
+ShardedTensor<T, Auto> logsumexp(const ShardedTensor<T, Auto>& x, const DimNames& over) {
+  return {detail::trusted, detail::logsumexp(x.untyped(), over.all())};
+}
+
+/// The position of the maximum along `dim`.
+template <Real T>
+ShardedTensor<std::int32_t, Auto> argmax(const ShardedTensor<T, Auto>& x, const DimNames& dim) {
+  return {detail::trusted, detail::argmax(x.untyped(), dim.one())};
+}
+
+/// The running sum along `dim`.
+template <Element T>
+ShardedTensor<T, Auto> cumsum(const ShardedTensor<T, Auto>& x, const DimNames& dim) {
+  return {detail::trusted, detail::cumsum(x.untyped(), dim.one())};
+}
+
 }  // namespace tessera

@@ -18,11 +18,10 @@ struct Produced {
   std::array<float, 8> elements{0, 1, 2, 3, 4, 5, 6, 7};
   std::array<std::int64_t, 2> shape{2, 2}, strides{4, 1};
   int deletions = 0;
-  Managed managed{};
+  Managed managed{
+      .dl_tensor = {elements.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), strides.data(), sizeof(float)}};
 
   Produced() {
-    managed.dl_tensor = {elements.data(), {kDLCPU, 0},  2, {kDLFloat, 32, 1}, shape.data(),
-                         strides.data(),  sizeof(float)};
     managed.manager_ctx = this;
     managed.deleter = [](Managed* self) { ++static_cast<Produced*>(self->manager_ctx)->deletions; };
   }

@@ -1,105 +1,148 @@
-#include "cli/arguments.hpp"
+#include "arguments.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <cmath>
 #include <set>
+#include <sstream>
+#include <type_traits>
 
-#include "formats/file.hpp"
-#include "formats/json.hpp"
-#include "runtime/refuse.hpp"
+#include "tessera/formats/run_file.hpp"
+#include "tessera/runtime/error.hpp"
 #include "tessera/runtime/suggest.hpp"
 
 namespace tessera::cli {
 namespace {
 
-using detail::Json;
-
-/// `dashes` is how the user writes an option's name.
-std::string nearest_option(const std::string& name, const KnownOptions& known, const std::string& dashes) {
-  std::vector<std::string> names;
-  for (const auto& option : known) names.push_back(option.first.substr(2));
-  std::string suggestion = detail::did_you_mean(name.substr(2), names);
-  return suggestion.empty() ? suggestion : suggestion.insert(suggestion.find('\'') + 1, dashes);
+/// Turns "1GiB" into its bytes. False for an unknown unit.
+bool scale_unit(std::string& size) {
+  try {
+    return CLI::AsSizeValue(true)(size).empty();
+  } catch (const CLI::ValidationError&) {
+    return false;
+  }
 }
 
-/// Each value that an entry of the run file gives to its option.
-std::vector<std::string> values_of(const Json& entry, const std::string& name, Takes takes, const std::string& where) {
-  std::vector<std::string> values;
-  if (entry.kind == Json::Kind::object && (name == "--set" || name == "--mesh")) {
-    for (const Json& member : entry.items) {
-      const std::optional<std::int64_t> whole = name == "--mesh" ? member.as_integer() : std::nullopt;
-      const std::string text = whole                               ? std::to_string(*whole)
-                               : member.kind == Json::Kind::string ? member.text
-                                                                   : member.dump();
-      if (name == "--mesh" && !values.empty()) {
-        values[0] += "," + member.key + "=" + text;
-      } else {
-        values.push_back(member.key + "=" + text);
-      }
-    }
-    return values;
-  }
-  const bool is_list = entry.kind == Json::Kind::array && takes == Takes::many_values;
-  for (const Json& value : is_list ? entry.items : std::vector{entry}) {
-    if (value.kind != Json::Kind::string && value.kind != Json::Kind::number) {
-      detail::refuse(where, "\"{}\" takes a string or a number, not {}", entry.key, value.excerpt());
-    }
-    values.push_back(value.text);
-  }
-  return values;
+CLI::Option* add_flag_for(CLI::App& command, AnySetting& setting) {
+  const SettingInfo& info = setting.info();
+  const std::string name(info.name);
+  CLI::Option* flag = command.add_flag_function(
+      name, [&setting](std::int64_t count) { setting.give(count > 0); }, std::string(info.help));
+  if (info.opposite.empty()) return flag;
+  command.add_flag_callback(
+             std::string(info.opposite), [&setting] { setting.give(false); }, "The opposite of " + name)
+      ->excludes(flag);
+  return flag;
 }
 
-void add_run_file(Arguments& arguments, const KnownOptions& known, const std::set<std::string>& given) {
-  const Json file = Json::read(arguments.run_file);
-  if (file.kind != Json::Kind::object)
-    detail::refuse(arguments.run_file, R"(is not an object of options, such as {{"lr": 1e-4}})");
-  const detail::SharedBytes text = detail::InputFile(arguments.run_file).map();
-  std::set<std::string> seen;
-  for (std::size_t place = 0; const Json& entry : file.items) {
-    place = std::min(text.bytes.find('"' + entry.key + '"', place), text.bytes.size());
-    const std::string where =
-        fmt::format("{}: line {}", arguments.run_file, 1 + std::ranges::count(text.bytes.substr(0, place), '\n'));
-    std::string name = entry.key.starts_with("--") ? entry.key : "--" + entry.key;
-    std::ranges::replace(name, '_', '-');
-    if (!known.contains(name) || name == "--config")
-      detail::refuse(where, "\"{}\" is no option of this command{}", entry.key,
-                     name == "--config" ? "'s run file" : nearest_option(name, known, ""));
-    if (!seen.insert(name).second) detail::refuse(where, "{} is given twice", name);
-    // Settings add up, and the later one wins.
-    const bool overridden =
-        std::ranges::any_of(known.at(name).rivals, [&](const std::string& rival) { return given.contains(rival); });
-    if (!entry || (overridden && name != "--set")) continue;
-    std::vector<std::string> words;
-    if (known.at(name).takes == Takes::nothing) {
-      if (entry.kind != Json::Kind::boolean)
-        detail::refuse(where, "\"{}\" takes true or false, not {}", entry.key, entry.excerpt());
-      if (entry.text == "true") words.push_back(name);
+void add_option_for(CLI::App& command, AnySetting& setting) {
+  const SettingInfo& info = setting.info();
+  const auto add = [&]<class T>(const T& /*usual*/) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return add_flag_for(command, setting);
     } else {
-      for (const std::string& value : values_of(entry, name, known.at(name).takes, where))
-        words.insert(words.end(), {name, value});
+      CLI::Option* option = command.add_option_function<T>(
+          std::string(info.name), [&setting](const T& value) { setting.give(value); }, std::string(info.help));
+      if (std::is_same_v<T, std::vector<std::string>>) option->take_all();
+      return option->default_str(setting.text());
     }
-    arguments.words.insert(arguments.words.begin(), words.begin(), words.end());
+  };
+  CLI::Option* option = std::visit(add, setting.value());
+  if (info.range) option->transform(at_least(info.range->least, info.range->most));
+  if (!info.choices.empty()) option->check(CLI::IsMember(info.choices));
+  if (info.syntax == SettingSyntax::repeated) option->allow_extra_args(false);
+  if (info.syntax == SettingSyntax::commas) option->delimiter(',');
+  if (info.syntax == SettingSyntax::size) option->transform(byte_size(false));  // The later transform runs first.
+}
+
+KnownOptions options_of(const CLI::App& command) {
+  KnownOptions known;
+  for (const CLI::Option* option : command.get_options()) {
+    const bool repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+    KnownOption entry{option->get_items_expected_max() == 0 ? Takes::nothing
+                      : repeats                             ? Takes::many_values
+                                                            : Takes::one_value,
+                      {}};
+    for (const CLI::Option* rival : option->get_excludes()) entry.rivals.push_back(rival->get_name());
+    for (const std::string& name : option->get_lnames()) entry.rivals.push_back("--" + name);
+    for (const std::string& name : option->get_lnames()) known["--" + name] = entry;
   }
+  return known;
 }
 
 }  // namespace
 
-Arguments complete_arguments(std::vector<std::string> words, const KnownOptions& known) {
-  Arguments arguments{std::move(words), ""};
+CLI::Validator at_least(double least, double most) {
+  const auto check = [least, most](std::string& text) -> std::string {
+    while (text.size() > 1 && text[0] == '0' && std::isdigit(static_cast<unsigned char>(text[1])) != 0)
+      text.erase(0, 1);
+    double value = 0;
+    if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) {
+      if (value == std::trunc(value) && value < 0x1p53) text = std::to_string(static_cast<std::int64_t>(value));
+      return "";
+    }
+    std::ostringstream message;
+    message.precision(10);
+    message << "'" << text << "' is not a number from " << least << " to " << most;
+    return message.str();
+  };
+  return {check, ""};
+}
+
+// CLI11 knows the units, but takes only whole numbers of them.
+CLI::Validator byte_size(bool needs_unit) {
+  const auto convert = [needs_unit](std::string& text) -> std::string {
+    const std::size_t unit_at = text.find_last_of("0123456789") + 1;
+    std::string unit = "1" + text.substr(unit_at);
+    double count = 0;
+    const bool spelled = (!needs_unit || unit_at < text.size()) && scale_unit(unit) &&
+                         CLI::detail::lexical_cast(text.substr(0, unit_at), count);
+    const double bytes = spelled ? count * std::stod(unit) : 0;
+    const bool sensible = bytes >= 1 && bytes <= 0x1p60;
+    if (!sensible) return "'" + text + "' is not a size with a unit, such as 80GiB or 141GB";
+    text = std::to_string(static_cast<std::int64_t>(bytes));
+    return "";
+  };
+  return {convert, ""};
+}
+
+void add_settings(CLI::App& command, const std::vector<AnySetting*>& settings) {
+  for (AnySetting* setting : settings) {
+    if (command.get_option_no_throw(std::string(setting->info().name)) == nullptr) add_option_for(command, *setting);
+  }
+  for (const AnySetting* setting : settings) {
+    const SettingInfo& info = setting->info();
+    CLI::Option* option = command.get_option(std::string(info.name));
+    if (!info.needs.empty()) option->needs(command.get_option(std::string(info.needs)));
+    if (!info.excludes.empty()) option->excludes(command.get_option(std::string(info.excludes)));
+  }
+}
+
+Arguments complete_arguments(CLI::App& app, std::vector<std::string> words) {
+  if (words.empty() || words[0].starts_with('-')) return {std::move(words), ""};
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (std::ranges::count(names, words[0]) == 0)
+    throw InputError("'" + words[0] + "' is no command that --help lists" + did_you_mean(words[0], names));
+
+  const KnownOptions known = options_of(*app.get_subcommand(words[0]));
   std::set<std::string> given;
-  for (std::size_t i = 0; i < arguments.words.size() && arguments.words[i] != "--"; ++i) {
-    const std::string& word = arguments.words[i];
+  std::string run_file;
+  for (std::size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
+    const std::string& word = words[i];
     if (!word.starts_with("--")) continue;
     const std::string name = word.substr(0, word.find('='));
-    if (!known.contains(name))
-      throw InputError(fmt::format("{} is no option of this command{}", name, nearest_option(name, known, "--")));
+    require_known_option(name, known);
     given.insert(name);
-    const bool value_follows = name == word && known.at(name).takes != Takes::nothing && i + 1 < arguments.words.size();
+    const bool value_follows = name == word && known.at(name).takes != Takes::nothing && i + 1 < words.size();
     i += value_follows ? 1 : 0;
-    if (name == "--config")
-      arguments.run_file = value_follows ? arguments.words[i] : word.substr(std::min(word.size(), name.size() + 1));
+    if (name == "--config") run_file = value_follows ? words[i] : word.substr(std::min(word.size(), name.size() + 1));
   }
-  if (!arguments.run_file.empty()) add_run_file(arguments, known, given);
-  return arguments;
+  if (!run_file.empty()) {
+    const std::vector<std::string> more = read_run_file(run_file, known, given);
+    words.insert(words.begin() + 1, more.begin(), more.end());
+  }
+  return {std::move(words), run_file};
 }
 
 }  // namespace tessera::cli

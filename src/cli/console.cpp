@@ -1,4 +1,4 @@
-#include "cli/console.hpp"
+#include "console.hpp"
 
 #include <fmt/format.h>
 #include <sys/ioctl.h>
@@ -107,6 +107,15 @@ void MegabyteBar::update(const std::string& task, std::int64_t done, std::int64_
   bar_->update(done / megabyte,
                fmt::format("{:.1f} MB/s", static_cast<double>(done - first_) / megabyte / seconds_since(start_)));
   if (done / megabyte == total / megabyte) close();
+}
+
+Reporter Console::reporter() {
+  const auto show_note = [this](const std::string& text) {
+    bytes_.close();
+    if (steps) return steps->note(text);
+    note(text);
+  };
+  return {show_note, [this](const std::string& task, auto done, auto total) { bytes_.update(task, done, total); }};
 }
 
 }  // namespace tessera::cli

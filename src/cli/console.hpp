@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "tessera/train/reporter.hpp"
+
 namespace tessera::cli {
 
 using Clock = std::chrono::steady_clock;
@@ -62,6 +64,18 @@ class MegabyteBar {
   std::string task_;
   std::int64_t first_ = 0, last_ = 0;
   Clock::time_point start_;
+};
+
+/// Shows what the library reports, without tearing a bar.
+class Console {
+ public:
+  /// It refers to this object.
+  Reporter reporter();
+
+  std::optional<ProgressBar> steps;  ///< Notes go above it while it is there.
+
+ private:
+  MegabyteBar bytes_;
 };
 
 }  // namespace tessera::cli

@@ -4,58 +4,31 @@
 
 #include <algorithm>
 
-#include "cli/console.hpp"
-#include "cli/job.hpp"
-#include "text/tokenizer/preformatted.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "results.hpp"
+#include "tessera/train/model_source.hpp"
 
 namespace tessera::cli {
 namespace {
 
-std::vector<std::int32_t> ids_of_prompt(const Job& job, const GenerateOptions& options,
-                                        const std::optional<ChatFormat>& chat) {
-  if (!options.prompt) return options.prompt_ids;
-  const ChatOptions& how = job.options().text.chat;
-  if (!chat && options.system) throw InputError("--system needs a chat template; see --chat-template");
-  if (!chat) {
-    const Tokenizer tokenizer = job.text().tokenizer();
-    const bool special_tokens = how.special_tokens || detail::is_preformatted(tokenizer.parts(), *options.prompt);
-    std::vector<std::int32_t> ids = tokenizer.encode(*options.prompt, {.special_tokens = special_tokens});
-    detail::drop_repeated_prefix(tokenizer.parts(), ids);
-    return ids;
+/// What the options leave open follows the model's own advice.
+GenerateOptions settings_for(const ModelSource& source, const GenerateCommand& options,
+                             const std::optional<ChatFormat>& chat, std::int64_t prompt_size) {
+  GenerateOptions settings = source.generate_options();
+  const std::int64_t longest_reply = std::clamp<std::int64_t>(source.max_positions() - prompt_size, 64, 4096);
+  settings.max_tokens = options.max_tokens.value_or(chat ? longest_reply : 64);
+  settings.temperature = options.temperature.value_or(settings.temperature);
+  settings.top_k = options.top_k.value_or(settings.top_k);
+  settings.top_p = options.top_p.value_or(settings.top_p);
+  settings.context = options.context;
+  if (options.ignore_eos) {
+    settings.stop_ids.clear();
+    return settings;
   }
-  std::vector<Message> messages{{"user", *options.prompt}};
-  if (options.system) messages.insert(messages.begin(), {"system", *options.system});
-  return chat->prompt(messages, how);
-}
-
-void require_valid_prompt(const Job& job, const std::vector<std::int32_t>& ids) {
-  if (ids.empty()) throw InputError("generate needs at least one token, from --prompt or --prompt-ids");
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (job.media() && i > 0) job.media()->require_text(ids[i - 1], ids[i], static_cast<std::int64_t>(i), "the prompt");
-    if (ids[i] >= 0 && ids[i] < job.vocabulary()) continue;
-    throw InputError(fmt::format("the prompt's id {} at position {} is outside the vocabulary of {} in {}", ids[i], i,
-                                 job.vocabulary(), job.config().origin()));
-  }
-}
-
-/// What the options leave open follows the model's own advice, if that is to sample.
-tessera::GenerateOptions settings_for(const Job& job, const GenerateOptions& options,
-                                      const std::optional<ChatFormat>& chat, std::int64_t prompt_size) {
-  detail::Json advice = job.generation_settings();
-  if (advice["do_sample"].text != "true") advice = {};
-  const std::int64_t longest_reply = std::clamp<std::int64_t>(job.max_positions() - prompt_size, 64, 4096);
-  tessera::GenerateOptions settings{
-      .max_tokens = options.max_tokens.value_or(chat ? longest_reply : 64),
-      .temperature = options.temperature.value_or(advice["temperature"].as_number().value_or(0.8)),
-      .top_k = options.top_k.value_or(std::max<std::int64_t>(advice["top_k"].as_integer().value_or(0), 0)),
-      .top_p = options.top_p.value_or(advice["top_p"].as_number().value_or(1)),
-      .seed = job.options().seed,
-      .context = options.context};
-  if (options.ignore_eos) return settings;
-  settings.stop_ids = job.stop_ids();
   // Training ends texts and replies with these, whatever the config says.
   for (const auto id :
-       {options.prompt ? job.text().tokenizer().end_id() : std::nullopt, chat ? chat->end_id() : std::nullopt}) {
+       {options.prompt ? source.tokenizer().end_id() : std::nullopt, chat ? chat->end_id() : std::nullopt}) {
     if (id) settings.stop_ids.push_back(*id);
   }
   return settings;
@@ -63,24 +36,26 @@ tessera::GenerateOptions settings_for(const Job& job, const GenerateOptions& opt
 
 }  // namespace
 
-void run_generate(const CommonOptions& common, const GenerateOptions& options) {
-  const Job job(common);
-  const std::optional<ChatFormat> chat = options.prompt ? job.text().chat_format() : std::nullopt;
-  const std::vector<std::int32_t> prompt = ids_of_prompt(job, options, chat);
-  require_valid_prompt(job, prompt);
-  const tessera::GenerateOptions chosen = settings_for(job, options, chat, std::ssize(prompt));
-  const Tokenizer tokenizer = options.prompt ? job.text().tokenizer() : Tokenizer::bytes();
-  job.launch([&](Rank& rank) {
-    const auto model = job.load(rank);
+void run_generate(const GenerateCommand& options) {
+  Console console;
+  const ModelSource source(options.settings, {.reporter = console.reporter()});
+  const std::optional<ChatFormat> chat = options.prompt ? source.chat_format() : std::nullopt;
+  const std::vector<std::int32_t> prompt =
+      options.prompt ? source.encode_prompt(*options.prompt, options.system) : options.prompt_ids;
+  source.check_prompt(prompt);
+  const GenerateOptions chosen = settings_for(source, options, chat, std::ssize(prompt));
+  const Tokenizer tokenizer = options.prompt ? source.tokenizer() : Tokenizer::bytes();
+  source.launch([&](Rank& rank) {
+    const auto model = source.load(rank);
 
-    tessera::GenerateOptions settings = chosen;
+    GenerateOptions settings = chosen;
     const std::int64_t longest =
         std::min(std::ssize(prompt) + settings.max_tokens - 1, options.context.value_or(INT64_MAX));
-    if (rank.is_first() && longest > job.max_positions()) {
+    if (rank.is_first() && longest > source.max_positions()) {
       note(fmt::format("the text may outgrow the model's {} positions; --context limits what it sees",
-                       job.max_positions()));
+                       source.max_positions()));
     }
-    const bool streams = !common.json && rank.is_first();
+    const bool streams = !options.json && rank.is_first();
     if (streams && options.prompt && !chat) print(printable(*options.prompt));
     const Clock::time_point start = Clock::now();
     std::optional<double> first_token_s;
@@ -100,13 +75,12 @@ void run_generate(const CommonOptions& common, const GenerateOptions& options) {
     const double seconds = seconds_since(start);
     add_text(decoder.finish());
 
-    Record record;
-    record.list("ids", ids).number("tokens_per_s", static_cast<double>(ids.size()) / seconds);
-    if (first_token_s) record.number("first_token_s", *first_token_s);
+    Json result{{"ids", ids}, {"tokens_per_s", static_cast<double>(ids.size()) / seconds}};
+    if (first_token_s) result["first_token_s"] = *first_token_s;
     if (first_token_s && ids.size() > 1)
-      record.number("decode_tokens_per_s", static_cast<double>(ids.size() - 1) / (seconds - *first_token_s));
-    if (options.prompt) record.text("text", text);
-    job.report(rank, record, "\n");
+      result["decode_tokens_per_s"] = static_cast<double>(ids.size() - 1) / (seconds - *first_token_s);
+    if (options.prompt) result["text"] = text;
+    report(rank, options.json, result, "\n");
   });
 }
 

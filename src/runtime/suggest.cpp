@@ -5,7 +5,7 @@
 
 #include "runtime/letter_case.hpp"
 
-namespace tessera::detail {
+namespace tessera {
 namespace {
 
 // Counts insertions, deletions, replacements and swaps of neighbours.
@@ -41,11 +41,11 @@ bool is_shortened(std::string_view word, std::string_view candidate) {
 }  // namespace
 
 std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates) {
-  const std::string typed = lower_case(word);
+  const std::string typed = detail::lower_case(word);
   const std::string* best = nullptr;
   std::size_t best_distance = std::string::npos;
   for (const std::string& candidate : candidates) {
-    const std::string meant = lower_case(candidate);
+    const std::string meant = detail::lower_case(candidate);
     const std::size_t distance = edit_distance(typed, meant);
     const bool slip = distance <= std::max<std::size_t>(1, std::max(typed.size(), meant.size()) / 3);
     if ((slip || is_shortened(typed, meant)) && distance < best_distance) {
@@ -56,4 +56,4 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
   return best == nullptr ? "" : "; did you mean '" + *best + "'?";
 }
 
-}  // namespace tessera::detail
+}  // namespace tessera

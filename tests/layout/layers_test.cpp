@@ -41,6 +41,11 @@ std::string objection(const std::string& file, const std::string& line) {
     const bool opts_in = file == "tessera/mpi.hpp" || file == "tessera/eigen.hpp" || file == "tessera/dlpack.hpp";
     return is_public && !opts_in && included.find_first_of("./") != std::string::npos ? "a third party" : "";
   }
+  // The program is the library's first client, and so proves that the public headers are enough.
+  if (file.starts_with("cli/")) {
+    const bool is_own = included.find('/') == std::string::npos && fs::exists("../src/cli/" + included);
+    return is_own || (included.starts_with("tessera/") && fs::exists("../include/" + included)) ? "" : "not public";
+  }
   const bool exists = fs::exists("../include/" + included) || (!is_public && fs::exists("../src/" + included));
   if (!exists || included.starts_with(".")) return "not a path within its reach";
   if (layer_of(included) > layer_of(file)) return "a later layer";
@@ -71,6 +76,17 @@ TEST_CASE("A layer includes only those above it, and public layers no third part
   CHECK(checked > 1000);
 }
 
+TEST_CASE("The program uses nothing that the library keeps in a detail namespace") {
+  for (const auto& entry : fs::directory_iterator("../src/cli")) {
+    std::ifstream text(entry.path());
+    for (std::string line; std::getline(text, line);) {
+      INFO(entry.path() << ": " << line);
+      const std::size_t use = line.find("detail::");
+      CHECK((use == std::string::npos || line.substr(0, use).ends_with("CLI::")));
+    }
+  }
+}
+
 TEST_CASE("Each kind of broken layering is noticed") {
   CHECK(objection("tessera/tensor.hpp", "#include \"tessera/nn/norm.hpp\"") == "a later layer");
   CHECK(objection("runtime/mesh.cpp", "#include \"cuda/gpu.hpp\"") == "a later layer");
@@ -79,5 +95,7 @@ TEST_CASE("Each kind of broken layering is noticed") {
   CHECK(objection("nn/module.cpp", "#include \"../src/formats/json.hpp\"") == "not a path within its reach");
   CHECK(objection("cuda/gpu.cpp", "#include \"cpu/parallel.hpp\"") == "another device's internals");
   CHECK(objection("cuda/kernels/rope.cu", "#include \"tessera/layout/name.hpp\"") == "layouts in a kernel");
+  CHECK(objection("cli/train.cpp", "#include \"formats/json.hpp\"") == "not public");
+  CHECK(objection("cli/train.cpp", "#include \"../formats/json.hpp\"") == "not public");
   CHECK(objection("misc/helpers.cpp", "#include <vector>") == "its folder is no layer");
 }

@@ -4,9 +4,13 @@
 #include <string_view>
 #include <vector>
 
-namespace tessera::detail {
+namespace tessera {
 
 /// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if none is near enough to be a slip.
 std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates);
 
-}  // namespace tessera::detail
+namespace detail {
+using tessera::did_you_mean;
+}
+
+}  // namespace tessera

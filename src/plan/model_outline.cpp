@@ -1,0 +1,35 @@
+#include "plan/model_outline.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+namespace tessera::detail {
+
+ModelOutline::ModelOutline(const ParameterList& model, std::int64_t layers) : layers_(layers) {
+  constexpr std::string_view prefix = "model.layers.";
+  for (const auto& [path, parameter, aliases] : model) {
+    const bool numbered = path.starts_with(prefix);
+    const std::int64_t layer = numbered ? std::stoll(path.substr(prefix.size())) : layers;
+    Part& part = layer < layers ? layers_[layer] : rest_;
+    part.emplace_back(numbered ? path.substr(path.find('.', prefix.size())) : path, sizes(parameter.shape()),
+                      parameter.trainable(), parameter.recipe());
+  }
+}
+
+std::optional<RepeatingLayers> ModelOutline::repeating_layers() const {
+  const std::int64_t layers = std::ssize(layers_);
+  for (std::int64_t first = 1; first < layers; ++first) {
+    const auto later = layers_.begin() + first;
+    for (std::int64_t period = 1; period <= first; ++period) {
+      if ((layers - first) % period == 0 && std::equal(later, layers_.end(), later - period))
+        return RepeatingLayers{first, period, (layers - first) / period};
+    }
+  }
+  return std::nullopt;
+}
+
+bool ModelOutline::shortens(const ModelOutline& deeper) const {
+  return rest_ == deeper.rest_ && std::ranges::mismatch(layers_, deeper.layers_).in1 == layers_.end();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,88 @@
+#include "train/trainer/learner.hpp"
+
+#include <chrono>
+#include <cmath>
+
+#include "tessera/tensor/create.hpp"
+#include "tessera/train/adamw.hpp"
+#include "tessera/train/passes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+std::unique_ptr<Optimizer> optimizer_for(const LanguageModel& model, const TrainSettings& settings,
+                                         const TrainerOptions& options) {
+  if (!options.optimizer) {
+    return std::make_unique<AdamW>(model, AdamWOptions{.beta1 = *settings.beta1,
+                                                       .beta2 = *settings.beta2,
+                                                       .weight_decay = *settings.weight_decay,
+                                                       .clip_norm = *settings.clip,
+                                                       .zero1 = *settings.zero1});
+  }
+  auto optimizer = options.optimizer(model, {.clip_norm = *settings.clip, .zero1 = *settings.zero1});
+  if (!optimizer) throw InputError("TrainerOptions::optimizer returned no optimizer");
+  return optimizer;
+}
+
+}  // namespace
+
+DecoderOptions decoder_options(const TrainSettings& settings) {
+  return {.recompute = *settings.remat,
+          .batch_split = *settings.batch_split,
+          .balance_weight = static_cast<float>(*settings.aux_loss),
+          .bias_rate = static_cast<float>(*settings.router_bias_rate),
+          .prediction_weight = static_cast<float>(*settings.mtp_weight)};
+}
+
+std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const ModelSource& source, const TrainSettings& settings,
+                                              const TrainerOptions& options) {
+  auto model = source.create(rank, decoder_options(settings));
+  for (const std::string& pattern : *settings.freeze) freeze(*model, pattern);
+  if (options.prepare_model) options.prepare_model(*model);
+  return model;
+}
+
+Learner::Learner(Rank& rank, const ModelSource& source, const TrainSettings& settings, const TrainerOptions& options)
+    : options_(options),
+      microbatches_(*settings.accumulate),
+      local_rows_(options.data && options.data->local),
+      model_(model_to_train(rank, source, settings, options)),
+      optimizer_(optimizer_for(*model_, settings, options)) {}
+
+void Learner::make_objective() {
+  if (!options_.objective) return;
+  objective_ = options_.objective(*model_);
+  if (!objective_) throw InputError("TrainerOptions::objective returned no objective");
+}
+
+Batch Learner::on_mesh(const TokenBatch& rows, bool local) const {
+  return local ? Batch::from_local(model_->rank(), rows) : Batch(model_->rank(), rows);
+}
+
+StepReport Learner::step(const TokenBatch& rows, double learning_rate) {
+  const auto start = std::chrono::steady_clock::now();
+  const Batch batch = on_mesh(rows, local_rows_);
+  StepReport report{.loss = accumulate_gradients(*model_, batch, microbatches_, objective_),
+                    .result = optimizer_->step(learning_rate),
+                    .learning_rate = learning_rate};
+  report.expert_loads = model_->finish_step(report.result.applied);
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  report.tokens_per_s = static_cast<double>(batch.rows() * batch.length()) / seconds.count();
+  return report;
+}
+
+LossSum Learner::measure(const TokenBatch& rows, bool local) const {
+  const Batch batch = on_mesh(rows, local);
+  if (batch.counted_targets() == 0) return {};
+  return {evaluate(*model_, batch, 1, objective_) * batch.total_weight(), batch.total_weight()};
+}
+
+bool Learner::gives_finite_loss(const TokenBatch& rows) const {
+  // A microbatch is known to fit in memory.
+  for (const Batch& part : on_mesh(rows, local_rows_).microbatches(microbatches_)) {
+    if (part.counted_targets() > 0) return std::isfinite(evaluate(*model_, part, 1, objective_));
+  }
+  return true;
+}
+
+}  // namespace tessera::detail

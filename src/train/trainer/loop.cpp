@@ -1,0 +1,225 @@
+#include "train/trainer/loop.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "train/checkpoint/agreement.hpp"
+#include "train/trainer/stop_signals.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// After so many steps in a row whose gradient is not finite, a run is not going to recover.
+constexpr int most_skipped_in_a_row = 10;
+
+/// Readies the folder, before any log is opened.
+std::optional<SavePolicy> policy_for(const Run& run, RunFolder* folder) {
+  if (folder == nullptr) return std::nullopt;
+  const RunSettings& settings = run.settings();
+  SaveSizes sizes;
+  together(run.model().rank(), [&] { sizes = run.save_sizes(); });
+  SavePolicy policy(*folder, {*settings.save_every, settings.minutes_between_saves(), *settings.keep}, sizes,
+                    run.progress().step, run.progress().timed_steps);
+  policy.require_room(*settings.steps);
+  if (run.progress().step == 0 && !settings.metrics->empty()) folder->keep_replaced_log(*settings.metrics);
+  return policy;
+}
+
+/// Never empty, since that stands for no failure.
+std::string message_of(const std::exception& error) { return *error.what() != 0 ? error.what() : "an unnamed error"; }
+
+/// Sets `failure` if any rank has one.
+void gather_failure(Rank& rank, const std::string& own, std::optional<std::string>& failure) {
+  for (const std::string& text : gather_bytes(rank, own)) {
+    if (!text.empty()) failure = text;
+  }
+}
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(Run& run, RunFolder* folder)
+    : run_(run),
+      rank_(run.model().rank()),
+      settings_(run.settings()),
+      hooks_(run.inputs().options.hooks),
+      progress_(run.progress()),
+      validation_(run.inputs().validation ? &*run.inputs().validation : nullptr),
+      folder_(folder),
+      saves_(policy_for(run, folder)),
+      logs_(rank_, settings_, progress_.step, run.inputs().options.source.reporter),
+      batch_(run.next_batch()),
+      saved_step_(progress_.step) {}
+
+void TrainingLoop::train() {
+  if (hooks_.on_start) hooks_.on_start(run_.state());
+  while (progress_.step < *settings_.steps) {
+    StepReport report = run_.step(batch_);
+    const QuantizationMetrics codes = take_quantization_metrics(rank_);
+    if (!report.result.applied) {
+      run_.note(fmt::format("step {}: {}, so the weights stay as they were", progress_.step,
+                            report.result.empty ? "the rows have no target" : "the gradient is not finite"));
+    }
+    call_hook(hooks_.after_step, report);
+    Requests requests = prepare_next_step(report);
+    if (!requests.stop && validation_is_due()) {
+      const Requests later = validate(report);
+      requests = {later.stop, requests.save || later.save};
+    }
+    logs_.write(progress_.step, report, codes);
+    if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
+    if (requests.stop || progress_.step == *settings_.steps) break;
+    if (saves_ && (requests.save || saves_->count_is_due(progress_.step))) save_on_the_way();
+  }
+  if (!hooks_.on_end || hook_failure_) return;
+  call_hook([&] { hooks_.on_end(run_.state()); });
+  if (folder_ != nullptr) agree({});
+}
+
+bool TrainingLoop::got_signal() const { return run_.inputs().options.catch_signals && stop_requested(); }
+
+void TrainingLoop::call_hook(const std::function<void()>& hook) {
+  try {
+    hook();
+  } catch (const CommunicationError&) {
+    throw;
+  } catch (const std::exception& error) {
+    hook_exception_ = std::current_exception();
+    hook_failure_ = message_of(error);
+  }
+}
+
+void TrainingLoop::call_hook(const std::function<void(const RunState&, StepReport&)>& hook, StepReport& report) {
+  if (!hook) return;
+  call_hook([&] {
+    hook(run_.state(), report);
+    require_own_metric_names(report);
+  });
+}
+
+// In a step where nothing has happened, this is one small all-reduce.
+TrainingLoop::Requests TrainingLoop::agree(Requests own, const std::string& data_failure) {
+  const bool stop = own.stop || !data_failure.empty() || hook_failure_;
+  if (!on_any_rank(rank_, stop || own.save)) return {};
+  if (!on_any_rank(rank_, stop)) return {.save = true};
+  gather_failure(rank_, data_failure, data_failure_);
+  gather_failure(rank_, hook_failure_.value_or(""), hook_failure_);
+  return {.stop = true};
+}
+
+// The next batch is read now, so that the ranks also agree on whether that worked.
+TrainingLoop::Requests TrainingLoop::prepare_next_step(const StepReport& report) {
+  std::optional<TokenBatch> next;
+  std::string failure;
+  try {
+    if (progress_.step < *settings_.steps) next = run_.next_batch();
+  } catch (const std::exception& error) {
+    failure = message_of(error);
+  }
+  const Requests requests =
+      agree({report.stop || got_signal(), report.save || (saves_ && saves_->clock_is_due())}, failure);
+  if (next && !data_failure_) batch_ = *std::move(next);
+  return requests;
+}
+
+bool TrainingLoop::validation_is_due() const {
+  const std::int64_t every = settings_.validate_every.value_or((*settings_.steps + 9) / 10);
+  return validation_ != nullptr && (progress_.step == *settings_.steps || (every > 0 && progress_.step % every == 0));
+}
+
+TrainingLoop::Requests TrainingLoop::validate(StepReport& report) {
+  const TrainingData& data = *validation_;
+  const std::int64_t rows = *settings_.batch / *settings_.accumulate;  // A microbatch is known to fit in memory.
+  LossSum sum;
+  for (std::int64_t first = 0; first < data.rows; first += rows) {
+    if (on_any_rank(rank_, got_signal())) return {.stop = true};
+    TokenBatch batch;
+    try {
+      together(rank_, [&] { batch = data.read(rank_, first, std::min(rows, data.rows - first)); });
+    } catch (const CommunicationError&) {
+      throw;
+    } catch (const Error& error) {
+      run_.note(fmt::format("{}. The run goes on without validation.", error.what()));
+      validation_ = nullptr;
+      return {};
+    }
+    const LossSum part = run_.learner().measure(batch, data.local);
+    sum = {sum.total + part.total, sum.weight + part.weight};
+  }
+  report.validation_loss = validation_loss_ = sum.total / sum.weight;
+  run_.note(fmt::format("step {}: validation loss {:.4f}", progress_.step, *validation_loss_));
+  if (!hooks_.after_validation) return {};
+  call_hook(hooks_.after_validation, report);
+  return agree({report.stop, report.save});
+}
+
+void TrainingLoop::save_on_the_way() {
+  // It waits for sound weights, so that a diverging run does not push out its good checkpoints.
+  if (progress_.skipped_in_a_row > 0 || !run_.learner().gives_finite_loss(batch_)) return;
+  SavePolicy& saves = saves_.value();
+  if (!saves.begin_save(progress_.step)) {
+    return run_.note(fmt::format("step {} is not saved, since the disk would lack room for the last", progress_.step));
+  }
+  try {
+    save(true);
+    saves.prune();
+  } catch (const CommunicationError&) {
+    throw;
+  } catch (const Error& error) {
+    run_.note(fmt::format("step {}: {}. The run goes on, and will save again.", progress_.step, error.what()));
+  }
+}
+
+void TrainingLoop::save(bool has_finite_loss) {
+  if (saved_step_ == progress_.step) return;
+  logs_.sync();
+  run_.save(*folder_, saves_.value().timed_steps(), has_finite_loss);
+  saved_step_ = progress_.step;
+}
+
+void TrainingLoop::save_and_export() {
+  const bool finished = progress_.step >= *settings_.steps;
+  if (!finished) save(true);  // Launchers kill soon after their signal, so nothing may come before this.
+  const bool has_finite_loss = run_.learner().gives_finite_loss(batch_);
+  if (!finished && !has_finite_loss) {  // That checkpoint must say so, or it would be taken for the newest model.
+    folder_->checkpoints().remove(saved_step_);
+    saved_step_ = -1;
+  }
+  save(has_finite_loss);
+  logs_.finish_trace();
+  if (progress_.skipped_in_a_row > 0 || !has_finite_loss) {
+    throw Error(fmt::format("{}. The model was not exported; its weights are in {}",
+                            progress_.skipped_in_a_row > 0
+                                ? not_finite()
+                                : fmt::format("the model gives no finite loss after step {}", progress_.step),
+                            CheckpointFolder::path_of(folder_->checkpoints_path(), saved_step_).string()));
+  }
+  saves_.value().prune();
+  if (run_.updates() == 0 || (!finished && folder_->replaces())) return;
+  run_.export_model(*folder_);
+  if (finished) folder_->finish();
+}
+
+void TrainingLoop::finish() {
+  if (folder_ != nullptr) save_and_export();
+  logs_.finish_trace();
+  if (progress_.skipped_in_a_row > 0) throw Error(not_finite());
+  if (hook_exception_) std::rethrow_exception(hook_exception_);
+  if (hook_failure_) throw Error(*hook_failure_);
+  if (data_failure_) {
+    const char* remedy = run_.inputs().tokens ? "restore the file and --resume" : "continue with --resume";
+    throw InputError(fmt::format("{}. The run stopped after step {}{}", *data_failure_, progress_.step,
+                                 folder_ != nullptr ? fmt::format(", which is saved; {}", remedy) : ""));
+  }
+  if (run_.updates() == 0 && progress_.step >= *settings_.steps)
+    throw InputError("--data: no step had a target, so nothing was learned");
+}
+
+std::string TrainingLoop::not_finite() const {
+  if (progress_.skipped_in_a_row == 1)
+    return fmt::format("the gradient was not finite in step {}, the last", progress_.step);
+  return fmt::format("the gradient was not finite in {} steps in a row, up to step {}", progress_.skipped_in_a_row,
+                     progress_.step);
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <string>
+
+#include "train/run/save_policy.hpp"
+#include "train/trainer/run.hpp"
+#include "train/trainer/run_logs.hpp"
+
+namespace tessera::detail {
+
+/// Steps a run to its end, and keeps its logs and checkpoints. Whatever fails but the training itself, it saves.
+class TrainingLoop {
+ public:
+  /// `folder` is null if nothing is to be saved. Throws `InputError` for what would otherwise fail after hours.
+  TrainingLoop(Run& run, RunFolder* folder);
+
+  /// The latest.
+  std::optional<double> validation_loss() const { return validation_loss_; }
+
+  /// Returns early if any rank gets a signal, cannot read its data, or has a hook that fails or asks for it.
+  void train();
+  /// Saves and exports. A run that has diverged is saved too, but fails, and displaces nothing.
+  void finish();
+
+ private:
+  /// What some rank asks for after a step.
+  struct Requests {
+    bool stop = false;
+    bool save = false;
+  };
+
+  bool got_signal() const;
+  /// Keeps what the hook throws until the run is saved.
+  void call_hook(const std::function<void()>& hook);
+  void call_hook(const std::function<void(const RunState&, StepReport&)>& hook, StepReport& report);
+  /// Tells every rank of each one's requests and failures.
+  Requests agree(Requests own, const std::string& data_failure = "");
+  Requests prepare_next_step(const StepReport& report);
+  bool validation_is_due() const;
+  /// Adds the loss to the report.
+  Requests validate(StepReport& report);
+  void save_on_the_way();
+  void save(bool has_finite_loss);
+  void save_and_export();
+  std::string not_finite() const;
+
+  Run& run_;
+  Rank& rank_;
+  const RunSettings& settings_;
+  const TrainerHooks& hooks_;
+  const Progress& progress_;
+  const TrainingData* validation_;  ///< Null if there is none, or it can no longer be read.
+  RunFolder* folder_;
+  std::optional<SavePolicy> saves_;
+  RunLogs logs_;
+  TokenBatch batch_;  ///< Of the next step, or else of the last.
+  std::int64_t saved_step_;
+  std::optional<std::string> data_failure_;  ///< Of any rank.
+  std::optional<std::string> hook_failure_;  ///< Of any rank, once they have agreed.
+  std::exception_ptr hook_exception_;        ///< Of this rank.
+  std::optional<double> validation_loss_;
+};
+
+}  // namespace tessera::detail

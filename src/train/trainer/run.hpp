@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+
+#include "train/run/run_folder.hpp"
+#include "train/trainer/learner.hpp"
+#include "train/trainer/run_inputs.hpp"
+
+namespace tessera::detail {
+
+/// One rank's state of a training run: all that a step changes and a checkpoint keeps.
+class Run {
+ public:
+  /// Before its first step, with the weights of the source. `inputs` must outlive the run.
+  static std::unique_ptr<Run> start(Rank& rank, const RunInputs& inputs);
+  /// Where the checkpoint left off. A changed model or data is an `InputError`, unless the settings accept it.
+  static std::unique_ptr<Run> resume(Rank& rank, const RunInputs& inputs, const Checkpoint& checkpoint);
+
+  /// Without values; `start` and `resume` give it those.
+  Run(Rank& rank, const RunInputs& inputs, RunSettings settings);
+
+  const RunInputs& inputs() const { return inputs_; }
+  /// With those that were kept from a checkpoint.
+  const RunSettings& settings() const { return settings_; }
+  const Progress& progress() const { return progress_; }
+  const Learner& learner() const { return learner_; }
+  const LanguageModel& model() const { return learner_.model(); }
+  /// For a hook.
+  RunState state() const { return {model(), learner_.optimizer(), settings_, progress_.step, progress_.loss}; }
+  /// How many steps have changed the weights.
+  std::int64_t updates() const { return learner_.optimizer().updates(); }
+
+  /// Reports `text` on the first rank.
+  void note(const std::string& text) const;
+  /// Lists what each product runs in.
+  void note_quantization() const;
+  /// The rows of the next step. It may throw on some ranks only, as when their file has changed.
+  TokenBatch next_batch() const;
+  StepReport step(const TokenBatch& batch);
+
+  /// Takes all that saves need of the source, which may then change or go.
+  void capture(RunFolder& folder);
+  SaveSizes save_sizes() const;
+  /// Writes a checkpoint of the last step.
+  void save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss);
+  /// Makes `--out` a model folder.
+  void export_model(const RunFolder& folder) const;
+
+ private:
+  void load(const Checkpoint& checkpoint, bool model_changed, std::vector<std::string>& notes);
+  void carry_predictors(const Checkpoint& checkpoint);
+  /// The model's parameters, and those that are only carried along.
+  ParameterList stored_parameters() const;
+  bool reads_bytes() const;
+
+  const RunInputs& inputs_;
+  RunSettings settings_;
+  ModelSource source_;  ///< With the run's precision.
+  Schedule schedule_;
+  Learner learner_;
+  Progress progress_;
+  std::vector<NamedParameter> carried_;  ///< A checkpoint's prediction modules, if this run does not train them.
+  std::optional<std::filesystem::path> tensor_source_;  ///< For `SaveOptions::source`.
+};
+
+}  // namespace tessera::detail

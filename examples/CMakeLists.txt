@@ -12,11 +12,18 @@ target_link_libraries(own_fp8_buffers PRIVATE tessera::core)
 target_compile_options(own_fp8_buffers PRIVATE -Og)
 add_dependencies(tessera-programs own_fp8_buffers)
 
-# A project of its own, which tests/examples runs.
+# Projects of their own, which tests/examples runs.
 add_subdirectory(custom_moe)
 tessera_configure_target(custom_moe)
 target_compile_options(custom_moe PRIVATE -Og)
 add_dependencies(tessera-programs custom_moe)
+
+add_subdirectory(gpt2)
+foreach(target gpt2 gpt2-family)
+  tessera_configure_target(${target})
+  target_compile_options(${target} PRIVATE -Og)
+endforeach()
+add_dependencies(tessera-programs gpt2)
 
 if(TESSERA_WITH_MPI)
   tessera_add_program(own_communicator own_communicator.cpp)

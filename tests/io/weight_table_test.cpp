@@ -80,9 +80,14 @@ TEST_CASE("a transposed tensor is read in each rank's part, and written back as 
 TEST_CASE("without a source the first spelling of a prefix is written, and a transposed tensor is never FP8") {
   const ScratchFolder out;
   Rank rank;
-  const ParameterList parameters = split_projections(rank);
-  initialize(parameters, 1);
-  save_model(parameters, config_of("mine"), out.path(), {.dtype = DType::e4m3, .table = transposing_table});
+  const ParameterList transposed = split_projections(rank);
+  std::vector<NamedParameter> all(transposed.begin(), transposed.end());
+  all.push_back({"body.0.o.weight", Parameter<P<"out in">>(rank, {4, 4})});
+  initialize(all, 1);
+  const SaveOptions as_fp8{.dtype = DType::e4m3, .table = transposing_table};
+  CHECK_THAT(refusal([&] { save_model(transposed, config_of("mine"), out.path(), as_fp8); }),
+             says("never stored as FP8"));
+  CHECK(save_model(all, config_of("mine"), out.path(), as_fp8).fp8_tensors == 1);
   const SafetensorsFile file(out / "model.safetensors");
   CHECK(file.at("wrapper.body.0.qk.weight").shape == Dims{34, 40});
   CHECK(file.at("wrapper.body.0.qk.weight").dtype == DType::bfloat16);

@@ -93,6 +93,10 @@ class ExportPlanner {
       if (!plan.summary.beyond_transformers)
         plan.summary.beyond_transformers = beyond_transformers(tensor, keeps_scheme_ ? source_.fp8()->method : "fp8");
     }
+    if (fp8_ && plan.summary.fp8_tensors == 0 && std::ranges::any_of(mapped_, &MappedTensor::transposed)) {
+      throw InputError(
+          "this model's files hold its matrices transposed, and those are never stored as FP8. Save it as bfloat16.");
+    }
     describe(plan);
     return plan;
   }

@@ -1,5 +1,5 @@
 #pragma once
-// Collectives over all ranks for what is on the host.
+// All-gathers of host data over all ranks.
 
 #include <span>
 #include <string>

@@ -73,7 +73,7 @@ Address meeting_address(Starter starter, const Environment& environment) {
   Address address{environment("MASTER_ADDR").value_or("")};
   if (const auto port = environment("MASTER_PORT")) {
     address.port = port_in("MASTER_PORT", *port);
-    // torchrun's own agent may be listening there, and another job's at the next port.
+    // torchrun's own agent may be listening at that port, and another job's agent at the next.
     if (environment("TORCHELASTIC_USE_AGENT_STORE") == "True") address.port = 20000 + (address.port + 5003) % 10000;
   }
   if (starter == Starter::srun && address.host.empty()) {

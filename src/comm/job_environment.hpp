@@ -21,7 +21,7 @@ struct JobPlace {
   ProcessPlace place;
 };
 
-/// Only GPUs can do without MPI, so on a CPU only mpirun counts.
+/// Finds this process's launcher and place. CPU ranks need MPI, so for a CPU only mpirun counts.
 JobPlace job_place(DeviceKind device, const Environment& environment = process_environment);
 
 struct Address {

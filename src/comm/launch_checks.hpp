@@ -1,5 +1,5 @@
 #pragma once
-// What every kind of launch refuses.
+// The checks that all kinds of launch share.
 
 #include "tessera/runtime/launch.hpp"
 

@@ -1,5 +1,5 @@
 #pragma once
-// What all transports have in common: which exchanges belong together, and the words for a rank that lets others down.
+// What all transports share: how the ranks' exchanges are matched, and the messages for a missing or failed rank.
 
 #include <fmt/format.h>
 

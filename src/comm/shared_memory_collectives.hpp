@@ -15,11 +15,11 @@ Array part(const Array& array, const std::vector<std::int64_t>& counts, std::siz
 /// Part number `index` of `parts` whose sizes differ by one at most.
 Array even_part(const Array& array, std::size_t parts, std::size_t index);
 
-/// How the members' sides of one exchange disagree, or nothing if they fit. `sides[i]` is from member i of the group.
+/// How the members' sides of one exchange disagree, or "" if they match. `sides[i]` is from member i of the group.
 std::string find_disagreement(std::span<const Exchange> sides);
 
-/// Does share number `share` of the work, of one per member. Shares write to different memory, and any thread may do
-/// any.
+/// Does one share of a collective's work, which has a share per member. Shares write to different memory, so any thread
+/// may do any share.
 void do_share(std::span<const Exchange> sides, std::size_t share, Device& device);
 
 /// `out` = the terms combined in order, in float32 if they are narrower.

@@ -15,8 +15,8 @@ using Clock = std::chrono::steady_clock;
 struct ThreadHub::Meeting {
   std::vector<int> missing;     ///< Ranks that have not started yet.
   std::vector<Exchange> sides;  ///< By member once nobody is missing; dropped when the work is done.
-  std::vector<bool> claimed;    ///< By share.
-  std::size_t unfinished = 0;   ///< Shares.
+  std::vector<bool> claimed;    ///< Whether each share of the work is taken.
+  std::size_t unfinished = 0;   ///< The shares that are not done yet.
 };
 
 class ThreadHub::Ticket final : public Request {

@@ -14,7 +14,7 @@
 
 namespace tessera::detail {
 
-/// Where the ranks of one process meet.
+/// The transport between ranks that are threads of one process.
 ///
 /// Once every member has started an exchange, those that wait for it divide the work among them. So a rank waits only
 /// for the others to start, never for them to wait, and no thread is spent on communication alone.
@@ -24,9 +24,9 @@ class ThreadHub {
 
   /// The transport for one rank. The hub must outlive it.
   std::unique_ptr<Transport> connect(int rank);
-  /// Makes every wait, now and later, throw the message of a rank's exception. The first failure stands.
+  /// Makes every wait, now and later, throw the message of a rank's exception. Only the first failure counts.
   void abort(int rank, const std::exception_ptr& exception);
-  /// The first such exception, once the ranks have ended.
+  /// The first exception given to `abort`. Read it once the ranks have ended.
   const std::exception_ptr& first_exception() const { return first_exception_; }
   /// Says that a rank's program has returned, so that nobody waits for it.
   void leave(int rank);

@@ -12,7 +12,7 @@ namespace tessera::detail {
 /// expands 3 to 20 times.
 inline constexpr std::int64_t free_expanded_bytes = 16 << 20, max_expansion = 500;
 
-/// Throws if `stored` bytes may not expand to so many.
+/// Guards against decompression bombs: throws if `stored` bytes may not expand to `expanded`.
 void check_expansion(const std::string& name, std::int64_t stored, std::int64_t expanded);
 
 /// Whether the path is `-` for standard input, a pipe or a device, which can be read only once.
@@ -31,14 +31,14 @@ class ByteStream {
 
   const std::filesystem::path& path() const { return path_; }
   const std::string& name() const { return name_; }
-  /// Whether `path()` has just these bytes, so that it can be read in any order.
+  /// Whether the bytes are those of the file at `path()`, which then allows random access.
   bool is_plain_file() const { return !is_stream_ && !decompressor_; }
   /// How many stored bytes have been read, or 0 for a stream.
   std::int64_t file_offset() const { return is_stream_ ? 0 : stored_bytes_; }
 
-  /// The next `count` bytes, or fewer at the end. They last until the next call.
+  /// The next `count` bytes, or fewer at the end. The view is valid until the next call.
   std::string_view peek(std::size_t count);
-  /// The same, and moves on.
+  /// Like `peek`, but consumes the bytes.
   std::string_view read(std::size_t count);
 
  private:
@@ -52,7 +52,7 @@ class ByteStream {
   std::unique_ptr<Decompressor> decompressor_;
   std::string compressed_, ready_;
   std::string_view unexpanded_;  ///< The rest of `compressed_`.
-  std::size_t taken_ = 0;        ///< Of `ready_`.
+  std::size_t taken_ = 0;        ///< The bytes of `ready_` that are consumed.
   std::int64_t stored_bytes_ = 0, expanded_bytes_ = 0;
 };
 

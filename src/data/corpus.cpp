@@ -16,7 +16,7 @@
 namespace tessera::detail {
 namespace {
 
-/// Merging takes some forty times a word's size.
+/// BPE merging needs some forty times a word's size in memory.
 constexpr std::size_t max_word_bytes = 16 << 20;
 /// A file that starts with so many rows without a reply has the wrong columns, and is not read to its end.
 constexpr std::int64_t rows_before_giving_up = 10'000;
@@ -68,12 +68,12 @@ class CorpusTokenizer {
   void finish_document(Ids& ids, bool needs_end) const {
     const TokenizerParts& parts = tokenizer_.parts();
     if (std::ranges::equal(std::span(ids).last(std::min(ids.size(), parts.suffix.size())), parts.suffix))
-      ids.resize(ids.size() - parts.suffix.size());  // The text has spelled it out.
+      ids.resize(ids.size() - parts.suffix.size());  // The text has the suffix already.
     ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
     if (needs_end && parts.end_id && (ids.empty() || ids.back() != parts.end_id)) ids.push_back(*parts.end_id);
   }
 
-  /// `scored` is empty if all are.
+  /// An empty `scored` means that all ids count in the loss.
   void emit(const Ids& ids, const std::vector<bool>& scored) {
     if (ids.empty()) return;
     std::vector<std::uint8_t> marks(ids.size());
@@ -93,7 +93,7 @@ class CorpusTokenizer {
     Ids ids = tokenizer_.parts().prefix;
     std::int64_t line = 1;
     const auto pass_on = [&](std::string_view text) {
-      if (starts_document_ && text.empty() && ids == tokenizer_.parts().prefix) return;  // It waits for the text.
+      if (starts_document_ && text.empty() && ids == tokenizer_.parts().prefix) return;  // The prefix waits for text.
       if (starts_document_) drop_repeated_prefix(tokenizer_.parts(), ids);
       try {
         emit(ids, {});

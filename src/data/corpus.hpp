@@ -7,7 +7,7 @@
 
 namespace tessera::detail {
 
-/// The same options, whose tokenizer and chat format exist and are each made once.
+/// `options` with its tokenizer and chat format callbacks always set, and memoised.
 TextOptions with_memory(const TextOptions& options);
 
 /// What `take` throws for one of its ids, so that the message gets the file and the line.
@@ -20,10 +20,10 @@ struct RefusedId : InputError {
 using TakeTokens = std::function<void(std::span<const std::int32_t> ids, std::span<const std::uint8_t> marks)>;
 
 struct CorpusCounts : TokenCounts {
-  std::string longest_example;  ///< Its file and line.
+  std::string longest_example;  ///< The file and line of the longest example.
 };
 
-/// Whether so many of a source's examples may be left out.
+/// Whether `count` of a source's `total` examples may be left out.
 bool may_leave_out(std::int64_t count, std::int64_t total, const TextOptions& options);
 
 /// Each row is a document, and so is each text file. Rows end with the tokenizer's end id, and files do if there are

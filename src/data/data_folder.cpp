@@ -12,7 +12,7 @@
 namespace tessera::detail {
 namespace {
 
-/// What the hub, `datasets` and Spark put beside the data.
+/// Whether `file` is metadata that the hub, `datasets` or Spark puts beside the data.
 bool describes_data_set(const std::filesystem::path& file) {
   static const std::set<std::string> names{"readme",       "license",  "licence",   "dataset_info",    "dataset_infos",
                                            "dataset_dict", "_success", "_metadata", "_common_metadata"};
@@ -48,7 +48,8 @@ std::string word_in_path(const std::filesystem::path& path, const std::set<std::
   return "";
 }
 
-/// Prose may be named "dev-notes", so there a test set counts only beside a training set.
+/// Throws if the files are of several splits. Prose may be named "dev-notes", so there a test set counts only beside a
+/// training set.
 void require_one_split(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& files,
                        bool is_prose) {
   std::map<std::string, std::filesystem::path> tests;
@@ -82,7 +83,7 @@ FileKind kind_by_name(const std::filesystem::path& file) {
   return prose.contains(data_ending(file)) && !is_note ? FileKind::prose : FileKind::other;
 }
 
-/// Such as "b.jsonl.xz" or "part-0001".
+/// Whether the name suggests data, such as "b.jsonl.xz" or "part-0001".
 bool is_named_like_data(const std::filesystem::path& file) {
   const std::string name = lower_case(file.filename().string());
   if (data_ending(file).empty() && name.find_first_of("0123456789") != std::string::npos) return true;
@@ -90,7 +91,7 @@ bool is_named_like_data(const std::filesystem::path& file) {
                              [&](const char* ending) { return name.find(ending) != std::string::npos; });
 }
 
-/// Passes over what is no data beside rows or ids. Returns whether the folder is one of prose instead.
+/// Passes over the files that are not data beside rows or ids. Returns whether the folder holds prose instead.
 bool keep_one_kind(const std::filesystem::path& folder, DataSource& source) {
   std::map<FileKind, std::filesystem::path> kinds;
   for (const std::filesystem::path& file : source.files) kinds.emplace(kind_by_name(file), file);

@@ -7,10 +7,10 @@
 
 namespace tessera::detail {
 
-/// zlib or zstd, over any number of members that follow each other.
+/// A streaming gzip or zstd decompressor, for any number of concatenated members.
 class Decompressor {
  public:
-  /// The one for data with these first four bytes, or null. `name` begins its messages.
+  /// The decompressor for data with these first four bytes, or null. Its error messages begin with `name`.
   static std::unique_ptr<Decompressor> for_start(std::string_view start, const std::string& name);
 
   Decompressor() = default;

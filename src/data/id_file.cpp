@@ -32,7 +32,7 @@ void IdFile::read(std::int64_t offset, std::span<std::byte> out) const {
   const Descriptor& descriptor = descriptor_ ? descriptor_ : opened.emplace(path_).descriptor();
   const std::int64_t count = descriptor.read(offset, out);
   if (count < 0) throw_system_error(path_, "read it", errno);
-  // A write changes the time before the bytes, so a stamp that is the same afterwards vouches for them.
+  // A write changes the file's time before its bytes, so an unchanged stamp after the read vouches for them.
   if (count < std::ssize(out) || stamp_of(descriptor) != stamp_) refuse(path_, "has changed since it was opened");
 }
 

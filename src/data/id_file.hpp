@@ -25,7 +25,7 @@ class IdFile {
 
   std::filesystem::path path_;
   Stamp stamp_;
-  Descriptor descriptor_;  ///< None if descriptors are scarce. Each read then opens the path.
+  Descriptor descriptor_;  ///< Not kept open if descriptors are scarce. Each read then opens the path.
 };
 
 }  // namespace tessera::detail

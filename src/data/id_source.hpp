@@ -28,7 +28,7 @@ class IdSource {
   virtual std::optional<std::int64_t> row_size() const { return std::nullopt; }
   /// Fills `out` with the ids from position `first`, which all exist.
   virtual void read(std::int64_t first, std::span<std::int64_t> out) const = 0;
-  /// The same for their marks, if it has any. `out` starts as zeros.
+  /// Like `read`, for the ids' `Mark` bits, if the source has any. `out` starts as zeros.
   virtual void read_marks(std::int64_t /*first*/, std::span<std::uint8_t> /*out*/) const {}
   /// An id and its place, in the terms of the format.
   virtual std::string describe(std::int64_t id, std::int64_t position) const {
@@ -42,7 +42,7 @@ bool is_npy(std::string_view start);
 /// The integers of a `.npy` file with one or two dimensions.
 std::unique_ptr<IdSource> open_npy_ids(const InputFile& file);
 
-/// The start of a `.npy` file of so many int32.
+/// The header of a `.npy` file of `count` int32 values.
 std::string npy_header(std::int64_t count);
 
 }  // namespace tessera::detail

@@ -29,7 +29,7 @@ class JsonSplitter {
   std::string place() const { return fmt::format("{}: line {}", reader_.name(), line_); }
   std::string_view ahead(std::size_t count) const { return std::string_view(text_).substr(at_, count); }
 
-  /// Whether there is a byte so far ahead.
+  /// Whether there is a byte `distance` ahead, reading more if need be.
   bool has(std::size_t distance) {
     while (at_ + distance >= text_.size()) {
       if (std::cmp_greater(distance, max_json_bytes))
@@ -42,7 +42,7 @@ class JsonSplitter {
     return true;
   }
 
-  /// False at the end. Files that were joined have a byte order mark before each part.
+  /// Skips white space, and the byte order marks of concatenated files. Returns false at the end.
   bool skip_space() {
     while (has(0)) {
       const char c = text_[at_];
@@ -62,7 +62,7 @@ class JsonSplitter {
     return size;
   }
 
-  /// It is right for valid JSON. For any other it is some size that the parser then refuses.
+  /// The size of the next value if it is valid JSON. Otherwise it is some size that the parser then refuses.
   std::size_t value_size() {
     std::int64_t depth = 0;
     bool in_string = false, is_escaped = false;

@@ -15,14 +15,14 @@
 namespace tessera::detail {
 namespace {
 
-/// Some templates look through all the messages for each one.
+/// A limit, because some templates take time quadratic in the number of messages.
 constexpr std::size_t max_chat_messages = 4096;
 
 std::string_view without_outer_space(std::string_view text) {
   return jinja::without_leading_space(jinja::without_trailing_space(text));
 }
 
-/// A `weight` or a `train`, which a table has as text. Nothing if it is neither yes nor no.
+/// Reads a `weight` or `train` flag, which a table has as text. Empty if it is neither yes nor no.
 std::optional<bool> flag_of(const Json& value) {
   if (value.kind == Json::Kind::array || value.kind == Json::Kind::object) return std::nullopt;
   const std::string word = lower_case(without_outer_space(value.text));
@@ -32,7 +32,7 @@ std::optional<bool> flag_of(const Json& value) {
   return std::nullopt;
 }
 
-/// Data sets also use columns such as `reasoning` for a switch, a level of effort or a count.
+/// Whether a column such as `reasoning` has real content, and is not just a switch, a level of effort or a count.
 bool has_substance(const Json& column) {
   constexpr std::string_view switches[] = {"",   "on",   "off",     "true", "false",  "yes",  "no",
                                            "[]", "none", "minimal", "low",  "medium", "high", "auto"};
@@ -48,7 +48,7 @@ void require_whole_weight(const Json& row_or_reply, const std::string& where) {
   }
 }
 
-/// Empty if it has none.
+/// A message's reasoning, or "" if it has none.
 std::string reasoning_of(const Json& message, const std::string& where) {
   std::string reasoning;
   for (const char* key : reasoning_keys) {
@@ -72,7 +72,7 @@ bool is_list_of_texts(const Json& result) {
   });
 }
 
-/// A string, or a list of parts that are all text. Parts that are reasoning go to `reasoning`.
+/// A message's content, from a string or a list of text parts. Parts that are reasoning go to `reasoning`.
 std::string content_of(const Json& message, bool may_be_absent, std::string& reasoning, const std::string& where) {
   const Json& content = message["content"];
   if (content.kind == Json::Kind::string || (!content && may_be_absent)) return content.text;
@@ -94,7 +94,7 @@ std::string content_of(const Json& message, bool may_be_absent, std::string& rea
   return text;
 }
 
-/// With one spelling for each thing that it says.
+/// Normalizes a message, so that each thing that it says has one spelling.
 Json tidy_message(Json message, const Json& tools, const std::string& where) {
   const std::vector<std::string> roles{"system", "developer", "user", "assistant", "tool"};
   if (!message["role"]) refuse(where, "{} has no \"role\"", message.excerpt());
@@ -223,7 +223,7 @@ Chat chat_of_row(const Json& row, bool is_pair, const std::string& where) {
   return chat;
 }
 
-/// For use without a template.
+/// Joins a prompt and its completion into plain text, for use without a template.
 void join_pair(const Chat& chat, JsonRow& row) {
   std::string text;
   for (const Json& message : chat.messages.items) {

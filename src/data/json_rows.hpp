@@ -15,10 +15,10 @@ struct JsonRow {
   std::optional<Chat> chat{};
 };
 
-/// Whether its `weight` or `train` is 0 or false.
+/// Whether the row's `weight` or `train` is 0 or false.
 bool is_switched_off(const Json& row);
 
-/// Of a row from `shape_row` that is not switched off. `where` begins the messages.
+/// Interprets a row from `shape_row` that is not switched off. Error messages begin with `where`.
 JsonRow read_json_row(const Json& row, const std::string& where);
 
 }  // namespace tessera::detail

@@ -1,5 +1,5 @@
 #pragma once
-// Saved runs depend on this exact order.
+// The order in which the sources of a data mixture are sampled. Saved runs depend on this exact order.
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +18,7 @@ class Mixture {
     std::int64_t earlier = 0;  ///< How many rows that source has given before.
   };
 
-  /// Weights are positive. Their shares are rounded to 1/55440, which 1 to 12 all divide, but not to nothing.
+  /// Weights must be positive. Shares are rounded to multiples of 1/55440, which 1 to 12 all divide, but never to 0.
   explicit Mixture(const std::vector<double>& weights) {
     const double largest = std::ranges::max(weights);
     double total = 0;

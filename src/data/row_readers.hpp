@@ -1,5 +1,5 @@
 #pragma once
-// The containers of rows. Each hands over its rows one at a time, as JSON with the file's own column names.
+// Readers of JSON, CSV and Parquet. Each hands over its rows one at a time, as JSON with the file's own column names.
 
 #include <filesystem>
 #include <functional>

@@ -41,7 +41,7 @@ bool names_shape(const Columns& columns) {
 
 std::string name_or(const std::string& name, const char* usual) { return name.empty() ? usual : name; }
 
-/// In the order of preference.
+/// The row shapes that `columns` allow, in order of preference.
 std::vector<RowShape> shapes_for(const Columns& columns) {
   if (!columns.text.empty() || !columns.messages.empty()) return {{columns.text, columns.messages}};
   const RowShape pair{.prompt = name_or(columns.prompt, "prompt"),
@@ -87,7 +87,7 @@ bool holds_anything(const Json& value) {
   return (!value.text.empty() && value.text != "[]") || std::ranges::any_of(value.items, holds_anything);
 }
 
-/// As a failed request to a model leaves it. A turn with no "content" at all may have its text under a wrong key.
+/// Whether a reply is null, as after a failed model request. A turn without "content" may have it under a wrong key.
 bool is_absent_reply(const Json& turn) {
   if (turn["role"].text != "assistant" || turn["content"]) return false;
   if (turn.find("content") == nullptr) return std::ranges::count_if(turn.items, holds_anything) == 1;
@@ -112,7 +112,7 @@ bool repeats_example(const Json& column, const Json& example) {
   const std::string all = fmt::format("{}", fmt::join(present, "\n"));
   const char *at = all.data(), *end = at + all.size();
   return std::ranges::all_of(wanted, [&](std::string_view text) {
-    at = static_cast<const char*>(memmem(at, end - at, text.data(), text.size()));  // It takes linear time.
+    at = static_cast<const char*>(memmem(at, end - at, text.data(), text.size()));  // memmem takes linear time.
     if (at != nullptr) at += text.size();
     return at != nullptr;
   });
@@ -187,7 +187,7 @@ class RowShaper {
     return found != nullptr ? std::exchange(*found, {.key = found->key}) : Json();
   }
 
-  /// A column that the user has named must exist, so that a slip does not drop it.
+  /// A column that the user has named must exist, so that a typo does not drop it.
   Json take_optional(const std::string& name, const char* usual) {
     if (!name.empty() && find(name) == nullptr)
       refuse(where_, "has no column \"{}\"{}", name, did_you_mean(name, keys()));
@@ -255,7 +255,7 @@ class RowShaper {
     }
   }
 
-  /// For a row that no shape fits. It is empty if the row is, and throws unless the row is a part of an example.
+  /// Why a row that no shape fits is left out: "" for an empty row. Throws unless the row is part of an example.
   std::string lack(const std::vector<RowShape>& shapes) {
     if (std::ranges::none_of(row_.items, is_filled)) return "";
     for (const RowShape& shape : shapes) {
@@ -268,7 +268,7 @@ class RowShaper {
     return !shapes.back().text.empty() && find(shapes.back().text) != nullptr ? "" : "has neither a prompt nor a reply";
   }
 
-  /// Tables keep a list as text.
+  /// Parses a list that a table keeps as text.
   Json list_in(Json value) const {
     if (value.kind != Json::Kind::string || !value.text.starts_with('[')) return value;
     if (value.text.starts_with("[{'"))

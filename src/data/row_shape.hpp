@@ -9,10 +9,10 @@
 
 namespace tessera::detail {
 
-/// Neither is set for a row that is empty.
+/// A row in a standard form. Neither member is set for an empty row.
 struct ShapedRow {
   Json row{};          ///< With "text", "messages", or "prompt" and "completion".
-  std::string lack{};  ///< Why there is nothing to learn from it, if it is only a part of an example.
+  std::string lack{};  ///< Why there is nothing to learn from the row, if it is only part of an example.
 };
 
 /// `is_table` says that lists come as text. Throws for a row of no known shape, or of two.
@@ -21,7 +21,7 @@ ShapedRow shape_row(Json row, const Columns& columns, bool is_table, const std::
 /// Whether a row with these columns has a known shape.
 bool has_row_columns(const std::vector<std::string>& names, const Columns& columns);
 
-/// Says what a row needs, what these columns are instead, and how to name them.
+/// The error message for unknown columns: what a row needs, what it has instead, and how to name the columns.
 std::string missing_columns(const std::vector<std::string>& names, const Columns& columns);
 
 }  // namespace tessera::detail

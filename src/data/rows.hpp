@@ -9,10 +9,10 @@ namespace tessera::detail {
 struct IdSurvey {
   std::uint64_t hash = 0;
   std::int64_t documents = 1, longest_document = 0;
-  std::int64_t examples = 0, longest_supervised = 0;  ///< Of the documents with tokens that are not scored.
+  std::int64_t examples = 0, longest_supervised = 0;  ///< Only SFT examples: documents with masked tokens.
 };
 
-/// Also checks every id.
+/// Hashes and counts a source's documents, and checks every id.
 IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::string& origin);
 
 struct Document {
@@ -29,11 +29,11 @@ class Rows {
 
   /// The length of rows that are stored as such.
   std::optional<std::int64_t> stored_length() const;
-  /// The length that suits it if the user names none.
+  /// The sequence length to use if the user names none.
   std::int64_t natural_length(const DataOptions& options) const;
   const std::shared_ptr<const IdSource>& ids() const { return ids_; }
   const IdSurvey& survey() const { return survey_; }
-  /// Call this once, before all that follows. Every supervised document must fit.
+  /// Cuts the ids into rows. Call it once, before the methods below. Every SFT example must fit in `length`.
   void cut(std::int64_t length);
 
   const std::string& origin() const { return origin_; }
@@ -59,7 +59,7 @@ class Rows {
   std::optional<std::int32_t> document_end_;
   bool pack_;
   std::int64_t length_ = 0, count_ = 0;
-  ScratchArray spans_;  // Of rows that are not simply windows: the two halves of the first position, and the size.
+  ScratchArray spans_;  // For each row that is not a plain window: the two halves of its first position, and its size.
 };
 
 }  // namespace tessera::detail

@@ -6,13 +6,13 @@
 
 namespace tessera::detail {
 
-/// Integers in a file that has no name, so that it goes with the process, however that ends. It lies in `TMPDIR`, or
-/// else in /var/tmp, since /tmp is often memory. A few stay in memory and need no file.
+/// Integers in an unnamed temporary file, which vanishes with the process, however that ends. It lies in `TMPDIR`, or
+/// else in /var/tmp, since /tmp is often memory. A short array stays in memory and needs no file.
 class ScratchArray {
  public:
   void append(std::span<const std::uint32_t> values);
   std::int64_t size() const { return stored_ + std::ssize(tail_); }
-  /// Any number of threads may, once nothing is appended any more.
+  /// Thread-safe once nothing more is appended.
   void read(std::int64_t first, std::span<std::uint32_t> out) const;
 
  private:
@@ -22,7 +22,7 @@ class ScratchArray {
   std::vector<std::uint32_t> tail_;
 };
 
-/// Marked ids of less than 2^30.
+/// Ids below 2^30 in a `ScratchArray`, with their marks in the two spare bits.
 class ScratchIds final : public IdSource {
  public:
   void append(std::span<const std::int32_t> ids, std::span<const std::uint8_t> marks);

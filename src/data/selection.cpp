@@ -16,7 +16,7 @@ class SelectedIds final : public IdSource {
  public:
   explicit SelectedIds(std::shared_ptr<const IdSource> whole) : whole_(std::move(whole)) {}
 
-  /// In ascending order.
+  /// Stretches must be added in ascending order.
   void add(std::int64_t first, std::int64_t count) {
     if (first != end_) stretches_.append(std::bit_cast<Words>(Stretch{size_, first}));
     size_ += count;
@@ -65,7 +65,7 @@ class SelectedIds final : public IdSource {
   std::int64_t size_ = 0, end_ = -1;
 };
 
-/// A few long texts, or one that dwarfs the others, would miss the share by far.
+/// Whether to hold out whole documents. A few long texts, or one that dwarfs the others, would miss the share by far.
 bool splits_by_documents(const IdSurvey& survey, std::int64_t size, double share) {
   const auto documents = static_cast<double>(survey.documents), tokens = static_cast<double>(size);
   return survey.examples > 0 ||

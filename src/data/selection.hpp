@@ -10,7 +10,7 @@ struct FittingIds {
   std::int64_t left_out = 0;
 };
 
-/// Without the supervised documents that have more than `size` ids.
+/// `ids` without the SFT examples that have more than `size` ids.
 FittingIds without_long_examples(const std::shared_ptr<const IdSource>& ids, std::int64_t size);
 
 struct SplitIds {

@@ -26,7 +26,7 @@ struct TableLine : TableRecord {
   std::size_t filled() const { return cells.size() - std::ranges::count(cells, ""); }
 };
 
-/// Without the blank ones.
+/// The first lines of `text`, without the blank ones.
 std::vector<TableLine> first_lines(std::string_view text, char separator) {
   std::vector<TableLine> lines;
   bool follows_blank = false;
@@ -53,7 +53,7 @@ bool is_column_name(const std::string& cell) {
          !cell.ends_with(". ");
 }
 
-/// As opposed to a title or prose. pandas leaves the first name empty, and spreadsheets add empty ones at the end.
+/// Whether cells are column names, not a title or prose. Empty first (pandas) and last (spreadsheets) ones are ignored.
 bool are_names(std::span<const std::string> cells) {
   while (cells.size() > 2 && cells.back().empty()) cells = cells.first(cells.size() - 1);
   if (cells.size() > 1 && (cells[0].empty() || cells[0] == "#")) cells = cells.subspan(1);
@@ -91,7 +91,7 @@ bool is_row_of_table(std::span<const TableLine> lines, std::size_t index, const 
   return std::ranges::any_of(others, is_sentence_or_number) || std::ranges::any_of(lines, repeats_word);
 }
 
-/// For a message, what is most likely meant as the header.
+/// The line that is most likely meant as the header, for an error message.
 std::vector<std::string> likely_names(std::string_view text) {
   std::vector<std::string> best;
   for (const char separator : table_separators) {
@@ -110,7 +110,7 @@ bool is_common_column(const std::string& name) {
   return words.contains(lower_case(name.substr(0, name.find_first_of(" _:("))));
 }
 
-/// Such as "---|---", under the header of a table in Markdown, which is a part of prose.
+/// Whether `line` is a rule such as "---|---", which marks a Markdown table within prose.
 bool is_table_rule(const TableLine& line) {
   return line.filled() > 1 && std::ranges::all_of(line.cells, [](const std::string& cell) {
            return cell.find_first_not_of("-=: ") == std::string::npos;

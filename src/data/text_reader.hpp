@@ -11,14 +11,14 @@ namespace tessera::detail {
 /// `InputError` that gives the line.
 class TextReader {
  public:
-  /// The stream must outlive it.
+  /// `stream` must outlive the reader.
   explicit TextReader(ByteStream& stream);
 
   /// Appends whole characters. False at the end.
   bool append_to(std::string& text);
 
   const std::string& name() const { return stream_.name(); }
-  /// The start of a character in which the file has ended, as a corpus that was cut to size does.
+  /// The bytes of an incomplete character at the end of the file, as in a corpus that was cut to size.
   const std::string& unfinished() const { return unfinished_; }
 
  private:

@@ -153,7 +153,7 @@ struct TokenData::State {
     length = chosen.value_or(length);
   }
 
-  /// A piece of such an example would teach a reply without its prompt.
+  /// Drops SFT examples that are longer than a row: a piece of one would teach a reply without its prompt.
   void leave_out_long_examples(std::size_t index) {
     const detail::Rows* whole = parts[index].get();
     const detail::IdSurvey& survey = whole->survey();
@@ -219,10 +219,10 @@ struct TokenData::State {
   DataOptions options;
   std::vector<double> weights;
   std::vector<std::unique_ptr<detail::Rows>> parts;
-  std::map<std::size_t, detail::CorpusCounts> corpora;  // Of the parts that were tokenized.
+  std::map<std::size_t, detail::CorpusCounts> corpora;  // By part, for those that were tokenized.
   DataCounts counts;
-  std::vector<std::int64_t> first_rows{0};  // Of each part, and then the number of all.
-  std::vector<std::size_t> first_parts{0};  // Likewise of each source.
+  std::vector<std::int64_t> first_rows{0};  // Each part's first row, and then the total.
+  std::vector<std::size_t> first_parts{0};  // Each source's first part, and then the total.
   std::optional<detail::Mixture> mixture;
   std::int64_t length = 0, longest_left_out = 0;
   std::uint64_t fingerprint = 0;
@@ -245,7 +245,7 @@ TokenData TokenData::open_all(const std::vector<DataSource>& sources, const Data
   std::vector<std::vector<std::filesystem::path>> groups(std::max<std::size_t>(weights.size(), 1));
   for (std::size_t i = 0; i < sources.size(); ++i) {
     for (const std::filesystem::path& path : detail::with_folders_listed(sources[i].files)) {
-      detail::format_of(path, options.text);  // It may throw, which it should before any long work.
+      detail::format_of(path, options.text);  // Throws for a bad file before any long work.
       groups[weights.empty() ? 0 : i].push_back(path);
     }
   }

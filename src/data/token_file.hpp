@@ -12,7 +12,7 @@ class NoTokenizer : public InputError {
   using InputError::InputError;
 };
 
-/// What `write_tokens` wrote. It is refused unless its tokenizer was that of `options`, if they have one.
+/// Opens a file from `write_tokens`. Throws if `options` have a tokenizer other than the one that made the file.
 std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptions& options);
 
 }  // namespace tessera::detail

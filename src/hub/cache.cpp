@@ -22,7 +22,7 @@ fs::path with_parent_made(const fs::path& path) {
   return path;
 }
 
-/// For what only spares later runs a request, so that a cache that is read-only or full still serves.
+/// Writes a file that only spares later runs a request. Errors are ignored, so a read-only or full cache still works.
 void write_if_possible(const fs::path& path, const std::string& text) try {
   write_file(with_parent_made(path), text);
 } catch (const Error&) {
@@ -96,7 +96,7 @@ bool CachedModel::has_weights(const std::string& commit) const try {
          (has(commit, model_files::weight_index) &&
           std::ranges::all_of(shards(commit), [&](const std::string& shard) { return has(commit, shard); }));
 } catch (const InputError&) {
-  return false;  // A damaged index is fetched again, or refused, when the weights are.
+  return false;  // `fetch_weights` fetches a damaged index again, or refuses it.
 }
 
 void CachedModel::store(const RemoteModel& remote, const RemoteFile& file) const {

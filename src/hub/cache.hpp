@@ -10,16 +10,16 @@
 
 namespace tessera::detail {
 
-/// Whether it is a single part of a path, and one that the hub allows.
+/// Whether `name` is a single path component that the hub allows.
 bool is_hub_name(std::string_view name);
 
 /// One model's part of the cache. Only `store` fails if the cache is read-only.
 class CachedModel {
  public:
-  /// Both must outlive it.
+  /// `id` and `options` must outlive this object.
   CachedModel(const std::string& id, const HubOptions& options);
 
-  /// The commit that the revision last led to, or nothing.
+  /// The commit that the revision last resolved to, or "".
   std::string commit_of(const std::string& revision) const;
   void remember_commit(const std::string& revision, const std::string& commit) const;
 

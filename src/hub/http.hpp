@@ -1,5 +1,5 @@
 #pragma once
-// Single requests, which follow no redirect by themselves.
+// Single HTTP requests. Redirects are returned, not followed.
 
 #include <cstdint>
 #include <functional>
@@ -17,7 +17,7 @@ struct NetworkError : Error {
   explicit NetworkError(const std::string& message, std::optional<std::int64_t> wait = std::nullopt)
       : Error(message), wait_seconds(wait) {}
 
-  std::optional<std::int64_t> wait_seconds;  ///< How long the server asks to be left alone.
+  std::optional<std::int64_t> wait_seconds;  ///< The server's `Retry-After`.
 };
 
 struct HttpRequest {
@@ -40,7 +40,7 @@ struct HttpResponse {
 
 HttpResponse send_request(const HttpRequest& request);
 
-/// The scheme, the host and the port, as the sender reads them.
+/// A URL's scheme, host and port, parsed as `send_request` parses them.
 std::string origin_of_url(const std::string& url);
 
 }  // namespace tessera::detail

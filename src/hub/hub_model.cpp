@@ -17,22 +17,22 @@ using detail::RemoteModel;
 constexpr std::array leading_files{detail::model_files::config, detail::model_files::tokenizer,
                                    detail::model_files::sentencepiece};
 
-/// Such as `main`, or `refs/pr/1`.
+/// Whether `text` is a revision such as `main` or `refs/pr/1`.
 bool is_revision(std::string_view text) {
   const std::size_t slash = text.find('/');
   return detail::is_hub_name(text.substr(0, slash)) &&
          (slash == std::string_view::npos || is_revision(text.substr(slash + 1)));
 }
 
-/// All that is fetched but the weights.
+/// The files to fetch, apart from the weights.
 std::vector<std::string> small_files() {
   std::vector<std::string> names = detail::companion_names();
   names.insert(names.begin(), detail::model_files::config);
   return names;
 }
 
-/// Whether the cache needs nothing more, or nothing but the weights, which only those who use them ask for. Other
-/// clients fetch only some of the small files.
+/// Whether the cache has all of a commit, except perhaps the weights, which are fetched only on demand. Other clients
+/// fetch only some of the small files.
 bool is_whole(const CachedModel& cache, const std::string& commit) {
   const bool has_vocabulary =
       cache.has(commit, detail::model_files::tokenizer) || cache.has(commit, detail::model_files::sentencepiece);

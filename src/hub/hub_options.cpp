@@ -52,7 +52,7 @@ std::string implicit_token(const std::filesystem::path& stored) try {
       process_environment("HF_TOKEN").value_or(process_environment("HUGGING_FACE_HUB_TOKEN").value_or("")));
   return !given.empty() ? given : without_white_space(detail::InputFile(stored).read_text(0, 16 << 10));
 } catch (const InputError&) {
-  return "";  // None is stored, or in a shared folder it is another user's.
+  return "";  // No token is stored, or in a shared folder it is another user's.
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace tessera::detail {
 struct RemoteFile {
   std::string name;
   std::string commit;
-  std::string tag;  ///< Names the contents. It is safe as a file's name.
+  std::string tag;  ///< The ETag, which identifies the contents. It is safe as a file's name.
   std::int64_t size = 0;
 };
 
@@ -19,7 +19,7 @@ bool is_commit(std::string_view text);
 
 class RemoteModel {
  public:
-  /// Both must outlive it. Unless it `retries`, the first failure is final.
+  /// `id` and `options` must outlive this object. Without `retries`, the first failure is final.
   RemoteModel(const std::string& id, const HubOptions& options, bool retries)
       : id_(id), options_(options), retries_(retries) {}
 
@@ -28,7 +28,7 @@ class RemoteModel {
     bool certain = true;  ///< False if a file is absent only by a bare 404, which may be a proxy's.
   };
   Lookup find(const std::string& revision, const std::string& name) const;
-  /// Continues `partial` until it is the whole file, and verifies it.
+  /// Resumes the download into `partial` until it is the whole file, and verifies it.
   void download(const RemoteFile& file, const std::filesystem::path& partial) const;
 
  private:

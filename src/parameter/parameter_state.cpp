@@ -134,7 +134,7 @@ Value ParameterState::values_for_product(std::size_t index) {
   Derived& entry = derived_[index];
   entry.read_again = entry.read_again || entry.read;
   Value values = derive(index).values;
-  // Turned codes cost a byte a weight, and one product reads them. Keeping them pays only if that product runs again.
+  // Transposed codes cost a byte per weight, and one GEMM reads them. Caching pays only if that GEMM runs again.
   if (entry.turned && !entry.read_again) entry.made.reset();
   return values;
 }
@@ -165,7 +165,7 @@ Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
 }
 
 Value ParameterState::working_copy(const Layout& layout, DType compute) {
-  // Products read narrow weights directly, so weights are never widened for them.
+  // GEMMs read narrow weights directly, so weights are never widened for them.
   const DType own = codes_ ? DType::float32 : master().dtype();
   return lazily(find_derived(size_of(compute) < size_of(own) ? compute : own), layout);
 }
@@ -197,7 +197,7 @@ Encoded ParameterState::turned(const Layout& layout, const Encoding& encoding,
 
 Value ParameterState::range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed) {
   const std::size_t index = find_derived(encoding.quantizer.type, encoding, delayed);
-  if (!derive(index).mask) derived_[index].made.reset();  // It was frozen when its codes were made.
+  if (!derive(index).mask) derived_[index].made.reset();  // The codes were made while it was frozen, without a mask.
   return derive(index).mask.value();
 }
 

@@ -19,11 +19,11 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
  public:
   ParameterState(const Form& stored, const ParameterOptions& parameter_options);
 
-  const Form form;  ///< Of the working copy, the codes and the accumulator.
+  const Form form;  ///< The form of the working copy, the codes and the accumulator.
   const ParameterOptions options;
   std::string name;
   Recipe recipe;
-  std::optional<Recipe> last_run;  ///< The recipe of the latest product with it.
+  std::optional<Recipe> last_run;  ///< The recipe of the latest GEMM with this parameter.
   std::shared_ptr<AmaxHistory> history;
   std::shared_ptr<const WeightTables> weight_tables;  ///< How files hold it, if a registry made its model.
   bool trainable;
@@ -33,43 +33,43 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   void note_run(const Recipe& used) {
     if (last_run != used) last_run = used;
   }
-  /// How a message refers to it.
+  /// The parameter's name for error messages.
   std::string subject() const;
   bool has_values() const { return master_ || codes_; }
   /// Counts the changes to its values.
   std::uint64_t version() const { return version_; }
-  /// Of the master weights, which may be split further than `form`.
+  /// The form of the master weights, which ZeRO-1 splits further than `form`.
   const Form& master_form() const { return master_form_; }
-  /// float32, or bfloat16 if they were loaded so and never changed. Codes are dequantized at each call.
+  /// The master weights: float32, or bfloat16 if loaded so and never changed. Codes are dequantized at each call.
   Value master() const;
   void set_master(const Value& weights);
-  /// Keeps the weights as these codes, in any layout, until they change. Products use them as they are.
+  /// Stores the weights as these codes, given in any layout, until they change. GEMMs read the codes directly.
   void set_codes(const Codes& codes);
-  /// In the layout of `form`.
+  /// The stored codes, if any, in the layout of `form`.
   const std::optional<Codes>& codes() const { return codes_; }
   void split_master_over(const Name& axis);
   /// This rank's master weights as float32 that nothing else refers to, for an update in place.
   Array writable_master();
-  /// Room for the bfloat16 working copy of the present master weights, which the caller must fill. There is none unless
-  /// products have been using such a copy, and it lies as the master weights do.
+  /// An array for the bfloat16 working copy of the current master weights, which the caller must fill. It is null
+  /// unless GEMMs have been using such a copy, and the copy is sharded as the master weights are.
   Array room_for_working_copy();
 
   /// The working copy in `layout`, lazily.
   Value working_copy(const Layout& layout, DType compute);
   /// Codes for the master weights in `layout`, lazily. `delayed` has the range, if the calibration is delayed.
   Encoded quantized(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
-  /// The same codes with their rows and columns exchanged in memory, as tensor cores need them for the input's
-  /// gradient. They are kept until the next change once a second pass has asked for them, as microbatches do.
+  /// The codes of `quantized`, transposed in memory as tensor cores need them for the input's gradient. Once a second
+  /// pass asks for them, as with microbatches, they are cached until the weights change.
   Encoded turned(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// For an encoding that marks its range: 1 inside it and 0 outside, in the layout of `form`.
   Value range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
-  /// In `layout`: `codes()` if it has them, and otherwise `working`, which is its working copy.
+  /// The GEMM operand in `layout` if no recipe quantizes: the stored `codes()`, or else the working copy `working`.
   Factor unquantized(const Value& working, const Layout& layout);
 
   /// The layout in which gradients are added up: a pending sum over every axis that does not split the parameter.
   Layout accumulator_layout() const;
   void accumulate(const Value& term);
-  /// In the master weights' layout.
+  /// The gradient, reduced over the ranks into the master weights' layout.
   Value finished_gradient();
   /// Whether a backward pass has reached it since the gradient was cleared.
   bool has_gradient() const { return gradient_.has_value(); }
@@ -78,7 +78,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     had_empty_batch = false;
   }
 
-  /// The bytes that it holds on this rank now, without what is on its way.
+  /// The bytes that a parameter holds on this rank now, without gathers in flight.
   struct Footprint {
     std::int64_t weights = 0, working_copies = 0, gradient = 0;
   };
@@ -90,7 +90,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     struct Made {
       Value values;
       std::optional<Codes> codes{};
-      std::optional<Encoding> encoding{};  ///< With the delayed range that it had.
+      std::optional<Encoding> encoding{};  ///< Includes the delayed range that the codes were made with.
       std::optional<Value> mask{};
       Array largest{};
       std::vector<std::pair<Layout, Scales>> placed{};  ///< The scales for each layout that the codes go to.
@@ -102,9 +102,9 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     bool turned = false;
     std::optional<Made> made{};
     std::vector<std::shared_ptr<const Gather>> gathers{};
-    bool read = false;        ///< Since the latest change.
-    bool was_read = false;    ///< Between the two latest changes.
-    bool read_again = false;  ///< Ever, without a change in between.
+    bool read = false;        ///< Read since the latest change.
+    bool was_read = false;    ///< Read between the two latest changes.
+    bool read_again = false;  ///< Ever read twice without a change in between.
   };
 
   std::size_t find_derived(DType dtype, const std::optional<Encoding>& encoding = {},

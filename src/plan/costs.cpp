@@ -8,7 +8,7 @@
 namespace tessera::detail {
 namespace {
 
-/// Without the elements that a stride of 0 repeats.
+/// The bytes in `view`, without the elements that a stride of 0 repeats.
 double bytes_in(const View& view) {
   auto bytes = static_cast<double>(size_of(view.dtype));
   for (std::size_t dim = 0; dim < view.shape.size(); ++dim)
@@ -22,7 +22,7 @@ double bytes_in_all(const Operands&... operands) {
   return (bytes_in(operands) + ...);
 }
 
-/// What a kernel reads and writes, leaving out its small operands. Kernels with like operands share a line.
+/// The bytes that a kernel reads and writes, without its small operands. Kernels with similar operands share a case.
 template <class K>
 double bytes_moved(const K& k) {
   if constexpr (std::is_same_v<K, kernels::AdamW>)
@@ -76,7 +76,7 @@ double bytes_moved(const K& k) {
     return 0;
 }
 
-/// The bytes of an element in a kernel's products, which run at the rate of their wider operand.
+/// The element size of a kernel's GEMMs, which run at the rate of their wider operand.
 template <class K>
 std::int64_t product_width(const K& k) {
   if constexpr (requires { k.a.values; })
@@ -122,7 +122,7 @@ double estimated_seconds(const Exchange& exchange, std::int64_t bytes, const Har
   const auto members = static_cast<double>(exchange.group.size());
   const auto near = static_cast<double>(std::ranges::count_if(exchange.group, in_node));
   const double for_each_peer = static_cast<double>(bytes) / (members - 1);
-  // Sums and copies go in two levels, so a node's members divide what must cross the network. An all-to-all cannot.
+  // Reductions and gathers are hierarchical, so a node's members divide what crosses the network. All-to-alls are not.
   const bool direct = exchange.kind == Collective::all_to_all || exchange.kind == Collective::send;
   const double inside = for_each_peer * (near - 1) * (direct ? 1 : members / near);
   const double outside = for_each_peer * (members - near) / (direct ? 1 : near);

@@ -12,7 +12,7 @@
 namespace tessera {
 namespace {
 
-/// The first few and the last, with `gap` between them.
+/// At most `most` items: the first few and the last, with `gap` between them.
 template <class T>
 std::vector<T> shortened(std::vector<T> items, std::size_t most, const T& gap) {
   if (items.size() <= most) return items;

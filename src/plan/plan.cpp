@@ -6,7 +6,7 @@
 namespace tessera {
 namespace {
 
-/// Only the kinds that parameters hold.
+/// The memory that the model's parameters hold: weights, working copies and gradients.
 PlannedMemory held_by(const ParameterList& model) {
   PlannedMemory memory;
   for (const NamedParameter& entry : model) {
@@ -23,7 +23,7 @@ PlannedMemory run_and_watch_memory(detail::Simulation& simulation, const Paramet
   Device& device = simulation.rank().device();
   PlannedMemory memory;
   std::int64_t last_looked = 0;
-  // Asking every parameter is slow, so the kinds are those of a moment within 1% of the peak.
+  // Asking every parameter is slow, so the breakdown is that of a moment within 1% of the peak.
   simulation.on_allocation = [&](std::int64_t live) {
     if (live <= last_looked + last_looked / 100) return;
     last_looked = live;

@@ -12,7 +12,7 @@ namespace {
 using detail::text_table;
 using detail::TextRow;
 
-/// In the largest of `units`, each `step` times the one before, of which there is at least one.
+/// Formats `amount` in the largest of `units` that it reaches. Each unit is `step` times the one before.
 std::string in_units(double amount, double step, const std::vector<const char*>& units) {
   std::size_t unit = 0;
   for (; amount >= step && unit + 1 < units.size(); ++unit) amount /= step;
@@ -25,7 +25,7 @@ std::string as_bytes(std::int64_t bytes) {
 std::string as_flops(double flops) { return in_units(flops, 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"}); }
 std::string as_time(double seconds) { return in_units(seconds * 1e6, 1000, {"us", "ms", "s"}); }
 
-/// With `*` for each part that is a number.
+/// `path` with `*` for each part that is a number.
 std::string without_numbers(const std::string& path) {
   std::string pattern;
   for (std::size_t first = 0, end = 0; first <= path.size(); first = end + 1) {

@@ -23,7 +23,7 @@ void spread_over(const Axes& free_axes, int devices, const Mesh& so_far, std::ve
   }
 }
 
-/// Leaves out the meshes that are refused.
+/// Plans the meshes in parallel, and leaves out those that the training refuses.
 std::vector<Plan> plan_each(const std::vector<Mesh>& meshes, const std::function<Plan(const Mesh&)>& plan_of,
                             int threads, const std::function<void(std::int64_t)>& on_planned = {}) {
   std::vector<std::optional<Plan>> found(meshes.size());

@@ -49,7 +49,7 @@ class Simulation::TimedTransport final : public Transport {
     return std::make_unique<Pending>(owner_, std::move(exchange.input));
   }
 
-  /// Threads and MPI do, and NCCL needs buffers on both sides.
+  /// Threads and MPI map rows themselves, while NCCL needs buffers on both sides.
   bool maps_rows() const override { return owner_.hardware_.kind == DeviceKind::cpu; }
 
  private:

@@ -1,5 +1,5 @@
 #pragma once
-// A rank without values or peers, on a clock that its kernels and transfers move.
+// A dry-run rank with a simulated clock, which its kernels and transfers advance.
 
 #include <array>
 #include <functional>
@@ -13,13 +13,13 @@ class Simulation {
   Simulation(const Mesh& mesh, Hardware hardware);
 
   Rank& rank() { return rank_; }
-  /// Sets the clock, the kernels and the traffic back to nothing.
+  /// Resets the clock, the kernel totals and the traffic.
   void restart();
   double seconds() const { return now_; }
-  /// The costliest first.
+  /// The totals of each kind of kernel, the costliest first.
   std::vector<PlannedKernel> kernels() const;
 
-  /// If set, it is told before each allocation how many bytes will then be live.
+  /// If set, is called before each allocation with the bytes that will then be live.
   std::function<void(std::int64_t)> on_allocation;
 
  private:
@@ -28,7 +28,7 @@ class Simulation {
 
   Hardware hardware_;
   double now_ = 0;
-  double links_free_at_ = 0;  // Transfers take turns, as on a GPU's one stream for them.
+  double links_free_at_ = 0;  // Transfers take turns, as on a GPU's one communication stream.
   double flops_seen_ = 0;
   std::int64_t bytes_seen_ = 0;
   std::array<PlannedKernel, std::variant_size_v<kernels::Kernel>> kernels_;

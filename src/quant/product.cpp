@@ -1,4 +1,4 @@
-// Runs and records products under recipes. Those of one input with several weights are merged, in all three passes.
+// Runs GEMMs under recipes and records their gradients. GEMMs of one input with several weights are fused in each pass.
 
 #include "tessera/quant/product.hpp"
 
@@ -71,11 +71,11 @@ Value run_with_recipe(const Product& product, const Value& a, const Value& b, co
   return run_products({QuantizedProduct(product, recipe, nullptr)}, std::array{a, b})[0];
 }
 
-/// Gives the product with the weight of this index.
+/// Plans the GEMM with the weight at `index`.
 using Planner = std::function<Product(std::size_t index, const Value& weight)>;
 
-/// With nothing to quantize and nothing to record, as in decoding, where the bookkeeping would take as long as a small
-/// product does.
+/// The fast path for nothing to quantize and no gradients, as in decoding, where the bookkeeping would take as long as
+/// a small GEMM.
 std::vector<Value> run_directly(const Value& x, std::span<const WeightUse> weights, const std::optional<Recipe>& recipe,
                                 const Planner& plan) {
   std::vector<LocalProduct> products;

@@ -1,5 +1,5 @@
 #pragma once
-// What a rank's quantized products share.
+// The state that a rank's quantized GEMMs share: cached codes, metrics, and the seed of stochastic rounding.
 
 #include <cstdint>
 #include <memory>
@@ -11,7 +11,7 @@
 namespace tessera::detail {
 
 struct QuantizationState {
-  /// The codes of a value, for as long as something keeps them.
+  /// A cache entry for a value's codes, valid for as long as something else keeps them alive.
   struct Known {
     std::weak_ptr<const void> source;
     Layout layout;
@@ -22,25 +22,24 @@ struct QuantizationState {
   static QuantizationState& of(Rank& rank);
 
   std::vector<Known> known;
-  std::vector<std::shared_ptr<const Encoded>> latest;  ///< Kept for the next product, which often has the same input.
+  std::vector<std::shared_ptr<const Encoded>> latest;  ///< Kept for the next GEMM, which often has the same input.
   std::weak_ptr<const void> latest_source;
-  Array counts;  ///< [part, 3], since the metrics were last taken.
+  Array counts;  ///< [part, 3]: saturated, underflowed and all elements since the metrics were last taken.
   std::uint64_t rounding_step = 0;
   std::uint64_t passes_before_step = 0;
 };
 
-/// The codes of `x` in `layout`, for each encoding. Products with one input get the same ones, and so save them once.
+/// The codes of `x` in `layout`, for each encoding. They are cached, so GEMMs with one input save only one copy.
 std::vector<std::shared_ptr<const Encoded>> encode_once(const Value& x, const Layout& layout,
                                                         std::span<const Encoding> encodings, Part part);
 
 /// `encoding` with the range that `history` has now, if its calibration is delayed.
 Encoding with_range(Encoding encoding, const AmaxHistory* history, Part part);
 
-/// Where `kernels::Quantize` is to add its counts.
+/// The counters to which `kernels::Quantize` adds its saturated and underflowed elements.
 Array loss_counts(Rank& rank, Part part);
 
-/// From now on the noise of stochastic rounding depends on `step` and on the backward passes since, so a run that is
-/// resumed draws what it would have drawn.
+/// Seeds stochastic rounding from `step` and the backward passes since, so that a resumed run draws the same noise.
 void start_rounding_step(Rank& rank, std::int64_t step);
 std::uint64_t rounding_seed(Rank& rank);
 

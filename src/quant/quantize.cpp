@@ -31,7 +31,7 @@ Ranges calibrate(Device& device, const kernels::Matrix& x, const ScaleGrid& grid
     return grid.combine(local, statistic >= Statistic::sum_squares ? Reduction::sum : Reduction::max, across_ranks);
   };
   if (calibration.is_static()) {
-    // Saturation would pass off an infinity as a number. Zero times the largest magnitude is NaN just if there is one.
+    // Saturation would hide an infinity. Zero times the amax is NaN exactly when the input is not finite.
     const Array largest = measure(Statistic::abs_max, movable);
     return {affine(device, largest, 0, calibration.high),
             calibration.asymmetric() ? affine(device, largest, 0, -calibration.low) : Array(), largest};
@@ -43,7 +43,7 @@ Ranges calibrate(Device& device, const kernels::Matrix& x, const ScaleGrid& grid
   if (calibration.method == Calibration::Method::absmax)
     return {affine(device, measure(Statistic::abs_max), calibration.factor)};
   const Array squares = measure(Statistic::sum_squares);
-  const Array counts = affine(device, measure(Statistic::count), 1, 0x1p-40F);  // Only a count of 0 changes.
+  const Array counts = affine(device, measure(Statistic::count), 1, 0x1p-40F);  // Avoids 0 / 0.
   const Array rms = device.empty(DType::float32, squares.shape());
   device.run(kernels::Binary{kernels::BinaryOp::divide, squares.view(), counts.view(), squares.view()});
   device.run(kernels::Unary{kernels::UnaryOp::sqrt, squares.view(), rms.view()});
@@ -56,14 +56,14 @@ Array ids_along(const Form& form, const Names& dims) {
   return form.device().upload<std::int32_t>(ids, {std::ssize(ids)});
 }
 
-/// Of the ranks that hold the same elements, one counts them.
+/// Whether this is the first of the ranks that hold the same elements, which alone counts them for the metrics.
 bool is_first_replica(const Form& form) {
   const Mesh& mesh = form.rank->mesh();
   const Axes copies = mesh.active_axes() - form.layout.splitting() - form.layout.unreduced();
   return mesh.index_in_group(form.rank->index(), copies) == 0;
 }
 
-/// The scales of the other operand, along the side that this value shares with it.
+/// Sets the other operand's scales as the multipliers of `x`, along the side that the two share.
 void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) {
   const Tiling& theirs = other.tiling;
   const bool along_their_rows = theirs.block.rows != ScaleBlock::all;
@@ -75,7 +75,7 @@ void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) 
 
 std::optional<View> optional_view(const Array& array) { return array ? std::optional(array.view()) : std::nullopt; }
 
-/// One request on its way to codes.
+/// Quantizes a tensor for one request.
 class Encoder {
  public:
   Encoder(const Form& form, const EncodingRequest& request)
@@ -85,19 +85,19 @@ class Encoder {
         tiling_(encoding_.tiling.facing(form.layout.names())),
         grid_(form, tiling_, use_.movable),
         shape_(grid_.matrices()),
-        // Scales that run down the columns are for a product that sums down them.
+        // Scales per column are for a GEMM that sums down the columns, and tensor cores want K-major codes.
         turned_(form.device().preferences().tensor_cores && !use_.movable && tiling_.block.columns == 1 &&
                 tiling_.block.rows > 1) {}
 
   const Dims& shape() const { return shape_; }
 
-  /// Whether `kernels::Encode` can make it from the elements as they lie.
+  /// Whether the fused `kernels::Encode` can serve the request from the elements as they are stored.
   bool takes_one_pass() const {
     return encoding_.quantizer.calibration == Calibration() && encoding_.quantizer.type != DType::int8 &&
            !encoding_.marks_range && grid_.is_local() && tiling_.order() == form_.layout.names();
   }
 
-  /// Its part of that kernel.
+  /// This request's target in `kernels::Encode`.
   kernels::Encode::Target target(const View& x) {
     const Dims blocks = grid_.local_block().grid(shape_[1], shape_[2]);
     factors_ = form_.device().empty(DType::float32, {shape_[0], blocks[0], blocks[1]});
@@ -105,7 +105,7 @@ class Encoder {
     return {make_codes(), source.scales, source.block, encoding_.power_of_two, counts()};
   }
 
-  /// The other way: the statistics, their reduction over ranks, and then the codes.
+  /// The unfused path: the statistics, their reduction over ranks, and then the codes.
   void run_in_passes(const Value& x) {
     Device& device = x.device();
     const Quantizer& quantizer = encoding_.quantizer;
@@ -148,7 +148,7 @@ class Encoder {
 
   std::optional<View> counts() const { return is_first_replica(form_) ? optional_view(use_.counts) : std::nullopt; }
 
-  /// Room for the codes, with the scales of the local blocks.
+  /// Allocates the codes, and returns them with the scales of the local blocks.
   kernels::Matrix make_codes() {
     scales_ = {grid_.spread(factors_), zero_points_ ? grid_.spread(zero_points_) : Array(), tiling_};
     scales_.tiling.block = grid_.local_block();

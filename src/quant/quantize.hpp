@@ -11,24 +11,24 @@
 
 namespace tessera::detail {
 
-/// All that decides a value's codes.
+/// Everything that decides a value's codes.
 struct Encoding {
-  Quantizer quantizer;  ///< `tiling` stands in for its granularity. A delayed calibration has its range in `high`.
+  Quantizer quantizer;  ///< `tiling` overrides its granularity. A delayed calibration has its range in `high`.
   Tiling tiling;
-  bool power_of_two = false;  ///< Of the scales.
-  bool marks_range = false;   ///< Also finds the elements that lie inside the range.
+  bool power_of_two = false;  ///< Rounds the scales up to powers of two.
+  bool marks_range = false;   ///< Also makes a `RangeMask`, for masking gradients.
 
   friend bool operator==(const Encoding&, const Encoding&) = default;
 };
 
 /// What differs from one use of an encoding to the next.
 struct EncodingUse {
-  /// Keeps the scales of `scales_form` too, which can follow the codes to another layout.
+  /// Also keeps the scales in `scales_form`, so that the codes can be resharded.
   bool movable = false;
-  /// Multiplies the value first. It is constant along all dimensions but those of one side.
+  /// Scales that multiply the value before it is quantized. They vary along its rows or its columns only.
   const Scales* multiplier = nullptr;
-  std::optional<std::uint64_t> noise{};  ///< The seed, to round stochastically.
-  Array counts{};                        ///< As `kernels::Quantize` takes them.
+  std::optional<std::uint64_t> noise{};  ///< The seed for stochastic rounding, if that is wanted.
+  Array counts{};                        ///< Where to add `kernels::Quantize::counts`.
 };
 
 /// The elements of a value that lay inside the calibrated range, at a bit each.
@@ -36,15 +36,15 @@ struct RangeMask {
   Array marks;
   Tiling tiling;
 
-  /// `x` with zeros elsewhere. It may be changed in place, and its shards must lie as the marked value's did.
+  /// `x`, zeroed outside the range, possibly in place. It must be sharded as the marked value was.
   Value apply(const Value& x) const;
 };
 
 struct Encoded {
   Factor factor;
-  std::optional<Codes> codes{};  ///< If it is to be movable.
+  std::optional<Codes> codes{};  ///< Set only for a `movable` use.
   std::optional<RangeMask> mask{};
-  Array largest{};  ///< Under a static calibration, the largest magnitude that this rank knows of.
+  Array largest{};  ///< Under a static calibration, the amax that this rank knows of.
 };
 
 struct EncodingRequest {
@@ -52,11 +52,11 @@ struct EncodingRequest {
   EncodingUse use;
 };
 
-/// Where a rank needs no other's statistics, two requests take one read of `x`.
+/// Quantizes `x` for each request. Two requests share one read of `x` if they need no other rank's statistics.
 std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> requests);
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use);
 
-/// The codes with the scales that this rank's part of them needs. It does not communicate, or fetch lazy codes.
+/// The codes as a GEMM operand, with the scales that this rank's shard needs. It neither communicates nor gathers.
 Factor as_factor(const Codes& codes);
 
 }  // namespace tessera::detail

@@ -89,7 +89,8 @@ Encoding QuantizedProduct::encoding_of(const Quantizer& wanted, const Value& x, 
   const bool shared = granularity == Granularity::tensor || (product_.grouped && recipe_.reuses_codes(wanted));
   const Tiling tiling{product_.batch | (dims - kept - summed), kept, summed,
                       blocks[static_cast<std::size_t>(granularity)], shared};
-  // Which tokens meet in a tile of an expert's rows depends on the mesh. A power of two rounds alike in any company.
+  // The mesh decides which tokens share a tile of an expert's rows. With power-of-two scales, a value rounds the same
+  // whichever tokens those are.
   const Names along = granularity == Granularity::block  ? kept | summed
                       : granularity == Granularity::tile ? summed
                                                          : Names();

@@ -9,29 +9,29 @@
 
 namespace tessera::detail {
 
-/// The factors of a product's three passes under a recipe, which may quantize nothing. Operand 0 is the activations and
-/// operand 1 the weights.
+/// Prepares the operands of a layer's forward and two backward GEMMs under a recipe, which may quantize nothing.
+/// Operand 0 is the activations and operand 1 the weights.
 class QuantizedProduct {
  public:
-  /// `owner` is the parameter whose value operand 1 is, if any. It makes its codes only once per change.
+  /// `owner` is the parameter behind operand 1, if any. It caches its codes until the weights change.
   QuantizedProduct(Product product, const Recipe& recipe, ParameterState* owner);
 
-  /// Quantizes the operands, and keeps what the gradients of those that are recorded will need.
+  /// Quantizes the operands, and saves what the backward pass needs for those that require a gradient.
   LocalProduct forward(const Value& a, const Value& b);
 
-  /// The result's gradient as the product for each operand's takes it. An operand that wants none gets nothing.
+  /// The output gradient, quantized for each operand's backward GEMM. Empty for an operand that needs no gradient.
   std::array<std::optional<Factor>, 2> encode_gradient(const Value& gradient) const;
-  /// The product for operand `i`'s gradient, from its part of that.
+  /// The GEMM for operand `i`'s gradient, given entry `i` of `encode_gradient`.
   LocalProduct backward(std::size_t i, const Factor& gradient) const;
   /// Whether `masked` changes anything.
   bool has_mask(std::size_t i) const { return backward_[i].mask || (i == 1 && weight_mask_); }
-  /// That product's result, without the gradients of elements outside the calibrated range.
+  /// `term`, the result of `backward(i)`, zeroed where the operand lay outside the calibrated range.
   Value masked(std::size_t i, Value term) const;
 
  private:
   using SharedEncoded = std::shared_ptr<const Encoded>;
 
-  /// An operand as the forward product takes it, and as the other operand's gradient does.
+  /// An operand as the forward GEMM takes it, and as it is saved for the other operand's gradient.
   struct Uses {
     SharedEncoded forward, residual;
   };
@@ -39,7 +39,7 @@ class QuantizedProduct {
   /// What an operand's gradient needs.
   struct Backward {
     Form form;
-    SharedEncoded residual;  ///< Of the other operand.
+    SharedEncoded residual;  ///< The other operand, as saved.
     std::optional<RangeMask> mask;
   };
 
@@ -48,11 +48,11 @@ class QuantizedProduct {
   const Layout& place(std::size_t i) const { return i == 0 ? product_.a : product_.b; }
   /// The operand's dimensions that the result has too.
   const Names& outer(std::size_t i) const { return i == 0 ? product_.rows : product_.columns; }
-  /// A forward scale lies along what the product for operand `i`'s gradient sums over. So the gradient absorbs it, and
-  /// the codes enter bare.
+  /// Whether the other operand's forward scales lie along what operand `i`'s backward GEMM sums over. If so, they are
+  /// folded into the gradient, and the saved codes are used without scales.
   bool absorbs(std::size_t i) const { return recipe_.reuses_codes(quantizer(1 - i)); }
 
-  /// For a product that keeps the dimensions `kept` of `x`, and sums over `summed`.
+  /// The encoding of `x` for a GEMM that keeps its dimensions `kept` and sums over `summed`.
   Encoding encoding_of(const Quantizer& wanted, const Value& x, const Names& kept, const Names& summed,
                        bool marks = false) const;
   SharedEncoded unquantized(std::size_t i, const Value& x) const;
@@ -65,7 +65,7 @@ class QuantizedProduct {
   std::shared_ptr<ParameterState> owner_;
   std::shared_ptr<AmaxHistory> history_;
   std::array<Backward, 2> backward_;
-  std::optional<Value> weight_mask_;  // Where the parameter is stored, so that it need not be gathered.
+  std::optional<Value> weight_mask_;  // In the parameter's stored layout, so that it need not be gathered.
 };
 
 }  // namespace tessera::detail

@@ -67,7 +67,7 @@ Array reduce_entries(Device& device, const Array& grid, std::size_t axis, std::i
   return result;
 }
 
-/// From local blocks to all `tiles` along `axis`.
+/// Reduces a grid of local blocks to all `tiles` along `axis`.
 Array into_tiles(Device& device, const Array& grid, std::size_t axis, const std::vector<std::int32_t>& tile_of,
                  std::int64_t tiles, Reduction reduction) {
   std::vector<std::vector<std::int32_t>> touched;

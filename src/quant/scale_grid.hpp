@@ -8,7 +8,7 @@
 
 namespace tessera::detail {
 
-/// How a rank's part of a tensor meets the blocks of a tiling.
+/// Maps a rank's shard of a tensor onto the blocks of a tiling.
 ///
 /// Where shards cut tiles, the rank works with finer blocks, each of which lies in one tile. Statistics go from that
 /// local grid to a combined one, in which such a side lists all tiles, and scales come back the other way.
@@ -24,16 +24,16 @@ class ScaleGrid {
   /// Whether the combined grid is the local one, with nothing to reduce.
   bool is_local() const;
 
-  /// Takes one statistic for each local block, of which 0 changes none, and reduces them over matrices and ranks.
+  /// Reduces one statistic per local block over matrices and ranks, into the combined grid. 0 must be neutral.
   Array combine(Array local, Reduction reduction, bool across_ranks = true) const;
   /// The entry of a combined grid for each local block.
   Array spread(const Array& combined) const;
 
  private:
   struct Side {
-    std::int64_t step = 1;              ///< Of the local blocks.
-    std::int64_t tiles = 0;             ///< Over all ranks; 0 if the combined grid is the local one.
-    std::vector<std::int32_t> tile_of;  ///< Each local block's, if `tiles` is not 0.
+    std::int64_t step = 1;              ///< The length of a local block.
+    std::int64_t tiles = 0;             ///< The tiles over all ranks; 0 if the combined grid is the local one.
+    std::vector<std::int32_t> tile_of;  ///< Each local block's tile, if `tiles` is not 0.
   };
 
   Side side_of(const Names& dims, std::int64_t tile, bool all_tiles);
@@ -45,7 +45,7 @@ class ScaleGrid {
   Side rows_, columns_;
 };
 
-/// Where every `step`-th of this rank's positions along `dims` lies among all ranks' positions.
+/// The global index of every `step`-th of this rank's positions along `dims`, flattened.
 std::vector<std::int64_t> global_positions(const Form& form, const Names& dims, std::int64_t step = 1);
 
 }  // namespace tessera::detail

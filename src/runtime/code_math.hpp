@@ -9,13 +9,13 @@
 
 namespace tessera::detail {
 
-/// Of `[-low, high]`. Halving is exact, and keeps the sum of two large bounds finite.
+/// Half the width of `[-low, high]`. Halving first is exact, and keeps the sum of two large bounds finite.
 constexpr float half_range(float low, float high) { return high / 2 + low / 2; }
 
-/// The product of two such scales is still a normal float.
+/// The smallest scale. The product of two such scales is still a normal float.
 inline constexpr float least_scale = 0x1p-63F;
 
-/// As `kernels::ScalesFromRange` says.
+/// The scale for a block's amax, by the rules of `kernels::ScalesFromRange`.
 constexpr float scale_for(float magnitude, DType codes, bool power_of_two) {
   const float scale = magnitude / code_bound(codes);
   const auto bits = std::bit_cast<std::uint32_t>(scale);
@@ -24,7 +24,7 @@ constexpr float scale_for(float magnitude, DType codes, bool power_of_two) {
   return power_of_two ? std::bit_cast<float>((bits + 0x7FFFFFU) & 0x7F800000U) : scale;
 }
 
-/// The most that a block's finite sum of squares is taken to be, so that ranks can add theirs.
+/// The cap on a block's finite sum of squares, so that the sum over ranks cannot overflow.
 inline constexpr float most_squares = 0x1p100F;
 
 /// A quotient beyond this counts as saturated. The largest value of a block may come out a rounding error, or half a
@@ -33,7 +33,7 @@ constexpr float saturation_bound(DType codes) {
   return codes == DType::int8 ? 128.5F : code_bound(codes) * (1 + 0x1p-20F);
 }
 
-/// One up to this gets the code of 0.
+/// A quotient up to this magnitude rounds to the code of 0.
 constexpr float underflow_bound(DType codes) {
   return codes == DType::int8 ? 0.5F : codes == DType::e4m3 ? 0x1p-10F : 0x1p-17F;
 }

@@ -11,7 +11,7 @@
 namespace tessera::detail {
 namespace {
 
-/// Of one control group. "No limit" is spelled `max` in version 2, and -1 in version 1.
+/// One control group's quota, in cores. "No limit" is spelled `max` in version 2, and -1 in version 1.
 std::optional<int> own_quota(const std::filesystem::path& group) {
   std::int64_t quota = 0, period = 0;
   std::ifstream(group / "cpu.max") >> quota >> period;

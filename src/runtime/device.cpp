@@ -84,12 +84,12 @@ void require_bytes(std::string_view operation, const Array& array, std::size_t b
                                to_string(array.shape()), array.bytes(), bytes));
 }
 
-/// Of one product with the scores' shape, per element of width. Hidden scores cost nothing.
+/// The FLOPs of one attention GEMM per element of the head dimension. Masked scores cost nothing.
 double score_flops(const kernels::Attention& attention) {
   return 2 * static_cast<double>(attention.q.shape[0] * attention.q.shape[2]) * attention.visible_pairs();
 }
 
-/// Of the recurrence's three products with the state.
+/// The FLOPs of the recurrence's three products with the state.
 double state_flops(const kernels::DeltaRule& rule) { return 6 * static_cast<double>(rule.v.size() * rule.k.shape[3]); }
 
 void count(const kernels::Kernel& kernel, DeviceUsage& usage) {

@@ -6,7 +6,7 @@
 
 namespace tessera::detail {
 
-/// A variable of this process. One that is empty counts as not set.
+/// An environment variable's value. An empty one counts as not set.
 inline std::optional<std::string> process_environment(const char* name) {
   const char* text = std::getenv(name);
   return text != nullptr && *text != '\0' ? std::optional<std::string>(text) : std::nullopt;

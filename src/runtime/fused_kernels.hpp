@@ -1,5 +1,5 @@
 #pragma once
-// The kernels that stand for several others, for a device that has only those.
+// Runs fused kernels as their plain parts, for a device that has no fused ones.
 
 #include "tessera/runtime/device.hpp"
 

@@ -8,10 +8,10 @@
 
 namespace tessera::detail {
 
-/// Paces one wait: brisk while things happen, and sleepier the longer nothing has.
+/// Backoff for one polling wait: it spins while things happen, and sleeps longer the longer nothing has.
 class Pace {
  public:
-  /// Without the time that the process was suspended.
+  /// The time waited so far, without any for which the process was suspended.
   Deadline waited() { return awake_.elapsed(); }
 
   /// Rests between two polls, unless the last one found something.

@@ -9,11 +9,11 @@
 namespace tessera {
 namespace {
 
-/// Leaves every output unset, so it suits only a device without values, or a mesh of one.
+/// A transport that leaves every output unset, so it suits only a device without values, or a mesh of one.
 class PeerlessTransport final : public detail::Transport {
  public:
   std::unique_ptr<detail::Request> start(detail::Exchange /*exchange*/, Device& /*device*/) override { return nullptr; }
-  bool maps_rows() const override { return true; }  // As threads do.
+  bool maps_rows() const override { return true; }  // Like the thread transport.
 };
 
 }  // namespace

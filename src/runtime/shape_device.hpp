@@ -6,11 +6,11 @@
 
 namespace tessera::detail {
 
-/// Those of the CUDA device, which a plan for one follows too.
+/// The CUDA device's preferences, which the planner uses for a GPU too.
 inline constexpr DevicePreferences gpu_preferences{
     .logits_at_once = std::int64_t{1} << 28, .tensor_cores = true, .fuses = false};
 
-/// Such as "Gemm".
+/// The kernel's name, such as "Gemm".
 std::string_view name_of(const kernels::Kernel& kernel);
 
 /// Computes nothing and allocates nothing.

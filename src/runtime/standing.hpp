@@ -5,11 +5,11 @@
 
 namespace tessera::detail {
 
-/// A score above its inverted index, so that one comparison of integers settles ties and NaNs too. It is never 0.
+/// A top-k sort key: the score above the inverted index, so one integer comparison settles ties and NaNs. Never 0.
 using Standing = std::uint64_t;
 
 constexpr Standing standing_of(float score, std::int64_t index) {
-  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // The addition makes both zeros alike.
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // The addition turns -0 into +0.
   const std::uint32_t ordered = bits ^ (bits >> 31 == 0 ? 0x80000000U : 0xFFFFFFFFU);
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
   return Standing{is_nan ? 0 : ordered} << 32 | ~static_cast<std::uint32_t>(index);

@@ -16,7 +16,7 @@ struct Character {
   std::size_t size = 1;
 };
 
-/// Of a text that is not empty.
+/// The first character of `text`, which must not be empty.
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
 
@@ -39,7 +39,7 @@ struct NormalForm {
   bool composed = true;
 };
 
-/// Invalid bytes are kept.
+/// `text` in a Unicode normal form. Invalid bytes are kept.
 std::string normalized(std::string_view text, NormalForm form);
 
 }  // namespace tessera::detail

@@ -1,4 +1,6 @@
 #pragma once
+// Data sets and the data loader for pretraining and SFT: tokenization, packing, shuffling, mixing and validation
+// splits.
 
 #include <cstdint>
 #include <filesystem>
@@ -15,10 +17,10 @@
 
 namespace tessera {
 
-/// Which columns of a table, or keys of JSON rows, hold an example. One that is left empty has its usual name. Letter
+/// Which columns of a table, or keys of JSON rows, hold an example. An empty member means the usual column name. Letter
 /// case and spaces around a name do not matter.
 struct Columns {
-  std::string text{};        ///< A document, all of which is scored.
+  std::string text{};        ///< A document, all of which counts in the loss.
   std::string messages{};    ///< A chat, with `role` and `content` or with ShareGPT's `from` and `value`.
   std::string prompt{};      ///< A user's message.
   std::string input{};       ///< What follows the prompt after a blank line, as in Alpaca.
@@ -28,13 +30,13 @@ struct Columns {
 
   /// From a list such as `prompt=question,completion=answer`. A bare `text` stands for `text=text`.
   static Columns parse(std::string_view list);
-  /// Throws `InputError` if they name more than one of a text, a chat, and a prompt with its completion.
+  /// Throws `InputError` if the columns mix kinds of example: a text, a chat, or a prompt with its completion.
   void check() const;
   /// Whether all names are the same.
   bool operator==(const Columns&) const = default;
 };
 
-/// What a file of characters holds.
+/// The format of a text file.
 enum class TextFormat : std::uint8_t {
   text,  ///< One document.
   json,  ///< JSON Lines, or an array of rows.
@@ -43,54 +45,54 @@ enum class TextFormat : std::uint8_t {
 
 /// How files of text and of rows become ids.
 struct TextOptions {
-  /// Called at most once, and only if a file needs it. Without it, the ids are the bytes.
+  /// Loads the tokenizer: at most once, and only if a file needs it. If unset, the ids are the bytes.
   std::function<Tokenizer()> tokenizer{};
-  /// Likewise, for rows that are chats. Without a format, a prompt and its completion are simply joined.
+  /// Loads the chat template, as lazily as `tokenizer`. Without one, a prompt and its completion are simply joined.
   std::function<std::optional<ChatFormat>()> chat_format{};
-  /// Its `special_tokens` holds for all text.
+  /// How chats are rendered. Its `special_tokens` applies to plain text too.
   ChatOptions chat{};
-  /// Told now and then how many of the files' bytes have been tokenized.
+  /// Progress callback: how many of the files' bytes have been tokenized.
   std::function<void(std::int64_t done, std::int64_t total)> on_progress{};
   /// For rows whose columns do not have the usual names.
   Columns columns{};
-  /// By default, each file's name and first lines decide.
+  /// The files' format. By default, each file's name and first lines decide.
   std::optional<TextFormat> format{};
   /// Examples without a reply, or longer than a row, are left out. A source that loses more than this share is refused.
   double max_left_out = 0.25;
 };
 
-/// How ids become rows.
+/// How ids become rows, the fixed-length sequences of a batch.
 struct DataOptions {
-  /// Every id must lie below it.
+  /// The vocabulary size. Every id must lie below it.
   std::int64_t vocabulary = 0;
-  /// Positions in a row. Data that is stored in rows must agree.
+  /// The sequence length of a row. Data that is stored in rows must agree.
   std::optional<std::int64_t> length{};
-  /// Stands in for an absent `length`, unless the data is shorter or is stored in rows.
+  /// The sequence length if `length` is unset, unless the data is shorter or is stored in rows.
   std::int64_t default_length = 256;
-  /// If set, batches carry segments. A new one starts after each such id, whose own target is ignored.
+  /// If set, batches carry segment ids. A segment ends at each such end-of-document id, whose own target is ignored.
   std::optional<std::int32_t> document_end{};
-  /// Of synthetic ids.
+  /// The random seed of `TokenData::synthetic`.
   std::uint64_t seed = 0;
-  /// If set, stored ids that hold the place of an image or a video are refused.
+  /// If set, stored ids that contain an image or video placeholder are refused.
   std::optional<MediaMarks> media{};
-  /// An absent `length` grows up to this, so that the longest supervised row fits.
+  /// If `length` is unset, it grows up to this limit so that the longest SFT example fits.
   std::int64_t longest_default = 4096;
-  /// Whether documents share rows.
+  /// Sequence packing: whether several documents may share a row.
   bool pack = true;
-  /// For the files that are not ids yet.
+  /// How the files that hold text are tokenized.
   TextOptions text{};
 };
 
-/// Files that are trained on as one.
+/// Files that form one source of a data mixture.
 struct DataSource {
-  /// Read in this order. Any may be a folder, a pipe, or `-` for standard input.
+  /// The files, in reading order. Any may be a folder, a pipe, or `-` for standard input.
   std::vector<std::filesystem::path> files;
-  /// Its share of the training rows. Either every source has one, or none has and each row comes once in an epoch.
+  /// The source's share of the training rows. Set it for all sources, or for none: then each row comes once an epoch.
   std::optional<double> weight{};
   /// What `parse` found in a folder and did not take for data, such as its README.
   std::vector<std::filesystem::path> passed_over{};
 
-  /// From a file, a folder, a glob or `-`, which `:WEIGHT` may follow. A name that exists is taken as it is.
+  /// Parses a file, a folder, a glob or `-`, with an optional `:WEIGHT`. A path that exists is taken literally.
   static DataSource parse(const std::string& text);
   /// Whether any of it comes from standard input or a pipe, and so can be read only once.
   bool has_stream() const;
@@ -98,21 +100,21 @@ struct DataSource {
 
 /// Examples that are not trained on, for one cause.
 struct LeftOut {
-  std::int64_t count = 0;  ///< How many.
+  std::int64_t count = 0;  ///< The number of such examples.
   std::string instance{};  ///< The place of one of them and what is wrong with it, for a message.
 };
 
-/// What a data set holds, as its author would count it.
+/// The numbers of examples and documents in a data set, before packing.
 struct DataCounts {
   std::int64_t examples = 0;  ///< The chats, and the prompts with completions, that are in its rows.
-  std::int64_t texts = 0;     ///< Its other documents. None if it is only undivided text or ids.
+  std::int64_t texts = 0;     ///< The other documents; 0 for only undivided text or ids.
   LeftOut too_long{};         ///< Examples that do not fit a row.
-  LeftOut without_reply{};    ///< Examples with nothing to score.
+  LeftOut without_reply{};    ///< Examples with no token that counts in the loss.
 };
 
 struct DataSplit;
 
-/// A data set, as rows of equal length. Copies share it, and any number of threads may read at once.
+/// A data set, as rows of equal length. It is cheap to copy, and any number of threads may read at once.
 ///
 /// A flat sequence is cut into windows of `length + 1` ids that overlap by one, and the last is padded with ignored
 /// targets, so every id but the first is a target exactly once. Documents are told apart by segments, and the first id
@@ -124,7 +126,7 @@ class TokenData {
   /// `[rows, length + 1]`); what `write_tokens` wrote; or a folder of those. Checks every id. Text is tokenized into a
   /// temporary file.
   static TokenData open(const std::filesystem::path& path, const DataOptions& options);
-  /// The same for several sources.
+  /// `open` for a mixture of several sources.
   static TokenData open_all(const std::vector<DataSource>& sources, const DataOptions& options);
   /// 1024 rows of uniformly random ids, which depend on the options alone.
   static TokenData synthetic(const DataOptions& options);
@@ -133,11 +135,11 @@ class TokenData {
 
   /// Whether any of the ids come from text.
   bool is_text() const;
-  /// At least one.
+  /// The number of rows, which is at least 1.
   std::int64_t rows() const;
-  /// Positions in each row.
+  /// The sequence length of each row.
   std::int64_t length() const;
-  /// Its examples, and those that were left out.
+  /// How many examples the data set has, and how many were left out.
   const DataCounts& counts() const;
   /// A hash of the ids and of how they become rows, but not of how or where they are stored.
   std::uint64_t fingerprint() const;
@@ -146,7 +148,7 @@ class TokenData {
   /// The choice depends only on the data and the share.
   DataSplit split(double share) const;
 
-  /// Up to `count` rows in order from `first_row`: fewer at the end. Weights play no part.
+  /// Up to `count` rows in order from `first_row`: fewer at the end. The sources' weights are ignored.
   TokenBatch batch(std::int64_t first_row, std::int64_t count) const;
   /// `count` rows from `first_row` of an endless stream of epochs. With a seed each epoch has an order of its own,
   /// which depends on nothing but the seed, the epoch and `rows()`. Sources with weights take turns, each in its own
@@ -163,24 +165,24 @@ class TokenData {
 
 /// Two parts of a data set that have no token in common, in rows of the same length.
 struct DataSplit {
-  TokenData training;    ///< It keeps the sources' weights, and the counts of what was left out.
+  TokenData training;    ///< Keeps the sources' weights, and the counts of what was left out.
   TokenData validation;  ///< The share that is held out.
 };
 
-/// What a corpus came to.
+/// The totals of a tokenized corpus.
 struct TokenCounts {
-  std::int64_t tokens = 0;     ///< All ids, scored or not.
-  std::int64_t documents = 0;  ///< Texts and supervised rows.
-  std::int64_t scored = 0;     ///< All tokens of texts, and those of supervised rows' replies.
-  LeftOut without_reply{};     ///< Examples with nothing to score.
+  std::int64_t tokens = 0;     ///< All ids, in the loss or not.
+  std::int64_t documents = 0;  ///< Texts and SFT examples.
+  std::int64_t scored = 0;     ///< Ids in the loss: all of a text, and the replies of an SFT example.
+  LeftOut without_reply{};     ///< Examples with no token that counts in the loss.
 };
 
 /// Tokenizes files of text and of rows as `TokenData` would, and hands over the ids a part at a time.
 TokenCounts tokenize_files(const std::vector<std::filesystem::path>& files, const TextOptions& options,
                            const std::function<void(std::span<const std::int32_t>)>& take);
 
-/// The same into a file for `TokenData`. A `.npy` file has only the ids, and cannot hold supervised rows. Any other is
-/// a safetensors file that also has the documents' boundaries and what is scored.
+/// Tokenizes files into `out`, for `TokenData`. A `.npy` file has only the ids, and cannot hold SFT examples. Any other
+/// name gives a safetensors file that also has the documents' boundaries and the loss mask.
 TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const TextOptions& options,
                          const std::filesystem::path& out);
 

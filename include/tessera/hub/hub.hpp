@@ -1,5 +1,5 @@
 #pragma once
-// Models from the Hugging Face hub, in the cache that its own clients use.
+// Downloading models from the Hugging Face Hub, into the cache that huggingface_hub uses.
 
 #include <cstdint>
 #include <filesystem>
@@ -17,15 +17,15 @@ class RemoteModel;
 struct HubOptions {
   std::string endpoint = "https://huggingface.co";  ///< The hub, or a mirror of it.
   std::filesystem::path cache{};                    ///< The folder that keeps downloads. It must be set.
-  std::string token{};                              ///< Sent to the endpoint alone.
+  std::string token{};                              ///< The access token, which is sent only to the endpoint.
   bool offline = false;                             ///< Makes no request, and uses what the cache has.
-  double stall_seconds = 60;                        ///< After so long without a byte, a request is tried again.
-  /// Told how many of a file's bytes have arrived.
+  double stall_seconds = 60;                        ///< Timeout: a request that gets no byte for so long is retried.
+  /// Progress callback: how many of a file's bytes have arrived.
   std::function<void(const std::string& file, std::int64_t done, std::int64_t total)> on_progress{};
-  /// Told of what the user should know, such as a damaged file that is fetched again.
+  /// Callback for notices to the user, such as that a damaged file is fetched again.
   std::function<void(const std::string&)> on_note{};
-  double lookup_seconds = 10;  ///< If the hub takes longer to confirm a model that is whole in the cache, that is used.
-  /// The pause before a request is tried again, if the hub names none. It doubles three times, over five retries.
+  double lookup_seconds = 10;  ///< Timeout for checking a fully cached model; after it, the cached copy is used.
+  /// The backoff before a retry, if the hub names none. It doubles three times, over five retries.
   double retry_seconds = 1;
   bool symlinks = true;  ///< Whether revisions share their files through links.
 
@@ -34,7 +34,7 @@ struct HubOptions {
   static HubOptions from_environment();
 };
 
-/// Whether it has the form `owner/name` or `owner/name@revision`.
+/// Whether `text` has the form `owner/name` or `owner/name@revision`.
 bool is_hub_id(std::string_view text);
 
 /// One revision of a model. What the cache lacks is downloaded and verified, by one process of a machine at a time.
@@ -48,13 +48,13 @@ class HubModel {
 
   /// A model folder within the cache.
   const std::filesystem::path& folder() const { return folder_; }
-  /// Adds the safetensors weights to it.
+  /// Downloads the safetensors weights into `folder()`.
   void fetch_weights() const;
 
  private:
   /// False if the hub or the cache fails.
   bool try_to_update(const std::string& cached);
-  /// `whole` is the commit that the cache has whole, or empty.
+  /// `whole` is the commit that is fully cached, or empty.
   void update(const std::string& whole);
   std::string find_commit(const detail::RemoteModel& remote) const;
   /// False if the model has no such file. Without a `remote`, only the cache is asked.

@@ -1,4 +1,5 @@
 #pragma once
+// Trainable parameters: master weights, mixed-precision working copies, gradient accumulation, FSDP and ZeRO-1.
 
 #include <array>
 #include <cstdint>
@@ -19,7 +20,7 @@ class ParameterState;
 
 /// The parameter as a lazy value in `layout`, no wider than `compute`, whose gradient goes to its accumulator.
 Value use_parameter(ParameterState& state, const Layout& layout, DType compute);
-/// The same, for an operation that follows no recipe. It throws if the parameter has one, which would be lost.
+/// `use_parameter` for an operation that cannot quantize. Throws if the parameter has a recipe, which would be ignored.
 Value use_unquantized(ParameterState& state, const Layout& layout, DType compute);
 Value weight_tensor(ParameterState& state, const Layout& layout, DType dtype);
 
@@ -37,26 +38,26 @@ enum class ParameterKind : std::uint8_t {
 /// How files hold a parameter whose first dimension is the experts, given a path such as `experts.up_proj.weight`.
 /// It is written as one tensor per expert, `experts.7.up_proj.weight`, and is read so or from a stacked tensor.
 struct ExpertStorage {
-  std::string stacked_name;  ///< Of that tensor, beside the experts' numbers: `gate_up_proj`, say.
-  int part = 0;              ///< Which of the equal parts of its second dimension this parameter is.
-  int parts = 1;             ///< How many parameters share that tensor.
+  std::string stacked_name;  ///< The stacked tensor's name, in place of `7.up_proj.weight`: `gate_up_proj`, say.
+  int part = 0;              ///< Which equal part of the stacked tensor's second dimension this parameter is.
+  int parts = 1;             ///< How many parameters share the stacked tensor.
 };
 
 /// How a parameter starts, and how files and recipes treat it.
 struct ParameterOptions {
-  /// It decides the first values, weight decay, and whether recipes apply.
+  /// Decides the initial values, weight decay, and whether recipes apply.
   ParameterKind kind = ParameterKind::matrix;
-  /// Of random initial values.
+  /// The init std: the standard deviation of random initial values.
   float deviation = 0.02F;
-  /// Its shape in files, if that joins dimensions: `[heads * head_dim, embed]`, say.
+  /// The parameter's shape in files, if that merges dimensions: `[heads * head_dim, embed]`, say.
   std::optional<Dims> saved_shape{};
   /// Set for the stacked weights of experts.
   std::optional<ExpertStorage> experts{};
-  /// What a matrix is an operand of, which recipes and rules go by. With `experts`, `dot` means `gmm`.
+  /// The kind of GEMM that uses a matrix, by which recipes and rules select it. With `experts`, `dot` means `gmm`.
   Operation operation = Operation::dot;
-  /// It starts with this recipe, if that covers its operation.
+  /// The initial quantization recipe, which applies if it covers `operation`.
   Recipe recipe{};
-  /// If set, each first value is this function of a uniform draw from [0, 1), whatever the kind. For small parameters.
+  /// A custom initialiser for small parameters of any kind: maps a uniform draw from [0, 1) to each initial value.
   std::function<double(double)> quantile{};
 };
 
@@ -69,36 +70,36 @@ class AnyParameter {
   /// It has no values until it is initialised, loaded or assigned. Throws `LayoutError` if it does not fit the mesh.
   AnyParameter(Rank& rank, const Layout& layout, const Shape& shape, const ParameterOptions& options = {});
 
-  /// The rank that holds this part of it.
+  /// The rank that holds this shard.
   Rank& rank() const;
-  /// How it is stored.
+  /// The stored layout.
   const Layout& layout() const;
   /// The extents over all ranks.
   const Shape& shape() const;
-  /// As given to the constructor.
+  /// The parameter's kind, initialisation and storage options.
   const ParameterOptions& options() const;
   /// Its path in the first module tree that listed it.
   const std::string& name() const;
 
-  /// Whether `backward` gives it a gradient. It starts so.
+  /// Whether `backward` gives it a gradient, like `requires_grad`. True at first.
   bool trainable() const;
-  /// Freezes or thaws it. Do so before making the optimizer, which keeps no state for a frozen one.
+  /// Freezes or unfreezes the parameter. Call it before making the optimizer, which keeps no state for a frozen one.
   void set_trainable(bool trainable) const;
 
-  /// `none` unless it is a matrix with two dimensions or more.
+  /// The kind of GEMM that it is used in: `none` unless it is a matrix with two dimensions or more.
   Operation operation() const;
-  /// What products with it run in, unless they are given a recipe.
+  /// The quantization recipe of GEMMs with this parameter, unless they are given their own.
   const Recipe& recipe() const;
-  /// Throws `InputError` for an impossible recipe.
+  /// Replaces `recipe()`. Throws `InputError` for an impossible recipe.
   void set_recipe(const Recipe& recipe) const;
-  /// The state of delayed scaling in products with it, or null.
+  /// The amax history for delayed scaling in GEMMs with this parameter, or null.
   const std::shared_ptr<AmaxHistory>& amax_history() const;
-  /// Starts one unless it has one. `set_recipe` does so where it is needed.
+  /// Creates the amax history if there is none. `set_recipe` calls this where it is needed.
   void keep_amax_history() const;
 
   /// False until it is initialised, loaded or assigned.
   bool has_values() const;
-  /// Gives it the first values of its kind, which depend on `seed` and not on the mesh.
+  /// Sets the initial values for the parameter's kind, which depend on `seed` and not on the mesh.
   void initialize(std::uint64_t seed) const;
   /// The master weights. Gradients flow through them to a trainable parameter; `detach` makes them a constant.
   ShardedTensor<float, Auto> value() const;
@@ -109,7 +110,7 @@ class AnyParameter {
   /// have this finer layout, and the working copy is gathered once per change.
   void split_master_over(const Name& axis) const;
 
-  /// Finishes the accumulated sum, which takes one collective however many backward passes added to it.
+  /// The accumulated gradient, reduced over the ranks by one collective however many backward passes added to it.
   ShardedTensor<float, Auto> gradient() const;
   /// Frees the accumulator.
   void clear_gradient() const;
@@ -117,29 +118,29 @@ class AnyParameter {
   /// Whether both refer to one parameter, as tied weights do. Values are not compared.
   friend bool operator==(const AnyParameter&, const AnyParameter&) = default;
 
-  /// For the library's own layers.
+  /// Internal: the state that all copies share.
   detail::ParameterState& state() const { return *state_; }
 
  private:
   std::shared_ptr<detail::ParameterState> state_;
 };
 
-/// A parameter as an operand in the layout `Spec`. An operation gathers it, releases it, and gathers it again backward.
+/// A parameter as an operand in the layout `Spec`. As in FSDP, each pass gathers it for an operation and then frees it.
 template <class Spec>
 class Weight {
  public:
   using spec = Spec;  ///< The layout in use, or `Auto`.
 
-  /// For the library's own layers. `Parameter::as` makes one.
+  /// Internal: use `Parameter::as` to make a weight.
   Weight(detail::Trusted /*key*/, AnyParameter parameter, const Layout& layout)
       : parameter_(std::move(parameter)), layout_(layout) {}
 
-  /// What it stands for.
+  /// The parameter that this weight refers to.
   const AnyParameter& parameter() const { return parameter_; }
   /// The layout in use, which need not be the stored one.
   const Layout& layout() const { return layout_; }
 
-  /// For the library's own layers.
+  /// Internal: the weight as a lazy untyped tensor, no wider than `compute`.
   detail::Value untyped(DType compute) const { return detail::use_unquantized(parameter_.state(), layout_, compute); }
 
  private:
@@ -185,7 +186,7 @@ class Parameter : public AnyParameter {
   Parameter(Rank& rank, const Shape& shape, const ParameterOptions& options = {})
       : AnyParameter(rank, Spec::layout, shape, options) {}
 
-  /// As an operand in the layout `Target`. Nothing moves until an operation needs the elements.
+  /// The parameter as an operand in the layout `Target`. Nothing moves until an operation needs the elements.
   template <NamesLayout Target>
   auto as() const {
     return Weight<detail::Resharded<Target, Spec>>(detail::trusted, *this, Target::layout);

@@ -1,4 +1,5 @@
 #pragma once
+// The planner's hardware model: peak FLOPS, memory, and bandwidth within a node (NVLink) and between nodes.
 
 #include <cstdint>
 #include <filesystem>
@@ -15,20 +16,20 @@ namespace tessera {
 /// figures for an H100 SXM in nodes of eight, with a 400 Gbit/s port each.
 struct Hardware {
   std::string name = "h100";                           ///< For reports.
-  DeviceKind kind = DeviceKind::cuda;                  ///< It decides how the loss is cut and how codes are stored.
-  std::int64_t memory_bytes = std::int64_t{80} << 30;  ///< Of one device.
-  double float32_flops = 67e12;                        ///< Peak operations per second in float32 products.
-  double bfloat16_flops = 989e12;                      ///< The same in bfloat16.
-  double fp8_flops = 1979e12;                          ///< The same in fp8 or int8.
-  double memory_bytes_per_s = 3.35e12;                 ///< Peak.
-  int devices_per_node = 8;                            ///< Those that the faster links join.
+  DeviceKind kind = DeviceKind::cuda;                  ///< Decides how the loss is chunked and how codes are stored.
+  std::int64_t memory_bytes = std::int64_t{80} << 30;  ///< The memory of one device.
+  double float32_flops = 67e12;                        ///< Peak FLOPS of float32 GEMMs.
+  double bfloat16_flops = 989e12;                      ///< Peak FLOPS of bfloat16 GEMMs.
+  double fp8_flops = 1979e12;                          ///< Peak FLOPS of fp8 and int8 GEMMs.
+  double memory_bytes_per_s = 3.35e12;                 ///< Peak memory bandwidth.
+  int devices_per_node = 8;                            ///< Devices joined by the faster links, such as NVLink.
   double node_bytes_per_s = 450e9;                     ///< What one device can send to others in its node.
-  double network_bytes_per_s = 50e9;                   ///< What it can send to other nodes.
-  double latency_seconds = 5e-6;                       ///< Of each of a collective's log2(members) rounds.
-  double kernel_seconds = 4e-6;                        ///< The least that a kernel takes.
+  double network_bytes_per_s = 50e9;                   ///< What one device can send to other nodes.
+  double latency_seconds = 5e-6;                       ///< Paid in each of a collective's log2(members) rounds.
+  double kernel_seconds = 4e-6;                        ///< The shortest time that a kernel takes.
   double efficiency = 0.7;                             ///< The share of each peak rate that is reached.
 
-  /// Throws `InputError` for a figure that cannot be.
+  /// Throws `InputError` for an impossible figure.
   void check() const;
 };
 
@@ -38,8 +39,8 @@ std::vector<std::string> hardware_names();
 /// A description that is built in, such as "h100".
 std::optional<Hardware> find_hardware(std::string_view name);
 
-/// Reads a JSON object of `Hardware`'s fields. Those left out are taken from the built-in one that `like` names, or
-/// keep their defaults.
+/// Reads a JSON object of `Hardware`'s fields. Missing fields come from the built-in hardware that the key `like`
+/// names, or keep their defaults.
 Hardware read_hardware(const std::filesystem::path& file);
 
 }  // namespace tessera

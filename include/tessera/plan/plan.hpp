@@ -1,5 +1,5 @@
 #pragma once
-// What a training step would take, found by running its code on one rank that has no values and no peers.
+// The planner: estimates a step's memory, communication and time by a dry run on one rank without values or peers.
 
 #include <cstdint>
 #include <functional>
@@ -12,29 +12,29 @@
 
 namespace tessera {
 
-/// Runs two steps of a model for a plan. The first is not counted, since it learns the order of the weights' gathers.
+/// Runs two steps of a model for a plan. The first is not counted: it only records the order for weight prefetching.
 using PlanSteps = std::function<void(const ParameterList& model, const std::function<void()>& step)>;
 
 /// Builds and initialises a model and its optimizer on `rank`, and calls `run` once with the model and a function that
-/// trains it for a step. Reading a value throws there, so guard reads with `Device::holds_values`.
+/// trains it for a step. Reading a value throws on that rank, so guard reads with `Device::holds_values`.
 using Training = std::function<void(Rank& rank, const PlanSteps& run)>;
 
 /// How a parameter is stored.
 struct PlannedTensor {
   std::string path;  ///< Its name in the model.
-  Layout layout;     ///< Of its working copy. ZeRO-1 splits the master weights further.
-  Shape shape;       ///< Over all ranks.
+  Layout layout;     ///< The working copy's layout. ZeRO-1 splits the master weights further.
+  Shape shape;       ///< The extents over all ranks.
 };
 
-/// The bytes in one rank's arrays when they are most.
+/// One rank's memory at its peak, in bytes.
 struct PlannedMemory {
   std::int64_t weights = 0;         ///< Master weights, or stored codes.
   std::int64_t working_copies = 0;  ///< Narrowed or quantized weights, and those that ZeRO-1 gathers.
   std::int64_t gradients = 0;       ///< The parameters' accumulators.
-  std::int64_t optimizer = 0;       ///< All else that lasts from step to step.
+  std::int64_t optimizer = 0;       ///< Optimizer state, and all else that lasts from step to step.
   std::int64_t activations = 0;     ///< The rest, with gathered weights and the buffers of collectives.
 
-  /// The sum of these.
+  /// The total of the five parts.
   std::int64_t peak() const { return weights + working_copies + gradients + optimizer + activations; }
   /// Whether one of that hardware's devices has room for the peak.
   bool fits(const Hardware& hardware) const { return peak() <= hardware.memory_bytes; }
@@ -42,26 +42,26 @@ struct PlannedMemory {
 
 /// One kind of kernel in a step.
 struct PlannedKernel {
-  std::string name;        ///< As in a trace.
-  std::int64_t calls = 0;  ///< On one rank.
-  double flops = 0;        ///< In products, at two per multiply-add.
-  double seconds = 0;      ///< Estimated.
+  std::string name;        ///< The kernel's name in a trace.
+  std::int64_t calls = 0;  ///< Launches on one rank.
+  double flops = 0;        ///< FLOPs of matrix products, at two per multiply-add.
+  double seconds = 0;      ///< Estimated time of all its calls.
 };
 
 /// One step of the first rank, which has the largest shards, with the busiest rank's attention and balanced experts.
 struct Plan {
-  Mesh mesh;                           ///< What it is for.
+  Mesh mesh;                           ///< The mesh that was planned.
   std::int64_t parameters = 0;         ///< Weights over all ranks, without state such as routers' biases.
-  std::vector<PlannedTensor> tensors;  ///< In the order visited.
-  PlannedMemory memory;                ///< Without what a device's libraries take for themselves.
+  std::vector<PlannedTensor> tensors;  ///< The parameters, in the order that the model visits them.
+  PlannedMemory memory;                ///< Excludes what a device's libraries take for themselves.
   std::vector<Traffic> collectives;    ///< In order of first use.
   std::vector<PlannedKernel> kernels;  ///< The costliest first.
-  double seconds = 0;                  ///< Estimated, with transfers running beside kernels until they are waited for.
-  bool extrapolated = false;           ///< From `ShortVersions`. Its memory may be well too low.
+  double seconds = 0;                  ///< Estimated step time. Transfers overlap kernels until waited for.
+  bool extrapolated = false;           ///< Made from `ShortVersions`, so its memory may be far too low.
 
-  /// Nothing if it is `extrapolated` and seems to fit, since only a full plan can tell.
+  /// Whether the peak fits a device. Empty if an `extrapolated` plan seems to fit, since only a full plan can tell.
   std::optional<bool> fits(const Hardware& hardware) const;
-  /// Of all kernels.
+  /// The FLOPs of all kernels.
   double flops() const;
   /// The time of all kernels. The rest of `seconds` is spent waiting for transfers.
   double compute_seconds() const;
@@ -73,24 +73,24 @@ Plan plan_training(const Mesh& mesh, const Training& training, const Hardware& h
 /// Every way to spread `devices` over the standard axes. The axes that are larger than 1 in `fixed` keep that size.
 std::vector<Mesh> meshes_of(int devices, const Mesh& fixed = {});
 
-/// Two trainings that differ from a deep one only in having fewer of its repeating layers.
+/// Two shallow versions of a deep model's training, with fewer of its repeating layers, to extrapolate a plan from.
 struct ShortVersions {
   Training shorter;          ///< Has every kind of layer at least once.
   Training longer;           ///< Has one repeat more.
-  std::int64_t repeats = 1;  ///< How many more than `shorter` the deep one has.
+  std::int64_t repeats = 1;  ///< How many more repeats than `shorter` the deep model has.
 };
 
-/// How `rank_meshes` goes about it.
+/// How `rank_meshes` searches.
 struct SearchOptions {
-  int threads = 1;  ///< Trainings are called on so many at once.
-  /// If given, each mesh's plan is extrapolated from these. The best are then planned in full, until the first
-  /// `confirmed` all are.
+  int threads = 1;  ///< How many meshes are planned at once, each on a thread that calls the training.
+  /// If given, each mesh's plan is extrapolated from these. The best meshes are then planned in full, until the top
+  /// `confirmed` all have full plans.
   std::optional<ShortVersions> short_versions{};
-  std::int64_t confirmed = 3;                      ///< See `short_versions`.
-  std::function<void(std::int64_t)> on_planned{};  ///< Is told, one call at a time, how many meshes are done.
+  std::int64_t confirmed = 3;                      ///< How many of the best meshes get a full plan.
+  std::function<void(std::int64_t)> on_planned{};  ///< Progress callback: the meshes done. Calls never overlap.
 };
 
-/// Plans each mesh, and leaves out those that `training` refuses with a `LayoutError`. Those that fit the hardware's
+/// Plans each mesh, and leaves out those that `training` refuses with a `LayoutError`. Plans that fit the hardware's
 /// memory come first, fastest first, and then the others, smallest first. The plans have no `tensors`.
 std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& training, const Hardware& hardware = {},
                               const SearchOptions& options = {});

@@ -1,5 +1,5 @@
 #pragma once
-// Plans as text for people.
+// Plans and shardings as text tables.
 
 #include <string>
 #include <vector>
@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-/// Tables of the tensors, the memory, the collectives and the kernels. Like tensors of numbered layers share a line.
+/// Tables of the tensors, memory, collectives and kernels. Tensors that differ only in layer number share a line.
 std::string describe(const Plan& plan, const Hardware& hardware);
 
 /// A table with a line for each plan.

@@ -1,4 +1,5 @@
 #pragma once
+// Calibration for fp8 and int8 quantization: absmax (amax), minmax, RMS, fixed and delayed scaling.
 
 #include <cstdint>
 #include <string>
@@ -12,15 +13,15 @@ namespace tessera {
 struct Calibration {
   /// Where the ends of the range come from.
   enum class Method : std::uint8_t {
-    absmax,   ///< `factor` times the largest magnitude, either way.
+    absmax,   ///< Plus or minus `factor` times the largest magnitude (amax).
     minmax,   ///< `factor` times the extremes, widened to hold 0. It needs zero points, and so int8.
-    rms,      ///< `factor` times the root mean square, either way.
+    rms,      ///< Plus or minus `factor` times the root mean square.
     fixed,    ///< From `low` to `high`, with one scale for the tensor. Unless `low == -high` it needs int8.
     delayed,  ///< The largest magnitude of earlier steps, with one scale for the tensor. See `AmaxHistory`.
   };
 
-  Method method = Method::absmax;  ///< It decides which of the numbers below are read.
-  float factor = 1;                ///< Scales a range that is measured.
+  Method method = Method::absmax;  ///< Decides which of the numbers below are read.
+  float factor = 1;                ///< Multiplies a measured range.
   ///@{
   /// The ends of a `fixed` range.
   float low = 0, high = 0;
@@ -43,7 +44,7 @@ struct Calibration {
   friend constexpr bool operator==(const Calibration&, const Calibration&) = default;
 };
 
-/// As `Calibration::parse` reads it.
+/// The calibration in the form that `Calibration::parse` reads.
 std::string to_string(const Calibration& calibration);
 
 }  // namespace tessera

@@ -9,12 +9,12 @@
 
 namespace tessera::detail {
 
-/// Stands for `(values - zero_points) * scales`.
+/// A quantized tensor, whose value is `(values - zero_points) * scales`.
 struct Codes {
   Value values;
   Value scales;  ///< float32, in `scales_form`.
   Tiling tiling;
-  std::optional<Value> zero_points{};  ///< Like the scales.
+  std::optional<Value> zero_points{};  ///< Shaped as the scales.
 };
 
 /// The form of the scales for codes of this form, with its dimensions in the order batch, rows, columns.
@@ -24,13 +24,13 @@ struct Codes {
 /// a shard may end anywhere in a tile.
 Form scales_form(const Form& codes, const Tiling& tiling);
 
-/// Statistics are reduced over the ranks that share a scale. `tiling` stands in for the quantizer's granularity.
+/// Quantizes `x`. Statistics are reduced over the ranks that share a scale. `tiling` overrides the granularity.
 Codes encode(const Value& x, const Tiling& tiling, const Quantizer& quantizer);
 
-/// The values that the codes stand for. It does not communicate.
+/// Dequantizes `codes`, without communicating.
 Value decode(const Codes& codes, DType dtype);
 
-/// The codes in another layout, with their scales.
+/// Reshards the codes, with their scales.
 Codes moved(const Codes& codes, const Layout& to);
 
 }  // namespace tessera::detail

@@ -1,5 +1,5 @@
 #pragma once
-// Grouped products that a recipe may quantize.
+// Grouped GEMMs for MoE experts, which a recipe may quantize to fp8 or int8.
 
 #include "tessera/parameter/parameter.hpp"
 #include "tessera/tensor/grouped.hpp"
@@ -24,7 +24,7 @@ auto gmm(const ShardedTensor<T, X>& x, const Weight<W>& weight, const ShardedTen
       detail::trusted, detail::gmm(x.untyped(), weight.parameter(), weight.layout(), sizes.untyped(), recipe));
 }
 
-/// A tuple of the grouped products of `x` with each weight. They are merged as those of `einsum_each` are.
+/// A tuple of the grouped GEMMs of `x` with each weight, fused into one kernel as in `einsum_each`.
 template <Real T, class X, class... W, class Sizes>
 auto gmm_each(const ShardedTensor<T, X>& x, const std::tuple<Weight<W>...>& weights,
               const ShardedTensor<std::int32_t, Sizes>& sizes, const std::optional<Recipe>& recipe = {}) {

@@ -1,4 +1,5 @@
 #pragma once
+// Quantization metrics: how often fp8 and int8 values saturate or underflow.
 
 #include <optional>
 
@@ -9,18 +10,18 @@ namespace tessera {
 /// The shares of quantized elements that their codes could not hold.
 struct CodeLosses {
   double saturated = 0;    ///< Beyond the range.
-  double underflowed = 0;  ///< Not zero, but nearer to it than to any other code.
+  double underflowed = 0;  ///< Nonzero, but rounded to zero.
 };
 
-/// Each is absent if nothing of its kind was quantized.
+/// Saturation and underflow by kind of tensor. A member is absent if nothing of its kind was quantized.
 struct QuantizationMetrics {
   ///@{
-  /// By the part that a tensor has in a product.
+  /// The shares for each role that a tensor has in a GEMM.
   std::optional<CodeLosses> activations, weights, gradients;
   ///@}
 };
 
-/// The losses of the training passes since the last call, over all ranks. Every rank must call it.
+/// The metrics of the training passes since the last call, over all ranks. Every rank must call it.
 QuantizationMetrics take_quantization_metrics(Rank& rank);
 
 }  // namespace tessera

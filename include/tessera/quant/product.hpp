@@ -1,5 +1,5 @@
 #pragma once
-// Products that a recipe may quantize. Scales that span shards are reduced across them, so the mesh changes no code.
+// GEMMs that a recipe may quantize to fp8 or int8. Scales are reduced across shards, so codes are the same on any mesh.
 
 #include "tessera/parameter/parameter.hpp"
 #include "tessera/tensor/einsum.hpp"
@@ -23,15 +23,15 @@ auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::op
       detail::trusted, detail::einsum(x.untyped(), weight.parameter(), weight.layout(), out, recipe));
 }
 
-/// The same, given the result's layout.
+/// `einsum` with a weight, given the result's layout.
 template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const Weight<B>& weight, const std::optional<Recipe>& recipe = {}) {
   return ShardedTensor<T, detail::Requested<Target, A, B>>(
       detail::trusted, detail::einsum(x.untyped(), weight.parameter(), weight.layout(), Target::layout, recipe));
 }
 
-/// A tuple of the products of `x` with each weight, each in its layout of `Targets`. They run as one kernel in each
-/// pass, and the terms of the gradient of `x` are summed inside it.
+/// A tuple of the products of `x` with each weight, each in its layout of `Targets`, as in a fused QKV projection. They
+/// run as one kernel in each pass, which also sums the terms of the gradient of `x`.
 template <NamesLayout... Targets, Real T, class A, class... B>
 auto einsum_each(const ShardedTensor<T, A>& x, const std::tuple<Weight<B>...>& weights,
                  const std::optional<Recipe>& recipe = {}) {
@@ -47,7 +47,7 @@ auto einsum(const ShardedTensor<T, A>& x, const ShardedTensor<T, B>& weight, con
                                                        detail::einsum(x.untyped(), weight.untyped(), out, recipe));
 }
 
-/// The same, given the result's layout.
+/// `einsum` with a plain tensor under `recipe`, given the result's layout.
 template <NamesLayout Target, Real T, class A, class B>
 auto einsum(const ShardedTensor<T, A>& x, const ShardedTensor<T, B>& weight, const Recipe& recipe) {
   return ShardedTensor<T, detail::Requested<Target, A, B>>(

@@ -1,5 +1,5 @@
 #pragma once
-// Tensors of one-byte codes with scales. The scales' layout follows from the codes' and from the granularity.
+// Quantized tensors: fp8 or int8 codes with scales. The scales' layout follows from the codes' and the granularity.
 
 #include <cstdint>
 #include <optional>
@@ -24,9 +24,9 @@ constexpr Verdict scales_rule(const Layout& x, const Names& channels, const Name
   return {x.select(tiled.empty() ? x.names() & channels : x.names()).without_axes(x.axes_of_all(tiled))};
 }
 
-/// Checks at run time what `scales_rule` does, and that a ragged dimension is not tiled.
+/// Checks at run time what `scales_rule` checks, and that a ragged dimension is not tiled.
 void require_granularity(const Form& form, const Names& channels, const Names& tiled);
-/// A part of `codes` with its dimensions in the order of their values.
+/// `part`, the scales or zero points of `codes`, with its dimensions in the order of `codes.values`.
 Value in_codes_order(const Codes& codes, const Value& part);
 std::vector<std::uint8_t> code_bytes(const Codes& codes);
 Value einsum(const Value& a, const Codes& b, const Layout& out);
@@ -38,9 +38,9 @@ Value einsum(const Codes& a, const Codes& b, const Layout& out);
 template <Text Dims>
 struct PerChannel {
   using Channels = detail::NameList<Dims>;  ///< The dimensions with a scale at each position.
-  using Tiled = P<"">;                      ///< None is cut into tiles.
+  using Tiled = P<"">;                      ///< No dimension is cut into tiles.
 
-  /// For the library's own layers.
+  /// Internal: the tiling of a tensor with dimensions `dims`.
   static constexpr detail::Tiling tiling(const Names& dims) {
     return {{}, dims & Channels::layout.names(), dims - Channels::layout.names(), ScaleBlock::per_row()};
   }
@@ -54,10 +54,10 @@ using PerTensor = PerChannel<"">;
 template <Text Dim, std::int64_t Size = 128>
   requires(Size > 1 && Size <= largest_tile)
 struct PerTile {
-  using Channels = P<"">;              ///< None is named, since all but `Dim` have a scale at each position.
+  using Channels = P<"">;              ///< Empty, since all dimensions but `Dim` have a scale at each position.
   using Tiled = detail::OneName<Dim>;  ///< The dimension that is cut into tiles.
 
-  /// For the library's own layers.
+  /// Internal: the tiling of a tensor with dimensions `dims`.
   static constexpr detail::Tiling tiling(const Names& dims) {
     return {{}, dims - Tiled::layout.names(), Tiled::layout.names(), {1, Size}};
   }
@@ -69,10 +69,10 @@ template <Text Dims, std::int64_t Rows = 128, std::int64_t Columns = Rows>
   requires(Rows > 1 && Columns > 1 && Rows <= largest_tile && Columns <= largest_tile &&
            detail::NameList<Dims>::layout.rank() == 2)
 struct PerBlock {
-  using Channels = P<"">;                ///< None is named, since all but `Dims` have a scale at each position.
+  using Channels = P<"">;                ///< Empty, since all dimensions but `Dims` have a scale at each position.
   using Tiled = detail::NameList<Dims>;  ///< The two dimensions that are cut into blocks.
 
-  /// For the library's own layers.
+  /// Internal: the tiling of a tensor with dimensions `dims`.
   static constexpr detail::Tiling tiling(const Names& dims) {
     const Names& sides = Tiled::layout.names();
     return {dims - sides, {sides[0]}, {sides[1]}, {Rows, Columns}};
@@ -84,13 +84,13 @@ struct PerBlock {
 template <class Spec, class Per>
 class QuantizedTensor {
  public:
-  using spec = Spec;  ///< That of the codes.
+  using spec = Spec;  ///< The codes' layout as a type.
   /// Channels are split as in `Spec`. Every rank has all tiles of a tiled dimension, so a shard may end within one.
   using ScalesSpec = detail::Result<"quantize", detail::scales_rule, Spec, typename Per::Channels, typename Per::Tiled>;
   /// What `scales` and `zero_points` return.
   using Scales = ShardedTensor<float, ScalesSpec>;
 
-  /// That of the codes.
+  /// The codes' layout as a value.
   const Layout& layout() const { return codes_.values.layout(); }
   /// The codes' extents over all ranks.
   const Shape& shape() const { return codes_.values.shape(); }
@@ -99,16 +99,16 @@ class QuantizedTensor {
   /// This rank's codes.
   Array local() const { return codes_.values.local(); }
 
-  /// One is NaN if an element that it covers was not finite.
+  /// The scales. A scale is NaN if an element that it covers was not finite.
   Scales scales() const { return Scales(detail::trusted, detail::in_codes_order(codes_, codes_.scales)); }
-  /// Only an asymmetric calibration has them.
+  /// The zero points, which only an asymmetric calibration has.
   std::optional<Scales> zero_points() const {
     if (!codes_.zero_points) return std::nullopt;
     return Scales(detail::trusted, detail::in_codes_order(codes_, *codes_.zero_points));
   }
 
   ///@{
-  /// For the library's own layers.
+  /// Internal: conversion from and to the untyped codes.
   QuantizedTensor(detail::Trusted /*key*/, detail::Codes codes) : codes_(std::move(codes)) {}
   const detail::Codes& untyped() const { return codes_; }
   ///@}
@@ -145,7 +145,7 @@ std::vector<std::uint8_t> to_bytes(const QuantizedTensor<Spec, Per>& x) {
   return detail::code_bytes(x.untyped());
 }
 
-/// `einsum` with codes, which the kernel reads as they are. `a` gets its gradient.
+/// `einsum` with a quantized `b`, whose codes the kernel reads directly. Only `a` gets a gradient.
 template <Text Out, Real T, class A, class B, class Per>
 auto einsum(const ShardedTensor<T, A>& a, const QuantizedTensor<B, Per>& b) {
   const Layout out = detail::infer_einsum(a.layout(), b.layout(), detail::argument<detail::NameList<Out>>);

@@ -1,5 +1,5 @@
 #pragma once
-// A recipe says how a layer's three products are quantized: the forward one, and those for its two gradients.
+// Recipes for fp8 and int8 training: how a layer's forward, input-gradient and weight-gradient GEMMs are quantized.
 
 #include <cstdint>
 #include <memory>
@@ -13,22 +13,22 @@ namespace tessera {
 
 class AmaxHistory;
 
-/// The longest side of a tile or a block. Beyond it, counting them could overflow.
+/// The longest side of a tile or a block. With a longer one, counting the tiles could overflow.
 inline constexpr std::int64_t largest_tile = std::int64_t{1} << 30;
 
-/// Which elements of a product's operand share a scale.
+/// Which elements of a GEMM's operand share a scale.
 enum class Granularity : std::uint8_t {
-  tensor,   ///< All of them.
-  channel,  ///< Those that are summed into one result: a row or a column.
-  tile,     ///< `Recipe::tile` consecutive ones of those.
-  block,    ///< A square of that side.
+  tensor,   ///< All elements.
+  channel,  ///< The elements that are summed into one result: a row or a column.
+  tile,     ///< `Recipe::tile` consecutive elements of a channel.
+  block,    ///< A square with side `Recipe::tile`.
 };
 
 /// How activations, weights or gradients become codes.
 struct Quantizer {
   DType type = DType::float32;                     ///< e4m3, e5m2 or int8. float32 leaves them as they are.
   Granularity granularity = Granularity::channel;  ///< Which elements share a scale.
-  Calibration calibration{};                       ///< How a scale is found from them.
+  Calibration calibration{};                       ///< How a scale is found from those elements.
   bool symmetric = false;                          ///< int8 codes stop at -127.
 
   /// False if it leaves the values as they are.
@@ -41,23 +41,23 @@ struct Quantizer {
   friend constexpr bool operator==(const Quantizer&, const Quantizer&) = default;
 };
 
-/// What a backward product multiplies the gradient by.
+/// What is saved for the backward GEMMs to multiply the gradient by.
 enum class SavedTensors : std::uint8_t {
-  /// The forward codes, whose scales the gradient absorbs before it is quantized. Where it cannot, since the operand
-  /// is tiled or the gradient is not quantized, this means `original`.
+  /// The forward codes, whose scales are folded into the gradient before it is quantized. If the operand is tiled or
+  /// the gradient is not quantized, that is impossible, and `original` is used.
   codes,
-  /// The operand quantized along the dimension that this product sums over. The forward pass makes those codes.
+  /// The operand quantized along the dimension that the backward GEMM sums over. The forward pass makes those codes.
   requantized,
-  /// The operand itself.
+  /// The unquantized operand.
   original,
 };
 
-/// The product that a weight is an operand of.
+/// The kind of GEMM that a weight is an operand of.
 enum class Operation : std::uint8_t {
   dot,     ///< `einsum`, as in a linear layer.
   router,  ///< The `einsum` that scores experts.
-  gmm,     ///< The experts' grouped product.
-  none,    ///< None, so that no recipe applies.
+  gmm,     ///< The experts' grouped GEMM.
+  none,    ///< No GEMM, so no recipe applies.
 };
 
 /// The enumerator's name.
@@ -67,7 +67,7 @@ std::string_view to_string(Granularity granularity);
 /// The enumerator's name.
 std::string_view to_string(SavedTensors residuals);
 
-/// By default nothing is quantized. Start from a named recipe, and change what you like.
+/// How a layer's GEMMs are quantized; by default, not at all. Start from a named recipe, and change what you like.
 struct Recipe {
   std::string name = "none";  ///< For reports.
   ///@{
@@ -75,11 +75,11 @@ struct Recipe {
   Quantizer activations{}, weights{}, gradients{};
   ///@}
   std::int64_t tile = 128;                       ///< The length of a tile, and the side of a block.
-  SavedTensors residuals = SavedTensors::codes;  ///< What the backward products use.
-  bool routers = true;                           ///< Whether a model's routers follow it too.
-  bool gradient_mask = true;                     ///< An element outside a calibration that clips gets no gradient.
-  bool stochastic_rounding = false;              ///< Of int8 gradients.
-  /// For the calibration `delayed`, in place of the weight's own. Whoever sets it finishes its steps.
+  SavedTensors residuals = SavedTensors::codes;  ///< What is saved for the backward GEMMs.
+  bool routers = true;                           ///< Whether a model's MoE routers are quantized too.
+  bool gradient_mask = true;                     ///< An element that its calibration clips gets no gradient.
+  bool stochastic_rounding = false;              ///< Applies to int8 gradients only.
+  /// For `delayed` scaling: an amax history to use instead of the weight's own. You must call its `finish_step`.
   std::shared_ptr<AmaxHistory> history{};
 
   /// MaxText's: e4m3 operands and e5m2 gradients with a scale per channel. The backward pass uses the forward codes.
@@ -100,15 +100,15 @@ struct Recipe {
   /// Every name that `named` knows.
   static std::vector<std::string> names();
 
-  /// Whether any of the three does.
+  /// Whether activations, weights or gradients are quantized.
   bool quantizes() const { return activations.quantizes() || weights.quantizes() || gradients.quantizes(); }
   /// Whether it has a `delayed` calibration.
   bool needs_history() const;
-  /// Whether a model that is given this recipe uses it for that product.
+  /// Whether a model that is given this recipe uses it for that kind of GEMM.
   bool covers(Operation operation) const {
     return operation != Operation::none && (routers || operation != Operation::router);
   }
-  /// Whether the backward pass multiplies by the forward codes of an operand that is quantized so.
+  /// Whether the backward pass reuses the forward codes of an operand with this quantizer.
   bool reuses_codes(const Quantizer& operand) const;
   /// Throws `InputError`, with the reason, if the recipe is impossible.
   void check() const;
@@ -117,7 +117,7 @@ struct Recipe {
   friend bool operator==(const Recipe&, const Recipe&) = default;
 };
 
-/// The factors of its three products, such as "forward e4m3/channel x e4m3/channel, ...".
+/// The operand formats of the recipe's three GEMMs, such as "forward e4m3/channel x e4m3/channel, ...".
 std::string describe(const Recipe& recipe);
 
 }  // namespace tessera

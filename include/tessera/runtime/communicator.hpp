@@ -1,4 +1,5 @@
 #pragma once
+// Collectives (all-reduce, all-gather, reduce-scatter, all-to-all) and point-to-point messages, all asynchronous.
 
 #include <cstdint>
 #include <functional>
@@ -15,8 +16,8 @@ namespace tessera {
 /// Communication that has started. Its input must not be written to until `wait` returns.
 class [[nodiscard]] Transfer {
  public:
-  /// The result, once it is here. Throws `CommunicationError` if the ranks disagree, one failed, or time ran out.
-  /// On a GPU the stream waits and the host goes on, so the next read throws.
+  /// Waits for the result. Throws `CommunicationError` if the ranks disagree, one failed, or the wait timed out. On a
+  /// GPU only the stream waits, not the host, so the next read throws instead.
   Array wait();
 
  private:
@@ -30,30 +31,30 @@ class [[nodiscard]] Transfer {
 
 /// One rank's total for one kind of collective over one set of axes.
 struct Traffic {
-  Collective kind = Collective::all_reduce;  ///< Sends and receives count apart.
-  Axes axes{};                               ///< Only those larger than 1, major first.
-  DType dtype = DType::float32;              ///< Of the elements. Each type has its own total.
-  std::int64_t calls = 0;                    ///< How often it was started.
+  Collective kind = Collective::all_reduce;  ///< Sends and receives are counted separately.
+  Axes axes{};                               ///< Only the axes larger than 1, major first.
+  DType dtype = DType::float32;              ///< Each element type has its own total.
+  std::int64_t calls = 0;                    ///< How many such collectives were started.
   std::int64_t bytes = 0;  ///< Sent by this rank. An all-reduce counts as a reduce-scatter and an all-gather.
 };
 
 /// A network to imitate: each transfer takes at least the latency, plus its bytes over the bandwidth.
 struct SimulatedLink {
   double latency_seconds = 0;        ///< Added to every transfer.
-  double bytes_per_second = 0;       ///< 0 means no limit. A rank's transfers take turns on it.
+  double bytes_per_second = 0;       ///< 0 means no limit. A rank's transfers share the link in turn.
   std::optional<Collective> only{};  ///< If set, other kinds are not delayed.
 };
 
 /// Collectives on local arrays, among the ranks that differ from this one only along some axes.
 ///
 /// The members of a group are ordered with its first axis major, and must make the same calls in the same order. In a
-/// group of one, a call returns its input and counts for nothing. Where `counts` are optional, none means equal parts.
+/// group of one, a call returns its input and is not counted as traffic. Empty `counts` mean equal parts.
 /// On GPUs, two ranks must also start the calls of different groups in the same order.
 class Communicator {
  public:
   using Counts = std::vector<std::int64_t>;  ///< Numbers of elements, one for each member of a group.
 
-  /// A `Rank` makes its own. The mesh and the device must outlive it.
+  /// Each `Rank` makes its own communicator. The mesh and the device must outlive it.
   Communicator(const Mesh& mesh, int rank, Device& device, std::unique_ptr<detail::Transport> transport);
 
   /// The members' arrays combined element by element. Every member gets the same bits.
@@ -73,16 +74,16 @@ class Communicator {
   const std::vector<Traffic>& traffic() const { return traffic_; }
   /// The bytes of all traffic that involves `axis`.
   std::int64_t bytes_sent(const Name& axis) const;
-  /// Makes later transfers last as they would on `link`, to see how much of that a schedule hides.
+  /// Delays later transfers as `link` would, to measure how much communication a schedule overlaps with compute.
   void simulate(const SimulatedLink& link) { link_ = link; }
-  /// Starts counting `traffic` and `bytes_sent` from nothing again.
+  /// Resets `traffic` and `bytes_sent` to zero.
   void reset_traffic() { traffic_.clear(); }
 
-  /// For the library's own layers: an all-to-all of the rows of a matrix that `map` picks, into the order that it
-  /// gives. The counts are of rows. Between threads, each row is copied once.
+  /// Internal: an all-to-all of the matrix rows that `map` picks, placed in the order that `map` gives. The counts are
+  /// in rows. Between threads, each row is copied once.
   Transfer all_to_all_rows(const Array& input, const Axes& axes, const Counts& send_rows, const Counts& receive_rows,
                            const detail::RowMap& map);
-  /// For the library's own layers.
+  /// Internal: the back end that moves the bytes, such as threads, MPI or NCCL.
   detail::Transport& transport() { return *transport_; }
 
  private:

@@ -1,4 +1,5 @@
 #pragma once
+// Devices (CPU, CUDA GPU, and a shape-only "meta" device): memory allocation, host copies and kernel launches.
 
 #include <cstddef>
 #include <cstdint>
@@ -28,31 +29,31 @@ enum class DeviceKind : std::uint8_t {
 
 namespace detail {
 
-/// How a device likes its work to be cut and stored.
+/// How a device wants its work chunked and its operands stored.
 struct DevicePreferences {
   /// The logits that the loss holds at a time: on a CPU, as many as fit in a large cache.
   std::int64_t logits_at_once = std::int64_t{4} << 20;
-  /// Its products want codes that are contiguous along what they sum over, and two operands of one width.
+  /// Whether its GEMMs want K-major codes (contiguous along the summed dimension), and operands of equal bit width.
   bool tensor_cores = false;
-  /// It has kernels of its own for `Merged`, `Encode` and AdamW's working copy. Otherwise it is given their parts.
+  /// Whether it has fused kernels for `Merged`, `Encode` and AdamW's working copy. If not, it runs their parts in turn.
   bool fuses = true;
 };
 
 }  // namespace detail
 
-/// What a device has been asked for so far.
+/// A device's memory use and work so far.
 struct DeviceUsage {
-  std::int64_t live_bytes = 0;     ///< In arrays that still exist.
+  std::int64_t live_bytes = 0;     ///< Held by arrays that still exist.
   std::int64_t peak_bytes = 0;     ///< The most that `live_bytes` has been.
-  std::int64_t kernels = 0;        ///< How many it has run, of any kind.
-  double product_flops = 0;        ///< Of matrix products and attention, at two per multiply-add.
-  std::int64_t fp8_products = 0;   ///< Matrix products with an fp8 operand.
-  std::int64_t int8_products = 0;  ///< Those with an int8 operand.
+  std::int64_t kernels = 0;        ///< Kernel launches of any kind.
+  double product_flops = 0;        ///< FLOPs of GEMMs and attention, at two per multiply-add.
+  std::int64_t fp8_products = 0;   ///< GEMMs with an fp8 operand.
+  std::int64_t int8_products = 0;  ///< GEMMs with an int8 operand.
 };
 
 /// Holds one rank's arrays and runs kernels on them. Nothing else touches elements. One thread uses it at a time.
 ///
-/// A GPU does its work in order but later, so what it finds wrong is thrown by the next `read` or `synchronize`.
+/// A GPU runs its work in order but asynchronously, so its errors are thrown by the next `read` or `synchronize`.
 class Device {
  public:
   /// The `make_` functions below make the shipped kinds. A device cannot be copied.
@@ -69,7 +70,7 @@ class Device {
   virtual int threads() const { return 1; }
   /// On a GPU, the stream in whose order arrays are made, used and freed.
   virtual std::optional<CudaStream> cuda_stream() const { return std::nullopt; }
-  /// For the library's own layers.
+  /// Internal: how the library should chunk and store work for this device.
   virtual detail::DevicePreferences preferences() const { return {}; }
 
   /// An array whose elements are not set. It may outlive the device.
@@ -84,7 +85,7 @@ class Device {
   /// Copies all of `from` into host memory.
   void read(const Array& from, std::span<std::byte> to);
 
-  /// Returns once all that it was asked for is done.
+  /// Blocks until all queued work is done.
   virtual void synchronize() {}
 
   /// A new array that holds `values`.
@@ -105,12 +106,12 @@ class Device {
   /// Runs one of the library's kernels.
   void run(const detail::kernels::Kernel& kernel);
 
-  /// From now on, notes each kernel and transfer of this device's rank on `timeline`; null stops that.
+  /// From now on, records each kernel and transfer of this device's rank on `timeline`. Null stops the recording.
   void record_to(std::shared_ptr<Timeline> timeline) { timeline_ = std::move(timeline); }
-  /// What it records to, or null.
+  /// The timeline given to `record_to`, or null.
   const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
 
-  /// Its memory and work so far. It does not wait for a GPU.
+  /// The device's memory use and work so far. It does not synchronise a GPU.
   DeviceUsage usage() const;
   /// Starts measuring `peak_bytes` again from what is live now.
   void reset_peak();
@@ -136,10 +137,10 @@ std::unique_ptr<Device> make_cpu_device(int threads);
 /// How many GPUs this process can use: none without a driver, or in a build without CUDA.
 int cuda_device_count();
 
-/// One of those GPUs. Throws an `InputError` that says why if there is no such.
+/// The GPU with index `ordinal`. Throws an `InputError` with the reason if it is not available.
 std::unique_ptr<Device> make_cuda_device(int ordinal = 0);
 
-/// A device that computes nothing and allocates nothing, but counts both. Reading from it throws.
+/// A device that only counts memory and work, like PyTorch's meta device. Reading from it throws.
 std::unique_ptr<Device> make_shape_device();
 
 }  // namespace tessera

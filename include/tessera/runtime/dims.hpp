@@ -1,4 +1,5 @@
 #pragma once
+// Unnamed shapes, strides and positions of local arrays, and rectangular slices of them.
 
 #include <cstdint>
 #include <string>
@@ -17,7 +18,7 @@ constexpr std::int64_t element_count(const Dims& extents) {
   return count;
 }
 
-/// Such as "[8, 64]".
+/// Formats `dims` as in "[8, 64]".
 std::string to_string(const Dims& dims);
 
 /// A rectangular part of an array.

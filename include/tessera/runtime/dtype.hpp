@@ -1,5 +1,5 @@
 #pragma once
-// Element types, as run-time values and as C++ types.
+// Element types (dtypes): float32, bf16, fp16, fp8 and integers, as run-time values and as C++ types.
 
 #include <bit>
 #include <concepts>
@@ -31,7 +31,7 @@ constexpr std::int64_t size_of(DType dtype) {
   }
 }
 
-/// What the end of a symmetric range becomes in a type of codes: e4m3, e5m2 or int8.
+/// The code that the end of a symmetric range maps to, in e4m3, e5m2 or int8: `scale = amax / code_bound`.
 constexpr float code_bound(DType codes) {
   return codes == DType::e4m3 ? 448.0F : codes == DType::e5m2 ? 57344.0F : 127.5F;
 }
@@ -39,7 +39,7 @@ constexpr float code_bound(DType codes) {
 /// The enumerator's name, such as "bfloat16".
 std::string_view to_string(DType dtype);
 
-/// The upper half of a float. It only stores: arithmetic is done in float.
+/// The upper 16 bits of a float. It is a storage type: arithmetic is done in float.
 struct bfloat16 {
   std::uint16_t bits = 0;  ///< A sign, 8 bits of exponent and 7 of fraction.
 
@@ -52,7 +52,7 @@ struct bfloat16 {
     bits = static_cast<std::uint16_t>((is_nan ? wide | 0x400000U : wide + 0x7FFFU + ((wide >> 16) & 1U)) >> 16);
   }
 
-  /// Exact.
+  /// Widens to float, which is exact.
   constexpr explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 };
 

@@ -1,4 +1,5 @@
 #pragma once
+// The exceptions that the library throws.
 
 #include <stdexcept>
 

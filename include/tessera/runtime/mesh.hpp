@@ -1,4 +1,5 @@
 #pragma once
+// The device mesh: the axes of data, FSDP, context, expert and tensor parallelism, and their process groups.
 
 #include <initializer_list>
 #include <string>
@@ -15,7 +16,7 @@ namespace tessera {
 /// unless given. Axes with other names are more major than those, in the order given.
 class Mesh {
  public:
-  /// One direction of a mesh.
+  /// One named dimension of a mesh.
   struct Axis {
     Name name;     ///< What layouts write after `@`.
     int size = 1;  ///< The number of ranks along it.
@@ -26,9 +27,9 @@ class Mesh {
   /// Major to minor: ranks with neighbouring numbers differ along `tensor`.
   static constexpr Axes standard_axes{"data", "fsdp", "context", "expert", "tensor"};
 
-  /// One rank.
+  /// A mesh of one rank.
   Mesh() = default;
-  /// Such as `{{"data", 2}, {"tensor", 4}}`.
+  /// A mesh from a list such as `{{"data", 2}, {"tensor", 4}}`.
   Mesh(std::initializer_list<Axis> axes) : Mesh(std::vector<Axis>(axes)) {}
   /// Throws `InputError` for a size below 1, a name that comes twice, or over 2^20 ranks.
   explicit Mesh(const std::vector<Axis>& axes);
@@ -39,7 +40,7 @@ class Mesh {
   int size() const { return size_; }
   /// True for the standard axes, and for those that were given.
   bool has(const Name& axis) const;
-  /// Throws `InputError` for an axis that the mesh lacks.
+  /// The number of ranks along `axis`. Throws `InputError` if the mesh lacks it.
   int size(const Name& axis) const;
   /// The product of the axes' sizes.
   int size_of(const Axes& axes) const;
@@ -66,7 +67,7 @@ class Mesh {
   int size_ = 1;
 };
 
-/// Such as "data=2,tensor=4"; "data=1" for one rank.
+/// Formats a mesh as in "data=2,tensor=4", or "data=1" for one rank.
 std::string to_string(const Mesh& mesh);
 
 }  // namespace tessera

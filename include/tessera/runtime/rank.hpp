@@ -1,4 +1,5 @@
 #pragma once
+// A rank: one worker of a distributed run, with its device, its communicator and its autograd state.
 
 #include <cstdint>
 #include <memory>
@@ -13,7 +14,7 @@ namespace detail {
 class Prefetcher;
 struct QuantizationState;
 
-/// Numbers the operations that are recorded for gradients. The records themselves live as long as their tensors.
+/// A rank's autograd state, which numbers the recorded operations. The graph's nodes live as long as their tensors.
 struct Tape {
   std::uint64_t length = 0;
   bool recording = true;
@@ -31,7 +32,7 @@ class Rank {
  public:
   /// The only rank of a one-rank mesh, on the CPU. `launch` makes the ranks of larger meshes.
   Rank();
-  /// For the library's own layers.
+  /// Internal: assembles a rank from its parts, as `launch` does.
   Rank(Mesh mesh, int index, std::unique_ptr<Device> device, std::unique_ptr<detail::Transport> transport);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
@@ -40,9 +41,9 @@ class Rank {
   /// operations and traffic.
   static Rank dry_run(const Mesh& mesh, int index = 0);
 
-  /// The same on every rank.
+  /// The mesh that this rank belongs to.
   const Mesh& mesh() const { return mesh_; }
-  /// From 0 to below the mesh's size, with the last axis varying fastest.
+  /// This rank's number, from 0, with the mesh's last axis varying fastest.
   int index() const { return index_; }
   /// Whether this is rank 0, which by convention reports and writes.
   bool is_first() const { return index_ == 0; }
@@ -53,7 +54,7 @@ class Rank {
   Device& device() { return *device_; }
   /// For collectives on local arrays, and for the traffic so far.
   Communicator& communicator() { return communicator_; }
-  /// For the library's own layers.
+  /// Internal: this rank's autograd state.
   detail::Tape& tape() { return tape_; }
 
   /// Returns once every rank has called it.

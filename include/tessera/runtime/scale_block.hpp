@@ -1,4 +1,5 @@
 #pragma once
+// The granularity of quantization scales: per tensor, per row, per column or per block.
 
 #include <cstdint>
 #include <limits>
@@ -9,11 +10,11 @@ namespace tessera {
 
 /// The rows and columns of a matrix that share one scale. The last block each way may be partial.
 struct ScaleBlock {
-  /// As a side: the matrix's whole extent.
+  /// As `rows` or `columns`: the block spans the whole matrix that way.
   static constexpr std::int64_t all = std::numeric_limits<std::int64_t>::max();
 
   std::int64_t rows = all;     ///< The height of a block.
-  std::int64_t columns = all;  ///< Its width.
+  std::int64_t columns = all;  ///< The width of a block.
 
   ///@{
   /// One scale for the matrix, for each of its rows, or for each of its columns.

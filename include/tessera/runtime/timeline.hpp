@@ -1,4 +1,5 @@
 #pragma once
+// Profiling: a trace of one rank's kernels, transfers and waits.
 
 #include <cstdint>
 #include <string>
@@ -12,20 +13,20 @@ struct Timeline {
   enum class Track : std::uint8_t {
     kernel,    ///< Computing.
     transfer,  ///< From a collective's start until its wait returned. Several may be under way.
-    wait,      ///< The part of that in which the rank did nothing else.
+    wait,      ///< The exposed part of a transfer, in which the rank did nothing else.
   };
 
   /// One stretch of time.
   struct Span {
     Track track = Track::kernel;  ///< The row that it is drawn in.
-    std::string name;             ///< Of the kernel or the collective.
+    std::string name;             ///< The kernel's or the collective's name.
     ///@{
     /// In seconds, as `now` counts them.
     double start = 0, end = 0;
     ///@}
   };
 
-  std::vector<Span> spans;  ///< They pile up for as long as a device records.
+  std::vector<Span> spans;  ///< Grows for as long as a device records.
 
   /// Seconds on a steady clock that the processes of one machine share.
   static double now();

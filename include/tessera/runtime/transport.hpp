@@ -1,5 +1,5 @@
 #pragma once
-// What moves bytes between ranks. `Communicator` checks and counts each request before it gets here.
+// The interface of a communication back end (threads, MPI, NCCL). `Communicator` checks and counts each request first.
 
 #include <chrono>
 #include <cstdint>
@@ -25,10 +25,10 @@ enum class Collective : std::uint8_t {
   receive,         ///< From one other member.
 };
 
-/// Such as "all-reduce".
+/// The collective's name, such as "all-reduce".
 std::string_view to_string(Collective collective);
 
-/// How long a rank waits for the others before it gives up.
+/// A timeout: how long a rank waits for the others before it gives up.
 using Deadline = std::chrono::duration<double>;
 
 namespace detail {
@@ -39,8 +39,8 @@ struct RowMap {
   std::int64_t divisor = 1;  ///< Above 1 only with an index.
   Array weights{};           ///< float32, only with an index. Sent row i is multiplied by `weights[index[i]]`.
   Array places{};            ///< int32, a permutation. Arrival j becomes row `places[j]` of the output, or else row j.
-  /// Lengths that cut the sent rows into runs which stay together where they arrive, equally many for each member. MPI
-  /// sends each as a message of its own. Without them a member's rows are one run.
+  /// The lengths of runs of sent rows that stay contiguous on arrival, with equally many runs for each member. MPI
+  /// sends each run as one message. If empty, a member's rows are one run.
   std::vector<std::int64_t> runs{};
 };
 
@@ -67,16 +67,16 @@ struct Exchange {
 class Request {
  public:
   virtual ~Request() = default;
-  /// Returns once the output is ready and the input is no longer read, for all that the device is asked afterwards.
+  /// Waits until, for all later work on the device, the output is ready and the input is no longer read.
   virtual void wait() = 0;
 };
 
 class Transport {
  public:
   virtual ~Transport() = default;
-  /// Waits for no other rank, unless it has to connect first. A group's members start their exchanges in one order.
+  /// Does not block on other ranks, except to connect. A group's members must start their exchanges in the same order.
   virtual std::unique_ptr<Request> start(Exchange exchange, Device& device) = 0;
-  /// Whether it follows `Exchange::rows` itself. For one that does not, rows are packed before and placed after.
+  /// Whether the transport applies `Exchange::rows` itself. If not, rows are packed before and placed after.
   virtual bool maps_rows() const { return false; }
   /// Throws `CommunicationError` if the run is known to have failed. It does not wait.
   virtual void check() {}

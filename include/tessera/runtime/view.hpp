@@ -1,4 +1,5 @@
 #pragma once
+// The strided view through which kernels see an array.
 
 #include <cstddef>
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace tessera::detail {
 
-/// Strided elements in a device's memory, not owned. Only the device may follow `base`.
+/// Strided elements in a device's memory, not owned. Only the device may dereference `base`.
 struct View {
   std::byte* base = nullptr;  ///< Null on the shape-only device, which is why `offset` is kept apart.
   std::int64_t offset = 0;    ///< In elements.

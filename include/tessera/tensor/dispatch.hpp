@@ -1,5 +1,5 @@
 #pragma once
-// Sending tokens to their experts and back. Nothing is dropped, and a rank holds only the rows that it receives.
+// MoE dispatch and combine: the all-to-alls of expert parallelism. Dropless: a rank holds just the rows it receives.
 
 #include <cstdint>
 #include <functional>
@@ -13,7 +13,7 @@ namespace tessera {
 
 /// How rows travel to their experts.
 struct DispatchOptions {
-  /// Rows travel as e4m3 with a scale each, and are rounded so on any mesh. Their gradients travel unrounded.
+  /// Sends rows as e4m3 with one scale each. They are rounded on any mesh, even of one rank; their gradients are not.
   bool fp8 = false;
 };
 
@@ -23,14 +23,14 @@ class Route;
 
 std::shared_ptr<Route> plan_dispatch(const Value& choices, const Layout& experts, std::int64_t count);
 Value group_sizes(Route& route);
-/// These start a transfer, and return what waits for its result.
+/// `start_dispatch` and `start_combine` start a transfer, and return a function that waits for its result.
 std::function<Value()> start_dispatch(const Value& x, const std::shared_ptr<Route>& route,
                                       const DispatchOptions& options);
 std::function<Value()> start_combine(const Value& rows, const Value& weights, const std::shared_ptr<Route>& route);
 
 }  // namespace detail
 
-/// Which of the tokens go to which expert, and how many rows each rank sends and receives. Copies share it.
+/// Which tokens go to which expert, and how many rows each rank sends and receives. It is cheap to copy.
 template <class Choices, class Experts>
 class Routing {
  public:
@@ -40,7 +40,7 @@ class Routing {
   }
 
   ///@{
-  /// For the library's own layers.
+  /// Internal: conversion from and to the untyped route.
   Routing(detail::Trusted /*key*/, std::shared_ptr<detail::Route> route) : route_(std::move(route)) {}
   const std::shared_ptr<detail::Route>& untyped() const { return route_; }
   ///@}
@@ -49,9 +49,8 @@ class Routing {
   std::shared_ptr<detail::Route> route_;
 };
 
-/// Sorts `choices`, whose last dimension lists each token's experts, for `experts` experts that lie as `Experts` says.
-/// If the experts' axes split the tokens, it starts to exchange the counts, which the first use of the result waits
-/// for.
+/// Sorts `choices`, whose last dimension lists each token's experts, for `experts` experts sharded as `Experts`. If the
+/// experts' axes split the tokens, it starts to exchange the counts, and the result's first use waits for them.
 template <NamesLayout Experts, class Choices>
 auto plan_dispatch(const ShardedTensor<std::int32_t, Choices>& choices, std::int64_t experts) {
   using Placed = detail::Result<"plan_dispatch", rules::plan_dispatch, Choices, Experts>;

@@ -1,8 +1,8 @@
 #pragma once
-// Products in which each run of consecutive rows has its own matrix.
+// Grouped GEMMs for MoE experts: each run of consecutive rows is multiplied by its own matrix.
 //
 // `sizes` has the groups' dimension, and holds the lengths of this rank's own runs: `Routing::sizes()`, or a tensor of
-// yours. A run may be empty, and rows past the last run count for nothing.
+// yours. A run may be empty, and rows past the last run are ignored.
 
 #include <cstdint>
 

@@ -1,5 +1,5 @@
 #pragma once
-// Operations that step along a sequence: the two halves of a gated delta net.
+// The two recurrences of Gated DeltaNet (linear attention): a causal conv1d and the gated delta rule.
 
 #include <cstdint>
 #include <optional>
@@ -13,7 +13,7 @@ class DecodingCache;
 
 /// Where a recurrence starts from. By default that is zeros, at the start of each row.
 struct RecurrenceOptions {
-  /// For packed documents: batch by length. The recurrence starts again wherever the id changes.
+  /// Segment ids of packed documents, [batch, length]. The recurrence restarts wherever the id changes.
   std::optional<ShardedTensor<std::int32_t, Auto>> segments{};
   /// For decoding: the rows continue those that the cache has seen.
   DecodingCache* cache = nullptr;
@@ -27,7 +27,7 @@ Value delta_rule(const Value& q, const Value& k, const Value& v, const Value& lo
 
 }  // namespace detail
 
-/// The silu of each channel's latest inputs, weighted by its own taps, of which the last is for the position itself.
+/// A depthwise causal conv1d followed by silu. Each channel's last tap weights the current position.
 template <Real T, class Spec, Operand Weights>
 auto causal_convolution(const ShardedTensor<T, Spec>& x, const Weights& weights,
                         const RecurrenceOptions& options = {}) {

@@ -1,5 +1,5 @@
 #pragma once
-// Moving a tensor across the mesh. Its value stays the same.
+// Resharding: changing a tensor's layout on the mesh, by collectives. Its value stays the same.
 
 #include <functional>
 #include <utility>
@@ -11,7 +11,7 @@ namespace tessera {
 namespace detail {
 
 Value reshard(const Value& x, const Layout& to);
-/// Starts the transfer, and returns what waits for its result.
+/// Starts the transfer, and returns a function that waits for its result.
 std::function<Value()> start_reshard(const Value& x, const Layout& to);
 Value checked(const Value& x, const Layout& expected);
 Value rotate_shards(const Value& x, const Name& dim, int steps);
@@ -29,13 +29,13 @@ auto reshard(const ShardedTensor<T, Spec>& x) {
                                                            detail::reshard(x.untyped(), Target::layout));
 }
 
-/// The same, for a layout that is known only at run time.
+/// `reshard` to a layout that is known only at run time.
 template <Element T, class Spec>
 ShardedTensor<T, Auto> reshard(const ShardedTensor<T, Spec>& x, const Layout& to) {
   return ShardedTensor<T, Auto>(detail::trusted, detail::reshard(x.untyped(), to));
 }
 
-/// Puts the layout of `x` back in its type. It moves no data, and throws `LayoutError` if the layout is another.
+/// Casts `x` to the static layout `Target`. It moves no data, and throws `LayoutError` if `x` has another layout.
 template <NamesLayout Target, Element T, class Spec>
 TensorIn<T, Target> checked(const ShardedTensor<T, Spec>& x) {
   return TensorIn<T, Target>(detail::trusted, detail::checked(x.untyped(), Target::layout));
@@ -45,11 +45,11 @@ TensorIn<T, Target> checked(const ShardedTensor<T, Spec>& x) {
 template <Element T, class Spec>
 class [[nodiscard]] Pending {
  public:
-  /// For the library's own layers.
+  /// Internal: wraps the function that waits for the result.
   Pending(detail::Trusted /*key*/, std::function<detail::Value()> finish) : finish_(std::move(finish)) {}
 
-  /// The result. Work between the start and this, in either pass, overlaps waiting for the other ranks and whatever the
-  /// transport does unattended.
+  /// Waits for the result. Work between the start and this call, forward or backward, overlaps the wait for other ranks
+  /// and whatever the transport does in the background.
   ShardedTensor<T, Spec> wait() const { return ShardedTensor<T, Spec>(detail::trusted, finish_()); }
 
  private:

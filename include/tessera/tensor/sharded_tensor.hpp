@@ -1,4 +1,5 @@
 #pragma once
+// The distributed tensor, like PyTorch's DTensor, with its sharding in its type.
 
 #include <concepts>
 #include <cstdint>
@@ -36,11 +37,11 @@ class ShardedTensor {
 
   /// This rank's elements, which must not be changed.
   Array local() const { return value_.local(); }
-  /// Where those lie in the whole.
+  /// Where this rank's elements lie in the whole tensor.
   Box local_box() const { return value_.form().box(); }
 
   ///@{
-  /// For the library's own layers.
+  /// Internal: conversion from and to the untyped tensor.
   ShardedTensor(detail::Trusted /*key*/, detail::Value value) : value_(std::move(value)) {}
   const detail::Value& untyped() const { return value_; }
   const detail::Value& untyped(DType /*compute*/) const { return value_; }

@@ -1,4 +1,5 @@
 #pragma once
+// How quantization scales map onto a sharded tensor's named dimensions.
 
 #include "tessera/layout/name.hpp"
 #include "tessera/runtime/scale_block.hpp"
@@ -14,7 +15,7 @@ struct Tiling {
 
   constexpr Names order() const { return batch | rows | columns; }
   constexpr Tiling transposed() const { return {batch, columns, rows, {block.columns, block.rows}, shared_by_batch}; }
-  /// The same tiling, turned so that a tensor with these dimensions needs no copy, if one of the two ways does that.
+  /// This tiling, transposed if that makes its order match `dims`, which spares the tensor a copy.
   constexpr Tiling facing(const Names& dims) const {
     return dims != order() && dims == transposed().order() ? transposed() : *this;
   }

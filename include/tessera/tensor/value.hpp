@@ -15,11 +15,11 @@ struct Node;
 
 /// Vouches that untyped contents have the layout and the element type that a handle's type claims.
 struct Trusted {
-  explicit Trusted() = default;  // So that `{}` is none.
+  explicit Trusted() = default;  // Explicit, so that `{}` does not convert to it.
 };
 inline constexpr Trusted trusted{};
 
-/// All of a tensor but its elements.
+/// A tensor's metadata: its rank, layout and shape, without elements.
 struct Form {
   Rank* rank = nullptr;
   Layout layout{};
@@ -27,11 +27,11 @@ struct Form {
 
   Device& device() const { return rank->device(); }
   const Extent& extent(const Name& dim) const;
-  /// This rank's part.
+  /// Where this rank's shard lies in the whole tensor.
   Box box() const { return shard_of(rank->mesh(), rank->index(), layout, shape); }
-  /// A layout with some or all of these dimensions, in any order.
+  /// This form in layout `other`, which has some or all of its dimensions, in any order.
   Form in(const Layout& other) const;
-  /// Room for this rank's part.
+  /// An uninitialised array for this rank's shard.
   Array empty(DType dtype) const { return device().empty(dtype, box().extents); }
 };
 
@@ -39,15 +39,14 @@ struct SwiGluOperands {
   Array gate, up;
 };
 
-/// An immutable handle to a form, this rank's elements, and the record of where they came from.
+/// An immutable handle to a form, this rank's elements, and the autograd node that made them.
 class Value {
  public:
   Value(const Form& form, const Array& local);
-  /// A value that holds no elements, and calls `fetch` each time they are wanted. That is how a weight is gathered
-  /// for a product, released, and gathered again for the product's gradient.
+  /// A value that holds no elements, and calls `fetch` each time they are wanted. That is how FSDP gathers a weight for
+  /// a GEMM, releases it, and gathers it again for the backward pass.
   static Value lazy(const Form& form, DType dtype, std::function<Array()> fetch);
-  /// `silu(gate) * up`, which is computed when its elements are first wanted. If only its codes are, it never is
-  /// stored.
+  /// `silu(gate) * up`, computed when its elements are first wanted. If it is only quantized, it is never stored.
   static Value deferred_swiglu(const Form& form, const SwiGluOperands& operands);
 
   const Form& form() const { return state_->form; }
@@ -63,10 +62,10 @@ class Value {
   bool is_lazy() const { return static_cast<bool>(state_->fetch); }
   /// This rank's elements. If the value is lazy, every rank must call this together.
   Array local() const;
-  /// Nothing, unless this is a deferred SwiGLU that has not been computed.
+  /// The gate and up operands if this is a deferred SwiGLU that has not been computed; otherwise empty.
   const std::optional<SwiGluOperands>& swiglu_operands() const { return state_->deferred; }
 
-  /// Null unless a gradient is wanted for this value or for one that it came from.
+  /// The autograd node. Null unless a gradient is wanted for this value or for one that it came from.
   const std::shared_ptr<Node>& node() const { return node_; }
   Value with_node(std::shared_ptr<Node> node) const;
   Value detached() const { return with_node(nullptr); }

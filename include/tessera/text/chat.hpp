@@ -1,4 +1,5 @@
 #pragma once
+// Chat templates, like `apply_chat_template`: prompts for generation, and ids with a loss mask for SFT.
 
 #include <cstdint>
 #include <filesystem>
@@ -25,41 +26,40 @@ struct Message {
 
 /// How a `ChatFormat` renders and encodes messages.
 struct ChatOptions {
-  /// As in `EncodeOptions`, for the messages' contents. The tokens that mark turns count as special.
+  /// `EncodeOptions::special_tokens` for the messages' contents. The tokens that mark turns count as special.
   bool special_tokens = false;
   /// Sets the template's switch, such as `enable_thinking` or `thinking`. If it is not set, the template decides.
   std::optional<bool> thinking{};
 };
 
-/// Token ids, and for each whether a model is to learn it.
+/// Token ids with a loss mask.
 struct ScoredIds {
-  std::vector<std::int32_t> ids;  ///< Of the whole chat, with the tokens that mark turns.
-  std::vector<bool> scored;       ///< As long as `ids`.
+  std::vector<std::int32_t> ids;  ///< The whole chat, with the tokens that mark turns.
+  std::vector<bool> scored;       ///< For each id, whether it counts in the loss.
 };
 
-/// Turns chats into ids, by running a model's own Jinja template. Copies share it, and any number of threads may use
-/// it.
+/// Turns chats into ids by running a model's own Jinja chat template. It is cheap to copy, and thread-safe.
 class ChatFormat {
  public:
-  /// The format of Qwen and many others, without their extras.
+  /// The ChatML template of Qwen and many others, without their extras.
   static const std::string_view chatml;
 
-  /// `origin` begins its error messages.
+  /// Parses the Jinja template `source`. Error messages begin with `origin`.
   ChatFormat(std::string_view source, const std::string& origin, const Tokenizer& tokenizer);
   /// From a model folder's `chat_template.jinja` or `tokenizer_config.json`, if it has a template.
   static std::optional<ChatFormat> read(const std::filesystem::path& folder, const Tokenizer& tokenizer);
 
   /// The ids after which a model writes the next reply.
   std::vector<std::int32_t> prompt(const std::vector<Message>& messages, const ChatOptions& options = {}) const;
-  /// The ids of a whole chat. The assistant's replies are scored, each with the token that ends it. Throws an
-  /// `InputError` if the template leaves out a message.
+  /// The ids of a whole chat, for SFT. Only the assistant's replies count in the loss, each with the token that ends
+  /// it. Throws an `InputError` if the template leaves out a message.
   ScoredIds supervised(const std::vector<Message>& messages, const ChatOptions& options = {}) const;
   /// The token that ends a reply, if there is one.
   std::optional<std::int32_t> end_id() const;
 
-  /// For the library's own use.
+  /// Internal: a format from template sources that are already read.
   ChatFormat(const detail::TemplateSources& sources, const Tokenizer& tokenizer);
-  /// For the library's own use.
+  /// Internal: the implementation, which the data loader calls directly.
   const detail::ChatEncoder& encoder() const { return *encoder_; }
 
  private:

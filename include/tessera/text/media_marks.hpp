@@ -1,4 +1,5 @@
 #pragma once
+// Image and video placeholder tokens, by which text-only training detects multimodal input.
 
 #include <cstdint>
 #include <string_view>
@@ -9,7 +10,7 @@ namespace tessera {
 struct MediaMarks {
   std::int64_t start = -1;  ///< Comes before the first placeholder.
   std::int64_t image = -1;  ///< The placeholder of an image.
-  std::int64_t video = -1;  ///< That of a video.
+  std::int64_t video = -1;  ///< The placeholder of a video.
 
   /// Throws an `InputError` that begins with `origin` if `id`, at `position`, and the id before it open an image or a
   /// video. A placeholder without the start is an ordinary token, as it is to transformers.

@@ -1,4 +1,5 @@
 #pragma once
+// Hugging Face tokenizers (byte-level BPE and SentencePiece): encoding, decoding and streaming decoding.
 
 #include <cstdint>
 #include <filesystem>
@@ -20,39 +21,37 @@ struct TokenizerParts;
 struct EncodeOptions {
   /// Whether the spelling of a special token, such as `<|im_end|>`, becomes that token. Otherwise it stays text.
   bool special_tokens = false;
-  /// Whether the ids get what the tokenizer puts around a whole text, such as a token that begins it.
+  /// Whether to add the tokens around a whole text, such as BOS, as `add_special_tokens` does in transformers.
   bool whole_text = true;
 };
 
-/// A tokenizer of Hugging Face: byte-level BPE, or of the SentencePiece kind. Copies share it, and any number of
-/// threads may use it.
+/// A Hugging Face tokenizer: byte-level BPE, or of the SentencePiece kind. It is cheap to copy, and thread-safe.
 class Tokenizer {
  public:
-  /// Reads a `tokenizer.json` or a `tokenizer.model`, or that of a folder, with the `tokenizer_config.json` beside it.
-  /// What is not implemented is an `InputError` that names it.
+  /// Reads a `tokenizer.json`, a `tokenizer.model` or a folder that has one, with the `tokenizer_config.json` beside
+  /// it. An unsupported feature is an `InputError` that names it.
   static Tokenizer read(const std::filesystem::path& path);
-  /// The one whose 256 ids are the bytes.
+  /// The byte tokenizer, whose 256 ids are the byte values.
   static Tokenizer bytes();
 
-  /// Throws an `InputError` unless `text` is UTF-8.
+  /// The ids of `text`. Throws an `InputError` unless it is UTF-8.
   std::vector<std::int32_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
   /// The bytes of the ids, which may end inside a character. An id that has no token is written as `<id>`.
-  /// A SentencePiece tokenizer takes back the space that it puts before a text, so use a `StreamDecoder` for parts of
-  /// one.
+  /// A SentencePiece tokenizer strips the space that it put before a text, so decode pieces with a `StreamDecoder`.
   std::string decode(std::span<const std::int32_t> ids) const;
 
-  /// One more than the largest id.
+  /// The vocabulary size: one more than the largest id.
   std::int64_t size() const;
-  /// Whether the id steers a model, and stands for no text.
+  /// Whether the id is a special (control) token, which stands for no text.
   bool is_special(std::int32_t id) const;
-  /// The `eos_token`.
+  /// The id of the `eos_token`, if there is one.
   std::optional<std::int32_t> end_id() const;
   /// Whether this is `bytes()`.
   bool is_bytes() const;
   /// A hash of what each id stands for.
   std::uint64_t fingerprint() const;
 
-  /// For the library's own use.
+  /// Internal: the vocabulary and the stages of the pipeline.
   const detail::TokenizerParts& parts() const { return *parts_; }
 
  private:
@@ -68,9 +67,9 @@ class StreamDecoder {
   explicit StreamDecoder(Tokenizer tokenizer, bool continues = false)
       : tokenizer_(std::move(tokenizer)), continues_(continues) {}
 
-  /// The text that the id adds. The first bytes of a character wait for the rest.
+  /// The text that the id adds. The bytes of an incomplete UTF-8 character are held back until it is complete.
   std::string add(std::int32_t id);
-  /// The bytes that are still waiting.
+  /// The bytes that `add` still holds back.
   std::string finish();
 
  private:

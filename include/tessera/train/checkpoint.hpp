@@ -1,5 +1,5 @@
 #pragma once
-// Saving a run so that it can continue on any mesh. docs/checkpoints.md describes the files.
+// Distributed checkpoints: saving a run so that it can resume on any mesh. docs/checkpoints.md describes the files.
 
 #include <cstdint>
 #include <filesystem>
@@ -58,13 +58,13 @@ struct ParameterGroup {
 struct CheckpointContents {
   /// Such as `{{"model", model}, {"optimizer", optimizer}}`.
   std::vector<ParameterGroup> groups;
-  /// Those of the first rank are stored.
+  /// Metadata to store. Only the first rank's values are saved.
   CheckpointValues values{};
   /// Called on the first rank to put further files, such as `config.json`, in the folder. They get checksums too.
   std::function<void(const std::filesystem::path& folder)> add_files{};
 };
 
-/// One saved step. Copies share what was read.
+/// One saved step. It is cheap to copy.
 class Checkpoint {
  public:
   /// Whether the folder is meant as a checkpoint, whole or not.
@@ -74,7 +74,7 @@ class Checkpoint {
   /// `InputError` for a newer format.
   explicit Checkpoint(const std::filesystem::path& folder);
 
-  /// As given to the constructor.
+  /// The checkpoint's folder.
   const std::filesystem::path& path() const { return path_; }
   /// The step that it was saved under.
   std::int64_t step() const;
@@ -103,7 +103,7 @@ struct CheckpointOptions {
 
 /// The checkpoints of one run: `step-N` in a folder that all ranks see.
 ///
-/// Every rank makes the constructor's and each non-const call, with the same arguments, and all throw if one does.
+/// Every rank must call the constructor and each non-const method, with the same arguments. All throw if one does.
 class CheckpointFolder {
  public:
   /// The steps that a folder holds, oldest first, without locking it. None if it does not exist.
@@ -114,7 +114,7 @@ class CheckpointFolder {
   /// Creates the folder if need be, locks it for as long as this lives, and removes what killed saves left. Throws
   /// `InputError` if another run has the lock, or a rank cannot write there.
   CheckpointFolder(Rank& rank, std::filesystem::path folder, const CheckpointOptions& options = {});
-  /// The lock moves with it.
+  /// Takes over the other's lock on the folder.
   CheckpointFolder(CheckpointFolder&&) noexcept;
   /// Releases the lock.
   ~CheckpointFolder();
@@ -126,13 +126,13 @@ class CheckpointFolder {
   std::filesystem::path save(std::int64_t step, const CheckpointContents& contents);
   /// Removes all but the newest `count` checkpoints.
   void keep_newest(std::int64_t count);
-  /// Removes one of `steps()`. Here and above, files that others have put into it move to `kept-from-step-N`.
+  /// Removes one of `steps()`. Here and in `keep_newest`, files that others put into it move to `kept-from-step-N`.
   void remove(std::int64_t step);
 
   /// Calls `restore` with the newest checkpoint, or returns false if there are none.
   ///
-  /// If that one is damaged, `on_damage` is told and the one before is tried. Once one is whole, the damaged ones are
-  /// renamed to `damaged-step-N`. If none is, nothing is renamed and this throws `DamagedCheckpoint`.
+  /// If the newest is damaged, `on_damage` is called and the one before is tried. Once one is intact, the damaged ones
+  /// are renamed to `damaged-step-N`. If none is, nothing is renamed and this throws `DamagedCheckpoint`.
   bool resume(const std::function<void(const Checkpoint&)>& restore,
               const std::function<void(const DamagedCheckpoint&)>& on_damage);
 

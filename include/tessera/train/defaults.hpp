@@ -1,6 +1,5 @@
 #pragma once
-// The settings that `tessera train` takes unless it is told others, for loops of your own. The routers' are
-// `default_balancing`.
+// The default hyperparameters of `tessera train`, for loops of your own. For MoE routers, see `default_balancing`.
 
 #include <cstdint>
 
@@ -8,13 +7,13 @@
 
 namespace tessera {
 
-/// The peak learning rate: 3e-4 from scratch, and 2e-5 from trained weights, which a larger one makes forget.
+/// The peak learning rate: 3e-4 from scratch, and 2e-5 for fine-tuning, where a larger rate causes forgetting.
 double default_learning_rate(Start start);
 
-/// The rows in a step, for data that has `rows`.
+/// The batch size, in rows, for a data set of `rows` rows.
 std::int64_t default_batch(Start start, std::int64_t rows);
 
-/// 100, but from trained weights no more than make three passes over data that has `rows`. At least 1.
+/// The number of steps: 100, but for fine-tuning at most three epochs of a data set of `rows` rows. At least 1.
 std::int64_t default_steps(Start start, std::int64_t rows, std::int64_t batch);
 
 }  // namespace tessera

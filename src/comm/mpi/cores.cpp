@@ -32,7 +32,7 @@ int fair_threads(const Cores& own, std::span<const Cores> all) {
   if (process_environment("OMP_NUM_THREADS")) return available_threads();
   // A bound process may have to share too: mpirun binds several to one socket.
   const int threads = available_threads() / count_sharers(own, all);
-  const auto quota = cores_in_quota();  // All of a container's processes draw on it, wherever they are bound.
+  const auto quota = cores_in_quota();  // All of a container's processes share it, wherever they are bound.
   const auto on_host = static_cast<int>(std::ranges::count(all, own.host, &Cores::host));
   return std::max(1, quota ? std::min(threads, *quota / on_host) : threads);
 }

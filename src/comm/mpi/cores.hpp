@@ -7,7 +7,7 @@
 
 namespace tessera::detail::mpi {
 
-/// Where a process may run. It is sent between processes as bytes.
+/// A process's host and CPU affinity. It is sent between processes as bytes.
 struct Cores {
   std::array<char, 256> host{};
   cpu_set_t allowed{};

@@ -44,7 +44,7 @@ struct Connection {
   }
 };
 
-/// MPI cannot take back what was sent to a rank that does not respond, so that memory is left to it for good.
+/// MPI cannot cancel a send to a rank that does not respond, so an unclosed connection's memory is leaked on purpose.
 struct DeleteIfClosed {
   void operator()(Connection* connection) const {
     if (connection->mailbox.closed()) delete connection;
@@ -146,7 +146,7 @@ struct Lifetime {
   Lifetime(const Lifetime&) = delete;
   Lifetime& operator=(const Lifetime&) = delete;
 
-  /// `MPI_Finalize` waits for every process without a deadline. If one exits without it, mpirun ends the others.
+  /// `MPI_Finalize` waits for every process without a timeout. If one exits without it, mpirun ends the others.
   ~Lifetime() {
     if (ours && all_responded && !holds(MPI_Finalized) && everyone_exits()) MPI_Finalize();
   }

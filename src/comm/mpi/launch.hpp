@@ -1,5 +1,5 @@
 #pragma once
-// Between `launch` and its MPI half, or the stand-in for that. It does not need mpi.h.
+// The interface from `launch` to its MPI implementation, or to the stub of a build without MPI. It needs no mpi.h.
 
 #include <functional>
 

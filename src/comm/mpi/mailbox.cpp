@@ -113,7 +113,7 @@ bool Mailbox::poll() {
   bool eventful = false;
   while (accept_unasked()) {
     eventful = true;
-    if (closing_) retire_completed();  // Or all that is discarded would be in memory at once.
+    if (closing_) retire_completed();  // Otherwise all discarded messages would be in memory at once.
   }
   return retire_completed() || eventful;
 }

@@ -14,7 +14,7 @@
 
 namespace tessera::detail::mpi {
 
-/// Bytes on their way to or from one rank. The mailbox keeps it, and so its memory, for as long as MPI needs that.
+/// A message to or from one rank. The mailbox keeps it, and so its memory, alive for as long as MPI needs that.
 struct Parcel {
   int peer = 0;
   bool incoming = false;
@@ -25,10 +25,10 @@ struct Parcel {
   bool done() const { return pieces_left == 0; }
 };
 
-/// Messages that never block, on a private duplicate of a communicator.
+/// Non-blocking MPI messages, on a private duplicate of a communicator.
 ///
-/// An array is received under the tag that its sender chose. Texts come unasked, in order from each rank. Unless it is
-/// `closed`, MPI may still use a mailbox's memory, so it must not be destroyed.
+/// An array is received under the tag that its sender chose. Texts need no posted receive, and arrive in order from
+/// each rank. Until a mailbox is `closed`, MPI may still use its memory, so it must not be destroyed.
 class Mailbox {
  public:
   using Receipt = std::shared_ptr<const Parcel>;
@@ -46,13 +46,13 @@ class Mailbox {
   Receipt receive(int peer, int tag, const Array& array);
   Receipt send_text(int peer, std::string text);
 
-  /// Moves everything along, and says whether anything came or completed.
+  /// Drives MPI's progress, and returns whether any message arrived or completed.
   bool poll();
   /// The next text that has arrived whole, or null.
   Receipt take_text();
 
-  /// Gives up all receives, and from now on discards arrays. Nothing may be sent afterwards. MPI would hand a message
-  /// that was left behind to some later communicator.
+  /// Cancels all receives, and from now on discards arrays, since MPI would hand a leftover message to some later
+  /// communicator. Nothing may be sent afterwards.
   void start_closing();
   /// A rank with which messages are still open, once closing has started.
   std::optional<int> unsettled_rank() const;

@@ -1,5 +1,5 @@
 #pragma once
-// What processes tell each other, besides elements.
+// The control messages between MPI processes.
 
 #include <cstdint>
 #include <string>
@@ -12,9 +12,9 @@ namespace tessera::detail::mpi {
 
 /// The sender has started an exchange.
 struct Arrival {
-  Exchange side;            ///< Once decoded, its arrays have no memory, and its map of rows only the runs.
-  std::int64_t number = 0;  ///< Among the exchanges of its channel.
-  int tag = 0;              ///< Of the elements that the sender sends for it.
+  Exchange side;            ///< Once decoded, its arrays have no memory, and its `RowMap` has only the runs.
+  std::int64_t number = 0;  ///< The exchange's sequence number on its channel.
+  int tag = 0;              ///< The MPI tag of the data that the sender sends for it.
 };
 
 /// The run has failed.
@@ -30,7 +30,7 @@ struct Farewell {};
 
 using Notice = std::variant<Arrival, Alarm, Farewell>;
 
-/// Bytes for another process of the same program.
+/// Serializes a notice for another process of the same build.
 std::string encode(const Notice& notice);
 Notice decode(std::string_view bytes);
 

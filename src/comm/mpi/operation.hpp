@@ -13,7 +13,7 @@ namespace tessera::detail::mpi {
 /// One rank's side of an exchange, as messages to and from each other member.
 ///
 /// It sends at once, but receives only when every member has arrived and they agree, so a size is never taken on trust.
-/// Terms are combined in member order, which gives the bits that threads give.
+/// Terms are reduced in member order, so the result matches the thread transport's bit for bit.
 class Operation {
  public:
   /// Tells the other members, and sends what they need. `number` counts the exchanges on its channel.
@@ -26,9 +26,9 @@ class Operation {
   std::optional<int> awaited_rank() const;
   bool done() const { return stage_ == Stage::done; }
 
-  /// Notes another member's side. After the last, returns how they disagree, or else starts to receive.
+  /// Records another member's side. After the last one, returns how they disagree, or else starts to receive.
   std::string admit(Arrival arrival);
-  /// Does what has become possible, and says whether anything had.
+  /// Makes what progress it can without blocking, and returns whether the stage changed.
   bool advance();
 
  private:
@@ -52,7 +52,7 @@ class Operation {
   IncomingRows incoming_rows_;
   std::vector<Array> terms_;  // By member.
   std::vector<Mailbox::Receipt> term_parcels_;
-  std::vector<Mailbox::Receipt> parcels_;  // All others.
+  std::vector<Mailbox::Receipt> parcels_;  // The messages that are not terms of a reduction.
 };
 
 }  // namespace tessera::detail::mpi

@@ -10,7 +10,7 @@
 namespace tessera::detail::mpi {
 namespace {
 
-/// Once the deadline has passed, ranks that are merely waiting need only this long to leave.
+/// After a timeout, ranks that are merely waiting need only this long to leave.
 constexpr Deadline grace{3};
 
 }  // namespace

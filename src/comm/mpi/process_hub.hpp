@@ -15,14 +15,14 @@
 
 namespace tessera::detail::mpi {
 
-/// Where one process's rank meets the others. Every exchange in flight advances whenever any is started or waited for.
+/// The MPI transport of one process. Every exchange in flight advances whenever any is started or waited for.
 class ProcessHub {
  public:
   ProcessHub(Mailbox& mailbox, Deadline deadline);
 
   /// The transport for this process's rank. The hub must outlive it.
   std::unique_ptr<Transport> connect();
-  /// Makes every wait on every rank throw the message of this rank's exception. The first failure stands.
+  /// Makes every wait on every rank throw the message of this rank's exception. Only the first failure counts.
   void abort(const std::exception_ptr& exception);
   /// Says that this rank's program has ended, serves the others until theirs have, and closes the mailbox if they all
   /// respond. Unless the run has failed, the rank's device must still exist.
@@ -51,7 +51,7 @@ class ProcessHub {
   Deadline deadline_;
   std::map<Channel, std::int64_t> started_;
   std::map<Key, std::shared_ptr<Operation>> in_flight_;
-  std::multimap<Key, Arrival> early_;  // For exchanges that this rank has not started yet.
+  std::multimap<Key, Arrival> early_;  // Arrivals for exchanges that this rank has not started yet.
   std::vector<bool> left_;
   std::optional<Alarm> failure_;
   bool closing_ = false;

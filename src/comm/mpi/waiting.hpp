@@ -1,5 +1,5 @@
 #pragma once
-// MPI's own waits have no deadline and keep a core busy, so every wait here polls.
+// MPI's own waits have no timeout and keep a core busy, so every wait here polls.
 
 #include <fmt/format.h>
 #include <mpi.h>

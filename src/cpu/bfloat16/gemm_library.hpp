@@ -6,7 +6,7 @@
 
 namespace tessera::detail::cpu {
 
-/// A vendor's bfloat16 product, which is how tessera reaches AMX. It may generate code for each new shape.
+/// A vendor's bfloat16 GEMM, which is how tessera reaches AMX. It may generate code for each new shape.
 class GemmLibrary {
  public:
   virtual ~GemmLibrary() = default;
@@ -15,12 +15,12 @@ class GemmLibrary {
   /// Several threads may call it at once.
   virtual void multiply(const product::Operand& a, const product::Operand& b, const product::Operand& out,
                         bool accumulate) = 0;
-  /// Whether it has a tuned kernel for matrices that lie like these.
+  /// Whether the library has a tuned kernel for matrices laid out like these.
   virtual bool is_fast(const product::Operand& a, const product::Operand& b, const product::Operand& out,
                        bool accumulate) = 0;
 };
 
-/// oneDNN's. It is null on a processor for which oneDNN has no such product.
+/// oneDNN's GEMM, or null on a processor for which oneDNN has none in bfloat16.
 std::shared_ptr<GemmLibrary> make_onednn_library();
 
 }  // namespace tessera::detail::cpu

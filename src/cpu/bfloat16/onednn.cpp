@@ -103,7 +103,7 @@ class OneDnnLibrary final : public GemmLibrary {
     bool fast = false;
     try {
       with_caller([&](Caller& caller) { fast = caller.is_fast(a, b, out, accumulate); });
-    } catch (const dnnl::error&) {  // It has no kernel at all.
+    } catch (const dnnl::error&) {  // oneDNN has no kernel at all.
       return false;
     }
     return fast;
@@ -132,7 +132,7 @@ class OneDnnLibrary final : public GemmLibrary {
 }  // namespace
 
 std::shared_ptr<GemmLibrary> make_onednn_library() {
-  if (!product::onednn_may_use(dnnl_cpu_isa_avx512_core)) return nullptr;  // There it imitates the instructions.
+  if (!product::onednn_may_use(dnnl_cpu_isa_avx512_core)) return nullptr;  // It emulates bfloat16 on any AVX-512.
   return std::make_shared<OneDnnLibrary>();
 }
 

@@ -109,7 +109,7 @@ class Reader {
   Vector order_;
 };
 
-/// From lines that are contiguous along k, to `to[line, pair]`.
+/// Packs lines that are contiguous along k into `to[line, pair]`.
 template <DType Type>
 void copy_along(const Operand& x, Region part, PackedPairs to) {
   const Reader<Type> reader;
@@ -129,7 +129,7 @@ void copy_along(const Operand& x, Region part, PackedPairs to) {
   }
 }
 
-/// From lines that lie side by side, to `to[pair, line]`.
+/// Packs lines that lie side by side into `to[pair, line]`.
 template <DType Type>
 void copy_across(const Operand& x, Region part, PackedPairs to) {
   const Reader<Type> reader;
@@ -149,7 +149,7 @@ void copy_across(const Operand& x, Region part, PackedPairs to) {
   }
 }
 
-/// Of 16 by 16 pairs.
+/// Transposes 16 by 16 pairs.
 inline void transpose_square(PackedPairs from, PackedPairs to) {
   Vector a[16], b[16];
 #pragma GCC unroll 16
@@ -177,7 +177,7 @@ inline void transpose_square(PackedPairs from, PackedPairs to) {
   }
 }
 
-/// Copies the way that `x` is stored.
+/// Packs `x` in the order in which it is stored.
 inline void copy_pairs(const Operand& x, Region part, PackedPairs to) {
   const bool along = x.row_major();
   switch (x.dtype) {
@@ -188,7 +188,7 @@ inline void copy_pairs(const Operand& x, Region part, PackedPairs to) {
   }
 }
 
-/// Copies the other way, through a stage in the first-level cache that holds 16 of the runs in which `x` is stored.
+/// Packs `x` transposed, through a buffer in the first-level cache that holds 16 of the runs in which `x` is stored.
 inline void transpose_pairs(const Operand& x, Region part, PackedPairs to) {
   constexpr std::int64_t side = pairs_per_vector, run = 8 * side;
   alignas(64) std::array<Bfloat16Pair, side * run> stage;

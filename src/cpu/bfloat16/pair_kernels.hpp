@@ -1,8 +1,8 @@
 #pragma once
-// Products on bfloat16 dot-product instructions, on the calling thread.
+// GEMM kernels on bfloat16 dot-product instructions, on the calling thread.
 //
-// Those take their operands in pairs: two bfloat16 values that are neighbours along k, in one 32-bit lane. Every fp8
-// code is a bfloat16 value exactly, so codes are widened without their scales, which then multiply partial sums.
+// The instructions take pairs: two bfloat16 values that are neighbours along k, in one 32-bit lane. Every fp8 code is
+// exactly a bfloat16 value, so codes are widened without their scales, which then multiply partial sums.
 
 #include <array>
 #include <cstdint>
@@ -51,9 +51,9 @@ struct PairProduct {
   bool stream = false;              ///< The stores bypass the caches. They must be whole cache lines of float32.
 };
 
-/// What to ask memory for during a product.
+/// What to prefetch during a GEMM.
 using Lookaheads = std::array<product::Lookahead, 2>;
-/// How often a product steps them.
+/// How often a GEMM calls `step` on its lookaheads.
 constexpr std::int64_t lookahead_steps(std::int64_t rows, std::int64_t pairs) {
   return ceil_div(rows, strip_rows) * (pairs / pairs_per_vector);
 }
@@ -68,9 +68,9 @@ struct PairKernels {
   /// Writes `to[pair, line]`.
   void (*pack_panel)(const product::Operand& x, product::Region part, PackedPairs to);
 
-  /// Without lookaheads, all is taken to be in the caches.
+  /// With null `lookaheads`, the operands are assumed to be in the caches.
   void (*multiply)(const PairProduct& product, Lookaheads* lookaheads);
-  /// The same, where the sums of its one run have been made elsewhere. `product.a` holds them as floats.
+  /// Like `multiply` for one run whose sums were made elsewhere. `product.a` holds them as floats.
   void (*add_scaled_sums)(const PairProduct& product);
 };
 

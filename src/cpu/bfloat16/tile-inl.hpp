@@ -99,7 +99,7 @@ class StripSums {
       copy_rows(to, row_bytes, out, product_.out_row_bytes, Rows, product_.columns * size_of(product_.out_type));
   }
 
-  /// Asks for one row of what the strip will read and write.
+  /// Prefetches one row of what the strip will read and write.
   TESSERA_PAIR_INLINE void prefetch_row(std::int64_t row) const {
     const std::byte* out = product_.out + row * product_.out_row_bytes;
     const std::int64_t bytes = product_.stream ? 0 : product_.out_type == DType::float32 ? 256 : 128;
@@ -134,7 +134,7 @@ class StripSums {
   std::int64_t stride_ = 0;
 };
 
-/// Strips of `Rows` rows each.
+/// Multiplies strips of `Rows` rows each.
 template <int Rows, int Vectors>
 void multiply_strips(const PairProduct& product, Range rows, Lookaheads* lookaheads) {
   const std::int64_t a_stride = product.a.stride, b_stride = product.b.stride;
@@ -148,7 +148,7 @@ void multiply_strips(const PairProduct& product, Range rows, Lookaheads* lookahe
       const Bfloat16Pair* a = product.a.data + row * a_stride + run.first;
       const Bfloat16Pair* b = product.b.data + run.first * b_stride;
       for (std::int64_t left = run.count; left > 0; left -= pairs_per_vector) {
-        // Requests are spread out, since a burst of them would hold up the loads of the loop itself.
+        // Prefetches are spread out, since a burst of them would hold up the loads of the loop itself.
         if (lookaheads != nullptr) {
           (*lookaheads)[0].step();
           (*lookaheads)[1].step();
@@ -167,7 +167,7 @@ void multiply_panel(const PairProduct& product, Lookaheads* lookaheads) {
   static constexpr std::array by_height{multiply_strips<1, Vectors>, multiply_strips<2, Vectors>,
                                         multiply_strips<3, Vectors>, multiply_strips<4, Vectors>,
                                         multiply_strips<5, Vectors>, multiply_strips<6, Vectors>};
-  // Strips differ by one row at most, since a low one has too few sums to hide the latency.
+  // Strips differ by one row at most, since a short strip has too few sums to hide the latency.
   const std::int64_t strips = ceil_div(product.rows, strip_rows), height = product.rows / strips;
   const std::int64_t in_taller = product.rows % strips * (height + 1);
   if (in_taller > 0) by_height[height](product, {0, in_taller}, lookaheads);

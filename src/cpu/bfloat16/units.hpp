@@ -12,7 +12,7 @@ class GemmLibrary;
 /// Without either member, all arithmetic is float32.
 struct Bfloat16Units {
   const PairKernels* kernels = nullptr;
-  /// If there is one, it multiplies what `kernels` pack, and their own product is not used.
+  /// If set, it multiplies what `kernels` pack, in place of `kernels->multiply`.
   std::shared_ptr<GemmLibrary> library{};
   /// The fewest multiplications for which attention and the delta rule call the library. A call's fixed cost is about
   /// what so many take in float32.
@@ -28,7 +28,7 @@ struct Processor {
 
 enum class Arithmetic { float32, avx512_bf16, onednn };
 
-/// What multiplies bfloat16 fastest there.
+/// The fastest way to multiply bfloat16 on `processor`.
 constexpr Arithmetic fastest_arithmetic(const Processor& processor) {
   if (!processor.avx512_bf16) return Arithmetic::float32;
   if (processor.amx) return Arithmetic::onednn;
@@ -36,7 +36,7 @@ constexpr Arithmetic fastest_arithmetic(const Processor& processor) {
   return processor.amd ? Arithmetic::avx512_bf16 : Arithmetic::float32;
 }
 
-/// Those that `TESSERA_CPU_ARITHMETIC` names, or else this processor's fastest. Throws `InputError` if it lacks them.
+/// The units that `TESSERA_CPU_ARITHMETIC` names, or else the fastest. Throws `InputError` if the processor lacks them.
 Bfloat16Units chosen_bfloat16_units();
 
 }  // namespace tessera::detail::cpu

@@ -14,7 +14,7 @@ namespace {
 constexpr std::int64_t block_columns = 2048;
 /// A narrow output's block is summed in the workspace, which bounds it.
 constexpr std::int64_t narrow_block_columns = 1024;
-/// A low block needs little cache, so it may be wider, and then reads b in longer runs.
+/// A block of few rows needs little cache, so it may be wider, and then reads b in longer runs.
 constexpr std::int64_t low_block_rows = 32;
 constexpr std::int64_t low_block_columns = 4096;
 
@@ -26,14 +26,14 @@ std::int64_t columns_per_block(DType out, std::int64_t rows) {
 /// The extra line keeps the rows of a tile out of each other's cache sets.
 std::int64_t sums_stride(std::int64_t columns) { return round_up(columns, floats_per_line) + floats_per_line; }
 
-/// What any path may pack. It is the same for every block, so that a worker which helps with another's block leaves its
-/// own block's sums alone: they follow in the workspace, and a third worker may still be adding to them.
+/// The workspace for packing, on any path. It is the same for every block, so that a worker that helps with another's
+/// block leaves its own block's sums alone: they follow in the workspace, and a third worker may still add to them.
 std::int64_t packing_floats(const Bfloat16Units& units) {
   const std::int64_t rows = max_packed_rows();
   return std::max({packed_floats(rows), floats_per_line * depth_in_lanes, pair_workspace_floats(rows, units)});
 }
 
-/// In float32 arithmetic, or else in integers.
+/// Computes the sums in float32 arithmetic, or in integers for int8 operands.
 void add_up(const Work& work, const Worker& worker) {
   const auto& [a, b, block, all_k, sums] = work;
   if (a.dtype == DType::int8 && b.dtype == DType::int8 && multiply_integers(a, b, block, all_k, sums)) return;
@@ -83,7 +83,7 @@ void multiply_block(const Block& block, const Block* next, const Worker& worker)
   }
   const bool in_pairs = suits_pairs(block, worker.units);
   if (in_pairs && worker.units.library && multiply_in_place(block, *worker.units.library)) return;
-  if (!wide) {  // It is summed in float32, and rounded once.
+  if (!wide) {  // A narrow output is summed in float32, and rounded once.
     sums = {worker.workspace + packing_floats(worker.units), sums_stride(columns.count), first.accumulate};
     for (std::int64_t i = 0; sums.accumulate && i < rows.count; ++i) {
       widen(out_row(i), out.dtype, sums.data + i * sums.stride, columns.count);

@@ -45,7 +45,7 @@ inline constexpr std::int64_t pair_lanes = 2 * lanes;
 template <DType Type>
 inline constexpr std::int64_t pair_bytes = pair_lanes * size_of(Type);
 
-/// What `decode` must be multiplied by. Callers fold it into a scale, which saves a multiplication per element.
+/// The factor by which the result of `decode` must be multiplied. Callers fold it into a scale, which saves work.
 template <DType Type>
 inline constexpr float decode_gain = Type == DType::e4m3 ? 256.0F : 1.0F;
 

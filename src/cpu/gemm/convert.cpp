@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
-/// Callers go through memory run by run and compute in between, which is when the next runs should arrive.
+/// The prefetch distance. Callers read memory run by run and compute in between, when the next runs should arrive.
 constexpr std::int64_t bytes_ahead = 4096;
 
 template <DType Type>

@@ -1,6 +1,6 @@
 #pragma once
-// The threads of one product. Cores differ in speed from moment to moment, as when a neighbour shares one, so equal
-// parts do not end together. A thread that runs out of tasks is therefore given the end of another's.
+// The threads of one GEMM, with work sharing. Cores differ in speed from moment to moment, as when a neighbour shares
+// one, so equal parts do not end together. A thread that runs out of tasks is given the end of another's.
 
 #include <atomic>
 #include <chrono>
@@ -26,7 +26,7 @@ class Crew {
                   const Body& body, std::chrono::microseconds patience = brief_wait);
 
   bool has_idle() const { return idle_.load(std::memory_order_relaxed) > 0; }
-  /// Returns false if no thread is idle any more.
+  /// Gives work to an idle thread. Returns false if none is idle any more.
   bool hand_over(Offer offer);
   int hand_overs() const { return hand_overs_; }
 
@@ -34,7 +34,7 @@ class Crew {
   void help(const Worker& worker, std::chrono::microseconds patience);
 
   std::atomic<int> busy_ = 0;
-  std::atomic<int> idle_ = 0;  // Less those that an offer is waiting for.
+  std::atomic<int> idle_ = 0;  // Idle threads, less those that an offer is waiting for.
   std::atomic<int> offered_ = 0;
   std::atomic<int> hand_overs_ = 0;
   std::mutex mutex_;

@@ -59,15 +59,15 @@ class OnePassEncoder {
     const kernels::Encode::Target& target;
     Stack multiplied, codes;
     bool spans_tiles = true;
-    std::vector<std::int32_t> maxima{};  ///< Each thread's, if it does.
-    std::vector<LossCounts> losses{};    ///< Each thread's.
+    std::vector<std::int32_t> maxima{};  ///< Each thread's amaxes, if blocks span tiles.
+    std::vector<LossCounts> losses{};    ///< Each thread's counts.
   };
 
   struct Tile {
     std::int64_t matrix;
     Region region;
     Operand values;
-    std::int64_t coming;  ///< As in a `Band`.
+    std::int64_t coming;  ///< The prefetch distance, as in `Band`.
     int thread;
   };
 

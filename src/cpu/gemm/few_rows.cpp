@@ -1,4 +1,4 @@
-// The product for a few rows, as in decoding. Reading b from memory is the cost, so b is never stored in widened form.
+// The GEMM for a few rows (GEMV), as in decoding. Reading b from memory is the cost, so b is never stored widened.
 
 #include <hwy/cache_control.h>
 
@@ -22,7 +22,7 @@ namespace {
 
 /// The rows that one pass over b serves. Each takes four registers when b is row-major.
 constexpr std::int64_t rows_per_pass(bool row_major) { return row_major ? vector_registers / 8 : 8; }
-/// Beyond this, packing b once is faster.
+/// With more passes than this, packing b once is faster.
 constexpr std::int64_t max_passes = 2;
 /// Rows of a row-major b that are read side by side.
 constexpr std::int64_t streams = 8;
@@ -36,7 +36,7 @@ struct Widened {
   static constexpr std::int64_t stride = (Rows <= 4 ? 4096 : 6144) / Rows / packed_depth * packed_depth;
 
   alignas(cache_line) std::array<float, Rows * stride> values;
-  /// Whether they are to meet the results of `QuadReader::read_tiny`, and what each row's sums are then multiplied by.
+  /// Whether the values are prepared for `QuadReader::read_tiny`. `gains` then multiply each row's sums.
   bool for_tiny = false;
   std::array<float, Rows> gains{};
 
@@ -54,7 +54,7 @@ void split_quads(float* values, std::int64_t count) {
   }
 }
 
-/// Multiplies by as much of what `read_tiny` lacks as overflows no value, and returns the rest. Both are powers of two.
+/// Scales `values` by as much of `2^tiny_exponent` as overflows none, and returns the rest. Both are powers of two.
 float enlarge(float* values, std::int64_t count) {
   Ints largest = hn::Zero(i32);
   for (std::int64_t i = 0; i < count; i += lanes) largest = hn::Max(largest, magnitude_bits(hn::Load(f32, values + i)));

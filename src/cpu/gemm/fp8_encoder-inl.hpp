@@ -65,7 +65,7 @@ class InRangeEncoder {
   using Bytes = hn::Vec<hn::ScalableTag<std::int8_t>>;
 
   static constexpr int mantissa = Code == DType::e4m3 ? 3 : 2;
-  /// Of the smallest normal code, with float32's bias.
+  /// The exponent of the smallest normal code, with float32's bias.
   static constexpr int least_exponent = 128 - (Code == DType::e4m3 ? 7 : 15);
 
   struct Quotients {

@@ -1,4 +1,4 @@
-// Divides a product among threads.
+// Divides a GEMM among threads.
 
 #include <numeric>
 #include <vector>
@@ -22,13 +22,13 @@ Product product_of(const kernels::Gemm& kernel, std::int64_t index) {
 
 std::int64_t batch_size(const kernels::Gemm& kernel) { return kernel.out.shape.size() == 3 ? kernel.out.shape[0] : 1; }
 
-/// Reading b is the cost of a product with so few rows.
+/// With at most this many rows, reading b is the main cost.
 constexpr std::int64_t few_rows = 4;
 /// A cache line of float32 results.
 constexpr std::int64_t taper_step = floats_per_line;
 
-/// Each thread computes regions of each output. Every `terms` of the products are summed into one, and `batch` of those
-/// are alike.
+/// Splits the outputs among threads. Each `terms` consecutive products are summed into one output, and `batch` such
+/// outputs have the same shape.
 void multiply_split_output(std::span<const Product> products, std::size_t terms, std::int64_t batch, int threads,
                            const Context& context) {
   std::vector<Block> blocks, last_blocks;
@@ -59,7 +59,7 @@ bool suits_split_depth(const Product& product, int threads) {
          b.columns * b.column_bytes < threads * long_run_bytes;
 }
 
-/// Each thread sums over a part of k.
+/// Split-K: each thread sums over a part of k.
 void multiply_split_depth(const Product& product, int threads, const Context& context) {
   const std::int64_t rows = product.out.rows;
   const std::int64_t columns = product.out.columns;

@@ -1,4 +1,4 @@
-// The products of all experts, under one schedule.
+// Grouped GEMM: the products of all experts, under one schedule.
 
 #include <algorithm>
 #include <cmath>
@@ -15,7 +15,7 @@ namespace tessera::detail::cpu {
 namespace product {
 namespace {
 
-/// In multiply-adds. Writing the output costs something even at no depth, where it becomes zeros.
+/// A block's cost in multiply-adds. Writing the output costs something even for an empty k, where it becomes zeros.
 double cost_of(const Block& block) {
   return static_cast<double>(region_cost(block.region.rows.count, block.region.columns.count)) *
          static_cast<double>(block.depth() + packing_cost);
@@ -37,7 +37,7 @@ std::vector<Block> cut_into_tasks(const std::vector<Block>& groups, double total
   return tasks;
 }
 
-/// The tasks depend on the sizes and the number of threads alone, and which thread takes one changes no bit.
+/// The tasks depend only on the sizes and the number of threads, so the result is the same whichever thread takes one.
 void multiply_groups(std::vector<Block> tasks, const Context& context) {
   std::erase_if(tasks, [](const Block& task) { return task.region.rows.count == 0 || task.region.columns.count == 0; });
   double total_cost = 0;

@@ -1,4 +1,4 @@
-// int8 products through oneDNN, where the processor sums products of bytes in 32 bits.
+// int8 GEMMs through oneDNN, where the processor sums products of bytes in 32 bits.
 
 #include <oneapi/dnnl/dnnl.h>
 

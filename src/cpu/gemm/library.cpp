@@ -1,4 +1,4 @@
-// The product on AMX, through a library that takes only bfloat16. Both operands are widened a block at a time, the
+// The GEMM on AMX, through a library that takes only bfloat16. Both operands are widened a block at a time, the
 // library sums each run of k, and the scales are applied to its result.
 
 #include <algorithm>

@@ -7,11 +7,11 @@
 
 namespace tessera::detail::cpu::product {
 
-/// Asks for a region of an operand a little at a time, so that memory works while tiles are multiplied.
+/// Prefetches a region of an operand a little at a time, so that memory works while tiles are multiplied.
 class Lookahead {
  public:
   Lookahead() = default;
-  /// It will have asked for all after `steps` steps.
+  /// The whole region is prefetched after `steps` calls of `step`.
   Lookahead(const Operand& operand, Region region, std::int64_t steps) {
     if (region.rows.count <= 0 || region.columns.count <= 0 || steps <= 0) return;
     const bool by_rows = operand.row_major();
@@ -38,7 +38,7 @@ class Lookahead {
   const std::byte* run_ = nullptr;
   std::int64_t offset_ = 0, stride_ = 0;
   std::int64_t runs_ = 0, run_bytes_ = 0;
-  std::int64_t pairs_per_step_ = 0;  // Of cache lines.
+  std::int64_t pairs_per_step_ = 0;  // Pairs of cache lines.
 };
 
 }  // namespace tessera::detail::cpu::product

@@ -1,4 +1,4 @@
-// The first pass of quantization: the largest magnitude in each block.
+// The first pass of quantization: the amax (largest magnitude) of each block.
 
 #include <algorithm>
 #include <cmath>
@@ -72,7 +72,7 @@ struct RowGroup {
   ScaledRow<Type, Scaled> first;
   std::int64_t count, row_bytes;
 
-  /// Over the columns `[j, end)`.
+  /// The running maxima over the columns `[j, end)`.
   HWY_INLINE RunningMaxima<Type, Scaled> maxima(std::int64_t j, std::int64_t end) const {
     const std::int64_t ragged = (end - j) & (pair_lanes - 1);
     RunningMaxima<Type, Scaled> running;

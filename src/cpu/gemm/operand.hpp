@@ -61,7 +61,7 @@ struct Scales {
   Scales transposed() const { return {data, column_stride, row_stride, {block.columns, block.rows}}; }
 };
 
-/// One of `row_bytes` and `column_bytes` is the size of an element.
+/// A GEMM operand, row-major or column-major: one of `row_bytes` and `column_bytes` is the size of an element.
 struct Operand {
   std::byte* data = nullptr;
   DType dtype = DType::float32;
@@ -71,14 +71,14 @@ struct Operand {
   std::int64_t column_bytes = 0;
   Scales scales;
 
-  /// Of a matrix without a batch dimension.
+  /// `matrix` must have no batch dimension.
   static Operand of(const kernels::Matrix& matrix);
 
   std::byte* at(std::int64_t row, std::int64_t column) const { return data + row * row_bytes + column * column_bytes; }
   bool row_major() const { return column_bytes == size_of(dtype); }
   bool scaled() const { return scales.data != &Scales::one; }
   bool plain_floats() const { return dtype == DType::float32 && !scaled(); }
-  /// A region that starts on a block of the scales, unless they are not read.
+  /// The submatrix `region`, which must start on a block of the scales unless they are not read.
   Operand part(Region region) const {
     const auto [down, across] = region;
     const Scales own{scales.at(down.first, across.first), scales.row_stride, scales.column_stride, scales.block};

@@ -130,7 +130,7 @@ void pack_any_type(const Operand& operand, Region tile, float* to, std::int64_t 
   }
 }
 
-/// A whole panel that needs neither widening nor scaling.
+/// Packs a whole panel that needs neither widening nor scaling.
 HWY_NOINLINE void copy_panel(const Operand& operand, Region tile, float* to) {
   const std::byte* from = operand.at(tile.rows.first, tile.columns.first);
   if (!operand.row_major()) {

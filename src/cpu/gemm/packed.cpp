@@ -1,4 +1,4 @@
-// The general product. A block of a is packed into the second-level cache. Then b is packed one narrow panel at a time
+// The general GEMM. A block of a is packed into the second-level cache. Then b is packed one narrow panel at a time
 // into the first, and every row of the block meets the panel before the next is made.
 
 #include <algorithm>
@@ -22,12 +22,12 @@ namespace {
 constexpr std::int64_t block_rows = lanes == 16 ? 516 : 258;
 static_assert(block_rows % tile_rows == 0 && strip_row_step % tile_rows == 0);
 
-/// Float32 rows of a region of a row-major operand: in place if it holds such, and otherwise widened.
+/// Float32 rows of a region of a row-major operand: in place if it is plain float32, and otherwise widened.
 class FloatRows {
  public:
   static constexpr std::int64_t most = tile_rows;
 
-  /// It asks for the rows that follow, which are the next to be read.
+  /// Also prefetches the rows that follow, which are the next to be read.
   HWY_INLINE FloatRows(const Operand& operand, Region region) {
     if (operand.plain_floats()) {
       data_ = reinterpret_cast<const float*>(operand.at(region.rows.first, region.columns.first));
@@ -135,7 +135,7 @@ class PackedBlock {
 };
 
 /// Gives an idle thread about half of what is left: the last columns, from the current part of k on. `done` columns of
-/// that part are finished. An element's terms keep their order, so who computes it changes no bit.
+/// that part are finished. An element's terms keep their order, so the result is the same on any thread.
 void share(Work& work, std::int64_t done, Crew& crew) {
   constexpr std::int64_t least_work = 1 << 22;
   const std::int64_t columns = work.region.columns.count, parts = ceil_div(work.depth.count, packed_depth);
@@ -152,7 +152,7 @@ void multiply_packed_for_target(Work work, const Worker& worker) {
   alignas(cache_line) std::array<float, packed_depth * pair_lanes> panel;
   const Operand& b = work.b;
   const Range& columns = work.region.columns;
-  // Panels that share the cache lines of a row-major b are asked for together.
+  // Panels that share the cache lines of a row-major b are prefetched together.
   const std::int64_t group = b.row_major() ? std::max(pair_lanes, 2 * cache_line / size_of(b.dtype)) : pair_lanes;
   for (; work.depth.count > 0; work.depth = work.depth.from(packed_depth), work.sums.accumulate = true) {
     const Range depth = work.depth.piece(0, packed_depth);

@@ -1,4 +1,4 @@
-// The product on AVX-512 BF16. A chunk of a's rows is packed into the second-level cache. Then b is packed one panel at
+// The GEMM on AVX-512 BF16. A chunk of a's rows is packed into the second-level cache. Then b is packed one panel at
 // a time, and every row meets the panel before the next is made.
 
 #include "cpu/gemm/pairs.hpp"
@@ -27,8 +27,8 @@ struct PairWork {
 
 void finish_pairs(PairWork work, const Block* next, const Worker& worker);
 
-/// Gives an idle thread the last columns, from this chunk on. An element's terms keep their order, so who computes it
-/// changes no bit.
+/// Gives an idle thread the last columns, from this chunk on. An element's terms keep their order, so the result is the
+/// same on any thread.
 void share(PairWork& work, std::int64_t done, Crew& crew) {
   constexpr std::int64_t least_work = 1 << 23;
   const std::int64_t columns = work.region.columns.count, depth = work.chunk.depth_to_end();
@@ -48,7 +48,7 @@ bool can_stream(const PairWork& work) {
          bypassing_pays();
 }
 
-/// Adds one chunk, while it asks memory for the one that is `coming`, of the region `ahead`.
+/// Adds one chunk, while it prefetches the `coming` chunk of the region `ahead`.
 void add_chunk(PairWork& work, const std::optional<PairChunk>& coming, const Region& ahead, const Worker& worker) {
   const PairKernels& kernels = *worker.units.kernels;
   const PairChunk& chunk = work.chunk;

@@ -1,5 +1,5 @@
 #pragma once
-// Products of bfloat16 and fp8 operands on the processor's bfloat16 units.
+// GEMMs of bfloat16 and fp8 operands on the processor's bfloat16 units (AVX-512 BF16 or AMX).
 
 #include <array>
 #include <cstdint>
@@ -21,10 +21,10 @@ class PairChunk {
 
   struct Run {
     Range depth;
-    std::int64_t first_pair;  ///< In a packed line. It starts a vector.
+    std::int64_t first_pair;  ///< Its offset in a packed line, at the start of a vector.
   };
 
-  /// The first of these terms.
+  /// The first chunk of these terms.
   explicit PairChunk(std::span<const Product> terms) : PairChunk(terms, terms.front().depth) {}
 
   bool is_last() const { return terms_.size() == 1 && rest_.count == 0; }
@@ -40,7 +40,7 @@ class PairChunk {
   PairChunk(std::span<const Product> terms, Range depth);
 
   std::span<const Product> terms_;
-  Range rest_;  // Of the first term.
+  Range rest_;  // The first term's k that remains after this chunk.
   std::array<Run, most_runs> runs_;
   std::size_t count_ = 0;
 };
@@ -50,7 +50,7 @@ class RunScales {
  public:
   /// `room` has two floats for each row.
   void read_rows(const Product& product, const PairChunk::Run& run, Range rows, float* room);
-  /// It lasts until the next call.
+  /// The result is valid until the next call.
   PairRun for_panel(Range columns);
 
  private:
@@ -58,32 +58,31 @@ class RunScales {
   PairChunk::Run run_;
   float* rows_;
   std::int64_t row_count_;  // 1 if the rows share a scale.
-  const float* combined_;   // The scale of b that the second half of the room is the rows' scales times.
+  const float* combined_;   // The second half of the room holds the rows' scales times this scale of b.
   alignas(cache_line) std::array<float, panel_columns> columns_;
 };
 
-/// A panel's product without its operands. It adds to `sums`, and the `last` one writes the first term's output.
+/// A panel's `PairProduct` without its operands. It adds to `sums`, or if `last` writes the first term's output.
 PairProduct panel_product(const Product& first_term, Region region, Sums sums, bool last);
 
 /// Whether the units take this block: both operands are narrow, and there is enough to do between changes of scale.
 bool suits_pairs(const Block& block, const Bfloat16Units& units);
 
-/// The workspace of the next two, for so many rows.
+/// The floats of workspace that `multiply_pairs` and `multiply_in_library` need for `rows` rows.
 std::int64_t pair_workspace_floats(std::int64_t rows, const Bfloat16Units& units);
 
-/// Writes the block's output with the units' own product. `sums` is where float32 sums rest between chunks, and may be
-/// the output.
+/// Writes the block's output with `units.kernels`. `sums` holds the float32 sums between chunks, and may be the output.
 void multiply_pairs(const Block& block, Sums sums, const Block* next, const Worker& worker);
 
-/// The same with the units' library.
+/// Like `multiply_pairs`, with `units.library` (oneDNN).
 void multiply_in_library(const Block& block, Sums sums, const Worker& worker);
-/// Has the library read and write a plain bfloat16 block where it lies. Returns false, with nothing done, if it cannot.
+/// Multiplies a plain bfloat16 block in the library, without packing. Returns false, with nothing done, if it cannot.
 bool multiply_in_place(const Block& block, GemmLibrary& library);
 
 /// Makes a part of `x` a row-major bfloat16 matrix at `to`. Zeros pad both its extents to a multiple of 32.
 Operand library_operand(const PairKernels& kernels, const Operand& x, Region part, PackedPairs to);
 
-/// The workspace of `multiply_in_library`, for so many rows.
+/// The floats of workspace that `multiply_in_library` needs for `rows` rows.
 std::int64_t library_workspace_floats(std::int64_t rows);
 
 }  // namespace tessera::detail::cpu::product

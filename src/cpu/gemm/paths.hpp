@@ -32,10 +32,10 @@ class Crew;
 struct Worker {
   float* workspace;
   const Bfloat16Units& units;
-  Crew* crew = nullptr;  ///< If there is one, parts of the work may be handed to it, and end after the call does.
+  Crew* crew = nullptr;  ///< If set, parts of the work may be handed to it, and may end after the call returns.
 };
 
-/// Threads part at multiples of this many columns: whole panels, and whole cache lines of any type.
+/// Work is split among threads at multiples of this many columns: whole panels, and whole cache lines of any type.
 inline constexpr std::int64_t column_step = 64;
 /// Rows are packed in strips whose height divides this.
 inline constexpr std::int64_t strip_row_step = 12;

@@ -17,7 +17,7 @@ struct Quad {
 };
 inline constexpr std::int64_t quad_lanes = 2 * pair_lanes;
 
-/// What `QuadReader::read_tiny` must be multiplied by is 2 to this power.
+/// The result of `QuadReader::read_tiny` must be multiplied by 2 to this power.
 inline constexpr int tiny_exponent = 120;
 
 /// Whether to use `QuadReader::read_tiny`. Zen 3 to 5 multiply subnormals at full speed, and convert float16 slowly.

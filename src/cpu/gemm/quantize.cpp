@@ -24,7 +24,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
-/// Counts the quotients that the codes cannot hold.
+/// Counts the quotients that saturate or underflow.
 template <DType Code>
 class Losses {
  public:
@@ -63,7 +63,7 @@ HWY_INLINE Floats noise_at(std::uint64_t row_key, const std::int32_t* column_ids
   return hn::Mul(hn::ConvertTo(f32, hn::ShiftRight<8>(hn::BitCast(i32, bits))), hn::Set(f32, 0x1p-24F));
 }
 
-/// Some columns of a band, whatever their values and scales.
+/// The general path: quantizes some columns of a band, whatever their values and scales.
 template <DType Type, DType Code>
 HWY_NOINLINE LossCounts quantize_as(const Band& band, Range columns) {
   const auto& [x, rows, codes, zero_points, seed, row_ids, column_ids, symmetric, coming] = band;
@@ -107,7 +107,7 @@ HWY_NOINLINE LossCounts quantize_as(const Band& band, Range columns) {
   return counts;
 }
 
-/// One row, in whole steps of the encoder. Its scales are one for each column, or change only between those steps.
+/// Quantizes a row in whole steps of the encoder. Its scales are per column, or change only between those steps.
 template <DType Type, bool Scaled, DType Code>
 HWY_INLINE void encode_row(ScaledRow<Type, Scaled> row, std::int64_t count, const float* scale, std::int64_t first_run,
                            const Scales& scales, std::int64_t coming, std::byte* to, InRangeEncoder<Code>& encoder) {
@@ -129,7 +129,7 @@ HWY_INLINE void encode_row(ScaledRow<Type, Scaled> row, std::int64_t count, cons
   }
 }
 
-/// The usual case. It returns nothing, with the codes unspecified, if a quotient was out of range.
+/// The fast path. It returns nothing, with the codes unspecified, if a quotient was out of range.
 template <DType Type, bool Scaled, DType Code>
 std::optional<LossCounts> quantize_in_range(const Band& band, Range strip) {
   const Operand x = band.x, codes = band.codes;  // Copies, which the stores cannot change.

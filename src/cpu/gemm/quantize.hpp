@@ -14,7 +14,7 @@ struct Band {
   const std::int32_t* row_ids = nullptr;  ///< Null without noise.
   const std::int32_t* column_ids = nullptr;
   bool symmetric = false;
-  std::int64_t coming = 2048;  ///< How many bytes after each element of x is one to ask memory for.
+  std::int64_t coming = 2048;  ///< The prefetch distance in x, in bytes.
 };
 
 struct LossCounts {
@@ -29,14 +29,14 @@ struct LossCounts {
 /// Writes the band's codes.
 LossCounts quantize_band(const Band& band);
 
-/// To the `counts` of a kernel.
+/// Adds `losses` and `elements` to a kernel's `counts`.
 void add_counts(LossCounts losses, std::int64_t elements, const View& counts);
 
-/// Raises a grid of maxima to the magnitudes in some rows of x. They are the bits of floats, which as integers are
-/// ordered alike, with NaN above infinity.
+/// Updates a grid of block amaxes with some rows of x. The amaxes are the bits of floats, which sort as integers in the
+/// same order, with NaN above infinity.
 void raise_maxima(const Operand& x, Range rows, ScaleBlock block, std::int32_t* maxima, std::int64_t stride);
 
-/// Replaces those maxima by their scales, as `kernels::ScalesFromRange` would.
+/// Replaces block amaxes by their scales, as `kernels::ScalesFromRange` would.
 void make_scales(float* maxima, std::int64_t count, DType codes, bool power_of_two);
 
 /// `Statistic::abs_max` of a stack that has elements.

@@ -29,7 +29,7 @@ constexpr std::int64_t square_floats = slice_columns * lanes;
 
 using ColumnSums = std::array<Floats, slice_columns>;
 
-/// One vector for each step of k. Lanes without a row hold zeros.
+/// Packs one vector for each step of k. Lanes without a row hold zeros.
 void pack_band(const Operand& a, Range rows, Range depth, float* to) {
   const Ints places = hn::Mul(hn::Iota(i32, 0), hn::Set(i32, slice_depth));
   alignas(cache_line) std::array<float, lanes * slice_depth> widened{};
@@ -64,7 +64,7 @@ HWY_INLINE void add_steps(const float*& band, const float* b, ColumnSums& sums) 
   }
 }
 
-/// Where a slice is stored. Columns past its last repeat that.
+/// Where a slice is stored. Columns past its end repeat its last column.
 struct Slice {
   Slice(const Operand& b, std::int64_t k, Range own)
       : first(b.at(k, own.first)), column_bytes(b.column_bytes), columns(own.count) {}
@@ -107,7 +107,7 @@ void write_sums(const ColumnSums& totals, std::int64_t rows, std::int64_t column
   }
 }
 
-/// For at most `lanes` rows and `depth_in_lanes` of k.
+/// Multiplies at most `lanes` rows, over at most `depth_in_lanes` of k.
 template <DType Type>
 void multiply_band(const Work& work, float* band) {
   const auto& [a, b, region, depth, sums] = work;
@@ -120,7 +120,7 @@ void multiply_band(const Work& work, float* band) {
   for (std::int64_t j = 0; j < slice_columns; ++j) widen_column<Type>(first.column(j), widened + j * lanes);
   for (std::int64_t done = 0; done < all.count; done += slice_columns) {
     const Range own = all.piece(done, slice_columns), following = all.piece(done + slice_columns, slice_columns);
-    // The requests end a slice early, since the last slice widens the following columns.
+    // The prefetches end a slice early, since the last slice widens the following columns.
     Lookahead lookahead(b, {depth, following},
                         std::max(depth.count / slice_depth - 1, std::int64_t{1}) * slice_columns);
     ColumnSums totals{};
@@ -180,7 +180,7 @@ namespace tessera::detail::cpu::product {
 HWY_EXPORT(multiply_rows_in_lanes_for_target);
 
 std::int64_t multiply_rows_in_lanes(const Work& work, float* workspace) {
-  // For fewer rows, widening b in registers is faster. Each 16 widen it again, so for more, packing is.
+  // With fewer rows, widening b in registers is faster. With more, packing is, since each 16 rows widen b again.
   constexpr std::int64_t least_rows = 9, most_rows = 32;
   const std::int64_t rows = work.region.rows.count;
   if (rows < least_rows || rows > most_rows || work.b.row_major()) return 0;

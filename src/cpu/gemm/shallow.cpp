@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::product::HWY_NAMESPACE {
 namespace {
 
-/// Memory takes stores that bypass the caches fastest as a single run, and others as several.
+/// The rows written side by side. Stores that bypass the caches are fastest in a single run, and others in several.
 constexpr std::int64_t side_by_side = 8;
 constexpr std::int64_t tile_columns = std::min(stream_column_step, 4 * pair_lanes);
 /// The packed part of b is about as large as the first-level cache.

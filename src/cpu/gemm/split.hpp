@@ -1,5 +1,5 @@
 #pragma once
-// How the output of a product is cut up for threads.
+// How the output of a GEMM is split among threads.
 
 #include <algorithm>
 #include <cstdint>
@@ -10,26 +10,26 @@ namespace tessera::detail::cpu::product {
 
 /// Fewer multiply-adds than this do not pay for waking a thread.
 inline constexpr double least_work_per_thread = 1 << 17;
-/// Packing a row of a or a column of b takes about as long as multiplying this many.
+/// Packing a row of a or a column of b takes about as long as multiplying this many rows or columns.
 inline constexpr std::int64_t packing_cost = 8;
 
-/// How many of `available` threads so many multiply-adds are enough for.
+/// How many of `available` threads are worth using for `work` multiply-adds.
 constexpr int useful_threads(double work, int available) {
   return static_cast<int>(std::clamp<double>(work / least_work_per_thread, 1, available));
 }
 
-/// The multiply-adds that a region of this size takes as long as, for each step along k.
+/// The cost of a region for each step along k, in multiply-adds, with packing included.
 constexpr std::int64_t region_cost(std::int64_t rows, std::int64_t columns) {
   return (rows + packing_cost) * (columns + packing_cost);
 }
 
-/// A grid of equal regions over one that is not empty.
+/// A grid of equal regions that covers a non-empty region.
 class Split {
  public:
   constexpr Split(Region whole, std::int64_t height, std::int64_t width)
       : whole_(whole), height_(height), width_(width) {}
 
-  /// At most `parts`, chosen so that the largest takes the least time.
+  /// Splits `whole` into at most `parts` regions, so that the largest takes the least time.
   constexpr Split(Region whole, std::int64_t parts)
       : whole_(whole), height_(whole.rows.count), width_(whole.columns.count) {
     for (std::int64_t down = 1; down <= parts; ++down) {

@@ -29,7 +29,7 @@ class Stack {
     return Stack(x);
   }
 
-  /// 0 if there are no elements.
+  /// The number of matrices, or 0 if there are no elements.
   std::int64_t size() const { return std::ssize(matrices_); }
   std::int64_t rows() const { return rows_; }
   std::int64_t columns() const { return columns_; }

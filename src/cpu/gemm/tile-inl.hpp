@@ -1,5 +1,5 @@
-// The innermost loop of the packed product: a strip of a times a panel of b, summed in registers. Compiled once for
-// each Highway target.
+// The GEMM microkernel: a packed strip of a times a packed panel of b, summed in registers. Compiled once for each
+// Highway target.
 
 #if defined(TESSERA_PRODUCT_TILE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TESSERA_PRODUCT_TILE_INL
@@ -76,7 +76,7 @@ HWY_INLINE void add_slab(const float* slab, const float* panel, std::array<Pair,
   }
 }
 
-/// Requests to memory are spread over the slabs: a burst of them would hold up the loads of the loop itself.
+/// Prefetches are spread over the slabs: a burst of them would hold up the loads of the loop itself.
 template <bool RowMajor, std::int64_t Rows>
 HWY_NOINLINE void multiply_tile(const float* strip, const float* panel, std::int64_t depth, const Sums& sums,
                                 Lookahead& lookahead) {

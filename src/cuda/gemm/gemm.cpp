@@ -1,4 +1,4 @@
-// The routes of a dense product: on the fp8 units where they take its scales, and otherwise widened.
+// The routes of a dense GEMM: on the fp8 tensor cores where they take its scales, and otherwise widened.
 
 #include <fmt/format.h>
 
@@ -50,7 +50,7 @@ Array lt_scales(const Scaled& x, LtScaling scaling, std::int64_t lines, std::int
 /// `x` as if it began `front` columns earlier. Only its scales may be read.
 Scaled with_front(const Scaled& x, std::int64_t front) { return x.slice(2, -front, x.columns() + front); }
 
-/// For one matrix. False if the fp8 units cannot take it.
+/// Multiplies one matrix on the fp8 tensor cores. False if they cannot take it.
 bool multiply_fp8(const Product& product, const Context& context) {
   // A group's rows may start inside a tile. Zeros in front keep the tiles where their scales have them.
   const std::int64_t front = product.scaled_along_k() ? product.a.scales.columns.origin % lt_tile : 0;

@@ -1,5 +1,5 @@
-// The routes of a grouped product: one of CUTLASS's kernels, which read the sizes on the device, or else a dense
-// product for each group.
+// The routes of a grouped GEMM: one of CUTLASS's kernels, which read the sizes on the device, or else a dense GEMM for
+// each group.
 
 #include <fmt/format.h>
 
@@ -16,7 +16,7 @@ namespace {
 using hopper::Form;
 using hopper::scale_tile;
 
-/// `a` is one matrix. So is `b` in an outer product, whose k is cut into groups; otherwise the lines of `a` are.
+/// `a` is one matrix. In an outer product so is `b`, and the groups cut k; otherwise they cut the lines of `a`.
 struct Grouped : Product {
   View sizes;
   const std::int32_t* sizes_on_host;
@@ -161,7 +161,7 @@ GroupedRoute route_of(const Grouped& grouped, const Context& context) {
     if (tiled)
       return a.dtype() == DType::e4m3 && b.dtype() == DType::e4m3 ? GroupedRoute::fp8 : GroupedRoute::one_by_one;
   }
-  // Widening every expert's codes would cost a decoder more than its few rows do.
+  // In decoding, widening every expert's codes would cost more than multiplying the few rows.
   if (!grouped.outer && size_of(b.dtype()) == 1 && grouped.rows() < grouped.sizes.size())
     return GroupedRoute::one_by_one;
   const auto is_exact = [](const Scaled& x) { return x.dtype() != DType::float32 && x.scales.data == nullptr; };

@@ -117,7 +117,7 @@ struct LtProducts::State {
   const LtPlan& plan_for(const LtProblem& problem) {
     const PlanKey key = key_of(problem);
     if (const auto found = plans.find(key); found != plans.end()) return found->second;
-    if (plans.size() >= 4096) plans.clear();  // Experts' rows and a decoder's keys take ever new extents.
+    if (plans.size() >= 4096) plans.clear();  // Experts' row counts and the KV cache keep changing shape.
     LtPlan plan(problem);
     plan.point_at_scales(problem);
     cublasLtMatmulHeuristicResult_t best{};

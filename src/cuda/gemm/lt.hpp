@@ -8,7 +8,7 @@
 
 namespace tessera::detail::cuda {
 
-/// Elements of k that share a scale in the last two modes.
+/// The elements of k that share a scale with `LtScaling::tiles` and `blocks`.
 inline constexpr std::int64_t lt_tile = 128;
 
 /// Where the scale for line `i` of `lines`, and element `j` of k, is. `tiles` is `ceil(k / 128)`.
@@ -23,13 +23,12 @@ struct LtMatrix {
   void* data = nullptr;
   DType dtype = DType::float32;
   std::int64_t leading = 0, batch_stride = 0;  ///< In elements.
-  bool along_k = true;                         ///< Of an operand: contiguous along k, and not along its lines.
+  bool along_k = true;                         ///< Whether an operand is K-major: contiguous along k.
   LtScaling scaling = LtScaling::scalar;
   const float* scales = nullptr;
 };
 
-/// `out[j, i] = a[i, :] . b[j, :]` for the `m` lines of `a` and the `n` of `b`, as the vendor's column-major terms have
-/// it.
+/// `out[j, i] = a[i, :] . b[j, :]` for the `m` lines of `a` and the `n` of `b`, in cuBLAS's column-major terms.
 struct LtProblem {
   std::int64_t batch = 1, m = 0, n = 0, k = 0;
   LtMatrix a, b, out;
@@ -44,7 +43,7 @@ class LtProducts {
   LtProducts();
   ~LtProducts();
 
-  /// Starts the product, which must keep the rules. False if the library has no algorithm for it.
+  /// Launches the GEMM, which must pass `broken_rule`. False if cuBLASLt has no algorithm for it.
   bool start(const LtProblem& problem, const Context& context);
 
  private:

@@ -37,7 +37,7 @@ const char* broken_rule(const LtProblem& p, int capability) {
   if (std::min({p.batch, p.m, p.n, p.k}) < 1) return "no extent may be 0";
   if (std::max({p.batch, p.m, p.n, p.k, p.a.leading, p.b.leading, p.out.leading}) > most)
     return "extents must be below 2^31";
-  // Other types can do without, on slower kernels. This way one plan serves every call of a shape.
+  // Only fp8 needs this alignment, but demanding it of all types lets one plan serve every call of a shape.
   for (const LtMatrix& x : {p.a, p.b, p.out}) {
     if (!on_boundary(x.data) || !whole_accesses(x.leading, x.dtype) || !whole_accesses(x.batch_stride, x.dtype)) {
       return "pointers and strides must be multiples of 16 bytes";

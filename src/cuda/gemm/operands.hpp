@@ -1,5 +1,5 @@
 #pragma once
-// Brings operands and results into the forms that the vendor's products take.
+// Converts operands and results to and from the forms that cuBLASLt and CUTLASS take.
 
 #include <cstdint>
 
@@ -28,10 +28,10 @@ struct Staged {
 
 /// Whether the rows are contiguous, do not overlap, and start at multiples of 16 bytes.
 bool has_aligned_rows(const View& stack);
-/// The distance between such rows.
+/// The leading dimension: the distance between aligned rows.
 std::int64_t leading_of(const View& stack);
 
-/// Scratch with such rows.
+/// Scratch memory with aligned rows.
 Staged aligned_room(DType dtype, const Dims& shape, const Context& context);
 
 /// `x` in `dtype` with aligned rows, times its scales if it has any. It is copied only if need be.
@@ -50,7 +50,7 @@ struct WantedScales {
   std::int64_t count = 1, stride = 0;
 };
 
-/// The scales of each matrix of `x`, one matrix after another. Those beyond its edges repeat the last.
+/// The scales of each matrix of `x`, one matrix after another. Entries beyond a matrix's edges repeat the last scale.
 Array lay_out_scales(const Scaled& x, const WantedScales& rows, const WantedScales& columns, const Context& context);
 
 /// Stores or adds `sums`, which are float32, times the scale of each line of `a` and `b`.
@@ -58,7 +58,7 @@ void finish_product(const View& sums, const Product& product, const Context& con
 
 inline constexpr std::int64_t few_rows = 4;
 
-/// For at most `few_rows` lines of `a`, with both operands contiguous along k. It reads `b` once, as it is stored.
+/// A GEMV for at most `few_rows` lines of `a`, with both operands contiguous along k. It reads `b` once, in place.
 void multiply_few_rows(const Product& product, const Context& context);
 
 }  // namespace tessera::detail::cuda

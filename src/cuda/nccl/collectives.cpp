@@ -32,7 +32,7 @@ std::vector<Array> even_parts(const Array& array, std::size_t members) {
   return parts;
 }
 
-/// NCCL's own collectives have equal parts, in the order of the mesh.
+/// Whether NCCL's own collectives fit: they need equal parts, in the order of the mesh.
 bool is_regular(const Exchange& exchange, std::span<const Array> parts) {
   return std::ranges::is_sorted(exchange.group) &&
          std::ranges::all_of(parts, [&](const Array& part) { return part.size() == parts[0].size(); });
@@ -57,14 +57,14 @@ void as_group(const Communicators& communicators, ncclComm_t communicator, const
 
 Collectives::Collectives(const Communicators& communicators, const Context& context, bool unordered_sums)
     : communicators_(communicators), context_(context), unordered_sums_(unordered_sums) {
-  // A kernel's first launch can wait for all that run. This one's would come right behind a collective.
+  // Warm-up: a kernel's first launch can wait for all running kernels, and this one's would follow a collective.
   const Array term = context.device.full(DType::float32, {1, 1}, 0);
   Context on_compute_stream = context;
   on_compute_stream.stream = context.device.cuda_stream().value_or(nullptr);
   combine_terms(Reduction::sum, term.view(), term.view(), on_compute_stream);
 }
 
-/// Its bfloat16 sums round at every step, and its maximum drops a NaN.
+/// Only float32 sums may be left to NCCL: its bfloat16 sums round at every step, and its maximum drops a NaN.
 bool Collectives::leaves_sum_to_nccl(const Exchange& exchange) const {
   return unordered_sums_ && exchange.reduction == Reduction::sum && exchange.input.dtype() == DType::float32 &&
          (exchange.kind == Collective::all_reduce ||

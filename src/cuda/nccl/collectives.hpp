@@ -13,7 +13,7 @@ class Collectives {
   /// `context` has the communication stream.
   Collectives(const Communicators& communicators, const Context& context, bool unordered_sums);
 
-  /// Room for the terms that this rank adds, if it adds any.
+  /// A buffer for the terms that this rank reduces itself, if there are any.
   Array room_for(const Exchange& exchange) const;
   void enqueue(const Exchange& exchange, const Array& room) const;
   /// Sends and receives as one group, so that two ranks may both send first.

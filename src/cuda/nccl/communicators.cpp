@@ -66,7 +66,7 @@ void Communicators::accept(ncclResult_t status, std::string_view what) const {
   if (status == ncclSuccess || status == ncclInProgress) return;
   const std::string message = fmt::format("rank {}: NCCL failed in {}: {} {}", rank_, what,
                                           nccl().get_error_string(status), nccl().get_last_error(nullptr));
-  check_peers_();  // A peer's own words say more than NCCL's echo of them.
+  check_peers_();  // A peer's own error says more than NCCL's echo of it.
   throw CommunicationError(message);
 }
 
@@ -97,7 +97,7 @@ void Communicators::check() const {
 }
 
 void Communicators::close() {
-  check_peers_ = [] {};  // They may have left already.
+  check_peers_ = [] {};  // The peers may have left already.
   for (; !all_.empty(); all_.pop_back()) {
     ncclComm_t& handle = *all_.back().handle;
     settle(nccl().finalize(handle), handle, "closing a communicator");

@@ -32,14 +32,14 @@ class Communicators {
 
   /// Throws unless `status` is success or progress.
   void accept(ncclResult_t status, std::string_view what) const;
-  /// Also waits until the call that returned it is no longer in progress.
+  /// Like `accept`, and also waits until the call that returned `status` is no longer in progress.
   void settle(ncclResult_t status, ncclComm_t communicator, std::string_view what) const;
   /// Throws if a peer or NCCL has failed.
   void check() const;
 
-  /// Ends them in order. All ranks must, with no operation pending.
+  /// Finalizes the communicators in order. All ranks must call it, with no operation pending.
   void close();
-  /// Ends them and their kernels at once.
+  /// Aborts the communicators and their kernels at once.
   void abort() noexcept;
 
  private:

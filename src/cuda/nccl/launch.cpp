@@ -22,10 +22,10 @@ namespace tessera {
 namespace detail::cuda {
 namespace {
 
-/// A rank that is stuck in a collective can name it, so those that only wait for it to end are more patient.
+/// Longer than the collectives' timeout, so that a rank that is stuck in one reports first, and can name it.
 Deadline rendezvous_deadline(const LaunchOptions& options) { return options.deadline + Deadline(3); }
 
-/// As NCCL tells nodes apart.
+/// This node's name, by which NCCL too tells nodes apart.
 std::string node_name() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -51,7 +51,7 @@ struct GpuRank {
   }
 };
 
-/// Aborting can itself hang. Then the rank is left as it is, so that its error still reaches the caller.
+/// Tears a rank down. If aborting itself hangs, the rank is leaked, so that its error still reaches the caller.
 void take_down(std::unique_ptr<GpuRank> own, Deadline grace) {
   if (!own) return;
   std::packaged_task<void()> abandon([rank = own.get(), grace] {

@@ -23,7 +23,7 @@ Nccl load_nccl() {
   int version = 0;
   functions.get_version(&version);
   if (version < NCCL_VERSION(2, 28, 0)) {
-    // Earlier ones can hang in non-blocking calls, and in aborting.
+    // Earlier versions can hang in non-blocking calls, and in aborting.
     throw InputError(fmt::format("cuda: NCCL is {}.{}, and tessera needs 2.28", version / 10000, version / 100 % 100));
   }
   find(functions.get_error_string, "ncclGetErrorString");

@@ -4,8 +4,8 @@
 
 namespace tessera::detail::cuda {
 
-/// The functions of NCCL that are used. It is no part of the CUDA toolkit, and one GPU does without it, so it is
-/// looked for when it is first needed.
+/// The NCCL functions that are used. NCCL is not in the CUDA toolkit, and one GPU does not need it, so it is loaded at
+/// first use.
 struct Nccl {
   decltype(&ncclGetVersion) get_version;
   decltype(&ncclGetErrorString) get_error_string;

@@ -22,7 +22,7 @@ Context on_communication_stream(CudaDevice& device) {
 }  // namespace
 
 struct NcclLink::Flight {
-  /// Its arrays, and `room`, are freed on the compute stream. So they are kept until that has waited, or it is done.
+  /// Its arrays and `room` are freed on the compute stream, so they live until that stream has waited or it is done.
   Exchange exchange;
   Array room;
   std::string description;
@@ -85,7 +85,7 @@ void NcclLink::abandon(Deadline grace) noexcept {
 
 std::unique_ptr<Transport> NcclLink::connect() { return std::make_unique<Endpoint>(*this); }
 
-/// After a failure NCCL may only be aborted, and what the streams hold means nothing.
+/// Runs `action` under the lock unless the link has failed, after which NCCL may only be aborted.
 template <class Action>
 void NcclLink::guarded(const Action& action) {
   const std::lock_guard lock(mutex_);
@@ -155,7 +155,7 @@ void NcclLink::watch() {
   });
 }
 
-/// Time counts from when this rank's own part could begin, however long the work before it takes.
+/// The timeout counts from when this rank's own part could begin, however long the work before it takes.
 void NcclLink::require_progress() {
   const auto running = std::ranges::find_if(under_way_, [](const auto& flight) { return !flight->done.reached(); });
   if (running == under_way_.end() || !(*running)->ready.reached()) return;
@@ -176,7 +176,7 @@ void NcclLink::keep_deadline(const std::stop_token& stop) {
     try {
       guarded([&] { require_progress(); });
     } catch (const Error&) {
-      communicators_.abort();  // That frees the host, which then finds `failure_`.
+      communicators_.abort();  // This unblocks the host, which then finds `failure_`.
     }
   }
 }

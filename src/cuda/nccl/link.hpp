@@ -13,13 +13,13 @@
 
 namespace tessera::detail::cuda {
 
-/// One GPU's link to the others. Exchanges run in order on the communication stream, and events tie them to the compute
-/// stream, so the host waits for neither. Whenever it does wait for the GPU, it watches them. A thread keeps the
-/// deadline too, since the host can be stuck in a call of CUDA's, as when a kernel's first launch waits for those that
-/// run.
+/// The NCCL transport of one GPU. Exchanges run in order on the communication stream, and events tie them to the
+/// compute stream, so the host waits for neither. Whenever the host does wait for the GPU, it checks them for failure.
+/// A watchdog thread enforces the timeout too, since the host can be stuck in a CUDA call, as when a kernel's first
+/// launch waits for running kernels.
 class NcclLink {
  public:
-  /// The device and the communicators must outlive it.
+  /// `device` and `communicators` must outlive the link.
   NcclLink(CudaDevice& device, Communicators& communicators, bool unordered_sums);
   NcclLink(const NcclLink&) = delete;
   NcclLink& operator=(const NcclLink&) = delete;
@@ -29,9 +29,9 @@ class NcclLink {
   std::unique_ptr<Transport> connect();
   /// Starts the messages that are still held back, and waits for all that the rank has waited for.
   void finish();
-  /// Whether nothing is under way, not even what the rank dropped.
+  /// Whether no exchange is in flight, not even one that the rank dropped.
   bool idle();
-  /// Waits until that is so.
+  /// Waits until the link is `idle`.
   void drain();
   /// After a failure: gives what is under way up to `grace` to finish, and aborts the rest. An aborted collective can
   /// end without an error for its other members, so they must hear of the failure first.
@@ -60,7 +60,7 @@ class NcclLink {
   std::vector<std::shared_ptr<Flight>> messages_;  // Held back until they can go as one group.
   std::exception_ptr failure_;
   AwakeClock awake_;
-  std::recursive_mutex mutex_;  // For the communicators, `awake_`, `under_way_` and `failure_`.
+  std::recursive_mutex mutex_;  // Guards the communicators, `awake_`, `under_way_` and `failure_`.
   std::jthread deadline_keeper_;
 };
 

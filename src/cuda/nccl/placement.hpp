@@ -8,8 +8,8 @@
 
 namespace tessera::detail::cuda {
 
-/// The rank of each process, given its node's name. However the launcher dealt them out, the ranks that differ only
-/// along `expert` and `tensor` share a node where they fit, and otherwise those that differ only along `tensor` do.
+/// The rank of each process, given its node's name. In whatever order they were launched, ranks that differ only along
+/// `expert` and `tensor` share a node if they fit; otherwise ranks that differ only along `tensor` do.
 std::vector<int> place_ranks(const Mesh& mesh, std::span<const std::string> nodes);
 
 }  // namespace tessera::detail::cuda

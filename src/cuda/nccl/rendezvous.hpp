@@ -16,18 +16,18 @@ class Rendezvous {
 
   /// This participant's number, which need not become its rank.
   virtual int index() const = 0;
-  /// Everybody's text, by number.
+  /// All-gathers a text from each participant, in order of `index`.
   virtual std::vector<std::string> gather(const std::string& own) = 0;
-  /// Throws if another is known to have failed. It does not wait.
+  /// Throws if another participant is known to have failed. It does not wait.
   virtual void check() = 0;
-  /// Tells the others that this one has.
+  /// Tells the others that this participant has failed.
   virtual void abort(const std::exception_ptr& failure) = 0;
 };
 
-/// Among threads, or the processes of mpirun: through ranks on their CPUs.
+/// A rendezvous of threads or of mpirun's processes, through the collectives of CPU ranks.
 std::unique_ptr<Rendezvous> meet_through(Rank& host);
 
-/// Among the processes of torchrun or srun: over TCP, through the first of them.
+/// A rendezvous of torchrun's or srun's processes, over TCP through the first of them.
 std::unique_ptr<Rendezvous> meet_at(const Address& address, ProcessPlace place, Deadline deadline);
 
 }  // namespace tessera::detail::cuda

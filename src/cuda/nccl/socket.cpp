@@ -22,7 +22,7 @@ constexpr std::uint32_t longest_text = 1 << 26;
 
 using Addresses = Owned<addrinfo*, freeaddrinfo>;
 
-/// Null, with the reason in `status`, if there are none. No host means every interface.
+/// A host's addresses, or null with the reason in `status`. A null `host` means every interface.
 Addresses resolve(const char* host, int port, int& status) {
   const addrinfo hints{.ai_flags = host == nullptr ? AI_PASSIVE : 0, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -41,7 +41,7 @@ Socket::Socket(int descriptor) : descriptor_(descriptor) {
   if (descriptor < 0) return;
   set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(descriptor, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = 10});
-  // It is idle for the whole run, and firewalls forget such connections.
+  // The connection is idle for the whole run, and firewalls drop idle connections.
   set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 120);
 }

@@ -15,13 +15,13 @@ class Socket {
   Socket& operator=(Socket&& other) noexcept;
   ~Socket();
 
-  /// On the loopback interface if `address` spells that out, and otherwise on all: a host's own name often stands for
-  /// loopback there, and for another address elsewhere.
+  /// Listens on the loopback interface if `address` spells that out, and otherwise on all: a host's own name often
+  /// resolves to loopback on that host, and to another address elsewhere.
   static Socket listen_at(const Address& address);
-  /// No socket if nobody answers within a second.
+  /// Connects, or returns no socket if nobody answers within a second.
   static Socket connect_to(const Address& address);
 
-  /// False once the other end has gone, or has sent what is no text.
+  /// False once the other end has gone, or has sent a malformed message.
   explicit operator bool() const { return descriptor_ >= 0; }
 
   /// A connection that is waiting, or no socket.

@@ -41,7 +41,7 @@ class SocketRendezvous final : public Rendezvous {
       const auto late = std::ranges::find_if(peers_, [&](const Peer& peer) { return peer.parts.size() < expected; });
       if (late == peers_.end()) break;
       throw_if_failed();
-      // The first knows who is late, so the others leave it time to say so.
+      // The first process knows who is late, so the others leave it time to say so.
       if (pace.waited() < deadline_ + Deadline(is_first() ? 0 : 3)) continue;
       fail(failure_mark + fmt::format("process {} did not respond within {:g} s", late->index, deadline_.count()));
     }
@@ -55,7 +55,7 @@ class SocketRendezvous final : public Rendezvous {
   }
 
   void check() override {
-    // This is called in tight loops, and the first has a socket for every process.
+    // This is called in tight loops, and the first process has a socket for every other.
     if (const double now = Timeline::now(); now - last_check_ > 0.01) {
       last_check_ = now;
       listen();
@@ -108,7 +108,7 @@ class SocketRendezvous final : public Rendezvous {
     if (!failure_.empty()) throw_if_failed();
   }
 
-  /// Whatever does not greet, such as a port scan, is hung up on.
+  /// Admits a process that greets correctly, and hangs up on anything else, such as a port scan.
   void admit(const std::string& text, Socket socket) {
     std::istringstream words(text);
     std::string word;
@@ -129,7 +129,7 @@ class SocketRendezvous final : public Rendezvous {
     for (const Peer& peer : peers_) peer.socket.send(message);
   }
 
-  /// The first failure stands.
+  /// Only the first failure counts.
   void fail(const std::string& message) {
     if (!failure_.empty()) return;
     failure_ = message;
@@ -156,7 +156,7 @@ class SocketRendezvous final : public Rendezvous {
 
   ProcessPlace place_;
   Deadline deadline_;
-  std::deque<Peer> peers_;  // All the others for the first, and the first for all the others.
+  std::deque<Peer> peers_;  // In the first process, all the others. Elsewhere, only the first.
   std::string failure_;
   double last_check_ = 0;
 };

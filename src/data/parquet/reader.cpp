@@ -83,7 +83,7 @@ class ParquetReader {
     return checked(builder.memory_pool(&memory_)->properties(conversion)->Build());
   }
 
-  /// Other bytes become an object, which is refused only if its column is trained on.
+  /// `bytes` as a string. Invalid UTF-8 becomes an object, which is refused only if its column is trained on.
   Json text_of(std::string_view bytes) {
     row_bytes_ += std::ssize(bytes);
     if (row_bytes_ > max_json_bytes) refuse(where_, "has more than {} bytes, which is the limit", max_json_bytes);

@@ -1,4 +1,4 @@
-// For a build without libcurl.
+// Stands in for the HTTP client in a build without libcurl.
 
 #include "hub/http.hpp"
 

@@ -7,15 +7,15 @@ namespace tessera::detail::jinja {
 
 class Budget {
  public:
-  /// Grows with the chat, so that a template that does too much is refused early when it is first tried.
+  /// The budget grows with the chat, so that a template that does too much is refused early, when it is first tried.
   explicit Budget(const Entries& variables);
 
   /// Throws a `Fault` once there are no steps left.
   void spend(std::size_t steps);
   void spend_bytes(std::size_t bytes) { spend(bytes / 64); }
-  /// For a search among keys or names.
+  /// Charges for a search among keys or names.
   void spend_search(const Entries& entries) { spend(entries.size() / 8); }
-  /// For an operator, filter, method or test, before it runs.
+  /// Charges for an operator, filter, method or test, before it runs.
   void spend_operation(std::string_view name, const Value& subject, const Arguments& arguments);
   /// Throws a `Fault` if the text is too long for the chat that it comes from.
   void check_output(std::size_t bytes) const;

@@ -10,13 +10,13 @@ namespace tessera::detail::jinja {
 struct Arguments {
   Entries all;
 
-  /// Undefined if it is given neither way.
+  /// The argument at `position` or named `keyword`. Undefined if it is given neither way.
   Value get(std::size_t position, std::string_view keyword = "?") const;
   bool has(std::size_t position, std::string_view keyword = "?") const;
   /// Throws for any other keyword, for more arguments, or for fewer than `required`. "?" takes no keyword.
   void allow(std::string_view function, std::initializer_list<std::string_view> keywords,
              std::size_t required = 0) const;
-  /// Without the first `count`.
+  /// The arguments without the first `count`.
   Arguments after(std::size_t count) const;
 };
 

@@ -26,7 +26,7 @@ Value along_path(Value item, const Value& path, const Value& otherwise = Value::
   return item;
 }
 
-/// select, reject, selectattr and rejectattr.
+/// The filters select, reject, selectattr and rejectattr.
 Value selected(std::string_view name, const Value& items, const Arguments& arguments) {
   const std::size_t test = name.ends_with("attr") ? 1 : 0;
   arguments.allow(name, {"?", "?", "?"}, test);
@@ -120,7 +120,7 @@ Value length_of(const Value& value) {
   if (value.form == Value::Form::generator) throw Fault("a generator has no length");
   if (value.kind == Value::Kind::dict) return Value::integer(std::ssize(*value.entries));
   if (value.kind != Value::Kind::string) return Value::integer(std::ssize(*value.items()));
-  // Bytes that are not UTF-8 are the caller's marks, and no characters.
+  // Bytes that are not UTF-8 are the caller's marks, and do not count as characters.
   const auto starts_character = [](unsigned char byte) { return byte < 0x80 || (byte >= 0xC0 && byte < 0xF8); };
   return Value::integer(std::ranges::count_if(value.view(), starts_character));
 }

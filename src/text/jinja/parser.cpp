@@ -63,7 +63,7 @@ class Parser {
   }
   Node literal(Value value) const { return {.line = next().line, .value = std::move(value)}; }
 
-  /// Up to a statement that starts with one of `ends`, which is then next.
+  /// Parses up to a statement that starts with one of `ends`, which is left unread.
   Node statements(Words ends) {
     Node sequence = make(Is::sequence, "");
     while (next().kind != Token::Kind::end) {

@@ -38,8 +38,8 @@ class Renderer {
 
   struct Scope {
     Entries names{};
-    std::size_t parent = 0;   ///< A macro's is where it was defined.
-    std::int64_t serial = 0;  ///< Tells it from earlier scopes in its place.
+    std::size_t parent = 0;   ///< For a macro, the scope in which it was defined.
+    std::int64_t serial = 0;  ///< Tells this scope from earlier ones at the same index.
   };
 
   template <class Action>
@@ -146,7 +146,7 @@ class Renderer {
     if (space.kind != Value::Kind::space || value.kind == Value::Kind::space)
       throw Fault("only a namespace's member can be set, and not to a namespace");
     budget_.spend(filter_reads_.size() / 8);
-    // Jinja asks the filter between the passes, and here it is asked before the first.
+    // Jinja evaluates a loop's filter between iterations, but here it is evaluated before the first.
     if (std::ranges::count(filter_reads_, std::pair(space.entries, node.name)) > 0)
       throw Fault("changing what a loop's 'if' reads is not implemented");
     put(*space.entries, node.name, value);
@@ -284,7 +284,7 @@ class Renderer {
       case Is::dict: {
         const Entries parts = arguments_of(node, 0).all;
         Entries members;
-        Origin origin;  // Keys have none of their own, so the dict keeps that of a key from the chat.
+        Origin origin;  // Keys have no origin of their own, so the dict keeps the origin of a key from the chat.
         for (std::size_t i = 0; i < parts.size(); i += 2) {
           const Text& key = parts[i].value.characters();
           if (key.size() > 0 && key.origin_at(0).part >= 0) origin = key.origin_at(0);
@@ -330,7 +330,7 @@ class Renderer {
       if (node.name == "*") budget_.spend(result.view().size() / 8);
       return result;
     }
-    budget_.spend(first.view().size() / 8);  // The others may go character by character.
+    budget_.spend(first.view().size() / 8);  // The other operations may go character by character.
     if (node.kind == Is::slice) return slice_of(first, arguments.get(0), arguments.get(1), arguments.get(2));
     Value result =
         node.kind == Is::method ? call_method(node.name, first, arguments) : apply_filter(node.name, first, arguments);

@@ -13,7 +13,7 @@ class Block {
  public:
   explicit Block(const Block* outer) : outer_(outer) {}
 
-  /// For a loop's targets and a macro's parameters.
+  /// Declares a loop's target or a macro's parameter.
   void declare(const std::string& name) { names_.insert(name); }
 
   void resolve(Node& body) {
@@ -70,9 +70,9 @@ class Block {
   }
 
   const Block* outer_;
-  std::set<std::string> names_;  // That its own statements read or set.
+  std::set<std::string> names_;  // The names that the block's own statements read or set.
   std::vector<Node*> inner_;
-  Node own_{Is::sequence};  // Makes its own names undefined.
+  Node own_{Is::sequence};  // Statements that make the block's own names undefined.
 };
 
 }  // namespace

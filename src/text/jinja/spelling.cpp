@@ -27,7 +27,7 @@ class Speller {
   }
 
  private:
-  /// Empty for a character that stands for itself.
+  /// The escape sequence for a character, or "" if it stands for itself.
   std::string escape(std::int32_t code, char mark) const {
     const std::string_view named = json_ != nullptr ? "\n\r\t\\\b\f" : "\n\r\t\\";
     if (code == mark) return {'\\', mark};

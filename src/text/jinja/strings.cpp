@@ -62,7 +62,7 @@ Value split_at(const Text& text, const Value& separator, std::int64_t most) {
   return Value::list(std::move(parts));
 }
 
-/// What takes the place of a message's text, as an escape does, counts as that message's.
+/// Python's `str.replace`. What replaces a message's text, as an escape does, counts as that message's.
 Text replaced(const Text& text, std::string_view old, const Text& replacement, std::int64_t most) {
   if (old.empty()) throw Fault("replacing an empty string is not implemented");
   const bool is_own = std::ranges::all_of(replacement.runs(), [](const Text::Run& run) { return run.origin.part < 0; });
@@ -92,7 +92,7 @@ bool has_special_case(std::int32_t code, bool raised) {
   return std::ranges::any_of(ranges, [&](const auto& range) { return code >= range.first && code <= range.second; });
 }
 
-/// `raises` says from the character before, which is a space at the start, whether one becomes upper case.
+/// Changes the case of `text`. `raises`, given the previous character (a space at the start), picks upper case.
 template <class Raises>
 Text recased(const Text& text, const Raises& raises) {
   Text result;

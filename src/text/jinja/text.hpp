@@ -9,10 +9,10 @@
 
 namespace tessera::detail::jinja {
 
-/// A template comes with a model, so what it can build is bounded.
+/// A template is untrusted, since it comes with a model, so what it can build is bounded.
 inline constexpr std::size_t max_value_bytes = 16 << 20, max_items = 100'000, max_keys = 4096;
 
-/// What goes wrong in an expression. The renderer adds where.
+/// An error in an expression. The renderer adds the location.
 struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -20,7 +20,7 @@ struct Fault : std::runtime_error {
 /// Throws if a value of this size is too large.
 void check_bytes(std::size_t bytes);
 
-/// An index that is not set is -1.
+/// Where a byte of text came from. An index that is not set is -1.
 struct Origin {
   std::int32_t part = -1;     ///< The caller's number for a piece of its input. The template's own text has none.
   std::int32_t message = -1;  ///< The message that the part belongs to.
@@ -43,15 +43,15 @@ class Text {
 
   std::string_view view() const { return bytes_; }
   std::size_t size() const { return bytes_.size(); }
-  /// In order, and none is empty.
+  /// The runs in order. None is empty.
   const std::vector<Run>& runs() const { return runs_; }
   /// The index of the run that has this byte.
   std::size_t run_at(std::size_t offset) const;
   const Origin& origin_at(std::size_t offset) const { return runs_[run_at(offset)].origin; }
-  /// What it takes to copy it.
+  /// The bytes that a copy takes.
   std::size_t memory() const { return bytes_.size() + runs_.size() * sizeof(Run); }
 
-  /// These throw a `Fault` once the text is too long.
+  /// Each `append` throws a `Fault` once the text is too long.
   void append(std::string_view bytes, const Origin& origin = {});
   /// Bytes that have no turn yet get `turn`.
   void append(const Text& other, std::int32_t turn = -1);

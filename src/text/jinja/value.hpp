@@ -21,13 +21,13 @@ struct Value {
 
   Kind kind = Kind::undefined;
   Form form = Form::plain;
-  std::int64_t whole = 0;  ///< Of a boolean or an integer. A container's depth, or the scope of a macro.
+  std::int64_t whole = 0;  ///< A boolean's or an integer's value, a container's depth, or a macro's scope.
   /// A string, a real's literal, or the name of a function, of `loop` or of what is undefined.
   std::shared_ptr<const Text> text{};
-  std::shared_ptr<Entries> entries{};  ///< Of a list, whose keys are empty, a dict or a namespace.
-  const Node* definition = nullptr;    ///< Of a macro.
-  std::size_t inner_bytes = 0;         ///< Of a container's entries, at any depth and as if nothing were shared.
-  Origin origin{};                     ///< Of its spelling and its keys. A string's bytes have their own.
+  std::shared_ptr<Entries> entries{};  ///< The contents of a list (with empty keys), a dict or a namespace.
+  const Node* definition = nullptr;    ///< A macro's node.
+  std::size_t inner_bytes = 0;         ///< The size of a container's entries at any depth, as if nothing were shared.
+  Origin origin{};                     ///< The origin of its spelling and its keys. A string's bytes have their own.
 
   static Value named(Kind kind, std::string_view name) { return {.kind = kind, .text = std::make_shared<Text>(name)}; }
   static Value undefined(std::string_view name) { return named(Kind::undefined, name); }
@@ -38,7 +38,7 @@ struct Value {
   static Value string(std::string_view value, const Origin& origin = {}) { return string(Text(value, origin)); }
   static Value container(Kind kind, Entries entries, const Origin& origin = {});
   static Value list(Entries entries, Form form = Form::plain);
-  /// All that is in it gets the origin.
+  /// Converts JSON, and gives `origin` to every value in it.
   static Value from(const Json& json, const Origin& origin = {});
 
   bool is_whole() const { return kind == Kind::integer || kind == Kind::boolean; }
@@ -48,10 +48,10 @@ struct Value {
   /// Neither undefined nor none.
   bool is_given() const { return kind != Kind::undefined && kind != Kind::none; }
   std::string_view view() const { return text ? text->view() : std::string_view(); }
-  /// What it takes to compare or write all of it.
+  /// The bytes that comparing or writing the whole value touches.
   std::size_t bytes() const { return (text ? text->memory() : 0) + inner_bytes; }
   bool truth() const;
-  /// These throw for any other kind.
+  /// These three accessors throw for a value of another kind.
   double number() const;
   std::int64_t index() const;
   const Text& characters() const;
@@ -65,7 +65,7 @@ struct Value {
 
   /// As Python's `str`.
   Text str() const;
-  /// For messages.
+  /// Describes the value for error messages.
   std::string description() const;
 };
 

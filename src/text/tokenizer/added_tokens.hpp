@@ -26,17 +26,17 @@ class AddedTokens {
     const AddedToken* token;
   };
 
-  /// Its text is not empty.
+  /// The token's text must not be empty.
   void add(AddedToken token);
   bool empty() const { return tokens_.empty(); }
 
-  /// The first from `from` on, and of those that start there the longest.
+  /// The first added token at or after `from`. Of several that start at one place, the longest wins.
   std::optional<Match> find(std::string_view text, std::size_t from) const;
 
  private:
   const AddedToken* longest_at_start(std::string_view text) const;
 
-  std::map<std::string, AddedToken, std::less<>> tokens_;  // A trie would take a hundred bytes for each of theirs.
+  std::map<std::string, AddedToken, std::less<>> tokens_;  // A trie would take 100 bytes per byte of token text.
   std::array<bool, 256> can_start_{};
 };
 

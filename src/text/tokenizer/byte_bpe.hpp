@@ -25,7 +25,7 @@ class ByteBpe final : public WordModel {
   void encode(std::string_view word, Ids& ids) const override;
 
  private:
-  /// Most words are one token, but merging need not arrive at it. Whether it does is found out at the first use.
+  /// Whether merging a token's own bytes yields that token, which it need not. It is found out at the first use.
   enum class Reach : std::uint8_t { unknown, reached, missed };
   struct Word {
     std::int32_t id = 0;

@@ -19,9 +19,9 @@ class CharacterBpe final : public WordModel {
  public:
   struct Options {
     bool byte_fallback = false;  ///< Whether a character that the vocabulary lacks becomes tokens of its bytes.
-    std::optional<std::int32_t> unknown{};  ///< What it becomes otherwise. Without this it is dropped.
+    std::optional<std::int32_t> unknown{};  ///< The id of such a character otherwise. If unset, it is dropped.
     bool fuses_unknowns = false;
-    bool ignores_merges = false;  ///< Whether a word that is a token is that token.
+    bool ignores_merges = false;  ///< Whether a word in the vocabulary skips merging.
   };
 
   CharacterBpe(const std::unordered_map<std::string_view, std::int32_t>& vocabulary, Merges merges, Options options);

@@ -81,7 +81,7 @@ class ChatEncoder::Rendering {
             }};
   }
 
-  /// Templates may refuse a chat without replies, which is no reason to refuse its file.
+  /// The ids of a chat without replies, all masked. A template may refuse such a chat, which must not fail its file.
   ScoredIds context_alone() const try {
     const Ids ids = format_.tokens.encode(guarded(render(input_.turns().size(), false)).view());
     return {ids, std::vector<bool>(ids.size())};
@@ -99,7 +99,7 @@ class ChatEncoder::Rendering {
            });
   }
 
-  /// The template's own text if that has all of the chat, and otherwise the nearest that does.
+  /// The template's rendering if that has all of the chat, and otherwise the nearest rendering that does.
   jinja::Text whole_text(std::size_t last) {
     jinja::Text text = render(input_.turns().size(), false);
     if (!options_.thinking && has_unmarked_reasoning(text)) {
@@ -148,7 +148,7 @@ class ChatEncoder::Rendering {
     return text;
   }
 
-  /// False if the prompt has closed the reasoning already.
+  /// Appends the reasoning to `prompt`. False if the prompt has closed the reasoning already.
   bool append_reasoning(jinja::Text& prompt, const ChatInput::Reasoning& reasoning, std::size_t reply) const {
     const std::string_view end = jinja::without_trailing_space(prompt.view());
     if (end.ends_with(reasoning_closes)) return false;
@@ -161,7 +161,7 @@ class ChatEncoder::Rendering {
     return true;
   }
 
-  /// As if the template had written `added` in that reply's turn.
+  /// Appends `added` as if the template had written it in the turn of `reply`.
   void append_to_reply(jinja::Text& text, const jinja::Text& added, std::size_t reply) const {
     for (auto [start, stop, origin] : added.runs()) {
       origin.turn = static_cast<std::int32_t>(reply);

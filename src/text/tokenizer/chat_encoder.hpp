@@ -1,5 +1,5 @@
 #pragma once
-// Turns a chat into ids, and sees to it that the template drops nothing of it.
+// Turns a chat into ids, and checks that the template drops no part of it.
 
 #include <memory>
 
@@ -13,7 +13,7 @@ struct TemplateSources {
   std::optional<TemplateSource> usual{}, tool_use{};
 };
 
-/// A model folder's, if it has any.
+/// The templates in a model folder, if it has any.
 std::optional<TemplateSources> find_chat_template(const std::filesystem::path& folder);
 
 class ChatEncoder {
@@ -21,7 +21,7 @@ class ChatEncoder {
   ChatEncoder(const TemplateSources& sources, const Tokenizer& tokenizer);
 
   Ids prompt(const Chat& chat, const ChatOptions& options) const;
-  /// No id is scored if no reply is taught. Throws an `InputError` if a part of the chat would be lost.
+  /// Ids and loss mask for SFT; all masked if no reply is trained on. Throws an `InputError` if a part would be lost.
   ScoredIds supervised(const Chat& chat, const ChatOptions& options) const;
   std::optional<std::int32_t> end_id() const;
 

@@ -23,7 +23,7 @@ struct TaggedContent {
   std::string_view opening_tag, reasoning, closing_tag, answer;
 };
 
-/// Whether a closing tag between these two texts is spoken of, and closes nothing.
+/// Whether a closing tag between these two texts is only quoted, and closes nothing.
 bool is_quoted_tag(std::string_view before, std::string_view after) {
   if (before.empty()) return after.starts_with(' ');
   bool is_in_code = false;
@@ -38,7 +38,7 @@ bool is_quoted_tag(std::string_view before, std::string_view after) {
          (follows({"`", "\"", "'", "*"}) && !after.starts_with('\n'));
 }
 
-/// Data for models whose prompt ends with the opening tag often lacks that tag.
+/// Splits a reply at its reasoning tags. Data for models whose prompt ends with the opening tag often lacks that tag.
 std::optional<TaggedContent> split_at_tags(std::string_view content, bool needs_opening_tag) {
   std::string_view rest = jinja::without_leading_space(content);
   const bool opens = rest.starts_with(reasoning_opens);
@@ -52,8 +52,7 @@ std::optional<TaggedContent> split_at_tags(std::string_view content, bool needs_
                        rest.substr(reasoning.size(), rest.size() - reasoning.size() - answer.size()), answer};
 }
 
-/// Templates take all that comes before a closing tag for reasoning, and drop it. A byte that no text has hides the
-/// tag.
+/// Hides closing tags with a byte that no text has, since templates drop all that precedes one as reasoning.
 jinja::Text with_hidden_tags(std::string_view text, const jinja::Origin& origin) {
   jinja::Text result;
   for (std::size_t tag = text.find(reasoning_closes); tag != std::string_view::npos;
@@ -221,7 +220,7 @@ std::vector<ChatPart> ChatInput::missing_from(const jinja::Text& rendering) cons
   for (std::size_t i = 0; i < parts_.size(); ++i) {
     const ChatPart& part = parts_[i];
     if (part.message > last || (part.kind == ChatPart::Kind::reasoning && part.message != last)) continue;
-    // Templates edit what is not taught: they take switches such as /think out of it, and reformat arguments.
+    // Templates edit what is not trained on: they remove switches such as /think, and reformat arguments.
     const bool needs_all =
         part.message >= 0 && turns_[part.message].is_taught && part.kind != ChatPart::Kind::arguments;
     if (written[i] < (needs_all ? part.size : std::min<std::size_t>(part.size, 1))) missing.push_back(part);

@@ -11,14 +11,14 @@
 namespace tessera::detail {
 
 inline constexpr std::string_view reasoning_opens = "<think>", reasoning_closes = "</think>";
-/// Data sets and templates have a message's reasoning under any of these.
+/// The keys under which data sets and templates keep a message's reasoning.
 inline constexpr const char* reasoning_keys[] = {"reasoning_content", "thinking", "reasoning"};
 
 /// A chat as a row of JSON Lines has it, with whatever its messages hold for the template.
 struct Chat {
   Json messages = Json::array();
   Json tools{};
-  Json variables = Json::object();  ///< Further ones for the template.
+  Json variables = Json::object();  ///< Further variables for the template.
   std::size_t first_scored = 0;     ///< Replies before this message are only context.
 
   static Chat of(const std::vector<Message>& messages);
@@ -26,14 +26,14 @@ struct Chat {
 
 /// The forms in which a template takes what a chat says.
 struct TemplateTraits {
-  bool knows_developer = false;  ///< Otherwise that role is "system".
-  bool knows_reasoning = true;   ///< Otherwise reasoning becomes the start of the content, between tags.
-  /// For a template that does not know reasoning in other replies, where that of a reply with calls goes.
+  bool knows_developer = false;  ///< If not, the role "developer" becomes "system".
+  bool knows_reasoning = true;   ///< If not, reasoning becomes the start of the content, between tags.
+  /// Where the reasoning of a reply with tool calls goes, if the template knows no reasoning in other replies.
   enum class CallReasoning : std::uint8_t { as_others, in_its_key, nowhere } call_reasoning = CallReasoning::as_others;
   bool keeps_earlier_tags = false;  ///< Whether it leaves reasoning in the content of earlier replies.
   bool nests_calls = false;         ///< Whether it reads a call's name and arguments under "function".
   bool takes_argument_strings = true, takes_argument_objects = true;
-  bool wants_no_content = false;  ///< Whether calls alone need a content of none.
+  bool wants_no_content = false;  ///< Whether a reply with only tool calls needs its content to be none.
 };
 
 struct ChatPart {
@@ -52,7 +52,7 @@ class ChatInput {
     bool is_taught = false;
   };
 
-  /// Of the last reply that is taught.
+  /// The reasoning of the last reply that is trained on.
   struct Reasoning {
     jinja::Text text;
     jinja::Text closing_tag;  ///< With the white space around it, if the content had it.
@@ -66,13 +66,13 @@ class ChatInput {
   const std::vector<ChatPart>& parts() const { return parts_; }
   std::optional<std::size_t> last_taught() const { return last_taught_; }
   const std::optional<Reasoning>& reasoning() const { return reasoning_; }
-  /// The first `count`.
+  /// The first `count` messages, as template values.
   jinja::Entries messages(std::size_t count) const;
-  /// Such as `tools`.
+  /// The template's other variables, such as `tools`.
   const jinja::Entries& variables() const { return variables_; }
 
-  /// The parts that a rendering must have and does not, up to the last reply that is taught. Templates may leave out
-  /// the reasoning of earlier replies, as they do when the model is used.
+  /// The parts that `rendering` should have but lacks, up to the last reply that is trained on. Templates may leave out
+  /// the reasoning of earlier replies, as they do at inference.
   std::vector<ChatPart> missing_from(const jinja::Text& rendering) const;
   /// The reasoning of earlier replies with calls, between tags, if the template keeps that of other replies but has no
   /// place for theirs.
@@ -96,7 +96,7 @@ class ChatInput {
 /// The reasoning with which the content of a last reply starts, if it does.
 std::optional<std::string_view> reasoning_in_content(std::string_view content);
 
-/// Takes the marks out of a rendering that kept the template from cutting a text at a quoted `</think>`.
+/// Removes from a rendering the marks that kept the template from cutting a text at a quoted `</think>`.
 jinja::Text without_marks(const jinja::Text& rendering);
 
 }  // namespace tessera::detail

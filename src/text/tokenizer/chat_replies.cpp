@@ -92,7 +92,7 @@ std::size_t ChatReplies::start_in(Span head, std::size_t turn_start, std::size_t
     return std::all_of(runs + text_.run_at(turn_start - opening.size()), runs + text_.run_at(turn_start),
                        [&](const jinja::Text::Run& run) { return is_of_template(run.origin); });
   };
-  // Some templates write the opening in the turn before. That of an empty reply is its own.
+  // Some templates write the opening in the previous turn, unless that is an empty reply, whose opening is its own.
   const std::int32_t before = turn_start > 0 ? text_.origin_at(turn_start - 1).turn : -1;
   const bool follows_other = before >= 0 && input_.turns()[before].role != "assistant";
   if (follows_other && turn_start == head.start && std::ranges::any_of(openings, precedes)) return turn_start;
@@ -181,7 +181,7 @@ std::vector<ByteScore> ChatReplies::scores() const {
         mark(runs[run].start, runs[run].end);
     }
   }
-  // This comes last, so that it holds whatever the template does.
+  // This comes last, so that no template can put text that is not trained on into the loss.
   for (const auto& [start, end, origin] : runs) {
     if (!is_of_template(origin) && !is_taught(origin.message)) mark(start, end, ByteScore::never);
   }

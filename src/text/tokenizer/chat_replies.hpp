@@ -1,8 +1,8 @@
 #pragma once
 // Finds the replies in a rendered chat, from where each of its bytes came from.
 //
-// A reply is its own text and what the template wrote around that in the same turn. It starts after the opening, with
-// which the template would have asked for it, and it ends with the token that ends the turn.
+// A reply is its own text and what the template wrote around that in the same turn. It starts after its opening (the
+// generation prompt), and it ends with the token that ends the turn.
 
 #include <functional>
 
@@ -13,7 +13,7 @@ namespace tessera::detail {
 /// How a template ends a reply.
 struct ReplyEnds {
   Ids ids{};
-  bool come_late = false;  ///< Whether it writes them only in the next turn, or after its loop.
+  bool come_late = false;  ///< Whether the template writes the ids only in the next turn, or after its loop.
 };
 
 class ChatReplies {
@@ -25,28 +25,28 @@ class ChatReplies {
   /// The openings that a reply may have, the likeliest first.
   using Openings = std::function<std::vector<std::string>(std::size_t message)>;
 
-  /// It refers to `text`, `input` and `tokens`.
+  /// `text`, `input` and `tokens` must outlive this object.
   ChatReplies(const jinja::Text& text, const ChatInput& input, const ChatTokens& tokens, ReplyEnds ends,
               Openings openings);
 
   /// From the reply's start to its first text from the chat. Nothing if the template wrote nothing for it.
   std::optional<Span> preamble(std::size_t message) const;
-  /// For each byte.
+  /// The loss mask of each byte of the text.
   std::vector<ByteScore> scores() const;
 
  private:
-  /// The runs of a message.
+  /// The runs of the text that belong to one message.
   struct Trace {
-    std::vector<std::size_t> turn;  ///< All that were written in its turn.
-    /// The first and the last that have its text, in its turn and outside it.
+    std::vector<std::size_t> turn;  ///< All runs that were written in the message's turn.
+    /// The first and last run with the message's text, inside its turn and outside it.
     std::optional<Span> inside, outside;
-    bool is_marked = false;  ///< Whether `{% generation %}` has any.
+    bool is_marked = false;  ///< Whether any run lies within `{% generation %}`.
   };
 
   struct Reply {
     Span preamble;
     std::size_t text_end, turn_end;  ///< Where its text from the chat ends, and what was written in its turn.
-    bool has_turn;                   ///< False under a template that has no loop for it.
+    bool has_turn;                   ///< False if the template writes the reply outside any loop over messages.
   };
 
   struct Match {
@@ -70,7 +70,7 @@ class ChatReplies {
   Openings openings_;
   std::vector<TokenSpan> added_;
   std::vector<Trace> traces_;
-  std::vector<std::size_t> marked_runs_;  ///< Those within `{% generation %}` that belong to a reply that is taught.
+  std::vector<std::size_t> marked_runs_;  ///< The runs within `{% generation %}` of replies that are trained on.
 };
 
 }  // namespace tessera::detail

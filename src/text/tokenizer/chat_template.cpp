@@ -65,7 +65,7 @@ std::string ChatTemplate::opening(const ChatInput& input, std::size_t count, std
   for (const auto& [first, end, origin] : prompt.runs()) {
     if (origin.part >= 0 || (origin.turn >= 0 && !is_added)) start = std::max<std::size_t>(start, end);
   }
-  // Each reply is searched for it, and only its end matters.
+  // Each reply is searched for the opening, and only its end matters.
   constexpr std::size_t max_bytes = 512;
   if (prompt.size() - start > max_bytes) start = character_start(prompt.view(), prompt.size() - max_bytes);
   return std::string(prompt.view().substr(start));

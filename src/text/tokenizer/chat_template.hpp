@@ -1,5 +1,5 @@
 #pragma once
-// One Jinja template, and what a few short chats show of its ways.
+// One Jinja chat template, and the traits that rendering a few short probe chats reveals.
 
 #include <set>
 
@@ -15,7 +15,7 @@ struct TemplateSource {
 
 class ChatTemplate {
  public:
-  /// A template that is `for_tools` is only ever given chats that have some.
+  /// A template that is `for_tools` is only ever given chats that have tools.
   ChatTemplate(const TemplateSource& source, Tokenizer tokenizer, bool for_tools);
 
   const std::string& origin() const { return origin_; }
@@ -26,17 +26,17 @@ class ChatTemplate {
   bool mentions(std::string_view text) const { return jinja::find_text(source_, text) != std::string::npos; }
   /// The first special token after a reply.
   std::optional<std::int32_t> end_id() const { return end_id_; }
-  /// Whether it writes that token only in the next turn, or after its loop.
+  /// Whether the template writes `end_id` only in the next turn, or after its loop.
   bool ends_late() const { return ends_late_; }
-  /// The tokens that it puts between turns. DeepSeek's tokenizer does not call them special.
+  /// The tokens that the template puts between turns. DeepSeek's tokenizer does not mark them as special.
   const std::set<std::int32_t>& turn_ids() const { return turn_ids_; }
 
-  /// `messages` are some of `input`'s.
+  /// Renders `messages`, which are some of `input`'s. `asks_for_reply` is `add_generation_prompt`.
   jinja::Text render(const ChatInput& input, jinja::Entries messages, bool asks_for_reply,
                      std::optional<bool> thinking) const;
-  /// What it writes after the first `count` messages to ask for a reply. Empty if it refuses them.
+  /// The generation prompt after the first `count` messages. Empty if the template refuses them.
   std::string opening(const ChatInput& input, std::size_t count, std::optional<bool> thinking) const;
-  /// The openings after a user's message, with thinking off and on.
+  /// The generation prompts after a user's message, with thinking off and on.
   const std::vector<std::string>& usual_openings() const { return usual_openings_; }
 
  private:

@@ -8,7 +8,7 @@
 namespace tessera::detail {
 namespace {
 
-/// A template may spell a token with a role, as in `<|user|>`, but a role alone may not spell one.
+/// Whether the chat spells the token at `[start, end)`. A role may be part of a token, as in `<|user|>`, but not all.
 bool chat_spells(const jinja::Text& text, std::size_t start, std::size_t end, const ChatInput& input) {
   const std::size_t first = text.run_at(start), last = text.run_at(end - 1);
   for (std::size_t run = first; run <= last; ++run) {

@@ -43,8 +43,8 @@ class Merges::LongWord {
 
  private:
   struct Link {
-    std::size_t previous, next;  // Past the size at either end.
-    Rule rule;                   // With the next.
+    std::size_t previous, next;  // Past the word's size at either end.
+    Rule rule;                   // The merge with the next token.
   };
   using Candidate = std::pair<std::uint32_t, std::size_t>;
 

@@ -9,7 +9,7 @@ namespace tessera::detail {
 /// The rules of byte-pair encoding: which neighbours become which token, and in what order.
 class Merges {
  public:
-  /// Ranks it after all so far.
+  /// Adds a merge, ranked after all earlier ones.
   void add(std::int32_t left, std::int32_t right, std::int32_t result);
 
   /// Merges the ids from `first` on: always the pair of the lowest rank, and of those the leftmost.

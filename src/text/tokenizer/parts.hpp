@@ -14,12 +14,12 @@ namespace tessera::detail {
 
 struct TokenizerParts {
   struct Token {
-    std::string bytes;  ///< What it stands for within a text: a space for `▁`, and one byte for `<0x0A>`.
+    std::string bytes;  ///< The token's text when decoded: a space for `▁`, and one byte for `<0x0A>`.
     bool special = false;
   };
 
   std::string origin;
-  std::vector<Token> tokens;  ///< By id. One that is not used has no bytes.
+  std::vector<Token> tokens;  ///< By id. An unused id has no bytes.
   AddedTokens before_normalizing;
   AddedTokens after_normalizing;  ///< As `normalize` spells them, for finding the places that need guards.
   AddedTokens after_replacing;    ///< The same tokens as `apply_normalizers` spells them.
@@ -28,8 +28,8 @@ struct TokenizerParts {
   std::unique_ptr<const WordModel> model;
   /// The spellings of added tokens that the model could make out of text in which they must stay text.
   std::unordered_map<std::int32_t, std::string> reserved;
-  Ids prefix, suffix;                        ///< Around a whole text.
-  std::map<std::string, std::string> named;  ///< Such as "eos_token".
+  Ids prefix, suffix;                        ///< The ids around a whole text, such as BOS and EOS.
+  std::map<std::string, std::string> named;  ///< Tokens by role, such as "eos_token".
   std::optional<std::int32_t> end_id;
   bool strips_first_space = false;  ///< Whether decoding takes back the space that encoding puts before a text.
   bool is_bytes = false;

@@ -67,7 +67,7 @@ Pattern::Pattern(std::string_view source, bool is_literal, std::string origin) :
       pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), options, &error, &offset, nullptr);
   if (code == nullptr) refuse(origin_, "the pattern {} cannot be read: {}", source, pcre_message(error));
   compiled_ = std::make_shared<Compiled>(Compiled{{code, pcre2_code_free}});
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Where that is not allowed, it is interpreted.
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Without JIT, the pattern is interpreted.
 }
 
 bool Pattern::can_match_nothing() const {

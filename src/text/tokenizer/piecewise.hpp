@@ -16,11 +16,11 @@ class PiecewiseEncoder {
   using Encode = std::function<void(std::string_view, Ids&)>;
 
   explicit PiecewiseEncoder(Encode encode) : encode_(std::move(encode)) {}
-  /// The parts must outlive it.
+  /// `parts` must outlive the encoder.
   PiecewiseEncoder(const TokenizerParts& parts, bool special_tokens);
 
-  /// Appends the ids of as much of `text` as nothing that follows can change, and returns how many bytes that is. The
-  /// next call gets the rest, and more.
+  /// Appends the ids of the longest start of `text` that later text cannot change, and returns its size in bytes. The
+  /// next call gets the rest, with more text.
   std::size_t encode_start(std::string_view text, Ids& ids);
   /// Appends the ids of all that is left.
   void encode_rest(std::string_view text, Ids& ids) const;
@@ -30,7 +30,7 @@ class PiecewiseEncoder {
   bool cuts_anywhere_ = false;
   std::string context_;
   std::size_t context_ids_ = 0;
-  std::size_t searched_ = 0;  ///< So many bytes of the text have had no place to cut.
+  std::size_t searched_ = 0;  ///< The leading bytes of the text in which no place to cut was found.
 };
 
 }  // namespace tessera::detail

@@ -5,10 +5,10 @@
 
 namespace tessera::detail {
 
-/// Whether it starts or ends with a special token's spelling. Prose that only mentions one has it in the middle.
+/// Whether `text` starts or ends with a special token's spelling. Prose that only mentions one has it in the middle.
 bool is_preformatted(const TokenizerParts& parts, std::string_view text);
 
-/// Takes the tokenizer's `prefix` off `ids` if the text has put the same after it.
+/// Takes the tokenizer's `prefix` (BOS) off `ids` if the text itself repeats it.
 void drop_repeated_prefix(const TokenizerParts& parts, Ids& ids);
 
 /// The `prefix`, once, and the ids of one row or prompt.

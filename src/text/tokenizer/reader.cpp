@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t max_tokenizer_bytes = 64 << 20, max_tokenizer_values = 4'000'000;
 /// Each id up to the largest takes memory, whether it has a token or not.
 constexpr std::int64_t max_unused_ids = 1 << 16;
-/// Of normalizers, of pre-tokenizers, of a template's pieces, and of the ids around a text. Every text pays for each.
+/// The limit on normalizers, pre-tokenizers, a template's pieces, and the ids around a text. Every text pays for each.
 constexpr std::size_t max_steps = 64;
 /// How many times longer the replacements together may make a text.
 constexpr std::size_t max_growth = 64;

@@ -58,7 +58,7 @@ class SentencePieceModel final : public WordModel {
 
  private:
   void encode_in_blocks(std::string_view word, Ids& ids) const {
-    // The library takes some hundred times a text's size.
+    // The library needs some hundred times a text's size in memory.
     constexpr std::size_t block = 32 << 10;
     PiecewiseEncoder encoder([this](std::string_view piece, Ids& out) { encode_at_once(piece, out); });
     std::string_view rest = word;
@@ -157,7 +157,7 @@ std::shared_ptr<const TokenizerParts> read_sentencepiece(const std::filesystem::
   }
   vocabulary.take_names(settings);
   vocabulary.make_named_special(settings);
-  // The library finds a model's user-defined pieces in any text, and Gemma marks turns with such.
+  // The library finds a model's user-defined pieces in any text, and Gemma marks turns with such pieces.
   vocabulary.reserve(processor.unk_id(), true);
   const std::optional<std::int32_t> begin = vocabulary.id_named("bos_token");
   if (begin && (settings.adds_bos || !settings.has_config)) parts->prefix = {*begin};

@@ -39,13 +39,13 @@ void read_older_files(const std::filesystem::path& folder, TokenizerSettings& se
   }
 }
 
-/// In lower case. The name of a model's type starts like that of its class.
+/// The tokenizer's class in lower case, or else the model's type, whose name starts the same way.
 std::string tokenizer_class_name(const Json& config, const std::filesystem::path& folder) {
   Json model;
   try {
     model = settings_file(folder / model_files::config);
   } catch (const InputError&) {
-    model = {};  // Whoever needs the model reports that.
+    model = {};  // Whoever needs the model reports a bad config.
   }
   const std::string& type = model["model_type"].text;
   // transformers takes these families' files as they are, though most of them name Llama's class.

@@ -30,8 +30,8 @@ struct TokenizerSettings {
   Class tokenizer_class = Class::other;
   bool has_config = false;  ///< Whether there is a `tokenizer_config.json`.
   std::vector<ListedToken> added;
-  std::map<std::string, std::string> named;          ///< Such as "eos_token". One that is set to null is empty.
-  std::map<std::string, std::string> default_named;  ///< The class's, which count if the vocabulary has them.
+  std::map<std::string, std::string> named;          ///< Tokens by role, such as "eos_token". A null one is empty.
+  std::map<std::string, std::string> default_named;  ///< The class's defaults, used if the vocabulary has them.
   std::vector<std::string> extra_special;
   bool adds_bos = false, adds_eos = false, adds_prefix_space = true;
   std::optional<bool> legacy;  ///< Whether a space goes after each added token too.
@@ -42,8 +42,8 @@ struct TokenizerSettings {
   SplitStage::Prefix llama_prefix() const;
 };
 
-/// The `tokenizer_config.json` with which the folder's tokenizer gives the same ids, here and in transformers, beside
-/// another model's config. Nothing if its own does.
+/// A `tokenizer_config.json` with which the folder's tokenizer gives the same ids, here and in transformers, beside
+/// another model's config. Empty if the folder's own file already does.
 std::optional<std::string> portable_tokenizer_config(const std::filesystem::path& folder, bool is_sentencepiece);
 
 }  // namespace tessera::detail

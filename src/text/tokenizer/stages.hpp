@@ -11,13 +11,13 @@
 
 namespace tessera::detail {
 
-/// No UTF-8 has this byte. Within an added token's spelling it keeps that from being found, and it is then dropped.
+/// A byte that is never valid UTF-8. Put inside an added token's spelling, it prevents a match, and is then dropped.
 inline constexpr char token_guard = '\xFF';
 
 /// How SentencePiece spells a space.
 inline constexpr std::string_view space_mark = "\xE2\x96\x81";
 
-/// `from` is not empty.
+/// `text` with each `from`, which must not be empty, replaced by `to`.
 std::string with_replaced(std::string_view text, std::string_view from, std::string_view to);
 
 /// A normal form; or a replacement of `literal` or `pattern` by `content`; or else `content` before the text.
@@ -27,7 +27,7 @@ struct Normalizer {
   std::optional<Pattern> pattern{};
   std::string content{};
 
-  /// The text may have guards.
+  /// `text` may contain `token_guard` bytes.
   std::string apply(std::string_view text) const;
 };
 
@@ -40,8 +40,8 @@ struct SplitStage {
   Prefix prefix = Prefix::never;  ///< `first` leaves out pieces that follow another, or an added token.
   std::optional<Pattern> pattern{};
   Matches matches = Matches::isolated;
-  bool inverts = false;       ///< Whether the matches are what lies between the pattern's.
-  bool keeps_spaces = false;  ///< For a model that spells them itself.
+  bool inverts = false;       ///< Whether the text between the pattern's matches counts as the matches.
+  bool keeps_spaces = false;  ///< Leaves spaces as they are, for a model that spells them itself.
 
   using Take = std::function<void(std::string_view piece, bool is_first)>;
   void apply(std::string_view text, bool is_first, const Take& take) const;

@@ -21,7 +21,7 @@ std::string bytes_of_id(const detail::TokenizerParts& parts, std::int32_t id) {
   return known ? parts.tokens[id].bytes : fmt::format("<{}>", id);
 }
 
-/// How many bytes at the end start a character that has more.
+/// The number of bytes at the end of `text` that form an incomplete character.
 std::size_t unfinished_bytes(std::string_view text) {
   if (text.empty()) return 0;
   const std::string_view last = text.substr(detail::character_start(text, text.size() - 1));

@@ -33,7 +33,7 @@ void Vocabulary::add(ListedToken listed) {
     return AddedToken{std::move(text), token.id, token.special, token.strips_left, token.strips_right};
   };
   checked(token.text);
-  // As in the tokenizers library, the file's own id does not count.
+  // As in the tokenizers library, the id that the file gives is ignored.
   const std::optional<std::int32_t> known = id_of(token.text);
   const std::int32_t after_added = added_.empty() ? 0 : added_.rbegin()->first + 1;
   token.id = known.value_or(std::max(static_cast<std::int32_t>(model_ids_.size()), after_added));
@@ -86,7 +86,7 @@ void Vocabulary::make_named_special(const TokenizerSettings& settings) {
 void Vocabulary::reserve(std::optional<std::int32_t> unknown, bool all) {
   for (const auto& [id, listed] : added_) {
     const std::string& text = listed.token.text;
-    // Bytes, and marks of spaces, are rightly made out of text that is spelled otherwise.
+    // Byte tokens and tokens with a space mark rightly come from text that is spelled differently.
     if (id == unknown || fallback_byte(text)) continue;
     if (listed.token.special || (all && text.find(space_mark) == std::string::npos)) parts_.reserved[id] = text;
   }

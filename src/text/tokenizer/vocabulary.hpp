@@ -17,11 +17,11 @@ class Vocabulary {
 
   Vocabulary(TokenizerParts& parts, Decode decode) : parts_(parts), decode_(std::move(decode)) {}
 
-  /// The spelling must outlive this.
+  /// `spelling` must outlive this object.
   void add_model_token(std::string_view spelling, std::int32_t id, std::string bytes);
   const std::unordered_map<std::string_view, std::int32_t>& model_tokens() const { return model_ids_; }
 
-  /// Keeps the id that its text has, or takes the next free one. The normalizers must have been read.
+  /// Adds a token under the id that its text has, or else the next free id. The normalizers must have been read.
   void add(ListedToken listed);
   /// Gives a token of the model another spelling.
   void rename(std::int32_t id, const std::string& text) { added_ids_[text] = id; }
@@ -37,7 +37,7 @@ class Vocabulary {
   void reserve(std::optional<std::int32_t> unknown, bool all);
 
  private:
-  /// The place of a token that is new.
+  /// The entry for a new token.
   TokenizerParts::Token& claim(std::int32_t id, std::string_view text);
 
   TokenizerParts& parts_;

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 using detail::refuse;
 using detail::StoredTensor;
 
-/// Without links, dots or a final slash, so that its last parts are the folders' own names.
+/// `folder` without links, dots or a final slash, so that its last parts are the folders' own names.
 fs::path resolved(const fs::path& folder) {
   std::error_code ignored;
   return fs::weakly_canonical(folder, ignored);
@@ -31,7 +31,7 @@ bool is_partial(const fs::path& folder) {
   return name.starts_with(detail::partial_prefix) && detail::step_named(name.substr(detail::partial_prefix.size()));
 }
 
-/// Runs `read`, and counts whatever it refuses as damage. A file that is merely forbidden may well be whole.
+/// Runs `read`, and reports its `InputError` as damage, unless the file merely lacks read permission.
 void read_stored(const fs::path& file, const std::function<void()>& read) {
   try {
     read();
@@ -81,7 +81,7 @@ void read_pieces(const fs::path& folder, const PiecesByShard& by_shard) {
   }
 }
 
-/// Room for this rank's part of a tensor, which `read_pieces` will fill.
+/// An array for this rank's shard of a tensor, which `read_pieces` will fill.
 detail::Value to_be_read(const detail::Manifest& manifest, const std::string& name, const detail::Form& form,
                          PiecesByShard& by_shard) {
   const auto found = manifest.tensors.find(name);

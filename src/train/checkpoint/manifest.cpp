@@ -71,7 +71,7 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-/// One line of a manifest. Whatever is wrong with it is damage.
+/// One line of a manifest. Any error in it means a damaged checkpoint.
 class Line {
  public:
   Line(std::string_view text, std::string origin) : origin_(std::move(origin)) {

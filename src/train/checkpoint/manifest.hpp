@@ -19,7 +19,7 @@ namespace tessera::detail {
 
 inline constexpr std::string_view manifest_name = "manifest.jsonl";
 inline constexpr std::string_view step_prefix = "step-";
-/// Before the name of a checkpoint that is being written or removed.
+/// The name prefix of a checkpoint that is being written or removed.
 inline constexpr std::string_view partial_prefix = "partial-";
 
 /// The N of a folder that is named `step-N`.
@@ -46,9 +46,9 @@ struct StoredTiling {
 struct StoredTensor {
   DType dtype = DType::float32;
   PieceGrid grid;
-  std::vector<std::int64_t> shards;      ///< Of each piece.
-  std::vector<std::uint64_t> checksums;  ///< Of each piece.
-  std::optional<StoredTiling> tiling{};  ///< If it is e4m3.
+  std::vector<std::int64_t> shards;      ///< The shard file that holds each piece.
+  std::vector<std::uint64_t> checksums;  ///< The checksum of each piece.
+  std::optional<StoredTiling> tiling{};  ///< Set for a tensor of e4m3 codes.
 };
 
 struct Manifest {

@@ -21,7 +21,7 @@ struct TensorToStore {
   Value value;
   std::optional<StoredTiling> tiling{};
 };
-/// By the tensor's name.
+/// The tensors to store, by name.
 using Sources = std::map<std::string, TensorToStore>;
 
 /// JSON would store other bytes as U+FFFD, and the text would not come back.
@@ -134,7 +134,7 @@ void enter_checksums(const std::vector<std::vector<std::uint64_t>>& by_rank, Man
 std::int64_t stored_bytes(const ParameterList& parameters) {
   std::int64_t total = 0;
   for (const auto& [name, source] : sources_of({.groups = {{"any", parameters}}})) {
-    constexpr std::int64_t listing = 256;  // In a shard's header and in the manifest.
+    constexpr std::int64_t listing = 256;  // A tensor's entries in a shard's header and in the manifest.
     total += element_count(sizes(source.value.shape())) * size_of(source.value.dtype()) + listing;
   }
   return total;

@@ -10,9 +10,9 @@
 
 namespace tessera::detail::kernels {
 
-/// A matrix of float32, bfloat16, e4m3, e5m2 or int8 with a unit stride along its rows or its columns. It stands for
-/// `values[i, j] * scales[i / block.rows, j / block.columns]`. In a stack of them the scales have a leading dimension
-/// too, whose stride may be 0.
+/// A GEMM operand: float32, bfloat16, e4m3, e5m2 or int8, row-major or column-major. Its value is
+/// `values[i, j] * scales[i / block.rows, j / block.columns]`. In a stack (batch) of matrices the scales have a leading
+/// dimension too, whose stride may be 0.
 struct Matrix {
   View values;
   std::optional<View> scales;  ///< float32 with any strides, of shape `block.grid(rows, columns)`.
@@ -28,8 +28,8 @@ struct Matrix {
   }
 };
 
-/// `out = a b`, or `out += a b`. All three may be stacks. In this and the grouped products, if `out` is bfloat16 a GPU
-/// may round the scaled operands to that too.
+/// `out = a b`, or `out += a b`. All three may be stacks (batched GEMM). In this and the grouped GEMMs, if `out` is
+/// bfloat16 a GPU may round the scaled operands to bfloat16 too.
 struct Gemm {
   Matrix a;  ///< [m, k]
   Matrix b;  ///< [k, n]
@@ -43,24 +43,24 @@ struct GroupedGemm {
   Matrix b;                                     ///< [groups, k, n]
   View sizes;                                   ///< int32 [groups]
   View out;                                     ///< [rows, n]
-  const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
+  const std::int32_t* sizes_on_host = nullptr;  ///< A host copy of `sizes`, or null.
 };
 
-/// `out[g] = a b` over run g of the contracted dimension alone, which is zero for an empty run.
+/// A grouped GEMM's weight gradient: `out[g] = a b`, summed over run g of the rows alone. An empty run gives zeros.
 struct GroupedOuterGemm {
   Matrix a;                                     ///< [m, rows]
   Matrix b;                                     ///< [rows, n]
   View sizes;                                   ///< int32 [groups]
   View out;                                     ///< [groups, m, n]
-  const std::int32_t* sizes_on_host = nullptr;  ///< If they are known there.
+  const std::int32_t* sizes_on_host = nullptr;  ///< A host copy of `sizes`, or null.
 };
 
-/// Products of one kind that run as one, such as those for queries, keys and values. They have an operand in common,
-/// which a device may then read once, and grouped ones have the same `sizes`. None accumulates.
+/// GEMMs of one kind fused into one kernel, such as the QKV projections. They share an operand, which a device may then
+/// read once, and grouped GEMMs share `sizes` too. No part may set `accumulate`.
 template <class Product>
 struct Merged {
   std::span<const Product> parts;  ///< At least one.
-  /// They have `out` in common instead, which gets their sum. A device that does not fuse rounds each term to its type.
+  /// The parts share `out` instead, which gets their sum. A device that does not fuse rounds each term to `out`'s type.
   bool summed = false;
 };
 

@@ -1,5 +1,5 @@
 #pragma once
-// Kernels that find scales, and make and read fp8 and int8 codes.
+// Quantization kernels: amax and other statistics, scales, and conversion to and from fp8 and int8 codes.
 
 #include <cstdint>
 #include <optional>
@@ -8,17 +8,17 @@
 
 namespace tessera::detail::kernels {
 
-/// Each is 0 over no elements. All but `count` are NaN over a NaN and infinite over an infinity, so no scale hides one.
+/// Each is 0 for an empty block. All but `count` propagate NaN and infinity, so that no scale hides either.
 enum class Statistic : std::uint8_t {
   abs_max,
   above_zero,   ///< How far the largest value lies above 0.
-  below_zero,   ///< How far the smallest lies below.
-  sum_squares,  ///< Of finite values it is at most 2^100, so that it can be summed again.
+  below_zero,   ///< How far the smallest value lies below 0.
+  sum_squares,  ///< Capped at 2^100 for finite values, so that a further sum cannot overflow.
   count,
 };
 
-/// A statistic of each block of `x`. Here and in the four kernels on codes and marks below, matrices are contiguous,
-/// and may be stacks.
+/// A statistic of each block of `x`. Here and in `Quantize`, `Dequantize`, `MarkRange` and `KeepMarked`, matrices are
+/// contiguous, and may be stacks.
 struct BlockStatistic {
   Matrix x;  ///< float32 or bfloat16.
   ScaleBlock block;
@@ -29,15 +29,15 @@ struct BlockStatistic {
 /// `scales = high / bound`, where the bound of `codes` is 448, 57344 or 127.5. A scale below 2^-63 becomes 1, and one
 /// that is not finite NaN. All views are float32.
 struct ScalesFromRange {
-  View high, scales;  ///< May be the same.
+  View high, scales;  ///< The two may alias.
   DType codes;
-  bool power_of_two = false;  ///< Rounds scales up to one.
-  /// With these, the range is `[-low, high]` and the codes are int8: `scales = (high + low) / 255`, and
+  bool power_of_two = false;  ///< Rounds each scale up to a power of two.
+  /// If these are set, the range is `[-low, high]` and the codes are int8: `scales = (high + low) / 255`, and
   /// `zero_points = round(low / scales - 128)`.
   std::optional<View> low{}, zero_points{};
 };
 
-/// Uniform in [-0.5, 0.5), and a function of the seed and of an element's two ids alone.
+/// Noise for stochastic rounding: uniform in [-0.5, 0.5), and a function of the seed and an element's two ids alone.
 struct Noise {
   std::uint64_t seed = 0;
   View row_ids;     ///< int32, one for each row of each matrix.
@@ -47,13 +47,12 @@ struct Noise {
 /// `codes.values = saturate(round(x / codes.scales))`, by true division. A NaN stays a NaN, or becomes an int8 0.
 struct Quantize {
   Matrix x;  ///< float32 or bfloat16.
-  /// e4m3, e5m2 or int8, and column-major if the device has tensor cores and is asked for that. Its scales are read,
+  /// e4m3, e5m2 or int8. The caller may make it column-major if the device has tensor cores. Its scales are an input,
   /// and count as 1 if absent.
   Matrix codes;
-  /// float32 [3]. Adds how many elements lay beyond the bound, how many were too small for any code but that of 0
-  /// without being 0, and how many there were.
+  /// float32 [3]. Accumulates the numbers of elements that saturated, that underflowed to zero, and in all.
   std::optional<View> counts{};
-  // These are for int8.
+  // The rest apply to int8 only.
   std::optional<View> zero_points{};  ///< Shaped as the scales, and added before rounding.
   std::optional<Noise> noise{};       ///< Added before rounding.
   bool symmetric = false;             ///< Saturates at -127.
@@ -74,24 +73,24 @@ struct MarkRange {
   View marks;  ///< int8
 };
 
-/// Makes each value zero unless its bit is set.
+/// Zeroes each value whose bit `MarkRange` left clear: the gradient mask of a calibration that clips.
 struct KeepMarked {
   View marks, values;
 };
 
-/// Codes and scales for one or two quantizations of a tensor, from one read of it. Each is, bit for bit, what
-/// `BlockStatistic` with `abs_max`, `ScalesFromRange` and `Quantize` give.
+/// Fused amax and quantization: codes and scales for one or two targets, from one read of the tensor. Each target gets,
+/// bit for bit, what `BlockStatistic` with `abs_max`, `ScalesFromRange` and `Quantize` give.
 struct Encode {
   struct Target {
     Matrix codes;                   ///< e4m3 or e5m2, as in `Quantize`. Its scales are contiguous, and are written.
-    std::optional<View> factors{};  ///< They multiply x first, as a `Matrix`'s scales would.
-    ScaleBlock factor_block{};      ///< One for all, or one for each row or column.
+    std::optional<View> factors{};  ///< Multiply x before it is quantized, as a `Matrix`'s scales would.
+    ScaleBlock factor_block{};      ///< One factor for all, or one for each row or column.
     bool power_of_two = false;
     std::optional<View> counts{};
   };
 
   View x;  ///< [matrices, rows, columns]
-  /// With this, the tensor is `silu(x) * up` in the type of `x`, which is never stored.
+  /// If set, the tensor to quantize is SwiGLU's `silu(x) * up`, rounded to the type of `x` and never stored.
   std::optional<View> up;
   FixedList<Target, 2> targets;
 };

@@ -8,19 +8,19 @@
 
 namespace tessera::detail::kernels {
 
-/// Each row's best columns by `scores + bias`, best first, among the columns of its best groups of consecutive columns.
-/// A tie goes to the lower index and a NaN loses, so the choices are always distinct and in range.
+/// Group-limited top-k: each row's best columns by `scores + bias`, best first, from its best groups of consecutive
+/// columns. A tie goes to the lower index and a NaN loses, so the choices are always distinct and in range.
 struct TopK {
   View scores;               ///< float32 [rows, columns]
   std::optional<View> bias;  ///< float32 [columns]
   View choices;              ///< int32 [rows, k]
-  View counts;               ///< int32 [columns]: how often each was chosen.
+  View counts;               ///< int32 [columns]: how often each column was chosen.
   std::int64_t groups = 1;
   std::int64_t kept_groups = 1;
   std::int64_t scored_per_group = 1;  ///< A group's score is the sum of its 1 or 2 best.
 };
 
-/// `taken[i, j] = whole[i, index[i, j]]`; or, with `put`, `whole` becomes zeros plus `taken` added at those places.
+/// Gather: `taken[i, j] = whole[i, index[i, j]]`. With `put`, scatter-add: zeroes `whole` and adds `taken` there.
 struct TakeAlong {
   View whole;  ///< [rows, columns]
   View index;  ///< int32 [rows, k]; one outside the columns is an `InputError`.
@@ -46,7 +46,7 @@ struct GatherRows {
   View from;                    ///< [rows, width]
   std::optional<View> index;    ///< int32 [count]
   std::optional<View> weights;  ///< float32 [rows * divisor]
-  View out;                     ///< [count, width], or with `places` any number of rows, of which the others stay.
+  View out;                     ///< [count, width]. With `places`, any number of rows; those not named are unchanged.
   std::int64_t divisor = 1;
   std::optional<View> places{};  ///< int32 [count], all different.
 

@@ -117,7 +117,7 @@ Contest tgmm_contest(const GroupedCase& problem, Workbench& bench) {
   const Array out = bench.device().empty(DType::float32, {experts, problem.n, problem.k});
   return contest_of(
       "tgmm", problem, per_channel, bench, out,
-      [&](const View& sizes) { return kernels::GroupedOuterGemm{a, b, sizes, out.view()}; },
+      [&](const View& sizes) { return kernels::TransposedGroupedGemm{a, b, sizes, out.view()}; },
       [&](DType type) {
         const View peer_a = bench.next(type, a_shape, true), peer_b = bench.next(type, b_shape);
         return [=](std::int64_t expert, std::int64_t first, std::int64_t rows) {

@@ -34,8 +34,8 @@ Peer matmul_peer(const View& a, const View& b, const View& out) {
                                                         {DNNL_ARG_WEIGHTS, memory_of(b, engine)},
                                                         {DNNL_ARG_DST, memory_of(out, engine)}};
   const auto layout = [&](int argument) { return arguments.at(argument).get_desc(); };
-  const dnnl::matmul primitive(detail::cpu::product::onednn_matmul(engine, {}, layout(DNNL_ARG_SRC),
-                                                                   layout(DNNL_ARG_WEIGHTS), layout(DNNL_ARG_DST)));
+  const dnnl::matmul primitive(detail::cpu::gemm::onednn_matmul(engine, {}, layout(DNNL_ARG_SRC),
+                                                                layout(DNNL_ARG_WEIGHTS), layout(DNNL_ARG_DST)));
   return {"onednn_matmul", [engine, arguments, primitive, stream = dnnl::stream(engine)](std::byte* weights) mutable {
             arguments.at(DNNL_ARG_WEIGHTS).set_data_handle(weights);
             primitive.execute(stream, arguments);
@@ -46,7 +46,7 @@ Peer matmul_peer(const View& a, const View& b, const View& out) {
 }  // namespace
 
 std::vector<DType> onednn_types() {
-  if (!detail::cpu::product::onednn_may_use(dnnl_cpu_isa_avx512_core_bf16)) return {DType::float32};
+  if (!detail::cpu::gemm::onednn_may_use(dnnl_cpu_isa_avx512_core_bf16)) return {DType::float32};
   return {DType::float32, DType::bfloat16};
 }
 

@@ -74,9 +74,9 @@ class GpuBench {
                   kernels::GroupedGemm{x.matrix, w.matrix.transposed(), sizes.view(), y.view(), counts.data()});
     against_plain("gmm_input_gradient", recipe, shape, flops,
                   kernels::GroupedGemm{dy.matrix, w.matrix, sizes.view(), dx.view(), counts.data()});
-    against_plain(
-        "tgmm", recipe, shape, flops,
-        kernels::GroupedOuterGemm{dy_down.matrix.transposed(), x_down.matrix, sizes.view(), dw.view(), counts.data()});
+    against_plain("tgmm", recipe, shape, flops,
+                  kernels::TransposedGroupedGemm{dy_down.matrix.transposed(), x_down.matrix, sizes.view(), dw.view(),
+                                                 counts.data()});
   }
 
   void attention() {

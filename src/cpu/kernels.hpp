@@ -45,7 +45,7 @@ void run(const kernels::LookupGradient& kernel, const Context& context);
 void run(const kernels::LogSumExp& kernel, const Context& context);
 void run(const kernels::CrossEntropy& kernel, const Context& context);
 void run(const kernels::GroupedGemm& kernel, const Context& context);
-void run(const kernels::GroupedOuterGemm& kernel, const Context& context);
+void run(const kernels::TransposedGroupedGemm& kernel, const Context& context);
 void run(const kernels::TopK& kernel, const Context& context);
 void run(const kernels::TakeAlong& kernel, const Context& context);
 void run(const kernels::SortKeys& kernel, const Context& context);
@@ -55,7 +55,7 @@ void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
 void run(const kernels::Merged<kernels::Gemm>& kernel, const Context& context);
 void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context);
-void run(const kernels::Merged<kernels::GroupedOuterGemm>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::TransposedGroupedGemm>& kernel, const Context& context);
 void run(const kernels::Encode& kernel, const Context& context);
 
 }  // namespace tessera::detail::cpu

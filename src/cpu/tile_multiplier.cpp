@@ -20,7 +20,7 @@ bool pays_to_round(const TileProduct& product, const Bfloat16Units& units) {
          (!units.library || product.rows * product.depth * product.columns >= units.least_library_work);
 }
 
-product::Operand float_lines(const float* data, std::int64_t line_stride, std::int64_t depth_stride) {
+gemm::Operand float_lines(const float* data, std::int64_t line_stride, std::int64_t depth_stride) {
   constexpr std::int64_t size = sizeof(float);
   return {.data = reinterpret_cast<std::byte*>(const_cast<float*>(data)),
           .row_bytes = line_stride * size,
@@ -28,7 +28,7 @@ product::Operand float_lines(const float* data, std::int64_t line_stride, std::i
 }
 
 /// The part of `product` that one run of k adds to a panel of `c`, without its operands.
-PairProduct tile_panel(const TileProduct& product, product::Region region, bool follows, const PairRun& run) {
+PairProduct tile_panel(const TileProduct& product, gemm::Region region, bool follows, const PairRun& run) {
   float* c = product.c + region.rows.first * product.c_stride + region.columns.first;
   return {.rows = region.rows.count,
           .columns = region.columns.count,
@@ -39,15 +39,14 @@ PairProduct tile_panel(const TileProduct& product, product::Region region, bool 
           .out_row_bytes = product.c_stride * size_of(DType::float32)};
 }
 
-void multiply_rounded(const PairKernels& kernels, const TileProduct& product, product::Range rows,
-                      product::Range depth) {
+void multiply_rounded(const PairKernels& kernels, const TileProduct& product, gemm::Range rows, gemm::Range depth) {
   alignas(64) std::array<Bfloat16Pair, rounded_rows * rounded_depth / 2> strips;
   alignas(64) std::array<Bfloat16Pair, panel_columns * rounded_depth / 2> panel;
   const PackedPairs a{strips.data(), padded_pairs(depth.count)};
   const PairRun run{0, ceil_div(depth.count, 2), &product.gain};
   kernels.pack_rows(float_lines(product.a, product.a_row_stride, product.a_depth_stride), {rows, depth}, a);
   for (std::int64_t j = 0; j < product.columns; j += panel_columns) {
-    const product::Range columns = product::Range{0, product.columns}.piece(j, panel_columns);
+    const gemm::Range columns = gemm::Range{0, product.columns}.piece(j, panel_columns);
     const PackedPairs b{panel.data(), round_up(columns.count, pairs_per_vector)};
     kernels.pack_panel(float_lines(product.b, 1, product.b_stride), {columns, depth}, b);
     PairProduct part = tile_panel(product, {rows, columns}, depth.first > 0, run);
@@ -58,21 +57,21 @@ void multiply_rounded(const PairKernels& kernels, const TileProduct& product, pr
 }
 
 /// The same on the route to AMX. A call to the library has a fixed cost, so it takes two panels at a time.
-void multiply_rounded(const PairKernels& kernels, GemmLibrary& library, const TileProduct& product, product::Range rows,
-                      product::Range depth) {
+void multiply_rounded(const PairKernels& kernels, GemmLibrary& library, const TileProduct& product, gemm::Range rows,
+                      gemm::Range depth) {
   constexpr std::int64_t band = 2 * panel_columns;
   alignas(64) std::array<Bfloat16Pair, rounded_rows * rounded_depth / 2> for_a;
   alignas(64) std::array<Bfloat16Pair, rounded_depth * band / 2> for_b;
   alignas(64) std::array<float, rounded_rows * band> sums;
   const PairRun run{0, ceil_div(depth.count, 2), &product.gain};
-  const product::Operand a =
-      product::library_operand(kernels, float_lines(product.a, product.a_row_stride, product.a_depth_stride),
-                               {rows, depth}, {for_a.data(), rounded_depth / 2});
+  const gemm::Operand a =
+      gemm::library_operand(kernels, float_lines(product.a, product.a_row_stride, product.a_depth_stride),
+                            {rows, depth}, {for_a.data(), rounded_depth / 2});
   for (std::int64_t start = 0; start < product.columns; start += band) {
-    const product::Range columns = product::Range{0, product.columns}.piece(start, band);
-    const product::Operand b = product::library_operand(kernels, float_lines(product.b, product.b_stride, 1),
-                                                        {depth, columns}, {for_b.data(), band / 2});
-    product::Operand out = float_lines(sums.data(), band, 1);
+    const gemm::Range columns = gemm::Range{0, product.columns}.piece(start, band);
+    const gemm::Operand b = gemm::library_operand(kernels, float_lines(product.b, product.b_stride, 1),
+                                                  {depth, columns}, {for_b.data(), band / 2});
+    gemm::Operand out = float_lines(sums.data(), band, 1);
     out.rows = a.rows;
     out.columns = b.columns;
     library.multiply(a, b, out, false);
@@ -102,10 +101,10 @@ void TileMultiplier::operator()(const TileProduct& product) const {
       if (factor != 1) math.affine(row, factor, 0, row, product.columns);
     }
   }
-  const product::Range rows{0, product.rows}, depth{0, product.depth};
+  const gemm::Range rows{0, product.rows}, depth{0, product.depth};
   for (std::int64_t i = 0; i < rows.count; i += rounded_rows) {
     for (std::int64_t k = 0; k < depth.count; k += rounded_depth) {
-      const product::Range some_rows = rows.piece(i, rounded_rows), some_depth = depth.piece(k, rounded_depth);
+      const gemm::Range some_rows = rows.piece(i, rounded_rows), some_depth = depth.piece(k, rounded_depth);
       if (units_->library) {
         multiply_rounded(*units_->kernels, *units_->library, product, some_rows, some_depth);
       } else {

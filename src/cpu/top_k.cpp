@@ -8,7 +8,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/row_math.hpp"
-#include "runtime/standing.hpp"
+#include "runtime/top_k_key.hpp"
 
 namespace tessera::detail::cpu {
 namespace {
@@ -17,50 +17,50 @@ namespace {
 constexpr std::int64_t elements_per_score = 8;
 
 /// The best entries so far, best first, in at least one place.
-class Podium {
+class RunningTopK {
  public:
-  Podium(Standing* memory, std::int64_t places) : places_(memory, places) { std::ranges::fill(places_, 0); }
+  RunningTopK(TopKKey* memory, std::int64_t places) : places_(memory, places) { std::ranges::fill(places_, 0); }
 
-  void enter(Standing entry) {
+  void enter(TopKKey entry) {
     if (entry < places_.back()) return;
-    for (Standing& holder : places_) {
-      const Standing better = std::max(holder, entry);
+    for (TopKKey& holder : places_) {
+      const TopKKey better = std::max(holder, entry);
       entry = std::min(holder, entry);
       holder = better;
     }
   }
 
   void enter_columns(const float* scores, std::int64_t first, std::int64_t count) {
-    for (std::int64_t column = first; column < first + count; ++column) enter(standing_of(scores[column], column));
+    for (std::int64_t column = first; column < first + count; ++column) enter(top_k_key(scores[column], column));
   }
 
-  std::span<const Standing> winners() const { return places_; }
+  std::span<const TopKKey> winners() const { return places_; }
 
  private:
-  std::span<Standing> places_;
+  std::span<TopKKey> places_;
 };
 
 float group_score(const float* scores, std::int64_t size, std::int64_t scored) {
-  std::array<Standing, 2> memory{};
-  Podium best(memory.data(), std::min(scored, size));
+  std::array<TopKKey, 2> memory{};
+  RunningTopK best(memory.data(), std::min(scored, size));
   best.enter_columns(scores, 0, size);
   float sum = 0;
-  for (const Standing winner : best.winners()) sum += scores[index_of(winner)];
+  for (const TopKKey winner : best.winners()) sum += scores[index_of(winner)];
   return sum;
 }
 
 /// `memory` has room for `kept_groups + k` entries.
-void choose(const kernels::TopK& kernel, const float* scores, Standing* memory, std::span<std::int32_t> choices) {
+void choose(const kernels::TopK& kernel, const float* scores, TopKKey* memory, std::span<std::int32_t> choices) {
   const std::int64_t columns = kernel.scores.shape[1], size = columns / kernel.groups;
-  Podium best(memory + kernel.kept_groups, std::ssize(choices));
+  RunningTopK best(memory + kernel.kept_groups, std::ssize(choices));
   if (kernel.kept_groups == kernel.groups) {
     best.enter_columns(scores, 0, columns);
   } else {
-    Podium kept(memory, kernel.kept_groups);
+    RunningTopK kept(memory, kernel.kept_groups);
     for (std::int64_t group = 0; group < kernel.groups; ++group) {
-      kept.enter(standing_of(group_score(scores + group * size, size, kernel.scored_per_group), group));
+      kept.enter(top_k_key(group_score(scores + group * size, size, kernel.scored_per_group), group));
     }
-    for (const Standing group : kept.winners()) best.enter_columns(scores, index_of(group) * size, size);
+    for (const TopKKey group : kept.winners()) best.enter_columns(scores, index_of(group) * size, size);
   }
   std::ranges::transform(best.winners(), choices.begin(), index_of);
 }
@@ -76,7 +76,7 @@ void run(const kernels::TopK& kernel, const Context& context) {
   const std::int64_t columns = kernel.scores.shape[1], k = kernel.choices.shape[1];
   const ThreadScratch biased(context, columns);
   const std::int64_t stride = round_up(kernel.kept_groups + k, 8);  // Whole cache lines for each thread.
-  const std::shared_ptr<Standing> podiums = context.scratch<Standing>(stride * context.threads);
+  const std::shared_ptr<TopKKey> podiums = context.scratch<TopKKey>(stride * context.threads);
   for_each_item(context, kernel.scores.shape[0], columns * elements_per_score, [&](std::int64_t row, int thread) {
     const float* scores = kernel.scores.data<float>() + row * columns;
     if (kernel.bias) {

@@ -45,7 +45,7 @@ void run(const kernels::LookupGradient& kernel, const Context& context);
 void run(const kernels::LogSumExp& kernel, const Context& context);
 void run(const kernels::CrossEntropy& kernel, const Context& context);
 void run(const kernels::GroupedGemm& kernel, const Context& context);
-void run(const kernels::GroupedOuterGemm& kernel, const Context& context);
+void run(const kernels::TransposedGroupedGemm& kernel, const Context& context);
 void run(const kernels::TopK& kernel, const Context& context);
 void run(const kernels::TakeAlong& kernel, const Context& context);
 void run(const kernels::SortKeys& kernel, const Context& context);

@@ -93,13 +93,14 @@ Array ParameterState::room_for_working_copy() {
 }
 
 std::size_t ParameterState::find_derived(DType dtype, const std::optional<Encoding>& encoding,
-                                         const std::shared_ptr<AmaxHistory>& delayed, bool turned) {
+                                         const std::shared_ptr<AmaxHistory>& delayed, bool transposed) {
   for (std::size_t i = 0; i < derived_.size(); ++i) {
     const Derived& entry = derived_[i];
-    if (entry.dtype == dtype && entry.encoding == encoding && entry.delayed == delayed && entry.turned == turned)
+    if (entry.dtype == dtype && entry.encoding == encoding && entry.delayed == delayed &&
+        entry.transposed == transposed)
       return i;
   }
-  derived_.push_back({dtype, encoding, delayed, turned});
+  derived_.push_back({dtype, encoding, delayed, transposed});
   return derived_.size() - 1;
 }
 
@@ -115,13 +116,13 @@ ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   }
   const Encoding encoding = with_range(*entry.encoding, entry.delayed.get(), Part::weights);
   if (entry.made && entry.made->encoding == encoding) return *entry.made;  // A frozen weight's range may still move.
-  if (entry.turned) {
+  if (entry.transposed) {
     const Value& upright = derive(find_derived(entry.dtype, entry.encoding, entry.delayed)).values;
     return entry.made.emplace(
         Derived::Made{.values = permuted(upright, encoding.tiling.transposed().order()), .encoding = encoding});
   }
   const Encoded encoded =
-      encode(master(), encoding, {.movable = true, .counts = loss_counts(*form.rank, Part::weights)});
+      encode(master(), encoding, {.movable = true, .counts = range_error_counts(*form.rank, Part::weights)});
   const Codes codes = moved(encoded.codes.value(), form.layout);
   Derived::Made& made = entry.made.emplace(
       Derived::Made{.values = codes.values, .codes = codes, .encoding = encoding, .largest = encoded.largest});
@@ -135,14 +136,14 @@ Value ParameterState::values_for_product(std::size_t index) {
   entry.read_again = entry.read_again || entry.read;
   Value values = derive(index).values;
   // Transposed codes cost a byte per weight, and one GEMM reads them. Caching pays only if that GEMM runs again.
-  if (entry.turned && !entry.read_again) entry.made.reset();
+  if (entry.transposed && !entry.read_again) entry.made.reset();
   return values;
 }
 
 Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
   const Derived& entry = derived_[index];
   const Layout layout =
-      entry.turned ? in_use.select(entry.encoding->tiling.transposed().order()).with_marks_of(in_use) : in_use;
+      entry.transposed ? in_use.select(entry.encoding->tiling.transposed().order()).with_marks_of(in_use) : in_use;
   std::shared_ptr<const Gather> gather;
   if (!same_bytes(form.layout, in_use, form.rank->mesh())) {
     auto& known = derived_[index].gathers;
@@ -170,14 +171,14 @@ Value ParameterState::working_copy(const Layout& layout, DType compute) {
   return lazily(find_derived(size_of(compute) < size_of(own) ? compute : own), layout);
 }
 
-Factor ParameterState::placed_codes(std::size_t index, const Layout& layout) {
+GemmOperand ParameterState::placed_codes(std::size_t index, const Layout& layout) {
   Derived::Made& made = derive(index);
   const Value values = lazily(index, layout);
   auto known = std::ranges::find(made.placed, layout, &std::pair<Layout, Scales>::first);
   if (known == made.placed.end()) {
     Codes codes = made.codes.value();
     codes.values = values;  // Only the scales move now.
-    known = made.placed.insert(known, {layout, as_factor(moved(codes, layout)).scales.value()});
+    known = made.placed.insert(known, {layout, as_operand(moved(codes, layout)).scales.value()});
   }
   return {values, known->second};
 }
@@ -185,13 +186,13 @@ Factor ParameterState::placed_codes(std::size_t index, const Layout& layout) {
 Encoded ParameterState::quantized(const Layout& layout, const Encoding& encoding,
                                   const std::shared_ptr<AmaxHistory>& delayed) {
   const std::size_t index = find_derived(encoding.quantizer.type, encoding, delayed);
-  return {.factor = placed_codes(index, layout), .largest = derive(index).largest};
+  return {.operand = placed_codes(index, layout), .largest = derive(index).largest};
 }
 
-Encoded ParameterState::turned(const Layout& layout, const Encoding& encoding,
-                               const std::shared_ptr<AmaxHistory>& delayed) {
+Encoded ParameterState::transposed_codes(const Layout& layout, const Encoding& encoding,
+                                         const std::shared_ptr<AmaxHistory>& delayed) {
   Encoded encoded = quantized(layout, encoding, delayed);
-  encoded.factor.values = lazily(find_derived(encoding.quantizer.type, encoding, delayed, true), layout);
+  encoded.operand.values = lazily(find_derived(encoding.quantizer.type, encoding, delayed, true), layout);
   return encoded;
 }
 
@@ -201,8 +202,8 @@ Value ParameterState::range_mask(const Encoding& encoding, const std::shared_ptr
   return derive(index).mask.value();
 }
 
-Factor ParameterState::unquantized(const Value& working, const Layout& layout) {
-  return codes_ ? placed_codes(find_derived(codes_->values.dtype()), layout) : Factor{moved(working, layout)};
+GemmOperand ParameterState::unquantized(const Value& working, const Layout& layout) {
+  return codes_ ? placed_codes(find_derived(codes_->values.dtype()), layout) : GemmOperand{moved(working, layout)};
 }
 
 Layout ParameterState::accumulator_layout() const {

@@ -60,11 +60,11 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   Encoded quantized(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// The codes of `quantized`, transposed in memory as tensor cores need them for the input's gradient. Once a second
   /// pass asks for them, as with microbatches, they are cached until the weights change.
-  Encoded turned(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
+  Encoded transposed_codes(const Layout& layout, const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// For an encoding that marks its range: 1 inside it and 0 outside, in the layout of `form`.
   Value range_mask(const Encoding& encoding, const std::shared_ptr<AmaxHistory>& delayed);
   /// The GEMM operand in `layout` if no recipe quantizes: the stored `codes()`, or else the working copy `working`.
-  Factor unquantized(const Value& working, const Layout& layout);
+  GemmOperand unquantized(const Value& working, const Layout& layout);
 
   /// The layout in which gradients are added up: a pending sum over every axis that does not split the parameter.
   Layout accumulator_layout() const;
@@ -99,7 +99,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     DType dtype;
     std::optional<Encoding> encoding{};
     std::shared_ptr<AmaxHistory> delayed{};
-    bool turned = false;
+    bool transposed = false;
     std::optional<Made> made{};
     std::vector<std::shared_ptr<const Gather>> gathers{};
     bool read = false;        ///< Read since the latest change.
@@ -108,10 +108,10 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   };
 
   std::size_t find_derived(DType dtype, const std::optional<Encoding>& encoding = {},
-                           const std::shared_ptr<AmaxHistory>& delayed = {}, bool turned = false);
+                           const std::shared_ptr<AmaxHistory>& delayed = {}, bool transposed = false);
   Derived::Made& derive(std::size_t index);
   Value values_for_product(std::size_t index);
-  Factor placed_codes(std::size_t index, const Layout& layout);
+  GemmOperand placed_codes(std::size_t index, const Layout& layout);
   void require_own(const Value& weights) const;
   Value lazily(std::size_t index, const Layout& in_use);
   void changed();

@@ -12,9 +12,10 @@
 namespace tessera::detail {
 namespace {
 
-using GradientFactors = std::vector<std::array<std::optional<Factor>, 2>>;
+using GradientOperands = std::vector<std::array<std::optional<GemmOperand>, 2>>;
 
-void give_input_gradient(std::span<const QuantizedProduct> products, GradientFactors& gradients, const Inputs& inputs) {
+void give_input_gradient(std::span<const QuantizedProduct> products, GradientOperands& gradients,
+                         const Inputs& inputs) {
   std::vector<LocalProduct> terms;
   for (std::size_t i = 0; i < products.size(); ++i) {
     if (!gradients[i][0]) continue;
@@ -28,7 +29,7 @@ void give_input_gradient(std::span<const QuantizedProduct> products, GradientFac
   if (!terms.empty()) inputs.give(0, run_summed(terms, inputs.dtype(0)));
 }
 
-void give_weight_gradients(std::span<const QuantizedProduct> products, const GradientFactors& gradients,
+void give_weight_gradients(std::span<const QuantizedProduct> products, const GradientOperands& gradients,
                            const Inputs& inputs) {
   std::vector<LocalProduct> terms;
   std::vector<std::size_t> owners;
@@ -53,12 +54,12 @@ std::vector<Value> run_products(std::vector<QuantizedProduct> products, std::spa
   const auto rule = [&rank = operands[0].rank(), products = std::move(products)](
                         std::span<const std::optional<Value>> gradients, const Inputs& inputs) {
     QuantizationState::of(rank).latest.clear();
-    GradientFactors factors(products.size());
+    GradientOperands operands(products.size());
     for (std::size_t i = 0; i < products.size(); ++i) {
-      if (gradients[i]) factors[i] = products[i].encode_gradient(*gradients[i]);
+      if (gradients[i]) operands[i] = products[i].encode_gradient(*gradients[i]);
     }
-    give_input_gradient(products, factors, inputs);
-    give_weight_gradients(products, factors, inputs);
+    give_input_gradient(products, operands, inputs);
+    give_weight_gradients(products, operands, inputs);
   };
   std::vector<Value> results = record_several(run_merged(forward, operands[0].dtype()), operands, std::move(rule));
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -35,7 +35,7 @@ std::vector<std::shared_ptr<const Encoded>> encode_once(const Value& x, const La
   std::vector<EncodingRequest> missing;
   for (const Encoding& encoding : encodings) {
     if (results.emplace_back(known(encoding))) continue;
-    missing.push_back({encoding, {.counts = x.rank().tape().recording ? loss_counts(x.rank(), part) : Array()}});
+    missing.push_back({encoding, {.counts = x.rank().tape().recording ? range_error_counts(x.rank(), part) : Array()}});
   }
   if (missing.empty()) return results;
   const bool stays_deferred =
@@ -59,7 +59,7 @@ Encoding with_range(Encoding encoding, const AmaxHistory* history, Part part) {
   return encoding;
 }
 
-Array loss_counts(Rank& rank, Part part) {
+Array range_error_counts(Rank& rank, Part part) {
   Array& counts = QuantizationState::of(rank).counts;
   if (!counts) counts = rank.device().full(DType::float32, {part_count, 3}, 0);
   return counts.flat_part(3 * static_cast<std::int64_t>(part), 3);
@@ -84,12 +84,12 @@ QuantizationMetrics take_quantization_metrics(Rank& rank) {
   const Array all = rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait();
   if (!rank.device().holds_values()) return {};
   const std::vector<float> counts = rank.device().download<float>(all);
-  const auto losses = [&counts](detail::Part part) -> std::optional<CodeLosses> {
+  const auto errors = [&counts](detail::Part part) -> std::optional<RangeErrors> {
     const float* of_part = &counts[3 * static_cast<std::size_t>(part)];
     if (of_part[2] == 0) return std::nullopt;
-    return CodeLosses{double{of_part[0]} / of_part[2], double{of_part[1]} / of_part[2]};
+    return RangeErrors{double{of_part[0]} / of_part[2], double{of_part[1]} / of_part[2]};
   };
-  return {losses(detail::Part::activations), losses(detail::Part::weights), losses(detail::Part::gradients)};
+  return {errors(detail::Part::activations), errors(detail::Part::weights), errors(detail::Part::gradients)};
 }
 
 }  // namespace tessera

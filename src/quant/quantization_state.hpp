@@ -37,7 +37,7 @@ std::vector<std::shared_ptr<const Encoded>> encode_once(const Value& x, const La
 Encoding with_range(Encoding encoding, const AmaxHistory* history, Part part);
 
 /// The counters to which `kernels::Quantize` adds its saturated and underflowed elements.
-Array loss_counts(Rank& rank, Part part);
+Array range_error_counts(Rank& rank, Part part);
 
 /// Seeds stochastic rounding from `step` and the backward passes since, so that a resumed run draws the same noise.
 void start_rounding_step(Rank& rank, std::int64_t step);

@@ -86,8 +86,8 @@ class Encoder {
         grid_(form, tiling_, use_.movable),
         shape_(grid_.matrices()),
         // Scales per column are for a GEMM that sums down the columns, and tensor cores want K-major codes.
-        turned_(form.device().preferences().tensor_cores && !use_.movable && tiling_.block.columns == 1 &&
-                tiling_.block.rows > 1) {}
+        transposed_(form.device().preferences().tensor_cores && !use_.movable && tiling_.block.columns == 1 &&
+                    tiling_.block.rows > 1) {}
 
   const Dims& shape() const { return shape_; }
 
@@ -129,9 +129,9 @@ class Encoder {
   }
 
   Encoded result() const {
-    const Names order = turned_ ? tiling_.transposed().order() : tiling_.order();
+    const Names order = transposed_ ? tiling_.transposed().order() : tiling_.order();
     const Value values(form_.in(form_.layout.select(order).with_marks_of(form_.layout)), codes_);
-    Encoded encoded{.factor = {values, scales_}, .mask = mask_, .largest = largest_};
+    Encoded encoded{.operand = {values, scales_}, .mask = mask_, .largest = largest_};
     if (!use_.movable) return encoded;
     const Form form = scales_form(form_, tiling_);
     encoded.codes = {permuted(values, form_.layout.names()), {form, factors_}, tiling_};
@@ -152,8 +152,9 @@ class Encoder {
   kernels::Matrix make_codes() {
     scales_ = {grid_.spread(factors_), zero_points_ ? grid_.spread(zero_points_) : Array(), tiling_};
     scales_.tiling.block = grid_.local_block();
-    codes_ = form_.device().empty(encoding_.quantizer.type, turned_ ? Dims{shape_[0], shape_[2], shape_[1]} : shape_);
-    return {turned_ ? codes_.view().transposed() : codes_.view(), stacked(scales_.factors, shape_[0]),
+    codes_ =
+        form_.device().empty(encoding_.quantizer.type, transposed_ ? Dims{shape_[0], shape_[2], shape_[1]} : shape_);
+    return {transposed_ ? codes_.view().transposed() : codes_.view(), stacked(scales_.factors, shape_[0]),
             grid_.local_block()};
   }
 
@@ -172,7 +173,7 @@ class Encoder {
   Tiling tiling_;
   ScaleGrid grid_;
   Dims shape_;
-  bool turned_;
+  bool transposed_;
   Array factors_, zero_points_;  // In the combined grid.
   Scales scales_;
   Array codes_, largest_;
@@ -223,7 +224,7 @@ Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use)
   return encode(x, {&request, 1})[0];
 }
 
-Factor as_factor(const Codes& codes) {
+GemmOperand as_operand(const Codes& codes) {
   const ScaleGrid grid(codes.values.form(), codes.tiling, true);
   Scales scales{grid.spread(codes.scales.local()),
                 codes.zero_points ? grid.spread(codes.zero_points->local()) : Array(), codes.tiling};
@@ -244,7 +245,7 @@ Codes encode(const Value& x, const Tiling& tiling, const Quantizer& quantizer) {
   return {codes.values, permuted(codes.scales, order), tiling, codes.zero_points};
 }
 
-Value decode(const Codes& codes, DType dtype) { return dequantized(as_factor(codes), dtype); }
+Value decode(const Codes& codes, DType dtype) { return dequantized(as_operand(codes), dtype); }
 
 Codes moved(const Codes& codes, const Layout& to) {
   const Layout scales = scales_form(codes.values.form().in(to), codes.tiling).layout;

@@ -41,7 +41,7 @@ struct RangeMask {
 };
 
 struct Encoded {
-  Factor factor;
+  GemmOperand operand;
   std::optional<Codes> codes{};  ///< Set only for a `movable` use.
   std::optional<RangeMask> mask{};
   Array largest{};  ///< Under a static calibration, the amax that this rank knows of.
@@ -57,6 +57,6 @@ std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> req
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use);
 
 /// The codes as a GEMM operand, with the scales that this rank's shard needs. It neither communicates nor gathers.
-Factor as_factor(const Codes& codes);
+GemmOperand as_operand(const Codes& codes);
 
 }  // namespace tessera::detail

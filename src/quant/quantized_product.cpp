@@ -8,10 +8,10 @@
 namespace tessera::detail {
 namespace {
 
-Factor without_factors(Factor factor) {
-  if (!factor.scales->zero_points) return {factor.values};
-  factor.scales->factors = factor.values.device().full(DType::float32, factor.scales->factors.shape(), 1);
-  return factor;
+GemmOperand without_factors(GemmOperand operand) {
+  if (!operand.scales->zero_points) return {operand.values};
+  operand.scales->factors = operand.values.device().full(DType::float32, operand.scales->factors.shape(), 1);
+  return operand;
 }
 
 }  // namespace
@@ -39,36 +39,36 @@ LocalProduct QuantizedProduct::forward(const Value& a, const Value& b) {
   if (owner_ && backward_[1].residual && recipe_.gradient_mask && recipe_.weights.calibration.clips()) {
     weight_mask_ = owner_->range_mask(encoding_of(recipe_.weights, b, outer(1), product_.inner, true), history_);
   }
-  return product_.prepare(uses[0].forward->factor, uses[1].forward->factor, product_.result);
+  return product_.prepare(uses[0].forward->operand, uses[1].forward->operand, product_.result);
 }
 
-std::array<std::optional<Factor>, 2> QuantizedProduct::encode_gradient(const Value& gradient) const {
+std::array<std::optional<GemmOperand>, 2> QuantizedProduct::encode_gradient(const Value& gradient) const {
   Rank& rank = gradient.rank();
-  std::array<std::optional<Factor>, 2> factors;
+  std::array<std::optional<GemmOperand>, 2> operands;
   std::vector<EncodingRequest> requests;
   for (std::size_t i = 0; i < 2; ++i) {
     if (!backward_[i].residual) continue;
-    factors[i] = {gradient};
+    operands[i] = {gradient};
     if (!recipe_.gradients.quantizes()) continue;
     EncodingRequest request{
         with_range(encoding_of(recipe_.gradients, gradient, outer(i), outer(1 - i)), history_.get(), Part::gradients),
-        {.multiplier = absorbs(i) ? &*backward_[i].residual->factor.scales : nullptr,
-         .counts = loss_counts(rank, Part::gradients)}};
+        {.multiplier = absorbs(i) ? &*backward_[i].residual->operand.scales : nullptr,
+         .counts = range_error_counts(rank, Part::gradients)}};
     if (recipe_.stochastic_rounding)
       request.use.noise = hash_text(hash_step(rounding_seed(rank), i), owner_ ? owner_->name : "");
     const bool same_codes = !requests.empty() && !absorbs(0) && !absorbs(1) && requests[0].encoding == request.encoding;
     if (!same_codes) requests.push_back(request);
   }
-  if (requests.empty()) return factors;
+  if (requests.empty()) return operands;
   const std::vector<Encoded> made = encode(gradient, requests);
   for (const Encoded& encoded : made) observe(Part::gradients, encoded);
-  if (factors[0]) factors[0] = made.front().factor;
-  if (factors[1]) factors[1] = made.back().factor;
-  return factors;
+  if (operands[0]) operands[0] = made.front().operand;
+  if (operands[1]) operands[1] = made.back().operand;
+  return operands;
 }
 
-LocalProduct QuantizedProduct::backward(std::size_t i, const Factor& gradient) const {
-  const Factor& other = backward_[i].residual->factor;
+LocalProduct QuantizedProduct::backward(std::size_t i, const GemmOperand& gradient) const {
+  const GemmOperand& other = backward_[i].residual->operand;
   return product_.prepare(gradient, absorbs(i) ? without_factors(other) : other, backward_[i].form);
 }
 
@@ -100,7 +100,7 @@ Encoding QuantizedProduct::encoding_of(const Quantizer& wanted, const Value& x, 
 
 auto QuantizedProduct::unquantized(std::size_t i, const Value& x) const -> SharedEncoded {
   return std::make_shared<Encoded>(
-      Encoded{i == 1 && owner_ ? owner_->unquantized(x, place(i)) : Factor{moved(x, place(i))}});
+      Encoded{i == 1 && owner_ ? owner_->unquantized(x, place(i)) : GemmOperand{moved(x, place(i))}});
 }
 
 auto QuantizedProduct::quantized(std::size_t i, const Value& x, std::vector<Encoding> encodings) const
@@ -134,7 +134,7 @@ auto QuantizedProduct::uses_of(std::size_t i, const Value& x, bool with_residual
   if (original) return {made.front(), original};
   const bool in_fp8 = wanted.type != DType::int8 && recipe_.gradients.quantizes();
   if (i == 1 && owner_ && with_residual && in_fp8 && x.device().preferences().tensor_cores)
-    return {made.front(), std::make_shared<Encoded>(owner_->turned(place(i), encodings.back(), history_))};
+    return {made.front(), std::make_shared<Encoded>(owner_->transposed_codes(place(i), encodings.back(), history_))};
   return {made.front(), made.back()};
 }
 

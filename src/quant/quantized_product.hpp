@@ -20,9 +20,9 @@ class QuantizedProduct {
   LocalProduct forward(const Value& a, const Value& b);
 
   /// The output gradient, quantized for each operand's backward GEMM. Empty for an operand that needs no gradient.
-  std::array<std::optional<Factor>, 2> encode_gradient(const Value& gradient) const;
+  std::array<std::optional<GemmOperand>, 2> encode_gradient(const Value& gradient) const;
   /// The GEMM for operand `i`'s gradient, given entry `i` of `encode_gradient`.
-  LocalProduct backward(std::size_t i, const Factor& gradient) const;
+  LocalProduct backward(std::size_t i, const GemmOperand& gradient) const;
   /// Whether `masked` changes anything.
   bool has_mask(std::size_t i) const { return backward_[i].mask || (i == 1 && weight_mask_); }
   /// `term`, the result of `backward(i)`, zeroed where the operand lay outside the calibrated range.

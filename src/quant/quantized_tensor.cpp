@@ -30,13 +30,13 @@ std::vector<std::uint8_t> code_bytes(const Codes& codes) {
 
 Value einsum(const Value& a, const Codes& b, const Layout& out) {
   const Product product = plan_einsum(a, b.values, out);
-  return reshard(run_product(product, a, b.values, as_factor(moved(b, product.b))), out);
+  return reshard(run_product(product, a, b.values, as_operand(moved(b, product.b))), out);
 }
 
 Value einsum(const Codes& a, const Codes& b, const Layout& out) {
   const Product product = plan_einsum(a.values, b.values, out);
-  const Factor left = as_factor(moved(a, product.a));
-  return moved(product.multiply(left, as_factor(moved(b, product.b)), product.result, DType::float32), out);
+  const GemmOperand left = as_operand(moved(a, product.a));
+  return moved(product.multiply(left, as_operand(moved(b, product.b)), product.result, DType::float32), out);
 }
 
 }  // namespace tessera::detail

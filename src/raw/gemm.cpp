@@ -111,7 +111,7 @@ void grouped_gemm(Device& device, const Operand& a, const Operand& b, const Grou
 
 void grouped_gemm_wgrad(Device& device, const Operand& a, const Operand& b, const GroupSizes& sizes,
                         const Buffer& out) {
-  using detail::kernels::GroupedOuterGemm;
+  using detail::kernels::TransposedGroupedGemm;
   RawCall call("grouped_gemm_wgrad", device);
   const Matrix left = gemm_operand(call, "a", a, 2, "[m, rows]");
   const Matrix right = gemm_operand(call, "b", b, 2, "[rows, n]");
@@ -120,9 +120,9 @@ void grouped_gemm_wgrad(Device& device, const Operand& a, const Operand& b, cons
   const View result =
       gemm_output(call, out, {checked.groups(), a.values.shape[0], b.values.shape[1]}, "[groups, m, n]");
   if (has_contiguous_rows(result))
-    return device.run(GroupedOuterGemm{left, right, checked.view(), result, checked.on_host()});
-  device.run(
-      GroupedOuterGemm{right.transposed(), left.transposed(), checked.view(), result.transposed(), checked.on_host()});
+    return device.run(TransposedGroupedGemm{left, right, checked.view(), result, checked.on_host()});
+  device.run(TransposedGroupedGemm{right.transposed(), left.transposed(), checked.view(), result.transposed(),
+                                   checked.on_host()});
 }
 
 }  // namespace tessera::raw

@@ -34,11 +34,11 @@ void write_codes(Device& device, View x, Matrix codes, const Kernel& kernel) {
   follow_memory_order(x, codes);
   const Array values = detail::contiguous_input(device, x);
   // A GPU writes column-major codes itself, since its products want them.
-  const bool turned =
+  const bool transposed =
       device.preferences().tensor_cores && !codes.values.contiguous() && codes.values.transposed().contiguous();
-  const ContiguousOutput room(device, turned ? codes.values.transposed() : codes.values);
+  const ContiguousOutput room(device, transposed ? codes.values.transposed() : codes.values);
   const View to = stacked(room.view());
-  kernel(stacked(values.view()), Matrix{turned ? to.transposed() : to, stacked(codes.scales.value()), codes.block});
+  kernel(stacked(values.view()), Matrix{transposed ? to.transposed() : to, stacked(codes.scales.value()), codes.block});
   room.deliver();
 }
 

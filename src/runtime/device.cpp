@@ -44,7 +44,7 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "CrossEntropy",
                                         "AdamW",
                                         "GroupedGemm",
-                                        "GroupedOuterGemm",
+                                        "TransposedGroupedGemm",
                                         "TopK",
                                         "TakeAlong",
                                         "SortKeys",
@@ -111,7 +111,7 @@ void count(const kernels::Kernel& kernel, DeviceUsage& usage) {
     count_product(*gemm, gemm->out.size());
   } else if (const auto* grouped = std::get_if<kernels::GroupedGemm>(&kernel)) {
     count_product(*grouped, grouped->out.size());
-  } else if (const auto* outer = std::get_if<kernels::GroupedOuterGemm>(&kernel)) {
+  } else if (const auto* outer = std::get_if<kernels::TransposedGroupedGemm>(&kernel)) {
     count_product(*outer, outer->out.shape[1] * outer->out.shape[2]);
   } else if (const auto* attention = std::get_if<kernels::Attention>(&kernel)) {
     usage.product_flops += score_flops(*attention) * static_cast<double>(attention->k.shape[3] + attention->v.shape[3]);

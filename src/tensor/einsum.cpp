@@ -9,7 +9,7 @@
 namespace tessera::detail {
 namespace {
 
-LocalProduct prepare_einsum(const Factor& a, const Factor& b, const Form& result) {
+LocalProduct prepare_einsum(const GemmOperand& a, const GemmOperand& b, const Form& result) {
   const Names& in_a = a.values.layout().names();
   const Names& in_b = b.values.layout().names();
   const Names& out = result.layout.names();
@@ -19,7 +19,7 @@ LocalProduct prepare_einsum(const Factor& a, const Factor& b, const Form& result
   if (out != (batch | rows | columns) && out == ((in_b & batch) | columns | rows)) {
     return prepare_einsum(b, a, result);
   }
-  // The second factor is usually a weight, so its order is the one to keep.
+  // The second operand is usually a weight, so its order is the one to keep.
   const Names inner = (in_b & in_a) - out;
 
   return {.kind = batch.empty() ? LocalProduct::Kind::plain : LocalProduct::Kind::batched,

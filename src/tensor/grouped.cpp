@@ -8,12 +8,13 @@ namespace tessera::detail {
 namespace {
 
 /// Any of the three products among rows, other rows and a stack of matrices; the result's dimensions say which.
-LocalProduct prepare_groups(const Factor& first, const Factor& second, const Form& result, const Array& sizes) {
+LocalProduct prepare_groups(const GemmOperand& first, const GemmOperand& second, const Form& result,
+                            const Array& sizes) {
   const Names& out = result.layout.names();
   const Name& leader = out[out.size() - 2];
   const bool in_order = first.values.layout().has(leader) && first.values.layout().rank() == 2;
-  const Factor& a = in_order ? first : second;
-  const Factor& b = in_order ? second : first;
+  const GemmOperand& a = in_order ? first : second;
+  const GemmOperand& b = in_order ? second : first;
   const Name inner = (a.values.layout().names() - out)[0];
   return {.kind = out.size() == 2 ? LocalProduct::Kind::grouped : LocalProduct::Kind::grouped_outer,
           .a = as_matrices(a, {}, {leader}, {inner}),
@@ -32,7 +33,7 @@ Product grouped_product(const Layout& a, const Layout& b, const Form& result, co
           .columns = {out.back()},
           .inner = a.names() - out,
           .grouped = a.names()[0],
-          .prepare = [counts = sizes.local()](const Factor& first, const Factor& second, const Form& form) {
+          .prepare = [counts = sizes.local()](const GemmOperand& first, const GemmOperand& second, const Form& form) {
             return prepare_groups(first, second, form, counts);
           }};
 }

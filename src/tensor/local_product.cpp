@@ -37,7 +37,7 @@ void launch_as(std::span<const LocalProduct> products, std::span<const Array> ou
 void launch_products(std::span<const LocalProduct> products, std::span<const Array> outputs) {
   switch (products[0].kind) {
     case ProductKind::grouped: return launch_as<kernels::GroupedGemm>(products, outputs);
-    case ProductKind::grouped_outer: return launch_as<kernels::GroupedOuterGemm>(products, outputs);
+    case ProductKind::grouped_outer: return launch_as<kernels::TransposedGroupedGemm>(products, outputs);
     default: return launch_as<kernels::Gemm>(products, outputs);
   }
 }

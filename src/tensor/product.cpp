@@ -26,46 +26,48 @@ View stacked(const Array& grid, std::int64_t matrices) {
   return view;
 }
 
-Value dequantized(const Factor& factor, DType dtype) {
-  if (!factor.scales) return converted(factor.values, dtype);
-  const auto& [factors, zero_points, tiling] = *factor.scales;
-  const Value ordered = permuted(factor.values, tiling.order());
+Value dequantized(const GemmOperand& operand, DType dtype) {
+  if (!operand.scales) return converted(operand.values, dtype);
+  const auto& [factors, zero_points, tiling] = *operand.scales;
+  const Value ordered = permuted(operand.values, tiling.order());
   const MatrixStack codes = plain_matrices(ordered, tiling);
   const Dims& shape = codes.matrix.values.shape;
   const Array out = ordered.form().empty(dtype);
   ordered.device().run(kernels::Dequantize{{codes.matrix.values, stacked(factors, shape[0]), tiling.block},
                                            zero_points ? std::optional(stacked(zero_points, shape[0])) : std::nullopt,
                                            out.view(shape)});
-  return permuted({ordered.form(), out}, factor.values.layout().names());
+  return permuted({ordered.form(), out}, operand.values.layout().names());
 }
 
-MatrixStack as_matrices(const Factor& factor, const Names& batch, const Names& rows, const Names& columns) {
+MatrixStack as_matrices(const GemmOperand& operand, const Names& batch, const Names& rows, const Names& columns) {
   const Tiling sides{batch, rows, columns};
-  if (!factor.scales) return plain_matrices(factor.values, sides);
-  const Tiling& tiling = factor.scales->tiling;
+  if (!operand.scales) return plain_matrices(operand.values, sides);
+  const Tiling& tiling = operand.scales->tiling;
   const bool single = tiling.block == ScaleBlock::per_tensor() && (tiling.shared_by_batch || tiling.batch.empty());
   const bool upright = tiling.rows == rows && tiling.columns == columns;
   const bool fits = tiling.batch == batch && (upright || (tiling.rows == columns && tiling.columns == rows));
-  if (factor.scales->zero_points || !(single || fits))
-    return plain_matrices(dequantized(factor, DType::float32), sides);
+  if (operand.scales->zero_points || !(single || fits))
+    return plain_matrices(dequantized(operand, DType::float32), sides);
 
-  MatrixStack stack = plain_matrices(factor.values, sides);
-  stack.scales = factor.scales->factors;
+  MatrixStack stack = plain_matrices(operand.values, sides);
+  stack.scales = operand.scales->factors;
   const View scales = stacked(stack.scales, stack.matrix.values.shape[0]);
   stack.matrix.scales = upright ? scales : scales.transposed();
   stack.matrix.block = upright ? tiling.block : tiling.transposed().block;
   return stack;
 }
 
-Value run_product(const Product& product, const Value& a, const Value& b, const std::optional<Factor>& codes_of_b) {
-  const std::array factors{Factor{moved(a, product.a)}, codes_of_b ? *codes_of_b : Factor{moved(b, product.b)}};
+Value run_product(const Product& product, const Value& a, const Value& b,
+                  const std::optional<GemmOperand>& codes_of_b) {
+  const std::array operands{GemmOperand{moved(a, product.a)},
+                            codes_of_b ? *codes_of_b : GemmOperand{moved(b, product.b)}};
   const std::array forms{a.form().in(product.a.gradient()), b.form().in(product.b.gradient())};
-  const auto rule = [factors, forms, prepare = product.prepare](const Value& gradient, const Inputs& inputs) {
+  const auto rule = [operands, forms, prepare = product.prepare](const Value& gradient, const Inputs& inputs) {
     for (std::size_t i = 0; i < 2; ++i) {
-      if (inputs.wants(i)) inputs.give(i, prepare({gradient}, factors[1 - i], forms[i]).run(inputs.dtype(i)));
+      if (inputs.wants(i)) inputs.give(i, prepare({gradient}, operands[1 - i], forms[i]).run(inputs.dtype(i)));
     }
   };
-  return record(product.multiply(factors[0], factors[1], product.result, a.dtype()), {&a, &b}, rule);
+  return record(product.multiply(operands[0], operands[1], product.result, a.dtype()), {&a, &b}, rule);
 }
 
 }  // namespace tessera::detail

@@ -18,7 +18,7 @@ struct Scales {
 };
 
 /// One side of a local product.
-struct Factor {
+struct GemmOperand {
   Value values;
   std::optional<Scales> scales{};
 };
@@ -26,8 +26,8 @@ struct Factor {
 /// A grid of scales, or the like, as a kernel takes it for so many matrices.
 View stacked(const Array& grid, std::int64_t matrices);
 
-/// The values that a factor stands for.
-Value dequantized(const Factor& factor, DType dtype);
+/// The values that a operand stands for.
+Value dequantized(const GemmOperand& operand, DType dtype);
 
 /// A product whose operands have been checked, and how the ranks multiply their own parts of them.
 struct Product {
@@ -38,9 +38,9 @@ struct Product {
   Names batch;                  ///< What both operands and the result have.
   std::optional<Name> grouped;  ///< The dimension that is cut into groups, if any.
   /// What gives the result from the operands, or an operand's gradient from the result's and the other operand.
-  std::function<LocalProduct(const Factor&, const Factor&, const Form&)> prepare;
+  std::function<LocalProduct(const GemmOperand&, const GemmOperand&, const Form&)> prepare;
 
-  Value multiply(const Factor& first, const Factor& second, const Form& form, DType dtype) const {
+  Value multiply(const GemmOperand& first, const GemmOperand& second, const Form& form, DType dtype) const {
     return prepare(first, second, form).run(dtype);
   }
 };
@@ -51,9 +51,10 @@ Product plan_tgmm(const Value& a, const Value& b, const Value& sizes);
 
 /// Runs and records a product without quantizing. The result has the element type of `a`. `codes_of_b`, which lie in
 /// `product.b`, are used in place of its elements.
-Value run_product(const Product& product, const Value& a, const Value& b, const std::optional<Factor>& codes_of_b = {});
+Value run_product(const Product& product, const Value& a, const Value& b,
+                  const std::optional<GemmOperand>& codes_of_b = {});
 
 /// Codes whose scales do not suit this view of them are dequantized.
-MatrixStack as_matrices(const Factor& factor, const Names& batch, const Names& rows, const Names& columns);
+MatrixStack as_matrices(const GemmOperand& operand, const Names& batch, const Names& rows, const Names& columns);
 
 }  // namespace tessera::detail

@@ -9,19 +9,19 @@
 namespace tessera::test {
 namespace {
 
-namespace cpu_product = detail::cpu::product;
+namespace cpu_gemm = detail::cpu::gemm;
 
 /// Computes the block once another thread, if there is one, has nothing to do. Returns how many parts others took.
-int multiply_beside_idle_threads(int threads, const cpu_product::Block& block) {
+int multiply_beside_idle_threads(int threads, const cpu_gemm::Block& block) {
   const detail::cpu::Context context{threads, units_under_test()};
   int hand_overs = 0;
-  const auto multiply = [&](std::int64_t /*task*/, std::int64_t /*next*/, const cpu_product::Worker& worker) {
+  const auto multiply = [&](std::int64_t /*task*/, std::int64_t /*next*/, const cpu_gemm::Worker& worker) {
     while (threads > 1 && !worker.crew->has_idle()) std::this_thread::yield();
-    cpu_product::multiply_block(block, nullptr, worker);
+    cpu_gemm::multiply_block(block, nullptr, worker);
     if (threads > 1) hand_overs = worker.crew->hand_overs();
   };
-  cpu_product::Crew::run(context, threads, 1, cpu_product::workspace_floats(block, context.units), multiply,
-                         std::chrono::hours(1));
+  cpu_gemm::Crew::run(context, threads, 1, cpu_gemm::workspace_floats(block, context.units), multiply,
+                      std::chrono::hours(1));
   return hand_overs;
 }
 
@@ -32,9 +32,8 @@ TEST_CASE("an idle thread does take over part of a large product, and of a sum o
   HostMatrix a(dice, {DType::bfloat16}, m, k), b(dice, {DType::bfloat16}, k, n), out(dice, {DType::float32}, m, n);
   const std::size_t count = GENERATE(1, 2);
   const auto multiply = [&](int threads) {
-    const cpu_product::Product term{cpu_product::Operand::of(a.upload(*device)),
-                                    cpu_product::Operand::of(b.upload(*device)),
-                                    cpu_product::Operand::of(out.upload(*device)), false};
+    const cpu_gemm::Product term{cpu_gemm::Operand::of(a.upload(*device)), cpu_gemm::Operand::of(b.upload(*device)),
+                                 cpu_gemm::Operand::of(out.upload(*device)), false};
     const std::vector terms(count, term);
     CHECK((multiply_beside_idle_threads(threads, {terms, {{0, m}, {0, n}}}) > 0) == (threads > 1));
     return out.read_back(*device);
@@ -56,9 +55,9 @@ TEST_CASE("idle threads that take over parts of a product change no bit") {
     HostMatrix out(dice, {round % 2 == 0 ? DType::float32 : DType::bfloat16}, m, n);
     const bool accumulate = dice.flip();
     const auto multiply = [&](int threads) {
-      const cpu_product::Product product{cpu_product::Operand::of(a.upload(*device)),
-                                         cpu_product::Operand::of(b.upload(*device)),
-                                         cpu_product::Operand::of(out.upload(*device)), accumulate};
+      const cpu_gemm::Product product{cpu_gemm::Operand::of(a.upload(*device)),
+                                      cpu_gemm::Operand::of(b.upload(*device)),
+                                      cpu_gemm::Operand::of(out.upload(*device)), accumulate};
       multiply_beside_idle_threads(threads, {{&product, 1}, {{0, m}, {0, n}}});
       return out.read_back(*device);
     };

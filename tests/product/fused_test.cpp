@@ -93,7 +93,7 @@ template <class Kernel>
 class MergedTrial {
  public:
   static constexpr bool grouped = std::is_same_v<Kernel, kernels::GroupedGemm>;
-  static constexpr bool outer = std::is_same_v<Kernel, kernels::GroupedOuterGemm>;
+  static constexpr bool outer = std::is_same_v<Kernel, kernels::TransposedGroupedGemm>;
 
   MergedTrial(Dice& dice, int round)
       : summed_(round % 2 == 0),
@@ -185,7 +185,7 @@ void check_merged_products() {
 TEST_CASE("merged products give their parts' results, or the sum of those") {
   check_merged_products<kernels::Gemm>();
   check_merged_products<kernels::GroupedGemm>();
-  check_merged_products<kernels::GroupedOuterGemm>();
+  check_merged_products<kernels::TransposedGroupedGemm>();
 }
 
 }  // namespace

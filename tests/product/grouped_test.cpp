@@ -125,7 +125,7 @@ void check_outer(Dice& dice, const GroupedProblem& problem) {
 
   check_output(problem, {problem.groups(), m, n}, expected,
                [&](Device& device, const detail::View& sizes, const detail::View& out) {
-                 return kernels::GroupedOuterGemm{a.upload(device), b.upload(device), sizes, out};
+                 return kernels::TransposedGroupedGemm{a.upload(device), b.upload(device), sizes, out};
                });
 }
 
@@ -211,7 +211,7 @@ TEST_CASE("a NaN outside a group does not reach it") {
   const Array out = device->empty(DType::float32, {3, 1, 1});
   device->run(kernels::GroupedGemm{{rows.view()}, {weights.view()}, sizes.view(), out.view({3, 1})});
   require_identical(read_values(*device, out), {10, 21, 0});
-  device->run(kernels::GroupedOuterGemm{{rows.view().transposed()}, {rows.view()}, sizes.view(), out.view()});
+  device->run(kernels::TransposedGroupedGemm{{rows.view().transposed()}, {rows.view()}, sizes.view(), out.view()});
   require_identical(read_values(*device, out), {4, 0, 9});
 }
 
@@ -223,7 +223,8 @@ TEST_CASE("grouped products refuse sizes that do not fit the rows") {
   const auto check_refusal = [&](const Sizes& values, const std::string& cause) {
     const Array sizes = device->upload<std::int32_t>(values, {2});
     const kernels::GroupedGemm grouped{{square.view()}, {stack.view()}, sizes.view(), out.view()};
-    const kernels::GroupedOuterGemm outer{{square.view().transposed()}, {square.view()}, sizes.view(), stack.view()};
+    const kernels::TransposedGroupedGemm outer{
+        {square.view().transposed()}, {square.view()}, sizes.view(), stack.view()};
     CHECK_THROWS_AS(run_now(*device, grouped), InputError);
     CHECK_THROWS_WITH(run_now(*device, grouped), "gmm: " + cause);
     CHECK_THROWS_AS(run_now(*device, outer), InputError);

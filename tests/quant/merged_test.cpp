@@ -113,7 +113,7 @@ TEST_CASE("Of merged products, one with nothing to differentiate is not recorded
   CHECK(!z.untyped().node());
 }
 
-TEST_CASE("For tensor cores a weight's codes are turned, so both products read them along k") {
+TEST_CASE("For tensor cores a weight's codes are transposed, so both products read them along k") {
   class Recorder final : public detail::ShapeDevice {
    public:
     detail::DevicePreferences preferences() const override { return detail::gpu_preferences; }

@@ -10,7 +10,7 @@ namespace tessera::test {
 namespace {
 
 namespace cpu = detail::cpu;
-using cpu::product::Operand;
+using cpu::gemm::Operand;
 
 cpu::Bfloat16Units current_units;
 

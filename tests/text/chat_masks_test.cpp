@@ -97,7 +97,7 @@ std::string template_with(const Ways& ways) {
 struct Said {
   std::string role, content, reasoning{};
   std::vector<std::string> calls{};
-  bool is_taught = false;
+  bool in_loss = false;
 };
 
 /// All roles draw on the same words, among them the template's own, so no search for a text can tell who said it.
@@ -115,7 +115,7 @@ std::vector<Said> random_chat(std::mt19937& random) {
     constexpr const char* roles[] = {"system", "user", "user", "tool", "assistant", "assistant", "assistant"};
     Said said{count == 1 ? "assistant" : count == 2 ? "user" : roles[random() % std::size(roles)], words()};
     if (said.role == "assistant") {
-      said.is_taught = count == 1 || random() % 4 > 0;
+      said.in_loss = count == 1 || random() % 4 > 0;
       if (random() % 3 == 0) said.reasoning = "so " + std::to_string(count);
       for (auto calls = random() % 4; calls > 1; --calls) said.calls.push_back("f" + std::to_string(calls));
       // In the last reply, what comes before a lone closing tag is reasoning.
@@ -133,7 +133,7 @@ std::string row_with(const std::vector<Said>& chat, std::mt19937& random) {
                             Json::string(said.content).dump());
     if (!said.reasoning.empty())
       messages += fmt::format(R"(, "{}": "{}")", detail::reasoning_keys[random() % 3], said.reasoning);
-    if (said.role == "assistant" && !said.is_taught)
+    if (said.role == "assistant" && !said.in_loss)
       messages += random() % 2 == 0 ? R"(, "weight": 0)" : R"(, "train": false)";
     std::string calls;
     for (const std::string& name : said.calls) {
@@ -187,7 +187,7 @@ class Writer {
   }
 
   void add_reply(const Said& said, bool is_last) {
-    const char own = said.is_taught ? reply : context, around = said.is_taught ? reply : layout;
+    const char own = said.in_loss ? reply : context, around = said.in_loss ? reply : layout;
     add_systems(Ways::System::before_replies);
     if (!ways_.opens_early) add(ways_.header("assistant"), layout);
     const Ways::Reasoning way = ways_.reasoning;

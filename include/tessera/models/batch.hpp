@@ -118,7 +118,7 @@ class Batch {
   }
   ///@}
 
-  /// For the library's own layers: `part` as a microbatch of `whole`. It copies neither, so both must outlive it.
+  /// Internal: `part` as a microbatch of `whole`. It copies neither, so both must outlive it.
   Batch(detail::Trusted key, Rank& rank, const TokenBatch& part, const TokenBatch& whole);
 
  private:

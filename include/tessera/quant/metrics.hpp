@@ -8,7 +8,7 @@
 namespace tessera {
 
 /// The shares of quantized elements that their codes could not hold.
-struct CodeLosses {
+struct RangeErrors {
   double saturated = 0;    ///< Beyond the range.
   double underflowed = 0;  ///< Nonzero, but rounded to zero.
 };
@@ -17,7 +17,7 @@ struct CodeLosses {
 struct QuantizationMetrics {
   ///@{
   /// The shares for each role that a tensor has in a GEMM.
-  std::optional<CodeLosses> activations, weights, gradients;
+  std::optional<RangeErrors> activations, weights, gradients;
   ///@}
 };
 

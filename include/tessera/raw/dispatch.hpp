@@ -31,7 +31,7 @@ class DispatchPlan {
   /// The rows of each of this rank's experts, as `grouped_gemm` takes them.
   const std::vector<std::int32_t>& group_sizes() const { return group_sizes_; }
 
-  /// For the library's own layers.
+  /// Internal: where each row goes.
   const std::shared_ptr<detail::Route>& route() const { return route_; }
 
  private:
@@ -44,7 +44,7 @@ class DispatchPlan {
 /// until the rank has ended.
 class [[nodiscard]] InFlight {
  public:
-  /// For the library's own layers.
+  /// Internal: the functions that start an exchange return one.
   explicit InFlight(std::function<void()> finish) : finish_(std::move(finish)) {}
 
   /// Completes the output. On a GPU the stream waits and the host goes on. A second call does nothing.

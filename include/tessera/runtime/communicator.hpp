@@ -80,7 +80,7 @@ class Communicator {
   void reset_traffic() { traffic_.clear(); }
 
   /// Internal: an all-to-all of the matrix rows that `map` picks, placed in the order that `map` gives. The counts are
-  /// in rows. Between threads, each row is copied once.
+  /// in rows. Threads and MPI deliver each row straight to its place.
   Transfer all_to_all_rows(const Array& input, const Axes& axes, const Counts& send_rows, const Counts& receive_rows,
                            const detail::RowMap& map);
   /// Internal: the back end that moves the bytes, such as threads, MPI or NCCL.

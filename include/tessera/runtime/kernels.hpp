@@ -24,9 +24,9 @@ using Kernel =
     std::variant<Fill, Copy, RandomNormal, Unary, UnaryGradient, Affine, Binary, Reduce, SumSquares, Gemm,
                  BlockStatistic, ScalesFromRange, Quantize, Dequantize, MarkRange, KeepMarked, RmsNorm, RmsNormGradient,
                  Rope, SwiGlu, SwiGluGradient, Attention, AttentionGradient, Lookup, LookupGradient, LogSumExp,
-                 CrossEntropy, AdamW, GroupedGemm, GroupedOuterGemm, TopK, TakeAlong, SortKeys, GatherRows, SumRows,
-                 RowDots, CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient, Merged<Gemm>,
-                 Merged<GroupedGemm>, Merged<GroupedOuterGemm>, Encode, Compare, Select, Dropout, CumulativeSum,
-                 FindFirst, LayerNorm, LayerNormGradient>;
+                 CrossEntropy, AdamW, GroupedGemm, TransposedGroupedGemm, TopK, TakeAlong, SortKeys, GatherRows,
+                 SumRows, RowDots, CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient,
+                 Merged<Gemm>, Merged<GroupedGemm>, Merged<TransposedGroupedGemm>, Encode, Compare, Select, Dropout,
+                 CumulativeSum, FindFirst, LayerNorm, LayerNormGradient>;
 
 }  // namespace tessera::detail::kernels

@@ -25,7 +25,7 @@ class Membership {
 /// Owns a rank of a mesh. `join_mesh` makes one from an MPI or NCCL communicator, and `make_thread_ranks` for threads.
 class OwnedRank {
  public:
-  /// For the library's own layers.
+  /// Internal: use `join_mesh`.
   explicit OwnedRank(std::unique_ptr<detail::Membership> membership);
   /// The rank keeps its address.
   OwnedRank(OwnedRank&&) noexcept = default;

@@ -53,7 +53,7 @@ class NoGradients {
 /// The gradients of the tracked tensors. Those of parameters are added to the parameters themselves.
 class Gradients {
  public:
-  /// For the library's own layers.
+  /// Internal: use `backward`.
   explicit Gradients(detail::GradientMap gradients) : gradients_(std::move(gradients)) {}
 
   /// `x` is what `track` returned. If the result did not depend on it, the gradient is zero.

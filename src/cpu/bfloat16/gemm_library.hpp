@@ -13,11 +13,9 @@ class GemmLibrary {
 
   /// `out = a b` or `out += a b`, on the calling thread. `a` and `b` are bfloat16, and their scales are not read.
   /// Several threads may call it at once.
-  virtual void multiply(const product::Operand& a, const product::Operand& b, const product::Operand& out,
-                        bool accumulate) = 0;
+  virtual void multiply(const gemm::Operand& a, const gemm::Operand& b, const gemm::Operand& out, bool accumulate) = 0;
   /// Whether the library has a tuned kernel for matrices laid out like these.
-  virtual bool is_fast(const product::Operand& a, const product::Operand& b, const product::Operand& out,
-                       bool accumulate) = 0;
+  virtual bool is_fast(const gemm::Operand& a, const gemm::Operand& b, const gemm::Operand& out, bool accumulate) = 0;
 };
 
 /// oneDNN's GEMM, or null on a processor for which oneDNN has none in bfloat16.

@@ -14,7 +14,7 @@
 namespace tessera::detail::cpu {
 namespace {
 
-using product::Operand;
+using gemm::Operand;
 
 dnnl::memory::desc described(const Operand& x) {
   const std::int64_t size = size_of(x.dtype);
@@ -73,7 +73,7 @@ class Caller {
     attributes.set_post_ops(then);
     // With the caller's scratchpad, a primitive may run on any thread, and on several at once.
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    const auto description = product::onednn_matmul(engine_, attributes, described(a), described(b), described(out));
+    const auto description = gemm::onednn_matmul(engine_, attributes, described(a), described(b), described(out));
     const auto unbound = [this](const dnnl::memory::desc& desc) { return dnnl::memory(desc, engine_, nullptr); };
     if (plans_.size() == most_plans) plans_.clear();
     return plans_[key] = {dnnl::matmul(description),
@@ -113,7 +113,7 @@ class OneDnnLibrary final : public GemmLibrary {
   /// Lends `use` a caller that no other thread has.
   template <class Use>
   void with_caller(const Use& use) {
-    const product::OneThread alone;
+    const gemm::OneThread alone;
     const auto give_back = [this](std::list<Caller>* own) {
       const std::lock_guard lock(mutex_);
       idle_.splice(idle_.begin(), *own);
@@ -132,7 +132,7 @@ class OneDnnLibrary final : public GemmLibrary {
 }  // namespace
 
 std::shared_ptr<GemmLibrary> make_onednn_library() {
-  if (!product::onednn_may_use(dnnl_cpu_isa_avx512_core)) return nullptr;  // It emulates bfloat16 on any AVX-512.
+  if (!gemm::onednn_may_use(dnnl_cpu_isa_avx512_core)) return nullptr;  // It emulates bfloat16 on any AVX-512.
   return std::make_shared<OneDnnLibrary>();
 }
 

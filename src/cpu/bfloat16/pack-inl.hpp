@@ -1,9 +1,9 @@
 // `PairKernels::pack_rows` and `pack_panel`. This is included after the operations on a 64-byte `Vector`: by
 // avx512.cpp, and by the tests' imitation of them, which says what each does.
 
-using product::Operand;
-using product::Range;
-using product::Region;
+using gemm::Operand;
+using gemm::Range;
+using gemm::Region;
 
 using ByteTable = std::array<std::uint8_t, 128>;
 

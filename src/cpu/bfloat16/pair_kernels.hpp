@@ -32,7 +32,7 @@ struct PackedPairs {
 /// A run of k over which no scale changes.
 struct PairRun {
   std::int64_t first, count;  ///< In pairs.
-  const float* row_scales = &product::Scales::one;
+  const float* row_scales = &gemm::Scales::one;
   std::int64_t row_scale_stride = 0;
   const float* column_scales = nullptr;  ///< If there are any, one for each of `panel_columns` columns.
 };
@@ -52,7 +52,7 @@ struct PairProduct {
 };
 
 /// What to prefetch during a GEMM.
-using Lookaheads = std::array<product::Lookahead, 2>;
+using Lookaheads = std::array<gemm::Lookahead, 2>;
 /// How often a GEMM calls `step` on its lookaheads.
 constexpr std::int64_t lookahead_steps(std::int64_t rows, std::int64_t pairs) {
   return ceil_div(rows, strip_rows) * (pairs / pairs_per_vector);
@@ -64,9 +64,9 @@ struct PairKernels {
   /// vectors.
   ///
   /// Writes `to[line, pair]`.
-  void (*pack_rows)(const product::Operand& x, product::Region part, PackedPairs to);
+  void (*pack_rows)(const gemm::Operand& x, gemm::Region part, PackedPairs to);
   /// Writes `to[pair, line]`.
-  void (*pack_panel)(const product::Operand& x, product::Region part, PackedPairs to);
+  void (*pack_panel)(const gemm::Operand& x, gemm::Region part, PackedPairs to);
 
   /// With null `lookaheads`, the operands are assumed to be in the caches.
   void (*multiply)(const PairProduct& product, Lookaheads* lookaheads);

@@ -9,7 +9,7 @@
 namespace tessera::detail::cpu {
 namespace {
 
-using product::onednn_may_use;
+using gemm::onednn_may_use;
 
 Processor this_processor() {
   Processor processor{.avx512_bf16 = avx512_pair_kernels() != nullptr && onednn_may_use(dnnl_cpu_isa_avx512_core_bf16),

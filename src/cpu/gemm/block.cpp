@@ -7,7 +7,7 @@
 #include "cpu/gemm/crew.hpp"
 #include "cpu/gemm/pairs.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 namespace {
 
 /// A block of output is at most this wide, so that it stays in cache while all of k is added to it.
@@ -121,4 +121,4 @@ void multiply_blocks(std::span<const Block> blocks, int threads, const Context& 
   Crew::run(context, threads, std::ssize(parts), floats, one_part);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

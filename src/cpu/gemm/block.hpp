@@ -6,7 +6,7 @@
 
 #include "cpu/gemm/split.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// `out = a b`, or `out += a b`. `out` is row-major float32 or bfloat16.
 struct Product {
@@ -43,4 +43,4 @@ void multiply_block(const Block& block, const Block* next, const Worker& worker)
 /// Computes blocks of any size on `threads` threads. They are handed out in order, so put the costly ones first.
 void multiply_blocks(std::span<const Block> blocks, int threads, const Context& context);
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -7,7 +7,7 @@
 #include "runtime/code_math.hpp"
 
 namespace tessera::detail::cpu {
-namespace product {
+namespace gemm {
 namespace {
 
 using kernels::Statistic;
@@ -34,18 +34,18 @@ void summarize(const Operand& x, Range rows, const kernels::BlockStatistic& kern
 }
 
 }  // namespace
-}  // namespace product
+}  // namespace gemm
 
 void run(const kernels::BlockStatistic& kernel, const Context& context) {
-  const product::Stack x = product::Stack::wide("block_statistic", kernel.x);
+  const gemm::Stack x = gemm::Stack::wide("block_statistic", kernel.x);
   if (x.size() > 0 && kernel.statistic == kernels::Statistic::abs_max) {
-    return product::find_maxima(x, kernel.block, kernel.out, context);
+    return gemm::find_maxima(x, kernel.block, kernel.out, context);
   }
   const Dims grid = kernel.block.grid(x.rows(), x.columns());
   const std::int64_t height = std::clamp<std::int64_t>(x.rows(), 1, kernel.block.rows);
   std::vector<double> totals(kernel.out.size());
-  x.for_each_band(context, height, [&](std::int64_t index, product::Range rows) {
-    product::summarize(x[index], rows, kernel, &totals[(index * grid[0] + rows.first / height) * grid[1]]);
+  x.for_each_band(context, height, [&](std::int64_t index, gemm::Range rows) {
+    gemm::summarize(x[index], rows, kernel, &totals[(index * grid[0] + rows.first / height) * grid[1]]);
   });
   const bool capped = kernel.statistic == kernels::Statistic::sum_squares;
   std::ranges::transform(totals, kernel.out.data<float>(), [capped](double total) {

@@ -17,7 +17,7 @@
 #include "tessera/runtime/dtype.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -213,7 +213,7 @@ HWY_INLINE void encode_first(const Pair& values, std::byte* to, std::int64_t cou
   std::memcpy(to, padded.data(), count * size_of(Type));
 }
 
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

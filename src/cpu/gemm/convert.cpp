@@ -13,7 +13,7 @@
 #include "cpu/gemm/codec-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// The prefetch distance. Callers read memory run by run and compute in between, when the next runs should arrive.
@@ -85,23 +85,23 @@ void narrow_run(const float* from, std::byte* to, DType dtype, std::int64_t coun
 }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tessera::detail::cpu {
-namespace product {
+namespace gemm {
 HWY_EXPORT(widen_run);
 HWY_EXPORT(narrow_run);
-}  // namespace product
+}  // namespace gemm
 
 void widen(const void* from, DType dtype, float* to, std::int64_t count) {
-  using namespace product;
+  using namespace gemm;
   if (count > 0) HWY_DYNAMIC_DISPATCH(widen_run)(static_cast<const std::byte*>(from), dtype, to, count);
 }
 
 void narrow(const float* from, void* to, DType dtype, std::int64_t count) {
-  using namespace product;
+  using namespace gemm;
   if (count > 0) HWY_DYNAMIC_DISPATCH(narrow_run)(from, static_cast<std::byte*>(to), dtype, count);
 }
 

@@ -1,6 +1,6 @@
 #include "cpu/gemm/crew.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 void Crew::run(const Context& context, int threads, std::int64_t tasks, std::int64_t workspace_floats, const Body& body,
                std::chrono::microseconds patience) {
@@ -49,4 +49,4 @@ void Crew::help(const Worker& worker, std::chrono::microseconds patience) {
   }
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -12,7 +12,7 @@
 #include "cpu/gemm/paths.hpp"
 #include "cpu/thread_pool.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 class Crew {
  public:
@@ -47,4 +47,4 @@ constexpr std::int64_t columns_to_keep(std::int64_t columns, std::int64_t done, 
   return round_up(std::max(done + 1, (columns + done / chunks) / 2), column_step);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -5,16 +5,16 @@
 namespace tessera::detail::cpu {
 
 void run(const kernels::Dequantize& kernel, const Context& context) {
-  using product::Range;
-  const product::Stack codes(kernel.codes);
-  const product::Stack zero_points({kernel.codes.values, kernel.zero_points, kernel.codes.block});
+  using gemm::Range;
+  const gemm::Stack codes(kernel.codes);
+  const gemm::Stack zero_points({kernel.codes.values, kernel.zero_points, kernel.codes.block});
   codes.for_each_band(context, codes.band_height(context), [&](std::int64_t index, Range rows) {
-    const product::Operand& matrix = codes[index];
+    const gemm::Operand& matrix = codes[index];
     Chunk buffer;
     for (std::int64_t i = rows.first; i < rows.end(); ++i) {
       for_each_chunk(0, matrix.columns, [&](std::int64_t first, std::int64_t count) {
         widen(matrix.at(i, first), matrix.dtype, buffer.data(), count);
-        product::for_each_block({first, count}, matrix.scales.block.columns, [&](Range part) {
+        gemm::for_each_block({first, count}, matrix.scales.block.columns, [&](Range part) {
           const float scale = *matrix.scales.at(i, part.first);
           const float zero = kernel.zero_points ? *zero_points[index].scales.at(i, part.first) : 0;
           float* values = &buffer[part.first - first];

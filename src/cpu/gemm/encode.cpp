@@ -12,7 +12,7 @@
 #include "cpu/row_math.hpp"
 
 namespace tessera::detail::cpu {
-namespace product {
+namespace gemm {
 namespace {
 
 constexpr std::int64_t tile_bytes = 192 << 10;
@@ -24,7 +24,7 @@ class OnePassEncoder {
     for (const kernels::Encode::Target& target : kernel.targets) {
       require_code_type("encode", target.codes.values.dtype);
       outputs_.push_back({target, Stack({kernel.x, target.factors, target.factor_block}), Stack(target.codes)});
-      outputs_.back().losses.resize(context.threads);
+      outputs_.back().errors.resize(context.threads);
     }
     if (x_.size() > 0) choose_tiles();
   }
@@ -48,8 +48,8 @@ class OnePassEncoder {
       });
     }
     for (Output& output : outputs_) {
-      LossCounts total;
-      for (const LossCounts own : output.losses) total += own;
+      RangeErrorCounts total;
+      for (const RangeErrorCounts own : output.errors) total += own;
       if (output.target.counts) add_counts(total, kernel_.x.size(), *output.target.counts);
     }
   }
@@ -59,8 +59,8 @@ class OnePassEncoder {
     const kernels::Encode::Target& target;
     Stack multiplied, codes;
     bool spans_tiles = true;
-    std::vector<std::int32_t> maxima{};  ///< Each thread's amaxes, if blocks span tiles.
-    std::vector<LossCounts> losses{};    ///< Each thread's counts.
+    std::vector<std::int32_t> maxima{};      ///< Each thread's amaxes, if blocks span tiles.
+    std::vector<RangeErrorCounts> errors{};  ///< Each thread's counts.
   };
 
   struct Tile {
@@ -169,7 +169,7 @@ class OnePassEncoder {
   }
 
   static void write_codes(Output& output, const Tile& tile) {
-    output.losses[tile.thread] += quantize_band({.x = multiplied(output, tile),
+    output.errors[tile.thread] += quantize_band({.x = multiplied(output, tile),
                                                  .rows = {0, tile.values.rows},
                                                  .codes = output.codes[tile.matrix].part(tile.region),
                                                  .zero_points = {&Scales::zero},
@@ -184,8 +184,8 @@ class OnePassEncoder {
 };
 
 }  // namespace
-}  // namespace product
+}  // namespace gemm
 
-void run(const kernels::Encode& kernel, const Context& context) { product::OnePassEncoder(kernel, context).run(); }
+void run(const kernels::Encode& kernel, const Context& context) { gemm::OnePassEncoder(kernel, context).run(); }
 
 }  // namespace tessera::detail::cpu

@@ -17,7 +17,7 @@
 #include "cpu/gemm/scale_line-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// The rows that one pass over b serves. Each takes four registers when b is row-major.
@@ -269,11 +269,11 @@ void add_few_rows_for_target(const Operand& a, const Operand& b, Region region, 
 }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 HWY_EXPORT(few_rows_part_for_target);
 HWY_EXPORT(add_few_rows_for_target);
@@ -286,5 +286,5 @@ void add_few_rows(const Operand& a, const Operand& b, Region region, Range depth
   HWY_DYNAMIC_DISPATCH(add_few_rows_for_target)(a, b, region, depth, sums);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm
 #endif

@@ -14,7 +14,7 @@
 #include "runtime/code_math.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 
 /// Encodes two pairs at a time, and notes whether its quotients were in range.
 template <DType Code>
@@ -139,7 +139,7 @@ class InRangeEncoder {
   std::int64_t underflowed_ = 0;
 };
 
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -9,7 +9,7 @@
 #include "runtime/kernel_checks.hpp"
 
 namespace tessera::detail::cpu {
-namespace product {
+namespace gemm {
 namespace {
 
 /// One product of a `Gemm`'s batch.
@@ -87,27 +87,27 @@ void multiply_split_depth(const Product& product, int threads, const Context& co
 }
 
 }  // namespace
-}  // namespace product
+}  // namespace gemm
 
 void run(const kernels::Merged<kernels::Gemm>& kernel, const Context& context) {
   const std::size_t terms = kernel.summed ? kernel.parts.size() : 1;
-  std::vector<product::Product> products;
+  std::vector<gemm::Product> products;
   double work = 0;
   for (auto parts = kernel.parts; !parts.empty(); parts = parts.subspan(terms)) {
     if (parts[0].out.size() == 0) continue;
-    for (std::int64_t index = 0; index < product::batch_size(parts[0]); ++index) {
+    for (std::int64_t index = 0; index < gemm::batch_size(parts[0]); ++index) {
       for (const kernels::Gemm& term : parts.first(terms)) {
-        const product::Product& added = products.emplace_back(product::product_of(term, index));
+        const gemm::Product& added = products.emplace_back(gemm::product_of(term, index));
         work += static_cast<double>(added.out.rows * added.out.columns) * static_cast<double>(added.depth.count);
       }
     }
     require_product_output(parts[0].out);
   }
-  const int threads = product::useful_threads(work, context.threads);
-  if (products.size() == 1 && product::suits_split_depth(products[0], threads)) {
-    product::multiply_split_depth(products[0], threads, context);
+  const int threads = gemm::useful_threads(work, context.threads);
+  if (products.size() == 1 && gemm::suits_split_depth(products[0], threads)) {
+    gemm::multiply_split_depth(products[0], threads, context);
   } else {
-    product::multiply_split_output(products, terms, product::batch_size(kernel.parts[0]), threads, context);
+    gemm::multiply_split_output(products, terms, gemm::batch_size(kernel.parts[0]), threads, context);
   }
 }
 

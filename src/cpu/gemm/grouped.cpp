@@ -12,7 +12,7 @@
 #include "cpu/streaming.hpp"
 
 namespace tessera::detail::cpu {
-namespace product {
+namespace gemm {
 namespace {
 
 /// A block's cost in multiply-adds. Writing the output costs something even for an empty k, where it becomes zeros.
@@ -82,7 +82,7 @@ std::vector<GroupProduct> groups_of(const kernels::GroupedGemm& kernel) {
   return groups;
 }
 
-std::vector<GroupProduct> groups_of(const kernels::GroupedOuterGemm& kernel) {
+std::vector<GroupProduct> groups_of(const kernels::TransposedGroupedGemm& kernel) {
   const Operand a = Operand::of(kernel.a), b = Operand::of(kernel.b);
   const bool stream = outgrows_caches(kernel.out);
   std::vector<GroupProduct> groups;
@@ -111,22 +111,22 @@ void multiply_merged_groups(const kernels::Merged<Kernel>& kernel, const Context
 }
 
 }  // namespace
-}  // namespace product
+}  // namespace gemm
 
 void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context) {
-  product::multiply_merged_groups(kernel, context);
+  gemm::multiply_merged_groups(kernel, context);
 }
 
-void run(const kernels::Merged<kernels::GroupedOuterGemm>& kernel, const Context& context) {
-  product::multiply_merged_groups(kernel, context);
+void run(const kernels::Merged<kernels::TransposedGroupedGemm>& kernel, const Context& context) {
+  gemm::multiply_merged_groups(kernel, context);
 }
 
 void run(const kernels::GroupedGemm& kernel, const Context& context) {
   run(kernels::Merged<kernels::GroupedGemm>{{&kernel, 1}}, context);
 }
 
-void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
-  run(kernels::Merged<kernels::GroupedOuterGemm>{{&kernel, 1}}, context);
+void run(const kernels::TransposedGroupedGemm& kernel, const Context& context) {
+  run(kernels::Merged<kernels::TransposedGroupedGemm>{{&kernel, 1}}, context);
 }
 
 }  // namespace tessera::detail::cpu

@@ -9,7 +9,7 @@
 #include "cpu/gemm/one_thread.hpp"
 #include "cpu/gemm/paths.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 namespace {
 
 /// oneDNN shifts one operand to unsigned bytes, and deeper sums could then overflow.
@@ -70,4 +70,4 @@ bool multiply_integers(const Operand& a, const Operand& b, Region region, Range 
   return true;
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

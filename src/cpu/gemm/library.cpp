@@ -6,7 +6,7 @@
 #include "cpu/bfloat16/gemm_library.hpp"
 #include "cpu/gemm/pairs.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 namespace {
 
 constexpr std::int64_t band_columns = 4 * panel_columns;
@@ -92,4 +92,4 @@ void multiply_in_library(const Block& block, Sums sums, const Worker& worker) {
   }
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

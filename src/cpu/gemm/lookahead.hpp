@@ -5,7 +5,7 @@
 
 #include "cpu/gemm/pack.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// Prefetches a region of an operand a little at a time, so that memory works while tiles are multiplied.
 class Lookahead {
@@ -41,4 +41,4 @@ class Lookahead {
   std::int64_t pairs_per_step_ = 0;  // Pairs of cache lines.
 };
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

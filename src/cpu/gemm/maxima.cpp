@@ -14,7 +14,7 @@
 #include "cpu/gemm/scaled_row-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// Rows of one block that are combined in registers before memory is touched.
@@ -147,11 +147,11 @@ void make_scales_for_target(float* maxima, std::int64_t count, DType codes, bool
 }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 HWY_EXPORT(raise_maxima_for_target);
 HWY_EXPORT(make_scales_for_target);
@@ -186,5 +186,5 @@ void find_maxima(const Stack& x, ScaleBlock block, const View& out, const Contex
   std::memcpy(out.data(), maxima, size * sizeof(float));
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm
 #endif

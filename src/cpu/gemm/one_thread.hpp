@@ -2,7 +2,7 @@
 
 #include <omp.h>
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// Keeps oneDNN to the calling thread for a scope. It would otherwise start OpenMP threads beside the device's own, and
 /// leave part of its result unwritten whenever OpenMP grants fewer than it planned for.
@@ -17,4 +17,4 @@ class OneThread {
   int before_ = omp_get_max_threads();
 };
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

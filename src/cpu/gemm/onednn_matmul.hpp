@@ -2,7 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// Whether oneDNN may use `instructions`. It knows whether the system allows AMX, and heeds `ONEDNN_MAX_CPU_ISA`.
 inline bool onednn_may_use(dnnl_cpu_isa_t instructions) {
@@ -22,4 +22,4 @@ typename Matmul::primitive_desc onednn_matmul(const dnnl::engine& engine, const 
   }
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

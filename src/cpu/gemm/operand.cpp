@@ -2,7 +2,7 @@
 
 #include "runtime/kernel_checks.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 Operand Operand::of(const kernels::Matrix& matrix) {
   const View& values = matrix.values;
@@ -22,4 +22,4 @@ Operand Operand::of(const kernels::Matrix& matrix) {
   return operand;
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -8,7 +8,7 @@
 #include "runtime/rounding.hpp"
 #include "tessera/runtime/kernels.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// The step that covers `count` in as few pieces of at most `limit` as can be, of nearly equal size.
 constexpr std::int64_t even_step(std::int64_t count, std::int64_t limit) {
@@ -87,4 +87,4 @@ struct Operand {
   Operand transposed() const { return {data, dtype, columns, rows, column_bytes, row_bytes, scales.transposed()}; }
 };
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

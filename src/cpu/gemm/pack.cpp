@@ -11,7 +11,7 @@
 #include "cpu/gemm/scale_line-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// Stores each 128-bit block of `vector`, `stride` bytes after the one before.
@@ -155,11 +155,11 @@ void pack_for_target(const Operand& operand, Region tile, float* to, std::int64_
 }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 HWY_EXPORT(pack_for_target);
 
@@ -167,5 +167,5 @@ void pack(const Operand& operand, Region tile, float* to, std::int64_t to_stride
   HWY_DYNAMIC_DISPATCH(pack_for_target)(operand, tile, to, to_stride);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm
 #endif

@@ -4,7 +4,7 @@
 
 #include "cpu/gemm/operand.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 inline constexpr std::int64_t cache_line = 64;
 inline constexpr std::int64_t floats_per_line = cache_line / sizeof(float);
@@ -14,4 +14,4 @@ inline constexpr std::int64_t max_pack_width = 256;
 /// vectors. The tile may be stored either way round, and is at most `max_pack_width` columns wide.
 void pack(const Operand& operand, Region tile, float* to, std::int64_t to_stride);
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

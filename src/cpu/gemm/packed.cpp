@@ -15,7 +15,7 @@
 #include "cpu/gemm/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// Processors with AVX-512 have a second-level cache of 1 MiB or more, and others may have half of that.
@@ -176,11 +176,11 @@ void multiply_packed_for_target(Work work, const Worker& worker) {
 std::int64_t block_rows_for_target() { return block_rows; }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 HWY_EXPORT(block_rows_for_target);
 HWY_EXPORT(multiply_packed_for_target);
@@ -191,5 +191,5 @@ void multiply_packed(const Work& work, const Worker& worker) {
   HWY_DYNAMIC_DISPATCH(multiply_packed_for_target)(work, worker);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm
 #endif

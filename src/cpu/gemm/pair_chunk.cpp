@@ -2,7 +2,7 @@
 
 #include "cpu/gemm/pairs.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 PairChunk::PairChunk(std::span<const Product> terms, Range depth) : terms_(terms), rest_(depth) {
   constexpr std::int64_t usual_run = 128;
@@ -59,4 +59,4 @@ PairRun RunScales::for_panel(Range columns) {
   return run;
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -11,7 +11,7 @@
 #include "cpu/gemm/crew.hpp"
 #include "cpu/streaming.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 namespace {
 
 std::int64_t packed_rows_floats(std::int64_t rows) { return round_up(rows, pairs_per_vector) * chunk_stride; }
@@ -148,4 +148,4 @@ void multiply_pairs(const Block& block, Sums sums, const Block* next, const Work
   finish_pairs({PairChunk(block.terms), block.region, sums, block.first()}, next, worker);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

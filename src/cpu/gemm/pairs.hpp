@@ -7,7 +7,7 @@
 #include "cpu/bfloat16/pair_kernels.hpp"
 #include "cpu/gemm/block.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// The most of k that is packed at a time, in pairs.
 inline constexpr std::int64_t chunk_pairs = 256;
@@ -85,4 +85,4 @@ Operand library_operand(const PairKernels& kernels, const Operand& x, Region par
 /// The floats of workspace that `multiply_in_library` needs for `rows` rows.
 std::int64_t library_workspace_floats(std::int64_t rows);
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -7,7 +7,7 @@
 #include "cpu/gemm/pack.hpp"
 #include "cpu/parallel.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// Where the float32 results for a region go.
 struct Sums {
@@ -80,4 +80,4 @@ bool suits_streaming(Region region, Range depth, const Sums& sums);
 /// `packed_floats`.
 void stream_shallow(const Operand& a, const Operand& b, Region region, Range depth, Sums sums, float* packed_a);
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

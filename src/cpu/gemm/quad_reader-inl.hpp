@@ -9,7 +9,7 @@
 #include "cpu/gemm/codec-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 
 /// What one whole vector of fp8 codes widens to.
 struct Quad {
@@ -127,7 +127,7 @@ class QuadReader {
   hn::Vec<hn::ScalableTag<std::uint8_t>> largest_unsigned_;
 };
 
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

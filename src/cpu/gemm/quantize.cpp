@@ -21,14 +21,14 @@
 #include "cpu/gemm/fp8_encoder-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// Counts the quotients that saturate or underflow.
 template <DType Code>
-class Losses {
+class RangeErrorCounter {
  public:
-  HWY_INLINE Losses() : saturated_(hn::Zero(i32)), underflowed_(hn::Zero(i32)) {}
+  HWY_INLINE RangeErrorCounter() : saturated_(hn::Zero(i32)), underflowed_(hn::Zero(i32)) {}
 
   /// `shifted` is `quotient` plus the zero point.
   HWY_INLINE void note(Floats quotient, Floats shifted) {
@@ -38,7 +38,7 @@ class Losses {
     add(underflowed_, hn::And(hn::Gt(size, hn::Zero(f32)), hn::Le(size, hn::Set(f32, half_step))));
   }
 
-  HWY_INLINE void move_to(LossCounts& counts) {
+  HWY_INLINE void move_to(RangeErrorCounts& counts) {
     counts.saturated += hn::GetLane(hn::SumOfLanes(i32, saturated_));
     counts.underflowed += hn::GetLane(hn::SumOfLanes(i32, underflowed_));
     saturated_ = underflowed_ = hn::Zero(i32);
@@ -65,10 +65,10 @@ HWY_INLINE Floats noise_at(std::uint64_t row_key, const std::int32_t* column_ids
 
 /// The general path: quantizes some columns of a band, whatever their values and scales.
 template <DType Type, DType Code>
-HWY_NOINLINE LossCounts quantize_as(const Band& band, Range columns) {
+HWY_NOINLINE RangeErrorCounts quantize_as(const Band& band, Range columns) {
   const auto& [x, rows, codes, zero_points, seed, row_ids, column_ids, symmetric, coming] = band;
-  LossCounts counts;
-  Losses<Code> losses;
+  RangeErrorCounts counts;
+  RangeErrorCounter<Code> errors;
   std::array<std::int32_t, strip_columns> ids;
   for (std::int64_t done = columns.first; done < columns.end(); done += strip_columns) {
     const Range strip = columns.piece(done - columns.first, strip_columns);
@@ -86,8 +86,8 @@ HWY_NOINLINE LossCounts quantize_as(const Band& band, Range columns) {
         const std::int64_t rest = strip.count - j;
         const Pair quotient = divided(rest >= pair_lanes ? row.at(j) : row.first_at(j, rest), divisors.at(j));
         Pair value = Code == DType::int8 ? plus(quotient, zeros.at(j)) : quotient;
-        losses.note(quotient.low, value.low);
-        losses.note(quotient.high, value.high);
+        errors.note(quotient.low, value.low);
+        errors.note(quotient.high, value.high);
         if constexpr (Code == DType::int8) {
           if (row_ids != nullptr) value = plus(value, {noise_at(key, &ids[j]), noise_at(key, &ids[j + lanes])});
           const Floats least = hn::Set(f32, symmetric ? -127 : -128);
@@ -100,9 +100,9 @@ HWY_NOINLINE LossCounts quantize_as(const Band& band, Range columns) {
           encode_first<Code, Overflow::saturate>(value, to + j, rest);
         }
       }
-      if (i % 4096 == 4095) losses.move_to(counts);  // Before a lane can overflow.
+      if (i % 4096 == 4095) errors.move_to(counts);  // Before a lane can overflow.
     }
-    losses.move_to(counts);
+    errors.move_to(counts);
   }
   return counts;
 }
@@ -131,7 +131,7 @@ HWY_INLINE void encode_row(ScaledRow<Type, Scaled> row, std::int64_t count, cons
 
 /// The fast path. It returns nothing, with the codes unspecified, if a quotient was out of range.
 template <DType Type, bool Scaled, DType Code>
-std::optional<LossCounts> quantize_in_range(const Band& band, Range strip) {
+std::optional<RangeErrorCounts> quantize_in_range(const Band& band, Range strip) {
   const Operand x = band.x, codes = band.codes;  // Copies, which the stores cannot change.
   const Scales& scales = codes.scales;
   ScaleLine<strip_columns> multipliers(band.x.scales, strip);
@@ -144,11 +144,11 @@ std::optional<LossCounts> quantize_in_range(const Band& band, Range strip) {
                codes.at(i, strip.first), encoder);
   }
   encoder.flush();
-  return encoder.all_in_range() ? std::optional(LossCounts{0, encoder.underflowed()}) : std::nullopt;
+  return encoder.all_in_range() ? std::optional(RangeErrorCounts{0, encoder.underflowed()}) : std::nullopt;
 }
 
 template <DType Type, DType Code>
-LossCounts quantize_from(const Band& band) {
+RangeErrorCounts quantize_from(const Band& band) {
   constexpr std::int64_t rows_at_once = 32, width = InRangeEncoder<Code>::width;
   const Scales& scales = band.codes.scales;
   const bool by_steps = scales.block.columns == 1
@@ -159,12 +159,12 @@ LossCounts quantize_from(const Band& band) {
 
   const Range whole = columns.piece(0, columns.count / width * width);
   const auto quickly = band.x.scaled() ? quantize_in_range<Type, true, Code> : quantize_in_range<Type, false, Code>;
-  LossCounts counts = quantize_as<Type, Code>(band, columns.from(whole.count));
+  RangeErrorCounts counts = quantize_as<Type, Code>(band, columns.from(whole.count));
   Band part = band;
   for (std::int64_t i = 0; i < band.rows.count; i += rows_at_once) {
     part.rows = band.rows.piece(i, rows_at_once);
     for (std::int64_t j = 0; j < whole.count; j += strip_columns) {
-      const std::optional<LossCounts> found = quickly(part, whole.piece(j, strip_columns));
+      const std::optional<RangeErrorCounts> found = quickly(part, whole.piece(j, strip_columns));
       counts += found ? *found : quantize_as<Type, Code>(part, whole.piece(j, strip_columns));
     }
   }
@@ -172,37 +172,37 @@ LossCounts quantize_from(const Band& band) {
 }
 
 template <DType Type>
-LossCounts quantize_any(const Band& band) {
+RangeErrorCounts quantize_any(const Band& band) {
   if (band.codes.dtype == DType::int8) return quantize_as<Type, DType::int8>(band, {0, band.x.columns});
   return (band.codes.dtype == DType::e4m3 ? quantize_from<Type, DType::e4m3> : quantize_from<Type, DType::e5m2>)(band);
 }
 
-LossCounts quantize_band_for_target(const Band& band) {
+RangeErrorCounts quantize_band_for_target(const Band& band) {
   return (band.x.dtype == DType::float32 ? quantize_any<DType::float32> : quantize_any<DType::bfloat16>)(band);
 }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tessera::detail::cpu {
-namespace product {
+namespace gemm {
 
 HWY_EXPORT(quantize_band_for_target);
 
-LossCounts quantize_band(const Band& band) { return HWY_DYNAMIC_DISPATCH(quantize_band_for_target)(band); }
+RangeErrorCounts quantize_band(const Band& band) { return HWY_DYNAMIC_DISPATCH(quantize_band_for_target)(band); }
 
-void add_counts(LossCounts losses, std::int64_t elements, const View& counts) {
-  counts.data<float>()[0] += static_cast<float>(losses.saturated);
-  counts.data<float>()[1] += static_cast<float>(losses.underflowed);
+void add_counts(RangeErrorCounts errors, std::int64_t elements, const View& counts) {
+  counts.data<float>()[0] += static_cast<float>(errors.saturated);
+  counts.data<float>()[1] += static_cast<float>(errors.underflowed);
   counts.data<float>()[2] += static_cast<float>(elements);
 }
 
-}  // namespace product
+}  // namespace gemm
 
 void run(const kernels::Quantize& kernel, const Context& context) {
-  using namespace product;
+  using namespace gemm;
   require_code_type("quantize", kernel.codes.values.dtype);
   const Stack x = Stack::wide("quantize", kernel.x);
   const Stack codes(kernel.codes);
@@ -216,7 +216,7 @@ void run(const kernels::Quantize& kernel, const Context& context) {
       band.row_ids = kernel.noise->row_ids.data<std::int32_t>() + index * x.rows();
       band.column_ids = kernel.noise->column_ids.data<std::int32_t>();
     }
-    const LossCounts counts = quantize_band(band);
+    const RangeErrorCounts counts = quantize_band(band);
     saturated += counts.saturated;
     underflowed += counts.underflowed;
   });

@@ -2,7 +2,7 @@
 
 #include "cpu/gemm/stack.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// One thread's part of a `kernels::Quantize`.
 struct Band {
@@ -17,20 +17,20 @@ struct Band {
   std::int64_t coming = 2048;  ///< The prefetch distance in x, in bytes.
 };
 
-struct LossCounts {
+struct RangeErrorCounts {
   std::int64_t saturated = 0, underflowed = 0;
 
-  void operator+=(LossCounts more) {
+  void operator+=(RangeErrorCounts more) {
     saturated += more.saturated;
     underflowed += more.underflowed;
   }
 };
 
 /// Writes the band's codes.
-LossCounts quantize_band(const Band& band);
+RangeErrorCounts quantize_band(const Band& band);
 
-/// Adds `losses` and `elements` to a kernel's `counts`.
-void add_counts(LossCounts losses, std::int64_t elements, const View& counts);
+/// Adds `errors` and `elements` to a kernel's `counts`.
+void add_counts(RangeErrorCounts errors, std::int64_t elements, const View& counts);
 
 /// Updates a grid of block amaxes with some rows of x. The amaxes are the bits of floats, which sort as integers in the
 /// same order, with NaN above infinity.
@@ -42,4 +42,4 @@ void make_scales(float* maxima, std::int64_t count, DType codes, bool power_of_t
 /// `Statistic::abs_max` of a stack that has elements.
 void find_maxima(const Stack& x, ScaleBlock block, const View& out, const Context& context);
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -24,18 +24,18 @@ void run(const kernels::ScalesFromRange& kernel, const Context& /*context*/) {
 }
 
 void run(const kernels::MarkRange& kernel, const Context& context) {
-  const product::Stack lows = product::Stack::wide("mark_range", {kernel.x, kernel.low, kernel.block});
-  const product::Stack highs({kernel.x, kernel.high, kernel.block});
+  const gemm::Stack lows = gemm::Stack::wide("mark_range", {kernel.x, kernel.low, kernel.block});
+  const gemm::Stack highs({kernel.x, kernel.high, kernel.block});
   const std::int64_t row_bytes = kernel.marks.shape.back();
-  lows.for_each_band(context, lows.band_height(context), [&](std::int64_t index, product::Range rows) {
-    const product::Operand& x = lows[index];
+  lows.for_each_band(context, lows.band_height(context), [&](std::int64_t index, gemm::Range rows) {
+    const gemm::Operand& x = lows[index];
     Chunk buffer;
     for (std::int64_t i = rows.first; i < rows.end(); ++i) {
       auto* marks = kernel.marks.data<std::uint8_t>() + (index * x.rows + i) * row_bytes;
       std::memset(marks, 0xFF, row_bytes);
       for_each_chunk(0, x.columns, [&](std::int64_t first, std::int64_t count) {
         widen(x.at(i, first), x.dtype, buffer.data(), count);
-        product::for_each_block({first, count}, x.scales.block.columns, [&](product::Range part) {
+        gemm::for_each_block({first, count}, x.scales.block.columns, [&](gemm::Range part) {
           const float least = -*x.scales.at(i, part.first), most = *highs[index].scales.at(i, part.first);
           for (std::int64_t j = part.first; j < part.end(); ++j) {
             const bool inside = least <= buffer[j - first] && buffer[j - first] <= most;

@@ -14,7 +14,7 @@
 #include "cpu/gemm/codec-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 // Narrower instruction sets cannot broadcast within a multiply-add, and then gain nothing.
@@ -171,11 +171,11 @@ std::int64_t multiply_rows_in_lanes_for_target(const Work& /*work*/, float* /*wo
 #endif
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 HWY_EXPORT(multiply_rows_in_lanes_for_target);
 
@@ -187,5 +187,5 @@ std::int64_t multiply_rows_in_lanes(const Work& work, float* workspace) {
   return HWY_DYNAMIC_DISPATCH(multiply_rows_in_lanes_for_target)(work, workspace);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm
 #endif

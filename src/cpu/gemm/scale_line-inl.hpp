@@ -14,7 +14,7 @@
 #include "cpu/gemm/operand.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 
 /// One factor per column of a row. A factor common to all columns is stored once, and `mask` is then 0.
 struct Factors {
@@ -78,7 +78,7 @@ class ScaleLine {
   alignas(64) std::array<float, Capacity + pair_lanes> values_;
 };
 
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -10,7 +10,7 @@
 #include "cpu/gemm/scale_line-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 
 /// Rows are taken this many columns at a time, so that their spread scales stay in the first-level cache.
 inline constexpr std::int64_t strip_columns = 2048;
@@ -34,7 +34,7 @@ struct ScaledRow {
   }
 };
 
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -17,7 +17,7 @@
 #include "cpu/gemm/codec-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
 /// The rows written side by side. Stores that bypass the caches are fastest in a single run, and others in several.
@@ -78,11 +78,11 @@ void stream_shallow_for_target(const Operand& a, const Operand& b, Region region
 }
 
 }  // namespace
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 HWY_EXPORT(stream_shallow_for_target);
 
@@ -97,5 +97,5 @@ void stream_shallow(const Operand& a, const Operand& b, Region region, Range dep
   HWY_DYNAMIC_DISPATCH(stream_shallow_for_target)(a, b, region, depth, sums, packed_a);
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm
 #endif

@@ -6,7 +6,7 @@
 
 #include "cpu/gemm/paths.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// Fewer multiply-adds than this do not pay for waking a thread.
 inline constexpr double least_work_per_thread = 1 << 17;
@@ -57,4 +57,4 @@ class Split {
   std::int64_t height_, width_;
 };
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -8,7 +8,7 @@
 #include "cpu/parallel.hpp"
 #include "runtime/kernel_checks.hpp"
 
-namespace tessera::detail::cpu::product {
+namespace tessera::detail::cpu::gemm {
 
 /// A matrix, or a stack of them, for kernels that go through it row by row.
 class Stack {
@@ -65,4 +65,4 @@ void for_each_block(Range whole, std::int64_t block, const Body& body) {
   }
 }
 
-}  // namespace tessera::detail::cpu::product
+}  // namespace tessera::detail::cpu::gemm

@@ -15,7 +15,7 @@
 #include "cpu/gemm/paths.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace tessera::detail::cpu::product::HWY_NAMESPACE {
+namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 
 /// A tile is this many rows by one pair, which leaves registers for a row of the panel and an element of a.
 inline constexpr std::int64_t tile_rows = vector_registers == 32 ? 12 : 6;
@@ -128,7 +128,7 @@ inline TileKernel tile_kernel(bool row_major, std::int64_t rows) {
   return kernels[row_major ? 1 : 0][rows - 1];
 }
 
-}  // namespace tessera::detail::cpu::product::HWY_NAMESPACE
+}  // namespace tessera::detail::cpu::gemm::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -193,7 +193,7 @@ void run(const kernels::GroupedGemm& kernel, const Context& context) {
   multiply_groups(grouped_of(kernel, false), context);
 }
 
-void run(const kernels::GroupedOuterGemm& kernel, const Context& context) {
+void run(const kernels::TransposedGroupedGemm& kernel, const Context& context) {
   multiply_groups(grouped_of(kernel, true), context);
 }
 

@@ -1,4 +1,4 @@
-// From values to codes, turned if a product wants that, and back.
+// From values to codes, transposed if a product wants that, and back.
 
 #include "cuda/gemm/operands.hpp"
 #include "cuda/kernels/loops.cuh"

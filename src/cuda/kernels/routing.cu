@@ -1,12 +1,12 @@
 // Chooses each token's experts, and sorts the choices. Only integers are added atomically, so both repeat.
 
 #include "cuda/kernels/faults.cuh"
-#include "runtime/standing.hpp"
+#include "runtime/top_k_key.hpp"
 
 namespace tessera::detail::cuda {
 namespace {
 
-constexpr Standing above_all = ~Standing{0};
+constexpr TopKKey above_all = ~TopKKey{0};
 
 /// One row's scores with their bias.
 struct Scores {
@@ -19,31 +19,30 @@ struct Scores {
   }
 };
 
-/// The best of `standing(0..count)` that is worse than `ceiling`.
+/// The best of `key_of(0..count)` that is worse than `ceiling`.
 template <class Of>
-__device__ __forceinline__ Standing best_below(const Team& team, std::int64_t count, Standing ceiling,
-                                               const Of& standing) {
-  Standing best = 0;
+__device__ __forceinline__ TopKKey best_below(const Team& team, std::int64_t count, TopKKey ceiling, const Of& key_of) {
+  TopKKey best = 0;
   for (std::int64_t i = team.member; i < count; i += team.size) {
-    const Standing entry = standing(i);
+    const TopKKey entry = key_of(i);
     if (entry < ceiling && entry > best) best = entry;
   }
   return team.reduce(best, Larger());
 }
 
-void rank_groups(const kernels::TopK& kernel, Scores scores, Standing* standings, const Context& context) {
+void rank_groups(const kernels::TopK& kernel, Scores scores, TopKKey* keys, const Context& context) {
   const std::int64_t groups = kernel.groups, size = scores.columns / groups;
   const std::int64_t scored = std::min(kernel.scored_per_group, size);
   for_each_index(context, kernel.scores.shape[0] * groups, [=] __device__(std::int64_t item) {
     const std::int64_t row = item / groups, first = item % groups * size;
-    Standing winner = above_all;
+    TopKKey winner = above_all;
     float sum = 0;
     for (std::int64_t place = 0; place < scored; ++place) {
       winner =
-          best_below(Team(), size, winner, [&](std::int64_t i) { return standing_of(scores.at(row, first + i), i); });
+          best_below(Team(), size, winner, [&](std::int64_t i) { return top_k_key(scores.at(row, first + i), i); });
       sum += scores.at(row, first + index_of(winner));
     }
-    standings[item] = standing_of(sum, item % groups);
+    keys[item] = top_k_key(sum, item % groups);
   });
 }
 
@@ -58,23 +57,23 @@ void run(const kernels::TopK& kernel, const Context& context) {
   const auto size = static_cast<std::uint32_t>(columns / groups);
   const Scores scores{kernel.scores, kernel.bias ? kernel.bias->data<float>() : nullptr, columns};
   const Array room = context.device.empty(DType::int32, {kept < groups ? rows : 0, groups, 2});
-  Standing* of_groups = room.view().data<Standing>();
+  TopKKey* of_groups = room.view().data<TopKKey>();
   if (kept < groups) rank_groups(kernel, scores, of_groups, context);
 
   auto* choices = kernel.choices.data<std::int32_t>();
   auto* counts = kernel.counts.data<std::int32_t>();
   for_each_team(context, rows, columns, [=] __device__(std::int64_t row, const Team& team) {
-    Standing last_kept = above_all;
+    TopKKey last_kept = above_all;
     for (std::int64_t place = 0; kept < groups && place < kept; ++place) {
       last_kept =
           best_below(team, groups, last_kept, [&](std::int64_t group) { return of_groups[row * groups + group]; });
     }
-    Standing winner = above_all;
+    TopKKey winner = above_all;
     for (std::int64_t place = 0; place < k; ++place) {
       winner = best_below(team, columns, winner, [&](std::int64_t column) {
         const bool allowed =
             kept == groups || of_groups[row * groups + static_cast<std::uint32_t>(column) / size] >= last_kept;
-        return allowed ? standing_of(scores.at(row, column), column) : 0;
+        return allowed ? top_k_key(scores.at(row, column), column) : 0;
       });
       if (team.member != 0) continue;
       choices[row * k + place] = index_of(winner);

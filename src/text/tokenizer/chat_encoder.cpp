@@ -95,7 +95,7 @@ class ChatEncoder::Rendering {
              const jinja::Origin& origin = run.origin;
              return origin.part >= 0 && !origin.generated &&
                     input_.parts()[origin.part].kind == ChatPart::Kind::reasoning &&
-                    input_.turns()[origin.message].is_taught;
+                    input_.turns()[origin.message].in_loss;
            });
   }
 

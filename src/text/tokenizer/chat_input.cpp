@@ -86,10 +86,10 @@ Chat Chat::of(const std::vector<Message>& messages) {
 ChatInput::ChatInput(const Chat& chat, const TemplateTraits& traits) try : traits_(traits) {
   for (const Json& message : chat.messages.items) {
     const std::string& role = message["role"].text;
-    const bool is_taught =
+    const bool in_loss =
         role == "assistant" && turns_.size() >= chat.first_scored && message["weight"].as_number() != 0.0;
-    if (is_taught) last_taught_ = turns_.size();
-    turns_.push_back({role == "developer" && !traits.knows_developer ? "system" : role, is_taught});
+    if (in_loss) last_in_loss_ = turns_.size();
+    turns_.push_back({role == "developer" && !traits.knows_developer ? "system" : role, in_loss});
   }
   for (const Json& message : chat.messages.items)
     messages_.push_back({"", message_value(message, static_cast<std::int32_t>(messages_.size()))});
@@ -160,7 +160,7 @@ jinja::Value ChatInput::call_value(Json call, std::int32_t index) {
 jinja::Value ChatInput::message_value(const Json& message, std::int32_t index) {
   using Kind = ChatPart::Kind;
   const jinja::Origin label = add_part(Kind::label, index);
-  const bool is_reply = turns_[index].role == "assistant", is_last = last_taught_ == static_cast<std::size_t>(index);
+  const bool is_reply = turns_[index].role == "assistant", is_last = last_in_loss_ == static_cast<std::size_t>(index);
   jinja::Entries members, calls;
   for (const Json& call : message["tool_calls"].items) calls.push_back({"", call_value(call, index)});
   for (const Json& member : message.items) {
@@ -198,7 +198,7 @@ jinja::Value ChatInput::message_value(const Json& message, std::int32_t index) {
   whole.append(trimmed);
   whole.append(tagged ? tagged->closing_tag : "\n</think>\n\n", label);
   if (place == Place::nowhere) {
-    if (traits_.keeps_earlier_tags && last_taught_ > static_cast<std::size_t>(index))
+    if (traits_.keeps_earlier_tags && last_in_loss_ > static_cast<std::size_t>(index))
       unplaced_reasoning_.emplace(index, std::move(whole));
     return with_content(answer_text);
   }
@@ -215,14 +215,13 @@ std::vector<ChatPart> ChatInput::missing_from(const jinja::Text& rendering) cons
   for (const auto& [start, end, origin] : rendering.runs()) {
     if (origin.part >= 0) written[origin.part] += size_without_spaces(rendering.view().substr(start, end - start));
   }
-  const auto last = static_cast<std::int32_t>(last_taught_.value_or(turns_.size()));
+  const auto last = static_cast<std::int32_t>(last_in_loss_.value_or(turns_.size()));
   std::vector<ChatPart> missing;
   for (std::size_t i = 0; i < parts_.size(); ++i) {
     const ChatPart& part = parts_[i];
     if (part.message > last || (part.kind == ChatPart::Kind::reasoning && part.message != last)) continue;
     // Templates edit what is not trained on: they remove switches such as /think, and reformat arguments.
-    const bool needs_all =
-        part.message >= 0 && turns_[part.message].is_taught && part.kind != ChatPart::Kind::arguments;
+    const bool needs_all = part.message >= 0 && turns_[part.message].in_loss && part.kind != ChatPart::Kind::arguments;
     if (written[i] < (needs_all ? part.size : std::min<std::size_t>(part.size, 1))) missing.push_back(part);
   }
   return missing;

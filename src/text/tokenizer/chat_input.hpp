@@ -49,7 +49,7 @@ class ChatInput {
  public:
   struct Turn {
     std::string role;
-    bool is_taught = false;
+    bool in_loss = false;
   };
 
   /// The reasoning of the last reply that is trained on.
@@ -64,7 +64,7 @@ class ChatInput {
 
   const std::vector<Turn>& turns() const { return turns_; }
   const std::vector<ChatPart>& parts() const { return parts_; }
-  std::optional<std::size_t> last_taught() const { return last_taught_; }
+  std::optional<std::size_t> last_taught() const { return last_in_loss_; }
   const std::optional<Reasoning>& reasoning() const { return reasoning_; }
   /// The first `count` messages, as template values.
   jinja::Entries messages(std::size_t count) const;
@@ -88,7 +88,7 @@ class ChatInput {
   std::vector<Turn> turns_;
   std::vector<ChatPart> parts_;
   jinja::Entries messages_, variables_;
-  std::optional<std::size_t> last_taught_;
+  std::optional<std::size_t> last_in_loss_;
   std::optional<Reasoning> reasoning_;
   std::map<std::size_t, jinja::Text> unplaced_reasoning_;
 };

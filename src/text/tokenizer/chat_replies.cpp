@@ -38,7 +38,7 @@ ChatReplies::ChatReplies(const jinja::Text& text, const ChatInput& input, const 
     for (const std::int32_t message : {origin.message, origin.turn}) {
       if (message >= 0 && input.turns()[message].role == "assistant") latest_reply = message;
     }
-    if (!origin.generated || !is_taught(latest_reply)) continue;
+    if (!origin.generated || !in_loss(latest_reply)) continue;
     marked_runs_.push_back(run);
     traces_[latest_reply].is_marked |= origin.message == latest_reply || origin.turn == latest_reply;
   }
@@ -169,7 +169,7 @@ std::vector<ByteScore> ChatReplies::scores() const {
   };
   for (const std::size_t run : marked_runs_) mark(runs[run].start, runs[run].end);
   for (std::size_t message = 0; message < traces_.size(); ++message) {
-    if (!input_.turns()[message].is_taught || traces_[message].is_marked) continue;
+    if (!input_.turns()[message].in_loss || traces_[message].is_marked) continue;
     const std::optional<Reply> reply = find(message);
     if (!reply) continue;
     mark(reply->preamble.start, std::min(reply->preamble.end, reply->text_end));
@@ -183,7 +183,7 @@ std::vector<ByteScore> ChatReplies::scores() const {
   }
   // This comes last, so that no template can put text that is not trained on into the loss.
   for (const auto& [start, end, origin] : runs) {
-    if (!is_of_template(origin) && !is_taught(origin.message)) mark(start, end, ByteScore::never);
+    if (!is_of_template(origin) && !in_loss(origin.message)) mark(start, end, ByteScore::never);
   }
   return scores;
 }

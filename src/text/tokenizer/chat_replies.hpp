@@ -61,7 +61,7 @@ class ChatReplies {
   std::vector<TokenSpan>::const_iterator token_after(std::size_t offset) const;
   bool is_blank(std::size_t start, std::size_t end) const;
   bool is_of_template(const jinja::Origin& origin) const;
-  bool is_taught(std::int32_t message) const { return message >= 0 && input_.turns()[message].is_taught; }
+  bool in_loss(std::int32_t message) const { return message >= 0 && input_.turns()[message].in_loss; }
 
   const jinja::Text& text_;
   const ChatInput& input_;

@@ -47,7 +47,7 @@ struct GroupedGemm {
 };
 
 /// A grouped GEMM's weight gradient: `out[g] = a b`, summed over run g of the rows alone. An empty run gives zeros.
-struct GroupedOuterGemm {
+struct TransposedGroupedGemm {
   Matrix a;                                     ///< [m, rows]
   Matrix b;                                     ///< [rows, n]
   View sizes;                                   ///< int32 [groups]

@@ -54,12 +54,12 @@ std::vector<Value> run_products(std::vector<QuantizedProduct> products, std::spa
   const auto rule = [&rank = operands[0].rank(), products = std::move(products)](
                         std::span<const std::optional<Value>> gradients, const Inputs& inputs) {
     QuantizationState::of(rank).latest.clear();
-    GradientOperands operands(products.size());
+    GradientOperands encoded(products.size());
     for (std::size_t i = 0; i < products.size(); ++i) {
-      if (gradients[i]) operands[i] = products[i].encode_gradient(*gradients[i]);
+      if (gradients[i]) encoded[i] = products[i].encode_gradient(*gradients[i]);
     }
-    give_input_gradient(products, operands, inputs);
-    give_weight_gradients(products, operands, inputs);
+    give_input_gradient(products, encoded, inputs);
+    give_weight_gradients(products, encoded, inputs);
   };
   std::vector<Value> results = record_several(run_merged(forward, operands[0].dtype()), operands, std::move(rule));
   for (std::size_t i = 0; i < results.size(); ++i) {

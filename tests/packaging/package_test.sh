@@ -43,6 +43,25 @@ build_and_run_the_custom_moe() {
   says "$(moe/custom_moe train "$source/LICENSE" --steps 2 --mesh data=2,expert=2 --zero1 --recipe fp8_full)" 'step 2: [45]\.'
 }
 
+# A family from outside the library trains and exports, and the export has learnt the data.
+build_and_run_gpt2() {
+  cmake -S "$1/share/doc/tessera/examples/gpt2" -B gpt2 -DCMAKE_PREFIX_PATH="$1"
+  cmake --build gpt2
+  local model=$source/tests/data/gpt2 options=(--data="$source/tests/data/gpt2/tokens.npy" --mesh=tensor=2)
+  gpt2/gpt2 train --model="$model" "${options[@]}" --steps=30 --batch=2 --lr=1e-2 --out=tuned
+  says "$(gpt2/gpt2 eval --model=tuned "${options[@]}")" '^loss [01]\.'
+}
+
+build_and_run_the_distillation() {
+  cmake -S consumer -B consumer/build -DEXAMPLES="$1/share/doc/tessera/examples"
+  cmake --build consumer/build --target distillation
+  local models=$source/tests/data/models
+  local run=(consumer/build/distillation train "$models/llama" --model="$models/qwen3" --data="$models/qwen3/tokens.npy"
+    --batch=4 --schedule=constant --out=student --resume)
+  says "$("${run[@]}" --steps=1)" '^step 1: loss 3\.'
+  [[ $("${run[@]}" --steps=2) == "step 2: "* ]] || fail "the distillation does not resume"
+}
+
 # cache_a_model CACHE ID FOLDER
 cache_a_model() {
   local repository=$1/models--${2/\//--} commit=0123456789abcdef0123456789abcdef01234567
@@ -58,6 +77,8 @@ installed() {
   build_and_run_the_trainer -DCMAKE_PREFIX_PATH="$scratch/moved"
   run_the_main_job moved
   build_and_run_the_custom_moe "$scratch/moved"
+  build_and_run_gpt2 "$scratch/moved"
+  build_and_run_the_distillation "$scratch/moved"
   says "$(cmake -S consumer -B lacking -DCMAKE_PREFIX_PATH="$scratch/moved" -DTESSERA_DNNL_LIBRARY= 2>&1)" \
     'libdnnl was not found'
 }

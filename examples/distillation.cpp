@@ -47,7 +47,7 @@ int main(int argc, char** argv) try {
     const Hardware hardware = find_hardware(settings.device_kind() == DeviceKind::cuda ? "h100" : "cpu").value();
     std::puts(describe(TrainingPlanner(settings, options, hardware).plan(), hardware).c_str());
   } else {
-    Trainer(settings, options).run();
+    ModelTrainer(settings, options).run();
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -32,7 +32,7 @@ void train_model(const TrainSettings& settings, const SourceOptions& options) {
   const auto print = [](const RunState& run, StepReport& report) {
     if (run.model.rank().is_first()) std::printf("step %s loss %.6f\n", std::to_string(run.step).c_str(), report.loss);
   };
-  Trainer(settings, {.source = options, .hooks = {.after_step = print}}).run();
+  ModelTrainer(settings, {.source = options, .hooks = {.after_step = print}}).run();
 }
 
 void plan_model(const TrainSettings& settings, const SourceOptions& options) {

@@ -36,7 +36,7 @@ TrainerHooks progress_hooks(Console& console) {
 
 void run_train(const TrainCommand& command) {
   Console console;
-  const Trainer trainer(
+  const ModelTrainer trainer(
       command.settings,
       {.source = {.reporter = console.reporter()}, .hooks = progress_hooks(console), .catch_signals = true});
   trainer.source().launch([&](Rank& rank) {

@@ -70,7 +70,7 @@ TEST_CASE("Every setting survives a resume") {
     if (setting->info().on_resume == OnResume::forgotten || left_out.contains(name)) continue;
     setting->give(examples.contains(name) ? setting->parse(examples.at(name)) : unusual_value(*setting));
   }
-  REQUIRE(Trainer(first, {.hooks = {.after_step = stop_after(1)}}).run().interrupted());
+  REQUIRE(ModelTrainer(first, {.hooks = {.after_step = stop_after(1)}}).run().interrupted());
 
   TrainSettings second, seen;
   second.out = folder / "run";
@@ -79,7 +79,7 @@ TEST_CASE("Every setting survives a resume") {
   const auto look = [&](const RunState& run) {
     if (run.model.rank().is_first()) seen = run.settings;
   };
-  CHECK_FALSE(Trainer(second, {.hooks = {.on_start = look}}).run().interrupted());
+  CHECK_FALSE(ModelTrainer(second, {.hooks = {.on_start = look}}).run().interrupted());
   const auto resumed = lasting_texts(seen);
   for (const auto& [name, text] : lasting_texts(first)) {
     INFO(name);
@@ -132,5 +132,5 @@ TEST_CASE("A trainer refuses the values that the program does") {
   settings.data = {"synthetic"};
   settings.steps = 1;
   settings.set(option);
-  CHECK_THROWS_WITH(Trainer(settings), says(message));
+  CHECK_THROWS_WITH(ModelTrainer(settings), says(message));
 }

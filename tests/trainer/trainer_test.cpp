@@ -89,7 +89,7 @@ struct OwnRun {
     options.data = {counting_rows, 40, own_length, 7};
   }
 
-  TrainResult run() const { return Trainer(settings, options).run(); }
+  TrainResult run() const { return ModelTrainer(settings, options).run(); }
   std::vector<std::int64_t> checkpoints() const { return CheckpointFolder::steps_in(folder / "run/checkpoints"); }
   std::vector<float> metric(const std::string& key) const {
     std::vector<float> values;
@@ -234,7 +234,7 @@ TEST_CASE("Ranks that read only their own rows train as those that read all, und
       return [](const ModelOutput& output) { return 2.F * next_token_loss(output); };
     };
     const TrainingData data{read, 8, own_length, 1, local};
-    return Trainer(settings, {.objective = doubled, .data = data, .validation = data}).run();
+    return ModelTrainer(settings, {.objective = doubled, .data = data, .validation = data}).run();
   };
   const TrainResult all = run(false), own = run(true);
   CHECK(std::abs(own.loss - all.loss) < 1e-4);

@@ -17,7 +17,7 @@ struct MeshSearch {
   std::function<void(std::int64_t done, std::int64_t total)> on_progress{};
 };
 
-/// What a `Trainer` with the same settings and options would take. It reads no weights, calls no hook and writes
+/// What a `ModelTrainer` with the same settings and options would take. It reads no weights, calls no hook and writes
 /// nothing. The options' functions get a rank without values, and in a search several threads call them at once.
 class TrainingPlanner {
  public:

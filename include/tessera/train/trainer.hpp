@@ -110,11 +110,11 @@ struct TrainResult {
 /// Trains a model as the settings say, with logs, validation, checkpoints, resuming and an export.
 ///
 /// Whatever fails but the training itself, it saves first. docs/checkpoints.md has its guarantees.
-class Trainer {
+class ModelTrainer {
  public:
   /// Opens the model and the data. Make it once in each process, before any rank starts. Throws `InputError` for what
   /// would otherwise fail after hours.
-  explicit Trainer(TrainSettings settings, TrainerOptions options = {});
+  explicit ModelTrainer(TrainSettings settings, TrainerOptions options = {});
 
   /// The model that it starts from.
   const ModelSource& source() const;

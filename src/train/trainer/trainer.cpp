@@ -108,14 +108,14 @@ void announce(const Run& run) {
 }  // namespace
 }  // namespace detail
 
-Trainer::Trainer(TrainSettings settings, TrainerOptions options)
+ModelTrainer::ModelTrainer(TrainSettings settings, TrainerOptions options)
     : inputs_(std::make_shared<detail::RunInputs>(detail::open_run(std::move(settings), std::move(options)))) {}
 
-const ModelSource& Trainer::source() const { return inputs_->source; }
+const ModelSource& ModelTrainer::source() const { return inputs_->source; }
 
-const std::optional<TokenData>& Trainer::data() const { return inputs_->tokens; }
+const std::optional<TokenData>& ModelTrainer::data() const { return inputs_->tokens; }
 
-TrainResult Trainer::run() const {
+TrainResult ModelTrainer::run() const {
   TrainResult result;
   std::mutex writing;
   source().launch([&](Rank& rank) {
@@ -126,7 +126,7 @@ TrainResult Trainer::run() const {
   return result;
 }
 
-TrainResult Trainer::run(Rank& rank) const {
+TrainResult ModelTrainer::run(Rank& rank) const {
   const detail::RunInputs& inputs = *inputs_;
   if (inputs.settings.place().count > 1) detail::require_one_job(rank, inputs);
   rank.communicator().reset_traffic();

@@ -1,6 +1,8 @@
 #include "comm/job_environment.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "runtime/parse_number.hpp"
 #include "tessera/runtime/error.hpp"
@@ -31,9 +33,39 @@ int port_in(const char* name, const std::string& text) {
   return port;
 }
 
+/// Whether this is a command in the shell of `srun --pty` or `salloc`. The tasks of an srun that is typed there inherit
+/// SLURM_PTY_PORT too, but have no terminal.
+bool is_typed_in_slurm_shell(const Environment& environment, const std::function<ProcessTraits()>& traits) {
+  if (!environment("SLURM_PTY_PORT") || environment("SLURM_PROCID") != "0") return false;
+  const ProcessTraits own = traits();
+  return own.has_terminal && whole_number(environment("SLURM_TASK_PID")) != own.pid;
+}
+
+/// Whether the job's processes are the tasks of one Slurm step. A script may have copied their places to RANK.
+bool is_slurm_step(Starter starter, const Environment& environment) {
+  if (starter == Starter::srun) return true;
+  const auto tasks = environment("SLURM_STEP_NUM_TASKS");
+  return tasks && tasks == environment("WORLD_SIZE") && !environment("TORCHELASTIC_RUN_ID");
+}
+
+bool is_on_one_node(Starter starter, const Environment& environment) {
+  if (is_slurm_step(starter, environment)) {
+    const std::string nodes = environment("SLURM_STEP_NODELIST").value_or("");
+    return !nodes.empty() && nodes.find_first_of("[,") == std::string::npos;
+  }
+  const auto here = environment("LOCAL_WORLD_SIZE");
+  return here && here == environment("WORLD_SIZE");
+}
+
 }  // namespace
 
-JobPlace job_place(DeviceKind device, const Environment& environment) {
+ProcessTraits ProcessTraits::own() {
+  const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (terminal >= 0) close(terminal);
+  return {getpid(), terminal >= 0};
+}
+
+JobPlace job_place(DeviceKind device, const Environment& environment, const std::function<ProcessTraits()>& traits) {
   struct Variables {
     Starter starter;
     const char *index, *count;
@@ -48,9 +80,8 @@ JobPlace job_place(DeviceKind device, const Environment& environment) {
         Variables{Starter::mpirun, "PMI_RANK", "PMI_SIZE"}}) {
     if (starter != Starter::mpirun && device == DeviceKind::cpu) continue;
     if (!environment(count)) continue;
-    // In the shell of `srun --pty`, a process is alone. Batch scripts often export WORLD_SIZE, and leave the rest to
-    // srun.
-    if (starter == Starter::srun && (other_mpi || environment("SLURM_PTY_PORT"))) continue;
+    if (starter == Starter::srun && (other_mpi || is_typed_in_slurm_shell(environment, traits))) continue;
+    // Batch scripts often export WORLD_SIZE, and leave the rest to srun.
     if (starter == Starter::torchrun && !environment(index) && environment("SLURM_STEP_NUM_TASKS")) continue;
     const ProcessPlace place{whole_number(environment(index)).value_or(-1),
                              whole_number(environment(count)).value_or(0)};
@@ -76,6 +107,7 @@ Address meeting_address(Starter starter, const Environment& environment) {
     // torchrun's own agent may be listening at that port, and another job's agent at the next.
     if (environment("TORCHELASTIC_USE_AGENT_STORE") == "True") address.port = 20000 + (address.port + 5003) % 10000;
   }
+  if (is_on_one_node(starter, environment) && !address.is_loopback()) address.host = "127.0.0.1";
   if (starter == Starter::srun && address.host.empty()) {
     address.host = first_host(environment("SLURM_STEP_NODELIST").value_or(""));
   }
@@ -86,6 +118,22 @@ Address meeting_address(Starter starter, const Environment& environment) {
   }
   if (!address.host.empty() && address.port != 0) return address;
   throw InputError("launch: set MASTER_ADDR to the host of the first process, and MASTER_PORT to a free port there");
+}
+
+std::string job_identity(Starter starter, const Environment& environment) {
+  std::string identity;
+  const auto add = [&](std::initializer_list<const char*> names) {
+    for (const char* name : names) identity += environment(name).value_or("") + '\n';
+  };
+  add({"TESSERA_JOB_ID"});
+  if (is_slurm_step(starter, environment)) {
+    add({"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"});
+  } else if (environment("TORCHELASTIC_RUN_ID")) {
+    add({"TORCHELASTIC_RUN_ID", "MASTER_PORT"});
+    // Each node's agent counts only the restarts that its own workers caused, so the nodes' counts can differ.
+    if (is_on_one_node(starter, environment)) add({"TORCHELASTIC_RESTART_COUNT"});
+  }
+  return identity;
 }
 
 }  // namespace tessera::detail

@@ -14,6 +14,7 @@ set(tessera_cuda_host_sources
   nccl/placement.cpp
   nccl/socket.cpp
   nccl/socket_rendezvous.cpp
+  nccl/socket_tree.cpp
   gemm/gemm.cpp
   gemm/grouped.cpp
   gemm/lt.cpp

@@ -37,7 +37,8 @@ if(mpirun)
 endif()
 tessera_add_test(models-emulated models_test.cpp)
 target_link_libraries(test-models-emulated PRIVATE tessera-on-emulator)
-tessera_add_test(cuda-emulated caller_test.cpp launch_test.cpp planted_test.cpp routes_test.cpp)
+tessera_add_test(cuda-emulated caller_test.cpp job_environment_test.cpp launch_test.cpp planted_test.cpp
+  rendezvous_test.cpp routes_test.cpp)
 target_link_libraries(test-cuda-emulated PRIVATE tessera-on-emulator)
 
 if(NOT TESSERA_BUILD_PROGRAMS)

@@ -1,18 +1,14 @@
-// How ranks find their places and each other, and what happens when one does not come.
+// How ranks are placed on GPUs, and what happens when one does not join a collective.
 
 #include <nccl.h>
 
 #include <future>
-#include <map>
 #include <set>
 
 #include "comm/ranks.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/nccl/placement.hpp"
-#include "cuda/nccl/rendezvous.hpp"
-#include "cuda/nccl/socket.hpp"
 #include "emulator/emulator.hpp"
-#include "free_port.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
 #include "tessera/cuda.hpp"
@@ -21,59 +17,6 @@ namespace tessera::test {
 namespace {
 
 namespace cuda = detail::cuda;
-using detail::Starter;
-
-detail::Environment with_variables(const std::map<std::string, std::string>& variables) {
-  return [variables](const char* name) {
-    return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
-  };
-}
-
-TEST_CASE("A process learns its place from the launcher that started it") {
-  const auto place = [](const std::map<std::string, std::string>& variables, DeviceKind device = DeviceKind::cuda) {
-    const detail::JobPlace found = detail::job_place(device, with_variables(variables));
-    return std::tuple(found.starter, found.place.index, found.place.count);
-  };
-  const std::tuple alone(Starter::none, 0, 1);
-  CHECK(place({}) == alone);
-  CHECK(place({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}) == alone);  // A batch script.
-  CHECK(place({{"RANK", "1"}, {"WORLD_SIZE", "2"}}, DeviceKind::cpu) == alone);
-  CHECK(place({{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_PTY_PORT", "7"}}) == alone);
-  CHECK(place({{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"WORLD_SIZE", "2"}}) ==
-        std::tuple(Starter::srun, 1, 2));
-  std::map<std::string, std::string> nested{
-      {"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"PMI_RANK", "1"}, {"PMI_SIZE", "2"}};
-  CHECK(place(nested) == std::tuple(Starter::srun, 1, 2));
-  nested["PMI_SIZE"] = "16";
-  CHECK(place(nested) == std::tuple(Starter::mpirun, 1, 16));
-  nested.insert({{"RANK", "11"}, {"WORLD_SIZE", "12"}});
-  CHECK(place(nested) == std::tuple(Starter::torchrun, 11, 12));
-  nested.insert({{"OMPI_COMM_WORLD_RANK", "3"}, {"OMPI_COMM_WORLD_SIZE", "4"}});
-  CHECK(place(nested) == std::tuple(Starter::mpirun, 3, 4));
-  CHECK_THROWS_WITH(place({{"RANK", "2"}, {"WORLD_SIZE", "2"}}), says("RANK is '2' and WORLD_SIZE is '2'"));
-  CHECK_THROWS_WITH(place({{"WORLD_SIZE", "two"}}), says("WORLD_SIZE is 'two'"));
-}
-
-TEST_CASE("The processes agree on where to meet") {
-  const auto address = [](Starter starter, const std::map<std::string, std::string>& variables) {
-    const detail::Address found = detail::meeting_address(starter, with_variables(variables));
-    return found.host + ":" + std::to_string(found.port);
-  };
-  CHECK(address(Starter::torchrun, {{"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}}) == "a:29500");
-  CHECK(address(Starter::torchrun,
-                {{"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}, {"TORCHELASTIC_USE_AGENT_STORE", "True"}}) ==
-        "a:24503");
-  CHECK(address(Starter::torchrun, {{"MASTER_ADDR", "a"}, {"TESSERA_RENDEZVOUS", "::1:7"}}) == "::1:7");
-  const auto of_step = [&](const char* nodes, const char* step) {
-    return address(Starter::srun, {{"SLURM_STEP_NODELIST", nodes}, {"SLURM_JOB_ID", "70001"}, {"SLURM_STEP_ID", step}});
-  };
-  CHECK(of_step("gpu[03-05,07],login1", "0") == "gpu03:20016");
-  CHECK(of_step("r[1,3]n[08-11].ib", "1") == "r1n08.ib:20017");
-  CHECK(of_step("one,two", "0") == "one:20016");
-  CHECK_THROWS_WITH(address(Starter::torchrun, {{"MASTER_ADDR", "a"}}), says("MASTER_PORT"));
-  CHECK_THROWS_WITH(address(Starter::torchrun, {{"MASTER_ADDR", "a"}, {"MASTER_PORT", "80a"}}), says("'80a'"));
-  CHECK_THROWS_WITH(address(Starter::srun, {{"TESSERA_RENDEZVOUS", "a"}}), says("host:port"));
-}
 
 TEST_CASE("As many expert and tensor groups stay inside a node as can") {
   Dice dice(1);
@@ -99,68 +42,6 @@ TEST_CASE("As many expert and tensor groups stay inside a node as can") {
       CHECK(whole == could);
     }
   }
-}
-
-/// What `program` returns or throws, for each of the `present` first of `count` processes.
-std::vector<std::string> at_rendezvous(int port, int present, int count, Deadline deadline,
-                                       const std::function<std::string(cuda::Rendezvous&)>& program) {
-  std::vector<std::future<std::string>> processes(present);
-  for (int index = present - 1; index >= 0; --index) {
-    processes[index] = std::async(std::launch::async, [=] {
-      try {
-        return program(*cuda::meet_at({"127.0.0.1", port}, {index, count}, deadline));
-      } catch (const InputError& error) {
-        return std::string("bad input: ") + error.what();
-      } catch (const CommunicationError& error) {
-        return std::string(error.what());
-      }
-    });
-  }
-  std::vector<std::string> results(present);
-  std::ranges::transform(processes, results.begin(), [](auto& process) { return process.get(); });
-  return results;
-}
-
-TEST_CASE("Processes gather texts over TCP, again at the same port, and past a stranger") {
-  const int port = free_port();
-  for (const std::size_t length : {0, 300'000}) {
-    auto stranger = std::async(std::launch::async, [port] {
-      cuda::Socket socket;
-      for (int tries = 0; tries < 200 && !(socket = cuda::Socket::connect_to({"127.0.0.1", port})); ++tries)
-        usleep(500);
-      socket.send("GET /");
-    });
-    const auto results = at_rendezvous(port, 3, 3, Deadline(120), [length](cuda::Rendezvous& peers) {
-      const std::vector<std::string> texts = peers.gather(std::string(length, '\0') + std::to_string(peers.index()));
-      return texts[0].substr(length) + texts[1].substr(length) + texts[2].substr(length) + peers.gather("x")[2];
-    });
-    stranger.get();
-    CHECK(results == std::vector<std::string>(3, "012x"));
-  }
-}
-
-TEST_CASE("Over TCP, a process that fails, dies or never comes is named to all") {
-  const auto when_last = [](const std::function<void(cuda::Rendezvous&)>& deviate) {
-    return at_rendezvous(free_port(), 3, 3, Deadline(120), [&](cuda::Rendezvous& peers) {
-      peers.gather("");
-      if (peers.index() == 2) deviate(peers);
-      for (; peers.index() != 2; usleep(1000)) peers.check();
-      return std::string();
-    });
-  };
-  const std::string failed = "bad input: rank 2 failed: no such file", gone = "process 2 has gone";
-  CHECK(when_last([](cuda::Rendezvous& peers) { peers.abort(std::make_exception_ptr(InputError("no such file"))); }) ==
-        std::vector<std::string>{failed, failed, ""});
-  CHECK(when_last([](cuda::Rendezvous&) {}) == std::vector<std::string>{gone, gone, ""});
-  for (const std::string& result :
-       at_rendezvous(free_port(), 2, 3, Deadline(2), [](cuda::Rendezvous& peers) { return peers.gather("")[0]; })) {
-    CHECK_THAT(result, says("process 2 did not connect to 127.0.0.1:"));
-  }
-  CHECK_THROWS_WITH(cuda::meet_at({"127.0.0.1", free_port()}, {1, 2}, Deadline(0.1)),
-                    says("the first process did not answer"));
-  const detail::Address taken{"127.0.0.1", free_port()};
-  const cuda::Socket occupant = cuda::Socket::listen_at(taken);
-  CHECK_THROWS_WITH(cuda::meet_at(taken, {0, 2}, Deadline(1)), says("cannot listen at 127.0.0.1:"));
 }
 
 std::vector<float> summed_over_data(Rank& rank, std::int64_t size) {

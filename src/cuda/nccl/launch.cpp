@@ -243,7 +243,8 @@ void launch_on_gpus(const Mesh& mesh, const LaunchOptions& options, const Progra
   const auto [starter, place] = options.force_threads ? JobPlace() : job_place(DeviceKind::cuda);
   if (place.count > 1 && starter != Starter::mpirun) {
     check_process_count(mesh, place.count);
-    return run_among(*meet_at(meeting_address(starter), place, rendezvous_deadline(options)), mesh, options, program);
+    const auto peers = meet_at(meeting_address(starter), job_identity(starter), place, rendezvous_deadline(options));
+    return run_among(*peers, mesh, options, program);
   }
   launch_through([&mesh](const LaunchOptions& on_cpus, const Program& each) { launch(mesh, on_cpus, each); }, options,
                  program);

@@ -27,7 +27,8 @@ class Rendezvous {
 /// A rendezvous of threads or of mpirun's processes, through the collectives of CPU ranks.
 std::unique_ptr<Rendezvous> meet_through(Rank& host);
 
-/// A rendezvous of torchrun's or srun's processes, over TCP through the first of them.
-std::unique_ptr<Rendezvous> meet_at(const Address& address, ProcessPlace place, Deadline deadline);
+/// A rendezvous of torchrun's or srun's processes, over TCP. It admits only those with the same `job_identity`.
+std::unique_ptr<Rendezvous> meet_at(const Address& address, const std::string& job, ProcessPlace place,
+                                    Deadline deadline);
 
 }  // namespace tessera::detail::cuda

@@ -1,17 +1,14 @@
-// Every process keeps a connection to the first, which passes on what it hears.
+// Texts go up the tree of connections to process 0, and come down again as one message. A failure spreads both ways.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>
-#include <list>
-#include <sstream>
-#include <thread>
 
 #include "comm/protocol.hpp"
 #include "cuda/nccl/rendezvous.hpp"
-#include "cuda/nccl/socket.hpp"
-#include "runtime/pace.hpp"
+#include "cuda/nccl/socket_tree.hpp"
+#include "runtime/awake_clock.hpp"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -19,46 +16,37 @@ namespace {
 /// A message's first character.
 constexpr char part_mark = 'P', failure_mark = 'F', bad_input_mark = 'I';
 
-constexpr std::string_view greeting = "tessera-rendezvous-1";
-
 class SocketRendezvous final : public Rendezvous {
  public:
-  SocketRendezvous(const Address& address, ProcessPlace place, Deadline deadline) : place_(place), deadline_(deadline) {
-    if (is_first()) {
-      await_others(address);
-    } else {
-      reach_first(address);
-    }
+  SocketRendezvous(SocketTree tree, ProcessPlace place, Deadline deadline) : place_(place), deadline_(deadline) {
+    if (tree.parent) peers_.push_back({std::move(*tree.parent)});
+    for (TreeEdge& child : tree.children) peers_.push_back({std::move(child)});
+    if (!tree.failure.empty()) fail(failure_mark + tree.failure);
+    throw_if_failed();
   }
 
   int index() const override { return place_.index; }
 
   std::vector<std::string> gather(const std::string& own) override {
-    if (!is_first()) peers_[0].socket.send(part_mark + own);
-    const std::size_t expected = is_first() ? 1 : place_.count;
-    for (Pace pace;; pace.rest(false)) {
-      listen();
-      const auto late = std::ranges::find_if(peers_, [&](const Peer& peer) { return peer.parts.size() < expected; });
-      if (late == peers_.end()) break;
-      throw_if_failed();
-      // The first process knows who is late, so the others leave it time to say so.
-      if (pace.waited() < deadline_ + Deadline(is_first() ? 0 : 3)) continue;
-      fail(failure_mark + fmt::format("process {} did not respond within {:g} s", late->index, deadline_.count()));
+    AwakeClock clock;
+    std::string frames = framed(own);
+    for (Peer& child : children()) frames += next_part(child, clock);
+    if (place_.index == 0) {
+      tell_children(part_mark + frames);
+    } else {
+      peers_[0].socket.send(part_mark + frames);
+      frames = next_part(peers_[0], clock);
     }
-    std::vector<std::string> texts;
-    if (is_first()) texts.push_back(own);
-    for (Peer& peer : peers_) {
-      for (std::size_t i = 0; i < expected; ++i, peer.parts.pop_front()) texts.push_back(peer.parts.front());
-    }
-    for (std::size_t i = 0; is_first() && i < texts.size(); ++i) tell_peers(part_mark + texts[i]);
-    return texts;
+    std::vector<std::string> texts = unframed(frames);
+    if (std::ssize(texts) == place_.count) return texts;
+    throw CommunicationError(fmt::format("launch: {} processes sent {} texts", place_.count, texts.size()));
   }
 
   void check() override {
-    // This is called in tight loops, and the first process has a socket for every other.
+    // This is called in tight loops.
     if (const double now = Timeline::now(); now - last_check_ > 0.01) {
       last_check_ = now;
-      listen();
+      listen(std::chrono::milliseconds(0));
     }
     throw_if_failed();
   }
@@ -68,85 +56,59 @@ class SocketRendezvous final : public Rendezvous {
   }
 
  private:
-  struct Peer {
-    int index = 0;
-    Socket socket{};
+  struct Peer : TreeEdge {
     std::deque<std::string> parts{};
   };
 
-  bool is_first() const { return place_.index == 0; }
+  std::span<Peer> children() { return std::span(peers_).subspan(place_.index == 0 ? 0 : 1); }
 
-  void reach_first(const Address& address) {
-    Socket& socket = peers_.emplace_back().socket;
-    // An attempt takes up to a second for each of the host's addresses.
-    for (AwakeClock clock(Deadline(5)); !(socket = Socket::connect_to(address));) {
-      if (clock.elapsed() >= deadline_) {
-        throw CommunicationError(fmt::format("launch: the first process did not answer at {}:{} within {:g} s",
-                                             address.host, address.port, deadline_.count()));
+  void tell_children(const std::string& message) {
+    for (const Peer& child : children()) child.socket.send(message);
+  }
+
+  std::string next_part(Peer& peer, AwakeClock& clock) {
+    // A parent or a leader may be waiting for another process, so it is left time to name that one.
+    const bool is_parent = peer.process < place_.index, is_leader = peer.process % processes_per_block == 0;
+    const Deadline limit = deadline_ + Deadline(is_parent ? 3 : is_leader ? 1.5 : 0);
+    while (peer.parts.empty()) {
+      if (clock.elapsed() >= limit) {
+        fail(failure_mark + fmt::format("process {} did not respond within {:g} s", peer.process, deadline_.count()));
       }
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      throw_if_failed();
+      listen(std::chrono::milliseconds(100));
     }
-    socket.send(fmt::format("{} {} {}", greeting, place_.index, place_.count));
-  }
-
-  void await_others(const Address& address) {
-    const Socket listener = Socket::listen_at(address);
-    for (int index = 1; index < place_.count; ++index) peers_.push_back({index});
-    std::list<Socket> strangers;
-    for (Pace pace; failure_.empty(); pace.rest(false)) {
-      while (Socket socket = listener.accept()) strangers.push_back(std::move(socket));
-      for (Socket& socket : strangers) {
-        if (const std::optional<std::string> text = socket.receive()) admit(*text, std::move(socket));
-      }
-      strangers.remove_if([](const Socket& socket) { return !socket; });
-      const auto missing = std::ranges::find_if(peers_, [](const Peer& peer) { return !peer.socket; });
-      if (missing == peers_.end()) break;
-      if (pace.waited() < deadline_) continue;
-      fail(failure_mark + fmt::format("launch: process {} did not connect to {}:{} within {:g} s", missing->index,
-                                      address.host, address.port, deadline_.count()));
-    }
-    if (!failure_.empty()) throw_if_failed();
-  }
-
-  /// Admits a process that greets correctly, and hangs up on anything else, such as a port scan.
-  void admit(const std::string& text, Socket socket) {
-    std::istringstream words(text);
-    std::string word;
-    ProcessPlace other;
-    if (!(words >> word >> other.index >> other.count) || word != greeting) return;
-    if (other.count == place_.count && other.index > 0 && other.index < other.count &&
-        !peers_[other.index - 1].socket) {
-      peers_[other.index - 1].socket = std::move(socket);
-      return;
-    }
-    fail(bad_input_mark + fmt::format("launch: a process says that it is number {} of {}, which is taken or not one of "
-                                      "these {}. Do two jobs share the port?",
-                                      other.index, other.count, place_.count));
-    socket.send(failure_);
-  }
-
-  void tell_peers(const std::string& message) const {
-    for (const Peer& peer : peers_) peer.socket.send(message);
+    std::string part = std::move(peer.parts.front());
+    peer.parts.pop_front();
+    return part;
   }
 
   /// Only the first failure counts.
   void fail(const std::string& message) {
     if (!failure_.empty()) return;
     failure_ = message;
-    tell_peers(message);
+    for (const Peer& peer : peers_) peer.socket.send(message);
   }
 
-  void listen() {
-    for (Peer& peer : peers_) {
-      while (const std::optional<std::string> message = peer.socket.receive()) {
-        if (message->starts_with(part_mark)) {
-          peer.parts.push_back(message->substr(1));
-        } else {
-          fail(*message);
-        }
-      }
-      if (!peer.socket) fail(failure_mark + fmt::format("process {} has gone", peer.index));
+  void listen(std::chrono::milliseconds patience) {
+    std::vector<const Socket*> sockets(peers_.size());
+    std::ranges::transform(peers_, sockets.begin(), [](const Peer& peer) { return &peer.socket; });
+    const std::vector<bool> ready = Socket::await_any(sockets, patience);
+    for (std::size_t i = 0; i < peers_.size(); ++i) {
+      if (ready[i]) read_from(peers_[i]);
     }
+  }
+
+  void read_from(Peer& peer) {
+    while (const std::optional<std::string> message = peer.socket.receive()) {
+      if (message->starts_with(part_mark)) {
+        // At once, or the news that the parent has then ended would overtake it.
+        if (peer.process < place_.index) tell_children(*message);
+        peer.parts.push_back(message->substr(1));
+      } else {
+        fail(*message);
+      }
+    }
+    if (!peer.socket) fail(failure_mark + fmt::format("process {} has gone", peer.process));
   }
 
   void throw_if_failed() const {
@@ -156,15 +118,16 @@ class SocketRendezvous final : public Rendezvous {
 
   ProcessPlace place_;
   Deadline deadline_;
-  std::deque<Peer> peers_;  // In the first process, all the others. Elsewhere, only the first.
+  std::vector<Peer> peers_;  // The parent, if there is one, and then the children.
   std::string failure_;
   double last_check_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> meet_at(const Address& address, ProcessPlace place, Deadline deadline) {
-  return std::make_unique<SocketRendezvous>(address, place, deadline);
+std::unique_ptr<Rendezvous> meet_at(const Address& address, const std::string& job, ProcessPlace place,
+                                    Deadline deadline) {
+  return std::make_unique<SocketRendezvous>(connect_tree(address, job, place, deadline), place, deadline);
 }
 
 }  // namespace tessera::detail::cuda

@@ -258,9 +258,12 @@ TEST_CASE("Attention counts the pairs that its twin sees") {
 TEST_CASE("Under a window, the CPU visits a number of tiles that is linear in the length") {
   const int threads = GENERATE(1, 3);
   const std::int64_t keys_after = GENERATE(0, 99);
+  std::atomic<std::int64_t> count = 0;
+  detail::cpu::Context context;
+  context.threads = threads;
+  context.thread_pool = std::make_shared<detail::cpu::ThreadPool>(threads);
+  context.attention_tiles = &count;
   const auto visits = [&](std::int64_t length, std::int64_t keys_before) {
-    std::atomic<std::int64_t> count = 0;
-    const detail::cpu::Context context{.threads = threads, .attention_tiles = &count};
     std::vector<std::vector<float>> arrays(6, std::vector<float>(length));
     const auto view = [&](int index) { return View::of(arrays[index].data(), f32, {1, length, 1, 1}); };
     const kernels::Attention forward{view(0), view(0), view(0), view(1),     view(2).reshaped({1, 1, length}),
@@ -268,7 +271,7 @@ TEST_CASE("Under a window, the CPU visits a number of tiles that is linear in th
     detail::cpu::run(forward, context);
     const std::int64_t forward_visits = count.exchange(0);
     detail::cpu::run(kernels::AttentionGradient{forward, view(0), view(3), view(4), view(5)}, context);
-    return std::array{forward_visits, count.load()};
+    return std::array{forward_visits, count.exchange(0)};
   };
   constexpr std::int64_t length = 6144;
   const auto shorter = visits(length * 2, 99), longer = visits(length * 8, 99), whole = visits(length * 2, unlimited);

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "formats/weights/table_choice.hpp"
+#include "models/missed_weights.hpp"
 
 namespace tessera {
 namespace {
@@ -47,6 +48,8 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
     throw InputError(fmt::format("a model computes in float32 or bfloat16, not in {}", to_string(options.compute)));
   try {
     std::unique_ptr<LanguageModel> model = family.build(rank, description, options);
+    for (const NamedParameter& entry : detail::weights_missed_by(options.decoder.recipe, *model))
+      entry.parameter.set_recipe(options.decoder.recipe);
     detail::remember_tables(*model, [registry, config](const ModelConfig& given) -> WeightTable {
       if (registry.find_family_of(given) != nullptr) return registry.weight_table(given);
       // Files without a config have a tensor for each parameter. A square one would not show that it is transposed.

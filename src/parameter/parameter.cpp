@@ -49,7 +49,7 @@ AnyParameter::AnyParameter(Rank& rank, const Layout& layout, const Shape& shape,
     throw InputError("a parameter of the shape " + to_string(sizes(shape)) + " cannot be saved as " +
                      to_string(*options.saved_shape));
   }
-  if (options.recipe.covers(operation())) set_recipe(options.recipe);
+  if (options.recipe != Recipe() && options.recipe.covers(operation())) set_recipe(options.recipe);
 }
 
 Rank& AnyParameter::rank() const { return *state_->form.rank; }
@@ -73,6 +73,7 @@ Operation AnyParameter::operation() const {
 void AnyParameter::set_recipe(const Recipe& recipe) const {
   recipe.check();
   state_->recipe = recipe;
+  state_->recipe_chosen = true;
   state_->last_run.reset();
   if (recipe.needs_history() && !recipe.history) keep_amax_history();
 }

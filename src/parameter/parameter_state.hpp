@@ -23,6 +23,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   const ParameterOptions options;
   std::string name;
   Recipe recipe;
+  bool recipe_chosen = false;      ///< Tells a weight that was left unquantized on purpose from one that was forgotten.
   std::optional<Recipe> last_run;  ///< The recipe of the latest GEMM with this parameter.
   std::shared_ptr<AmaxHistory> history;
   std::shared_ptr<const WeightTables> weight_tables;  ///< How files hold it, if a registry made its model.

@@ -96,6 +96,28 @@ TEST_CASE("A decoder with its own ends and dropout trains alike on a mesh and wh
   CHECK(parts[0].host_rows().dropout_seed != parts[1].host_rows().dropout_seed);
 }
 
+TEST_CASE("A model that does not pass its recipe on gets it from create_model, or else refuses to run") {
+  const DecoderOptions options{.recipe = Recipe::fp8_full()};
+  Rank rank;
+  const auto fp8_products = [&](const LanguageModel& model) {
+    const std::int64_t before = rank.device().usage().fp8_products;
+    accumulate_gradients(model, tiny_rows(2));
+    return rank.device().usage().fp8_products - before;
+  };
+  ModelRegistry registry;
+  ModelFamily forgetful = registry.family("qwen3");
+  forgetful.build = [](Rank& own, const ModelDescription&, const ModelOptions& chosen) {
+    return std::make_unique<LearnedPositions>(own, chosen.decoder);
+  };
+  registry.add(forgetful);
+  CHECK(fp8_products(*create_model(rank, find_preset("qwen3-tiny").value(), {.decoder = options}, registry)) == 4 * 3);
+
+  const LearnedPositions model(rank, options);
+  CHECK_THROWS_WITH(fp8_products(model), says("block.attention.q_proj.weight was built without it"));
+  quantize(model, {{.module_path = ".*o_proj"}, {.recipe = options.recipe}});
+  CHECK(fp8_products(model) == 3 * 3);
+}
+
 TEST_CASE("Learned positions go on from the KV cache, and start again in each document") {
   Rank rank;
   const LearnedPositions model(rank);

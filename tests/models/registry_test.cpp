@@ -122,6 +122,20 @@ TEST_CASE("a family that is incomplete, or that claims another's names, is refus
   CHECK_THAT(refusal([] { ModelRegistry().family("lama"); }), says("did you mean 'llama'"));
 }
 
+TEST_CASE("every shipped family passes its recipe on without the help of create_model") {
+  const ModelRegistry registry;
+  for (const auto& folder : std::filesystem::directory_iterator("data/models")) {
+    const ModelConfig config = ModelConfig::read(folder.path());
+    Rank rank = Rank::dry_run({});
+    const DecoderOptions options{.prediction_weight = 0.1F, .recipe = Recipe::fp8_full()};
+    const auto model = registry.family_of(config).build(rank, registry.describe(config), {.decoder = options});
+    for (const ProductReport& line : quantization_report(*model)) {
+      INFO(folder.path() << ": " << line.path);
+      CHECK(line.recipe.quantizes() == options.recipe.covers(line.operation));
+    }
+  }
+}
+
 TEST_CASE("a description answers for its family") {
   const ModelRegistry registry;
   const ModelConfig nano = find_preset("deepseek3-nano").value();

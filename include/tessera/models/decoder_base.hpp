@@ -14,6 +14,12 @@
 #include "tessera/nn/router.hpp"
 
 namespace tessera {
+namespace detail {
+
+/// Throws `InputError` if `recipe` would quantize a weight that has been given no recipe.
+void require_recipe_applied(const Recipe& recipe, const ParameterList& parameters);
+
+}  // namespace detail
 
 /// A stack of layers that computes in `T` and is placed by `Rules`. It has no parameters of its own.
 ///
@@ -108,10 +114,13 @@ class DecoderBase : public LanguageModel {
   Rank* rank_;
   DecoderOptions options_;
   std::vector<RouterState> routers_;
+  mutable bool recipe_checked_ = false;  // The constructor runs before the layers exist, so the first pass checks.
 };
 
 template <Real T, class Rules>
 Pass DecoderBase<T, Rules>::start_pass(const Batch& batch, bool training) const {
+  if (!recipe_checked_) detail::require_recipe_applied(options_.recipe, *this);
+  recipe_checked_ = true;
   Pass pass{.training = training, .wants_balance = training && balancing().weight > 0, .recompute = options_.recompute};
   if (const auto seed = batch.host_rows().dropout_seed; training && seed) pass.random.emplace(*seed, /*step=*/0);
   if (batch.has_segments()) pass.attention.segments = batch.segments<InUse<Rules, "batch kv_length">>();

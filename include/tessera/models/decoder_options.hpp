@@ -15,7 +15,7 @@ struct Balancing {
   static Balancing from_scratch(bool biased);
 };
 
-/// How a shipped model runs and trains. Apart from `recompute` and `recipe`, these do nothing to a dense model.
+/// How a decoder runs and trains. Apart from `recompute` and `recipe`, these do nothing to a dense model.
 struct DecoderOptions {
   /// Activation checkpointing: the backward pass runs each block again instead of keeping its activations.
   bool recompute = false;
@@ -31,7 +31,8 @@ struct DecoderOptions {
   std::optional<float> bias_rate{};
   /// The weight of DeepSeek's multi-token prediction (MTP) loss. At 0 the model has no MTP modules.
   float prediction_weight = 0;
-  /// The layers' weights start with this recipe.
+  /// The layers' weights start with this recipe. `create_model` applies it to any family. A decoder of your own that
+  /// you construct yourself refuses to run until its weights have it.
   Recipe recipe{};
 };
 

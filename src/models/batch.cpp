@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 #include <optional>
 #include <span>
@@ -39,16 +40,23 @@ std::vector<T> reduced_on_host(Rank& rank, const std::array<T, Size>& own, const
 /// Ranks that split one row's positions or heads would silently mix different texts.
 void require_same_rows(Rank& rank, const TokenBatch& own, const Axes& axes) {
   std::uint64_t hash = detail::hash_step(own.rows, own.length);
-  for (const auto* column : {&own.inputs, &own.targets}) {
-    for (const std::int32_t id : *column) hash = detail::hash_step(hash, static_cast<std::uint32_t>(id));
+  const auto fold = [&hash](const auto& column) {
+    hash = detail::hash_step(hash, column.size());
+    for (const auto value : column) hash = detail::hash_step(hash, std::bit_cast<std::uint32_t>(value));
+  };
+  for (const auto* column : {&own.inputs, &own.targets, &own.segments, &own.positions}) fold(*column);
+  fold(own.weights);
+  for (const auto* columns : {&own.token_values, &own.row_values}) {
+    for (const auto& [name, column] : *columns) fold(column);
   }
   const auto digest = static_cast<std::int32_t>(hash >> 41);
   const std::vector most = reduced_on_host(rank, std::array{digest, -digest}, axes, Reduction::max);
   if (most[0] != -most[1]) {
-    detail::refuse("Batch::from_local",
-                   "the ranks along {} passed different rows, and must pass the same. Choose a rank's rows by "
-                   "Batch::share_of(rank), not by its index.",
-                   to_string(axes));
+    detail::refuse(
+        "Batch::from_local",
+        "the ranks along {} passed different rows or columns, and must pass the same. Choose a rank's rows by "
+        "Batch::share_of(rank), not by its index.",
+        to_string(axes));
   }
 }
 

@@ -104,6 +104,12 @@ TEST_CASE("Batches that cannot be right are refused") {
   };
   CHECK_THROWS_WITH(from_rows_by_index({{"data", 2}}, 1), says("another shape"));
   CHECK_THROWS_WITH(from_rows_by_index({{"tensor", 2}}, 0), says("Batch::share_of"));
+  const auto with_own_rewards = [](Rank& own) {
+    TokenBatch rows = tiny_rows(2);
+    rows.row_values["reward"] = {1, static_cast<float>(own.index())};
+    Batch::from_local(own, rows);
+  };
+  CHECK_THROWS_WITH(launch({{"tensor", 2}}, with_own_rewards), says("different rows or columns"));
 }
 
 TEST_CASE("A plan runs a batch from local rows as it does the whole batch") {

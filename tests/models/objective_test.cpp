@@ -13,14 +13,18 @@ ShardedTensor<float, Auto> plain_logprobs(const ShardedTensor<float, Auto>& logi
   return log(softmax<"vocab">(logits));
 }
 
-Loss plain_cross_entropy(const ShardedTensor<float, Auto>& logits, const Batch& batch) {
+/// As `batch length vocab`: each target's weight at its id, and 0 elsewhere.
+ShardedTensor<float, Auto> target_weights(const Batch& batch) {
   const TokenBatch& rows = batch.host_rows();
   std::vector<float> picked(rows.targets.size() * 32);
   for (std::size_t i = 0; i < rows.targets.size(); ++i) {
-    if (rows.targets[i] >= 0) picked[32 * i + rows.targets[i]] = rows.weights.empty() ? -1 : -rows.weights[i];
+    if (rows.targets[i] >= 0) picked[32 * i + rows.targets[i]] = rows.weights.empty() ? 1 : rows.weights[i];
   }
-  const auto factors = distribute<P<"batch length vocab">>(batch.rank(), {rows.rows, rows.length, 32}, picked);
-  return sum<"batch length vocab">(plain_logprobs(logits) * factors) / batch.mean_divisor();
+  return distribute<P<"batch length vocab">>(batch.rank(), {rows.rows, rows.length, 32}, picked);
+}
+
+Loss plain_cross_entropy(const ShardedTensor<float, Auto>& logits, const Batch& batch) {
+  return -sum<"batch length vocab">(plain_logprobs(logits) * target_weights(batch)) / batch.mean_divisor();
 }
 
 }  // namespace
@@ -137,25 +141,73 @@ TEST_CASE("Distillation follows stored logits, and the teacher neither learns no
   for (const auto& gradient : teacher.gradients) CHECK(largest_magnitude(gradient) == 0);
 }
 
-TEST_CASE("A loss over pairs of rows does not depend on the mesh or the cut") {
+TEST_CASE("DPO from token_logprobs follows stored logits, on any mesh and for any cut") {
   TokenBatch rows = tiny_rows(12);
   rows.rows_per_example = 2;
-  const Objective preference = [](const ModelOutput& output) -> Loss {
-    const auto answers = reshard(sum<"length">(output.token_logprobs()), Layout({"batch"}));
-    const auto pairs = split<"batch", "pair side">(answers, {output.batch().rows() / 2, 2});
-    const auto margins = slice<"side">(pairs, 0, 1) - slice<"side">(pairs, 1, 1);
-    return sum<"pair side">(softplus(-0.1F * margins)) / static_cast<float>(output.batch().whole().rows() / 2);
-  };
-  const auto step = [&](const Mesh& mesh, std::int64_t microbatches) {
+  const auto step = [&](const Mesh& mesh, bool fused) {
     return on_first_rank(mesh, [&](Rank& rank) {
-      const auto model = tiny_moe(rank, {.batch_split = microbatches > 1});
-      return take_step(model, accumulate_gradients(model, own_share(rank, rows), microbatches, preference));
+      const auto model = tiny_moe(rank, {.recompute = fused, .batch_split = fused, .balance_weight = 0.5F});
+      const auto reference = tiny_moe(rank);
+      initialize(reference, 2);
+      const auto logprobs = [&](const ModelOutput& output) -> ShardedTensor<float, Auto> {
+        if (fused) return output.token_logprobs();
+        return sum<"vocab">(plain_logprobs(output.logits()) * target_weights(output.batch()));
+      };
+      const Objective dpo = [&](const ModelOutput& output) {
+        const Batch& part = output.batch();
+        const auto gains = sum<"length">(logprobs(output) - logprobs(reference.infer(part)));
+        const auto pairs = split<"batch", "pair side">(reshard(gains, Layout({"batch"})), {part.rows() / 2, 2});
+        const auto margins = slice<"side">(pairs, 0, 1) - slice<"side">(pairs, 1, 1);
+        return sum<"pair side">(softplus(-0.1F * margins)) / static_cast<float>(part.whole().rows() / 2);
+      };
+      return take_step(model, accumulate_gradients(model, own_share(rank, rows), fused ? 2 : 1, dpo));
     });
   };
-  const StepTrace expected = step({}, 1);
-  const StepTrace actual = step({{"expert", 2}, {"context", 2}}, 2);
+  const StepTrace expected = step({}, false);
+  const StepTrace actual = step({{"expert", 2}, {"context", 2}}, true);
   CHECK(std::abs(actual.loss - expected.loss) < 1e-5);
   CHECK(gradient_error(actual, expected) < 2e-4);
+  CHECK(actual.loads == expected.loads);
+}
+
+TEST_CASE("A deep model follows two microbatches under the batch split, also after a half has thrown") {
+  /// Fails in a late layer of the half with this many rows, while the other half's exchange is under way.
+  struct Failing : Qwen3Moe<> {
+    using Qwen3Moe::Qwen3Moe;
+    Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override {
+      if (index == 100 && x.shape()[0].size == failing_rows) throw InputError("planted");
+      return Qwen3Moe::layer(index, x, pass);
+    }
+    std::int64_t failing_rows = 0;
+  };
+  Qwen3MoeConfig config{.base = tiny_base, .experts = {.router = {.experts = 4}, .expert_width = 8}};
+  config.base.layers = 128;
+  config.base.initializer_range = 0.02F;
+  const TokenBatch rows = tiny_rows(5);
+  const auto step = [&](bool split) {
+    return on_first_rank({{"expert", 2}}, [&](Rank& rank) {
+      Failing model(rank, config, {.batch_split = split});
+      initialize(model, 1);
+      int failures = 0;
+      for (const std::int64_t half_rows : {2, 3}) {
+        model.failing_rows = half_rows;
+        try {
+          model.training_loss(rows, rows);
+        } catch (const InputError&) {
+          ++failures;
+        }
+      }
+      model.failing_rows = 0;
+      take_step(model);
+      return std::pair(failures, take_step(model, accumulate_gradients(model, rows, split ? 1 : 2)));
+    });
+  };
+  const StepTrace expected = step(false).second;
+  const auto [failures, actual] = step(true);
+  CHECK(failures == 2);
+  CHECK(std::abs(actual.loss - expected.loss) < 1e-5);
+  CHECK(gradient_error(actual, expected) < 2e-4);
+  CHECK(actual.loads == expected.loads);
 }
 
 TEST_CASE("A decoder that is cut between two layers gives the gradients of the whole") {

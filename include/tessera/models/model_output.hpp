@@ -19,7 +19,7 @@ class ModelOutput {
   using Scalar = ShardedTensor<float, Auto>;  ///< A loss. It has no dimensions, but may be a pending sum.
 
   /// `hidden` has the dimensions `batch length embed`, and `head` has `vocab embed`. If the output is made under
-  /// `NoGradients`, nothing that is later computed from it has a gradient.
+  /// `NoGradients`, its losses, logits and hidden states have no gradient, wherever they are asked for.
   template <Real T, class Spec, class HeadSpec>
   ModelOutput(Batch batch, const ShardedTensor<T, Spec>& hidden, const Weight<HeadSpec>& head)
       : batch_(std::move(batch)),
@@ -37,7 +37,7 @@ class ModelOutput {
   ShardedTensor<T, Auto> hidden_states() const {
     return {detail::trusted, hidden_as(dtype_of<T>)};
   }
-  /// The LM head, as an operand of `einsum`, `cross_entropy` and the like.
+  /// The LM head, as an operand of `einsum`, `cross_entropy` and the like. It gets a gradient unless it is frozen.
   const Weight<Auto>& head() const { return head_; }
 
   /// The sum of the targets' cross-entropies, each times its weight.

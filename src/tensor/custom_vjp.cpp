@@ -54,9 +54,8 @@ std::vector<Value> record_vjp(const std::vector<Value>& inputs, std::vector<Valu
     // The inputs were detached, so only something that `forward` captured can have put an output on the tape.
     if (is_recorded(output)) {
       throw InputError(
-          "custom_vjp: forward uses a parameter or a tensor that needs a gradient but is not one of its inputs. Pass "
-          "it "
-          "as an input, or detach it.");
+          "custom_vjp: forward uses a parameter or a tensor that needs a gradient but is not one of its inputs. "
+          "Pass it as an input, or detach it.");
     }
     output = output.detached();
   }

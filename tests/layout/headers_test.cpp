@@ -17,19 +17,19 @@ std::size_t occurrences(const std::string& text, const std::string& part) {
   return count;
 }
 
-void check_one_short_error(const Outcome& outcome, const std::string& kind) {
+void check_one_short_error(const Outcome& outcome, const std::string& words) {
   INFO(outcome.err);
   CHECK(outcome.status != 0);
   CHECK(occurrences(outcome.err, ": error:") == 1);
   CHECK(occurrences(outcome.err, "\n") <= 25);
-  CHECK_THAT(outcome.err, says(kind + ": "));
+  CHECK_THAT(outcome.err, says(words));
 }
 
 }  // namespace
 
 TEST_CASE("The QK-norm case is refused with why and what to do") {
   const Outcome outcome = compile({"-DBROKEN", "../examples/qk_norm.cpp"});
-  check_one_short_error(outcome, "axis_used_twice");
+  check_one_short_error(outcome, "axis_used_twice: ");
   CHECK_THAT(outcome.err, says("reshard an operand") && says("\"tensor\"") && says("\"heads\""));
 #ifndef __clang__
   CHECK_THAT(outcome.err, says("mul of [batch@data length heads@tensor head_dim] and [head_dim@tensor]"));
@@ -61,20 +61,33 @@ TEST_CASE("Each kind of refusal is one short error") {
       "template <Text Spelling> ShardedTensor<float, P<Spelling>> given();\n"
       "struct Own { void forward(Shard<const float>, Shard<const float>, Shard<float>) const; };\n"
       "ShardedTensor<float, P<\"any\">> use() { return ";
-  check_one_short_error(compile({folder.write("case.cpp", source + expression + "; }\n")}), kind);
+  check_one_short_error(compile({folder.write("case.cpp", source + expression + "; }\n")}), kind + std::string(": "));
 }
 
-TEST_CASE("A parameter without a layout to use it in is one short error with the remedy") {
-  const std::string expression =
-      GENERATE(R"(exp(einsum<"m n">(x, w)))", R"(einsum<P<"m n">>(x, w, Recipe{}))", "w * x + x");
+TEST_CASE("An operand of the wrong kind or element type is one short error with the remedy") {
+  constexpr const char *name_layout = "pass parameter.as<", *convert = "with cast<float>(x)";
+  const auto [expression, remedy] = GENERATE_COPY(table<const char*, const char*>({
+      {R"(exp(einsum<"m n">(x, w)))", name_layout},
+      {R"(einsum<P<"m n">>(x, w, Recipe{}))", name_layout},
+      {"w * x + x", name_layout},
+      {"x * (1 + scale)", name_layout},
+      {"x * exp(scale)", name_layout},
+      {R"(layer_norm<"k">(x, scale, scale, 0.1F))", name_layout},
+      {R"(einsum<"m n">(w.as<P<"n k">>(), x))", "swap the operands"},
+      {"x * (x > 0)", convert},
+      {"x + cast<bfloat16>(x)", convert},
+      {"where((x > 0) < 0.5, x, 0)", convert},
+      {"sqrt(x > 0)", convert},
+      {"(x > 0) / 2", convert},
+  }));
   const ScratchFolder folder;
   const std::string source =
       "#include <tessera/quant/product.hpp>\n#include <tessera/tensor.hpp>\nusing namespace tessera;\n"
       "using X = ShardedTensor<float, P<\"m k\">>;\n"
-      "X use(const X& x, const Parameter<P<\"n k\">>& w) { return ";
+      "X use(const X& x, const Parameter<P<\"n k\">>& w, const Parameter<P<\"k\">>& scale) { return ";
   const Outcome outcome = compile({folder.write("case.cpp", source + expression + "; }\n")});
-  check_one_short_error(outcome, "the layout to use it in");
-  CHECK_THAT(outcome.err, says("pass parameter.as<"));
+  CAPTURE(expression);
+  check_one_short_error(outcome, remedy);
 }
 
 TEST_CASE("Each mistake in a custom_vjp is one error that says what to do") {

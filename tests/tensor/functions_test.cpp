@@ -36,17 +36,13 @@ using Typed = ShardedTensor<T, P<Spelling>>;
 template <Text Spelling, class T = float>
 const Typed<Spelling, T>& typed();
 
-template <class A, class B>
-concept Comparable = requires(const A& a, const B& b) { a < b; };
-
 static_assert(std::same_as<decltype(typed<"a@x | reduced(y)">() < typed<"a">()), Typed<"a@x | reduced(y)", int>>);
 static_assert(std::same_as<decltype(where(typed<"a@x", int>(), typed<"b a | reduced(x)">(), 0)), Typed<"b a@x">>);
 static_assert(std::same_as<decltype(where(typed<"a", int>(), 1, 0)), Typed<"a", int>>);
 static_assert(std::same_as<decltype(expand_like(typed<"a@x | reduced(y)">(), typed<"b@y a">())), Typed<"a@x b@y">>);
 static_assert(std::same_as<decltype(argmax<"b">(typed<"a@x b@y | reduced(z)">())), Typed<"a@x", int>>);
 static_assert(std::same_as<decltype(pow(2, typed<"a", bfloat16>())), Typed<"a", bfloat16>>);
-static_assert(Comparable<Typed<"a", int>, long> && !Comparable<Typed<"a", int>, float> &&
-              !Comparable<Typed<"a", int>, Line>);
+static_assert(std::same_as<decltype(typed<"a", int>() < 1L), Typed<"a", int>>);
 
 }  // namespace
 
@@ -145,6 +141,7 @@ TEST_CASE("Integers are exact beyond what a float holds") {
   CHECK(to_vector(x <= large - 1 || large < x) == Integers{1, 0, 1});
   CHECK(to_vector(where(x > large, x, -large)) == Integers{-large, -large, large + 1});
   CHECK(to_vector(clamp(3 * (x - large), -2, 9)) == Integers{-2, 0, 3});
+  CHECK(to_vector(-x) == Integers{1 - large, -large, -1 - large});
   CHECK(to_vector(cumsum<"a">(x != large)) == Integers{1, 1, 2});
   check_values(arange<bfloat16, P<"a">>(rank, 3, -1), {-1, 0, 1});
   CHECK_THROWS_WITH(x + (std::int64_t{1} << 31), says("does not fit in int32"));

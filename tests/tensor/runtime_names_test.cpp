@@ -21,6 +21,7 @@ TEST_CASE("Names at run time give the same results and layouts") {
   const std::vector<int> differing = on_first_rank({{"data", 2}, {"tensor", 2}}, [](Rank& rank) {
     const Unchecked x = random_normal<float, P<"a@data b@tensor c">>(rank, {2, 6, 3}, 1);
     const auto w = random_normal<float, P<"b@data d">>(rank, {6, 4}, 2);
+    const auto scale = random_normal<float, P<"b">>(rank, {6}, 3);
     const std::string b = "b";
     const Name c = x.layout().names().back();
     const std::vector<std::pair<Unchecked, Unchecked>> pairs{
@@ -40,7 +41,11 @@ TEST_CASE("Names at run time give the same results and layouts") {
         {log_softmax(x, b), log_softmax<"b">(x)},
         {logsumexp(x, b), logsumexp<"b">(x)},
         {cast<float>(argmax(x, b)), cast<float>(argmax<"b">(x))},
-        {cumsum(x, b), cumsum<"b">(x)}};
+        {cumsum(x, b), cumsum<"b">(x)},
+        {expand(x, "z", 2), expand<"z">(x, 2)},
+        {rms_norm(x, b, scale, 0.1F), rms_norm<"b">(x, scale, 0.1F)},
+        {layer_norm(x, b, scale, 0.1F), layer_norm<"b">(x, scale, 0.1F)},
+        {layer_norm(x, b, scale, exp(scale), 0.1F), layer_norm<"b">(x, scale, exp(scale), 0.1F)}};
     std::vector<int> found;
     for (int i = 0; i < std::ssize(pairs); ++i) {
       const auto& [actual, expected] = pairs[i];

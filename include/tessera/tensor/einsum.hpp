@@ -18,10 +18,18 @@ using Inferred = Result<"einsum", rules::einsum, A, B, NameList<Out>>;
 template <class Target, class A, class B>
 using Requested = Named<Target, Result<"einsum", rules::einsum_to, A, B, Target>>;
 
-/// Stands for the product, so that the assertion in `term` is the only error.
+template <class A, class B>
+concept WeightFirst = TensorOrWeight<A> && !TypedTensor<A> && TypedTensor<B>;
+
+template <class A, class B>
+concept MisusedInEinsum = is_bare_parameter<A> || is_bare_parameter<B> || WeightFirst<A, B>;
+
+/// Stands for the product, so that the assertion here or in `term` is the only error.
 template <class A, class B>
 ShardedTensor<ElementOf<A, B>, Refused> refused_einsum(const A& a, const B& b) {
-  return {trusted, einsum(term<float>(a), term<float>(b), {})};
+  static_assert(!WeightFirst<A, B>, "einsum takes the weight second: swap the operands, since dimensions meet by name");
+  using T = ElementOf<A, B>;
+  return {trusted, einsum(term<T>(a), term<T>(b), {})};
 }
 
 }  // namespace detail
@@ -45,14 +53,14 @@ auto einsum(const ShardedTensor<T, A>& a, const ShardedTensor<T, B>& b) {
 }
 
 ///@{
-/// A parameter without `.as<...>()` is refused, in one short error that says so.
+/// A parameter without `.as<...>()`, or a weight that comes first, is refused in one short error with the remedy.
 template <Text Out, class A, class B, class... Options>
-  requires(detail::is_bare_parameter<A> || detail::is_bare_parameter<B>)
+  requires detail::MisusedInEinsum<A, B>
 auto einsum(const A& a, const B& b, const Options&... /*options*/) {
   return detail::refused_einsum(a, b);
 }
 template <NamesLayout Target, class A, class B, class... Options>
-  requires(detail::is_bare_parameter<A> || detail::is_bare_parameter<B>)
+  requires detail::MisusedInEinsum<A, B>
 auto einsum(const A& a, const B& b, const Options&... /*options*/) {
   return detail::refused_einsum(a, b);
 }

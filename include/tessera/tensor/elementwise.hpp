@@ -35,13 +35,13 @@ template <class A, class B>
 concept ArithmeticTerms = Terms<A, B> && !(Real<ElementOf<A, B>> && (Number<A> || Number<B>));
 
 template <class X>
-using SameLayout = ShardedTensor<ElementOf<X>, typename X::spec>;
+using SameLayout = ShardedTensor<ElementOf<X>, TermSpec<X>>;
 template <class X>
-using WithNumber = ShardedTensor<ElementOf<X>, Result<"arithmetic with a number", rules::nonlinear, typename X::spec>>;
+using WithNumber = ShardedTensor<ElementOf<X>, Result<"arithmetic with a number", rules::nonlinear, TermSpec<X>>>;
 
 template <class Spec, class X>
-ShardedTensor<ElementOf<X>, Spec> mapped(UnaryOp op, const X& x) {
-  return {trusted, unary(op, term<ElementOf<X>>(x))};
+ShardedTensor<RealOf<X>, Spec> mapped(UnaryOp op, const X& x) {
+  return {trusted, unary(op, term<RealOf<X>>(x))};
 }
 
 }  // namespace detail
@@ -90,9 +90,9 @@ auto operator*(const A& a, const B& b) {
 
 /// The quotient of real operands.
 template <class A, class B>
-  requires detail::ArithmeticTerms<A, B> && Real<detail::ElementOf<A, B>>
+  requires detail::ArithmeticTerms<A, B>
 auto operator/(const A& a, const B& b) {
-  using T = detail::ElementOf<A, B>;
+  using T = detail::RealOf<A, B>;
   using Out = detail::Result<"div", rules::divide, detail::TermSpec<A>, detail::TermSpec<B>>;
   return ShardedTensor<T, Out>(detail::trusted,
                                detail::binary(detail::BinaryOp::divide, detail::term<T>(a), detail::term<T>(b)));
@@ -120,9 +120,9 @@ auto minimum(const A& a, const B& b) {
 
 /// `a` to the power `b`, with the special cases of `std::pow`. Either may be a number.
 template <class A, class B>
-  requires detail::RealTerms<A, B>
+  requires detail::Terms<A, B>
 auto pow(const A& a, const B& b) {
-  using T = detail::ElementOf<A, B>;
+  using T = detail::RealOf<A, B>;
   using Out = detail::Result<"pow", rules::nonlinear_pair, detail::TermSpec<A>, detail::TermSpec<B>>;
   return ShardedTensor<T, Out>(detail::trusted, detail::power(detail::term<T>(a), detail::term<T>(b)));
 }
@@ -142,93 +142,93 @@ auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
 }
 
 /// `e^x`.
-template <Operand X>
+template <detail::AnyOperand X>
 auto exp(const X& x) {
-  using Out = detail::Result<"exp", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"exp", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::exp, x);
 }
 
 /// The natural logarithm.
-template <Operand X>
+template <detail::AnyOperand X>
 auto log(const X& x) {
-  using Out = detail::Result<"log", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"log", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::log, x);
 }
 
 /// The square root.
-template <Operand X>
+template <detail::AnyOperand X>
 auto sqrt(const X& x) {
-  using Out = detail::Result<"sqrt", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"sqrt", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::sqrt, x);
 }
 
 /// `1 / sqrt(x)`.
-template <Operand X>
+template <detail::AnyOperand X>
 auto rsqrt(const X& x) {
-  using Out = detail::Result<"rsqrt", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"rsqrt", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::rsqrt, x);
 }
 
 /// The absolute value. Its gradient is 0 at 0.
-template <Operand X>
+template <detail::AnyOperand X>
 auto abs(const X& x) {
-  using Out = detail::Result<"abs", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"abs", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::abs, x);
 }
 
 /// The error function.
-template <Operand X>
+template <detail::AnyOperand X>
 auto erf(const X& x) {
-  using Out = detail::Result<"erf", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"erf", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::erf, x);
 }
 
 /// The hyperbolic tangent.
-template <Operand X>
+template <detail::AnyOperand X>
 auto tanh(const X& x) {
-  using Out = detail::Result<"tanh", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"tanh", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::tanh, x);
 }
 
 /// `1 / (1 + e^-x)`.
-template <Operand X>
+template <detail::AnyOperand X>
 auto sigmoid(const X& x) {
-  using Out = detail::Result<"sigmoid", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"sigmoid", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::sigmoid, x);
 }
 
 /// `x * sigmoid(x)`.
-template <Operand X>
+template <detail::AnyOperand X>
 auto silu(const X& x) {
-  using Out = detail::Result<"silu", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"silu", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::silu, x);
 }
 
 /// `log(1 + e^x)`, without overflow.
-template <Operand X>
+template <detail::AnyOperand X>
 auto softplus(const X& x) {
-  using Out = detail::Result<"softplus", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"softplus", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::softplus, x);
 }
 
 /// `x` where it is positive or NaN, and otherwise 0. Its gradient is 0 at 0.
-template <Operand X>
+template <detail::AnyOperand X>
 auto relu(const X& x) {
-  using Out = detail::Result<"relu", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"relu", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::relu, x);
 }
 
 /// The exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`.
-template <Operand X>
+template <detail::AnyOperand X>
 auto gelu(const X& x) {
-  using Out = detail::Result<"gelu", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"gelu", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::gelu, x);
 }
 
 /// GELU's tanh approximation, which transformers calls `gelu_new` and `gelu_pytorch_tanh`.
-template <Operand X>
+template <detail::AnyOperand X>
 auto gelu_tanh(const X& x) {
-  using Out = detail::Result<"gelu_tanh", rules::nonlinear, typename X::spec>;
+  using Out = detail::Result<"gelu_tanh", rules::nonlinear, detail::TermSpec<X>>;
   return detail::mapped<Out>(detail::UnaryOp::gelu_tanh, x);
 }
 
@@ -239,25 +239,31 @@ ShardedTensor<To, Spec> cast(const ShardedTensor<T, Spec>& x) {
 }
 
 /// Scales every element. That distributes over a pending sum, so any layout is kept.
-template <Operand X>
+template <detail::RealOperand X>
 detail::SameLayout<X> operator*(const X& x, float factor) {
   return detail::SameLayout<X>(detail::trusted, detail::affine(detail::term<detail::ElementOf<X>>(x), factor, 0));
 }
 
 /// Scales every element, with the number first.
-template <Operand X>
+template <detail::RealOperand X>
 detail::SameLayout<X> operator*(float factor, const X& x) {
   return x * factor;
 }
 
 /// The negation, in any layout.
-template <Operand X>
+template <detail::RealOperand X>
 detail::SameLayout<X> operator-(const X& x) {
   return x * -1.0F;
 }
 
+/// The negation of integers, which wraps around.
+template <class Spec>
+auto operator-(const ShardedTensor<std::int32_t, Spec>& x) {
+  return 0 - x;
+}
+
 /// Divides every element, in any layout.
-template <Operand X>
+template <detail::RealOperand X>
 detail::SameLayout<X> operator/(const X& x, float divisor) {
   const detail::Value& value = detail::term<detail::ElementOf<X>>(x);
   return detail::SameLayout<X>(detail::trusted,
@@ -265,7 +271,7 @@ detail::SameLayout<X> operator/(const X& x, float divisor) {
 }
 
 /// The number over each element. `x` may not be a pending sum.
-template <Operand X>
+template <detail::RealOperand X>
 auto operator/(float dividend, const X& x) {
   const detail::Value& value = detail::term<detail::ElementOf<X>>(x);
   return detail::WithNumber<X>(
@@ -275,25 +281,25 @@ auto operator/(float dividend, const X& x) {
 }
 
 /// Adds to every element. `x` may not be a pending sum, since each rank would add the number.
-template <Operand X>
+template <detail::RealOperand X>
 auto operator+(const X& x, float shift) {
   return detail::WithNumber<X>(detail::trusted, detail::affine(detail::term<detail::ElementOf<X>>(x), 1, shift));
 }
 
 /// Adds to every element, with the number first.
-template <Operand X>
+template <detail::RealOperand X>
 auto operator+(float shift, const X& x) {
   return x + shift;
 }
 
 /// Subtracts from every element. `x` may not be a pending sum.
-template <Operand X>
+template <detail::RealOperand X>
 auto operator-(const X& x, float shift) {
   return x + -shift;
 }
 
 /// The number minus each element. `x` may not be a pending sum.
-template <Operand X>
+template <detail::RealOperand X>
 auto operator-(float shift, const X& x) {
   return detail::WithNumber<X>(detail::trusted, detail::affine(detail::term<detail::ElementOf<X>>(x), -1, shift));
 }

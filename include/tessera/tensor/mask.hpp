@@ -95,7 +95,7 @@ auto operator!(const ShardedTensor<std::int32_t, Spec>& mask) {
 /// `a` where `mask` is not 0, and `b` elsewhere. One of the three has all the others' dimensions. The side not taken
 /// gets a gradient of 0, and a NaN or an infinity in it does not reach the result.
 template <class Spec, class A, class B>
-  requires detail::Alike<A, B>
+  requires detail::TermsOrNumbers<A, B>
 auto where(const ShardedTensor<std::int32_t, Spec>& mask, const A& a, const B& b) {
   using T = detail::ElementOf<A, B>;
   using Out = detail::Result<"where", rules::where, Spec, detail::TermSpec<A>, detail::TermSpec<B>>;

@@ -46,6 +46,12 @@ inline constexpr bool is_bare_parameter = std::same_as<X, AnyParameter>;
 template <class Spec>
 inline constexpr bool is_bare_parameter<Parameter<Spec>> = true;
 
+/// `Operand`, and what is accepted only to be refused: a bare parameter and, in `AnyOperand`, a tensor of integers.
+template <class X>
+concept RealOperand = Operand<X> || is_bare_parameter<X>;
+template <class X>
+concept AnyOperand = TensorOrWeight<X> || is_bare_parameter<X>;
+
 template <class Otherwise, class... X>
 struct FirstElement : std::type_identity<Otherwise> {};
 template <class Otherwise, class X, class... Rest>
@@ -57,20 +63,20 @@ struct FirstElement<Otherwise, X, Rest...> : std::type_identity<typename X::elem
 template <class... X>
 using ElementOf = typename FirstElement<std::conditional_t<(std::integral<X> && ...), std::int32_t, float>, X...>::type;
 
+/// The same for an operation on reals, so that `term` refuses a tensor of integers.
+template <class... X>
+using RealOf = std::conditional_t<Real<ElementOf<X...>>, ElementOf<X...>, float>;
+
 template <class X, class T>
-concept TermOfType = std::same_as<typename X::element_type, T> || std::integral<X> ||
-                     (Real<T> && !TypedTensor<X> && (TensorOrWeight<X> || Number<X> || is_bare_parameter<X>));
+concept TermOfType = std::same_as<typename X::element_type, T> || std::integral<X> || (Real<T> && !TypedTensor<X>);
 
-/// Operands that agree on an element type.
+/// Operands or numbers. `term` checks their element types, since a failed overload would name no remedy.
 template <class... X>
-concept Alike = (TermOfType<X, ElementOf<X...>> && ...);
+concept TermsOrNumbers = ((AnyOperand<X> || Number<X>) && ...);
 
-/// The same, and not all of them numbers.
+/// The same, with a tensor or a weight among them.
 template <class... X>
-concept Terms = (TensorOrWeight<X> || ...) && Alike<X...>;
-
-template <class... X>
-concept RealTerms = Terms<X...> && Real<ElementOf<X...>>;
+concept Terms = (TensorOrWeight<X> || ...) && TermsOrNumbers<X...>;
 
 /// A number is typed as an unmarked scalar.
 template <class X>
@@ -85,6 +91,10 @@ using TermSpec = typename SpecOfTerm<X>::type;
 /// An operand as the untyped operations take it. A weight is gathered only when its elements are needed.
 template <class T, class X>
 decltype(auto) term(const X& x) {
+  constexpr bool fits = TermOfType<X, T>;  // Given the concept itself, clang would explain each of its clauses.
+  static_assert(fits,
+                "the operands need one element type, and a real one to divide, to take a function or to meet a "
+                "fraction: convert a tensor or a mask with cast<float>(x) or cast<bfloat16>(x)");
   if constexpr (Number<X>) {
     return static_cast<double>(x);
   } else if constexpr (TypedTensor<X>) {
@@ -100,6 +110,16 @@ Value term(const X& parameter) {
   static_assert(std::is_void_v<X>,
                 "a parameter is no operand until you name the layout to use it in: pass parameter.as<P<\"...\">>()");
   return parameter.value().untyped();
+}
+
+/// An operand of any real type, such as a norm's scale. A weight comes as float32.
+template <RealOperand X>
+Value wide_term(const X& x) {
+  if constexpr (is_bare_parameter<X>) {
+    return term<float>(x);
+  } else {
+    return x.untyped(DType::float32);
+  }
 }
 
 }  // namespace detail

@@ -9,6 +9,8 @@
 #include <string_view>
 
 #include "tessera/tensor/einsum.hpp"
+#include "tessera/tensor/expand.hpp"
+#include "tessera/tensor/norm.hpp"
 #include "tessera/tensor/reduce.hpp"
 #include "tessera/tensor/reshape.hpp"
 #include "tessera/tensor/reshard.hpp"
@@ -91,6 +93,12 @@ ShardedTensor<T, Auto> slice(const ShardedTensor<T, Auto>& x, const DimNames& di
   return {detail::trusted, detail::slice(x.untyped(), dim.one(), first, count)};
 }
 
+/// `x` repeated along a new last dimension, which is whole.
+template <Element T>
+ShardedTensor<T, Auto> expand(const ShardedTensor<T, Auto>& x, const DimNames& dim, const Extent& extent) {
+  return {detail::trusted, detail::expand(x.untyped(), dim.one(), extent)};
+}
+
 /// The sum over the dimensions `over`.
 template <Real T>
 ShardedTensor<T, Auto> sum(const ShardedTensor<T, Auto>& x, const DimNames& over) {
@@ -143,6 +151,28 @@ ShardedTensor<std::int32_t, Auto> argmax(const ShardedTensor<T, Auto>& x, const 
 template <Element T>
 ShardedTensor<T, Auto> cumsum(const ShardedTensor<T, Auto>& x, const DimNames& dim) {
   return {detail::trusted, detail::cumsum(x.untyped(), dim.one())};
+}
+
+/// RMSNorm over `dim`.
+template <Real T, detail::RealOperand Scale>
+ShardedTensor<T, Auto> rms_norm(const ShardedTensor<T, Auto>& x, const DimNames& dim, const Scale& scale,
+                                float epsilon) {
+  return {detail::trusted, detail::rms_norm(x.untyped(), detail::wide_term(scale), dim.one(), epsilon)};
+}
+
+/// LayerNorm over `dim`.
+template <Real T, detail::RealOperand Scale, detail::RealOperand Bias>
+ShardedTensor<T, Auto> layer_norm(const ShardedTensor<T, Auto>& x, const DimNames& dim, const Scale& scale,
+                                  const Bias& bias, float epsilon) {
+  const detail::Value shift = detail::wide_term(bias);
+  return {detail::trusted, detail::layer_norm(x.untyped(), detail::wide_term(scale), &shift, dim.one(), epsilon)};
+}
+
+/// `layer_norm` without a bias.
+template <Real T, detail::RealOperand Scale>
+ShardedTensor<T, Auto> layer_norm(const ShardedTensor<T, Auto>& x, const DimNames& dim, const Scale& scale,
+                                  float epsilon) {
+  return {detail::trusted, detail::layer_norm(x.untyped(), detail::wide_term(scale), nullptr, dim.one(), epsilon)};
 }
 
 }  // namespace tessera

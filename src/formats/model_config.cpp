@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <limits>
 
+#include "formats/config_spelling.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
 #include "formats/model_files.hpp"
 #include "runtime/refuse.hpp"
-#include "tessera/runtime/suggest.hpp"
 
 namespace tessera {
 namespace {
@@ -201,7 +201,7 @@ void ModelConfig::check_key(std::string_view key, const std::vector<std::string>
   std::vector<std::string> candidates = known;
   collect_keys(*root_, "", candidates);
   if (std::ranges::find(candidates, key) != candidates.end()) return;
-  detail::refuse(origin_, "there is no setting '{}'{}", key, detail::did_you_mean(key, candidates));
+  detail::refuse(origin_, "there is no setting '{}'{}", key, detail::suggest_for_typed_key(key, candidates));
 }
 
 void ModelConfig::set(std::string_view key, std::string_view value) {

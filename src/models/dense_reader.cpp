@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "formats/config_spelling.hpp"
 #include "formats/config_values.hpp"
 #include "formats/fp8_config.hpp"
 #include "tessera/models/rope_reader.hpp"
-#include "tessera/runtime/suggest.hpp"
 
 namespace tessera {
 namespace {
@@ -68,7 +68,7 @@ void require_model_type(const ModelConfig& config, const Keys& types) {
   const std::string type = config.model_type();
   if (std::ranges::find(types, type) != types.end()) return;
   config.refuse("model_type", fmt::format("it must be {}{}{}", types.size() > 1 ? "one of " : "",
-                                          fmt::join(types, ", "), detail::did_you_mean(type, types)));
+                                          fmt::join(types, ", "), detail::suggest_for_typo(type, types)));
 }
 
 void check_architecture(const ModelConfig& config, const DenseDialect& dialect) {

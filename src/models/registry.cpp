@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "formats/config_spelling.hpp"
 #include "formats/json.hpp"
 #include "models/shipped.hpp"
 #include "runtime/letter_case.hpp"
-#include "tessera/runtime/suggest.hpp"
 
 namespace tessera {
 namespace {
@@ -99,7 +99,7 @@ ModelFamily ModelRegistry::family(std::string_view name) const {
     names.push_back(each.name);
   }
   throw InputError(fmt::format("there is no family '{}' among {}{}", name, fmt::join(names, ", "),
-                               detail::did_you_mean(name, names)));
+                               detail::suggest_for_typo(name, names)));
 }
 
 const ModelFamily* ModelRegistry::find_family_of(const ModelConfig& config) const {
@@ -122,7 +122,7 @@ const ModelFamily& ModelRegistry::family_of(const ModelConfig& config) const {
   }
   if (known.empty()) config.refuse("model_type", "the registry has no families");
   config.refuse("model_type",
-                fmt::format("it must be one of {}{}", fmt::join(known, ", "), detail::did_you_mean(type, known)));
+                fmt::format("it must be one of {}{}", fmt::join(known, ", "), detail::suggest_for_typo(type, known)));
 }
 
 ModelDescription ModelRegistry::describe(const ModelConfig& config) const {

@@ -1,9 +1,11 @@
 #include "tessera/models/rope_reader.hpp"
 
 #include <algorithm>
+#include <cmath>
 
+#include "formats/config_spelling.hpp"
 #include "formats/config_values.hpp"
-#include "tessera/runtime/suggest.hpp"
+#include "formats/yarn_config.hpp"
 
 namespace tessera {
 namespace {
@@ -24,7 +26,8 @@ Keys keys_of(RopeKind kind) {
   if (kind != RopeKind::none) keys.insert(keys.end(), {"factor", original_key});
   if (kind == RopeKind::llama3) keys.insert(keys.end(), {"low_freq_factor", "high_freq_factor"});
   if (kind == RopeKind::yarn) {
-    keys.insert(keys.end(), {"beta_fast", "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim"});
+    keys.insert(keys.end(),
+                {"beta_fast", "beta_slow", "truncate", "attention_factor", "attn_factor", "mscale", "mscale_all_dim"});
   }
   return keys;
 }
@@ -59,7 +62,8 @@ class SectionReader {
     const auto name = config_.get<std::string>(key, "default");
     const Keys names = {"default", "linear", "llama3", "yarn"};  // In the order of RopeKind.
     if (!has(names, name)) {
-      config_.refuse(key, "only default, linear, llama3 and yarn are implemented" + detail::did_you_mean(name, names));
+      config_.refuse(key,
+                     "only default, linear, llama3 and yarn are implemented" + detail::suggest_for_typo(name, names));
     }
     return static_cast<RopeKind>(std::ranges::find(names, name) - names.begin());
   }
@@ -70,7 +74,7 @@ class SectionReader {
       if (has(known, name) || has(family_keys_, name) || !config_.contains(inner(name))) continue;
       const char* reason = kind == RopeKind::none ? "without a rope_type that scales there is no such setting"
                                                   : "this rope_type has no such setting";
-      config_.refuse(inner(name), reason + detail::did_you_mean(name, known));
+      config_.refuse(inner(name), reason + detail::suggest_for_typo(name, known));
     }
     if (has(family_keys_, partial_key)) return;
     const std::string partial = spelling_in_use<double>(config_, inner(partial_key), partial_key);
@@ -105,6 +109,12 @@ class SectionReader {
     if (config_.contains(inner("attention_factor"))) rope.attention_factor = positive("attention_factor");
     rope.mscale = or_zero("mscale");
     rope.mscale_all_dim = or_zero("mscale_all_dim");
+    const std::optional<double> multiplied = detail::amplitude_from_attn_factor(config_, section_);
+    if (!multiplied) return;
+    if (!rope.attention_factor) rope.attention_factor = multiplied;
+    if (std::abs(*rope.attention_factor / *multiplied - 1) > 1e-6) {
+      config_.refuse(inner("attention_factor"), fmt::format("'attn_factor' makes it {}; keep one", *multiplied));
+    }
   }
 
   const ModelConfig& config_;

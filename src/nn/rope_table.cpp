@@ -56,9 +56,8 @@ float yarn_kept_share(const RopeConfig& config, std::int64_t width, std::int64_t
 }
 
 double yarn_amplitude(const RopeConfig& config) {
-  if (config.attention_factor) return *config.attention_factor;
-  const auto gain = [&](double weight) { return detail::yarn_gain(config.factor, weight); };
-  return config.mscale != 0 && config.mscale_all_dim != 0 ? gain(config.mscale) / gain(config.mscale_all_dim) : gain(1);
+  return config.attention_factor.value_or(
+      detail::usual_yarn_amplitude(config.factor, config.mscale, config.mscale_all_dim));
 }
 
 float pair_frequency(const RopeConfig& config, std::int64_t width, std::int64_t pair) {

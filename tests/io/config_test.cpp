@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/yarn_config.hpp"
 #include "io/config_text.hpp"
 #include "io/refusal.hpp"
 #include "support/catch.hpp"
@@ -162,6 +163,42 @@ TEST_CASE("a value that asks for other maths is refused by file and key") {
                                  {R"("hidden_size": 96)", "even width, and a head has 3"},
                                  {R"("sliding_window": 16)", "'sliding_window' is 16"},
                                  {R"("rope_interleaved": true)", "'rope_interleaved' is true"}});
+}
+
+TEST_CASE("a suggestion never leads to other maths") {
+  const auto check_no_suggestion = [](const auto& action) {
+    CHECK_THAT(refusal(action), says("my.json: ") && !says("did you mean"));
+  };
+  for (const char* type :
+       {"qwen", "qwen4", "qwen33", "qwen4_moe", "llama4", "llava", "mllama", "deepseek_v4", "deepseek"})
+    check_no_suggestion([&] { ModelRegistry().describe(config_of(type)); });
+  for (const std::string members : {R"("type": "llama4")", R"("type": "llama")", R"("type": "yarn", "scale": 2)",
+                                    R"("type": "yarn", "beta": 2)", R"("type": "yarn", "attention_scale": 2)",
+                                    R"("type": "yarn", "atten_factor": 2)", R"("type": "llama3", "freq_factor": 2)"})
+    check_no_suggestion([&] { dense("llama", R"("rope_scaling": {)" + members + "}"); });
+  for (const char* key : {"moe_intermediate_size", "num_heads", "v_head_dim", "rope_scaling.beta"})
+    check_no_suggestion([&] { parse("{}").check_key(key, DenseConfig::keys()); });
+  for (const char* key : {"hidden-size", "HIDDEN_SIZE", "hiddden_size", "hidden_szie", "hidden_sise", "hidden_siz"})
+    CHECK_THAT(refusal([&] { parse("{}").check_key(key, DenseConfig::keys()); }), says("did you mean 'hidden_size'?"));
+}
+
+TEST_CASE("YaRN's attn_factor multiplies the usual amplitude") {
+  const auto yarn = [](const std::string& more) {
+    return config_of("qwen3", R"("rope_scaling": {"rope_type": "yarn", "factor": 4.0, )" + more + "}");
+  };
+  const auto amplitude = [](const ModelConfig& config) {
+    return rope_table(DenseConfig::from(config).rope, 8).amplitude;
+  };
+  ModelConfig released = yarn(R"("attn_factor": 0.8782488562869419)");  // DeepSeek-R1-0528-Qwen3-8B's.
+  CHECK(amplitude(released) == 1);
+  CHECK(amplitude(yarn(R"("attn_factor": 2)")) == static_cast<float>(2 * (0.1 * std::log(4) + 1)));
+  CHECK(amplitude(yarn(R"("attn_factor": 2, "mscale": 0.7, "mscale_all_dim": 0.7)")) == 2);
+  CHECK_THAT(refusal([&] { amplitude(yarn(R"("attn_factor": 2, "attention_factor": 2)")); }), says("makes it 2.277"));
+
+  const RopeConfig before = DenseConfig::from(released).rope;
+  detail::spell_out_yarn_amplitude(released);
+  CHECK(static_cast<float>(released.get<double>("rope_scaling.attention_factor")) == 1);
+  CHECK(DenseConfig::from(released).rope == before);
 }
 
 TEST_CASE("rotary settings that are unknown or ambiguous are refused") {

@@ -8,6 +8,7 @@
 #include "formats/model_files.hpp"
 #include "formats/weights/stacked_names.hpp"
 #include "formats/weights/weight_source.hpp"
+#include "formats/yarn_config.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -160,6 +161,7 @@ class ExportPlanner {
   }
 
   void describe(ExportPlan& plan) const {
+    spell_out_yarn_amplitude(plan.config);
     if (!fp8_ || source_.catalog().entries().empty()) plan.config.set_dtype(fp8_ ? DType::bfloat16 : options_.dtype);
     if (plan.summary.fp8_tensors == 0) return erase_quantization_config(plan.config);
     if (!keeps_scheme_) set_fp8_config(plan.config, new_scales_.block);

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "formats/config_json.hpp"
 #include "formats/file.hpp"
-#include "formats/json.hpp"
 #include "formats/model_files.hpp"
 #include "formats/output/folder_change.hpp"
 #include "formats/weight_files.hpp"
@@ -154,7 +154,7 @@ void CompanionFiles::set_stop_ids(const std::vector<std::int32_t>& ids, const Mo
   std::optional<ModelConfig> settings = settings_in(exists ? files_[name] : "{}", name);
   if (!settings || settings->end_of_sequence_ids() == ids) return;
   for (const char* key : {"bos_token_id", "pad_token_id"}) {
-    const std::optional<std::int64_t> id = Json::parse(config.text_settings().json(), name)[key].as_integer();
+    const std::optional<std::int64_t> id = parse_config_json(config.text_settings().json(), name)[key].as_integer();
     if (id && !exists) settings->set(key, std::to_string(*id));
   }
   settings->set("eos_token_id", fmt::format("[{}]", fmt::join(ids, ", ")));
@@ -164,7 +164,7 @@ void CompanionFiles::set_stop_ids(const std::vector<std::int32_t>& ids, const Mo
 void CompanionFiles::forget_absent_code(const fs::path& destination) {
   for (auto& [name, contents] : files_) {
     if (!name.ends_with("_config.json") || contents.find("\"auto_map\"") == std::string::npos) continue;
-    Json settings = Json::parse(contents, name);
+    Json settings = parse_config_json(contents, name);
     if (has_code(settings["auto_map"], destination)) continue;
     std::erase_if(settings.items, [](const Json& member) { return member.key == "auto_map"; });
     if (name == model_files::tokenizer_config && files_.contains(model_files::tokenizer))

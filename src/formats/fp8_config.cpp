@@ -41,6 +41,9 @@ std::optional<ScaleBlock> read_compressed_tensors(const ModelConfig& config, con
   if (!config.keys(section + "transform_config").empty()) {
     config.refuse(section + "transform_config", "rotated weights are not implemented");
   }
+  if (config.get<std::string>(section + "format", "").find("fp4") != std::string::npos) {
+    config.refuse(section + "format", "NVFP4 and MXFP4 weights are not read; use an FP8 or bfloat16 release");
+  }
   std::optional<ScaleBlock> block;
   for (const std::string& group : config.keys(section + "config_groups")) {
     const std::string weights = fmt::format("{}config_groups.{}.weights", section, group);
@@ -52,21 +55,43 @@ std::optional<ScaleBlock> read_compressed_tensors(const ModelConfig& config, con
   return block;
 }
 
+void require_modelopt_fp8(const ModelConfig& config, const std::string& section) {
+  const std::string key = section + (config.contains(section + "quantization") ? "quantization." : "") + "quant_algo";
+  const auto algorithm = config.get<std::string>(key, "");
+  if (algorithm == "FP8" || algorithm == "FP8_PER_CHANNEL_PER_TOKEN") return;
+  config.refuse(key, "of ModelOpt's formats only FP8 and FP8_PER_CHANNEL_PER_TOKEN are read");
+}
+
+/// The method that the other keys of a `quantization_config` show, or "".
+std::string implied_method(const ModelConfig& config, const std::string& section) {
+  const auto has = [&](const char* key) { return config.contains(section + key); };
+  if (has("quant_algo") || has("quantization.quant_algo")) return "modelopt";
+  if (has("config_groups")) return "compressed-tensors";
+  return has("fmt") || has("weight_block_size") || has("activation_scheme") ? "fp8" : "";
+}
+
 }  // namespace
 
 std::optional<Fp8Config> read_fp8_config(const ModelConfig& config) {
   if (config.keys(outer_quantization).empty() && config.keys(inner_quantization).empty()) return std::nullopt;
   const std::string section = quantization_section(config);
-  const auto method = config.get<std::string>(section + "quant_method", "");
-  if (method == "compressed-tensors") return Fp8Config{method, read_compressed_tensors(config, section)};
+  const bool is_named = config.contains(section + "quant_method");
+  const auto method = config.get<std::string>(section + "quant_method", implied_method(config, section));
+  if (method.starts_with("modelopt")) {
+    require_modelopt_fp8(config, section);
+    return Fp8Config{.method = method, .is_standard = false};
+  }
+  if (method == "compressed-tensors") {
+    return Fp8Config{.method = method, .block = read_compressed_tensors(config, section), .is_standard = is_named};
+  }
   if (method != "fp8" && method != "fbgemm_fp8") {
     config.refuse(section + "quant_method",
-                  "the only quantized weights that are read are FP8: fp8, fbgemm_fp8 or compressed-tensors");
+                  "the only quantized weights that are read are FP8: fp8, fbgemm_fp8, compressed-tensors or modelopt");
   }
   const auto format = config.get<std::string>(section + "fmt", "e4m3");
   if (format != "e4m3" && format != "e4m3fn") config.refuse(section + "fmt", "only e4m3 weights are read");
   return Fp8Config{method, read_scale_block(config, section + "weight_block_size"),
-                   config.get<std::string>(section + "scale_fmt", "") == "ue8m0"};
+                   config.get<std::string>(section + "scale_fmt", "") == "ue8m0", is_named};
 }
 
 void erase_quantization_config(ModelConfig& config) {

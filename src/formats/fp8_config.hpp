@@ -14,6 +14,7 @@ struct Fp8Config {
   std::string method;
   std::optional<ScaleBlock> block;  ///< None if there is a scale for each output channel or each tensor.
   bool powers_of_two = false;       ///< Every scale is a power of two, whatever type holds it.
+  bool is_standard = true;          ///< transformers knows the `method`, so an export may keep this config.
 };
 
 /// Reads the `quantization_config`, if there is one. Anything but FP8 weights is an `InputError`.

@@ -1,11 +1,12 @@
 #include "tessera/io/model_config.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "formats/config_json.hpp"
 #include "formats/config_spelling.hpp"
 #include "formats/file.hpp"
-#include "formats/json.hpp"
 #include "formats/model_files.hpp"
 #include "runtime/refuse.hpp"
 
@@ -82,7 +83,10 @@ struct Reader<std::int64_t> {
 template <>
 struct Reader<double> {
   static std::string expected() { return "a number"; }
-  static std::optional<double> read(const Json& value) { return value.as_number(); }
+  static std::optional<double> read(const Json& value) {
+    const std::optional<double> number = value.as_number();
+    return number && std::isfinite(*number) ? number : std::nullopt;
+  }
 };
 
 template <>
@@ -120,11 +124,11 @@ ModelConfig::ModelConfig(Json root, std::string origin)
 ModelConfig ModelConfig::read(const std::filesystem::path& folder_or_file) {
   const std::filesystem::path file =
       detail::is_folder(folder_or_file) ? folder_or_file / detail::model_files::config : folder_or_file;
-  return {Json::read(file, detail::max_setting_values), file};
+  return {detail::read_config_json(file), file};
 }
 
 ModelConfig ModelConfig::parse(std::string_view json, std::string origin) {
-  Json root = Json::parse(json, origin, detail::max_setting_values);
+  Json root = detail::parse_config_json(json, origin);
   return {std::move(root), std::move(origin)};
 }
 

@@ -310,10 +310,65 @@ TEST_CASE("a fault in FP8 files is an error that names the tensor") {
     files.config.set("quantization_config.config_groups.group_0.weights.type", "int");
     CHECK_THAT(files.verdict(), says("only symmetric FP8"));
   }
+  SECTION("NVFP4, by its name") {
+    files.tensors[delta_net + "out_proj.weight_scale_2"] = files.tensors[scales];
+    CHECK_THAT(files.verdict(), says("a scale of NVFP4 weights"));
+    for (const char* config :
+         {R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})", R"({"quantization": {"quant_algo": "NVFP4"}})",
+          R"({"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"})"}) {
+      files.config.set("quantization_config", config);
+      CHECK_THAT(files.verdict(), says("config.json") && says("NVFP4"));
+    }
+  }
   SECTION("but not the scales of activations") {
     files.tensors[delta_net + "out_proj.input_scale"] = files.tensors[scales];
     CHECK(files.verdict() == "(accepted)");
   }
+}
+
+/// The files that `convert_model` makes of a layer's.
+RawTensors converted_to(DType dtype, const Fp8Layer& files, const ScratchFolder& out) {
+  files.store();
+  launch({}, {}, [&](Rank& rank) {
+    convert_model(composite_layer(rank), ModelConfig::read(files.path()), out.path(),
+                  {.dtype = dtype, .source = files.path()});
+  });
+  return read_raw(out.path());
+}
+
+TEST_CASE("ModelOpt's FP8 and FP8 without a method are read, and exported in the usual form") {
+  const std::string config =
+      GENERATE(R"({"quant_method": "modelopt", "quant_algo": "FP8"})", "null",
+               R"({"quantization": {"quant_algo": "FP8"}})", R"({"activation_scheme": "static"})");
+  Fp8Layer files(false, {whole, whole, "_scale", "F32", 2, config});
+  files.tensors["model.language_model.layers.0.linear_attn.out_proj.input_scale"] = {
+      "F32", {}, std::vector<std::byte>(4)};
+  const ScratchFolder wide, narrow;
+  CHECK(differing(converted_to(DType::float32, files, wide), files.twin) == no_names);
+  CHECK(differing(dequantized(converted_to(DType::e4m3, files, narrow), 128, 128), files.twin) == no_names);
+  CHECK(ModelConfig::read(narrow.path()).get<std::string>("quantization_config.quant_method") == "fp8");
+}
+
+TEST_CASE("the names that PyTorch's wrappers leave are read, and exported plain") {
+  const auto [before, within] = GENERATE(table<std::string, std::string>(
+      {{"_orig_mod.", ""}, {"module.", ""}, {"_orig_mod.module.", "_checkpoint_wrapped_module._orig_mod."}}));
+  Fp8Layer files(true);
+  for (auto [name, tensor] : std::exchange(files.tensors, {})) {
+    files.tensors[before + std::string(name).insert(std::strlen("model.layers.0."), within)] = tensor;
+  }
+  const ScratchFolder out;
+  CHECK(differing(converted_to(DType::float32, files, out), files.twin) == no_names);
+}
+
+TEST_CASE("an export keeps a config's Infinity, and tells transformers what YaRN's attn_factor means") {
+  Fp8Layer files(true);
+  files.config =
+      ModelConfig::parse(R"({"limit": Infinity, "rope_scaling": {"type": "yarn", "factor": 1, "attn_factor": 2},)" +
+                             files.config.json().substr(1),
+                         "c");
+  const ScratchFolder out;
+  converted_to(DType::float32, files, out);
+  CHECK_THAT(ModelConfig::read(out.path()).json(), says(R"("limit": Infinity)") && says(R"("attention_factor": 2.0)"));
 }
 
 TEST_CASE("a model of one's own joins tensors by its own table") {

@@ -102,6 +102,21 @@ TEST_CASE("a config file that is not a JSON object is refused with the place") {
   CHECK_THAT(refusal([&] { ModelConfig::read(folder.path()); }), says("the limit for JSON is 33554432"));
 }
 
+TEST_CASE("Infinity and NaN are kept in keys that nothing reads, and refused in others") {
+  const ScratchFolder folder;
+  folder.write("config.json", R"({"a": [null, Infinity, "\" NaN", -Infinity], "null": {"b": NaN}, "c": null})");
+  const ModelConfig config = ModelConfig::read(folder.path());
+  std::string text = config.json();
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
+  const std::string expected = R"({"a":[null,Infinity,"\"NaN",-Infinity],"null":{"b":NaN},"c":null})";
+  CHECK(text == expected);
+  CHECK(dense("llama", R"("time_step_limit": [0.0, Infinity])").layers == 32);
+  check_dense_refusals("llama", {{R"("rms_norm_eps": NaN)", "'rms_norm_eps' is NaN, but it must be a number"},
+                                 {R"("rope_theta": Infinity)", "'rope_theta' is Infinity"},
+                                 {R"("hidden_size": -Infinity)", "it must be an integer"},
+                                 {R"("a": Infinityy)", "not valid JSON"}});
+}
+
 TEST_CASE("a mistyped key gets a suggestion") {
   const ModelConfig config = parse(R"({"custom": {"depth": 1}})");
   const auto verdict = [&](const char* key) { return refusal([&] { config.check_key(key, DenseConfig::keys()); }); };

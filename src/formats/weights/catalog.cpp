@@ -11,6 +11,33 @@ namespace {
 
 constexpr std::int64_t max_catalog_tensors = 1 << 20, max_catalog_name_bytes = 64 << 20;
 
+/// Removes what `torch.compile`, FSDP and activation checkpointing put into names, at any depth.
+std::string without_wrappers(std::string name) {
+  for (const std::string_view wrapper : {"_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."}) {
+    for (std::size_t at = name.find(wrapper); at != std::string::npos; at = name.find(wrapper, at)) {
+      if (at == 0 || name[at - 1] == '.') {
+        name.erase(at, wrapper.size());
+      } else {
+        ++at;
+      }
+    }
+  }
+  return name;
+}
+
+/// The length of the "module." that DistributedDataParallel puts before every name, or 0. A model may also have a part
+/// of that name, so it counts only around a Hugging Face "model.".
+std::size_t ddp_prefix_bytes(const std::vector<std::pair<SafetensorsFile, const TensorInfo*>>& stored) {
+  constexpr std::string_view prefix = "module.";
+  bool wraps_model = false;
+  for (const auto& [file, tensor] : stored) {
+    const std::string name = without_wrappers(tensor->name);
+    if (!name.starts_with(prefix)) return 0;
+    wraps_model = wraps_model || name.starts_with("module.model.");
+  }
+  return wraps_model ? prefix.size() : 0;
+}
+
 }  // namespace
 
 void CatalogEntry::read(Dims as_shape, Box box, std::span<std::byte> out) const {
@@ -58,16 +85,17 @@ TensorCatalog::TensorCatalog(const std::filesystem::path& path) : listing_(path)
              max_catalog_tensors, max_catalog_name_bytes);
     }
   }
-  for (const auto& [file, tensor] : stored) add(file, *tensor);
+  const std::size_t prefix_bytes = ddp_prefix_bytes(stored);
+  for (const auto& [file, tensor] : stored) add(file, *tensor, prefix_bytes);
 }
 
-void TensorCatalog::add(const SafetensorsFile& file, const TensorInfo& tensor) {
+void TensorCatalog::add(const SafetensorsFile& file, const TensorInfo& tensor, std::size_t wrapper_bytes) {
   const auto [names, shape] = unstack(tensor);
   for (std::int64_t i = 0; i < std::ssize(names); ++i) {
-    const auto [entry, is_new] =
-        entries_.emplace(names[i], CatalogEntry{names[i], shape, file, &tensor, i, std::ssize(names)});
+    const std::string name = without_wrappers(names[i]).substr(wrapper_bytes);
+    const auto [entry, is_new] = entries_.emplace(name, CatalogEntry{name, shape, file, &tensor, i, std::ssize(names)});
     if (is_new) continue;
-    refuse(file.path(), "the tensors '{}' and '{}' both hold '{}'", entry->second.stored->name, tensor.name, names[i]);
+    refuse(file.path(), "the tensors '{}' and '{}' both hold '{}'", entry->second.stored->name, tensor.name, name);
   }
 }
 

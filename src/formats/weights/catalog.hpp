@@ -1,5 +1,5 @@
 #pragma once
-// A model's tensors under their per-layer names, however the files stack them.
+// A model's tensors under their per-layer names, however the files stack them and whatever wrapped the model.
 
 #include <filesystem>
 #include <functional>
@@ -46,7 +46,7 @@ class TensorCatalog {
   const CatalogEntry& at(const std::string& name) const;
 
  private:
-  void add(const SafetensorsFile& file, const TensorInfo& tensor);
+  void add(const SafetensorsFile& file, const TensorInfo& tensor, std::size_t wrapper_bytes);
 
   std::filesystem::path listing_;  ///< The file that would name a missing tensor.
   std::map<std::string, CatalogEntry> entries_;

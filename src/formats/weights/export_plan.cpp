@@ -69,7 +69,7 @@ class ExportPlanner {
       source_is_narrow_ |= entry->stored->dtype != DType::float32;
       if (!entry->is_fp8()) continue;
       source_is_fp8_ = true;
-      if (keeps_scheme_ || options.fp8_block || !source.fp8()) continue;
+      if (keeps_scheme_ || options.fp8_block || !source.fp8() || !source.fp8()->is_standard) continue;
       keeps_scheme_ = true;
       new_scales_ = find_scales(source.catalog(), *entry, tensor.shape, source.fp8());
     }

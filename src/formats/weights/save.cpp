@@ -3,8 +3,8 @@
 #include <set>
 
 #include "formats/companion_files.hpp"
+#include "formats/config_json.hpp"
 #include "formats/file.hpp"
-#include "formats/json.hpp"
 #include "formats/model_files.hpp"
 #include "formats/output/folder_change.hpp"
 #include "formats/safetensors_header.hpp"
@@ -33,7 +33,7 @@ std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<TensorStack>&
 
 /// transformers would look for the Python files that `auto_map` names, where it has the family itself.
 void forget_absent_code(ModelConfig& config, const std::filesystem::path& folder) {
-  if (!has_code(Json::parse(config.json(), config.origin())["auto_map"], folder)) config.erase("auto_map");
+  if (!has_code(parse_config_json(config.json(), config.origin())["auto_map"], folder)) config.erase("auto_map");
 }
 
 enum class WithConfig : std::uint8_t { no, yes };

@@ -91,6 +91,15 @@ void require_whole_layers(const TensorCatalog& catalog, const std::vector<std::s
   }
 }
 
+/// ModelOpt may describe its format in a file of its own, so the config need not have told.
+void require_no_nvfp4(const TensorCatalog& catalog) {
+  for (const auto& [name, entry] : catalog.entries()) {
+    if (!name.ends_with("weight_scale_2") && !name.ends_with("weight_global_scale")) continue;
+    refuse(entry.file.path(), "'{}' is a scale of NVFP4 weights, which are not read; use an FP8 or bfloat16 release",
+           name);
+  }
+}
+
 }  // namespace
 
 WeightSource::WeightSource(const AnyParameter& parameter) : extents_(sizes(parameter.shape())), matrices_(parameter) {}
@@ -188,6 +197,7 @@ std::vector<float> WeightSource::read_scales(const Box& box) const {
 
 LocatedWeights locate_weights(const ParameterList& parameters, const TensorCatalog& catalog, const WeightTable& table,
                               const std::optional<Fp8Config>& fp8) {
+  require_no_nvfp4(catalog);
   // A tied parameter has a source for each of its paths that the files have.
   std::vector<std::vector<WeightSource>> by_parameter(parameters.size());
   std::set<std::string> used;
@@ -209,7 +219,9 @@ LocatedWeights locate_weights(const ParameterList& parameters, const TensorCatal
     if (!used.contains(name) && !ends_in_any(name, table.ignored)) located.unused.push_back(name);
   }
   require_no_stray_scales(catalog, located.unused);
-  require_whole_layers(catalog, located.unused, used, fp8.has_value());
+  const bool has_codes =
+      std::ranges::any_of(catalog.entries(), [](const auto& entry) { return entry.second.is_fp8(); });
+  require_whole_layers(catalog, located.unused, used, fp8 || has_codes);
   auto sources = by_parameter.begin();
   for (const NamedParameter& entry : parameters) {
     if (sources->empty()) refuse(entry.path, "another parameter's tensor has this one's name");

@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
+#include "formats/config_json.hpp"
 #include "formats/file.hpp"
-#include "formats/json.hpp"
 #include "formats/model_files.hpp"
 #include "train/run/newest_model.hpp"
 #include "train/source/source_state.hpp"
@@ -67,8 +67,8 @@ Texts config_changes(const ModelConfig& before, const SourceState& source) {
   if (source.options.own_model || source.options.registry.same_model(before, now)) return {};
 
   TextsByName old_values, new_values;
-  flatten(Json::parse(before.json(), before.origin()), "", old_values);
-  flatten(Json::parse(now.json(), now.origin()), "", new_values);
+  flatten(parse_config_json(before.json(), before.origin()), "", old_values);
+  flatten(parse_config_json(now.json(), now.origin()), "", new_values);
   const Texts known = source.options.registry.keys(now);
   Texts changes;
   for (const std::string& key : std::set(known.begin(), known.end())) {

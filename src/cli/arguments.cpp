@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <map>
 #include <set>
 #include <sstream>
 #include <type_traits>
@@ -70,6 +71,14 @@ KnownOptions options_of(const CLI::App& command) {
   return known;
 }
 
+/// A script may override a setting by repeating it. Whoever repeats one of these options means both.
+void require_replaceable(const std::string& name) {
+  if (name == "--prompt" || name == "--prompt-ids")
+    throw InputError(name + " is given twice, but generate answers one prompt. Run it once for each.");
+  if (name == "--system" || name == "--config" || name == "--rows")
+    throw InputError(name + " is given twice, but takes one value. Join the two.");
+}
+
 }  // namespace
 
 CLI::Validator at_least(double least, double most) {
@@ -127,22 +136,28 @@ Arguments complete_arguments(CLI::App& app, std::vector<std::string> words) {
 
   const KnownOptions known = options_of(*app.get_subcommand(words[0]));
   std::set<std::string> given;
-  std::string run_file;
+  std::map<std::string, std::string> values;
+  std::vector<std::string> notes;
   for (std::size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
     const std::string& word = words[i];
     if (!word.starts_with("--")) continue;
     const std::string name = word.substr(0, word.find('='));
     require_known_option(name, known);
-    given.insert(name);
+    if (!given.insert(name).second) require_replaceable(name);
     const bool value_follows = name == word && known.at(name).takes != Takes::nothing && i + 1 < words.size();
     i += value_follows ? 1 : 0;
-    if (name == "--config") run_file = value_follows ? words[i] : word.substr(std::min(word.size(), name.size() + 1));
+    if (known.at(name).takes != Takes::one_value) continue;
+    const std::string value = value_follows ? words[i] : word.substr(std::min(word.size(), name.size() + 1));
+    if (values.contains(name) && values[name] != value)
+      notes.push_back(name + " is given twice: '" + value + "' replaces '" + values[name] + "'");
+    values[name] = value;
   }
+  const std::string run_file = values["--config"];
   if (!run_file.empty()) {
     const std::vector<std::string> more = read_run_file(run_file, known, given);
     words.insert(words.begin() + 1, more.begin(), more.end());
   }
-  return {std::move(words), run_file};
+  return {std::move(words), run_file, std::move(notes)};
 }
 
 }  // namespace tessera::cli

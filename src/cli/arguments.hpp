@@ -21,10 +21,12 @@ void add_settings(CLI::App& command, const std::vector<AnySetting*>& settings);
 
 struct Arguments {
   std::vector<std::string> words;
-  std::string run_file;  ///< That of `--config`, if there is one.
+  std::string run_file;              ///< That of `--config`, if there is one.
+  std::vector<std::string> notes{};  ///< One for each value that a later one replaces.
 };
 
 /// Refuses an unknown command or option with a suggestion, and adds those of the run file that `words` do not have.
+/// Also refuses a second prompt, or another input of which the command would have to drop one.
 Arguments complete_arguments(CLI::App& app, std::vector<std::string> words);
 
 }  // namespace tessera::cli

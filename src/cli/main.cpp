@@ -173,6 +173,9 @@ int run(int argc, char** argv, ProcessPlace& place) {
   add_explain(*app.add_subcommand("explain", "Says what an operation does with layouts"), explain);
 
   const Arguments arguments = complete_arguments(app, {argv + 1, argv + argc});
+  for (const std::string& text : arguments.notes) {
+    if (place.index == 0) note(text);
+  }
   try {
     app.parse(std::vector(arguments.words.rbegin(), arguments.words.rend()));
   } catch (const CLI::ParseError& error) {

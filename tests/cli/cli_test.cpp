@@ -206,6 +206,20 @@ TEST_CASE("generate streams its ids, and top-k and top-p narrow its choice") {
   CHECK_THAT(refusal_of(run + Words{"--top-p", "2"}), says("--top-p"));
 }
 
+TEST_CASE("No value of a repeated option is dropped in silence") {
+  const Words generate = Words{"generate", "--max-tokens", "1"} + tiny;
+  CHECK_THAT(refusal_of(generate + Words{"--prompt", "a", "--prompt=b"}), says("--prompt is given twice"));
+  for (const std::string name : {"--prompt-ids", "--system", "--config"})
+    CHECK_THAT(refusal_of(generate + Words{name, "1", name, "2"}), says(name + " is given twice"));
+  CHECK_THAT(refusal_of({"explain", "--rows", "a", "--rows", "b"}), says("--rows is given twice"));
+
+  const Outcome replaced =
+      run_program(generate + Words{"--prompt-ids", "1", "--max-tokens=3", "--ignore-eos", "--json"});
+  CHECK_THAT(replaced.err, says("--max-tokens is given twice: '3' replaces '1'") && !says("--set is given"));
+  CHECK(at(json_lines(replaced.out).back(), "ids").items.size() == 3);
+  CHECK_THAT(run_program(generate + Words{"--prompt", "--prompt", "--max-tokens", "1"}).err, !says("twice"));
+}
+
 TEST_CASE("Multimodal input is refused") {
   const Words model{"--model", "data/models/qwen3_5_moe"};
   CHECK_THAT(refusal_of(Words{"generate", "--prompt-ids", "1", "--image", "cat.png"} + model),

@@ -15,15 +15,6 @@
 namespace tessera::cli {
 namespace {
 
-/// Turns "1GiB" into its bytes. False for an unknown unit.
-bool scale_unit(std::string& size) {
-  try {
-    return CLI::AsSizeValue(true)(size).empty();
-  } catch (const CLI::ValidationError&) {
-    return false;
-  }
-}
-
 CLI::Option* add_flag_for(CLI::App& command, AnySetting& setting) {
   const SettingInfo& info = setting.info();
   const std::string name(info.name);
@@ -98,18 +89,12 @@ CLI::Validator at_least(double least, double most) {
   return {check, ""};
 }
 
-// CLI11 knows the units, but takes only whole numbers of them.
 CLI::Validator byte_size(bool needs_unit) {
   const auto convert = [needs_unit](std::string& text) -> std::string {
-    const std::size_t unit_at = text.find_last_of("0123456789") + 1;
-    std::string unit = "1" + text.substr(unit_at);
-    double count = 0;
-    const bool spelled = (!needs_unit || unit_at < text.size()) && scale_unit(unit) &&
-                         CLI::detail::lexical_cast(text.substr(0, unit_at), count);
-    const double bytes = spelled ? count * std::stod(unit) : 0;
-    const bool sensible = bytes >= 1 && bytes <= 0x1p60;
-    if (!sensible) return "'" + text + "' is not a size with a unit, such as 80GiB or 141GB";
-    text = std::to_string(static_cast<std::int64_t>(bytes));
+    const std::optional<std::int64_t> bytes = parse_size(text);
+    if (!bytes || (needs_unit && std::isalpha(static_cast<unsigned char>(text.back())) == 0))
+      return "'" + text + "' is not a size with a unit, such as 80GiB or 141GB";
+    text = std::to_string(*bytes);
     return "";
   };
   return {convert, ""};

@@ -64,6 +64,8 @@ TEST_CASE("Every setting survives a resume") {
   const auto left_out = GENERATE(std::set<std::string_view>{"--device", "--raw", "--schedule"},
                                  std::set<std::string_view>{"--device", "--chat-template", "--final-lr"});
   TrainSettings first = tiny_settings();
+  first.model = "deepseek3-nano";  // Only a model with prediction modules takes --mtp-weight.
+  first.overrides = {"num_hidden_layers=2", "vocab_size=257", "num_nextn_predict_layers=1"};
   first.out = folder / "run";
   for (AnySetting* setting : first.all()) {
     const std::string_view name = setting->info().name;
@@ -120,6 +122,32 @@ TEST_CASE("Settings are given by assignment, by name or by a run file, and a cop
   CHECK_THROWS_WITH(settings.set("--steps=1.5"), says("not a whole number"));
   CHECK_THROWS_WITH(settings.set("--steps"), says("needs a value"));
   CHECK_THROWS_WITH(*original.lr, says("--lr has no value"));
+}
+
+TEST_CASE("Sizes and lists are spelled in the library as on the command line") {
+  const ScratchFolder folder;
+  TrainSettings settings;
+  settings.set("--accept-changed=model,data");
+  settings.read(folder.write("run.json", R"({"max_file_size": "1.5 GiB"})"));
+  CHECK(*settings.accept_changed == std::vector<std::string>{"model", "data"});
+  CHECK(*settings.max_file_size == std::int64_t{3} << 29);
+  CHECK_THROWS_WITH(settings.set("--max-file-size=big"), says("is not a size"));
+
+  for (const char* size : {"2000", "2e3", "2000B", "2k", "2 kb", "0.002MB"}) CHECK(parse_size(size) == 2000);
+  for (const char* size : {"2KiB", "2ki"}) CHECK(parse_size(size) == 2048);
+  for (const char* size : {"", "GB", "0", "-1GB", "0.5", "2x", "2iB", "2kbb", "2EB", "nan"}) CHECK(!parse_size(size));
+}
+
+TEST_CASE("A setting that is assigned another takes its value and keeps its own name") {
+  TrainSettings settings;
+  settings.lr = 0.5;
+  settings.final_lr = settings.lr;
+  settings.warmup = settings.batch;
+  CHECK((settings.final_lr.info().name == "--final-lr" && *settings.final_lr == 0.5));
+  CHECK((settings.warmup.given() && *settings.warmup == 8));
+
+  settings = TrainSettings();
+  CHECK((!settings.warmup.given() && !settings.lr.has_value()));
 }
 
 TEST_CASE("A trainer refuses the values that the program does") {

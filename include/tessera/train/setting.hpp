@@ -84,12 +84,16 @@ class AnySetting {
   void give(Value value);
   /// Sets such a value without changing whether it counts as given.
   void assume(Value value);
-  /// Reads a value of the setting's type. Throws `InputError` if `word` is none.
+  /// Reads a value of the setting's type, as a command line spells it. Throws `InputError` if `word` is none.
   Value parse(std::string_view word) const;
 
  protected:
   /// Enters the setting in `list`.
   AnySetting(SettingList& list, SettingInfo info, Value value, bool has_value);
+  /// Copies the declaration too, for a copy of the whole struct.
+  AnySetting(const AnySetting&) = default;
+  /// Takes the other's value, and keeps its own declaration. The value of a setting of another name counts as given.
+  AnySetting& operator=(const AnySetting& other);
   /// Throws `InputError` unless there is a value.
   void require_value() const;
 
@@ -127,6 +131,9 @@ class Setting : public AnySetting {
   /// The value, or else `fallback`.
   T value_or(T fallback) const { return has_value() ? **this : std::move(fallback); }
 };
+
+/// The bytes in a size such as "4096", "500MB" or "79.6 GiB". None for any other text, and for less than one byte.
+std::optional<std::int64_t> parse_size(std::string_view text);
 
 /// Throws `InputError` for a given value that its declaration does not allow, alone or beside the others.
 void check_settings(const std::vector<AnySetting*>& settings);

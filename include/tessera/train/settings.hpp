@@ -332,8 +332,8 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
 
   /// Each of the settings above, and those of the model, the data and the export.
   std::vector<AnySetting*> all();
-  /// Gives one setting, as in "--lr=1e-4" or "--resume". Each call adds a word to a list, and a size is in bytes.
-  /// Throws `InputError` for an unknown name or a value of the wrong type.
+  /// Gives one setting, as in "--lr=1e-4" or "--resume". Each call adds to a list. Throws `InputError` for an unknown
+  /// name or a value of the wrong type.
   void set(std::string_view option);
   /// Gives the settings of a JSON run file, as `--config` does. Those that have been given already win.
   void read(const std::filesystem::path& file);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <type_traits>
 
@@ -40,7 +41,40 @@ void check_value(const AnySetting& setting) {
   std::visit(check, setting.value());
 }
 
+Words split_at_commas(std::string_view text) {
+  Words words(1);
+  for (const char c : text) {
+    if (c == ',') {
+      words.emplace_back();
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
+/// A prefix is a power of 1000, or with an "i" of 1024. Case does not matter.
+std::optional<double> bytes_in_unit(std::string_view spelled) {
+  std::string unit;
+  for (const char c : spelled) {
+    if (c != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  }
+  if (unit.ends_with('b')) unit.pop_back();
+  if (unit.empty()) return 1;
+  const std::size_t prefix = std::string_view("kmgtpe").find(unit[0]);
+  const bool is_binary = unit.substr(1) == "i";
+  if (prefix == std::string_view::npos || (unit.size() > 1 && !is_binary)) return std::nullopt;
+  return std::pow(is_binary ? 1024 : 1000, prefix + 1);
+}
+
 }  // namespace
+
+std::optional<std::int64_t> parse_size(std::string_view text) {
+  const std::size_t unit_at = text.find_last_of("0123456789") + 1;
+  const double bytes = detail::parse_number<double>(text.substr(0, unit_at)).value_or(0) *
+                       bytes_in_unit(text.substr(unit_at)).value_or(0);
+  return bytes >= 1 && bytes <= 0x1p60 ? std::optional(static_cast<std::int64_t>(bytes)) : std::nullopt;
+}
 
 std::vector<AnySetting*> SettingList::all() {
   std::vector<AnySetting*> settings;
@@ -53,6 +87,19 @@ std::vector<AnySetting*> SettingList::all() {
 AnySetting::AnySetting(SettingList& list, SettingInfo info, Value value, bool has_value)
     : info_(std::move(info)), value_(std::move(value)), has_value_(has_value) {
   list.offsets_.push_back(reinterpret_cast<char*>(this) - reinterpret_cast<char*>(&list));
+}
+
+AnySetting& AnySetting::operator=(const AnySetting& other) {
+  if (this == &other) return *this;
+  if (info_.name != other.info_.name) {
+    other.require_value();
+    give(other.value_);
+    return *this;
+  }
+  value_ = other.value_;
+  has_value_ = other.has_value_;
+  given_ = other.given_;
+  return *this;
 }
 
 void AnySetting::require_value() const {
@@ -82,6 +129,11 @@ void AnySetting::assume(Value value) {
 }
 
 AnySetting::Value AnySetting::parse(std::string_view word) const {
+  if (info_.syntax == SettingSyntax::commas) return split_at_commas(word);
+  if (info_.syntax == SettingSyntax::size) {
+    if (const std::optional<std::int64_t> bytes = parse_size(word)) return *bytes;
+    throw InputError(fmt::format("{}: '{}' is not a size, such as 500MB or 1.5GiB", info_.name, word));
+  }
   const auto read = [&]<class T>(const T& /*present*/) -> Value {
     if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, Words>) {
       return T{std::string(word)};

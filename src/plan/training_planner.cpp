@@ -75,7 +75,7 @@ Training TrainingPlanner::training_of(const ModelSource& source) const {
     learner.make_objective();
     const TokenBatch batch = options_.data ? options_.data->read(rank, 0, *settings_.batch) : batch_;
     run(learner.model(), [&] {
-      learner.step(batch, settings_.lr.value_or(0));
+      learner.step(batch, 1, settings_.lr.value_or(0));
       take_quantization_metrics(rank);
       on_any_rank(rank, false);
     });

@@ -1,5 +1,23 @@
 tessera_add_test(trainer model_source_test.cpp settings_test.cpp trainer_test.cpp)
 
+# The ```cpp blocks of docs/training.md, in order, are the body of a function that is compiled but never called.
+set(page ${PROJECT_SOURCE_DIR}/docs/training.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} rest)
+set(blocks "")
+while(rest MATCHES "\n```cpp(\n.*)")
+  string(FIND "${CMAKE_MATCH_1}" "\n```\n" end)
+  string(SUBSTRING "${CMAKE_MATCH_1}" 0 ${end} block)
+  string(SUBSTRING "${CMAKE_MATCH_1}" ${end} -1 rest)
+  string(APPEND blocks "${block}\n")
+endwhile()
+configure_file(training_page.cpp.in training_page.cpp @ONLY)
+add_library(training-page OBJECT ${CMAKE_CURRENT_BINARY_DIR}/training_page.cpp)
+tessera_configure_target(training-page)
+target_link_libraries(training-page PRIVATE tessera::tessera)
+target_compile_options(training-page PRIVATE -O0 -Wno-unused-variable -Wno-unused-but-set-variable)
+add_dependencies(test-trainer training-page)
+
 if(TESSERA_BUILD_PROGRAMS)
   tessera_add_test(distillation distillation_test.cpp)
   add_dependencies(test-distillation distillation)

@@ -4,6 +4,8 @@
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
+#include <set>
 
 #include "support/reference_files.hpp"
 #include "tessera/plan/training_planner.hpp"
@@ -71,6 +73,25 @@ TokenBatch counting_rows(const Rank& /*rank*/, std::int64_t first, std::int64_t 
 }
 
 double falling_rate(std::int64_t step, const TrainSettings& /*settings*/) { return 1 / static_cast<double>(step); }
+
+struct DashboardDown {};
+
+/// A shipped model on the test's rows, under an objective that `before` may look at or break.
+TrainResult run_objective(const std::vector<std::string>& words, TrainerOptions options,
+                          const std::function<void(const ModelOutput&)>& before = {}) {
+  TrainSettings settings = tiny_settings();
+  for (const std::string& word : words) settings.set(word);
+  if (!options.data) options.data = {counting_rows, 40, own_length};
+  if (before) {
+    options.objective = [&](const LanguageModel& /*model*/) -> Objective {
+      return [&](const ModelOutput& output) {
+        before(output);
+        return next_token_loss(output);
+      };
+    };
+  }
+  return ModelTrainer(settings, options).run();
+}
 
 struct OwnRun {
   ScratchFolder folder;
@@ -149,6 +170,10 @@ TEST_CASE("A run does not resume with other parts unless that is accepted") {
     ++own.options.data->fingerprint;
     CHECK_THROWS_WITH(own.run(), says("another fingerprint") && says("--accept-changed data"));
   }
+  SECTION("the number of its rows") {
+    ++own.options.data->rows;
+    CHECK_THROWS_WITH(own.run(), says("number of rows"));
+  }
   own.settings.accept_changed = {"model", "data"};
   CHECK(own.run().steps == 6);
 }
@@ -161,6 +186,36 @@ TEST_CASE("A run saves before it passes on the failure of one rank's hook or loa
       if (run.step == 2 && !run.model.rank().is_first()) throw std::runtime_error("the dashboard is down");
     };
     CHECK_THROWS_WITH(own.run(), says("the dashboard is down"));
+  }
+  SECTION("a hook whose exception is of any type") {
+    own.options.hooks.after_step = [](const RunState& run, StepReport& /*report*/) {
+      if (run.step == 2 && !run.model.rank().is_first()) throw DashboardDown();
+    };
+    CHECK_THROWS_AS(own.run(), DashboardDown);
+  }
+  SECTION("a loader of validation rows") {
+    own.settings.validate_every = 2;
+    own.options.validation = {[](const Rank& rank, std::int64_t first, std::int64_t count) {
+                                if (!rank.is_first()) throw std::runtime_error("the share is gone");
+                                return counting_rows(rank, first, count);
+                              },
+                              4, own_length};
+    CHECK_THROWS_WITH(own.run(), says("the share is gone") && says("after step 2, which is saved"));
+    own.settings.validate_every = TrainSettings().validate_every;
+  }
+  SECTION("a loader whose rows are unfit") {
+    using Spoil = std::function<void(TokenBatch&)>;
+    const auto [spoil, message] = GENERATE(table<Spoil, std::string>(
+        {{[](TokenBatch& rows) { rows = rows.slice(0, 2); }, "gave 2 rows, and was asked for 4"},
+         {[](TokenBatch& rows) { rows.targets.pop_back(); }, "has 23 targets"},
+         {[](TokenBatch& rows) { rows.inputs[3] = own_vocabulary; }, "the id 11, outside"},
+         {[](TokenBatch& rows) { rows.targets[3] = own_vocabulary; }, "the target 11, outside"}}));
+    own.options.data->read = [change = spoil](const Rank& rank, std::int64_t first, std::int64_t count) {
+      TokenBatch rows = counting_rows(rank, first, count);
+      if (first == 8 && !rank.is_first()) change(rows);
+      return rows;
+    };
+    CHECK_THROWS_WITH(own.run(), says(message) && says("after step 2, which is saved"));
   }
   SECTION("a metric that would hide one of the run's") {
     own.options.hooks.after_step = [](const RunState& run, StepReport& report) {
@@ -178,6 +233,119 @@ TEST_CASE("A run saves before it passes on the failure of one rank's hook or loa
   CHECK(own.checkpoints() == std::vector<std::int64_t>{2});
   own.options = sound;
   CHECK(own.run().steps == 6);
+}
+
+TEST_CASE("A loader that says it is local must give only its share") {
+  OwnRun own;
+  own.options.data->local = true;
+  CHECK_THROWS_WITH(own.run(), says("gave 4 rows, and each of 2 shares of 4 rows has 2"));
+}
+
+TEST_CASE("An on_save that fails on one rank costs a save on the way, but not the last") {
+  OwnRun own;
+  own.settings.save_every = 2;
+  own.settings.keep = 1;
+  std::int64_t failing_step = 0;
+  own.options.hooks.on_save = [&](const RunState& run, CheckpointContents& contents) {
+    if (run.step == failing_step && !run.model.rank().is_first()) throw std::runtime_error("no state");
+    contents.values.set("own", run.step);
+    contents.add_files = [](const std::filesystem::path& folder) { std::ofstream(folder / "own.txt") << "own"; };
+  };
+  const std::filesystem::path last = own.folder / "run/checkpoints/step-6";
+  SECTION("on the way") {
+    failing_step = 4;
+    CHECK(own.run().steps == 6);
+    CHECK(Checkpoint(last).values().get<std::int64_t>("own") == 6);
+    CHECK((read_bytes(last / "own.txt") == "own" && std::filesystem::exists(last / "config.json")));
+  }
+  SECTION("at the end") {
+    failing_step = 6;
+    CHECK_THROWS_WITH(own.run(), says("no state. Step 6 is saved without"));
+    CHECK(own.checkpoints() == std::vector<std::int64_t>{4, 6});
+  }
+  CHECK(std::filesystem::exists(own.folder / "run/model.safetensors"));
+}
+
+TEST_CASE("An on_save cannot replace a value of the run's") {
+  OwnRun own;
+  const std::string name = GENERATE("rows", "--final-lr", "no_finite_loss");
+  own.options.hooks.on_save = [&](const RunState&, CheckpointContents& contents) { contents.values.set(name, 1); };
+  CHECK_THROWS_WITH(own.run(), says("'" + name + "' is one of the run's"));
+  CHECK(Checkpoint(own.folder / "run/checkpoints/step-6").values().get<std::int64_t>("rows") == 24);
+}
+
+TEST_CASE("A save that a hook asks for outlasts those of the clock, and a stop is saved before on_end") {
+  OwnRun own;
+  own.settings.save_minutes = 1e-12;
+  own.options.hooks.after_step = [](const RunState& run, StepReport& report) {
+    report.save = run.step == 1 && !run.model.rank().is_first();
+    report.stop = run.step == 5;
+  };
+  std::vector<std::int64_t> at_end;
+  own.options.hooks.on_end = [&](const RunState& run) {
+    if (run.model.rank().is_first()) at_end = own.checkpoints();
+  };
+  own.run();
+  CHECK(at_end == std::vector<std::int64_t>{1, 3, 4, 5});
+}
+
+TEST_CASE("An objective that fails only without gradients does not cost the run") {
+  const ScratchFolder out;
+  TrainerOptions options;
+  if (GENERATE(false, true)) options.validation = {counting_rows, 4, own_length};
+  const auto fail = [](const ModelOutput& output) {
+    if (!output.batch().rank().tape().recording) throw DashboardDown();
+  };
+  const std::vector<std::string> words{"--mesh=data=2", "--steps=1", "--out=" + out.path().string()};
+  CHECK_THROWS_AS(run_objective(words, options, fail), DashboardDown);
+  CHECK(CheckpointFolder::steps_in(out / "checkpoints") == std::vector<std::int64_t>{1});
+}
+
+TEST_CASE("Each step has its own dropout seed, which a resumed run repeats") {
+  const auto seeds_of = [](const std::string& seed, std::initializer_list<const char*> legs) {
+    const ScratchFolder out;
+    std::vector<std::uint64_t> seeds;
+    const auto record = [&](const ModelOutput& output) {
+      if (output.batch().rank().tape().recording) seeds.push_back(output.batch().host_rows().dropout_seed.value());
+    };
+    for (const char* steps : legs) run_objective({seed, steps, "--resume", "--out=" + out.path().string()}, {}, record);
+    return seeds;
+  };
+  const std::vector<std::uint64_t> seeds = seeds_of("--seed=1", {"--steps=3"});
+  CHECK(std::set(seeds.begin(), seeds.end()).size() == 3);
+  CHECK(seeds_of("--seed=1", {"--steps=1", "--steps=3"}) == seeds);
+  CHECK(seeds_of("--seed=2", {"--steps=1"})[0] != seeds[0]);
+}
+
+TEST_CASE("Rows of weight 0 spoil neither a validation nor the check before an export") {
+  const ScratchFolder out;
+  const auto read = [](const Rank& rank, std::int64_t first, std::int64_t count) {
+    TokenBatch rows = counting_rows(rank, first, count);
+    for (std::int64_t i = 0; i < count * own_length; ++i) rows.weights.push_back(first + i / own_length < 1 ? 0 : 1);
+    return rows;
+  };
+  const TrainingData data{read, 2, own_length};
+  const TrainResult result =
+      run_objective({"--steps=1", "--batch=2", "--accumulate=2", "--lr=0", "--out=" + out.path().string()},
+                    {.data = data, .validation = data});
+  CHECK(std::abs(result.validation_loss.value() - result.loss) < 1e-5);
+}
+
+TEST_CASE("Rows without targets are validated under the user's objective") {
+  const auto read = [](const Rank& rank, std::int64_t first, std::int64_t count) {
+    TokenBatch rows = counting_rows(rank, first, count);
+    rows.targets.clear();
+    return rows;
+  };
+  const auto mean_state = [](const LanguageModel& /*model*/) -> Objective {
+    return [](const ModelOutput& output) {
+      return sum<"batch length embed">(output.hidden_states()) / static_cast<float>(output.batch().whole().rows());
+    };
+  };
+  const TrainingData data{read, 3, own_length};
+  const TrainResult result = run_objective({"--steps=1", "--batch=3", "--accumulate=3", "--lr=0"},
+                                           {.objective = mean_state, .data = data, .validation = data});
+  CHECK(std::abs(result.validation_loss.value() - result.loss) < 1e-4);
 }
 
 TEST_CASE("Hooks log, ask for saves, stop on validation, and keep state in checkpoints") {
@@ -269,7 +437,7 @@ TEST_CASE("A trainer that is not asked to neither prints nor catches signals") {
 
 TEST_CASE("A setting that one of the user's parts would pass over is refused") {
   OwnRun own;
-  own.settings.set(GENERATE("--beta1=0.5", "--data=synthetic"));
+  own.settings.set(GENERATE("--beta1=0.5", "--data=synthetic", "--seq=4"));
   CHECK_THROWS_WITH(own.run(), says("has no effect, since TrainerOptions::"));
 }
 

@@ -21,12 +21,14 @@ struct RunInputs;
 /// Rows from a loader of your own.
 struct TrainingData {
   /// Gives `count` rows from `first_row`. Training rows are numbered on through the epochs. The same numbers must give
-  /// the same rows, which is all that resuming needs. Ranks call it at once, and it must not communicate.
+  /// the same rows, which is all that resuming needs. Ranks call it at once, and it must not communicate. One of these
+  /// rows is `TokenBatch::rows_per_example` sequences.
   std::function<TokenBatch(const Rank& rank, std::int64_t first_row, std::int64_t count)> read;
   std::int64_t rows = 0;          ///< In one pass over the data.
   std::int64_t length = 0;        ///< Positions in a row, at most.
   std::uint64_t fingerprint = 0;  ///< Stands for the contents and their order. A run does not resume under another.
-  bool local = false;  ///< Whether `read` gives only the rank's share of those rows, as `Batch::from_local` takes it.
+  /// Whether `read` gives only the rank's share of those rows: `count` over the number of shares, rounded up.
+  bool local = false;
 };
 
 /// One rank's part of a run, as a hook sees it.
@@ -48,13 +50,14 @@ struct StepReport {
   std::optional<double> validation_loss{};  ///< Set once the step has been validated.
 
   std::map<std::string, double> metrics{};  ///< Numbers of your own for the logs, which take the first rank's.
-  bool save = false;                        ///< Set it on any rank for a checkpoint now.
+  bool save = false;                        ///< Set it on any rank for a checkpoint like those of `save_every`.
   bool stop = false;                        ///< Set it on any rank to end the run as a signal would.
 };
 
 /// Functions that a run calls on every rank, so they may communicate. Ranks that are threads call them at once.
 ///
-/// If `after_step`, `after_validation` or `on_end` throws, the run stops, saves, and throws that again.
+/// If `after_step`, `after_validation` or `on_end` throws, the run stops, saves, and throws that again. It cannot save
+/// if one rank throws while the others wait for it in a collective.
 struct TrainerHooks {
   /// Before the first step, also of a resumed run.
   std::function<void(const RunState&)> on_start{};
@@ -62,9 +65,10 @@ struct TrainerHooks {
   std::function<void(const RunState&, StepReport&)> after_step{};
   /// After each validation, before its step is logged.
   std::function<void(const RunState&, StepReport&)> after_validation{};
-  /// After the last step, before the last checkpoint and the export.
+  /// After the last step, before the export. A run that stops early has been saved by then.
   std::function<void(const RunState&)> on_end{};
-  /// Adds groups or values of your own to a checkpoint.
+  /// Fills empty contents with groups, values or files of your own, which a checkpoint gets beside the run's. If that
+  /// fails, a save on the way is left out. The last is made without them, and the run then throws.
   std::function<void(const RunState&, CheckpointContents&)> on_save{};
   /// Takes those back, once the weights and the optimizer have been restored.
   std::function<void(const RunState&, const Checkpoint&)> on_resume{};

@@ -23,10 +23,10 @@ bool SavePolicy::count_is_due(std::int64_t step) const {
   return rules_.every_steps > 0 && step / rules_.every_steps > last_step_ / rules_.every_steps;
 }
 
-bool SavePolicy::begin_save(std::int64_t step) {
+bool SavePolicy::begin_save(std::int64_t step, bool asked_for) {
   const std::vector<std::int64_t>& stored = folder_.checkpoints().steps();
   std::erase_if(timed_steps_, [&](std::int64_t timed) { return !std::ranges::binary_search(stored, timed); });
-  const bool is_timed = !count_is_due(step);
+  const bool is_timed = !asked_for && !count_is_due(step);
   const bool displaces_one =
       (is_timed && !timed_steps_.empty()) || (rules_.keep > 0 && std::ssize(stored) >= rules_.keep);
   last_step_ = step;

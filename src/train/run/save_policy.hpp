@@ -28,8 +28,9 @@ class SavePolicy {
   bool clock_is_due() const;
   bool count_is_due(std::int64_t step) const;
 
-  /// Starts both intervals anew, and says whether the disk has room to save now. Every rank must call it.
-  bool begin_save(std::int64_t step);
+  /// Starts both intervals anew, and says whether the disk has room to save now. Every rank must call it. A save that
+  /// a hook `asked_for` is kept as a counted one is.
+  bool begin_save(std::int64_t step, bool asked_for);
   /// With the step that is being saved.
   const std::vector<std::int64_t>& timed_steps() const { return timed_steps_; }
   /// Call it on every rank after a save whose weights are sound.

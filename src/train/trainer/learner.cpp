@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "runtime/hash.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/passes.hpp"
@@ -22,6 +23,11 @@ std::unique_ptr<Optimizer> optimizer_for(const LanguageModel& model, const Train
   auto optimizer = options.optimizer(model, {.clip_norm = *settings.clip, .zero1 = *settings.zero1});
   if (!optimizer) throw InputError("TrainerOptions::optimizer returned no optimizer");
   return optimizer;
+}
+
+/// Rows without a column of targets are scored by an objective of the user's.
+double weight_in_mean(const Batch& batch) {
+  return batch.has_targets() ? batch.total_weight() : static_cast<double>(batch.rows());
 }
 
 }  // namespace
@@ -44,6 +50,7 @@ std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const ModelSource& sou
 
 Learner::Learner(Rank& rank, const ModelSource& source, const TrainSettings& settings, const TrainerOptions& options)
     : options_(options),
+      dropout_seed_(hash_text(*settings.seed, "dropout")),
       microbatches_(*settings.accumulate),
       local_rows_(options.data && options.data->local),
       model_(model_to_train(rank, source, settings, options)),
@@ -55,13 +62,14 @@ void Learner::make_objective() {
   if (!objective_) throw InputError("TrainerOptions::objective returned no objective");
 }
 
-Batch Learner::on_mesh(const TokenBatch& rows, bool local) const {
-  return local ? Batch::from_local(model_->rank(), rows) : Batch(model_->rank(), rows);
+Batch Learner::on_mesh(TokenBatch rows, bool local) const {
+  return local ? Batch::from_local(model_->rank(), std::move(rows)) : Batch(model_->rank(), std::move(rows));
 }
 
-StepReport Learner::step(const TokenBatch& rows, double learning_rate) {
+StepReport Learner::step(TokenBatch rows, std::int64_t step, double learning_rate) {
   const auto start = std::chrono::steady_clock::now();
-  const Batch batch = on_mesh(rows, local_rows_);
+  if (!rows.dropout_seed) rows.dropout_seed = hash_step(dropout_seed_, step);
+  const Batch batch = on_mesh(std::move(rows), local_rows_);
   StepReport report{.loss = accumulate_gradients(*model_, batch, microbatches_, objective_),
                     .result = optimizer_->step(learning_rate),
                     .learning_rate = learning_rate};
@@ -73,14 +81,15 @@ StepReport Learner::step(const TokenBatch& rows, double learning_rate) {
 
 LossSum Learner::measure(const TokenBatch& rows, bool local) const {
   const Batch batch = on_mesh(rows, local);
-  if (batch.counted_targets() == 0) return {};
-  return {evaluate(*model_, batch, 1, objective_) * batch.total_weight(), batch.total_weight()};
+  const double weight = weight_in_mean(batch);
+  if (weight == 0) return {};
+  return {evaluate(*model_, batch, 1, objective_) * weight, weight};
 }
 
 bool Learner::gives_finite_loss(const TokenBatch& rows) const {
   // A microbatch is known to fit in memory.
   for (const Batch& part : on_mesh(rows, local_rows_).microbatches(microbatches_)) {
-    if (part.counted_targets() > 0) return std::isfinite(evaluate(*model_, part, 1, objective_));
+    if (weight_in_mean(part) > 0) return std::isfinite(evaluate(*model_, part, 1, objective_));
   }
   return true;
 }

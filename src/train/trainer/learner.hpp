@@ -30,17 +30,18 @@ class Learner {
   /// Call it once the model has values.
   void make_objective();
 
-  /// Trains on rows of the training data.
-  StepReport step(const TokenBatch& rows, double learning_rate);
+  /// Trains on rows of the training data. Unless they have a dropout seed, the run's seed and `step` make one.
+  StepReport step(TokenBatch rows, std::int64_t step, double learning_rate);
   /// The loss on rows that fit in memory at once, without gradients. `local` is as in `TrainingData`.
   LossSum measure(const TokenBatch& rows, bool local) const;
   /// Whether the weights give a finite loss on a part of these rows of the training data.
   bool gives_finite_loss(const TokenBatch& rows) const;
 
  private:
-  Batch on_mesh(const TokenBatch& rows, bool local) const;
+  Batch on_mesh(TokenBatch rows, bool local) const;
 
   const TrainerOptions& options_;
+  std::uint64_t dropout_seed_;
   std::int64_t microbatches_;
   bool local_rows_;
   std::unique_ptr<LanguageModel> model_;

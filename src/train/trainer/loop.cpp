@@ -26,8 +26,17 @@ std::optional<SavePolicy> policy_for(const Run& run, RunFolder* folder) {
   return policy;
 }
 
-/// Never empty, since that stands for no failure.
-std::string message_of(const std::exception& error) { return *error.what() != 0 ? error.what() : "an unnamed error"; }
+/// The message of the exception that is being handled. Never empty, since that stands for no failure.
+std::string current_message() {
+  constexpr const char* unnamed = "an unnamed error";
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return *error.what() != 0 ? error.what() : unnamed;
+  } catch (...) {
+    return unnamed;
+  }
+}
 
 /// Sets `failure` if any rank has one.
 void gather_failure(Rank& rank, const std::string& own, std::optional<std::string>& failure) {
@@ -64,47 +73,60 @@ void TrainingLoop::train() {
     Requests requests = prepare_next_step(report);
     if (!requests.stop && validation_is_due()) {
       const Requests later = validate(report);
-      requests = {later.stop, requests.save || later.save};
+      requests.stop = later.stop;
+      requests.save |= later.save;
     }
     logs_.write(progress_.step, report, codes);
     if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
     if (requests.stop || progress_.step == *settings_.steps) break;
-    if (saves_ && (requests.save || saves_->count_is_due(progress_.step))) save_on_the_way();
+    if (saves_ && (requests.save || requests.timed_save || saves_->count_is_due(progress_.step)))
+      save_on_the_way(requests.save);
+    if (hook_failure_) break;
   }
+  // Launchers kill soon after their signal, so nothing may come before this.
+  if (folder_ != nullptr && progress_.step < *settings_.steps) save_last(true);
   if (!hooks_.on_end || hook_failure_) return;
-  call_hook([&] { hooks_.on_end(run_.state()); });
+  defer_failure([&] { hooks_.on_end(run_.state()); });
   if (folder_ != nullptr) agree({});
 }
 
 bool TrainingLoop::got_signal() const { return run_.inputs().options.catch_signals && stop_requested(); }
 
-void TrainingLoop::call_hook(const std::function<void()>& hook) {
+void TrainingLoop::defer_failure(const std::function<void()>& work) {
   try {
-    hook();
+    work();
   } catch (const CommunicationError&) {
     throw;
-  } catch (const std::exception& error) {
+  } catch (...) {
+    if (hook_failure_) return;
     hook_exception_ = std::current_exception();
-    hook_failure_ = message_of(error);
+    hook_failure_ = current_message();
   }
 }
 
 void TrainingLoop::call_hook(const std::function<void(const RunState&, StepReport&)>& hook, StepReport& report) {
   if (!hook) return;
-  call_hook([&] {
+  defer_failure([&] {
     hook(run_.state(), report);
     require_own_metric_names(report);
   });
 }
 
 // In a step where nothing has happened, this is one small all-reduce.
-TrainingLoop::Requests TrainingLoop::agree(Requests own, const std::string& data_failure) {
+TrainingLoop::Requests TrainingLoop::agree(Requests own, const std::string& data_failure) try {
   const bool stop = own.stop || !data_failure.empty() || hook_failure_;
-  if (!on_any_rank(rank_, stop || own.save)) return {};
-  if (!on_any_rank(rank_, stop)) return {.save = true};
+  if (!on_any_rank(rank_, stop || own.save || own.timed_save)) return {};
+  if (!on_any_rank(rank_, stop)) {
+    const bool asked_for = on_any_rank(rank_, own.save);
+    return {.save = asked_for, .timed_save = !asked_for};
+  }
   gather_failure(rank_, data_failure, data_failure_);
   gather_failure(rank_, hook_failure_.value_or(""), hook_failure_);
   return {.stop = true};
+} catch (const CommunicationError&) {
+  // The others were in a collective that this rank's exception made it skip.
+  if (hook_exception_) std::rethrow_exception(hook_exception_);
+  throw;
 }
 
 // The next batch is read now, so that the ranks also agree on whether that worked.
@@ -113,11 +135,11 @@ TrainingLoop::Requests TrainingLoop::prepare_next_step(const StepReport& report)
   std::string failure;
   try {
     if (progress_.step < *settings_.steps) next = run_.next_batch();
-  } catch (const std::exception& error) {
-    failure = message_of(error);
+  } catch (...) {
+    failure = current_message();
   }
   const Requests requests =
-      agree({report.stop || got_signal(), report.save || (saves_ && saves_->clock_is_due())}, failure);
+      agree({report.stop || got_signal(), report.save, saves_ && saves_->clock_is_due()}, failure);
   if (next && !data_failure_) batch_ = *std::move(next);
   return requests;
 }
@@ -127,25 +149,38 @@ bool TrainingLoop::validation_is_due() const {
   return validation_ != nullptr && (progress_.step == *settings_.steps || (every > 0 && progress_.step % every == 0));
 }
 
+bool TrainingLoop::read_validation(std::int64_t first_row, std::int64_t count, TokenBatch& batch) {
+  try {
+    together(rank_, [&] { batch = validation_->read(rank_, first_row, count); });
+    return true;
+  } catch (const CommunicationError&) {
+    throw;
+  } catch (const Error& error) {
+    // The user's hooks may wait for a validation loss, and the user may have no reporter.
+    if (run_.inputs().options.validation) {
+      data_failure_ = error.what();
+    } else {
+      run_.note(fmt::format("{}. The run goes on without validation.", error.what()));
+    }
+    validation_ = nullptr;
+    return false;
+  }
+}
+
 TrainingLoop::Requests TrainingLoop::validate(StepReport& report) {
   const TrainingData& data = *validation_;
   const std::int64_t rows = *settings_.batch / *settings_.accumulate;  // A microbatch is known to fit in memory.
   LossSum sum;
   for (std::int64_t first = 0; first < data.rows; first += rows) {
-    if (on_any_rank(rank_, got_signal())) return {.stop = true};
+    if (agree({.stop = got_signal()}).stop) return {.stop = true};
     TokenBatch batch;
-    try {
-      together(rank_, [&] { batch = data.read(rank_, first, std::min(rows, data.rows - first)); });
-    } catch (const CommunicationError&) {
-      throw;
-    } catch (const Error& error) {
-      run_.note(fmt::format("{}. The run goes on without validation.", error.what()));
-      validation_ = nullptr;
-      return {};
-    }
-    const LossSum part = run_.learner().measure(batch, data.local);
-    sum = {sum.total + part.total, sum.weight + part.weight};
+    if (!read_validation(first, std::min(rows, data.rows - first), batch)) return {.stop = data_failure_.has_value()};
+    defer_failure([&] {
+      const LossSum part = run_.learner().measure(batch, data.local);
+      sum = {sum.total + part.total, sum.weight + part.weight};
+    });
   }
+  if (agree({}).stop) return {.stop = true};
   report.validation_loss = validation_loss_ = sum.total / sum.weight;
   run_.note(fmt::format("step {}: validation loss {:.4f}", progress_.step, *validation_loss_));
   if (!hooks_.after_validation) return {};
@@ -153,11 +188,19 @@ TrainingLoop::Requests TrainingLoop::validate(StepReport& report) {
   return agree({report.stop, report.save});
 }
 
-void TrainingLoop::save_on_the_way() {
+// An objective that throws here says nothing against the weights, and must not cost their checkpoint.
+bool TrainingLoop::gives_finite_loss() {
+  bool is_finite = true;
+  defer_failure([&] { is_finite = run_.learner().gives_finite_loss(batch_); });
+  agree({});
+  return is_finite;
+}
+
+void TrainingLoop::save_on_the_way(bool asked_for) {
   // It waits for sound weights, so that a diverging run does not push out its good checkpoints.
-  if (progress_.skipped_in_a_row > 0 || !run_.learner().gives_finite_loss(batch_)) return;
+  if (progress_.skipped_in_a_row > 0 || !gives_finite_loss() || hook_failure_) return;
   SavePolicy& saves = saves_.value();
-  if (!saves.begin_save(progress_.step)) {
+  if (!saves.begin_save(progress_.step, asked_for)) {
     return run_.note(fmt::format("step {} is not saved, since the disk would lack room for the last", progress_.step));
   }
   try {
@@ -170,22 +213,33 @@ void TrainingLoop::save_on_the_way() {
   }
 }
 
-void TrainingLoop::save(bool has_finite_loss) {
+void TrainingLoop::save(bool has_finite_loss, bool calls_hook) {
   if (saved_step_ == progress_.step) return;
   logs_.sync();
-  run_.save(*folder_, saves_.value().timed_steps(), has_finite_loss);
+  run_.save(*folder_, saves_.value().timed_steps(), has_finite_loss, calls_hook);
   saved_step_ = progress_.step;
+}
+
+void TrainingLoop::save_last(bool has_finite_loss) {
+  try {
+    save(has_finite_loss);
+  } catch (const CommunicationError&) {
+    throw;
+  } catch (const Error& error) {
+    if (!hooks_.on_save) throw;
+    save(has_finite_loss, /*calls_hook=*/false);
+    save_hook_failure_ = fmt::format("{}. Step {} is saved without what on_save adds", error.what(), saved_step_);
+  }
 }
 
 void TrainingLoop::save_and_export() {
   const bool finished = progress_.step >= *settings_.steps;
-  if (!finished) save(true);  // Launchers kill soon after their signal, so nothing may come before this.
-  const bool has_finite_loss = run_.learner().gives_finite_loss(batch_);
+  const bool has_finite_loss = gives_finite_loss();
   if (!finished && !has_finite_loss) {  // That checkpoint must say so, or it would be taken for the newest model.
     folder_->checkpoints().remove(saved_step_);
     saved_step_ = -1;
   }
-  save(has_finite_loss);
+  save_last(has_finite_loss);
   logs_.finish_trace();
   if (progress_.skipped_in_a_row > 0 || !has_finite_loss) {
     throw Error(fmt::format("{}. The model was not exported; its weights are in {}",
@@ -194,7 +248,7 @@ void TrainingLoop::save_and_export() {
                                 : fmt::format("the model gives no finite loss after step {}", progress_.step),
                             CheckpointFolder::path_of(folder_->checkpoints_path(), saved_step_).string()));
   }
-  saves_.value().prune();
+  if (!save_hook_failure_) saves_.value().prune();
   if (run_.updates() == 0 || (!finished && folder_->replaces())) return;
   run_.export_model(*folder_);
   if (finished) folder_->finish();
@@ -205,9 +259,11 @@ void TrainingLoop::finish() {
   logs_.finish_trace();
   if (progress_.skipped_in_a_row > 0) throw Error(not_finite());
   if (hook_exception_) std::rethrow_exception(hook_exception_);
-  if (hook_failure_) throw Error(*hook_failure_);
+  if (hook_failure_) throw FailureElsewhere(*hook_failure_);
+  if (save_hook_failure_) throw Error(*save_hook_failure_);
   if (data_failure_) {
-    const char* remedy = run_.inputs().tokens ? "restore the file and --resume" : "continue with --resume";
+    const char* remedy = run_.inputs().tokens && !run_.inputs().options.validation ? "restore the file and --resume"
+                                                                                   : "continue with --resume";
     throw InputError(fmt::format("{}. The run stopped after step {}{}", *data_failure_, progress_.step,
                                  folder_ != nullptr ? fmt::format(", which is saved; {}", remedy) : ""));
   }

@@ -10,6 +10,12 @@
 
 namespace tessera::detail {
 
+/// What the other ranks throw when the user's code has failed on one.
+class FailureElsewhere : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Steps a run to its end, and keeps its logs and checkpoints. Whatever fails but the training itself, it saves.
 class TrainingLoop {
  public:
@@ -28,12 +34,13 @@ class TrainingLoop {
   /// What some rank asks for after a step.
   struct Requests {
     bool stop = false;
-    bool save = false;
+    bool save = false;        ///< A hook asks for a checkpoint.
+    bool timed_save = false;  ///< The clock does.
   };
 
   bool got_signal() const;
-  /// Keeps what the hook throws until the run is saved.
-  void call_hook(const std::function<void()>& hook);
+  /// Keeps what `work` throws until the run is saved. The ranks must then `agree`.
+  void defer_failure(const std::function<void()>& work);
   void call_hook(const std::function<void(const RunState&, StepReport&)>& hook, StepReport& report);
   /// Tells every rank of each one's requests and failures.
   Requests agree(Requests own, const std::string& data_failure = "");
@@ -41,8 +48,13 @@ class TrainingLoop {
   bool validation_is_due() const;
   /// Adds the loss to the report.
   Requests validate(StepReport& report);
-  void save_on_the_way();
-  void save(bool has_finite_loss);
+  /// False if the validation data cannot be read.
+  bool read_validation(std::int64_t first_row, std::int64_t count, TokenBatch& batch);
+  bool gives_finite_loss();
+  void save_on_the_way(bool asked_for);
+  void save(bool has_finite_loss, bool calls_hook = true);
+  /// Saves even if `on_save` fails.
+  void save_last(bool has_finite_loss);
   void save_and_export();
   std::string not_finite() const;
 
@@ -57,9 +69,10 @@ class TrainingLoop {
   RunLogs logs_;
   TokenBatch batch_;  ///< Of the next step, or else of the last.
   std::int64_t saved_step_;
-  std::optional<std::string> data_failure_;  ///< Of any rank.
-  std::optional<std::string> hook_failure_;  ///< Of any rank, once they have agreed.
-  std::exception_ptr hook_exception_;        ///< Of this rank.
+  std::optional<std::string> data_failure_;       ///< Of any rank.
+  std::optional<std::string> hook_failure_;       ///< Of any rank, once they have agreed.
+  std::exception_ptr hook_exception_;             ///< Of this rank.
+  std::optional<std::string> save_hook_failure_;  ///< In the last save.
   std::optional<double> validation_loss_;
 };
 

@@ -173,7 +173,7 @@ TokenBatch Run::next_batch() const { return inputs_.training.read(model().rank()
 StepReport Run::step(const TokenBatch& batch) {
   const auto& own_rate = inputs_.options.learning_rate;
   const std::int64_t step = progress_.step + 1;
-  StepReport report = learner_.step(batch, own_rate ? own_rate(step, settings_) : schedule_.rate(step));
+  StepReport report = learner_.step(batch, step, own_rate ? own_rate(step, settings_) : schedule_.rate(step));
   progress_.step = step;
   progress_.rows += *settings_.batch;
   if (report.result.empty) return report;
@@ -200,7 +200,7 @@ SaveSizes Run::save_sizes() const {
           .exported = weights.weight_count() * each + beside};
 }
 
-void Run::save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss) {
+void Run::save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook) {
   progress_.timed_steps = std::move(timed_steps);
   CheckpointContents contents{.groups = {{model_group, stored_parameters()}, {optimizer_group, learner_.optimizer()}},
                               .values = record_run(inputs_, settings_, progress_, model()),
@@ -212,7 +212,13 @@ void Run::save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool ha
   contents.values.set(updates_value, learner_.optimizer().updates())
       .set(run_values::reads_bytes, reads_bytes() ? 1 : 0);
   if (!has_finite_loss) contents.values.set(run_values::no_finite_loss, 1);
-  if (inputs_.options.hooks.on_save) inputs_.options.hooks.on_save(state(), contents);
+  if (const auto& hook = inputs_.options.hooks.on_save; hook && calls_hook) {
+    together(model().rank(), [&] {
+      CheckpointContents own;
+      hook(state(), own);
+      add_own_contents(own, contents);
+    });
+  }
   folder.checkpoints().save(progress_.step, contents);
 }
 

@@ -41,8 +41,8 @@ class Run {
   /// Takes all that saves need of the source, which may then change or go.
   void capture(RunFolder& folder);
   SaveSizes save_sizes() const;
-  /// Writes a checkpoint of the last step.
-  void save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss);
+  /// Writes a checkpoint of the last step. All ranks throw if one does.
+  void save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook);
   /// Makes `--out` a model folder.
   void export_model(const RunFolder& folder) const;
 

@@ -9,6 +9,7 @@
 #include "tessera/data/describe.hpp"
 #include "train/run/newest_model.hpp"
 #include "train/source/export.hpp"
+#include "train/trainer/loader.hpp"
 #include "train/trainer/run_logs.hpp"
 #include "train/trainer/stored_settings.hpp"
 
@@ -114,7 +115,8 @@ TrainingData rows_in_epochs(const TokenData& data, const RunSettings& settings) 
 
 void open_run_data(RunInputs& run, const Reporter& reporter) {
   const RunSettings& settings = run.settings;
-  run.validation = run.options.validation;
+  const std::int64_t vocabulary = run.source.vocabulary();
+  if (run.options.validation) run.validation = checked_loader(*run.options.validation, "validation", vocabulary);
   if (!run.options.data) run.tokens = run.source.open_data(settings);
   if (settings.held_out) {
     if (!run.tokens) throw InputError("--validation: a share cannot be held out of TrainerOptions::data; name files");
@@ -123,7 +125,8 @@ void open_run_data(RunInputs& run, const Reporter& reporter) {
     if (!run.validation) run.validation = rows_in_order(split.validation);
     reporter.note("holding out " + describe_rows(split.validation) + " for validation");
   }
-  run.training = run.tokens ? rows_in_epochs(*run.tokens, settings) : run.options.data.value();
+  run.training =
+      run.tokens ? rows_in_epochs(*run.tokens, settings) : checked_loader(run.options.data.value(), "data", vocabulary);
   if (run.validation || settings.validation->empty()) return;
   DataSettings held_out = settings;
   held_out.data = *settings.validation;

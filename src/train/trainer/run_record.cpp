@@ -84,6 +84,12 @@ void describe_freezing(const Texts& paths, std::string_view change, Texts& chang
   changes.push_back(fmt::format("--freeze {} {}{}", change, paths[0], others));
 }
 
+/// Whether a checkpoint says something by having or lacking a value of this name.
+bool is_optional_run_value(const std::string& name) {
+  return name.starts_with("--") || name.starts_with("frozen/") || name.starts_with(identity_prefix) ||
+         name == held_out_value || name == run_values::no_finite_loss;
+}
+
 }  // namespace
 
 CheckpointValues record_run(const RunInputs& inputs, const RunSettings& settings, const Progress& progress,
@@ -100,6 +106,24 @@ CheckpointValues record_run(const RunInputs& inputs, const RunSettings& settings
     if (!entry.parameter.trainable()) values.set("frozen/" + entry.path, 1);
   }
   return values;
+}
+
+void add_own_contents(const CheckpointContents& own, CheckpointContents& contents) {
+  for (const ParameterGroup& group : own.groups) {
+    if (group.name == model_group || group.name == optimizer_group)
+      throw InputError(fmt::format("on_save: the group '{}' is one of the run's. Choose another name", group.name));
+    contents.groups.push_back(group);
+  }
+  for (const auto& [name, value] : own.values.all()) {
+    if (contents.values.contains(name) || is_optional_run_value(name))
+      throw InputError(fmt::format("on_save: the value '{}' is one of the run's. Choose another name", name));
+    contents.values.set(name, value);
+  }
+  if (!own.add_files) return;
+  contents.add_files = [of_user = own.add_files, of_run = contents.add_files](const std::filesystem::path& folder) {
+    of_user(folder);
+    of_run(folder);
+  };
 }
 
 Progress progress_in(const Checkpoint& checkpoint) {
@@ -164,7 +188,7 @@ Texts data_changes(const Checkpoint& checkpoint, const RunInputs& inputs) {
   // The fingerprint also covers how ids become rows.
   if (explained || values.get<std::string>("data_fingerprint") == fingerprint_of(inputs.training)) return changes;
   if (!inputs.tokens) {
-    changes.emplace_back("the loader has another fingerprint");
+    changes.emplace_back("the loader has another fingerprint or number of rows");
     return changes;
   }
   changes.push_back(fmt::format("the contents of --data {} differ, or their weights, columns, packing or tokenizing",

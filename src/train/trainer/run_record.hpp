@@ -11,6 +11,9 @@ namespace tessera::detail {
 CheckpointValues record_run(const RunInputs& inputs, const RunSettings& settings, const Progress& progress,
                             const ParameterList& model);
 
+/// Adds what the user's `on_save` gave. Throws `InputError` for a name that the run uses itself.
+void add_own_contents(const CheckpointContents& own, CheckpointContents& contents);
+
 Progress progress_in(const Checkpoint& checkpoint);
 
 /// In words, how the config, the frozen parameters and the user's own parts differ from the checkpoint's.

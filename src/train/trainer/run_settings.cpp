@@ -11,7 +11,7 @@
 namespace tessera::detail {
 namespace {
 
-void refuse_beside(std::string_view part, std::initializer_list<const AnySetting*> replaced) {
+void refuse_beside(std::string_view part, const std::vector<AnySetting*>& replaced) {
   for (const AnySetting* setting : replaced) {
     if (setting->given())
       throw InputError(fmt::format("{} has no effect, since TrainerOptions::{} is set", setting->info().name, part));
@@ -36,6 +36,7 @@ void check_run(TrainSettings settings, const TrainerOptions& options) {
   if (options.data) {
     check_loader("data", *options.data);
     refuse_beside("data", {&settings.data, &settings.no_shuffle});
+    if (!settings.validation.given()) refuse_beside("data", settings.DataSettings::all());
   }
   if (options.validation) {
     check_loader("validation", *options.validation);

@@ -117,12 +117,30 @@ const std::optional<TokenData>& ModelTrainer::data() const { return inputs_->tok
 
 TrainResult ModelTrainer::run() const {
   TrainResult result;
+  std::exception_ptr cause;
   std::mutex writing;
-  source().launch([&](Rank& rank) {
-    const TrainResult own = run(rank);
-    const std::scoped_lock lock(writing);
-    result = own;
-  });
+  const auto on_rank = [&](Rank& rank) {
+    try {
+      const TrainResult own = run(rank);
+      const std::scoped_lock lock(writing);
+      result = own;
+    } catch (const detail::FailureElsewhere&) {
+      throw;
+    } catch (const CommunicationError&) {
+      throw;
+    } catch (...) {
+      const std::scoped_lock lock(writing);
+      if (!cause) cause = std::current_exception();
+      throw;
+    }
+  };
+  try {
+    source().launch(on_rank);
+  } catch (const Error&) {
+    // A launch passes on the exception that comes first, which may only echo the user's own.
+    if (cause) std::rethrow_exception(cause);
+    throw;
+  }
   return result;
 }
 

@@ -8,7 +8,7 @@ namespace tessera::detail {
 
 /// A user's regular expression for parameters' paths. RE2 matches it, so it never backtracks and its memory is limited.
 ///
-/// The syntax is ECMAScript's, without back-references, and with lookaheads only outside parentheses.
+/// The syntax is ECMAScript's, without back-references.
 class PathPattern {
  public:
   /// Throws an `InputError` that opens with `origin` if `pattern` is no such expression, or is too large.

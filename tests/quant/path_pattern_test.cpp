@@ -34,6 +34,11 @@ TEST_CASE("Path patterns mean what they do in ECMAScript") {
     require_as_ecmascript(text, paths);
   }
 
+  for (const char* text : {"^((?!mlp).)*$", R"((?:(?!\.0\.).)+?weight)", R"(model\.(layers\.(?!0)\d+|norm)\..*)",
+                           R"((\w+(?=\.)\.){2,3}\w+\..*)", R"((?!.*\.(?!weight)\w+$).*)"}) {
+    require_as_ecmascript(text, paths);
+  }
+
   const std::vector<std::string> parts{"a",     "b",      ".",       ".*",   "a+", "b?", "(a|bb)*",
                                        "(?!a)", "(?=.b)", "(?!b|$)", "[^a]", "|",  "^",  "$"};
   std::mt19937 engine(1);
@@ -41,6 +46,9 @@ TEST_CASE("Path patterns mean what they do in ECMAScript") {
     std::string text;
     for (int part = 0; part < 4; ++part) text += parts[engine() % parts.size()];
     require_as_ecmascript(text, {"", "a", "b", "ab", "bba", "abbab"});
+    const std::vector<std::string> quantifiers{"", "*", "+", "?", "{2}", "{1,2}", "{2,}", "*?"};
+    const std::string nested = "(" + text + ")" + quantifiers[engine() % quantifiers.size()];
+    require_as_ecmascript(nested + parts[engine() % parts.size()], {"", "a", "b", "ab", "bba", "abbab"});
   }
 }
 
@@ -48,8 +56,9 @@ TEST_CASE("Path patterns never backtrack, and what cannot be matched so is refus
   CHECK_FALSE(PathPattern("test", "(.*)*(a+)+#").occurs_in(std::string(1'000'000, 'a')));
   CHECK_FALSE(PathPattern("test", "(a+)+(?!b)(a*)*#").matches(std::string(100, 'a')));
   CHECK(PathPattern("test", std::string(4096, 'a')).matches(std::string(4096, 'a')));
-  CHECK_THROWS_WITH(PathPattern("test", "((?!x).)*"), says("write (?!.*x).*"));
-  for (const char* text : {R"((a)\1)", "(?!a", "a)(b", "[a", "(?=a)*", "\\", "\\u12"})
+  CHECK_FALSE(PathPattern("test", "((((?!b)a*)+)*){999999}#").occurs_in(std::string(60, 'a')));
+  CHECK_THROWS_WITH(PathPattern("test", std::string(300, '(') + std::string(300, ')')), says("256 deep"));
+  for (const char* text : {R"((a)\1)", "(?!a", "a)(b", "[a", "(?=a)*", "((?=a).){2,1}", "\\", "\\u12"})
     CHECK_THROWS_WITH(PathPattern("test", text), says("is not a regular expression"));
 }
 

@@ -1,5 +1,6 @@
 #include "avoiding.hpp"
 #include "emulator/emulator.hpp"
+#include "idle_device.hpp"
 #include "support/catch.hpp"
 #include "support/devices.hpp"
 
@@ -7,9 +8,9 @@ namespace tessera::test {
 
 DeviceKind device_kind() { return DeviceKind::cuda; }
 
-std::unique_ptr<Device> make_device(int threads) {
+std::shared_ptr<Device> make_device(int threads) {
   emulator::run_backwards(threads % 2 == 1 && threads > 1);
-  return make_cuda_device();
+  return idle_device(emulator::settings().capability);
 }
 
 void for_each_target(const std::function<void()>& body) { body(); }

@@ -1,4 +1,5 @@
 #include "avoiding.hpp"
+#include "idle_device.hpp"
 #include "support/catch.hpp"
 #include "support/devices.hpp"
 
@@ -6,7 +7,7 @@ namespace tessera::test {
 
 DeviceKind device_kind() { return DeviceKind::cuda; }
 
-std::unique_ptr<Device> make_device(int /*threads*/) { return make_cuda_device(); }
+std::shared_ptr<Device> make_device(int /*threads*/) { return idle_device(); }
 
 void for_each_target(const std::function<void()>& body) { body(); }
 

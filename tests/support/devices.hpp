@@ -11,8 +11,9 @@ namespace tessera::test {
 
 DeviceKind device_kind();
 
-/// A new one. No result may depend on `threads`, which an emulated GPU takes as the order of its own.
-std::unique_ptr<Device> make_device(int threads);
+/// A device that nothing else is using. A GPU's may have been used before, since making one takes long.
+/// No result may depend on `threads`, which an emulated GPU takes as the order of its own.
+std::shared_ptr<Device> make_device(int threads);
 
 /// Runs `body` under each form of the device's own kernels: on a CPU, each instruction set that it has, in float32
 /// arithmetic.

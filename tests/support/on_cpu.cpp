@@ -11,7 +11,7 @@ namespace tessera::test {
 
 DeviceKind device_kind() { return DeviceKind::cpu; }
 
-std::unique_ptr<Device> make_device(int threads) { return detail::cpu::make_device(threads, units_under_test()); }
+std::shared_ptr<Device> make_device(int threads) { return detail::cpu::make_device(threads, units_under_test()); }
 
 void for_each_target(const std::function<void()>& body) {
   struct Restore {

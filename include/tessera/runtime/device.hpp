@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -49,6 +50,12 @@ struct DeviceUsage {
   double product_flops = 0;        ///< FLOPs of GEMMs and attention, at two per multiply-add.
   std::int64_t fp8_products = 0;   ///< GEMMs with an fp8 operand.
   std::int64_t int8_products = 0;  ///< GEMMs with an int8 operand.
+};
+
+/// Work that a GPU did on a slower route than the one that is meant for it.
+struct Fallback {
+  std::string cause;       ///< What was slow and why, in one sentence.
+  std::int64_t count = 0;  ///< How many kernels it has slowed.
 };
 
 /// Holds one rank's arrays and runs kernels on them. Nothing else touches elements. One thread uses it at a time.
@@ -113,6 +120,8 @@ class Device {
 
   /// The device's memory use and work so far. It does not synchronise a GPU.
   DeviceUsage usage() const;
+  /// Each cause of a slow route so far, in the order in which they first occurred. A CPU has none.
+  virtual std::vector<Fallback> fallbacks() const { return {}; }
   /// Starts measuring `peak_bytes` again from what is live now.
   void reset_peak();
 

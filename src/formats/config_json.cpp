@@ -24,7 +24,10 @@ void restore_words(Json& value, std::deque<std::string_view>& words) {
 
 Json parse_config_json(std::string_view source, const std::string& origin) {
   if (std::ssize(source) > max_json_bytes) return Json::parse(source, origin);  // It refuses the size.
+  if (source.find("NaN") == std::string_view::npos && source.find("Infinity") == std::string_view::npos)
+    return Json::parse(source, origin, max_setting_values);  // Most configs need no copy.
   std::string strict;
+  strict.reserve(source.size());
   std::deque<std::string_view> words;
   bool in_string = false;
   for (std::string_view rest = source; !rest.empty();) {

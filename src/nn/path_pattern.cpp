@@ -74,6 +74,13 @@ void take_quantifier(std::string_view& rest, PatternPiece& group) {
   }
 }
 
+/// RE2 writes counts out before it looks at its limit, so their sum is limited first.
+std::size_t count_at(std::string_view rest) {
+  PatternPiece counted;
+  take_quantifier(rest, counted);
+  return counted.most != unbounded ? counted.most : counted.least;
+}
+
 /// Turns a group without a lookahead into text, which RE2 matches at once.
 void flatten(PatternPiece& group) {
   if (std::ranges::any_of(group.branches, [](const auto& branch) { return branch.size() > 1; })) return;
@@ -91,7 +98,11 @@ PatternPiece cut_at_lookaheads(const std::string& origin, const std::string& pat
     open.emplace_back(PatternPiece{kind}).branches.emplace_back().emplace_back();
   };
   open_group(group);
+  std::size_t repeats = 0;
   for (std::string_view rest = pattern; !rest.empty();) {
+    repeats += rest.starts_with('{') ? count_at(rest) : 0;
+    if (repeats > max_pattern_bytes)
+      refuse(origin, "'{}' repeats too much. Counts may add up to {}, and + has no limit", pattern, max_pattern_bytes);
     if (rest.starts_with("(?=") || rest.starts_with("(?!") || rest.starts_with("(?:")) {
       open_group(rest[2] == '=' ? must_follow : rest[2] == '!' ? must_not_follow : group);
       rest.remove_prefix(3);

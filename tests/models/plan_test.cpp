@@ -241,7 +241,7 @@ TEST_CASE("A batch that is only a shape plans as one with ids does, and is refus
     job.training()(rank, [](const ParameterList& /*model*/, const std::function<void()>& step) { step(); });
     return 0;
   };
-  CHECK_THROWS_WITH(on_first_rank(Mesh(), really), says("0 were given"));
+  CHECK_THROWS_WITH(on_first_rank(Mesh(), really), says("has only a shape"));
   job.microbatches = 1;
   job.model.decoder.batch_split = false;
   CHECK_THROWS_WITH(described({.rows = 12, .length = 16}), says("has 0 inputs"));

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/routes.hpp"
 #include "runtime/kernel_checks.hpp"
 #include "runtime/rounding.hpp"
 #include "tessera/runtime/device.hpp"
@@ -25,11 +26,6 @@ struct Fault {
   std::int64_t other = 0;  ///< The group of a size, or the rows that a total exceeds.
 };
 
-/// How often each fast path has been taken. Their fallbacks are silent, so nothing else shows that.
-struct Routes {
-  std::int64_t fp8 = 0, cutlass = 0, cudnn = 0;
-};
-
 /// What a kernel's host code works with.
 struct Context {
   static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
@@ -37,11 +33,13 @@ struct Context {
   Device& device;  ///< For scratch arrays, which may be dropped as soon as their last kernel has been started.
   cudaStream_t stream = nullptr;
   int gpu = 0, capability = 0, multiprocessors = 0;
+  std::size_t shared_bytes = 0;  ///< The most that a block can ask for.
   Fault* fault = nullptr;
   void* workspace = nullptr;  ///< For one library call at a time.
   LtProducts* products = nullptr;
   Routes* routes = nullptr;
-  FusedAttention* fused_attention = nullptr;  ///< Null without cuDNN.
+  FusedAttention* fused_attention = nullptr;  ///< Null if cuDNN is avoided.
+  Avoided avoided{};
   bool fp8_units = false;
   bool hopper_kernels = false;  ///< Whether CUTLASS's can be used.
 };

@@ -3,11 +3,9 @@
 #include <fmt/format.h>
 
 #include <new>
-#include <sstream>
 #include <type_traits>
 #include <utility>
 
-#include "comm/job_environment.hpp"
 #include "cuda/attention/fused.hpp"
 #include "cuda/cutlass/grouped.hpp"
 #include "cuda/gemm/lt.hpp"
@@ -24,23 +22,6 @@ template <class Kernel>
 constexpr bool is_fused = std::is_same_v<Kernel, kernels::Encode>;
 template <class Product>
 constexpr bool is_fused<kernels::Merged<Product>> = true;
-
-/// The fast paths that the user has turned off.
-struct Avoided {
-  bool cutlass = false, cudnn = false, fp8 = false;
-
-  static Avoided from_environment() {
-    Avoided avoided;
-    std::istringstream list(process_environment("TESSERA_CUDA_AVOID").value_or(""));
-    for (std::string word; std::getline(list, word, ',');) {
-      if (word != "cutlass" && word != "cudnn" && word != "fp8") {
-        throw InputError(fmt::format("TESSERA_CUDA_AVOID: '{}' is none of cutlass, cudnn and fp8", word));
-      }
-      (word == "cutlass" ? avoided.cutlass : word == "cudnn" ? avoided.cudnn : avoided.fp8) = true;
-    }
-    return avoided;
-  }
-};
 
 std::unique_ptr<Device> make_device_on(int ordinal, std::optional<cudaStream_t> lent) {
   const int count = require_gpus();
@@ -66,11 +47,13 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
                .gpu = ordinal,
                .capability = gpu_->capability(),
                .multiprocessors = gpu_->multiprocessors(),
+               .shared_bytes = gpu_->shared_bytes(),
                .fault = new(fault_.get()) Fault,
                .workspace = workspace_.get(),
                .products = products_.get(),
-               .routes = &routes_} {
-  const Avoided avoided = Avoided::from_environment();
+               .routes = &routes_,
+               .avoided = Avoided::from_environment()} {
+  const Avoided& avoided = context_.avoided;
   if (!avoided.cudnn) fused_attention_ = make_fused_attention(gpu_->compute(), unordered_sums);
   context_.fused_attention = fused_attention_.get();
   context_.fp8_units = !avoided.fp8 && gpu_->capability() >= 89;
@@ -104,6 +87,7 @@ void CudaDevice::synchronize() { copy_out({}, {}); }
 void CudaDevice::execute(const kernels::Kernel& kernel) {
   const Selected selected(gpu_->ordinal());
   if (gpu_->watchdog) keep_queue_short();
+  routes_.begin_kernel();
   const auto start = [this]<class Arguments>(const Arguments& arguments) {
     if constexpr (is_fused<Arguments>) {
       throw Error("cuda: a fused kernel was not taken apart, as this device's preferences ask");

@@ -21,6 +21,7 @@ class CudaDevice final : public Device {
   std::optional<CudaStream> cuda_stream() const override { return gpu_->compute(); }
   DevicePreferences preferences() const override { return gpu_preferences; }
   void synchronize() override;
+  std::vector<Fallback> fallbacks() const override { return routes_.fallbacks(); }
 
   Gpu& gpu() { return *gpu_; }
   const Context& context() const { return context_; }

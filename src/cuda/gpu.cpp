@@ -139,6 +139,8 @@ Gpu::Gpu(int ordinal, std::optional<cudaStream_t> lent)
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept), "cudaMemPoolSetAttribute");
 }
 
+std::size_t Gpu::shared_bytes() const { return attribute_of(ordinal_, cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+
 std::string Gpu::bus_id() const {
   std::array<char, 32> text{};
   check(cudaDeviceGetPCIBusId(text.data(), static_cast<int>(text.size()), ordinal_), "cudaDeviceGetPCIBusId");

@@ -67,6 +67,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   /// Such as 90 for Hopper.
   int capability() const { return capability_; }
   int multiprocessors() const { return multiprocessors_; }
+  /// The most shared memory that a block can ask for.
+  std::size_t shared_bytes() const;
   /// Tells it from the machine's other GPUs, whichever of them a process sees.
   std::string bus_id() const;
 

@@ -20,10 +20,12 @@ set(tessera_cuda_host_sources
   gemm/lt.cpp
   gemm/lt_rules.cpp
   gemm/operands.cpp
-  staging.cpp)
+  routes.cpp
+  staging.cpp
+  vendor_library.cpp)
 set(tessera_cuda_kernel_sources
-  calibrate convolution delta_rule elementwise groups indexed_rows layer_norm product_parts quantize random reduce
-  rms_norm rope routing scans softmax strided vocabulary)
+  calibrate convolution delta_rule elementwise flash groups indexed_rows layer_norm product_parts quantize random
+  reduce rms_norm rope routing scans softmax strided vocabulary)
 list(TRANSFORM tessera_cuda_host_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 list(TRANSFORM tessera_cuda_kernel_sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/kernels/\\0.cu")
 

@@ -10,7 +10,7 @@ DeviceKind device_kind() { return DeviceKind::cuda; }
 
 std::shared_ptr<Device> make_device(int threads) {
   emulator::run_backwards(threads % 2 == 1 && threads > 1);
-  return idle_device(emulator::settings().capability);
+  return idle_device(2 * emulator::settings().capability + (emulator::settings().backwards ? 1 : 0));
 }
 
 void for_each_target(const std::function<void()>& body) { body(); }

@@ -96,6 +96,25 @@ TEST_CASE("GPUs compute in bfloat16 unless told otherwise") {
   CHECK(unasked != at(result_of(run_program(run + Words{"--dtype", "float32"})), "loss").text);
 }
 
+TEST_CASE("A slow route is said once and counted in the metrics, and is an error in strict mode") {
+  const ScratchFolder folder;
+  const Words run =
+      program({"train", "--model", "data/models/qwen3", "--data", "data/models/qwen3/tokens.npy", "--device", "cuda",
+               "--quantization", "int8", "--steps", "2", "--batch", "1", "--metrics", folder / "metrics"});
+  const std::string cause = "products of int8 by int8 run in bfloat16, since tessera has no int8 kernel for GPUs";
+  const Outcome outcome = Process(run).wait();
+  REQUIRE_THAT(outcome.err, says("cuda: slow route: " + cause));
+  CHECK(outcome.err.find(cause) == outcome.err.rfind(cause));
+  const std::vector<Json> steps = json_lines(read_bytes(folder / "metrics"));
+  const double first = number(at(at(steps.at(0), "fallbacks"), cause));
+  CHECK(first > 0);
+  CHECK(number(at(at(steps.at(1), "fallbacks"), cause)) == 2 * first);
+
+  const Outcome strict = Process(Words{"env", "TESSERA_CUDA_STRICT=1"} + run).wait();
+  CHECK(strict.status == 1);
+  CHECK_THAT(strict.err, says("TESSERA_CUDA_STRICT forbids a slow route: " + cause));
+}
+
 #ifdef TESSERA_MPIRUN
 TEST_CASE("mpirun starts one process for each GPU") {
   const Words mpirun{TESSERA_MPIRUN, "-n", "2"};

@@ -142,8 +142,37 @@ TEST_CASE("cuDNN takes the backward pass in parts where its workspace would be t
   CHECK(largest_error(in_parts, whole) <= (calls > 0 ? 0 : 0x1p-6 * largest_magnitude(whole)));
 }
 
+TEST_CASE("Flash attention's products are linear in the length, for packed documents and under a window") {
+  const auto [document, keys_before] = GENERATE(table<int, int>({{64, 1 << 20}, {0, 15}}));
+  const auto products = [&](std::int64_t length) {
+    const auto device = make_cuda_device();
+    const auto zeros = [&] { return device->full(DType::bfloat16, {1, length, 1, 8}, 0); };
+    const Array x = zeros(), out = zeros(), dq = zeros(), dk = zeros(), dv = zeros();
+    const Array sums = device->empty(DType::float32, {1, 1, length});
+    std::vector<std::int32_t> ids(length);
+    for (int i = 0; document > 0 && i < length; ++i) ids[i] = i / document;
+    const Array segments = device->upload<std::int32_t>(ids, {1, length});
+    kernels::Attention forward{x.view(), x.view(), x.view(), out.view(), sums.view(), {}, 0, 1, keys_before};
+    if (document > 0) forward.segments = segments.view();
+    device->synchronize();
+    device->reset_peak();
+    std::construct_at(&emulator::counters());
+    device->run(forward);
+    device->run(kernels::AttentionGradient{forward, x.view(), dq.view(), dk.view(), dv.view()});
+    CHECK(emulator::counters().copies_to_host == 0);
+    device->synchronize();
+    CHECK(emulator::counters().lt_multiply_adds == 0);
+    CHECK(device->usage().peak_bytes - device->usage().live_bytes <= 5 * length);
+    return emulator::counters().warp_products.load();
+  };
+  const std::int64_t one = products(256), two = products(512), three = products(768);
+  CHECK(two > one);
+  CHECK(three - two == two - one);
+}
+
 TEST_CASE(
-    "Under a window, attention's GEMMs are linear in the length, and cuDNN gets only a window that hides nothing") {
+    "Under a window, the tiles' GEMMs are linear in the length, and cuDNN gets only a window that hides nothing") {
+  const Avoiding avoiding("flash");
   emulator::Counters& counted = emulator::counters();
   const auto multiply_adds = [&](std::int64_t length, std::int64_t keys_before) {
     const auto device = make_cuda_device();

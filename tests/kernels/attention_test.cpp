@@ -332,6 +332,27 @@ TEST_CASE("Attention and its gradient match their twins in bfloat16, on the shap
   });
 }
 
+// These widths and lengths are those that a GPU's flash attention takes.
+TEST_CASE("Every mask matches its twin in bfloat16, with heads in multiples of 8") {
+  run_trials(16, [](Trial& trial) {
+    Problem p = trial.index < 4 ? random_problem(trial, 200, 1) : random_variant(trial, 150, 1);
+    p.width = 8 * trial.between(1, 8);
+    p.v_width = 8 * trial.between(1, 8);
+    check_against_twin(trial, p, Types::narrow);
+  });
+  constexpr Segments none = Segments::none, runs = Segments::runs, scattered = Segments::scattered;
+  const std::vector<Problem> problems{
+      {2, 300, 300, 2, 1, 8, 8, 0, runs},                          // Blocks that skip other documents.
+      {1, 140, 140, 2, 1, 72, 128, 0, runs},                       // Each of the wider kernels.
+      {1, 70, 70, 1, 1, 192, 128, 0, scattered},                   //
+      {1, 70, 70, 1, 1, 200, 256, 0, runs, 0.1F, 20},              //
+      {1, 300, 40, 1, 1, 8, 8, -260, runs, 1, 10, 10},             // Most queries have no key of their own.
+      {1, 40, 400, 1, 1, 8, 8, 200, none, 1, 30, unlimited, 250},  // Keys that no query sees, at both ends.
+      {1, 70, 70, 1, 1, 64, 64, 0, runs, 12}};                     // Scores whose exponentials overflow a float.
+  run_trials(static_cast<int>(problems.size()),
+             [&](Trial& trial) { check_against_twin(trial, problems[trial.index], Types::narrow); });
+}
+
 TEST_CASE("AttentionGradient is the derivative of Attention") {
   run_trials(24, [](Trial& trial) {
     const Problem p = trial.index < 8 ? random_problem(trial, 5, 4) : random_variant(trial, 5, 4);

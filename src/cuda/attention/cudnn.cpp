@@ -26,6 +26,7 @@ static void* open_unless_other_runtime(const std::string& name, int mode) {
 #include <unordered_map>
 #include <vector>
 
+#include "cuda/vendor_library.hpp"
 #include "tessera/runtime/error.hpp"
 
 /// The front end finds cuDNN's functions through this. A host program may define it too.
@@ -39,14 +40,15 @@ using Graph = fe::graph::Graph;
 
 enum Uid : std::uint8_t { q = 1, k, v, out, log_sum_exp, grad, dq, dk, dv };
 
-bool load_cudnn() {
-  static const bool loaded = [] {
-    if (fe::cudnn_dlhandle == nullptr) {
-      fe::cudnn_dlhandle = dlopen(("libcudnn.so." + std::to_string(CUDNN_MAJOR)).c_str(), RTLD_NOW);
-    }
-    return fe::cudnn_dlhandle != nullptr;
+/// Loads cuDNN, once. Returns why that failed, or nothing.
+const std::string& load_cudnn() {
+  static const std::string refusal = []() -> std::string {
+    std::string failure;
+    if (fe::cudnn_dlhandle == nullptr)
+      fe::cudnn_dlhandle = open_vendor_library("cudnn", "libcudnn.so." + std::to_string(CUDNN_MAJOR), failure);
+    return fe::cudnn_dlhandle != nullptr ? "" : "cuDNN is not installed (" + failure + ")";
   }();
-  return loaded;
+  return refusal;
 }
 
 std::shared_ptr<Graph> describe(const FusedShape& s, bool unordered_sums) {
@@ -106,47 +108,57 @@ class CudnnAttention final : public FusedAttention {
     if (handle_ != nullptr) fe::detail::destroy_handle(handle_);
   }
 
-  std::optional<std::int64_t> prepare(const FusedShape& shape) override {
-    if (graphs_.size() >= 256 && !graphs_.contains(shape)) return std::nullopt;  // Queued work may use any of them.
-    const auto [place, is_new] = graphs_.try_emplace(shape);
-    if (is_new) place->second = build(shape);
-    return place->second ? std::optional(place->second->get_workspace_size()) : std::nullopt;
+  FusedPlan prepare(const FusedShape& shape) override {
+    if (!load_cudnn().empty()) return {.refusal = load_cudnn()};
+    if (const auto found = graphs_.find(shape); found != graphs_.end()) return found->second.plan;
+    // None is dropped, since queued work may use any of them.
+    if (graphs_.size() >= 256) return {.refusal = "cuDNN already has plans for 256 shapes, and each takes a second"};
+    return graphs_.emplace(shape, build(shape)).first->second.plan;
   }
 
   void start(const FusedShape& shape, const FusedArrays& arrays, void* workspace) override {
     std::unordered_map<std::int64_t, void*> pointers{
         {q, arrays.q}, {k, arrays.k}, {v, arrays.v}, {out, arrays.out}, {log_sum_exp, arrays.log_sum_exp}};
     if (shape.backward) pointers.insert({{grad, arrays.grad}, {dq, arrays.dq}, {dk, arrays.dk}, {dv, arrays.dv}});
-    fe::error_t status = graphs_.at(shape)->execute(handle_, pointers, workspace);
+    fe::error_t status = graphs_.at(shape).graph->execute(handle_, pointers, workspace);
     if (status.is_good()) return;
     throw Error("cuda: cuDNN's attention failed: " + status.get_message() +
                 ". TESSERA_CUDA_AVOID=cudnn does without it.");
   }
 
  private:
-  std::shared_ptr<Graph> build(const FusedShape& shape) try {
-    if (handle_ == nullptr && fe::detail::create_handle(&handle_) != CUDNN_STATUS_SUCCESS) return nullptr;
-    if (fe::detail::set_stream(handle_, stream_) != CUDNN_STATUS_SUCCESS) return nullptr;
+  struct Planned {
+    FusedPlan plan;
+    std::shared_ptr<Graph> graph{};
+  };
+
+  Planned build(const FusedShape& shape) try {
+    if ((handle_ == nullptr && fe::detail::create_handle(&handle_) != CUDNN_STATUS_SUCCESS) ||
+        fe::detail::set_stream(handle_, stream_) != CUDNN_STATUS_SUCCESS) {
+      return {{.refusal = "cuDNN did not start"}};
+    }
     const std::shared_ptr<Graph> graph = describe(shape, unordered_sums_);
-    return graph->build(handle_, {fe::HeurMode_t::A}).is_good() ? graph : nullptr;
-  } catch (const std::runtime_error&) {
-    return nullptr;  // The front end missed a library or one of its functions.
+    fe::error_t status = graph->build(handle_, {fe::HeurMode_t::A});
+    if (!status.is_good()) return {{.refusal = "cuDNN refuses it (" + status.get_message() + ")"}};
+    return {{graph->get_workspace_size()}, graph};
+  } catch (const std::runtime_error& error) {
+    return {{.refusal = std::string("cuDNN lacks a library or a function (") + error.what() + ")"}};
   }
 
   cudaStream_t stream_;
   cudnnHandle_t handle_ = nullptr;
   bool unordered_sums_;
-  std::map<FusedShape, std::shared_ptr<Graph>> graphs_;  // Null where there is no kernel.
+  std::map<FusedShape, Planned> graphs_;
 };
 
 }  // namespace
 
 std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t stream, bool unordered_sums) {
-  return load_cudnn() ? std::make_unique<CudnnAttention>(stream, unordered_sums) : nullptr;
+  return std::make_unique<CudnnAttention>(stream, unordered_sums);
 }
 
 std::string cudnn_objection(const FusedShape& shape, bool unordered_sums, const std::string& properties_as_json) {
-  if (!load_cudnn()) return "cuDNN is not installed";
+  if (!load_cudnn().empty()) return load_cudnn();
   const auto properties = std::make_shared<fe::DeviceProperties>();
   fe::error_t status = properties->deserialize({properties_as_json.begin(), properties_as_json.end()});
   const std::shared_ptr<Graph> graph = describe(shape, unordered_sums);

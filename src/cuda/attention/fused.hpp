@@ -6,7 +6,7 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <string>
 
 namespace tessera::detail::cuda {
 
@@ -29,17 +29,21 @@ struct FusedArrays {
   void *grad = nullptr, *dq = nullptr, *dk = nullptr, *dv = nullptr;
 };
 
+struct FusedPlan {
+  std::int64_t workspace_bytes = 0;
+  std::string refusal{};  ///< Why cuDNN cannot run the shape, or empty if it can.
+};
+
 class FusedAttention {
  public:
   virtual ~FusedAttention() = default;
 
-  /// The bytes of workspace that it needs, or nothing if cuDNN has no kernel for the shape.
-  virtual std::optional<std::int64_t> prepare(const FusedShape& shape) = 0;
+  virtual FusedPlan prepare(const FusedShape& shape) = 0;
   /// For a shape that has just been prepared.
   virtual void start(const FusedShape& shape, const FusedArrays& arrays, void* workspace) = 0;
 };
 
-/// Null if the build or the machine has no cuDNN.
+/// If the build or the machine has no cuDNN, the result refuses every shape.
 std::unique_ptr<FusedAttention> make_fused_attention(cudaStream_t stream, bool unordered_sums);
 
 }  // namespace tessera::detail::cuda

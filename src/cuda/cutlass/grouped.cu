@@ -13,8 +13,6 @@
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 // clang-format on
 
-#include <type_traits>
-
 #if CUTLASS_MAJOR == 4 && CUTLASS_MINOR == 3
 // This release asks the driver for its version. A program that linked the driver could not start without one.
 extern "C" __attribute__((weak)) CUresult cuDriverGetVersion(int* version) {
@@ -35,7 +33,7 @@ using Shapes = cutlass::gemm::GroupProblemShape<cute::Shape<int, int, int>>;
 template <class Element>
 inline constexpr int per_access = 16 / sizeof(Element);
 
-template <class In, class LayoutA, class LayoutB, class Out, class Tile, class Cluster, class Schedule>
+template <class A, class B, class LayoutA, class LayoutB, class Out, class Tile, class Cluster, class Schedule>
 struct Build {
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster,
@@ -44,22 +42,23 @@ struct Build {
       cutlass::epilogue::fusion::LinearCombination<Out, float>>::CollectiveOp;
   using Stages = cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>;
   using Mainloop =
-      typename cutlass::gemm::collective::CollectiveBuilder<cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, In,
-                                                            LayoutA, per_access<In>, In, LayoutB, per_access<In>, float,
+      typename cutlass::gemm::collective::CollectiveBuilder<cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, A,
+                                                            LayoutA, per_access<A>, B, LayoutB, per_access<B>, float,
                                                             Tile, Cluster, Stages, Schedule>::CollectiveOp;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<Shapes, Mainloop, Epilogue>;
 };
 
 template <class LayoutA, class LayoutB, class Out>
-using Bf16Kernel = typename Build<cutlass::bfloat16_t, LayoutA*, LayoutB*, Out, Extents<128, 256, 64>, Extents<2, 1, 1>,
-                                  cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>::Kernel;
+using Bf16Kernel =
+    typename Build<cutlass::bfloat16_t, cutlass::bfloat16_t, LayoutA*, LayoutB*, Out, Extents<128, 256, 64>,
+                   Extents<2, 1, 1>, cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>::Kernel;
 
 template <int LinesOfB>
 using Scaling = cutlass::detail::Sm90BlockwiseScaleConfig<1, LinesOfB, scale_tile>;
 
-template <int LinesOfB, class Out>
+template <class A, class B, int LinesOfB, class Out>
 using Fp8Kernel =
-    typename Build<cutlass::float_e4m3_t, cute::tuple<RowMajor*, typename Scaling<LinesOfB>::LayoutSFA*>,
+    typename Build<A, B, cute::tuple<RowMajor*, typename Scaling<LinesOfB>::LayoutSFA*>,
                    cute::tuple<ColumnMajor*, typename Scaling<LinesOfB>::LayoutSFB*>, Out, Extents<128, 128, 128>,
                    Extents<1, 2, 1>, cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperativeFP8Blockwise>::Kernel;
 
@@ -85,6 +84,7 @@ void hand_over(Theirs*& field, Ours* entries) {
 template <class Kernel>
 const char* start(const GroupedCall& call) {
   using Gemm = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
+  static_assert(sizeof(typename Kernel::SharedStorage) <= 232448, "a block of an H100 has no more shared memory");
   const GroupTable& table = call.table;
   typename Gemm::Arguments arguments{};
   arguments.mode = cutlass::gemm::GemmUniversalMode::kGrouped;
@@ -95,7 +95,7 @@ const char* start(const GroupedCall& call) {
   hand_over(arguments.mainloop.ptr_B, table.b);
   hand_over(arguments.mainloop.dA, table.a_leading);
   hand_over(arguments.mainloop.dB, table.b_leading);
-  if constexpr (std::is_same_v<typename Kernel::ElementA, cutlass::float_e4m3_t>) {
+  if constexpr (sizeof(typename Kernel::ElementA) == 1) {
     arguments.mainloop.ptr_SFA = table.a_scales;
     arguments.mainloop.ptr_SFB = table.b_scales;
   }
@@ -119,12 +119,19 @@ bool compiled() { return true; }
 
 const char* multiply(Form form, const GroupedCall& call) {
   using cutlass::bfloat16_t;
+  using E4 = cutlass::float_e4m3_t;
+  using E5 = cutlass::float_e5m2_t;
   switch (form) {
     case Form::bf16_forward: return start<Bf16Kernel<RowMajor, ColumnMajor, bfloat16_t>>(call);
     case Form::bf16_input_gradient: return start<Bf16Kernel<RowMajor, RowMajor, bfloat16_t>>(call);
     case Form::bf16_weight_gradient: return start<Bf16Kernel<ColumnMajor, RowMajor, float>>(call);
-    case Form::fp8_blocks: return start<Fp8Kernel<128, bfloat16_t>>(call);
-    case Form::fp8_tiles: return start<Fp8Kernel<1, float>>(call);
+    case Form::fp8_blocks:
+      if (call.e5m2 == E5m2::b) break;
+      return call.e5m2 == E5m2::a ? start<Fp8Kernel<E5, E4, 128, bfloat16_t>>(call)
+                                  : start<Fp8Kernel<E4, E4, 128, bfloat16_t>>(call);
+    case Form::fp8_tiles:
+      if (call.e5m2 == E5m2::b) return start<Fp8Kernel<E4, E5, 1, float>>(call);
+      return call.e5m2 == E5m2::a ? start<Fp8Kernel<E5, E4, 1, float>>(call) : start<Fp8Kernel<E4, E4, 1, float>>(call);
   }
   return "there is no such kernel";
 }

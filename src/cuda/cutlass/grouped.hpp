@@ -33,22 +33,26 @@ constexpr std::int64_t scale_index(std::int64_t i, std::int64_t count, std::int6
   return j / scale_tile * count + i;
 }
 
+/// Which operand of an fp8 product is e5m2, if either is. The other is e4m3.
+enum class E5m2 : std::uint8_t { neither, a, b };
+
 struct GroupedCall {
   GroupTable table;
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
   int gpu = 0, multiprocessors = 0;
   cudaStream_t stream = nullptr;
+  E5m2 e5m2 = E5m2::neither;
 };
 
 enum class Form : std::uint8_t {
   bf16_forward,          ///< bfloat16 to bfloat16. Both operands are contiguous along k.
   bf16_input_gradient,   ///< The same with `b` contiguous along n.
   bf16_weight_gradient,  ///< bfloat16 to float32. `a` is contiguous along m, and `b` along n.
-  /// e4m3 to bfloat16, contiguous along k, which is whole tiles. A scale of `a` covers a line, and one of `b` 128
-  /// lines.
+  /// fp8 to bfloat16, contiguous along k, which is whole tiles. A scale of `a` covers a line, and one of `b` 128
+  /// lines. `b` is e4m3.
   fp8_blocks,
-  fp8_tiles,  ///< The same to float32, with a scale for each line of `b` too.
+  fp8_tiles,  ///< The same to float32, with a scale for each line of `b` too, which may be e5m2.
 };
 
 /// Whether this build has the kernels.

@@ -50,15 +50,17 @@ Array lt_scales(const Scaled& x, LtScaling scaling, std::int64_t lines, std::int
 /// `x` as if it began `front` columns earlier. Only its scales may be read.
 Scaled with_front(const Scaled& x, std::int64_t front) { return x.slice(2, -front, x.columns() + front); }
 
-/// Multiplies one matrix on the fp8 tensor cores. False if they cannot take it.
-bool multiply_fp8(const Product& product, const Context& context) {
+/// Multiplies one matrix on the fp8 tensor cores. Returns null, or why they cannot take it.
+const char* multiply_fp8(const Product& product, const Context& context) {
   // A group's rows may start inside a tile. Zeros in front keep the tiles where their scales have them.
   const std::int64_t front = product.scaled_along_k() ? product.a.scales.columns.origin % lt_tile : 0;
   const Scaled a = with_front(product.a, front), b = with_front(product.b, front);
   const bool hopper = context.capability == 90, by_lines = a.scales.rows.varies() || b.scales.rows.varies();
   LtScaling of_a = by_lines && hopper ? LtScaling::lines : LtScaling::scalar, of_b = of_a;
   if (product.scaled_along_k()) {
-    if (!hopper || !a.scales.columns.constant_over(lt_tile) || !b.scales.columns.constant_over(lt_tile)) return false;
+    if (!hopper) return "only Hopper takes scales in blocks";
+    if (!a.scales.columns.constant_over(lt_tile) || !b.scales.columns.constant_over(lt_tile))
+      return "their scales change within 128 summed elements";
     of_a = LtScaling::tiles;
     of_b = b.scales.rows.constant_over(lt_tile) ? LtScaling::blocks : LtScaling::tiles;
   }
@@ -70,7 +72,8 @@ bool multiply_fp8(const Product& product, const Context& context) {
   const Staged b_codes = padded_codes(product.b.values, problem.m, front, problem.k, context);
   problem.a = lt_matrix(b_codes.values);
   problem.b = lt_matrix(a_codes.values);
-  if (by_lines && !hopper) return start_and_finish(problem, product, context);
+  constexpr const char* no_algorithm = "cuBLASLt has no fp8 algorithm for them";
+  if (by_lines && !hopper) return start_and_finish(problem, product, context) ? nullptr : no_algorithm;
 
   const Array a_scales = lt_scales(a, of_a, problem.n, problem.k, context);
   const Array b_scales = lt_scales(b, of_b, problem.m, problem.k, context);
@@ -78,14 +81,19 @@ bool multiply_fp8(const Product& product, const Context& context) {
   problem.a.scales = b_scales.data<float>();
   problem.b.scaling = of_a;
   problem.b.scales = a_scales.data<float>();
-  return start_and_finish(problem, without_scales(product), context);
+  return start_and_finish(problem, without_scales(product), context) ? nullptr : no_algorithm;
 }
 
-void multiply_widened(const Product& product, const Context& context) {
+/// `cause` says why the operands miss the units that are meant for them, or is null if none are.
+void multiply_widened(const Product& product, const char* cause, const Context& context) {
   const auto is_wide = [](const Scaled& x) { return x.dtype() == DType::float32; };
   // bfloat16 holds every code exactly, and a scale that spans k can wait for the sum.
   const bool exact = !is_wide(product.a) && !is_wide(product.b) && !product.scaled_along_k();
   const DType dtype = exact || product.out.dtype == DType::bfloat16 ? DType::bfloat16 : DType::float32;
+  if (cause != nullptr) {
+    context.routes->fall_back(fmt::format("products of {} by {} run in {}, since {}", to_string(product.a.dtype()),
+                                          to_string(product.b.dtype()), to_string(dtype), cause));
+  }
   const Product first = exact ? without_scales(product) : product;
   const bool a_along_k = first.a.row_major(), b_along_k = first.b.row_major();
   const Staged a = with_aligned_rows(a_along_k ? first.a : first.a.transposed(), dtype, context);
@@ -101,6 +109,19 @@ void multiply_widened(const Product& product, const Context& context) {
                           problem.n, problem.k, problem.m, to_string(dtype)));
 }
 
+/// For operands that do not go to the fp8 units: why that is slower than their types promise, or null.
+const char* cause_of_widening(const Product& product, const Context& context) {
+  const DType a = product.a.dtype(), b = product.b.dtype();
+  if (a == DType::float32 || b == DType::float32) return nullptr;
+  if (is_fp8(a) && is_fp8(b)) {
+    if (context.avoided.fp8) return nullptr;
+    return context.fp8_units ? "fp8 units need one operand in e4m3" : "this GPU has no fp8 units";
+  }
+  if (a == DType::int8 && b == DType::int8) return "tessera has no int8 kernel for GPUs";
+  const bool in_float32 = product.scaled_along_k() && product.out.dtype != DType::bfloat16;
+  return in_float32 ? "a scale changes along the sum and the result is float32" : nullptr;
+}
+
 }  // namespace
 
 void multiply(const Product& product, const Context& context) {
@@ -113,11 +134,12 @@ void multiply(const Product& product, const Context& context) {
     // Decoding: a widened copy of the weights would take longer than the product.
     const bool few =
         a.rows() <= few_rows && a.matrices() == 1 && b.row_major() && size_of(b.dtype()) < size_of(a.dtype());
-    return few ? multiply_few_rows(product, context) : multiply_widened(product, context);
+    return few ? multiply_few_rows(product, context)
+               : multiply_widened(product, cause_of_widening(product, context), context);
   }
   for (std::int64_t i = 0; i < a.matrices(); ++i) {
     const Product one{a.slice(0, i, 1), b.slice(0, i, 1), out.slice(0, i, 1), accumulate};
-    if (!multiply_fp8(one, context)) multiply_widened(one, context);
+    if (const char* cause = multiply_fp8(one, context)) multiply_widened(one, cause, context);
   }
 }
 

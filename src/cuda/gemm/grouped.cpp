@@ -81,7 +81,8 @@ class HopperProduct {
 
   void rows_in_fp8() const {
     const std::int64_t tiles = ceil_div(grouped_.a.columns(), scale_tile), k = tiles * scale_tile;
-    const bool blocks = grouped_.b.scales.rows.constant_over(scale_tile) && grouped_.out.dtype == DType::bfloat16;
+    const bool blocks = grouped_.b.scales.rows.constant_over(scale_tile) && grouped_.out.dtype == DType::bfloat16 &&
+                        grouped_.b.dtype() == DType::e4m3;
     const std::int64_t span = blocks ? scale_tile : 1, spans = ceil_div(grouped_.b.rows(), span);
     const Staged a = padded_codes(grouped_.a.values, grouped_.a.rows(), 0, k, context_);
     const Staged b = padded_codes(grouped_.b.values, grouped_.b.rows(), 0, k, context_);
@@ -131,7 +132,10 @@ class HopperProduct {
                                    Context::workspace_bytes,
                                    context_.gpu,
                                    context_.multiprocessors,
-                                   context_.stream};
+                                   context_.stream,
+                                   grouped_.a.dtype() == DType::e5m2   ? hopper::E5m2::a
+                                   : grouped_.b.dtype() == DType::e5m2 ? hopper::E5m2::b
+                                                                       : hopper::E5m2::neither};
     ++context_.routes->cutlass;
     if (const char* failure = hopper::multiply(problem.form, call)) {
       throw Error(fmt::format(
@@ -148,31 +152,52 @@ class HopperProduct {
 
 enum class GroupedRoute : std::uint8_t { one_by_one, bf16, fp8 };
 
-GroupedRoute route_of(const Grouped& grouped, const Context& context) {
-  const Scaled &a = grouped.a, &b = grouped.b;
-  const std::int64_t padded_rows = grouped.rows() + scale_tile * (grouped.sizes.size() + 1);
-  const bool fits =
-      std::max({padded_rows, a.rows(), b.rows(), a.columns()}) <= std::numeric_limits<std::int32_t>::max();
-  const bool empty = grouped.out.size() == 0 || a.columns() == 0 || grouped.sizes.size() == 0;
-  if (!context.hopper_kernels || !fits || empty || b.rows() % 8 != 0) return GroupedRoute::one_by_one;
+struct GroupedChoice {
+  GroupedRoute route;
+  const char* cause = nullptr;  ///< Why the route is slower than the one that is meant for these operands, if it is.
+};
 
+GroupedChoice route_of(const Grouped& grouped, const Context& context) {
+  using enum GroupedRoute;
+  const Scaled &a = grouped.a, &b = grouped.b;
+  const bool empty = grouped.out.size() == 0 || a.columns() == 0 || grouped.sizes.size() == 0;
+  if (empty || context.avoided.cutlass) return {one_by_one};
+  // A user who computes in float32 has asked for no tensor cores.
+  const bool wide = a.dtype() == DType::float32 || b.dtype() == DType::float32;
+  const auto slow = [wide](const char* cause) { return GroupedChoice{one_by_one, wide ? nullptr : cause}; };
+  if (context.capability != 90) return slow("CUTLASS's kernels are for Hopper");
+  if (!context.hopper_kernels) return slow("this build has no CUTLASS");
+  const std::int64_t padded_rows = grouped.rows() + scale_tile * (grouped.sizes.size() + 1);
+  if (std::max({padded_rows, a.rows(), b.rows(), a.columns()}) > std::numeric_limits<std::int32_t>::max())
+    return slow("an extent needs over 31 bits");
+  constexpr const char* odd_width = "a width is not a multiple of 8";
+  if (b.rows() % 8 != 0) return slow(odd_width);
+
+  const char* unused_units =
+      a.dtype() == DType::int8 && b.dtype() == DType::int8 ? "tessera has no int8 kernel for GPUs" : nullptr;
   if (context.fp8_units && is_fp8(a.dtype()) && is_fp8(b.dtype())) {
     const bool tiled = a.scales.columns.constant_over(scale_tile) && b.scales.columns.constant_over(scale_tile);
-    if (tiled)
-      return a.dtype() == DType::e4m3 && b.dtype() == DType::e4m3 ? GroupedRoute::fp8 : GroupedRoute::one_by_one;
+    if (tiled && a.dtype() == DType::e5m2 && b.dtype() == DType::e5m2)
+      return slow("fp8 units need one operand in e4m3");
+    if (tiled) return {fp8};
+    unused_units = "their scales change within 128 summed elements";
   }
   // In decoding, widening every expert's codes would cost more than multiplying the few rows.
-  if (!grouped.outer && size_of(b.dtype()) == 1 && grouped.rows() < grouped.sizes.size())
-    return GroupedRoute::one_by_one;
+  if (!grouped.outer && size_of(b.dtype()) == 1 && grouped.rows() < grouped.sizes.size()) return {one_by_one};
   const auto is_exact = [](const Scaled& x) { return x.dtype() != DType::float32 && x.scales.data == nullptr; };
-  const bool narrow = grouped.out.dtype == DType::bfloat16 || (grouped.outer && is_exact(a) && is_exact(b));
-  return narrow && (grouped.outer ? a.rows() : a.columns()) % 8 == 0 ? GroupedRoute::bf16 : GroupedRoute::one_by_one;
+  if (grouped.out.dtype != DType::bfloat16 && !(grouped.outer && is_exact(a) && is_exact(b)))
+    return slow("no grouped kernel gives float32 from these operands");
+  return (grouped.outer ? a.rows() : a.columns()) % 8 == 0 ? GroupedChoice{bf16, unused_units} : slow(odd_width);
 }
 
 void multiply_groups(const Grouped& grouped, const Context& context) {
   require_matrix(grouped.a.values);
   require_matrix(grouped.b.values);
-  const GroupedRoute route = route_of(grouped, context);
+  const auto [route, cause] = route_of(grouped, context);
+  if (cause != nullptr) {
+    context.routes->fall_back(fmt::format("grouped products run {}, since {}",
+                                          route == GroupedRoute::bf16 ? "in bfloat16" : "one group at a time", cause));
+  }
   if (route == GroupedRoute::one_by_one) return multiply_one_by_one(grouped, context);
   const HopperProduct product(grouped, context);
   if (route == GroupedRoute::fp8) return grouped.outer ? product.outer_in_fp8() : product.rows_in_fp8();

@@ -28,6 +28,10 @@ template <class... Parameters, class... Arguments>
 void start(const Context& context, std::int64_t blocks, std::size_t shared_bytes, void (*kernel)(Parameters...),
            const Arguments&... arguments) {
   if (blocks == 0) return;
+  if (shared_bytes > std::size_t{48} << 10) {  // A kernel must ask for more than that.
+    check_start(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                     static_cast<int>(shared_bytes)));
+  }
   cudaLaunchConfig_t config{};
   config.gridDim =
       dim3(static_cast<unsigned>(std::min<std::int64_t>(blocks, std::int64_t{64} * context.multiprocessors)));

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "cuda/vendor_library.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cuda {
@@ -11,8 +12,9 @@ namespace {
 Nccl load_nccl() {
   void* library = RTLD_DEFAULT;
   if (dlsym(library, "ncclGetVersion") == nullptr) {
-    library = dlopen("libnccl.so.2", RTLD_NOW);
-    if (library == nullptr) throw InputError(fmt::format("cuda: a mesh of several GPUs needs NCCL: {}", dlerror()));
+    std::string failure;
+    library = open_vendor_library("nccl", "libnccl.so.2", failure);
+    if (library == nullptr) throw InputError(fmt::format("cuda: a mesh of several GPUs needs NCCL: {}", failure));
   }
   Nccl functions{};
   const auto find = [library]<class Function>(Function& function, const char* name) {

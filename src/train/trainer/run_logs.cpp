@@ -29,7 +29,8 @@ double imbalance(const std::vector<ExpertLoad>& loads) {
   return worst;
 }
 
-nlohmann::ordered_json metrics_of(std::int64_t step, const StepReport& report, const QuantizationMetrics& codes) {
+nlohmann::ordered_json metrics_of(std::int64_t step, const StepReport& report, const QuantizationMetrics& codes,
+                                  const std::vector<Fallback>& fallbacks) {
   nlohmann::ordered_json line{{"step", step},
                               {"loss", report.loss},
                               {"grad_norm", report.result.grad_norm},
@@ -46,6 +47,7 @@ nlohmann::ordered_json metrics_of(std::int64_t step, const StepReport& report, c
     line[std::string("saturation_") + part] = losses->saturated;
     line[std::string("underflow_") + part] = losses->underflowed;
   }
+  for (const auto& [cause, count] : fallbacks) line["fallbacks"][cause] = count;
   if (report.validation_loss) line["validation_loss"] = *report.validation_loss;
   for (const auto& [name, value] : report.metrics) line.emplace(name, value);
   return line;
@@ -114,7 +116,7 @@ void require_log_destinations(const TrainSettings& settings) {
 
 void require_own_metric_names(const StepReport& report) {
   if (report.metrics.empty()) return;
-  const nlohmann::ordered_json usual = metrics_of(0, {.expert_loads = {{1}}, .validation_loss = 0}, {});
+  const nlohmann::ordered_json usual = metrics_of(0, {.expert_loads = {{1}}, .validation_loss = 0}, {}, {{"any"}});
   for (const auto& [name, value] : report.metrics) {
     if (usual.contains(name) || name.starts_with("saturation_") || name.starts_with("underflow_"))
       throw InputError(
@@ -148,7 +150,8 @@ bool RunLogs::succeeds(const std::function<void()>& write) {
 }
 
 void RunLogs::write(std::int64_t step, const StepReport& report, const QuantizationMetrics& codes) {
-  const nlohmann::ordered_json line = metrics_ || events_ ? metrics_of(step, report, codes) : nullptr;
+  const nlohmann::ordered_json line =
+      metrics_ || events_ ? metrics_of(step, report, codes, rank_.device().fallbacks()) : nullptr;
   const auto text = [&] { return line.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n'; };
   if (metrics_ && !succeeds([&] { metrics_->append(text()); })) metrics_.reset();
   if (events_ && !succeeds([&] { events_->write(step, scalars_of(line)); })) events_.reset();

@@ -15,7 +15,7 @@ __thread uint3 threadIdx, blockIdx, gridDim;
 
 namespace {
 
-constexpr std::size_t most_shared_bytes = std::size_t{48} << 10, shared_guard_bytes = 1024;
+constexpr std::size_t most_shared_bytes = std::size_t{227} << 10, shared_guard_bytes = 1024;
 
 }  // namespace
 
@@ -79,6 +79,16 @@ class Block {
     return slots[source];
   }
 
+  void meet_warp(const std::function<void()>& once) {
+    Barrier& waiting = of_lanes_[std::size_t{threadIdx.x} / lanes * lanes];
+    if (waiting.size() + 1 == lanes) once();
+    meet(waiting, lanes);
+  }
+
+  void require(bool holds, const char* rule) {
+    if (!holds) broken_ = rule;
+  }
+
  private:
   struct Runner {
     fiber self, caller;
@@ -128,6 +138,18 @@ class Block {
 };
 
 thread_local Block* running_block = nullptr;
+thread_local std::size_t running_shared_bytes = 0;
+
+/// The shared memory that each kernel has asked for.
+struct SharedAllowances {
+  std::mutex mutex;
+  std::map<const void*, std::size_t> bytes;
+} shared_allowances;
+
+std::size_t allowance_of(const void* kernel) {
+  const std::lock_guard lock(shared_allowances.mutex);
+  return std::max(shared_allowances.bytes[kernel], std::size_t{48} << 10);
+}
 
 }  // namespace
 
@@ -135,6 +157,7 @@ void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes, const
   const Settings now = settings();
   Block block(threads, now, thread);
   running_block = &block;
+  running_shared_bytes = shared_bytes;
   gridDim = {blocks, 1, 1};
   auto* shared = reinterpret_cast<std::uint8_t*>(tessera::detail::cuda::block_memory);
   std::fill_n(shared + shared_bytes, shared_guard_bytes, 0xFB);
@@ -151,13 +174,28 @@ std::uint64_t shuffle_xor(unsigned mask, std::uint64_t bits, int distance) {
   return running_block->shuffle_xor(mask, bits, distance);
 }
 
-cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
+void meet_warp(const std::function<void()>& once) { running_block->meet_warp(once); }
+
+void require_in_kernel(bool holds, const char* rule) { running_block->require(holds, rule); }
+
+bool is_shared_memory(const void* first, std::size_t bytes) {
+  const auto start = reinterpret_cast<std::uintptr_t>(tessera::detail::cuda::block_memory);
+  const auto address = reinterpret_cast<std::uintptr_t>(first);
+  return address >= start && address + bytes <= start + running_shared_bytes;
+}
+
+int shared_bytes_of(int capability) {
+  return (capability == 80 ? 163 : capability % 10 == 0 && capability <= 100 ? 227 : 99) << 10;
+}
+
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread) {
   return checked(cudaErrorInvalidConfiguration, [&] {
     const dim3 &grid = config.gridDim, &block = config.blockDim;
     require(grid.y * grid.z * block.y * block.z == 1, "only grids and blocks of one dimension are modelled");
     require(grid.x > 0 && grid.x < 1U << 31 && block.x > 0 && block.x <= most_threads,
             "a launch has no threads, or too many");
-    require(config.dynamicSmemBytes <= most_shared_bytes, "a launch wants over 48 KiB of shared memory");
+    require(config.dynamicSmemBytes <= allowance_of(kernel),
+            "a launch wants more shared memory than its kernel has asked for");
     require(config.stream != nullptr && config.stream->gpu == &gpu(current_ordinal()),
             "a launch is for another GPU's stream");
     enqueue(config.stream, [blocks = grid.x, threads = block.x, bytes = config.dynamicSmemBytes,
@@ -167,5 +205,16 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
 }
 
 }  // namespace emulator
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  using namespace emulator;
+  return checked(cudaErrorInvalidValue, [&] {
+    require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, "this attribute is not modelled");
+    require(value <= shared_bytes_of(settings().capability), "a kernel asks for more shared memory than the GPU has");
+    const std::lock_guard lock(shared_allowances.mutex);
+    shared_allowances.bytes[kernel] = value;
+    return cudaSuccess;
+  });
+}
 
 void __syncthreads() { emulator::running_block->synchronize(); }  // NOLINT(bugprone-reserved-identifier)

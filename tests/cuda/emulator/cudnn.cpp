@@ -85,10 +85,12 @@ class FusedStandIn final : public FusedAttention {
  public:
   explicit FusedStandIn(cudaStream_t stream) : stream_(stream) {}
 
-  std::optional<std::int64_t> prepare(const FusedShape& shape) override {
-    if (settings().capability < 90 && std::max(shape.width, shape.v_width) > 128) return std::nullopt;
+  FusedPlan prepare(const FusedShape& shape) override {
+    if (!settings().cudnn) return {.refusal = "cuDNN is not installed"};
+    if (settings().capability < 90 && std::max(shape.width, shape.v_width) > 128)
+      return {.refusal = "cuDNN refuses it"};
     prepared_.insert(shape);
-    return workspace_bytes(shape);
+    return {workspace_bytes(shape)};
   }
 
   void start(const FusedShape& s, const FusedArrays& arrays, void* workspace) override {

@@ -32,17 +32,22 @@ struct GroupOperand {
   }
 };
 
-void multiply_group(Form form, const GroupTable& table, int group) {
+void multiply_group(Form form, E5m2 e5m2, const GroupTable& table, int group) {
   const std::int64_t m = table.shapes[group].m, n = table.shapes[group].n, k = table.shapes[group].k;
   require(m >= 0 && n > 0 && k >= 0, "a group has a negative extent");
   if (m == 0) return;
   require(k > 0, "a group without k gets no zeros");
   const bool fp8 = form == Form::fp8_blocks || form == Form::fp8_tiles, outer = form == Form::bf16_weight_gradient;
-  const cudaDataType in = fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF,
-                     out = outer || form == Form::fp8_tiles ? CUDA_R_32F : CUDA_R_16BF;
-  const std::vector<float> a = GroupOperand{table.a[group], in, m, k, table.a_leading[group], !outer}.read();
+  require(form != Form::fp8_blocks || e5m2 != E5m2::b, "there is no such kernel");
+  const auto type_of = [&](E5m2 operand) {
+    return !fp8 ? CUDA_R_16BF : e5m2 == operand ? CUDA_R_8F_E5M2 : CUDA_R_8F_E4M3;
+  };
+  const cudaDataType out = outer || form == Form::fp8_tiles ? CUDA_R_32F : CUDA_R_16BF;
+  const std::vector<float> a =
+      GroupOperand{table.a[group], type_of(E5m2::a), m, k, table.a_leading[group], !outer}.read();
   const std::vector<float> b =
-      GroupOperand{table.b[group], in, n, k, table.b_leading[group], fp8 || form == Form::bf16_forward}.read();
+      GroupOperand{table.b[group], type_of(E5m2::b), n, k, table.b_leading[group], fp8 || form == Form::bf16_forward}
+          .read();
   GroupOperand{table.out[group], out, m, n, table.out_leading[group], true}.require_fit_for_copy_engine();
 
   const std::int64_t step = fp8 ? 128 : k, span = form == Form::fp8_blocks ? 128 : 1, spans = (n + span - 1) / span;
@@ -72,8 +77,8 @@ const char* multiply(Form form, const GroupedCall& call) {
     use(call.stream, call.table.shapes, call.table.groups * static_cast<std::int64_t>(sizeof(GroupShape)));
     use(call.stream, call.workspace, static_cast<std::int64_t>(call.workspace_bytes));
     ++counters().cutlass[static_cast<int>(form)];
-    enqueue(call.stream, [form, table = call.table] {
-      for (int group = 0; group < table.groups; ++group) multiply_group(form, table, group);
+    enqueue(call.stream, [form, e5m2 = call.e5m2, table = call.table] {
+      for (int group = 0; group < table.groups; ++group) multiply_group(form, e5m2, table, group);
     });
     return nullptr;
   });

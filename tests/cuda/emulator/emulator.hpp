@@ -26,6 +26,7 @@ struct Settings {
   bool backwards = false;            ///< Runs blocks and threads from the last to the first.
   bool fp8_algorithms = true;        ///< Whether cuBLASLt's heuristic finds any.
   std::int64_t bytes_per_score = 2;  ///< The workspace of cuDNN's backward pass, if its sums are to repeat.
+  bool cudnn = true;                 ///< Whether it is installed.
   Planted planted = Planted::nothing;
 };
 
@@ -49,7 +50,7 @@ void run_backwards(bool backwards);
 struct Counters {
   std::atomic<std::int64_t> copies_to_host, blocking_waits;
   std::atomic<std::int64_t> lt_fp8, lt_tiled, lt_bf16, lt_float32, cutlass[5], fused_attention, nccl_sums;
-  std::atomic<std::int64_t> lt_multiply_adds;
+  std::atomic<std::int64_t> lt_multiply_adds, warp_products;
 };
 
 Counters& counters();

@@ -110,6 +110,14 @@ void forget_resident(const std::byte* first);
 
 /// Runs one kernel. A thread that breaks a rule ends it.
 void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes, const std::function<void()>& thread);
+/// For a kernel's thread: waits for its whole warp, whose last lane calls `once`.
+void meet_warp(const std::function<void()>& once);
+/// For a kernel's thread, which cannot throw.
+void require_in_kernel(bool holds, const char* rule);
+/// Whether these bytes lie in the running block's shared memory.
+bool is_shared_memory(const void* first, std::size_t bytes);
+/// The most shared memory that a block can ask for.
+int shared_bytes_of(int capability);
 
 /// An element as a number, and the reverse for float32 and bfloat16.
 float read_element(const void* data, cudaDataType type, std::int64_t index);

@@ -143,6 +143,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*o
       case cudaDevAttrComputeCapabilityMajor: *value = settings().capability / 10; break;
       case cudaDevAttrComputeCapabilityMinor: *value = settings().capability % 10; break;
       case cudaDevAttrMultiProcessorCount: *value = settings().backwards ? 2 : 1; break;  // Few, so that blocks loop.
+      case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = shared_bytes_of(settings().capability); break;
       default: throw Violation("this attribute is not modelled");
     }
   });

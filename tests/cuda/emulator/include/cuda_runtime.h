@@ -21,7 +21,7 @@ extern __thread uint3 threadIdx, blockIdx, gridDim;
 
 namespace emulator {
 
-cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread);
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread);
 std::uint64_t shuffle_xor(unsigned mask, std::uint64_t bits, int distance);
 
 inline float cos_half_turns(float x) { return static_cast<float>(std::cos(x * std::numbers::pi)); }
@@ -70,5 +70,5 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                const Arguments&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "a kernel's arguments are copied as bytes");
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments have at most 4 KiB");
-  return emulator::launch(*config, [=] { kernel(arguments...); });
+  return emulator::launch(*config, reinterpret_cast<const void*>(kernel), [=] { kernel(arguments...); });
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Puts PyTorch's speed beside the rows of tessera-bench-gpu, and beside the metrics of tessera's training runs."""
+"""Puts PyTorch's speed beside the rows of tessera-bench-gpu, or times its training step."""
 
 import argparse
 import json
@@ -49,6 +49,12 @@ def product(recipe: str, m: int, n: int, k: int) -> Work:
     return lambda: torch._scaled_mm(x, w.T, of_x, of_w, out_dtype=torch.bfloat16)
 
 
+def weight_gradient(m: int, n: int, k: int) -> Work:
+    dy, x = (normal(lines, m).to(torch.float8_e4m3fn) for lines in (n, k))
+    of_dy, of_x = (torch.ones(-(-m // 128), lines) for lines in (n, k))
+    return lambda: torch._scaled_mm(dy, x.T, of_dy.T, of_x, out_dtype=torch.float32)
+
+
 def grouped_product(row: Row) -> Work:
     groups, m, n, k = row["groups"], row["m"], row["n"], row["k"]
     if row["recipe"] != "bfloat16":
@@ -81,28 +87,45 @@ def attention(row: Row) -> Work:
 def kernel_tflops(row: Row, repeats: int) -> float:
     if row["kernel"] == "gemm":
         work = product(row["recipe"], row["m"], row["n"], row["k"])
+    elif row["kernel"] == "gemm_weight_gradient":
+        work = weight_gradient(row["m"], row["n"], row["k"])
     else:
         work = grouped_product(row) if "groups" in row else attention(row)
     return float(row["flops"]) / seconds_of(work, repeats) / 1e12
 
 
-def training_speed(folder: Path, batch: int, length: int, compiled: bool) -> float:
-    """As tessera trains: float32 master weights, bfloat16 products, clipping, and AdamW."""
+def next_token_loss(hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy((hidden @ head.T).flatten(0, 1).float(), targets.flatten())
+
+
+def training_speed(folder: Path, overrides: list[str], batch: int, length: int, compiled: bool) -> float:
+    """As torchtitan trains: bfloat16 parameters with float32 masters, and each layer and the loss compiled apart."""
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    config = AutoConfig.from_pretrained(folder)
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.95), fused=True)
-    forward = torch.compile(model) if compiled else model
-    ids = torch.randint(config.vocab_size, (batch, length))
+    settings = json.loads((folder / "config.json").read_text())
+    settings |= {key: json.loads(value) for key, value in (each.split("=", 1) for each in overrides)}
+    config = AutoConfig.for_model(**settings)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
+    parameters = list(model.parameters())
+    masters = [parameter.detach().float() for parameter in parameters]
+    gradients = [torch.empty_like(master) for master in masters]
+    for master, gradient in zip(masters, gradients, strict=True):
+        master.grad = gradient
+    optimizer = torch.optim.AdamW(masters, lr=1e-4, betas=(0.9, 0.95), fused=True)
+    loss_of = torch.compile(next_token_loss) if compiled else next_token_loss
+    if compiled:
+        for layer in model.model.layers:
+            layer.compile()
+    ids, targets = torch.randint(config.vocab_size, (2, batch, length))
 
     def step() -> None:
-        with torch.autocast(ids.device.type, torch.bfloat16):
-            loss = forward(input_ids=ids, labels=ids, use_cache=False).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        hidden = model.model(input_ids=ids, use_cache=False).last_hidden_state
+        narrow = torch.autograd.grad(loss_of(hidden, model.lm_head.weight, targets), parameters)
+        with torch.no_grad():
+            torch._foreach_copy_(gradients, narrow)
+            torch.nn.utils.clip_grad_norm_(masters, 1.0)
+            optimizer.step()
+            torch._foreach_copy_(parameters, masters)
 
     seconds_of(step, WARM_UP_STEPS, 1)
     return batch * length / seconds_of(step, 1)
@@ -121,33 +144,35 @@ def show(name: str, *figures: float | None) -> None:
     print(f"{name:<32}" + "".join(f"{'-' if x is None else f'{x:.6g}':>12}" for x in figures), flush=True)
 
 
-def read_rows(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_text().splitlines()]
+def compare_kernels(path: Path, repeats: int) -> None:
+    print(f"{'TFLOP/s':<32}{'tessera':>12}{'cuBLASLt':>12}{'PyTorch':>12}{'H100 goal':>12}")
+    for row in map(json.loads, path.read_text().splitlines()):
+        if "tflops" not in row:
+            continue
+        name = f"{row['kernel']} {row['recipe']}"
+        theirs = None if row["recipe"] == "packed" else attempt(name, kernel_tflops, row, repeats)
+        show(name, row["tflops"], row["cublaslt_tflops"], theirs, GOALS.get((row["kernel"], row["recipe"])))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", type=Path, help="what tessera-bench-gpu printed")
-    parser.add_argument("metrics", type=Path, nargs="*", help="the --metrics files of runs on --model")
-    parser.add_argument("--model", type=Path, default=Path(__file__).parent / "model")
-    parser.add_argument("--batch", type=int, required=True)
-    parser.add_argument("--seq", type=int, required=True)
     parser.add_argument("--device", default="cuda")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("kernels").add_argument("rows", type=Path, help="what tessera-bench-gpu printed")
+    step = commands.add_parser("step")
+    step.add_argument("--model", type=Path, default=Path(__file__).parent / "model")
+    step.add_argument("--set", action="append", default=[], metavar="KEY=JSON")
+    step.add_argument("--batch", type=int, required=True)
+    step.add_argument("--seq", type=int, required=True)
+    step.add_argument("--compile", action="store_true")
     args = parser.parse_args()
     torch.set_default_device(args.device)
 
     print(f"PyTorch {torch.__version__} on {args.device}")
-    print(f"{'TFLOP/s':<32}{'tessera':>12}{'cuBLASLt':>12}{'PyTorch':>12}{'H100 goal':>12}")
-    for row in read_rows(args.kernels):
-        name = f"{row['kernel']} {row['recipe']}"
-        theirs = attempt(name, kernel_tflops, row, 30 if args.device == "cuda" else 1)
-        show(name, row["tflops"], row["cublaslt_tflops"], theirs, GOALS.get((row["kernel"], row["recipe"])))
-
-    print(f"\ntokens/s of a training step on {args.batch} rows of {args.seq}")
-    for path in args.metrics:
-        show(f"tessera {path.stem}", statistics.median(row["tokens_per_s"] for row in read_rows(path)[WARM_UP_STEPS:]))
-    for name, compiled in (("PyTorch eager", False), ("PyTorch compiled", True)):
-        show(name, attempt(name, training_speed, args.model, args.batch, args.seq, compiled))
+    if args.command == "kernels":
+        compare_kernels(args.rows, 30 if args.device == "cuda" else 1)
+    else:
+        show("tokens/s", training_speed(args.model, args.set, args.batch, args.seq, args.compile))
 
 
 if __name__ == "__main__":

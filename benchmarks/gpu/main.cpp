@@ -1,4 +1,5 @@
-// Times the GPU's products and attention, each beside plain cuBLASLt, and prints one JSON object for each.
+// Times the GPU's products and attention, each beside plain cuBLASLt, and the kernels that stream through memory. It
+// prints one JSON object for each.
 //
 //   tessera-bench-gpu [DIVISOR]    The divisor makes every extent smaller.
 
@@ -14,6 +15,7 @@
 #include "cuda/device.hpp"
 #include "cuda/gemm/lt.hpp"
 #include "cuda/kernels.hpp"
+#include "operands.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::bench {
@@ -33,7 +35,8 @@ class GpuBench {
     const Array out = device_.empty(DType::bfloat16, {side, side});
     const auto contest = [&](const char* recipe, DType dtype, ScaleBlock of_rows, ScaleBlock of_weights,
                              cuda::LtScaling rows, cuda::LtScaling weights) {
-      const Operand x = operand(dtype, {side, side}, of_rows), w = operand(dtype, {side, side}, of_weights);
+      const Operand x = random_.matrix(dtype, {side, side}, of_rows),
+                    w = random_.matrix(dtype, {side, side}, of_weights);
       const Array ones = device_.full(DType::float32, {side, 4 + side / 128}, 1);
       const float* scales = dtype == DType::e4m3 ? ones.data<float>() : nullptr;
       const cuda::LtProblem bare{1,
@@ -56,6 +59,13 @@ class GpuBench {
     contest("fp8_channel", DType::e4m3, ScaleBlock::per_row(), ScaleBlock::per_row(), lines, lines);
     contest("fp8_tensor", DType::e4m3, {}, {}, scalar, scalar);
     contest("bfloat16", DType::bfloat16, {}, {}, scalar, scalar);
+
+    const Operand dy = random_.matrix(DType::e4m3, {side, side}, {1, 128}),
+                  x = random_.matrix(DType::e4m3, {side, side}, {1, 128});
+    const Array dw = device_.empty(DType::float32, {side, side});
+    report(
+        "gemm_weight_gradient", "fp8_block", shape, 2 * static_cast<double>(side * side * side),
+        [&] { device_.run(kernels::Gemm{dy.matrix, x.matrix.transposed(), dw.view()}); }, nullptr);
   }
 
   /// DeepSeek-V3's experts, eight to a GPU.
@@ -64,9 +74,10 @@ class GpuBench {
     const std::string shape = fmt::format(R"("groups": {}, "m": {}, "n": {}, "k": {})", groups, m, n, k);
     const std::vector counts(groups, static_cast<std::int32_t>(m));
     const Array sizes = device_.upload<std::int32_t>(counts, {groups});
-    const Operand x = operand(dtype, {rows, k}, {1, 128}), dy = operand(dtype, {rows, n}, {1, 128});
-    const Operand x_down = operand(dtype, {rows, k}, {128, 1}), dy_down = operand(dtype, {rows, n}, {128, 1});
-    const Operand w = operand(dtype, {groups, n, k}, {128, 128});
+    const Operand x = random_.matrix(dtype, {rows, k}, {1, 128}), dy = random_.matrix(dtype, {rows, n}, {1, 128});
+    const Operand x_down = random_.matrix(dtype, {rows, k}, {128, 1}),
+                  dy_down = random_.matrix(dtype, {rows, n}, {128, 1});
+    const Operand w = random_.matrix(dtype, {groups, n, k}, {128, 128});
     const Array y = device_.empty(DType::bfloat16, {rows, n}), dx = device_.empty(DType::bfloat16, {rows, k});
     const Array dw = device_.empty(DType::float32, {groups, n, k});
     const double flops = 2 * static_cast<double>(rows * n * k);
@@ -79,47 +90,79 @@ class GpuBench {
                                                  counts.data()});
   }
 
-  void attention() {
+  /// Packed rows hold four equal documents, and only the scores within them count.
+  void attention(bool packed) {
     const std::int64_t batch = 2, length = 4096 / divisor_, heads = 32, kv_heads = 8, width = 128;
     const std::string shape = fmt::format(R"("batch": {}, "length": {}, "heads": {}, "kv_heads": {}, "width": {})",
                                           batch, length, heads, kv_heads, width);
-    const auto of = [&](std::int64_t count) { return random(DType::bfloat16, {batch, length, count, width}); };
+    const auto of = [&](std::int64_t count) { return random_.normal(DType::bfloat16, {batch, length, count, width}); };
     const Array q = of(heads), out = of(heads), grad = of(heads), dq = of(heads);
     const Array k = of(kv_heads), v = of(kv_heads), dk = of(kv_heads), dv = of(kv_heads);
     const Array log_sum_exp = device_.empty(DType::float32, {batch, heads, length});
-    const kernels::Attention forward{q.view(), k.view(), v.view(), out.view(), log_sum_exp.view(), {}, 0, 0.088F};
-    const double flops = 2 * static_cast<double>(q.size() * length);
-    against_plain("attention", "bfloat16", shape, flops, forward);
-    against_plain("attention_gradient", "bfloat16", shape, 2.5 * flops,
+    kernels::Attention forward{q.view(), k.view(), v.view(), out.view(), log_sum_exp.view(), {}, 0, 0.088F};
+    const std::int64_t document = packed ? length / 4 : length;
+    std::vector<std::int32_t> ids(batch * length);
+    for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = static_cast<std::int32_t>(i / document);
+    const Array segments = device_.upload<std::int32_t>(ids, {batch, length});
+    if (packed) forward.segments = segments.view();
+    const double flops = 2 * static_cast<double>(q.size() * document);
+    const char* recipe = packed ? "packed" : "bfloat16";
+    against_plain("attention", recipe, shape, flops, forward);
+    against_plain("attention_gradient", recipe, shape, 2.5 * flops,
                   kernels::AttentionGradient{forward, grad.view(), dq.view(), dk.view(), dv.view()});
   }
 
+  /// At the width of Qwen3-8B, and with the heads of Qwen3.5's delta rule.
+  void own_kernels() {
+    const std::int64_t rows = 16384 / divisor_, width = 4096 / divisor_, size = rows * width;
+    const auto narrow = [&] { return random_.normal(DType::bfloat16, {rows, width}); };
+    const auto wide = [&](const Dims& shape) { return device_.full(DType::float32, shape, 1); };
+    const Array x = narrow(), y = narrow(), grad = narrow(), dx = narrow(), dy = narrow();
+    const Array scale = wide({width}), dscale = wide({width}), inverse_rms = wide({rows});
+    streaming("rms_norm", 4 * size, kernels::RmsNorm{x.view(), scale.view(), y.view(), inverse_rms.view(), 1e-6F});
+    streaming(
+        "rms_norm_gradient", 6 * size,
+        kernels::RmsNormGradient{x.view(), scale.view(), inverse_rms.view(), grad.view(), dx.view(), dscale.view()});
+    streaming("swiglu", 6 * size, kernels::SwiGlu{x.view(), y.view(), dx.view()});
+    streaming("swiglu_gradient", 10 * size,
+              kernels::SwiGluGradient{x.view(), y.view(), grad.view(), dx.view(), dy.view()});
+
+    const Operand codes = random_.matrix(DType::e4m3, {rows, width}, {1, 128});
+    const Array amax = wide(codes.scales.shape());
+    const kernels::Matrix values{x.view(), std::nullopt, {}};
+    streaming("amax", 2 * size, kernels::BlockStatistic{values, {1, 128}, amax.view()});
+    streaming("quantize", 3 * size, kernels::Quantize{values, codes.matrix});
+
+    const Array weights = wide({size}), gradient = wide({size}), first = wide({size}), second = wide({size});
+    streaming("adamw", 28 * size,
+              kernels::AdamW{weights.view(), gradient.view(), first.view(), second.view(), 1, 1e-4, 0.9, 0.95, 1e-8});
+
+    const std::int64_t length = 4096 / divisor_, heads = divisor_ > 1 ? 2 : 32, head_width = divisor_ > 1 ? 16 : 128;
+    const auto of = [&](std::int64_t count) { return random_.normal(DType::bfloat16, {1, length, count, head_width}); };
+    const Array q = of(heads / 2), k = of(heads / 2), v = of(heads), out = of(heads), beta = wide({1, length, heads});
+    const Array log_decay = device_.full(DType::float32, beta.shape(), -0.1F);
+    streaming("delta_rule", 6 * v.size(),
+              kernels::DeltaRule{q.view(), k.view(), v.view(), log_decay.view(), beta.view(), out.view(), {}});
+  }
+
  private:
-  struct Operand {
-    Array values, scales;
-    kernels::Matrix matrix;
-  };
-
-  /// Zeros would let the GPU run at a higher clock.
-  Array random(DType dtype, const Dims& shape) {
-    const Array values = device_.empty(DType::bfloat16, shape);
-    device_.run(kernels::RandomNormal{values.view(), Box::whole(shape).origin, shape, ++seed_});
-    return device_.convert(values, dtype);
+  /// `bytes` is the least that the kernel must read and write.
+  void streaming(const char* name, std::int64_t bytes, const kernels::Kernel& kernel) {
+    const Work work = [&] { device_.run(kernel); };
+    seconds_of(work, 1);
+    const double seconds = seconds_of(work, divisor_ > 1 ? 1 : 10);
+    fmt::print(R"({{"kernel": "{}", "ms": {:.4g}, "gb_per_s": {:.4g}}})"
+               "\n",
+               name, seconds * 1e3, static_cast<double>(bytes) / seconds / 1e9);
   }
 
-  Operand operand(DType dtype, const Dims& shape, ScaleBlock block) {
-    Dims grid = block.grid(shape[shape.size() - 2], shape.back());
-    if (shape.size() == 3) grid.insert(0, shape[0]);
-    const Array values = random(dtype, shape), scales = device_.full(DType::float32, grid, 1);
-    return {values, scales, {values.view(), dtype == DType::e4m3 ? std::optional(scales.view()) : std::nullopt, block}};
-  }
-
-  /// The peer is the same kernel without CUTLASS and cuDNN, which leaves cuBLASLt's products.
+  /// The peer is the same kernel without CUTLASS and fused attention, which leaves cuBLASLt's products.
   template <class Kernel>
   void against_plain(const char* name, const char* recipe, const std::string& shape, double flops,
                      const Kernel& kernel) {
     cuda::Context plain = device_.context();
     plain.hopper_kernels = false;
+    plain.avoided.cutlass = plain.avoided.flash = true;
     plain.fused_attention = nullptr;
     report(name, recipe, shape, flops, [&] { device_.run(kernel); }, [&] { cuda::run(kernel, plain); });
   }
@@ -155,7 +198,7 @@ class GpuBench {
 
   cuda::CudaDevice device_{0, std::nullopt, false};
   std::int64_t divisor_;
-  std::uint64_t seed_ = 0;
+  RandomOperands random_{device_};
 };
 
 }  // namespace
@@ -170,7 +213,9 @@ int main(int argc, char** argv) try {
   all.products();
   all.grouped_products("fp8_block", DType::e4m3);
   all.grouped_products("bfloat16", DType::bfloat16);
-  all.attention();
+  all.attention(false);
+  all.attention(true);
+  all.own_kernels();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "tessera-bench-gpu: %s\n", error.what());
   return 1;

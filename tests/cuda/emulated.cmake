@@ -2,7 +2,7 @@
 # take the place of its src/cuda/absent.cpp.
 
 include(${PROJECT_SOURCE_DIR}/src/cuda/sources.cmake)
-set(stand_ins blocks cublas_lt cudnn cutlass machine nccl numbers post runtime)
+set(stand_ins blocks cublas_lt cudnn cutlass machine nccl numbers post ptx runtime)
 list(TRANSFORM stand_ins REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/emulator/\\0.cpp")
 set(joined ${CMAKE_CURRENT_BINARY_DIR}/host.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp ${CMAKE_CURRENT_BINARY_DIR}/stand_ins.cpp)
 tessera_join_sources(${CMAKE_CURRENT_BINARY_DIR}/host.cpp ${tessera_cuda_host_sources})
@@ -35,10 +35,11 @@ if(mpirun)
   set_target_properties(test-join-mesh-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   tessera_add_mpi_test(join-mesh-emulated ${mpirun} -n 4 $<TARGET_FILE:test-join-mesh-emulated> --order decl)
 endif()
-tessera_add_test(models-emulated models_test.cpp)
+tessera_add_test(models-emulated models_test.cpp full_size_test.cpp)
+target_compile_definitions(test-models-emulated PRIVATE TESSERA_EMULATED=true)
 target_link_libraries(test-models-emulated PRIVATE tessera-on-emulator)
-tessera_add_test(cuda-emulated caller_test.cpp job_environment_test.cpp launch_test.cpp planted_test.cpp
-  rendezvous_test.cpp routes_test.cpp)
+tessera_add_test(cuda-emulated caller_test.cpp fallback_test.cpp job_environment_test.cpp launch_test.cpp
+  planted_test.cpp rendezvous_test.cpp routes_test.cpp vendor_library_test.cpp)
 target_link_libraries(test-cuda-emulated PRIVATE tessera-on-emulator)
 
 if(NOT TESSERA_BUILD_PROGRAMS)
@@ -55,11 +56,11 @@ function(tessera_add_emulated_program name)
 endfunction()
 
 tessera_add_emulated_program(tessera $<TARGET_OBJECTS:tessera-cli>)
-target_sources(test-cuda-emulated PRIVATE program_test.cpp)
+target_sources(test-cuda-emulated PRIVATE gpu_check_test.cpp program_test.cpp)
 tessera_compile_by_folder(test-cuda-emulated)
 add_dependencies(test-cuda-emulated tessera-emulated)
 target_compile_definitions(test-cuda-emulated PRIVATE TESSERA_PROGRAM="$<TARGET_FILE:tessera-emulated>"
-  ${mpirun_definition})
+  TESSERA_BUILD_FOLDER="${PROJECT_BINARY_DIR}" ${mpirun_definition})
 
 set(example ${PROJECT_SOURCE_DIR}/examples/own_cuda_operation)
 tessera_join_sources(${CMAKE_CURRENT_BINARY_DIR}/example.cpp ${example}.cu ${example}.cpp)
@@ -68,5 +69,7 @@ add_test(NAME example-own_cuda_operation-emulated COMMAND own_cuda_operation-emu
 set_tests_properties(example-own_cuda_operation-emulated PROPERTIES PASS_REGULAR_EXPRESSION " agree\n")
 
 tessera_add_emulated_program(tessera-bench-gpu ${PROJECT_SOURCE_DIR}/benchmarks/gpu/main.cpp)
-add_test(NAME bench-gpu-emulated COMMAND tessera-bench-gpu-emulated 128)
-set_tests_properties(bench-gpu-emulated PROPERTIES PASS_REGULAR_EXPRESSION "fp8_block.*tgmm.*attention_gradient.*tflops")
+
+# The test of the GPU check runs all of these.
+add_dependencies(test-cuda-emulated own_cuda_operation-emulated tessera-bench-gpu-emulated test-kernels-emulated
+  test-product-emulated test-comm-emulated test-raw-emulated test-models-emulated)

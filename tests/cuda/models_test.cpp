@@ -153,16 +153,24 @@ TEST_CASE("On GPUs, a quantized step gives the CPU's losses and gradients") {
   CHECK(distance(found, plain) >= of_quantizing / 2);
 }
 
-TEST_CASE("On Hopper, a step takes the fast paths that this build and machine have") {
-  launch({}, {.device = DeviceKind::cuda}, [](Rank& rank) {
-    const GoldenCase golden("qwen3_moe");
-    const ModelOptions options{.compute = DType::bfloat16, .decoder = {.recipe = Recipe::named("fp8_block")}};
-    accumulate_gradients(*load_model(rank, golden.folder, options), golden.data.batch(0, 8));
+TEST_CASE("On Hopper, a step takes every fast route and no slow one") {
+  const bool packed = GENERATE(false, true);
+  launch({}, {.device = DeviceKind::cuda}, [packed](Rank& rank) {
     const detail::cuda::Context& context = dynamic_cast<detail::cuda::CudaDevice&>(rank.device()).context();
-    if (context.fused_attention == nullptr) WARN("cuDNN is not installed");
-    CHECK((context.routes->fp8 > 0 || context.capability != 90));
-    CHECK((context.routes->cutlass > 0) == context.hopper_kernels);
-    CHECK(context.routes->cudnn == (context.fused_attention != nullptr ? 4 : 0));
+    if (context.capability != 90) {
+      WARN("this GPU is not a Hopper");
+      return;
+    }
+    const GoldenCase golden("qwen3_moe");
+    TokenBatch batch = golden.data.batch(0, 2);
+    if (packed) batch.segments.assign(batch.inputs.size(), 1);
+    const ModelOptions options{.compute = DType::bfloat16, .decoder = {.recipe = Recipe::named("fp8_block")}};
+    accumulate_gradients(*load_model(rank, golden.folder, options), batch);
+    for (const Fallback& fallback : rank.device().fallbacks()) FAIL_CHECK(fallback.cause);
+    // Two layers, each with four dense weights and three stacks, and three products for each of those.
+    CHECK(context.routes->fp8 == 2 * 4 * 3);
+    CHECK(context.routes->cutlass == 2 * 3 * 3);
+    CHECK((packed ? context.routes->flash : context.routes->cudnn) == 2 * 2);
   });
 }
 

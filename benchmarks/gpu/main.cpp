@@ -15,6 +15,7 @@
 #include "cuda/device.hpp"
 #include "cuda/gemm/lt.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/scaled.hpp"
 #include "operands.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -127,22 +128,34 @@ class GpuBench {
     streaming("swiglu_gradient", 10 * size,
               kernels::SwiGluGradient{x.view(), y.view(), grad.view(), dx.view(), dy.view()});
 
-    const Operand codes = random_.matrix(DType::e4m3, {rows, width}, {1, 128});
-    const Array amax = wide(codes.scales.shape());
-    const kernels::Matrix values{x.view(), std::nullopt, {}};
-    streaming("amax", 2 * size, kernels::BlockStatistic{values, {1, 128}, amax.view()});
-    streaming("quantize", 3 * size, kernels::Quantize{values, codes.matrix});
+    const Operand codes = random_.matrix(DType::e4m3, {1, rows, width}, {1, 128});
+    const Operand down = random_.matrix(DType::e4m3, {1, width, rows}, {1, 128});
+    const Array counts = wide({3});
+    kernels::Encode encode{cuda::as_stack(x.view()), std::nullopt};
+    encode.targets.push_back({.codes = codes.matrix, .counts = counts.view()});
+    encode.targets.push_back({.codes = down.matrix.transposed(), .counts = counts.view()});
+    streaming("encode", 4 * size, encode);
+    streaming("quantize", 3 * size, kernels::Quantize{{cuda::as_stack(x.view())}, codes.matrix});
 
     const Array weights = wide({size}), gradient = wide({size}), first = wide({size}), second = wide({size});
     streaming("adamw", 28 * size,
               kernels::AdamW{weights.view(), gradient.view(), first.view(), second.view(), 1, 1e-4, 0.9, 0.95, 1e-8});
 
-    const std::int64_t length = 4096 / divisor_, heads = divisor_ > 1 ? 2 : 32, head_width = divisor_ > 1 ? 16 : 128;
-    const auto of = [&](std::int64_t count) { return random_.normal(DType::bfloat16, {1, length, count, head_width}); };
-    const Array q = of(heads / 2), k = of(heads / 2), v = of(heads), out = of(heads), beta = wide({1, length, heads});
+    const std::int64_t batch = divisor_ > 1 ? 1 : 4, length = divisor_ > 1 ? 64 : 4096, heads = divisor_ > 1 ? 2 : 32,
+                       head_width = divisor_ > 1 ? 16 : 128;
+    const auto of = [&](std::int64_t count) {
+      return random_.normal(DType::bfloat16, {batch, length, count, head_width});
+    };
+    const Array q = of(heads / 2), k = of(heads / 2), v = of(heads), out = of(heads),
+                beta = wide({batch, length, heads});
     const Array log_decay = device_.full(DType::float32, beta.shape(), -0.1F);
-    streaming("delta_rule", 6 * v.size(),
-              kernels::DeltaRule{q.view(), k.view(), v.view(), log_decay.view(), beta.view(), out.view(), {}});
+    const kernels::DeltaRule rule{q.view(), k.view(), v.view(), log_decay.view(), beta.view(), out.view(), {}};
+    streaming("delta_rule", 6 * v.size(), rule);
+    const Array dq = of(heads / 2), dk = of(heads / 2), dv = of(heads), dlog_decay = wide(beta.shape()),
+                dbeta = wide(beta.shape());
+    streaming(
+        "delta_rule_gradient", 10 * v.size(),
+        kernels::DeltaRuleGradient{rule, out.view(), dq.view(), dk.view(), dv.view(), dlog_decay.view(), dbeta.view()});
   }
 
  private:

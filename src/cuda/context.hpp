@@ -26,9 +26,13 @@ struct Fault {
   std::int64_t other = 0;  ///< The group of a size, or the rows that a total exceeds.
 };
 
+using Tally = unsigned long long;
+
 /// What a kernel's host code works with.
 struct Context {
   static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+  /// Threads spread their counts over so many tallies, or they would queue for one.
+  static constexpr std::int64_t tally_count = 1024;
 
   Device& device;  ///< For scratch arrays, which may be dropped as soon as their last kernel has been started.
   cudaStream_t stream = nullptr;
@@ -36,6 +40,7 @@ struct Context {
   std::size_t shared_bytes = 0;  ///< The most that a block can ask for.
   Fault* fault = nullptr;
   void* workspace = nullptr;  ///< For one library call at a time.
+  Tally* tallies = nullptr;   ///< For counts of range errors. They are zero between kernels.
   LtProducts* products = nullptr;
   Routes* routes = nullptr;
   FusedAttention* fused_attention = nullptr;  ///< Null if cuDNN is avoided.

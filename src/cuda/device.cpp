@@ -19,9 +19,9 @@ namespace detail::cuda {
 namespace {
 
 template <class Kernel>
-constexpr bool is_fused = std::is_same_v<Kernel, kernels::Encode>;
+constexpr bool is_merged = false;
 template <class Product>
-constexpr bool is_fused<kernels::Merged<Product>> = true;
+constexpr bool is_merged<kernels::Merged<Product>> = true;
 
 std::unique_ptr<Device> make_device_on(int ordinal, std::optional<cudaStream_t> lent) {
   const int count = require_gpus();
@@ -41,6 +41,7 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
       staging_(*gpu_),
       fault_(pin(sizeof(Fault))),
       workspace_(gpu_->allocate(Context::workspace_bytes)),
+      tallies_(gpu_->allocate(Context::tally_count * sizeof(Tally))),
       products_(std::make_unique<LtProducts>()),
       context_{.device = *this,
                .stream = gpu_->compute(),
@@ -50,6 +51,7 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
                .shared_bytes = gpu_->shared_bytes(),
                .fault = new(fault_.get()) Fault,
                .workspace = workspace_.get(),
+               .tallies = reinterpret_cast<Tally*>(tallies_.get()),
                .products = products_.get(),
                .routes = &routes_,
                .avoided = Avoided::from_environment()} {
@@ -58,6 +60,7 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
   context_.fused_attention = fused_attention_.get();
   context_.fp8_units = !avoided.fp8 && gpu_->capability() >= 89;
   context_.hopper_kernels = !avoided.cutlass && gpu_->capability() == 90 && hopper::compiled();
+  cuda::run(kernels::Fill{View::of(context_.tallies, DType::int32, {2 * Context::tally_count}), 0}, context_);
 }
 
 CudaDevice::~CudaDevice() {
@@ -89,8 +92,8 @@ void CudaDevice::execute(const kernels::Kernel& kernel) {
   if (gpu_->watchdog) keep_queue_short();
   routes_.begin_kernel();
   const auto start = [this]<class Arguments>(const Arguments& arguments) {
-    if constexpr (is_fused<Arguments>) {
-      throw Error("cuda: a fused kernel was not taken apart, as this device's preferences ask");
+    if constexpr (is_merged<Arguments>) {
+      throw Error("cuda: merged products were not taken apart, as this device's preferences ask");
     } else {
       cuda::run(arguments, context_);
     }

@@ -38,7 +38,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<Gpu> gpu_;
   Staging staging_;
   Pinned fault_;
-  std::shared_ptr<std::byte> workspace_;
+  std::shared_ptr<std::byte> workspace_, tallies_;
   std::unique_ptr<LtProducts> products_;
   std::unique_ptr<FusedAttention> fused_attention_;
   Routes routes_;

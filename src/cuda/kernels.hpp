@@ -26,6 +26,7 @@ void run(const kernels::Gemm& kernel, const Context& context);
 void run(const kernels::BlockStatistic& kernel, const Context& context);
 void run(const kernels::ScalesFromRange& kernel, const Context& context);
 void run(const kernels::Quantize& kernel, const Context& context);
+void run(const kernels::Encode& kernel, const Context& context);
 void run(const kernels::Dequantize& kernel, const Context& context);
 void run(const kernels::MarkRange& kernel, const Context& context);
 void run(const kernels::KeepMarked& kernel, const Context& context);

@@ -29,13 +29,14 @@ Avoided Avoided::from_environment() {
   Avoided avoided;
   std::istringstream list(process_environment("TESSERA_CUDA_AVOID").value_or(""));
   for (std::string word; std::getline(list, word, ',');) {
-    bool* route = word == "cutlass" ? &avoided.cutlass
-                  : word == "cudnn" ? &avoided.cudnn
-                  : word == "flash" ? &avoided.flash
-                  : word == "fp8"   ? &avoided.fp8
-                                    : nullptr;
+    bool* route = word == "cutlass"  ? &avoided.cutlass
+                  : word == "cudnn"  ? &avoided.cudnn
+                  : word == "flash"  ? &avoided.flash
+                  : word == "chunks" ? &avoided.chunks
+                  : word == "fp8"    ? &avoided.fp8
+                                     : nullptr;
     if (route == nullptr)
-      throw InputError(fmt::format("TESSERA_CUDA_AVOID: '{}' is none of cutlass, cudnn, flash and fp8", word));
+      throw InputError(fmt::format("TESSERA_CUDA_AVOID: '{}' is none of cutlass, cudnn, flash, chunks and fp8", word));
     *route = true;
   }
   return avoided;

@@ -11,7 +11,7 @@ namespace tessera::detail::cuda {
 
 /// The fast routes that the user has turned off. Doing without one of those is no fallback.
 struct Avoided {
-  bool cutlass = false, cudnn = false, flash = false, fp8 = false;
+  bool cutlass = false, cudnn = false, flash = false, chunks = false, fp8 = false;
 
   /// Reads `TESSERA_CUDA_AVOID`.
   static Avoided from_environment();
@@ -23,7 +23,7 @@ class Routes {
   Routes();
 
   /// How often each fast route has been taken.
-  std::int64_t fp8 = 0, cutlass = 0, cudnn = 0, flash = 0;
+  std::int64_t fp8 = 0, cutlass = 0, cudnn = 0, flash = 0, chunks = 0;
 
   /// The parts of one kernel, such as its groups, count as one fallback for each cause.
   void begin_kernel() { ++kernel_; }

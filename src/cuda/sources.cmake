@@ -3,6 +3,7 @@
 set(tessera_cuda_host_sources
   attention/attention.cpp
   attention/tiles.cpp
+  delta_rule.cpp
   device.cpp
   gpu.cpp
   nccl/collectives.cpp
@@ -24,8 +25,8 @@ set(tessera_cuda_host_sources
   staging.cpp
   vendor_library.cpp)
 set(tessera_cuda_kernel_sources
-  calibrate convolution delta_rule elementwise flash groups indexed_rows layer_norm product_parts quantize random
-  reduce rms_norm rope routing scans softmax strided vocabulary)
+  calibrate convolution delta_gradient delta_recurrence delta_terms delta_walks elementwise encode flash groups
+  indexed_rows layer_norm product_parts quantize random reduce rms_norm rope routing scans softmax strided vocabulary)
 list(TRANSFORM tessera_cuda_host_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 list(TRANSFORM tessera_cuda_kernel_sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/kernels/\\0.cu")
 

@@ -1,6 +1,6 @@
 #include "formats/yarn_config.hpp"
 
-#include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "nn/yarn_gain.hpp"
 
@@ -20,7 +20,8 @@ void spell_out_yarn_amplitude(ModelConfig& config) {
     if (!config.contains(section + ".attn_factor") || config.contains(section + ".attention_factor")) continue;
     if (config.get<std::string>(section + ".rope_type", config.get<std::string>(section + ".type", "")) != "yarn")
       continue;
-    config.set(section + ".attention_factor", fmt::format("{:#}", amplitude_from_attn_factor(config, section).value()));
+    config.set(section + ".attention_factor",
+               nlohmann::json(amplitude_from_attn_factor(config, section).value()).dump());
   }
 }
 

@@ -219,6 +219,20 @@ void ParameterState::accumulate(const Value& term) {
   accumulate_into(gradient_, term);
 }
 
+Array ParameterState::gradient_to_add_to(const Layout& layout) {
+  const Layout pending = accumulator_layout();
+  if (!gradient_ || gradient_->layout() != pending || layout.names() != pending.names() ||
+      !same_bytes(layout, pending, form.rank->mesh())) {
+    return {};
+  }
+  const Form held = gradient_->form();
+  Array sum = gradient_->local();
+  gradient_.reset();
+  const bool is_shared = !sum.sole_owner();
+  gradient_ = Value(held, sum);
+  return is_shared ? Array() : sum;
+}
+
 ParameterState::Footprint ParameterState::footprint() const {
   const auto bytes_of = [](const Value& x) { return x.is_lazy() ? 0 : x.local().bytes(); };
   const auto bytes_with_scales = [&](const Codes& codes) { return bytes_of(codes.values) + bytes_of(codes.scales); };

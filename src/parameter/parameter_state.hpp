@@ -70,6 +70,8 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   /// The layout in which gradients are added up: a pending sum over every axis that does not split the parameter.
   Layout accumulator_layout() const;
   void accumulate(const Value& term);
+  /// The gradient so far, if a term in `layout` can be added to it in place. Otherwise it is null.
+  Array gradient_to_add_to(const Layout& layout);
   /// The gradient, reduced over the ranks into the master weights' layout.
   Value finished_gradient();
   /// Whether a backward pass has reached it since the gradient was cleared.

@@ -40,6 +40,8 @@ double bytes_moved(const K& k) {
     return 2 * bytes_moved(k.forward);
   else if constexpr (requires { k.q; })
     return bytes_in_all(k.q, k.k, k.v, k.out);
+  else if constexpr (requires { k.accumulate; })
+    return bytes_in_all(k.a, k.b, k.out) + (k.accumulate ? bytes_in(k.out) : 0);
   else if constexpr (requires { k.a; })
     return bytes_in_all(k.a, k.b, k.out);
   else if constexpr (requires { k.dgate; })
@@ -65,7 +67,7 @@ double bytes_moved(const K& k) {
   else if constexpr (requires { k.out; })
     return bytes_in(k.out);
   else if constexpr (requires { k.teacher; })
-    return (k.teacher ? 3 : 2) * bytes_in(k.logits);
+    return (k.teacher ? 2 : 1) * bytes_in(k.logits) + bytes_in(k.narrow_gradient.value_or(k.logits));
   else if constexpr (requires { k.logits; })
     return 2 * bytes_in(k.logits);
   else if constexpr (requires { k.values; })

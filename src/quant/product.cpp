@@ -35,7 +35,9 @@ void give_weight_gradients(std::span<const QuantizedProduct> products, const Gra
   std::vector<std::size_t> owners;
   for (std::size_t i = 0; i < products.size(); ++i) {
     if (!gradients[i][1]) continue;
-    terms.push_back(products[i].backward(1, *gradients[i][1]));
+    LocalProduct term = products[i].backward(1, *gradients[i][1]);
+    if (products[i].adds_in_place(term)) continue;
+    terms.push_back(std::move(term));
     owners.push_back(i);
   }
   if (terms.empty()) return;

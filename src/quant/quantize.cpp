@@ -1,6 +1,9 @@
 #include "quant/quantize.hpp"
 
+#include <algorithm>
+
 #include "quant/scale_grid.hpp"
+#include "runtime/fused_kernels.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 
@@ -68,7 +71,7 @@ void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) 
   const Tiling& theirs = other.tiling;
   const bool along_their_rows = theirs.block.rows != ScaleBlock::all;
   const bool along_rows = (along_their_rows ? theirs.rows : theirs.columns) == tiling.rows;
-  const View factors = stacked(other.factors, x.values.shape[0]);
+  const View factors = other.for_matrices(x.values.shape[0]);
   x.scales = along_rows == along_their_rows ? factors : factors.transposed();
   x.block = along_rows == along_their_rows ? theirs.block : theirs.transposed().block;
 }
@@ -97,12 +100,19 @@ class Encoder {
            !encoding_.marks_range && grid_.is_local() && tiling_.order() == form_.layout.names();
   }
 
-  /// This request's target in `kernels::Encode`.
-  kernels::Encode::Target target(const View& x) {
+  /// Whether a GPU has a kernel for this request's target.
+  bool suits_gpu_kernel() const {
+    return form_.device().preferences().tensor_cores && use_.multiplier == nullptr &&
+           gpu_encodes(shape_, grid_.local_block());
+  }
+
+  /// This request's target in `kernels::Encode`. With `in_gpu_kernel`, its scales may lie as cuBLASLt wants them.
+  kernels::Encode::Target target(const View& x, bool in_gpu_kernel) {
     const Dims blocks = grid_.local_block().grid(shape_[1], shape_[2]);
     factors_ = form_.device().empty(DType::float32, {shape_[0], blocks[0], blocks[1]});
     const kernels::Matrix source = multiplied(x);
-    return {make_codes(), source.scales, source.block, encoding_.power_of_two, counts()};
+    const bool column_major = in_gpu_kernel && !use_.movable && grid_.local_block().rows == 1;
+    return {make_codes(column_major), source.scales, source.block, encoding_.power_of_two, counts()};
   }
 
   /// The unfused path: the statistics, their reduction over ranks, and then the codes.
@@ -149,12 +159,17 @@ class Encoder {
   std::optional<View> counts() const { return is_first_replica(form_) ? optional_view(use_.counts) : std::nullopt; }
 
   /// Allocates the codes, and returns them with the scales of the local blocks.
-  kernels::Matrix make_codes() {
+  kernels::Matrix make_codes(bool column_major_scales = false) {
     scales_ = {grid_.spread(factors_), zero_points_ ? grid_.spread(zero_points_) : Array(), tiling_};
     scales_.tiling.block = grid_.local_block();
+    if (column_major_scales) {
+      const Dims grid = scales_.factors.shape();
+      scales_.factors = scales_.factors.reshaped({grid[0], grid[2], grid[1]});
+      scales_.column_major = true;
+    }
     codes_ =
         form_.device().empty(encoding_.quantizer.type, transposed_ ? Dims{shape_[0], shape_[2], shape_[1]} : shape_);
-    return {transposed_ ? codes_.view().transposed() : codes_.view(), stacked(scales_.factors, shape_[0]),
+    return {transposed_ ? codes_.view().transposed() : codes_.view(), scales_.for_matrices(shape_[0]),
             grid_.local_block()};
   }
 
@@ -185,7 +200,8 @@ void run_in_one_pass(const Value& x, std::span<Encoder* const> encoders) {
   const std::optional<SwiGluOperands>& gated = x.swiglu_operands();
   const Array elements = gated ? gated->gate : x.local();
   kernels::Encode kernel{elements.view(shape), gated ? std::optional(gated->up.view(shape)) : std::nullopt};
-  for (Encoder* encoder : encoders) kernel.targets.push_back(encoder->target(kernel.x));
+  const bool in_gpu_kernel = std::ranges::all_of(encoders, &Encoder::suits_gpu_kernel);
+  for (Encoder* encoder : encoders) kernel.targets.push_back(encoder->target(kernel.x, in_gpu_kernel));
   x.device().run(kernel);
 }
 

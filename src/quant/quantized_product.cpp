@@ -79,6 +79,14 @@ Value QuantizedProduct::masked(std::size_t i, Value term) const {
   return zip(kernels::BinaryOp::multiply, term, *weight_mask_, term.form());
 }
 
+bool QuantizedProduct::adds_in_place(const LocalProduct& term) const {
+  // A CPU gains more from merging the products of one input.
+  if (!owner_ || has_mask(1) || term.natural.device().preferences().fuses) return false;
+  const Array sum = owner_->gradient_to_add_to(term.natural.layout);
+  if (sum) term.add_to(sum);
+  return static_cast<bool>(sum);
+}
+
 Encoding QuantizedProduct::encoding_of(const Quantizer& wanted, const Value& x, const Names& kept, const Names& summed,
                                        bool marks) const {
   const Granularity granularity = wanted.effective_granularity();

@@ -27,6 +27,8 @@ class QuantizedProduct {
   bool has_mask(std::size_t i) const { return backward_[i].mask || (i == 1 && weight_mask_); }
   /// `term`, the result of `backward(i)`, zeroed where the operand lay outside the calibrated range.
   Value masked(std::size_t i, Value term) const;
+  /// Has `term`, the result of `backward(1)`, add itself to the parameter's gradient. False if it cannot.
+  bool adds_in_place(const LocalProduct& term) const;
 
  private:
   using SharedEncoded = std::shared_ptr<const Encoded>;

@@ -1,17 +1,31 @@
 #include "runtime/fused_kernels.hpp"
 
+#include <algorithm>
+
+#include "runtime/rounding.hpp"
+
 namespace tessera::detail {
 namespace {
+
+template <class Product>
+void run_and_add(Product product, Device& device) {
+  const View sum = product.out;
+  const Array term = device.empty(sum.dtype, sum.shape);
+  product.out = term.view();
+  device.run(product);
+  device.run(kernels::Binary{kernels::BinaryOp::add, sum, product.out, sum});
+}
 
 template <class Product>
 void run_apart(const kernels::Merged<Product>& merged, Device& device) {
   device.run(merged.parts[0]);
   for (Product part : merged.parts.subspan(1)) {
-    const View sum = part.out;
-    const Array term = merged.summed ? device.empty(sum.dtype, sum.shape) : Array();
-    if (merged.summed) part.out = term.view();
-    device.run(part);
-    if (merged.summed) device.run(kernels::Binary{kernels::BinaryOp::add, sum, part.out, sum});
+    if constexpr (requires { part.accumulate; }) {
+      part.accumulate = merged.summed;
+      device.run(part);
+    } else {
+      merged.summed ? run_and_add(part, device) : device.run(part);
+    }
   }
 }
 
@@ -26,11 +40,17 @@ void run_apart(const kernels::Encode& kernel, Device& device) {
   }
 }
 
-void run_apart(const kernels::AdamW& kernel, Device& device) {
-  kernels::AdamW update = kernel;
-  update.working_copy.reset();
-  device.run(update);
-  device.run(kernels::Copy{kernel.weights, kernel.working_copy.value()});
+void run_apart(const kernels::TransposedGroupedGemm& kernel, Device& device) {
+  kernels::TransposedGroupedGemm term = kernel;
+  term.accumulate = false;
+  run_and_add(term, device);
+}
+
+void run_apart(const kernels::CrossEntropy& kernel, Device& device) {
+  kernels::CrossEntropy wide = kernel;
+  wide.narrow_gradient.reset();
+  device.run(wide);
+  device.run(kernels::Copy{kernel.logits, kernel.narrow_gradient.value()});
 }
 
 template <class Kernel>
@@ -38,8 +58,25 @@ concept HasParts = requires(const Kernel& kernel, Device& device) { run_apart(ke
 
 }  // namespace
 
-bool is_fused(const kernels::Kernel& kernel) {
-  if (const auto* update = std::get_if<kernels::AdamW>(&kernel)) return update->working_copy.has_value();
+bool gpu_encodes(const Dims& shape, ScaleBlock block) {
+  const auto fits = [](std::int64_t side, std::int64_t extent) {
+    return side == 1 || side == gpu_encode_tile || extent <= std::min(side, gpu_encode_tile);
+  };
+  const std::int64_t tiles = shape[0] * ceil_div(shape[1], gpu_encode_tile) * ceil_div(shape[2], gpu_encode_tile);
+  return tiles > 0 && tiles < 1 << 30 && (block.rows > 1 || block.columns > 1) && fits(block.rows, shape[1]) &&
+         fits(block.columns, shape[2]);
+}
+
+bool runs_in_parts(const kernels::Kernel& kernel, const DevicePreferences& device) {
+  if (const auto* outer = std::get_if<kernels::TransposedGroupedGemm>(&kernel))
+    return device.fuses && outer->accumulate;
+  if (const auto* loss = std::get_if<kernels::CrossEntropy>(&kernel)) return device.fuses && loss->narrow_gradient;
+  if (device.fuses) return false;
+  if (const auto* encode = std::get_if<kernels::Encode>(&kernel)) {
+    return !std::ranges::all_of(encode->targets, [&](const kernels::Encode::Target& target) {
+      return !target.factors && gpu_encodes(encode->x.shape, target.codes.block);
+    });
+  }
   return std::visit([]<class Kernel>(const Kernel&) { return HasParts<Kernel>; }, kernel);
 }
 

@@ -46,6 +46,15 @@ void launch_products(std::span<const LocalProduct> products, std::span<const Arr
 
 Value LocalProduct::run(DType dtype) const { return run_summed({this, 1}, dtype); }
 
+void LocalProduct::add_to(const Array& sum) const {
+  const auto add = [this](auto kernel) {
+    kernel.accumulate = true;
+    natural.device().run(kernel);
+  };
+  if (kind == Kind::grouped_outer) return add(kernel_for<kernels::TransposedGroupedGemm>(*this, sum));
+  add(kernel_for<kernels::Gemm>(*this, sum));
+}
+
 std::vector<Value> run_merged(std::span<const LocalProduct> products, DType dtype) {
   std::vector<Array> outputs;
   outputs.reserve(products.size());

@@ -26,6 +26,8 @@ struct LocalProduct {
   Array sizes{};  ///< Of the groups.
 
   Value run(DType dtype) const;
+  /// Adds the result to `sum`, which is in the natural order. Its kind is not `grouped`.
+  void add_to(const Array& sum) const;
 };
 
 /// The results of products of one kind that have an operand in common, from one kernel.

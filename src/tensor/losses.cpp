@@ -47,7 +47,9 @@ struct LogitOperands {
   /// all ranks that share the tokens.
   std::int64_t rows_per_chunk(std::int64_t models = 1) const {
     const std::int64_t columns = std::max<std::int64_t>(models * vocabulary() / shards(), 1);
-    return std::max<std::int64_t>(128, hidden.device().preferences().logits_at_once / columns);
+    const DevicePreferences device = hidden.device().preferences();
+    const std::int64_t rows = std::max<std::int64_t>(128, device.logits_at_once / columns);
+    return device.tensor_cores ? rows / 128 * 128 : rows;  // Whole tiles of a GPU's GEMM.
   }
 };
 
@@ -101,10 +103,11 @@ class ChunkedLogits {
     return logits;
   }
 
-  /// Call it once a kernel has replaced the chunk's logits by their gradient.
-  void backward(const RowChunk& chunk) const {
+  /// Runs `loss` on the chunk's logits, and passes on the gradient that it makes.
+  void score(const RowChunk& chunk, kernels::CrossEntropy loss) const {
     const View dlogits = (narrowed_ ? narrowed_ : logits_).view().slice(0, 0, chunk.count);
-    if (narrowed_) device_.run(kernels::Copy{logits_.view().slice(0, 0, chunk.count), dlogits});
+    if (narrowed_) loss.narrow_gradient = dlogits;
+    device_.run(loss);
     const auto& [dhidden, dhead] = gradients_.terms;
     if (dhidden) device_.run(kernels::Gemm{{dlogits}, {head_.view()}, chunk.of(dhidden.reshaped(hidden_.shape()))});
     if (dhead) device_.run(kernels::Gemm{{dlogits.transposed()}, {chunk.of(hidden_)}, dhead.view(), chunk.first > 0});
@@ -216,9 +219,8 @@ Value cross_entropy(const Value& hidden, const Value& head, const Value& targets
   for_each_chunk(ids.size(), operands.rows_per_chunk(), [&](const RowChunk& chunk) {
     const View logits = chunks.compute(chunk);
     const Array statistics = gathered_statistics(operands, logits, chunk.of(ids));
-    device.run(kernels::CrossEntropy{logits, chunk.of(ids), statistics.view(), chunk.of(losses), operands.first_id(),
-                                     gradients.wanted(), factors ? std::optional(chunk.of(factors)) : std::nullopt});
-    chunks.backward(chunk);
+    chunks.score(chunk, {logits, chunk.of(ids), statistics.view(), chunk.of(losses), operands.first_id(),
+                         gradients.wanted(), factors ? std::optional(chunk.of(factors)) : std::nullopt});
   });
   return record_summed_loss(hidden, head, weights, operands.tokens(), losses, factors, gradients);
 }
@@ -248,9 +250,8 @@ Value token_logprobs(const Value& hidden, const Value& head, const Value& target
       const ChunkedLogits again(operands, operands.rows_per_chunk(), gradients);
       auto saved = statistics.begin();
       for_each_chunk(ids.size(), operands.rows_per_chunk(), [&](const RowChunk& chunk) {
-        on.run(kernels::CrossEntropy{again.compute(chunk), chunk.of(ids), (saved++)->view(), chunk.of(unused_losses),
-                                     operands.first_id(), true, chunk.of(factors)});
-        again.backward(chunk);
+        again.score(chunk, {again.compute(chunk), chunk.of(ids), (saved++)->view(), chunk.of(unused_losses),
+                            operands.first_id(), true, chunk.of(factors)});
       });
     }
     for (std::size_t i = 0; i < 2; ++i) {
@@ -282,10 +283,9 @@ Value kl_divergence(const Value& hidden, const Value& head, const Value& teacher
     const Array teacher_statistics = gathered_statistics(teacher, taught, chunk.of(no_targets));
     const View logits = student_chunks.compute(chunk, temperature);
     const Array statistics = gathered_statistics(student, logits, chunk.of(no_targets));
-    device.run(kernels::CrossEntropy{logits, chunk.of(no_targets), statistics.view(), chunk.of(shard_terms),
-                                     student.first_id(), gradients.wanted(), chunk.of(factors),
-                                     kernels::TeacherLogits{taught, teacher_statistics.view()}});
-    student_chunks.backward(chunk);
+    student_chunks.score(
+        chunk, {logits, chunk.of(no_targets), statistics.view(), chunk.of(shard_terms), student.first_id(),
+                gradients.wanted(), chunk.of(factors), kernels::TeacherLogits{taught, teacher_statistics.view()}});
   });
   const Array losses = hidden.rank().communicator().all_reduce(shard_terms, student.vocabulary_axes()).wait();
   return record_summed_loss(hidden, head, weights, student.tokens(), losses, own_weights, gradients);

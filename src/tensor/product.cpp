@@ -26,14 +26,20 @@ View stacked(const Array& grid, std::int64_t matrices) {
   return view;
 }
 
+View Scales::for_matrices(std::int64_t matrices) const {
+  const View grid = stacked(factors, matrices);
+  return column_major ? grid.transposed() : grid;
+}
+
 Value dequantized(const GemmOperand& operand, DType dtype) {
   if (!operand.scales) return converted(operand.values, dtype);
-  const auto& [factors, zero_points, tiling] = *operand.scales;
+  const Array& zero_points = operand.scales->zero_points;
+  const Tiling& tiling = operand.scales->tiling;
   const Value ordered = permuted(operand.values, tiling.order());
   const MatrixStack codes = plain_matrices(ordered, tiling);
   const Dims& shape = codes.matrix.values.shape;
   const Array out = ordered.form().empty(dtype);
-  ordered.device().run(kernels::Dequantize{{codes.matrix.values, stacked(factors, shape[0]), tiling.block},
+  ordered.device().run(kernels::Dequantize{{codes.matrix.values, operand.scales->for_matrices(shape[0]), tiling.block},
                                            zero_points ? std::optional(stacked(zero_points, shape[0])) : std::nullopt,
                                            out.view(shape)});
   return permuted({ordered.form(), out}, operand.values.layout().names());
@@ -51,7 +57,7 @@ MatrixStack as_matrices(const GemmOperand& operand, const Names& batch, const Na
 
   MatrixStack stack = plain_matrices(operand.values, sides);
   stack.scales = operand.scales->factors;
-  const View scales = stacked(stack.scales, stack.matrix.values.shape[0]);
+  const View scales = operand.scales->for_matrices(stack.matrix.values.shape[0]);
   stack.matrix.scales = upright ? scales : scales.transposed();
   stack.matrix.block = upright ? tiling.block : tiling.transposed().block;
   return stack;

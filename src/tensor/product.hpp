@@ -15,6 +15,11 @@ struct Scales {
   Array factors;      ///< float32 [matrices, or 1 if they share them; blocks down; blocks across]
   Array zero_points;  ///< Like the factors, if there are any.
   Tiling tiling;      ///< Its blocks count from this rank's first row and column.
+  /// Whether `factors` has the blocks across before the blocks down, as tensor cores want the scales of rows.
+  bool column_major = false;
+
+  /// The factors as a kernel takes them for so many matrices.
+  View for_matrices(std::int64_t matrices) const;
 };
 
 /// One side of a local product.

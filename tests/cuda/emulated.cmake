@@ -39,7 +39,7 @@ tessera_add_test(models-emulated models_test.cpp full_size_test.cpp)
 target_compile_definitions(test-models-emulated PRIVATE TESSERA_EMULATED=true)
 target_link_libraries(test-models-emulated PRIVATE tessera-on-emulator)
 tessera_add_test(cuda-emulated caller_test.cpp fallback_test.cpp job_environment_test.cpp launch_test.cpp
-  planted_test.cpp rendezvous_test.cpp routes_test.cpp vendor_library_test.cpp)
+  launches_test.cpp planted_test.cpp rendezvous_test.cpp routes_test.cpp vendor_library_test.cpp)
 target_link_libraries(test-cuda-emulated PRIVATE tessera-on-emulator)
 
 if(NOT TESSERA_BUILD_PROGRAMS)

@@ -10,9 +10,15 @@ namespace {
 
 std::vector<Fallback> fallbacks_of_a_pass(const std::string& name, const std::string& recipe, bool packed) {
   ModelConfig config = ModelConfig::read("data/models/" + name);
-  if (config.contains("v_head_dim")) config.set("v_head_dim", "16");  // Every preset's is a multiple of 8.
+  // Every preset's heads are multiples of 8.
+  for (const char* key : {"v_head_dim", "linear_key_head_dim", "linear_value_head_dim"}) {
+    if (config.contains(config.text_key(key))) config.set(config.text_key(key), "8");
+  }
+  if (config.contains(config.text_key("linear_num_key_heads"))) {
+    for (const char* key : {"linear_num_key_heads", "linear_num_value_heads"}) config.set(config.text_key(key), "1");
+  }
   // Over 128 tokens, so that the scales of a weight's gradient change along its sum.
-  TokenBatch batch = TokenData::synthetic({.vocabulary = 64, .length = 32}).batch(0, packed ? 1 : 5);
+  TokenBatch batch = TokenData::synthetic({.vocabulary = 64, .length = 64}).batch(0, packed ? 1 : 3);
   for (std::int64_t i = 0; packed && i < batch.length; ++i) batch.segments.push_back(static_cast<std::int32_t>(i / 7));
   std::vector<Fallback> found;
   launch({}, {.device = DeviceKind::cuda}, [&](Rank& rank) {
@@ -55,7 +61,7 @@ TEST_CASE("Each slow route is counted with its cause, once for each kernel") {
   CHECK_THAT(said({.capability = 80}, "qwen3", "fp8_full"), says("this GPU has no fp8 units"));
   CHECK_THAT(said({}, "qwen3", "int8"), says("no int8 kernel"));
 
-  const Avoiding avoiding("cutlass,cudnn,flash,fp8");
+  const Avoiding avoiding("cutlass,cudnn,flash,chunks,fp8");
   CHECK(said({.cudnn = false}, "qwen3_moe", "fp8_block").empty());
 }
 

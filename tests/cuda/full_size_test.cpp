@@ -43,24 +43,24 @@ double worst_row(const std::vector<float>& found, const std::vector<float>& twin
 }
 
 struct Taken {
-  std::int64_t fp8 = 0, cutlass = 0, cudnn = 0, flash = 0, fallbacks = 0;
+  std::int64_t fp8 = 0, cutlass = 0, cudnn = 0, flash = 0, chunks = 0, fallbacks = 0;
 
   friend bool operator==(const Taken&, const Taken&) = default;
   friend std::ostream& operator<<(std::ostream& out, const Taken& x) {
     return out << "fp8 " << x.fp8 << ", CUTLASS " << x.cutlass << ", cuDNN " << x.cudnn << ", flash " << x.flash
-               << ", fallbacks " << x.fallbacks;
+               << ", chunks " << x.chunks << ", fallbacks " << x.fallbacks;
   }
 };
 
 Taken taken_by(const detail::cuda::CudaDevice& device) {
   const Routes& routes = *device.context().routes;
-  return {routes.fp8, routes.cutlass, routes.cudnn, routes.flash, std::ssize(routes.fallbacks())};
+  return {routes.fp8, routes.cutlass, routes.cudnn, routes.flash, routes.chunks, std::ssize(routes.fallbacks())};
 }
 
 /// On Hopper the routes must be `expected`, so a missing library fails.
 void check_against_twin(const Work& work, const Taken& expected) {
   detail::cuda::CudaDevice fast(0, std::nullopt, false);
-  const Avoiding avoiding("cutlass,cudnn,flash,fp8");
+  const Avoiding avoiding("cutlass,cudnn,flash,chunks,fp8");
   detail::cuda::CudaDevice plain(0, std::nullopt, false);
   RandomOperands for_fast(fast), for_plain(plain);
   const Results found = work(fast, for_fast), twins = work(plain, for_plain);
@@ -170,6 +170,33 @@ TEST_CASE("At full size: attention and its gradient", "[full-size]") {
     return {out, sums, dq, dk, dv};
   };
   check_against_twin(passes, c.routes);
+}
+
+TEST_CASE("At full size: Qwen3.5's delta rule and its gradient", "[full-size]") {
+  const std::int64_t length = sized(4096, 130), heads = sized(32, 2), width = 128;
+  std::vector<std::int32_t> ids(length);
+  for (std::int64_t i = 0; i < length; ++i) ids[i] = i < length / 3 ? 0 : 1;
+  const auto passes = [&](Device& device, RandomOperands& random) -> Results {
+    const auto normal = [&](std::int64_t count) { return random.normal(DType::bfloat16, {1, length, count, width}); };
+    const auto gate = [&](float factor) {
+      const Array x = random.normal(DType::float32, {1, length, heads});
+      device.run(kernels::Unary{kernels::UnaryOp::sigmoid, x.view(), x.view()});
+      device.run(kernels::Affine{x.view(), x.view(), factor});
+      return x;
+    };
+    const Array q = normal(heads / 2), k = normal(heads / 2), v = normal(heads), log_decay = gate(-0.05F),
+                beta = gate(1);
+    const Array dq = normal(heads / 2), dk = normal(heads / 2), dv = normal(heads), dlog_decay = gate(1),
+                dbeta = gate(1);
+    const Array out = normal(heads), grad = normal(heads), segments = device.upload<std::int32_t>(ids, {1, length});
+    const kernels::DeltaRule forward{q.view(),    k.view(),   v.view(),       log_decay.view(),
+                                     beta.view(), out.view(), segments.view()};
+    device.run(forward);
+    device.run(kernels::DeltaRuleGradient{forward, grad.view(), dq.view(), dk.view(), dv.view(), dlog_decay.view(),
+                                          dbeta.view()});
+    return {out, dq, dk, dv, dlog_decay.reshaped({2, dbeta.size() / 2}), dbeta.reshaped({2, dbeta.size() / 2})};
+  };
+  check_against_twin(passes, {.chunks = 2});
 }
 
 }  // namespace

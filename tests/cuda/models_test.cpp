@@ -153,6 +153,36 @@ TEST_CASE("On GPUs, a quantized step gives the CPU's losses and gradients") {
   CHECK(distance(found, plain) >= of_quantizing / 2);
 }
 
+TEST_CASE("On GPUs, products that add to the gradients give the sum of separate passes") {
+  const auto [recipe, axes] = GENERATE(table<const char*, const char*>(
+      {{"none", "data=1"}, {"fp8_block", "data=1"}, {"none", "data=2"}, {"none", "fsdp=2"}}));
+  const Mesh mesh = Mesh::parse(axes);
+  if (!has_room_for(mesh)) {
+    WARN("there are too few GPUs for " << axes);
+    return;
+  }
+  INFO(recipe << " on " << axes);
+  const GoldenCase golden("qwen3_moe");
+  const auto [first, second, both] = on(DeviceKind::cuda, mesh, [&](Rank& rank) {
+    const auto model =
+        load_model(rank, golden.folder, {.compute = DType::bfloat16, .decoder = {.recipe = Recipe::named(recipe)}});
+    const ParameterList parameters(*model);
+    const auto gradients_of = [&](const std::vector<std::int64_t>& batches) {
+      for (const std::int64_t batch : batches) accumulate_gradients(*model, golden.data.batch(2 * batch, 2));
+      std::vector<float> all;
+      for (const NamedParameter& entry : parameters) {
+        std::ranges::copy(to_vector(entry.parameter.gradient()), std::back_inserter(all));
+        entry.parameter.clear_gradient();
+      }
+      return all;
+    };
+    return std::array{gradients_of({0}), gradients_of({1}), gradients_of({0, 1})};
+  });
+  std::vector<float> sum(first.size());
+  std::ranges::transform(first, second, sum.begin(), std::plus());
+  CHECK(largest_error(both, sum) <= 1e-5 * largest_magnitude(sum));
+}
+
 TEST_CASE("On Hopper, a step takes every fast route and no slow one") {
   const bool packed = GENERATE(false, true);
   launch({}, {.device = DeviceKind::cuda}, [packed](Rank& rank) {

@@ -123,6 +123,9 @@ class DeltaCase {
     in = {trial.random(keys, trial.real_type()), trial.random(keys, trial.real_type()),
           trial.random({p.batch, p.length, gates[2], p.value_dim}, trial.real_type()), gate(-p.fastest_decay, 0),
           gate(0, 1)};
+    // If all three are bfloat16, a device may round its products' operands. That has tests of its own.
+    if (in[0].dtype() == DType::bfloat16 && in[1].dtype() == DType::bfloat16)
+      in[2] = trial.input(in[2].values, in[2].shape(), DType::float32);
   }
 
   Operands values() const { return {in[0].values, in[1].values, in[2].values, in[3].values, in[4].values}; }
@@ -253,10 +256,15 @@ TEST_CASE("DeltaRuleGradient matches a numerical gradient along random direction
 }
 
 TEST_CASE("On bfloat16 units, the delta rule and its gradient stay within a few roundings of float32 arithmetic") {
-  const std::vector<DeltaProblem> problems{{2, 100, 2, 2, 16, 32, 0.01},
-                                           {1, 150, 1, 2, 64, 64, 0.01, 90},
-                                           {1, 75, 2, 1, 130, 70, 0.3},
-                                           {1, 600, 1, 1, 32, 32, 0.001}};
+  std::vector<DeltaProblem> problems{{2, 100, 2, 2, 16, 32, 0.01},
+                                     {1, 150, 1, 2, 64, 64, 0.01, 90},
+                                     {1, 75, 2, 1, 130, 70, 0.3},
+                                     {1, 600, 1, 1, 32, 32, 0.001}};
+  const bool on_gpu = device_kind() != DeviceKind::cpu;
+  if (on_gpu) {  // Its chunks take heads of up to 128 elements, in multiples of 8.
+    problems[2] = {1, 75, 2, 1, 128, 72, 0.3};
+    problems.insert(problems.end(), {{1, 64, 1, 1, 8, 128, 30}, {2, 129, 1, 1, 24, 8, 0.01, 3}});
+  }
   const auto compare = [&](Trial& trial) {
     DeltaCase problem(trial, problems[trial.index]);
     const auto results = [&](DType operands) {
@@ -282,7 +290,26 @@ TEST_CASE("On bfloat16 units, the delta rule and its gradient stay within a few 
       CHECK(std::sqrt(errors / squares) < 4 * 0x1p-9);  // Two products in a row, each of two rounded factors.
     }
   };
-  run_trials(static_cast<int>(problems.size()), compare, for_each_bfloat16_path);
+  run_trials(static_cast<int>(problems.size()), compare, on_gpu ? for_each_target : for_each_bfloat16_path);
+}
+
+TEST_CASE("In bfloat16, the delta rule continues from a state that chunks have left") {
+  run_trials(1, [](Trial& trial) {
+    DeltaCase problem(trial, {1, 200, 1, 2, 24, 40, 0.01});
+    for (std::size_t i = 0; i < 3; ++i)
+      problem.in[i] = trial.input(problem.in[i].values, problem.in[i].shape(), DType::bfloat16);
+    const Array state = trial.device.full(DType::float32, {1, 2, 24, 40}, 0);
+    const Array out = trial.output(problem.in[2].shape(), DType::float32);
+    for (const auto& [first, count] : {std::pair{0, 70}, {70, 5}, {75, 120}, {195, 5}}) {
+      kernels::DeltaRule piece = problem.kernel(out.view());
+      for (View* x : {&piece.q, &piece.k, &piece.v, &piece.log_decay, &piece.beta, &piece.out})
+        *x = x->slice(1, first, count);
+      piece.state = state.view();
+      trial.device.run(piece);
+    }
+    const bool rounds = trial.device.preferences().tensor_cores;
+    trial.expect(out, against_largest(problem.twin(problem.values())), rounds ? 4 * 0x1p15 : 32);
+  });
 }
 
 }  // namespace

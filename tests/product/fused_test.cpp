@@ -66,10 +66,89 @@ TEST_CASE("Encode gives the bits of its separate passes") {
         std::ranges::copy(device->download<float>(array), std::back_inserter(all));
       return all;
     };
-    if (device_kind() != DeviceKind::cpu && element_count(shape) > 20000)
-      continue;  // Its parts are all that runs there.
+    if (device_kind() != DeviceKind::cpu && element_count(shape) > 20000) continue;  // The next test has a GPU's tiles.
     for_each_target([&] { require_identical(outputs(true), outputs(false)); });
   }
+}
+
+TEST_CASE("Encode in tiles of 128 gives the same bits and counts, however its results lie") {
+  Dice dice(3);
+  for (int round = 0; round < 24; ++round) {
+    const Dims shape{dice.one_of({1, 2}), dice.one_of({1, 100, 128, 139, 256}), dice.one_of({1, 24, 128, 131, 264})};
+    const DType dtype = round % 3 == 0 ? DType::float32 : DType::bfloat16,
+                codes = dice.one_of({DType::e4m3, DType::e5m2});
+    std::vector<float> values(element_count(shape));
+    for (float& value : values)
+      value = std::ldexp(value_of(dice.code(DType::float32), DType::float32), -static_cast<int>(dice.between(0, 40)));
+    values[dice.between(0, std::ssize(values) - 1)] = dice.one_of({0.0F, 1.0F, INFINITY, NAN});
+    const auto block = [&] { return dice.one_of<ScaleBlock>({{1, 128}, {128, 1}, {128, 128}}); };
+    const std::array blocks{block(), block()};
+    const bool gated = dice.flip(), power_of_two = dice.flip();
+    CAPTURE(round, to_string(shape), gated);
+
+    const auto device = make_device(1 + round % 3);
+    const Array x = device->convert(device->upload<float>(values, shape), dtype);
+    const auto outputs = [&](bool fused) {
+      const Array counts = device->full(DType::float32, {3}, 1);
+      std::vector<Array> room;
+      const auto make = [&](DType type, const Dims& extents, bool transposed) {
+        if (!transposed || !fused || !device->preferences().tensor_cores)
+          return room.emplace_back(device->empty(type, extents)).view();
+        return room.emplace_back(device->empty(type, {extents[0], extents[2], extents[1]})).view().transposed();
+      };
+      kernels::Encode kernel{x.view(), gated ? std::optional(x.view()) : std::nullopt};
+      for (const int i : {0, 1}) {
+        const Dims grid = blocks[i].grid(shape[1], shape[2]);
+        const kernels::Matrix target{make(codes, shape, round % 2 == i),
+                                     make(DType::float32, {shape[0], grid[0], grid[1]}, round % 4 < 2), blocks[i]};
+        kernel.targets.push_back({.codes = target, .power_of_two = power_of_two, .counts = counts.view()});
+      }
+      fused ? device->run(kernel) : detail::run_parts(kernel, *device);
+      std::vector<float> all = device->download<float>(counts);
+      for (const auto& target : kernel.targets) {
+        for (const detail::View& result : {target.codes.values, *target.codes.scales}) {
+          const Array upright = device->empty(DType::float32, result.shape);
+          device->run(kernels::Copy{result, upright.view()});
+          std::ranges::copy(device->download<float>(upright), std::back_inserter(all));
+        }
+      }
+      return all;
+    };
+    const std::int64_t before = device->usage().kernels;
+    require_identical(outputs(true), outputs(false));
+    CHECK(device->usage().kernels - before == 2 * 5 + 1 + 6 + (gated ? 1 : 0));  // So the first was one kernel.
+  }
+}
+
+TEST_CASE("A loss's narrow gradient is its float32 one, rounded") {
+  const auto device = make_device(2);
+  const Array targets = device->upload<std::int32_t>(std::vector{3, -1, 36}, {3});
+  const Array statistics = device->empty(DType::float32, {1, 3, 2}), losses = device->empty(DType::float32, {3});
+  const Array logits = device->empty(DType::float32, {3, 37}), narrow = device->full(DType::bfloat16, {3, 37}, NAN);
+  for (const auto& wanted : {std::optional(narrow.view()), std::optional<detail::View>()}) {
+    device->run(kernels::RandomNormal{logits.view(), {0, 0}, logits.shape(), 1, 1});
+    device->run(kernels::LogSumExp{logits.view(), targets.view(), statistics.view().at(0), 0, 37});
+    device->run(kernels::CrossEntropy{
+        logits.view(), targets.view(), statistics.view(), losses.view(), 0, true, {}, {}, wanted});
+  }
+  require_identical(read_values(*device, narrow), read_values(*device, device->convert(logits, DType::bfloat16)));
+}
+
+TEST_CASE("A grouped weight gradient can add itself to a sum") {
+  const auto [operands, sums, n] = GENERATE(table<DType, DType, int>({{DType::bfloat16, DType::float32, 16},
+                                                                      {DType::e4m3, DType::float32, 16},
+                                                                      {DType::bfloat16, DType::bfloat16, 16},
+                                                                      {DType::float32, DType::float32, 3}}));
+  for_each_multiplier([&] {
+    const auto device = make_device(2);
+    const Array a = device->full(operands, {8, 9}, 2), b = device->full(operands, {9, n}, 3),
+                out = device->full(sums, {3, 8, n}, 1);
+    const Array sizes = device->upload<std::int32_t>(std::vector{2, 0, 5}, {3});
+    device->run(kernels::TransposedGroupedGemm{{a.view()}, {b.view()}, sizes.view(), out.view(), nullptr, true});
+    std::vector<float> expected;
+    for (const float sum : {13.0F, 1.0F, 31.0F}) expected.insert(expected.end(), out.size() / 3, sum);
+    require_identical(read_values(*device, out), expected);
+  });
 }
 
 TEST_CASE("AdamW's working copy is its new weights, rounded") {
@@ -148,6 +227,19 @@ class MergedTrial {
     // A device that fuses sums in float32, and rounds once. Any other rounds each term and each partial sum.
     const bool fuses = device.preferences().fuses;
     std::vector<Element> sums(terms[0].out.size());
+    if constexpr (!grouped) {
+      if (!fuses) {  // These products add themselves to the sum, so it must have just their bits.
+        const Array out = device.full(out_type_, terms[0].out.shape, 0);
+        for (std::size_t i = 0; i < terms.size(); ++i) {
+          Kernel term = terms[i];
+          term.out = out.view();
+          term.accumulate = i > 0;
+          device.run(term);
+        }
+        std::ranges::transform(read_values(device, out), sums.begin(), [](float value) { return Element{value}; });
+        return sums;
+      }
+    }
     double largest = 0;
     for (Kernel term : terms) {
       const Array out = device.empty(fuses ? DType::float32 : out_type_, term.out.shape);

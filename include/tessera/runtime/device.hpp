@@ -36,7 +36,8 @@ struct DevicePreferences {
   std::int64_t logits_at_once = std::int64_t{4} << 20;
   /// Whether its GEMMs want K-major codes (contiguous along the summed dimension), and operands of equal bit width.
   bool tensor_cores = false;
-  /// Whether it has fused kernels for `Merged`, `Encode` and AdamW's working copy. If not, it runs their parts in turn.
+  /// Whether it has a CPU's fused kernels, such as `Merged`, rather than a GPU's. Those that it lacks run as their
+  /// parts.
   bool fuses = true;
 };
 

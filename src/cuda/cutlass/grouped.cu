@@ -13,6 +13,8 @@
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 // clang-format on
 
+#include <type_traits>
+
 #if CUTLASS_MAJOR == 4 && CUTLASS_MINOR == 3
 // This release asks the driver for its version. A program that linked the driver could not start without one.
 extern "C" __attribute__((weak)) CUresult cuDriverGetVersion(int* version) {
@@ -35,9 +37,11 @@ inline constexpr int per_access = 16 / sizeof(Element);
 
 template <class A, class B, class LayoutA, class LayoutB, class Out, class Tile, class Cluster, class Schedule>
 struct Build {
+  /// What the epilogue can add to. That costs shared memory, so only weights' gradients have it.
+  using Addend = std::conditional_t<sizeof(Out) == 4, Out, void>;
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster,
-      cutlass::epilogue::collective::EpilogueTileAuto, float, float, void, RowMajor*, per_access<Out>, Out, RowMajor*,
+      cutlass::epilogue::collective::EpilogueTileAuto, float, float, Addend, RowMajor*, per_access<Out>, Out, RowMajor*,
       per_access<Out>, cutlass::epilogue::PtrArrayTmaWarpSpecializedCooperative,
       cutlass::epilogue::fusion::LinearCombination<Out, float>>::CollectiveOp;
   using Stages = cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>;
@@ -103,7 +107,12 @@ const char* start(const GroupedCall& call) {
   hand_over(arguments.epilogue.dC, table.out_leading);
   hand_over(arguments.epilogue.dD, table.out_leading);
   arguments.epilogue.thread.alpha = 1;
-  arguments.epilogue.thread.beta = 0;
+  arguments.epilogue.thread.beta = call.accumulate ? 1 : 0;
+  if constexpr (sizeof(typename Kernel::ElementD) == 4) {
+    arguments.epilogue.ptr_C = const_cast<const float**>(arguments.epilogue.ptr_D);
+  } else if (call.accumulate) {
+    return "only a float32 output can be added to";
+  }
   arguments.hw_info.device_id = call.gpu;
   arguments.hw_info.sm_count = call.multiprocessors;
 

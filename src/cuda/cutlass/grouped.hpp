@@ -43,6 +43,7 @@ struct GroupedCall {
   int gpu = 0, multiprocessors = 0;
   cudaStream_t stream = nullptr;
   E5m2 e5m2 = E5m2::neither;
+  bool accumulate = false;  ///< Adds to the output, which must be float32.
 };
 
 enum class Form : std::uint8_t {

@@ -35,15 +35,37 @@ bool start_and_finish(LtProblem problem, const Product& rest, const Context& con
   return true;
 }
 
+/// Scales for cuBLASLt, and the scratch array that they are in if they are a copy.
+struct LtScales {
+  const float* data;
+  Array room{};
+};
+
+/// `x`'s own scales if they lie as wanted, which `Encode` sees to, and otherwise a copy.
+LtScales scales_as(const Scaled& x, const WantedScales& rows, const WantedScales& columns, const Context& context) {
+  const auto lies_so = [](const ScaleSide& side, std::int64_t extent, const WantedScales& wanted) {
+    if (wanted.count == 1) return !side.varies();
+    return side.block == wanted.span && side.origin == 0 && side.stride == wanted.stride &&
+           ceil_div(extent, side.block) == wanted.count;
+  };
+  const float* own = x.scales.data;
+  if (own != nullptr && reinterpret_cast<std::uintptr_t>(own) % 16 == 0 && lies_so(x.scales.rows, x.rows(), rows) &&
+      lies_so(x.scales.columns, x.columns(), columns)) {
+    return {own};
+  }
+  const Array copy = lay_out_scales(x, rows, columns, context);
+  return {copy.data<float>(), copy};
+}
+
 /// The scales of `x`, which has been padded to `lines` and `depth`, as `scaling` wants them.
-Array lt_scales(const Scaled& x, LtScaling scaling, std::int64_t lines, std::int64_t depth, const Context& context) {
+LtScales lt_scales(const Scaled& x, LtScaling scaling, std::int64_t lines, std::int64_t depth, const Context& context) {
   const std::int64_t tiles = ceil_div(depth, lt_tile), padded_tiles = round_up(tiles, 4);
   switch (scaling) {
-    case LtScaling::scalar: return lay_out_scales(x, {}, {}, context);
-    case LtScaling::lines: return lay_out_scales(x, {1, lines, 1}, {}, context);
-    case LtScaling::tiles: return lay_out_scales(x, {1, lines, 1}, {lt_tile, tiles, lines}, context);
+    case LtScaling::scalar: return scales_as(x, {}, {}, context);
+    case LtScaling::lines: return scales_as(x, {1, lines, 1}, {}, context);
+    case LtScaling::tiles: return scales_as(x, {1, lines, 1}, {lt_tile, tiles, lines}, context);
     default:
-      return lay_out_scales(x, {lt_tile, ceil_div(lines, lt_tile), padded_tiles}, {lt_tile, padded_tiles, 1}, context);
+      return scales_as(x, {lt_tile, ceil_div(lines, lt_tile), padded_tiles}, {lt_tile, padded_tiles, 1}, context);
   }
 }
 
@@ -75,12 +97,12 @@ const char* multiply_fp8(const Product& product, const Context& context) {
   constexpr const char* no_algorithm = "cuBLASLt has no fp8 algorithm for them";
   if (by_lines && !hopper) return start_and_finish(problem, product, context) ? nullptr : no_algorithm;
 
-  const Array a_scales = lt_scales(a, of_a, problem.n, problem.k, context);
-  const Array b_scales = lt_scales(b, of_b, problem.m, problem.k, context);
+  const LtScales a_scales = lt_scales(a, of_a, problem.n, problem.k, context);
+  const LtScales b_scales = lt_scales(b, of_b, problem.m, problem.k, context);
   problem.a.scaling = of_b;
-  problem.a.scales = b_scales.data<float>();
+  problem.a.scales = b_scales.data;
   problem.b.scaling = of_a;
-  problem.b.scales = a_scales.data<float>();
+  problem.b.scales = a_scales.data;
   return start_and_finish(problem, without_scales(product), context) ? nullptr : no_algorithm;
 }
 

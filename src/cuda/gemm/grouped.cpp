@@ -39,7 +39,8 @@ void multiply_one_by_one(const Grouped& grouped, const Context& context) {
   std::int64_t first = 0;
   for (std::int64_t group = 0; group < std::ssize(sizes); first += sizes[group++]) {
     const std::int64_t size = sizes[group];
-    multiply(grouped.outer ? Product{a.slice(2, first, size), b.slice(2, first, size), grouped.out.slice(0, group, 1)}
+    multiply(grouped.outer ? Product{a.slice(2, first, size), b.slice(2, first, size), grouped.out.slice(0, group, 1),
+                                     grouped.accumulate}
                            : Product{a.slice(1, first, size), b.slice(0, group, 1), grouped.out.slice(1, first, size)},
              context);
   }
@@ -127,22 +128,25 @@ class HopperProduct {
                      static_cast<std::int32_t>(wanted.shape[2]), static_cast<std::int32_t>(k)};
     problem.out = grouped_.outer ? by_matrix(out.values) : by_rows(out.values);
     Array room;
-    const hopper::GroupedCall call{make_table(problem, bounds_, room, context_),
-                                   context_.workspace,
-                                   Context::workspace_bytes,
-                                   context_.gpu,
-                                   context_.multiprocessors,
-                                   context_.stream,
-                                   grouped_.a.dtype() == DType::e5m2   ? hopper::E5m2::a
-                                   : grouped_.b.dtype() == DType::e5m2 ? hopper::E5m2::b
-                                                                       : hopper::E5m2::neither};
+    hopper::GroupedCall call{make_table(problem, bounds_, room, context_),
+                             context_.workspace,
+                             Context::workspace_bytes,
+                             context_.gpu,
+                             context_.multiprocessors,
+                             context_.stream,
+                             grouped_.a.dtype() == DType::e5m2   ? hopper::E5m2::a
+                             : grouped_.b.dtype() == DType::e5m2 ? hopper::E5m2::b
+                                                                 : hopper::E5m2::neither};
+    call.accumulate = grouped_.accumulate && !out.room;
     ++context_.routes->cutlass;
     if (const char* failure = hopper::multiply(problem.form, call)) {
       throw Error(fmt::format(
           "cuda: CUTLASS did not start a grouped product: {}. TESSERA_CUDA_AVOID=cutlass does without it.", failure));
     }
-    zero_the_rest(out.values, bounds_, grouped_.outer, context_);
-    if (out.room) run(kernels::Copy{out.values, wanted}, context_);
+    if (!call.accumulate) zero_the_rest(out.values, bounds_, grouped_.outer, context_);
+    if (!out.room) return;
+    if (!grouped_.accumulate) return run(kernels::Copy{out.values, wanted}, context_);
+    run(kernels::Binary{kernels::BinaryOp::add, wanted, out.values, wanted}, context_);
   }
 
   const Grouped& grouped_;
@@ -205,8 +209,8 @@ void multiply_groups(const Grouped& grouped, const Context& context) {
 }
 
 template <class Kernel>
-Grouped grouped_of(const Kernel& kernel, bool outer) {
-  return {{Scaled::of(kernel.a), Scaled::of(kernel.b).transposed(), as_stack(kernel.out)},
+Grouped grouped_of(const Kernel& kernel, bool outer, bool accumulate) {
+  return {{Scaled::of(kernel.a), Scaled::of(kernel.b).transposed(), as_stack(kernel.out), accumulate},
           kernel.sizes,
           kernel.sizes_on_host,
           outer};
@@ -215,11 +219,11 @@ Grouped grouped_of(const Kernel& kernel, bool outer) {
 }  // namespace
 
 void run(const kernels::GroupedGemm& kernel, const Context& context) {
-  multiply_groups(grouped_of(kernel, false), context);
+  multiply_groups(grouped_of(kernel, false, false), context);
 }
 
 void run(const kernels::TransposedGroupedGemm& kernel, const Context& context) {
-  multiply_groups(grouped_of(kernel, true), context);
+  multiply_groups(grouped_of(kernel, true, kernel.accumulate), context);
 }
 
 }  // namespace tessera::detail::cuda

@@ -9,17 +9,6 @@ namespace tessera::detail::cuda {
 inline constexpr int resident_rows = block_size / warp_size * warp_rows;
 inline constexpr std::int64_t most_positions = std::int64_t{1} << 30;
 
-/// The positions from `from` up to `to`.
-struct alignas(8) Interval {
-  int from = 0, to = 0;
-
-  __device__ __forceinline__ bool has(int position) const { return position >= from && position < to; }
-  __device__ __forceinline__ bool empty() const { return from >= to; }
-  __device__ __forceinline__ Interval within(const Interval& other) const {
-    return {std::max(from, other.from), std::min(to, other.to)};
-  }
-};
-
 /// The queries or the keys.
 struct MaskSide {
   int count = 0;

@@ -15,6 +15,14 @@ __device__ __forceinline__ std::uint32_t bfloat16_bits(float value) {
   return __nv_bfloat16_raw(__float2bfloat16_rn(value)).x;
 }
 
+/// Eight bfloat16 as they lie in memory.
+__device__ __forceinline__ Pack widened(const uint4& all) {
+  return tabulate([&](int i) {
+    const std::uint32_t pair = i < 2 ? all.x : i < 4 ? all.y : i < 6 ? all.z : all.w;
+    return __uint_as_float(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+  });
+}
+
 /// float32 elements.
 struct Floats {
   float* data = nullptr;
@@ -122,6 +130,11 @@ __device__ __forceinline__ std::uint32_t fp8_code(float value, __nv_fp8_interpre
   const std::uint32_t code = __nv_cvt_float_to_fp8(value, __NV_SATFINITE, format);
   const bool overflows = format == __NV_E4M3 ? fabsf(value) > 464 : fabsf(value) >= 61440;
   return overflows && !saturate ? code + 1 : code;
+}
+
+__device__ __forceinline__ Bits saturated_fp8(const Pack& x, DType dtype) {
+  if (dtype == DType::e4m3) return each(x, [](float value) { return fp8_code(value, __NV_E4M3, true); });
+  return each(x, [](float value) { return fp8_code(value, __NV_E5M2, true); });
 }
 
 __device__ __forceinline__ std::int32_t truncated(float value, std::int32_t most) {

@@ -14,40 +14,6 @@ namespace {
 
 constexpr float log2_e = std::numbers::log2e_v<float>;
 
-/// bfloat16 [batch, positions, heads, width].
-struct Heads {
-  std::uint16_t* data;
-  int positions, heads, width;
-
-  Heads(const View& x)
-      : data(x.data<std::uint16_t>()),
-        positions(static_cast<int>(x.shape[1])),
-        heads(static_cast<int>(x.shape[2])),
-        width(static_cast<int>(x.shape[3])) {}
-
-  __device__ __forceinline__ std::int64_t offset(std::int64_t row, int position, int head) const {
-    return ((row * positions + position) * heads + head) * width;
-  }
-
-  /// Starts to fill `tile` from position `first` on, with zeros outside `wanted`.
-  template <class Tile>
-  __device__ __forceinline__ void start_load(const Tile& tile, std::int64_t row, int first, int head,
-                                             const Interval& wanted) const {
-    tile.start_load(data, offset(row, first, head), std::int64_t{heads} * width, width, wanted.from - first,
-                    wanted.to - first);
-  }
-
-  /// Writes a warp's sums to the positions from `first` on.
-  template <int Width>
-  __device__ __forceinline__ void store(const WarpSums<Width>& sums, std::int64_t row, int first, int head) const {
-#pragma unroll
-    for (int which = 0; which < 2; ++which) {
-      const int position = first + WarpSums<Width>::row(which);
-      if (position < positions) sums.store_row(which, data + offset(row, position, head), width);
-    }
-  }
-};
-
 /// The queries with the output's gradient, or the keys with the values.
 struct FlashSide {
   Heads scored, weighted;
@@ -86,7 +52,7 @@ struct FlashItem {
     sights[1] = p.mask.sight(row, position(1));
   }
 
-  __device__ __forceinline__ int position(int which) const { return warp_first + WarpSums<8>::row(which); }
+  __device__ __forceinline__ int position(int which) const { return warp_first + sums_row(which); }
 };
 
 /// The tiles in a block's shared memory: the resident ones, and two stages of `Step` streamed positions.
@@ -162,7 +128,7 @@ __global__ void __launch_bounds__(block_size, 1) flash_kernel(FlashProblem p) {
     float largest[2] = {-infinity, -infinity}, totals[2] = {0, 0};
     tiles.stream(p, item, {kv_head, kv_head + 1}, [&](int, const Interval& tile, const auto& keys, const auto& values) {
       WarpSums<step> scores;
-      scores.add_product(tiles.scored, keys);
+      scores.template add_product<Width>(rows_of(tiles.scored, own_warp()), rows_of(keys));
       make_scores(scores, p, item, tile);
       float reference[2] = {largest[0], largest[1]}, decay[2];
       scores.for_each([&](float score, int which, int) { reference[which] = fmaxf(reference[which], score); });
@@ -179,7 +145,7 @@ __global__ void __launch_bounds__(block_size, 1) flash_kernel(FlashProblem p) {
         totals[which] += score;
       });
       out.for_each([&](float& sum, int which, int) { sum *= decay[which]; });
-      out.add_product(scores, values);
+      out.template add_product<step>(scores, columns_of(values));
     });
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
@@ -220,8 +186,8 @@ __global__ void __launch_bounds__(block_size, 1) flash_gradient_kernel(FlashProb
       const std::int64_t statistics = (item.row * heads + (of_keys ? head : item.head)) * length;
       [[maybe_unused]] const float *log_sum_exp = p.log_sum_exp + statistics, *means = p.means + statistics;
       WarpSums<backward_step> scores, changes;
-      scores.add_product(tiles.scored, scored);
-      if constexpr (of_scores) changes.add_product(tiles.weighted, weighted);
+      scores.add_product<Width>(rows_of(tiles.scored, own_warp()), rows_of(scored));
+      if constexpr (of_scores) changes.add_product<VWidth>(rows_of(tiles.weighted, own_warp()), rows_of(weighted));
       make_scores(scores, p, item, tile);
       scores.for_each_with(changes, [&](float& score, float& change, int which, int column) {
         const int query = std::min(of_keys ? tile.from + column : item.position(which), length - 1);
@@ -232,8 +198,8 @@ __global__ void __launch_bounds__(block_size, 1) flash_gradient_kernel(FlashProb
         }
         score = probability;
       });
-      if constexpr (of_values) dvalues.add_product(scores, weighted);
-      if constexpr (of_scores) dscored.add_product(changes, scored);
+      if constexpr (of_values) dvalues.template add_product<backward_step>(scores, columns_of(weighted));
+      if constexpr (of_scores) dscored.template add_product<backward_step>(changes, columns_of(scored));
     };
     tiles.stream(p, item, {first_head, first_head + (of_keys ? members : 1)}, add_tile);
     if constexpr (of_scores) p.first_result.store(dscored, item.row, item.warp_first, item.head);

@@ -2,16 +2,11 @@
 
 #include "cuda/gemm/operands.hpp"
 #include "cuda/kernels/loops.cuh"
-#include "runtime/code_math.hpp"
+#include "cuda/kernels/tallies.cuh"
 #include "runtime/hash.hpp"
 
 namespace tessera::detail::cuda {
 namespace {
-
-/// Threads spread their counts over so many tallies, or they would queue for one.
-constexpr std::int64_t tally_count = 1024;
-/// Saturated elements in the upper half, and underflowed ones in the lower.
-using Tally = unsigned long long;
 
 /// The CPU's noise, bit for bit.
 __device__ __forceinline__ float noise_at(std::uint64_t row_key, std::int32_t column_id) {
@@ -39,13 +34,12 @@ struct Rounding {
     const Pack divisors = scales_at(scales, matrix, row, column, count);
     const Pack quotients = tabulate([&](int i) { return stored[i] * factors[i] / divisors[i]; });
     if (codes != DType::int8) {
-      count_losses(quotients, quotients, count);
-      if (codes == DType::e4m3) return each(quotients, [](float value) { return fp8_code(value, __NV_E4M3, true); });
-      return each(quotients, [](float value) { return fp8_code(value, __NV_E5M2, true); });
+      count_errors(quotients, quotients, count);
+      return saturated_fp8(quotients, codes);
     }
     const Pack zeros = scales_at(zero_points, matrix, row, column, count, 0);
     const Pack shifted = tabulate([&](int i) { return quotients[i] + zeros[i]; });
-    count_losses(quotients, shifted, count);
+    count_errors(quotients, shifted, count);
     const std::uint64_t key = row_ids != nullptr ? hash_step(seed, row_ids[matrix * rows + row]) : 0;
     return tabulate([&](int i) {
       const float value =
@@ -54,32 +48,25 @@ struct Rounding {
     });
   }
 
-  __device__ __forceinline__ void count_losses(const Pack& quotients, const Pack& shifted, int count) const {
+  __device__ __forceinline__ void count_errors(const Pack& quotients, const Pack& shifted, int count) const {
     if (tallies == nullptr) return;
-    const float bound = saturation_bound(codes), tiny = underflow_bound(codes);
-    Tally lost = 0;
-#pragma unroll
-    for (int i = 0; i < pack_size; ++i) {
-      if (i < count && fabsf(shifted[i]) > bound) lost += Tally{1} << 32;
-      if (i < count && quotients[i] != 0 && fabsf(quotients[i]) <= tiny) lost += 1;
-    }
-    if (lost != 0) atomicAdd(tallies + own_thread() % tally_count, lost);
+    const Tally errors = range_errors(quotients, shifted, count, codes);
+    if (errors != 0) atomicAdd(tallies + own_thread() % Context::tally_count, errors);
   }
 };
 
-void add_tallies(const Tally* tallies, std::int64_t elements, Floats counts, const Context& context) {
-  for_each_team(context, 1, tally_count, [=] __device__(std::int64_t, const Team& team) {
+void add_tallies(std::int64_t elements, float* counts, const Context& context) {
+  Tally* tallies = context.tallies;
+  for_each_team(context, 1, Context::tally_count, [=] __device__(std::int64_t, const Team& team) {
     Tally saturated = 0, underflowed = 0;
-    for (int i = team.member; i < tally_count; i += team.size) {
-      saturated += tallies[i] >> 32;
-      underflowed += tallies[i] & 0xFFFFFFFFU;
+    for (int i = team.member; i < Context::tally_count; i += team.size) {
+      saturated += saturated_in(tallies[i]);
+      underflowed += underflowed_in(tallies[i]);
+      tallies[i] = 0;
     }
     saturated = team.reduce(saturated, Plus());
     underflowed = team.reduce(underflowed, Plus());
-    if (team.member != 0) return;
-    counts[0] += static_cast<float>(saturated);
-    counts[1] += static_cast<float>(underflowed);
-    counts[2] += static_cast<float>(elements);
+    if (team.member == 0) add_counts(counts, saturated, underflowed, elements);
   });
 }
 
@@ -98,9 +85,7 @@ void run(const kernels::Quantize& kernel, const Context& context) {
     round.row_ids = kernel.noise->row_ids.data<std::int32_t>();
     round.column_ids = kernel.noise->column_ids.data<std::int32_t>();
   }
-  const Array tallies = context.device.empty(DType::int32, {kernel.counts ? tally_count : 0, 2});
-  run(kernels::Fill{tallies.view(), 0}, context);
-  if (kernel.counts) round.tallies = tallies.view().data<Tally>();
+  if (kernel.counts) round.tallies = context.tallies;
 
   if (codes.row_major()) {
     const Matrices out = codes.values;
@@ -116,7 +101,7 @@ void run(const kernels::Quantize& kernel, const Context& context) {
                 out.store(matrix, column, row, count, bits);
               });
   }
-  if (kernel.counts) add_tallies(round.tallies, x.values.size(), *kernel.counts, context);
+  if (kernel.counts) add_tallies(x.values.size(), kernel.counts->data<float>(), context);
 }
 
 void dequantize(const Scaled& codes, const ScaleGrid& zero_points, const View& out, const Context& context) {

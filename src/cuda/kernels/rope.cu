@@ -5,52 +5,60 @@
 namespace tessera::detail::cuda {
 namespace {
 
-/// [2, tokens, pairs]: the cosines, and then the sines.
-Array tabulate_angles(const kernels::Rope& kernel, std::int64_t tokens, const Context& context) {
-  const std::int64_t pairs = kernel.frequencies.size(), size = tokens * pairs;
-  Array table = context.device.empty(DType::float32, {2, size});
-  const Floats frequencies = kernel.frequencies, out = table.view();
-  const std::int64_t first_position = kernel.first_position;
-  const std::int32_t* positions = kernel.positions ? kernel.positions->data<std::int32_t>() : nullptr;
-  const float amplitude = kernel.amplitude, sine_amplitude = kernel.inverse ? -amplitude : amplitude;
-  for_each_index(context, size, [=] __device__(std::int64_t i) {
-    const std::int64_t position = positions != nullptr ? positions[i / pairs] : first_position + i / pairs;
-    const float angle = static_cast<float>(position) * frequencies[i % pairs];
-    // `sincosf` reduces large angles in local memory. Half turns in double precision need none.
-    double sine = 0, cosine = 0;
-    sincospi(angle * std::numbers::inv_pi, &sine, &cosine);
-    out[i] = static_cast<float>(cosine) * amplitude;
-    out[size + i] = static_cast<float>(sine) * sine_amplitude;
-  });
-  return table;
-}
+struct Angles {
+  Floats frequencies;
+  const std::int32_t* positions;
+  std::int64_t first_position, length;
+  float amplitude, sine_amplitude;
+
+  /// The cosines and sines of `count` pairs from `first`.
+  __device__ __forceinline__ void find(std::int64_t token, std::int64_t first, int count, Pack& cosines,
+                                       Pack& sines) const {
+    const std::int64_t position = positions != nullptr ? positions[token] : first_position + token % length;
+    const Pack rates = frequencies.load(first, count);
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) {
+      // `sincosf` reduces large angles in local memory. Half turns in double precision need none.
+      double sine = 0, cosine = 0;
+      if (i < count) sincospi(static_cast<float>(position) * rates[i] * std::numbers::inv_pi, &sine, &cosine);
+      cosines[i] = static_cast<float>(cosine) * amplitude;
+      sines[i] = static_cast<float>(sine) * sine_amplitude;
+    }
+  }
+};
 
 }  // namespace
 
+// A thread finds its angles once, and turns them in every head of its token.
 void run(const kernels::Rope& kernel, const Context& context) {
   if (kernel.x.size() == 0) return;
-  // Rows of the batch that count their positions alike share their angles.
-  const std::int64_t period = kernel.positions ? kernel.positions->size() : kernel.x.shape[1];
-  const std::int64_t heads = kernel.x.shape[2], width = kernel.x.shape[3];
-  const std::int64_t pairs = kernel.frequencies.size(), rows = kernel.x.size() / width, rest = width - 2 * pairs;
-  const Array table = tabulate_angles(kernel, period, context);
-  const Floats cosines = table.view().at(0), sines = table.view().at(1);
+  const std::int64_t tokens = kernel.x.shape[0] * kernel.x.shape[1], heads = kernel.x.shape[2],
+                     width = kernel.x.shape[3];
+  const std::int64_t pairs = kernel.frequencies.size(), rest = width - 2 * pairs;
+  const Angles angles{kernel.frequencies,    kernel.positions ? kernel.positions->data<std::int32_t>() : nullptr,
+                      kernel.first_position, kernel.x.shape[1],
+                      kernel.amplitude,      kernel.inverse ? -kernel.amplitude : kernel.amplitude};
   const Reals x = kernel.x, out = kernel.out;
   if (kernel.interleaved) {
-    for_each_row_pack(context, rows, 2 * pairs, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-      const std::int64_t angle = row / heads % period * pairs + column / 2;
-      const Pack v = x.load(row * width + column, count), c = cosines.load(angle, count / 2),
-                 s = sines.load(angle, count / 2);
-      out.store(row * width + column, count,
-                tabulate([&](int i) { return v[i] * c[i / 2] + (i % 2 == 0 ? -v[i ^ 1] : v[i ^ 1]) * s[i / 2]; }));
+    for_each_row_pack(context, tokens, 2 * pairs, [=] __device__(std::int64_t token, std::int64_t column, int count) {
+      Pack c, s;
+      angles.find(token, column / 2, count / 2, c, s);
+      for (std::int64_t row = token * heads; row < (token + 1) * heads; ++row) {
+        const Pack v = x.load(row * width + column, count);
+        out.store(row * width + column, count,
+                  tabulate([&](int i) { return v[i] * c[i / 2] + (i % 2 == 0 ? -v[i ^ 1] : v[i ^ 1]) * s[i / 2]; }));
+      }
     });
   } else {
-    for_each_row_pack(context, rows, pairs, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-      const std::int64_t angle = row / heads % period * pairs + column, at = row * width + column;
-      const Pack a = x.load(at, count), b = x.load(at + pairs, count);
-      const Pack c = cosines.load(angle, count), s = sines.load(angle, count);
-      out.store(at, count, tabulate([&](int i) { return a[i] * c[i] - b[i] * s[i]; }));
-      out.store(at + pairs, count, tabulate([&](int i) { return b[i] * c[i] + a[i] * s[i]; }));
+    for_each_row_pack(context, tokens, pairs, [=] __device__(std::int64_t token, std::int64_t column, int count) {
+      Pack c, s;
+      angles.find(token, column, count, c, s);
+      for (std::int64_t row = token * heads; row < (token + 1) * heads; ++row) {
+        const std::int64_t at = row * width + column;
+        const Pack a = x.load(at, count), b = x.load(at + pairs, count);
+        out.store(at, count, tabulate([&](int i) { return a[i] * c[i] - b[i] * s[i]; }));
+        out.store(at + pairs, count, tabulate([&](int i) { return b[i] * c[i] + a[i] * s[i]; }));
+      }
     });
   }
   run(kernels::Copy{kernel.x.slice(3, 2 * pairs, rest), kernel.out.slice(3, 2 * pairs, rest)}, context);

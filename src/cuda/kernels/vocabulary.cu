@@ -59,11 +59,20 @@ void run(const kernels::LogSumExp& kernel, const Context& context) {
   const std::int64_t columns = kernel.logits.shape[1], first_id = kernel.first_id;
   const Floats logits = kernel.logits, statistics = kernel.statistics;
   for_each_team(context, kernel.targets.size(), columns, [=] __device__(std::int64_t row, const Team& team) {
-    const auto load = [&](std::int64_t column, int count) { return logits.load(row * columns + column, count); };
-    const float largest = team.max(columns, -infinity, load);
-    const double total = team.sum(columns, [&](std::int64_t column, int count) {
-      return each(load(column, count), [=](float logit) { return expf(logit - largest); });
+    // One read of the row: each thread rescales its sum whenever it meets a larger logit.
+    float own_largest = -infinity;
+    double own_total = 0;
+    team.for_each_pack(columns, [&](std::int64_t column, int count) {
+      const Pack loaded = logits.load(row * columns + column, count);
+      const Pack values = tabulate([&](int i) { return i < count ? loaded[i] : -infinity; });
+      const float most = Larger()(fold(values, Larger()), own_largest);
+      if (most == -infinity) return;
+      if (most != own_largest) own_total *= expf(own_largest - most);
+      own_largest = most;
+      own_total += fold(each(values, [=](float logit) { return expf(logit - most); }), Plus());
     });
+    const float largest = team.reduce(own_largest, Larger());
+    const double total = team.reduce(own_total * expf(own_largest - largest), Plus());
     if (team.member != 0) return;
     const std::int64_t target = targets[row] - first_id;
     statistics[2 * row] = is_finite(largest) ? static_cast<float>(largest + log(total)) : largest;
@@ -95,6 +104,7 @@ void run_against_teacher(const kernels::CrossEntropy& kernel, const kernels::Tea
   const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const bool gradient = kernel.gradient;
   const Floats logits = kernel.logits, statistics = kernel.statistics, losses = kernel.losses;
+  const Reals dlogits = kernel.narrow_gradient.value_or(kernel.logits);
   const Floats teacher_logits = teacher.logits, teacher_statistics = teacher.statistics;
   for_each_team(context, rows, columns, [=] __device__(std::int64_t row, const Team& team) {
     const auto log_total = static_cast<float>(combine_shards(statistics, shards, rows, row).log_total);
@@ -105,7 +115,7 @@ void run_against_teacher(const kernels::CrossEntropy& kernel, const kernels::Tea
       const Pack own = logits.load(at, count), taught = teacher_logits.load(at, count);
       const Pack wanted = each(taught, [=](float logit) { return expf(logit - teacher_log_total); });
       if (gradient) {
-        logits.store(at, count, tabulate([&](int i) { return weight * (expf(own[i] - log_total) - wanted[i]); }));
+        dlogits.store(at, count, tabulate([&](int i) { return weight * (expf(own[i] - log_total) - wanted[i]); }));
       }
       return tabulate([&](int i) { return wanted[i] * (taught[i] - own[i] + (log_total - teacher_log_total)); });
     });
@@ -127,13 +137,14 @@ void run(const kernels::CrossEntropy& kernel, const Context& context) {
     losses[row] = targets[row] < 0 ? 0 : static_cast<float>(whole.log_total - whole.target_logit);
   });
   if (!kernel.gradient) return;
+  const Reals dlogits = kernel.narrow_gradient.value_or(kernel.logits);
   for_each_row_pack(context, rows, columns, [=] __device__(std::int64_t row, std::int64_t column, int count) {
     const Pack values = logits.load(row * columns + column, count);
     const std::int64_t target = targets[row], lane = target - first_id - column;
     const float log_total = log_totals[row], weight = weights != nullptr ? weights[row] : 1;
-    logits.store(row * columns + column, count, tabulate([&](int i) {
-                   return target < 0 ? 0 : weight * (expf(values[i] - log_total) - (i == lane ? 1.0F : 0.0F));
-                 }));
+    dlogits.store(row * columns + column, count, tabulate([&](int i) {
+                    return target < 0 ? 0 : weight * (expf(values[i] - log_total) - (i == lane ? 1.0F : 0.0F));
+                  }));
   });
 }
 

@@ -198,8 +198,8 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::fu
             "a launch wants more shared memory than its kernel has asked for");
     require(config.stream != nullptr && config.stream->gpu == &gpu(current_ordinal()),
             "a launch is for another GPU's stream");
-    enqueue(config.stream, [blocks = grid.x, threads = block.x, bytes = config.dynamicSmemBytes,
-                            body = std::move(thread)] { run_grid(blocks, threads, bytes, body); });
+    enqueue_kernel(config.stream, [blocks = grid.x, threads = block.x, bytes = config.dynamicSmemBytes,
+                                   body = std::move(thread)] { run_grid(blocks, threads, bytes, body); });
     return cudaSuccess;
   });
 }

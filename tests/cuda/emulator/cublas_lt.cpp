@@ -300,7 +300,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
        : call.fp8()                        ? count.lt_fp8
        : call.a.layout.type == CUDA_R_16BF ? count.lt_bf16
                                            : count.lt_float32);
-    enqueue(stream, [=, times = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
+    enqueue_kernel(stream, [=, times = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
       call.run(a, b, d, times, keep);
     });
   });

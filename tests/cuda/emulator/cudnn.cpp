@@ -108,7 +108,7 @@ class FusedStandIn final : public FusedAttention {
       }
       use(stream_, workspace, workspace_bytes(s));
       ++counters().fused_attention;
-      enqueue(stream_, [s, arrays] { attend(s, arrays); });
+      enqueue_kernel(stream_, [s, arrays] { attend(s, arrays); });
       return true;
     });
   }

@@ -32,7 +32,9 @@ struct GroupOperand {
   }
 };
 
-void multiply_group(Form form, E5m2 e5m2, const GroupTable& table, int group) {
+void multiply_group(Form form, const GroupedCall& call, int group) {
+  const GroupTable& table = call.table;
+  const E5m2 e5m2 = call.e5m2;
   const std::int64_t m = table.shapes[group].m, n = table.shapes[group].n, k = table.shapes[group].k;
   require(m >= 0 && n > 0 && k >= 0, "a group has a negative extent");
   if (m == 0) return;
@@ -50,13 +52,14 @@ void multiply_group(Form form, E5m2 e5m2, const GroupTable& table, int group) {
           .read();
   GroupOperand{table.out[group], out, m, n, table.out_leading[group], true}.require_fit_for_copy_engine();
 
+  require(!call.accumulate || out == CUDA_R_32F, "only a float32 output can be added to");
   const std::int64_t step = fp8 ? 128 : k, span = form == Form::fp8_blocks ? 128 : 1, spans = (n + span - 1) / span;
   require(k % step == 0, "k is no whole number of tiles");
   if (fp8) require_resident(table.a_scales[group], m * (k / step) * 4);
   if (fp8) require_resident(table.b_scales[group], spans * (k / step) * 4);
   for (std::int64_t element = 0; element < m * n; ++element) {
     const std::int64_t i = element / n, j = element % n;
-    double sum = 0;
+    double sum = call.accumulate ? read_element(table.out[group], out, i * table.out_leading[group] + j) : 0;
     for (std::int64_t tile = 0; tile < k / step; ++tile) {
       const double scale =
           fp8 ? double{table.a_scales[group][tile * m + i]} * table.b_scales[group][tile * spans + j / span] : 1;
@@ -77,8 +80,8 @@ const char* multiply(Form form, const GroupedCall& call) {
     use(call.stream, call.table.shapes, call.table.groups * static_cast<std::int64_t>(sizeof(GroupShape)));
     use(call.stream, call.workspace, static_cast<std::int64_t>(call.workspace_bytes));
     ++counters().cutlass[static_cast<int>(form)];
-    enqueue(call.stream, [form, e5m2 = call.e5m2, table = call.table] {
-      for (int group = 0; group < table.groups; ++group) multiply_group(form, e5m2, table, group);
+    enqueue_kernel(call.stream, [form, call] {
+      for (int group = 0; group < call.table.groups; ++group) multiply_group(form, call, group);
     });
     return nullptr;
   });

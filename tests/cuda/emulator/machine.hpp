@@ -99,6 +99,10 @@ bool covers(const Clock& clock, std::uint64_t stream, std::uint64_t position);
 /// Appends work, which is tried until it returns true.
 void enqueue_retrying(cudaStream_t stream, std::function<bool()> work);
 void enqueue(cudaStream_t stream, std::function<void()> work);
+inline void enqueue_kernel(cudaStream_t stream, std::function<void()> work) {
+  ++counters().launches;
+  enqueue(stream, settings().computes ? std::move(work) : [] {});
+}
 
 /// Says that the next work on `stream` touches these bytes. They must be the GPU's, and certain to exist by then.
 void use(cudaStream_t stream, const void* first, std::int64_t bytes);

@@ -53,6 +53,7 @@ struct TransposedGroupedGemm {
   View sizes;                                   ///< int32 [groups]
   View out;                                     ///< [groups, m, n]
   const std::int32_t* sizes_on_host = nullptr;  ///< A host copy of `sizes`, or null.
+  bool accumulate = false;                      ///< Adds to `out`, which must be contiguous.
 };
 
 /// GEMMs of one kind fused into one kernel, such as the QKV projections. They share an operand, which a device may then

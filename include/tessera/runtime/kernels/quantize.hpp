@@ -82,7 +82,9 @@ struct KeepMarked {
 /// bit for bit, what `BlockStatistic` with `abs_max`, `ScalesFromRange` and `Quantize` give.
 struct Encode {
   struct Target {
-    Matrix codes;                   ///< e4m3 or e5m2, as in `Quantize`. Its scales are contiguous, and are written.
+    /// e4m3 or e5m2, as in `Quantize`. Its scales are written. They are contiguous, or with tensor cores may be
+    /// transposed.
+    Matrix codes;
     std::optional<View> factors{};  ///< Multiply x before it is quantized, as a `Matrix`'s scales would.
     ScaleBlock factor_block{};      ///< One factor for all, or one for each row or column.
     bool power_of_two = false;

@@ -54,6 +54,8 @@ struct CrossEntropy {
   bool gradient = false;          ///< Replaces the logits by `softmax - one_hot(target)`.
   std::optional<View> weights{};  ///< float32 [rows]. Each multiplies its row's gradient, and not its loss.
   std::optional<TeacherLogits> teacher{};
+  /// bfloat16, shaped like the logits. It gets the gradient, and the logits are then left in any state.
+  std::optional<View> narrow_gradient{};
 };
 
 }  // namespace tessera::detail::kernels

@@ -10,6 +10,7 @@
 #include <functional>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #undef __shared__
@@ -38,6 +39,7 @@ inline void sincos_half_turns(double x, double* sine, double* cosine) {
 #define sincospi emulator::sincos_half_turns
 
 void __syncthreads();
+inline void __threadfence() {}
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
@@ -57,6 +59,10 @@ template <class T>
   requires std::is_integral_v<T>
 T atomicAdd(T* target, std::type_identity_t<T> term) {
   return (*target += term) - term;
+}
+
+inline unsigned long long atomicExch(unsigned long long* target, unsigned long long value) {
+  return std::exchange(*target, value);
 }
 
 inline int atomicCAS(int* target, int expected, int desired) {

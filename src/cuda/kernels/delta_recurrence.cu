@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "cuda/delta_rule.hpp"
 #include "cuda/kernels/loops.cuh"
 #include "tessera/runtime/error.hpp"
 
@@ -239,11 +240,14 @@ void differentiate_gates(Recurrence r, DeltaTerms terms, const kernels::DeltaRul
   });
 }
 
-/// Sums the `members` terms of each head's gradient, and takes that through the normalisation.
-void differentiate_norm(const View& heads, float factor, float epsilon, Floats terms, std::int64_t members, Reals dx,
+}  // namespace
+
+void differentiate_norm(const View& heads, float factor, float epsilon, const View& all_terms, const View& out,
                         const Context& context) {
-  const std::int64_t width = heads.shape[3];
-  const Reals x = heads;
+  if (heads.size() == 0) return;
+  const std::int64_t width = heads.shape[3], members = all_terms.size() / heads.size();
+  const Reals x = heads, dx = out;
+  const Floats terms = all_terms;
   for_each_team(context, heads.size() / std::max<std::int64_t>(width, 1), width,
                 [=] __device__(std::int64_t row, const Team& team) {
                   Pack dunit{};
@@ -258,22 +262,14 @@ void differentiate_norm(const View& heads, float factor, float epsilon, Floats t
                 });
 }
 
-}  // namespace
-
-void run(const kernels::DeltaRule& kernel, const Context& context) {
-  if (kernel.out.size() == 0) return;
+void run_recurrence(const kernels::DeltaRule& kernel, const Context& context) {
   Array units;
   advance_columns(prepare_recurrence(kernel, units, context), kernel.v, kernel.state ? Floats(*kernel.state) : Floats(),
                   kernel.out, false, context);
 }
 
-void run(const kernels::DeltaRuleGradient& kernel, const Context& context) {
+void run_recurrence(const kernels::DeltaRuleGradient& kernel, const Context& context) {
   const kernels::DeltaRule& forward = kernel.forward;
-  if (kernel.grad.size() == 0) {
-    for (const View& each : {kernel.dq, kernel.dk, kernel.dlog_decay, kernel.dbeta})
-      run(kernels::Fill{each, 0}, context);
-    return;
-  }
   Array units;
   const Recurrence r = prepare_recurrence(forward, units, context);
   const Array like_values = context.device.empty(DType::float32, {2, forward.v.size()});
@@ -284,8 +280,8 @@ void run(const kernels::DeltaRuleGradient& kernel, const Context& context) {
   retrace_columns(r, terms.grad, terms.dupdates, context);
   differentiate_rows(r, terms, context);
   differentiate_gates(r, terms, kernel, context);
-  differentiate_norm(forward.q, forward.scale, forward.epsilon, terms.dq, r.heads / r.key_heads, kernel.dq, context);
-  differentiate_norm(forward.k, 1, forward.epsilon, terms.dk, r.heads / r.key_heads, kernel.dk, context);
+  differentiate_norm(forward.q, forward.scale, forward.epsilon, like_keys.view().at(0), kernel.dq, context);
+  differentiate_norm(forward.k, 1, forward.epsilon, like_keys.view().at(1), kernel.dk, context);
 }
 
 }  // namespace tessera::detail::cuda

@@ -68,12 +68,13 @@ std::shared_ptr<const void> adopt_dlpack(Managed* tensor) {
 template <class Managed>
 Managed* export_dlpack(const raw::ConstBuffer& buffer, std::shared_ptr<const void> owner) {
   struct Export {
-    Managed managed{};
+    Managed managed;
     Dims shape, strides;
     std::shared_ptr<const void> owner;
   };
   if (!buffer.location) throw InputError("to_dlpack: set the buffer's location, which DLPack needs");
   const Dims strides = raw_strides("to_dlpack", "the buffer", buffer);
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device is set below.
   auto* held = new Export{{}, buffer.shape, strides, std::move(owner)};
   held->managed.manager_ctx = held;
   held->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };

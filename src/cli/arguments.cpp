@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -134,7 +136,7 @@ Arguments complete_arguments(CLI::App& app, std::vector<std::string> words) {
     if (known.at(name).takes != Takes::one_value) continue;
     const std::string value = value_follows ? words[i] : word.substr(std::min(word.size(), name.size() + 1));
     if (values.contains(name) && values[name] != value)
-      notes.push_back(name + " is given twice: '" + value + "' replaces '" + values[name] + "'");
+      notes.push_back(fmt::format("{} is given twice: '{}' replaces '{}'", name, value, values[name]));
     values[name] = value;
   }
   const std::string run_file = values["--config"];

@@ -127,7 +127,7 @@ HWY_INLINE Floats positive_power(Floats x, Floats y) {
     const auto base = hn::PromoteTo(doubles, hn::Load(half, bases + first));
     // Finite stand-ins for the infinite logarithms, so that an exponent of 0 still gives 1.
     auto logarithm = hn::IfThenElse(hn::Eq(base, hn::Zero(doubles)), hn::Set(doubles, -1e100), hn::Log(doubles, base));
-    logarithm = hn::IfThenElse(hn::Eq(base, hn::Set(doubles, infinity)), hn::Set(doubles, 1e100), logarithm);
+    logarithm = hn::IfThenElse(hn::Eq(base, hn::Inf(doubles)), hn::Set(doubles, 1e100), logarithm);
     const auto product = hn::Mul(logarithm, hn::PromoteTo(doubles, hn::Load(half, exponents + first)));
     const auto bounded = hn::Min(hn::Max(product, hn::Set(doubles, -200)), hn::Set(doubles, 200));
     hn::Store(hn::DemoteTo(half, hn::Exp(doubles, bounded)), half, bases + first);

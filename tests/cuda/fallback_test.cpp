@@ -11,7 +11,7 @@ namespace {
 std::vector<Fallback> fallbacks_of_a_pass(const std::string& name, const std::string& recipe, bool packed) {
   ModelConfig config = ModelConfig::read("data/models/" + name);
   // Every preset's heads are multiples of 8.
-  for (const char* key : {"v_head_dim", "linear_key_head_dim", "linear_value_head_dim"}) {
+  for (const char* key : {"head_dim", "v_head_dim", "linear_key_head_dim", "linear_value_head_dim"}) {
     if (config.contains(config.text_key(key))) config.set(config.text_key(key), "8");
   }
   if (config.contains(config.text_key("linear_num_key_heads"))) {
@@ -41,7 +41,9 @@ TEST_CASE("On Hopper, packed text takes no slow route, in any family and under a
   const std::string name = GENERATE("qwen3", "llama", "qwen3_moe", "qwen3_custom_moe", "deepseek_v3", "qwen3_5_moe");
   const std::string recipe = GENERATE("none", "fp8_block", "fp8_full", "fp8_delayed", "fp8_weight_only");
   CAPTURE(name, recipe);
-  CHECK(as_lines(fallbacks_of_a_pass(name, recipe, true)).empty());
+  const std::string causes = as_lines(fallbacks_of_a_pass(name, recipe, true));
+  INFO(causes);
+  CHECK(causes.empty());
 }
 
 TEST_CASE("Each slow route is counted with its cause, once for each kernel") {

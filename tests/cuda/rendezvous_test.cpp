@@ -121,8 +121,8 @@ TEST_CASE("A process beyond the first block that fails, dies or stalls is named 
         peers.gather("");
         if (peers.index() != last) return peers.gather("")[0];
         if (fate.starts_with("failed")) peers.abort(std::make_exception_ptr(InputError("no such file")));
-        for (; stalls; usleep(1000)) peers.check();
-        return std::string();
+        if (!stalls) return std::string();
+        for (;; usleep(1000)) peers.check();
       });
   for (int index = 0; index < last; ++index) REQUIRE_THAT(results[index], says(std::to_string(last) + " " + fate));
 }

@@ -353,7 +353,7 @@ TEST_CASE("the names that PyTorch's wrappers leave are read, and exported plain"
   const auto [before, within] = GENERATE(table<std::string, std::string>(
       {{"_orig_mod.", ""}, {"module.", ""}, {"_orig_mod.module.", "_checkpoint_wrapped_module._orig_mod."}}));
   Fp8Layer files(true);
-  for (auto [name, tensor] : std::exchange(files.tensors, {})) {
+  for (const auto& [name, tensor] : std::exchange(files.tensors, {})) {
     files.tensors[before + std::string(name).insert(std::strlen("model.layers.0."), within)] = tensor;
   }
   const ScratchFolder out;

@@ -97,7 +97,9 @@ TEST_CASE("no code outside a family's folder and the list of families names it")
       const std::string file = entry.path().generic_string().substr(3), type = entry.path().extension();
       if ((type != ".cpp" && type != ".hpp" && type != ".cu" && type != ".cuh") || may_name_families(file)) continue;
       INFO(file);
-      CHECK(family_words_in(read_bytes(entry.path())) == std::set<std::string>{});
+      const std::set<std::string> words = family_words_in(read_bytes(entry.path()));
+      CAPTURE(words);
+      CHECK(words.empty());
       ++searched;
     }
   }

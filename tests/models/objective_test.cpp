@@ -158,7 +158,7 @@ TEST_CASE("DPO from token_logprobs follows stored logits, on any mesh and for an
         const auto gains = sum<"length">(logprobs(output) - logprobs(reference.infer(part)));
         const auto pairs = split<"batch", "pair side">(reshard(gains, Layout({"batch"})), {part.rows() / 2, 2});
         const auto margins = slice<"side">(pairs, 0, 1) - slice<"side">(pairs, 1, 1);
-        return sum<"pair side">(softplus(-0.1F * margins)) / static_cast<float>(part.whole().rows() / 2);
+        return sum<"pair side">(softplus(-0.1F * margins)) / (static_cast<float>(part.whole().rows()) / 2);
       };
       return take_step(model, accumulate_gradients(model, own_share(rank, rows), fused ? 2 : 1, dpo));
     });

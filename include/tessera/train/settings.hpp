@@ -163,7 +163,7 @@ class DataSettings : public FileSettings {
   ///@}
 
   /// Each of the settings above, and those of the files.
-  std::vector<AnySetting*> all();
+  std::vector<AnySetting*> all();  // NOLINT(bugprone-derived-method-shadowing-base-method)
   /// Whether the data is random ids.
   bool is_synthetic() const { return *data == std::vector<std::string>{"synthetic"}; }
 };
@@ -331,7 +331,7 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
   TrainSettings();
 
   /// Each of the settings above, and those of the model, the data and the export.
-  std::vector<AnySetting*> all();
+  std::vector<AnySetting*> all();  // NOLINT(bugprone-derived-method-shadowing-base-method)
   /// Gives one setting, as in "--lr=1e-4" or "--resume". Each call adds to a list. Throws `InputError` for an unknown
   /// name or a value of the wrong type.
   void set(std::string_view option);

@@ -66,7 +66,7 @@ __device__ __forceinline__ void store_columns(const ChunkSums& x, const Reals& o
 __device__ __forceinline__ void keep_state(const StateSums& state, std::uint16_t* states, const ChunkPlace& place) {
   std::uint16_t* upper = states + (place.index * state_size + own_value_column(0) * std::int64_t{widest_chunked_head});
   state.store_row(0, upper, widest_chunked_head);
-  state.store_row(1, upper + 8 * widest_chunked_head, widest_chunked_head);
+  state.store_row(1, upper + std::int64_t{8} * widest_chunked_head, widest_chunked_head);
 }
 
 /// `body(item, element)` for each of this lane's items of a state that is stored as [key width, value width].

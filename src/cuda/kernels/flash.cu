@@ -60,9 +60,9 @@ template <int Width, int VWidth, int Step, bool KeepsWeighted>
 struct FlashTiles {
   using Scored = SharedTile<Step, Width>;
   using Weighted = SharedTile<Step, VWidth>;
-  static constexpr int stage_chunks = Scored::chunks + Weighted::chunks;
+  static constexpr std::size_t stage_chunks = Scored::chunks + Weighted::chunks;
   static constexpr std::size_t bytes =
-      2 * (2 * Step * (Width + VWidth) + resident_rows * (Width + KeepsWeighted * VWidth));
+      sizeof(uint4) * 2 * stage_chunks + sizeof(std::uint16_t) * resident_rows * (Width + (KeepsWeighted ? VWidth : 0));
 
   SharedTile<resident_rows, Width> scored{shared_memory<uint4>() + 2 * stage_chunks};
   SharedTile<resident_rows, VWidth> weighted{scored.data + decltype(scored)::chunks};

@@ -145,7 +145,9 @@ class TreeBuilder {
       for (const Caller& caller : callers) watched.push_back(&caller.socket);
       Socket::await_any(watched, std::chrono::milliseconds(250));
       const Deadline now = clock_.elapsed();
-      for (Socket socket; callers.size() < most_callers && (socket = listener_.accept());) {
+      while (callers.size() < most_callers) {
+        Socket socket = listener_.accept();
+        if (!socket) break;
         callers.push_back({std::move(socket), now});
       }
       for (Caller& caller : callers) {

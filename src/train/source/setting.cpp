@@ -33,7 +33,7 @@ void check_value(const AnySetting& setting) {
     } else if constexpr (std::is_same_v<T, Words>) {
       std::ranges::for_each(value, check_word);
     } else if (const auto number = static_cast<double>(value);
-               info.range && !(number >= info.range->least && number <= info.range->most)) {
+               info.range && (std::isnan(number) || number < info.range->least || number > info.range->most)) {
       throw InputError(fmt::format("{}: '{}' is not a number from {:.10g} to {:.10g}", info.name, value,
                                    info.range->least, info.range->most));
     }

@@ -43,13 +43,13 @@ void require_chunk(const void* address, bool shared) {
 uint4 load_matrices(const void* row, bool transposed) {
   require_chunk(row, true);
   LaneOperands own{.row = row};
-  as_a_warp(own, [transposed](LaneOperands* const* lanes) {
+  as_a_warp(own, [transposed](LaneOperands* const* warp) {
     for (int matrix = 0; matrix < 4; ++matrix) {
       const auto element = [&](int i, int j) -> std::uint32_t {
-        return static_cast<const std::uint16_t*>(lanes[8 * matrix + (transposed ? j : i)]->row)[transposed ? i : j];
+        return static_cast<const std::uint16_t*>(warp[8 * matrix + (transposed ? j : i)]->row)[transposed ? i : j];
       };
       for (int lane = 0; lane < 32; ++lane)
-        lanes[lane]->a[matrix] = element(lane / 4, lane % 4 * 2) | element(lane / 4, lane % 4 * 2 + 1) << 16;
+        warp[lane]->a[matrix] = element(lane / 4, lane % 4 * 2) | element(lane / 4, lane % 4 * 2 + 1) << 16;
     }
   });
   return {own.a[0], own.a[1], own.a[2], own.a[3]};
@@ -76,7 +76,7 @@ void finish_copies() {
 
 void multiply_add(float (&sums)[4], const uint4& a, std::uint32_t b_left, std::uint32_t b_right) {
   emulator::LaneOperands own{.a = {a.x, a.y, a.z, a.w}, .b = {b_left, b_right}, .sums = sums};
-  emulator::as_a_warp(own, [](emulator::LaneOperands* const* lanes) {
+  emulator::as_a_warp(own, [](emulator::LaneOperands* const* warp) {
     float left[16][16], right[8][16];
     const auto unpack = [](std::uint32_t pair, float* to) {
       to[0] = std::bit_cast<float>(pair << 16);
@@ -84,15 +84,15 @@ void multiply_add(float (&sums)[4], const uint4& a, std::uint32_t b_left, std::u
     };
     for (int lane = 0; lane < 32; ++lane) {
       const int row = lane / 4, column = lane % 4 * 2;
-      for (int i = 0; i < 4; ++i) unpack(lanes[lane]->a[i], &left[row + i % 2 * 8][column + i / 2 * 8]);
-      for (int i = 0; i < 2; ++i) unpack(lanes[lane]->b[i], &right[row][column + i * 8]);
+      for (int i = 0; i < 4; ++i) unpack(warp[lane]->a[i], &left[row + i % 2 * 8][column + i / 2 * 8]);
+      for (int i = 0; i < 2; ++i) unpack(warp[lane]->b[i], &right[row][column + i * 8]);
     }
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 4; ++i) {
         const float *row = left[lane / 4 + i / 2 * 8], *column = right[lane % 4 * 2 + i % 2];
-        double sum = lanes[lane]->sums[i];
+        double sum = warp[lane]->sums[i];
         for (int k = 0; k < 16; ++k) sum += double{row[k]} * column[k];
-        lanes[lane]->sums[i] = static_cast<float>(sum);
+        warp[lane]->sums[i] = static_cast<float>(sum);
       }
     }
     ++emulator::counters().warp_products;

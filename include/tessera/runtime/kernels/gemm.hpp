@@ -61,7 +61,7 @@ struct TransposedGroupedGemm {
 template <class Product>
 struct Merged {
   std::span<const Product> parts;  ///< At least one.
-  /// The parts share `out` instead, which gets their sum. A device that does not fuse rounds each term to `out`'s type.
+  /// The parts share `out` instead, which gets their sum. A device that does not fuse rounds after each term.
   bool summed = false;
 };
 

@@ -182,7 +182,7 @@ void Device::read(const Array& from, std::span<std::byte> to) {
 }
 
 void Device::run(const kernels::Kernel& kernel) {
-  if (detail::runs_in_parts(kernel, preferences())) return detail::run_parts(kernel, *this);
+  if (detail::runs_in_parts(kernel, *this)) return detail::run_parts(kernel, *this);
   ++meter_->usage.kernels;
   count(kernel, meter_->usage);
   if (!timeline_) return execute(kernel);

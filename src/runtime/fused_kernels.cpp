@@ -67,17 +67,16 @@ bool gpu_encodes(const Dims& shape, ScaleBlock block) {
          fits(block.columns, shape[2]);
 }
 
-bool runs_in_parts(const kernels::Kernel& kernel, const DevicePreferences& device) {
-  if (const auto* outer = std::get_if<kernels::TransposedGroupedGemm>(&kernel))
-    return device.fuses && outer->accumulate;
-  if (const auto* loss = std::get_if<kernels::CrossEntropy>(&kernel)) return device.fuses && loss->narrow_gradient;
-  if (device.fuses) return false;
-  if (const auto* encode = std::get_if<kernels::Encode>(&kernel)) {
-    return !std::ranges::all_of(encode->targets, [&](const kernels::Encode::Target& target) {
-      return !target.factors && gpu_encodes(encode->x.shape, target.codes.block);
-    });
-  }
-  return std::visit([]<class Kernel>(const Kernel&) { return HasParts<Kernel>; }, kernel);
+bool runs_in_parts(const kernels::Kernel& kernel, const Device& device) {
+  if (!std::visit([]<class Kernel>(const Kernel&) { return HasParts<Kernel>; }, kernel)) return false;
+  const bool like_cpu = device.preferences().fuses;
+  if (const auto* outer = std::get_if<kernels::TransposedGroupedGemm>(&kernel)) return like_cpu && outer->accumulate;
+  if (const auto* loss = std::get_if<kernels::CrossEntropy>(&kernel)) return like_cpu && loss->narrow_gradient;
+  const auto* encode = std::get_if<kernels::Encode>(&kernel);
+  const auto suits_gpu = [&](const kernels::Encode::Target& target) {
+    return !target.factors && gpu_encodes(encode->x.shape, target.codes.block);
+  };
+  return !like_cpu && (encode == nullptr || !std::ranges::all_of(encode->targets, suits_gpu));
 }
 
 void run_parts(const kernels::Kernel& kernel, Device& device) {

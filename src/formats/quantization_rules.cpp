@@ -66,9 +66,9 @@ class RuleReader {
     change("weight", recipe.weights);
     change("bwd", recipe.gradients);
     if (const Json* residuals = given("residuals")) {
-      recipe.residuals = one_of<SavedTensors>(*residuals, {{"codes", SavedTensors::codes},
-                                                           {"requantized", SavedTensors::requantized},
-                                                           {"original", SavedTensors::original}});
+      recipe.residuals = one_of<Residuals>(
+          *residuals,
+          {{"codes", Residuals::codes}, {"requantized", Residuals::requantized}, {"original", Residuals::original}});
     }
     if (const Json* flag = given("bwd_stochastic_rounding"))
       recipe.stochastic_rounding = flag->text == "uniform" || flag_of(*flag);

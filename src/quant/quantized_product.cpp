@@ -132,8 +132,8 @@ auto QuantizedProduct::uses_of(std::size_t i, const Value& x, bool with_residual
   }
   const bool marks = recipe_.gradient_mask && wanted.calibration.clips();
   std::vector encodings{encoding_of(wanted, x, outer(i), product_.inner, marks)};
-  const bool keeps_codes = recipe_.reuses_codes(wanted) || recipe_.residuals == SavedTensors::requantized;
-  if (with_residual && recipe_.residuals == SavedTensors::requantized) {
+  const bool keeps_codes = recipe_.reuses_codes(wanted) || recipe_.residuals == Residuals::requantized;
+  if (with_residual && recipe_.residuals == Residuals::requantized) {
     const Encoding across = encoding_of(wanted, x, product_.inner, outer(i));
     if (across != encoding_of(wanted, x, outer(i), product_.inner)) encodings.push_back(across);
   }

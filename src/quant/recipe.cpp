@@ -36,7 +36,7 @@ std::string_view to_string(Operation operation) {
 std::string_view to_string(Granularity granularity) {
   return std::array{"tensor", "channel", "tile", "block"}[static_cast<std::size_t>(granularity)];
 }
-std::string_view to_string(SavedTensors residuals) {
+std::string_view to_string(Residuals residuals) {
   return std::array{"codes", "requantized", "original"}[static_cast<std::size_t>(residuals)];
 }
 
@@ -48,7 +48,7 @@ Recipe Recipe::fp8_block() {
           .activations = tiles,
           .weights = {DType::e4m3, Granularity::block},
           .gradients = tiles,
-          .residuals = SavedTensors::requantized,
+          .residuals = Residuals::requantized,
           .routers = false};
 }
 
@@ -58,13 +58,13 @@ Recipe Recipe::fp8_delayed() {
           .activations = delayed(DType::e4m3),
           .weights = delayed(DType::e4m3),
           .gradients = delayed(DType::e5m2),
-          .residuals = SavedTensors::requantized};
+          .residuals = Residuals::requantized};
 }
 
 Recipe Recipe::fp8_weight_only() {
   return {.name = "fp8_weight_only",
           .weights = {DType::e4m3, Granularity::block},
-          .residuals = SavedTensors::requantized,
+          .residuals = Residuals::requantized,
           .routers = false};
 }
 
@@ -76,7 +76,7 @@ Recipe Recipe::aqt_int8() {
           .activations = each,
           .weights = each,
           .gradients = each,
-          .residuals = SavedTensors::requantized,
+          .residuals = Residuals::requantized,
           .stochastic_rounding = true};
 }
 
@@ -103,7 +103,7 @@ bool Recipe::needs_history() const {
 
 bool Recipe::reuses_codes(const Quantizer& operand) const {
   const bool tiled = operand.effective_granularity() >= Granularity::tile;
-  return residuals == SavedTensors::codes && gradients.quantizes() && operand.quantizes() && !tiled;
+  return residuals == Residuals::codes && gradients.quantizes() && operand.quantizes() && !tiled;
 }
 
 void Recipe::check() const {
@@ -132,7 +132,7 @@ void Recipe::check() const {
 std::string describe(const Recipe& recipe) {
   const auto residual = [&recipe](const Quantizer& operand) {
     if (recipe.reuses_codes(operand)) return std::string(to_string(operand.type)) + "/forward";
-    return spell_factor(recipe, recipe.residuals == SavedTensors::requantized ? operand : Quantizer());
+    return spell_factor(recipe, recipe.residuals == Residuals::requantized ? operand : Quantizer());
   };
   const std::string gradient =
       spell_factor(recipe, recipe.gradients) + (recipe.stochastic_rounding ? "/stochastic" : "");

@@ -28,7 +28,7 @@ Recipe qwix_recipe(const Json& settings) {
           .activations = operand,
           .weights = operand,
           .gradients = quantizer("grad", again),
-          .residuals = again ? SavedTensors::requantized : SavedTensors::codes};
+          .residuals = again ? Residuals::requantized : Residuals::codes};
 }
 
 std::vector<QwixCase> qwix_cases(const SafetensorsFile& file) {
@@ -84,7 +84,7 @@ std::map<std::string, Recorded> all_codes(Rank& rank, const Problem& problem, co
   }
   all["dlhs_grad"] = quantized_along(rank, for_lhs, problem.n, true, recipe.gradients);
   all["drhs_grad"] = quantized_along(rank, for_rhs, problem.n, false, recipe.gradients);
-  if (recipe.residuals != SavedTensors::requantized) return all;
+  if (recipe.residuals != Residuals::requantized) return all;
   all["dlhs_rhs"] = quantized_along(rank, problem.rhs, problem.n, true, recipe.weights);
   all["drhs_lhs"] = quantized_along(rank, problem.lhs, problem.k, false, recipe.activations);
   return all;

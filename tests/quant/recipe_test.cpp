@@ -133,7 +133,7 @@ TEST_CASE("Each part has its own calibration, and what a range leaves out gets n
                       .activations = {int8, Granularity::channel, Calibration::parse("minmax,0.75")},
                       .weights = {e4m3, Granularity::channel, Calibration::parse("rms,1.5")},
                       .gradients = {e5m2, Granularity::tensor},
-                      .residuals = SavedTensors::original};
+                      .residuals = Residuals::original};
   const Floats g = in_blocks(p.grad, p.n, whole, whole, by_absmax(e5m2));
   Passes expected = products_of(p, {in_blocks(p.lhs, p.k, 1, whole, by_minmax(0.75F)),
                                     weights_in_blocks(p, whole, 1, by_rms), g, p.rhs, p.lhs, g});

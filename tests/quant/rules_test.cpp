@@ -119,7 +119,7 @@ TEST_CASE_METHOD(RulesFixture, "The first rule that matches a path and an operat
 }
 
 TEST_CASE_METHOD(RulesFixture, "A rule chooses what is saved for the backward pass, and null takes a type away") {
-  const SavedTensors residuals = GENERATE(SavedTensors::codes, SavedTensors::requantized, SavedTensors::original);
+  const Residuals residuals = GENERATE(Residuals::codes, Residuals::requantized, Residuals::original);
   apply(R"([{"recipe": "fp8_full", "residuals": ")" + std::string(to_string(residuals)) + "\"}]");
   CHECK(recipe_of("self_attn.o_proj").residuals == residuals);
   apply(R"([{"recipe": "fp8_full", "bwd_qtype": null}])");

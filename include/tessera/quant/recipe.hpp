@@ -42,7 +42,7 @@ struct Quantizer {
 };
 
 /// What is saved for the backward GEMMs to multiply the gradient by.
-enum class SavedTensors : std::uint8_t {
+enum class Residuals : std::uint8_t {
   /// The forward codes, whose scales are folded into the gradient before it is quantized. If the operand is tiled or
   /// the gradient is not quantized, that is impossible, and `original` is used.
   codes,
@@ -65,7 +65,7 @@ std::string_view to_string(Operation operation);
 /// The enumerator's name.
 std::string_view to_string(Granularity granularity);
 /// The enumerator's name.
-std::string_view to_string(SavedTensors residuals);
+std::string_view to_string(Residuals residuals);
 
 /// How a layer's GEMMs are quantized; by default, not at all. Start from a named recipe, and change what you like.
 struct Recipe {
@@ -74,11 +74,11 @@ struct Recipe {
   /// How the layer's input, its weight and its output's gradient become codes.
   Quantizer activations{}, weights{}, gradients{};
   ///@}
-  std::int64_t tile = 128;                       ///< The length of a tile, and the side of a block.
-  SavedTensors residuals = SavedTensors::codes;  ///< What is saved for the backward GEMMs.
-  bool routers = true;                           ///< Whether a model's MoE routers are quantized too.
-  bool gradient_mask = true;                     ///< An element that its calibration clips gets no gradient.
-  bool stochastic_rounding = false;              ///< Applies to int8 gradients only.
+  std::int64_t tile = 128;                 ///< The length of a tile, and the side of a block.
+  Residuals residuals = Residuals::codes;  ///< What is saved for the backward GEMMs.
+  bool routers = true;                     ///< Whether a model's MoE routers are quantized too.
+  bool gradient_mask = true;               ///< An element that its calibration clips gets no gradient.
+  bool stochastic_rounding = false;        ///< Applies to int8 gradients only.
   /// For `delayed` scaling: an amax history to use instead of the weight's own. You must call its `finish_step`.
   std::shared_ptr<AmaxHistory> history{};
 

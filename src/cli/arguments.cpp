@@ -56,7 +56,8 @@ KnownOptions options_of(const CLI::App& command) {
     KnownOption entry{option->get_items_expected_max() == 0 ? Takes::nothing
                       : repeats                             ? Takes::many_values
                                                             : Takes::one_value,
-                      {}};
+                      {},
+                      option->get_needs().empty()};
     for (const CLI::Option* rival : option->get_excludes()) entry.rivals.push_back(rival->get_name());
     for (const std::string& name : option->get_lnames()) entry.rivals.push_back("--" + name);
     for (const std::string& name : option->get_lnames()) known["--" + name] = entry;

@@ -48,6 +48,20 @@ std::vector<std::string> option_values(const Json& entry, const std::string& nam
   return values;
 }
 
+std::string option_name(const std::string& key) {
+  std::string name = key.starts_with("--") ? key : "--" + key;
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+/// A flag that is false must not clash with an option that it excludes.
+bool has_rival(const Json& options, const std::string& name, const KnownOption& option) {
+  return std::ranges::any_of(options.items, [&](const Json& entry) {
+    const std::string other = option_name(entry.key);
+    return entry && other != name && std::ranges::count(option.rivals, other) > 0;
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> read_run_file(const std::filesystem::path& file, const KnownOptions& known,
@@ -62,8 +76,7 @@ std::vector<std::string> read_run_file(const std::filesystem::path& file, const 
     place = std::min(text.bytes.find('"' + entry.key + '"', place), text.bytes.size());
     const std::string where =
         fmt::format("{}: line {}", file.string(), 1 + std::ranges::count(text.bytes.substr(0, place), '\n'));
-    std::string name = entry.key.starts_with("--") ? entry.key : "--" + entry.key;
-    std::ranges::replace(name, '_', '-');
+    const std::string name = option_name(entry.key);
     if (!known.contains(name) || name == "--config")
       detail::refuse(where, "\"{}\" is no option of this command{}", entry.key,
                      name == "--config" ? "'s run file" : nearest_option(name, known, ""));
@@ -76,7 +89,11 @@ std::vector<std::string> read_run_file(const std::filesystem::path& file, const 
     if (known.at(name).takes == Takes::nothing) {
       if (entry.kind != Json::Kind::boolean)
         detail::refuse(where, "\"{}\" takes true or false, not {}", entry.key, entry.excerpt());
-      if (entry.text == "true") words.push_back(name);
+      if (entry.text == "true") {
+        words.push_back(name);
+      } else if (known.at(name).takes_false && !has_rival(options, name, known.at(name))) {
+        words.push_back(name + "=false");
+      }
     } else {
       for (const std::string& value : option_values(entry, name, known.at(name).takes, where))
         words.insert(words.end(), {name, value});

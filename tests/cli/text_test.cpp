@@ -163,6 +163,19 @@ TEST_CASE("A run file gives options, and the command line wins") {
              says("bad.json") && says("--steps"));
 }
 
+TEST_CASE("A run file's false turns off what a resumed run would inherit, and clashes with nothing") {
+  const ScratchFolder folder;
+  const Words run{"train",  "--model",   "qwen3-tiny", "--set", "num_hidden_layers=1",
+                  "--data", "synthetic", "--seq",      "8"};
+  const auto with_file = [&](const char* text) { return run + Words{"--config", folder.write("run.json", text)}; };
+  const Words out{"--out", folder / "run"};
+  result_of(with_file(R"({"steps": 1, "resume": false, "overwrite": false, "think": false, "no_think": false})"));
+  result_of(with_file(R"({"steps": 1, "resume": false, "overwrite": true, "zero1": true, "remat": true})") + out);
+  result_of(with_file(R"({"steps": 2, "resume": true, "overwrite": false, "zero1": false, "json": false})") + out);
+  const std::string manifest = read_bytes(folder / "run/checkpoints/step-2/manifest.json");
+  CHECK_THAT(manifest, says(R"("--remat":1)") && !says(R"("--zero1":1)"));
+}
+
 TEST_CASE("A mistyped command or option gets a suggestion") {
   CHECK_THAT(refusal_of({"trian"}), says("did you mean 'train'"));
   CHECK_THAT(refusal_of({"train", "--modle=x"}), says("did you mean '--model'"));

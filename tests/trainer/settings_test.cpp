@@ -124,6 +124,20 @@ TEST_CASE("Settings are given by assignment, by name or by a run file, and a cop
   CHECK_THROWS_WITH(*original.lr, says("--lr has no value"));
 }
 
+TEST_CASE("A flag that a run file makes false is given as false, and clashes with nothing") {
+  const ScratchFolder folder;
+  const auto read = [&](const char* text) {
+    TrainSettings settings;
+    settings.read(folder.write("run.json", text));
+    return settings;
+  };
+  const TrainSettings off = read(R"({"think": false, "zero1": false, "resume": false, "json": true})");
+  CHECK((off.think.given() && !*off.think && off.zero1.given() && !*off.zero1 && !off.resume.given()));
+  CHECK(*read(R"({"think": true, "no_think": false})").think);
+  CHECK_FALSE(read(R"({"no_think": false})").think.given());
+  CHECK_FALSE(read(R"({"raw": false, "chat_template": "chatml"})").raw.given());
+}
+
 TEST_CASE("Sizes and lists are spelled in the library as on the command line") {
   const ScratchFolder folder;
   TrainSettings settings;

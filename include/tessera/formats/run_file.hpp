@@ -21,6 +21,7 @@ enum class Takes : std::uint8_t {
 struct KnownOption {
   Takes takes = Takes::nothing;     ///< Decides which JSON values it accepts.
   std::vector<std::string> rivals;  ///< Its own names, and those of the options that it excludes.
+  bool takes_false = true;  ///< Otherwise a flag that is false counts as absent, as one that needs another must.
 };
 
 /// By name, such as "--lr".

@@ -24,11 +24,13 @@ KnownOptions options_of(const std::vector<AnySetting*>& settings) {
     KnownOption option{std::holds_alternative<bool>(setting->value())                       ? Takes::nothing
                        : std::holds_alternative<std::vector<std::string>>(setting->value()) ? Takes::many_values
                                                                                             : Takes::one_value,
-                       {std::string(info.name), std::string(info.excludes)}};
+                       {std::string(info.name), std::string(info.excludes), std::string(info.opposite)},
+                       info.needs.empty()};
     for (const AnySetting* other : settings) {
       if (other->info().excludes == info.name) option.rivals.emplace_back(other->info().name);
     }
     known[std::string(info.name)] = option;
+    option.takes_false = false;
     if (!info.opposite.empty()) known[std::string(info.opposite)] = option;
   }
   return known;
@@ -68,7 +70,8 @@ void TrainSettings::set(std::string_view option) {
 }
 
 void TrainSettings::read(const std::filesystem::path& file) {
-  const KnownOptions known = options_of(all());
+  KnownOptions known = options_of(all());
+  known["--json"].takes_false = false;  // Only the program prints.
   std::set<std::string> given;
   for (const AnySetting* setting : all()) {
     if (setting->given()) given.emplace(setting->info().name);
@@ -79,7 +82,8 @@ void TrainSettings::read(const std::filesystem::path& file) {
   overrides.assume(std::vector<std::string>());
   for (auto word = words.begin(); word != words.end(); ++word) {
     const std::string& name = *word;
-    set(known.at(name).takes == Takes::nothing ? name : name + '=' + *++word);
+    if (name == "--json") continue;
+    set(name.ends_with("=false") || known.at(name).takes == Takes::nothing ? name : name + '=' + *++word);
   }
   for (const std::string& assignment : own_overrides) set("--set=" + assignment);
   run_file = file;

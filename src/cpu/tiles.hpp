@@ -48,7 +48,7 @@ class Tiling {
   Tiling(std::initializer_list<const View*> views);
 
   std::int64_t tile_count() const { return element_count(grid_); }
-  /// Of a tile that is not at an edge.
+  /// The elements of a tile that is not at an edge.
   std::int64_t tile_size() const { return tile_rows_ * tile_columns_; }
   /// Tile `index` of each view.
   std::array<Tile, max_views> tiles(std::int64_t index) const;

@@ -23,7 +23,7 @@ struct LocalProduct {
   MatrixStack a, b;
   Form natural;   ///< Of the result, in the order in which the kernel writes it.
   Names order;    ///< In which the result is wanted.
-  Array sizes{};  ///< Of the groups.
+  Array sizes{};  ///< The groups' numbers of rows.
 
   Value run(DType dtype) const;
   /// Adds the result to `sum`, which is in the natural order. Its kind is not `grouped`.

@@ -18,7 +18,7 @@ struct Text {
     for (std::size_t i = 0; i < text.size(); ++i) chars[i] = text[i];
   }
 
-  /// Without the closing null.
+  /// The characters, without the closing null.
   constexpr std::string_view view() const { return {chars, N - 1}; }
 };
 

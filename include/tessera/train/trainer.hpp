@@ -37,7 +37,7 @@ struct RunState {
   const Optimizer& optimizer;     ///< With its state after `step`.
   const TrainSettings& settings;  ///< With the defaults, and with what a resumed run has kept.
   std::int64_t step;              ///< How many steps are done, counted from the start of the whole run.
-  double loss;                    ///< Of the last step that had a target.
+  double loss;                    ///< The loss of the last step that had a target.
 };
 
 /// What a step did, and what a hook asks for after it.
@@ -46,7 +46,7 @@ struct StepReport {
   StepResult result{};                      ///< The gradient's norm, and whether the weights changed.
   double learning_rate = 0;                 ///< The step's.
   double tokens_per_s = 0;                  ///< Over all ranks.
-  std::vector<ExpertLoad> expert_loads{};   ///< Of each sparse layer.
+  std::vector<ExpertLoad> expert_loads{};   ///< One for each sparse layer.
   std::optional<double> validation_loss{};  ///< Set once the step has been validated.
 
   std::map<std::string, double> metrics{};  ///< Numbers of your own for the logs, which take the first rank's.
@@ -104,7 +104,7 @@ struct TrainerOptions {
 struct TrainResult {
   std::int64_t steps = 0;                   ///< Done, counted from the start of the whole run.
   std::int64_t total_steps = 0;             ///< To reach.
-  double loss = 0;                          ///< Of the last step that had a target.
+  double loss = 0;                          ///< The loss of the last step that had a target.
   std::optional<double> validation_loss{};  ///< The latest.
 
   /// Whether a signal or a hook ended it early.

@@ -26,7 +26,7 @@ struct NarrowPatch {
 
 /// Where a thread's 8 x 8 elements are.
 struct PatchPlace {
-  int matrix, tile_row, tile_column;  ///< Of the block's tile.
+  int matrix, tile_row, tile_column;  ///< Which tile the block has.
   int down, across;                   ///< The thread's place in that, in patches.
 
   __device__ __forceinline__ std::int64_t top() const { return std::int64_t{tile_row} * encoded_side; }

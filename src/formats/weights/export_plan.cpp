@@ -114,7 +114,7 @@ class ExportPlanner {
     const bool may_stay = fp8_ && before && is_weight_type(*before);
     if (may_stay && unchanged_) return *before;
     const AnyParameter& parameter = (parameters_.begin() + std::ptrdiff_t(tensor.runs[0].parameter))->parameter;
-    // A source that is narrow but for a few vectors has a reason, as state has: it moves in small steps.
+    // State, and vectors that a narrow source keeps in float32, change in steps too small for a narrow type.
     const bool kept_wide = before == DType::float32 && source_is_narrow_ && tensor.shape.size() < 2;
     if (kept_wide || parameter.options().kind == ParameterKind::state) return DType::float32;
     return may_stay ? *before : fp8_ ? DType::bfloat16 : options_.dtype;

@@ -12,9 +12,9 @@ namespace tessera::detail {
 /// By a weight's path: one range for each operand of its product.
 using DelayedRanges = std::map<std::string, std::vector<float>>;
 
-/// Of the weights that have a history.
+/// The delayed ranges of the weights that have a history.
 DelayedRanges delayed_ranges_of(const ParameterList& model);
-/// Of those that have one in a checkpoint's `group`. Every rank must call it.
+/// The ranges stored in a checkpoint's `group`. Every rank must call it.
 DelayedRanges delayed_ranges_in(const Checkpoint& checkpoint, const std::string& group, const ParameterList& model);
 
 /// Starts the histories from these ranges, and returns whether each had some.

@@ -35,7 +35,7 @@ class RunFolder {
   std::filesystem::path checkpoints_path() const;
   /// Whether the folder still has a model or a run that this one replaces when it finishes.
   bool replaces() const { return aside_.has_value(); }
-  /// For `ModelFacts::replacement`.
+  /// The value of `ModelFacts::replacement`.
   std::int64_t replacement() const { return replacement_; }
   /// A name for the run's copy of what it needs of its source's tensors. The file goes with this object.
   std::filesystem::path source_copy() const;

@@ -8,7 +8,7 @@ namespace tessera::detail {
 
 DecoderOptions decoder_options(const TrainSettings& settings);
 
-/// Without values.
+/// Builds the model, whose parameters have no values yet.
 std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const ModelSource& source, const TrainSettings& settings,
                                               const TrainerOptions& options);
 

@@ -69,9 +69,9 @@ class TrainingLoop {
   RunLogs logs_;
   TokenBatch batch_;  ///< Of the next step, or else of the last.
   std::int64_t saved_step_;
-  std::optional<std::string> data_failure_;       ///< Of any rank.
-  std::optional<std::string> hook_failure_;       ///< Of any rank, once they have agreed.
-  std::exception_ptr hook_exception_;             ///< Of this rank.
+  std::optional<std::string> data_failure_;       ///< Any rank's message.
+  std::optional<std::string> hook_failure_;       ///< Any rank's message, once they have agreed.
+  std::exception_ptr hook_exception_;             ///< What this rank's hook threw.
   std::optional<std::string> save_hook_failure_;  ///< In the last save.
   std::optional<double> validation_loss_;
 };

@@ -25,7 +25,7 @@ class Run {
   const Progress& progress() const { return progress_; }
   const Learner& learner() const { return learner_; }
   const LanguageModel& model() const { return learner_.model(); }
-  /// For a hook.
+  /// What hooks see of the run.
   RunState state() const { return {model(), learner_.optimizer(), settings_, progress_.step, progress_.loss}; }
   /// How many steps have changed the weights.
   std::int64_t updates() const { return learner_.optimizer().updates(); }
@@ -60,7 +60,7 @@ class Run {
   Learner learner_;
   Progress progress_;
   std::vector<NamedParameter> carried_;  ///< A checkpoint's prediction modules, if this run does not train them.
-  std::optional<std::filesystem::path> tensor_source_;  ///< For `SaveOptions::source`.
+  std::optional<std::filesystem::path> tensor_source_;  ///< Becomes `SaveOptions::source`.
 };
 
 }  // namespace tessera::detail

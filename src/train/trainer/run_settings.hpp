@@ -26,7 +26,7 @@ struct RunSettings : TrainSettings {
 struct Progress {
   std::int64_t step = 0;
   std::int64_t rows = 0;  ///< Taken from the data's endless stream.
-  double loss = 0;        ///< Of the last step that had a target.
+  double loss = 0;        ///< The loss of the last step that had a target.
   std::int64_t skipped_in_a_row = 0;
   std::vector<std::int64_t> timed_steps{};  ///< Of the checkpoints that only the clock asked for.
 };

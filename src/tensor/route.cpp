@@ -69,7 +69,9 @@ const Route::Counted& Route::counted() {
   const Ints outgoing = device.holds_values()
                             ? device.download<std::int32_t>(own_counts_)
                             : balanced_counts(own_counts_.size(), order_.size(), experts_.shape[0].size);
-  Ints incoming = device.holds_values() ? device.download<std::int32_t>(arrived) : outgoing;  // [sender, expert]
+  // On a GPU each read waits for the queue, and a lone rank receives what it sends.
+  Ints incoming =
+      device.holds_values() && members > 1 ? device.download<std::int32_t>(arrived) : outgoing;  // [sender, expert]
   if (!device.holds_values()) {
     const std::int64_t first =
         choices_.rank->mesh().index_in_group(choices_.rank->index(), exchange_axes_) * own_experts;

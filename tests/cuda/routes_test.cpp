@@ -65,6 +65,8 @@ TEST_CASE("A step reads only its loss, its norm, and each sparse layer's counts 
   const Calls sparse = calls_of_a_step("deepseek_v3", "fp8_block", {{"expert", 2}});
   CHECK(sparse.reads == 2 * (2 + 2 + 1));
   CHECK(sparse.blocking_waits == 0);
+  // One rank receives what it sends.
+  CHECK(calls_of_a_step("deepseek_v3", "fp8_block").reads == 2 + 1 + 1);
   // Delayed scales are kept on the host, and follow the norm.
   CHECK(calls_of_a_step("qwen3", "fp8_delayed").reads == 3);
 }
@@ -108,19 +110,21 @@ TEST_CASE("Without fp8 units, their algorithms or the other libraries, a step is
 
 TEST_CASE("cuDNN takes the backward pass in parts where its workspace would be too large") {
   // Rows, then heads, then too little: 4 rows of 4 query heads, 2 for each key head, and 16 positions.
-  const auto [mebibytes_per_head, calls] = GENERATE(table<int, int>({{20, 2}, {70, 8}, {130, 0}}));
-  const auto gradients = [](std::int64_t bytes_per_score) {
+  // With 17, the statistics of two heads end between multiples of 16 bytes.
+  const auto [positions, mebibytes_per_head, calls] =
+      GENERATE(table<int, int, int>({{16, 20, 2}, {16, 70, 8}, {16, 130, 0}, {17, 20, 2}, {17, 70, 0}}));
+  const auto gradients = [length = positions](std::int64_t bytes_per_score) {
     const emulator::With machine({.bytes_per_score = bytes_per_score});
     const auto device = make_cuda_device();
     Dice dice(1);
     const auto random = [&](std::int64_t heads, std::int64_t width) {
-      std::vector<bfloat16> values(heads * width * 4 * 16);
+      std::vector<bfloat16> values(heads * width * 4 * length);
       for (bfloat16& value : values) value = bfloat16(static_cast<float>(dice.between(-8, 8)) / 8);
-      return device->upload<bfloat16>(values, {4, 16, heads, width});
+      return device->upload<bfloat16>(values, {4, length, heads, width});
     };
     const Array q = random(4, 16), k = random(2, 16), v = random(2, 8), out = random(4, 8), grad = random(4, 8),
                 dq = random(4, 16), dk = random(2, 16), dv = random(2, 8),
-                sums = device->empty(DType::float32, {4, 4, 16});
+                sums = device->empty(DType::float32, {4, 4, length});
     const kernels::Attention forward{.q = q.view(),
                                      .k = k.view(),
                                      .v = v.view(),

@@ -41,14 +41,14 @@ Part largest_part(const FusedShape& whole, FusedAttention& cudnn) {
   for (FusedShape part = whole;;) {
     const FusedPlan plan = cudnn.prepare(part);
     if (!plan.refusal.empty() || plan.workspace_bytes <= linear) return {part, plan};
-    // Each part's statistics must start at a multiple of 16 bytes.
-    if (whole.queries % 4 != 0 || part.batch * part.kv_heads == 1)
-      return {part, {.refusal = "cuDNN needs too much memory for rows this long, unless --unordered-sums is given"}};
+    if (part.batch * part.kv_heads == 1) break;
     std::int64_t& count = part.batch > 1 ? part.batch : part.kv_heads;
     count = next_divisor(count);
     part.head_parts = whole.kv_heads / part.kv_heads;
     part.heads = whole.heads / part.head_parts;
+    if (part.heads * whole.queries % 4 != 0) break;  // Each part's statistics must start at a multiple of 16 bytes.
   }
+  return {whole, {.refusal = "cuDNN needs too much memory for rows this long, unless --unordered-sums is given"}};
 }
 
 FusedArrays starting_at(FusedArrays arrays, const FusedShape& whole, std::int64_t row, std::int64_t kv_head) {

@@ -102,8 +102,8 @@ class FusedStandIn final : public FusedAttention {
       const bool risky =
           s.width != s.v_width && std::min(s.width, s.v_width) >= 128 && (s.width != 192 || s.v_width != 128);
       require(!s.backward || (s.keys > 1 && !risky), "cuDNN's gradient is wrong for this shape");
-      for (const void* data :
-           {arrays.q, arrays.k, arrays.v, arrays.out, arrays.grad, arrays.dq, arrays.dk, arrays.dv}) {
+      for (const void* data : {arrays.q, arrays.k, arrays.v, arrays.out, arrays.log_sum_exp, arrays.grad, arrays.dq,
+                               arrays.dk, arrays.dv}) {
         require(reinterpret_cast<std::uintptr_t>(data) % 16 == 0, "cuDNN needs arrays at multiples of 16 bytes");
       }
       use(stream_, workspace, workspace_bytes(s));

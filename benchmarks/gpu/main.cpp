@@ -167,6 +167,7 @@ class GpuBench {
     fmt::print(R"({{"kernel": "{}", "ms": {:.4g}, "gb_per_s": {:.4g}}})"
                "\n",
                name, seconds * 1e3, static_cast<double>(bytes) / seconds / 1e9);
+    std::fflush(stdout);
   }
 
   /// The peer is the same kernel without CUTLASS and fused attention, which leaves cuBLASLt's products.
@@ -192,13 +193,15 @@ class GpuBench {
   void report(const char* name, const char* recipe, const std::string& shape, double flops, const Work& ours,
               const Work& peer) {
     constexpr double seconds_per_turn = 0.1;
-    if (peer) seconds_of(peer, 1);
-    seconds_of(ours, 1);
-    const int repeats = divisor_ > 1 ? 1 : static_cast<int>(seconds_per_turn / seconds_of(ours, 1)) + 1;
+    const auto repeats_of = [&](const Work& work) {
+      seconds_of(work, 1);
+      return divisor_ > 1 ? 1 : static_cast<int>(seconds_per_turn / seconds_of(work, 1)) + 1;
+    };
+    const int peer_repeats = peer ? repeats_of(peer) : 0, repeats = repeats_of(ours);
     std::vector<double> own_seconds, peer_seconds;
     for (int turn = 0; turn < (divisor_ > 1 ? 1 : 5); ++turn) {
       own_seconds.push_back(seconds_of(ours, repeats));
-      if (peer) peer_seconds.push_back(seconds_of(peer, repeats));
+      if (peer) peer_seconds.push_back(seconds_of(peer, peer_repeats));
     }
     const auto rate = [flops](const std::vector<double>& seconds) {
       return seconds.empty() ? "null" : fmt::format("{:.4g}", flops / median(seconds) / 1e12);

@@ -7,6 +7,7 @@
 #include "../../benchmarks/gpu/operands.hpp"
 #include "avoiding.hpp"
 #include "cuda/device.hpp"
+#include "runtime/fused_kernels.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
 
@@ -92,10 +93,11 @@ TEST_CASE("At full size: the fp8 products of Qwen3-8B's MLP", "[full-size]") {
     const Array dw = device.empty(DType::float32, {n, k});
     device.run(kernels::Gemm{x.matrix, w.matrix.transposed(), y.view()});
     device.run(kernels::Gemm{dy.matrix, w_down.matrix, dx.view()});
-    device.run(kernels::Gemm{dy_down.matrix.transposed(), x_down.matrix, dw.view()});
+    for (const bool accumulate : {false, true})
+      device.run(kernels::Gemm{dy_down.matrix.transposed(), x_down.matrix, dw.view(), accumulate});
     return {y, dx, dw};
   };
-  check_against_twin(passes, {.fp8 = 3});
+  check_against_twin(passes, {.fp8 = 4});
 }
 
 // CUTLASS's scheduler looks at 32 groups at a time.
@@ -120,10 +122,39 @@ TEST_CASE("At full size: the 128 experts of Qwen3-30B-A3B", "[full-size]") {
     const Array dw = device.empty(DType::float32, {groups, n, k});
     device.run(kernels::GroupedGemm{x.matrix, w.matrix.transposed(), sizes.view(), y.view()});
     device.run(kernels::GroupedGemm{dy.matrix, w.matrix, sizes.view(), dx.view()});
-    device.run(kernels::TransposedGroupedGemm{dy_down.matrix.transposed(), x_down.matrix, sizes.view(), dw.view()});
+    for (const bool accumulate : {false, true}) {
+      device.run(kernels::TransposedGroupedGemm{dy_down.matrix.transposed(), x_down.matrix, sizes.view(), dw.view(),
+                                                nullptr, accumulate});
+    }
     return {y, dx, dw};
   };
-  check_against_twin(passes, {.cutlass = 3});
+  check_against_twin(passes, {.cutlass = 4});
+}
+
+// There are more tiles than blocks, and more blocks than run at once.
+TEST_CASE("At full size: quantization in one pass gives the bits of the separate passes", "[full-size]") {
+  const std::int64_t rows = sized(16384, 256), columns = sized(12288, 384);
+  const auto device = make_cuda_device();
+  RandomOperands random(*device);
+  const Array gate = random.normal(DType::bfloat16, {1, rows, columns}),
+              up = random.normal(DType::bfloat16, gate.shape());
+  const auto outputs = [&](bool fused) {
+    const Operand across = random.matrix(DType::e4m3, {1, rows, columns}, {1, 128});
+    const Array down = device->empty(DType::e4m3, {1, columns, rows}),
+                down_scales = device->empty(DType::float32, {1, rows / 128, columns});
+    const Array counts = device->full(DType::float32, {3}, 0);
+    kernels::Encode kernel{gate.view(), up.view()};
+    kernel.targets.push_back({.codes = across.matrix, .counts = counts.view()});
+    kernel.targets.push_back(
+        {.codes = {down.view().transposed(), down_scales.view(), {128, 1}}, .counts = counts.view()});
+    fused ? device->run(kernel) : detail::run_parts(kernel, *device);
+    CHECK(device->download<float>(counts)[1] > 0);
+    std::vector<std::vector<std::byte>> all;
+    for (const Array& array : {across.values, across.scales, down, down_scales, counts})
+      device->read(array, all.emplace_back(array.bytes()));
+    return all;
+  };
+  CHECK((outputs(true) == outputs(false)));
 }
 
 struct AttentionCase {

@@ -171,7 +171,8 @@ TEST_CASE("A run file's false turns off what a resumed run would inherit, and cl
   const Words out{"--out", folder / "run"};
   result_of(with_file(R"({"steps": 1, "resume": false, "overwrite": false, "think": false, "no_think": false})"));
   result_of(with_file(R"({"steps": 1, "resume": false, "overwrite": true, "zero1": true, "remat": true})") + out);
-  result_of(with_file(R"({"steps": 2, "resume": true, "overwrite": false, "zero1": false, "json": false})") + out);
+  const char* resuming = R"({"steps": 2, "resume": true, "overwrite": false, "zero1": false, "json": false})";
+  result_of(Words{"train", "--config", folder.write("run.json", resuming)} + out);
   const std::string manifest = read_bytes(folder / "run/checkpoints/step-2/manifest.jsonl");
   CHECK_THAT(manifest, says(R"(--remat\":1)") && !says(R"(--zero1\":1)"));
 }

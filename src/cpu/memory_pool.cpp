@@ -11,10 +11,16 @@
 #include "cpu/parallel.hpp"
 #include "tessera/runtime/error.hpp"
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(first, bytes)
+#endif
+
 namespace tessera::detail::cpu {
 namespace {
 
-constexpr std::align_val_t pool_alignment{64};
+constexpr std::int64_t pool_alignment = 64;
 constexpr std::int64_t block_step = 4096;
 constexpr std::int64_t huge_page = std::int64_t{2} << 20;
 constexpr std::int64_t beyond_any_memory = std::int64_t{1} << 60;
@@ -23,6 +29,16 @@ constexpr std::int64_t usual_smallest_pooled = INT64_MAX;  // Pooled blocks woul
 #else
 constexpr std::int64_t usual_smallest_pooled = std::int64_t{64} << 10;
 #endif
+
+/// It aligns within a plain allocation, since glibc's aligned ones bypass its per-thread cache.
+std::shared_ptr<std::byte> take_small(std::int64_t bytes) {
+  auto* room = static_cast<std::byte*>(::operator new(bytes + pool_alignment));
+  const std::int64_t front = -reinterpret_cast<std::intptr_t>(room) & (pool_alignment - 1);
+  // The sanitizer must still see overruns into the padding.
+  ASAN_POISON_MEMORY_REGION(room, front);
+  ASAN_POISON_MEMORY_REGION(room + front + bytes, pool_alignment - front);
+  return {room + front, [room](std::byte* /*block*/) { ::operator delete(room); }};
+}
 
 }  // namespace
 
@@ -33,10 +49,7 @@ MemoryPool::~MemoryPool() {
 }
 
 std::shared_ptr<std::byte> MemoryPool::take(std::int64_t bytes) {
-  if (bytes < std::min(smallest_pooled_, beyond_any_memory)) {
-    return {static_cast<std::byte*>(::operator new(bytes, pool_alignment)),
-            [](std::byte* block) { ::operator delete(block, pool_alignment); }};
-  }
+  if (bytes < std::min(smallest_pooled_, beyond_any_memory)) return take_small(bytes);
   const std::int64_t rounded = bytes < beyond_any_memory ? round_up(bytes, block_step) : bytes;
   return {take_large(rounded),
           [pool = shared_from_this(), rounded](std::byte* block) { pool->give_back(block, rounded); }};

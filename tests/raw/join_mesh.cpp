@@ -32,6 +32,7 @@ TEST_CASE("Two kept ranks dispatch between the caller's own collectives") {
 
 TEST_CASE("A process that aborts its rank tells the others why") {
   OwnedRank rank = join_mesh(MPI_COMM_WORLD, {{"expert", 4}}, {.threads = 1, .device = device_kind()});
+  MPI_Barrier(MPI_COMM_WORLD);  // Otherwise a slower process hears of it while it is still joining.
   if (rank->index() == 3) return rank.abort("the loader broke");
   CHECK_THAT(message_of<CommunicationError>([&] { rank->barrier(); }), says("the loader broke"));
   CHECK_THROWS_WITH(rank.close(), says("the loader broke"));

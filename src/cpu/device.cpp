@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cpu/kernels.hpp"
+#include "runtime/fused_kernels.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {
@@ -26,7 +27,10 @@ class CpuDevice final : public Device {
   }
 
   void execute(const detail::kernels::Kernel& kernel) override {
-    std::visit([this](const auto& arguments) { detail::cpu::run(arguments, context_); }, kernel);
+    const auto run = [this]<class Kernel>(const Kernel& arguments) {
+      if constexpr (!detail::only_for_gpus<Kernel>) detail::cpu::run(arguments, context_);
+    };
+    std::visit(run, kernel);
   }
 
   detail::cpu::Context context_;

@@ -40,7 +40,15 @@ void run(const kernels::SwiGluGradient& kernel, const Context& context) {
 }
 
 void run(const kernels::AdamW& kernel, const Context& context) {
-  const AdamWFactors factors = AdamWFactors::of(kernel);
+  AdamWFactors factors = AdamWFactors::of(kernel);
+  if (kernel.squared_norm) {
+    const float norm = std::sqrt(*kernel.squared_norm->data<float>());
+    if (!std::isfinite(norm)) {
+      if (kernel.working_copy) run(kernels::Copy{kernel.weights, *kernel.working_copy}, context);
+      return;
+    }
+    factors.grad *= clip_factor(norm, kernel.clip_norm);
+  }
   const RowMath& math = row_math();
   for_each_range(context, kernel.weights.size(), task_elements, [&](std::int64_t start, std::int64_t length, int) {
     for_each_chunk(start, length, [&](std::int64_t first, std::int64_t count) {

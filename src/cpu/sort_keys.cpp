@@ -28,4 +28,14 @@ void run(const kernels::SortKeys& kernel, const Context& /*context*/) {
   }
 }
 
+void run(const kernels::PlaceRuns& kernel, const Context& /*context*/) {
+  const auto counts = indices_in(kernel.counts);
+  std::vector<std::int32_t> next_place(kernel.counts.shape[1]);
+  for (std::size_t run = 0; run < counts.size(); ++run) next_place[run % next_place.size()] += counts[run];
+  std::exclusive_scan(next_place.begin(), next_place.end(), next_place.begin(), 0);
+  auto place = indices_in(kernel.places).begin();
+  for (std::size_t run = 0; run < counts.size(); ++run)
+    place = std::generate_n(place, counts[run], [&row = next_place[run % next_place.size()]] { return row++; });
+}
+
 }  // namespace tessera::detail::cpu

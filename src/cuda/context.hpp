@@ -12,6 +12,7 @@
 
 namespace tessera::detail::cuda {
 
+class FilledBuffer;
 class FusedAttention;
 class LtProducts;
 
@@ -39,8 +40,10 @@ struct Context {
   int gpu = 0, capability = 0, multiprocessors = 0;
   std::size_t shared_bytes = 0;  ///< The most that a block can ask for.
   Fault* fault = nullptr;
-  void* workspace = nullptr;  ///< For one library call at a time.
-  Tally* tallies = nullptr;   ///< For counts of range errors. They are zero between kernels.
+  void* workspace = nullptr;      ///< For one library call at a time.
+  Tally* tallies = nullptr;       ///< For counts of range errors. They are zero between kernels.
+  FilledBuffer* zeros = nullptr;  ///< A kernel that changes them must make them zero again.
+  FilledBuffer* ones = nullptr;   ///< The scales of an operand that has none.
   LtProducts* products = nullptr;
   Routes* routes = nullptr;
   FusedAttention* fused_attention = nullptr;  ///< Null if cuDNN is avoided.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <new>
-#include <type_traits>
 #include <utility>
 
 #include "cuda/attention/fused.hpp"
@@ -17,11 +16,6 @@
 namespace tessera {
 namespace detail::cuda {
 namespace {
-
-template <class Kernel>
-constexpr bool is_merged = false;
-template <class Product>
-constexpr bool is_merged<kernels::Merged<Product>> = true;
 
 std::unique_ptr<Device> make_device_on(int ordinal, std::optional<cudaStream_t> lent) {
   const int count = require_gpus();
@@ -43,6 +37,8 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
       workspace_(gpu_->allocate(Context::workspace_bytes)),
       tallies_(gpu_->allocate(Context::tally_count * sizeof(Tally))),
       products_(std::make_unique<LtProducts>()),
+      zeros_(*gpu_, 0),
+      ones_(*gpu_, 1),
       context_{.device = *this,
                .stream = gpu_->compute(),
                .gpu = ordinal,
@@ -52,6 +48,8 @@ CudaDevice::CudaDevice(int ordinal, std::optional<cudaStream_t> lent, bool unord
                .fault = new(fault_.get()) Fault,
                .workspace = workspace_.get(),
                .tallies = reinterpret_cast<Tally*>(tallies_.get()),
+               .zeros = &zeros_,
+               .ones = &ones_,
                .products = products_.get(),
                .routes = &routes_,
                .avoided = Avoided::from_environment()} {
@@ -79,8 +77,13 @@ void CudaDevice::copy_in(std::span<const std::byte> from, const View& to) {
 }
 
 void CudaDevice::copy_out(const View& from, std::span<std::byte> to) {
+  const HostCopy copy{from, to};
+  copy_all_out({&copy, 1});
+}
+
+void CudaDevice::copy_all_out(std::span<const HostCopy> copies) {
   const Selected selected(gpu_->ordinal());
-  staging_.copy_out(from.data(), to);
+  staging_.copy_out(copies);
   if (gpu_->watchdog) gpu_->watchdog();  // An aborted collective ends too, but with no result.
   throw_fault();
 }
@@ -91,14 +94,7 @@ void CudaDevice::execute(const kernels::Kernel& kernel) {
   const Selected selected(gpu_->ordinal());
   if (gpu_->watchdog) keep_queue_short();
   routes_.begin_kernel();
-  const auto start = [this]<class Arguments>(const Arguments& arguments) {
-    if constexpr (is_merged<Arguments>) {
-      throw Error("cuda: merged products were not taken apart, as this device's preferences ask");
-    } else {
-      cuda::run(arguments, context_);
-    }
-  };
-  std::visit(start, kernel);
+  std::visit([this](const auto& arguments) { cuda::run(arguments, context_); }, kernel);
 }
 
 /// A launch blocks once the driver's queue is full, where no deadline could end it. So the host stays at most a few

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cuda/context.hpp"
+#include "cuda/filled_buffer.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/staging.hpp"
 #include "runtime/shape_device.hpp"
@@ -30,6 +31,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override;
   void copy_in(std::span<const std::byte> from, const View& to) override;
   void copy_out(const View& from, std::span<std::byte> to) override;
+  void copy_all_out(std::span<const HostCopy> copies) override;
   void execute(const kernels::Kernel& kernel) override;
 
   void keep_queue_short();
@@ -41,6 +43,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> workspace_, tallies_;
   std::unique_ptr<LtProducts> products_;
   std::unique_ptr<FusedAttention> fused_attention_;
+  FilledBuffer zeros_, ones_;
   Routes routes_;
   Context context_;
   std::array<Event, 8> milestones_;

@@ -54,6 +54,14 @@ void run(const kernels::GatherRows& kernel, const Context& context);
 void run(const kernels::SumRows& kernel, const Context& context);
 void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
+void run(const kernels::Proportions& kernel, const Context& context);
+void run(const kernels::ProportionsGradient& kernel, const Context& context);
+void run(const kernels::PlaceRuns& kernel, const Context& context);
+void run(const kernels::Merged<kernels::Gemm>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::TransposedGroupedGemm>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::SumSquares>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::AdamW>& kernel, const Context& context);
 
 /// Throws unless `status`, which starting a kernel returned, is success.
 void check_start(cudaError_t status);

@@ -31,6 +31,8 @@ struct ScaleSide {
   constexpr bool constant_over(std::int64_t tile) const {
     return !varies() || (block % tile == 0 && origin % tile == 0);
   }
+
+  friend bool operator==(const ScaleSide&, const ScaleSide&) = default;
 };
 
 /// The scales of a stack of matrices. Without `data` they are all 1.
@@ -45,6 +47,8 @@ struct ScaleGrid {
   constexpr float at(std::int64_t matrix, std::int64_t row, std::int64_t column) const {
     return data == nullptr ? 1 : of_row(matrix, row)[columns.index(column) * columns.stride];
   }
+
+  friend bool operator==(const ScaleGrid&, const ScaleGrid&) = default;
 };
 
 /// `view` with three dimensions, if it has two.

@@ -18,6 +18,7 @@ set(tessera_cuda_host_sources
   nccl/socket_tree.cpp
   gemm/gemm.cpp
   gemm/grouped.cpp
+  gemm/hopper_products.cpp
   gemm/lt.cpp
   gemm/lt_rules.cpp
   gemm/operands.cpp
@@ -26,7 +27,8 @@ set(tessera_cuda_host_sources
   vendor_library.cpp)
 set(tessera_cuda_kernel_sources
   calibrate convolution delta_gradient delta_recurrence delta_terms delta_walks elementwise encode flash groups
-  indexed_rows layer_norm product_parts quantize random reduce rms_norm rope routing scans softmax strided vocabulary)
+  indexed_rows layer_norm optimizer product_parts proportions quantize random reduce rms_norm rope routing scans softmax
+  strided vocabulary)
 list(TRANSFORM tessera_cuda_host_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 list(TRANSFORM tessera_cuda_kernel_sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/kernels/\\0.cu")
 

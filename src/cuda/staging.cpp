@@ -44,4 +44,26 @@ void Staging::copy_out(const std::byte* from, std::span<std::byte> to) {
   } while (done < to.size());
 }
 
+void Staging::copy_out(std::span<const HostCopy> copies) {
+  std::size_t total = 0;
+  for (const HostCopy& copy : copies) total += copy.to.size();
+  if (total > buffer_bytes) {
+    for (const auto& [from, to] : copies) copy_out(from.data(), to);
+    return;
+  }
+  std::byte* const room = reserve(total);
+  for (std::byte* next = room; const auto& [from, to] : copies) {
+    if (!to.empty())
+      check(cudaMemcpyAsync(next, from.data(), to.size(), cudaMemcpyDeviceToHost, gpu_.compute()),
+            "a copy from the GPU");
+    next += to.size();
+  }
+  buffers_[current_].last_use.record(gpu_.compute());
+  gpu_.await(buffers_[current_].last_use);
+  for (const std::byte* next = room; const HostCopy& copy : copies) {
+    std::copy_n(next, copy.to.size(), copy.to.data());
+    next += copy.to.size();
+  }
+}
+
 }  // namespace tessera::detail::cuda

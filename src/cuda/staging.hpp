@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cuda/gpu.hpp"
+#include "tessera/runtime/device.hpp"
 
 namespace tessera::detail::cuda {
 
@@ -18,6 +19,8 @@ class Staging {
   void copy_in(std::span<const std::byte> from, std::byte* to);
   /// Returns once the stream has come this far.
   void copy_out(const std::byte* from, std::span<std::byte> to);
+  /// The same for several, with one wait if they fit in a buffer.
+  void copy_out(std::span<const HostCopy> copies);
 
  private:
   static constexpr std::size_t buffer_bytes = std::size_t{4} << 20;

@@ -118,14 +118,20 @@ ParameterList amax_histories(const ParameterList& parameters) {
   return histories;
 }
 
-void finish_quantization_step(const ParameterList& parameters, std::int64_t updates, bool applied) {
-  if (parameters.size() == 0) return;
+std::function<void(std::int64_t, bool)> detail::start_finishing_quantization(const ParameterList& parameters) {
   std::vector<std::shared_ptr<AmaxHistory>> histories;
   for (const NamedParameter& entry : parameters) {
     if (const auto& history = entry.parameter.amax_history()) histories.push_back(history);
   }
-  AmaxHistory::finish_step(histories, applied);
-  detail::start_rounding_step(parameters.begin()->parameter.rank(), updates);
+  return [&rank = parameters.begin()->parameter.rank(), finish = AmaxHistory::start_finishing(histories)](
+             std::int64_t updates, bool applied) {
+    finish(applied);
+    start_rounding_step(rank, updates);
+  };
+}
+
+void finish_quantization_step(const ParameterList& parameters, std::int64_t updates, bool applied) {
+  if (parameters.size() > 0) detail::start_finishing_quantization(parameters)(updates, applied);
 }
 
 }  // namespace tessera

@@ -3,10 +3,14 @@
 #include <numeric>
 #include <utility>
 
+#include "tensor/movement.hpp"
+
 namespace tessera {
 
 RouterState::RouterState(Rank& rank, std::int64_t experts, bool biased)
-    : experts_(experts), counts_(std::make_shared<std::optional<ShardedTensor<std::int32_t, Auto>>>()) {
+    : experts_(experts),
+      counts_(std::make_shared<std::optional<ShardedTensor<std::int32_t, Auto>>>()),
+      summed_(std::make_shared<std::function<ExpertLoad()>>()) {
   if (!biased) return;
   bias_.emplace(rank, Layout({"options"}), Shape{experts_}, ParameterOptions{.kind = ParameterKind::state});
 }
@@ -39,13 +43,41 @@ std::function<void()> RouterState::defer_counts(const std::vector<RouterState>& 
   };
 }
 
+void RouterState::start_sums(const std::vector<RouterState>& routers) {
+  std::vector<std::pair<const RouterState*, detail::Value>> terms;
+  std::int64_t size = 0;
+  for (const RouterState& router : routers) {
+    if (!*router.counts_ || *router.summed_) continue;
+    const detail::Value counts = std::exchange(*router.counts_, std::nullopt).value().untyped();
+    const Layout pending = Layout(counts.layout().names()).with_unreduced(counts.rank().mesh().active_axes());
+    terms.emplace_back(&router, detail::moved(counts, pending));
+    size += router.experts_;
+  }
+  if (terms.empty()) return;
+  Rank& rank = terms[0].second.rank();
+  const Array own = rank.device().empty(DType::int32, {size});
+  std::int64_t first = 0;
+  for (const auto& [router, counts] : terms) {
+    const Array local = counts.local();
+    rank.device().run(detail::kernels::Copy{local.view(), own.flat_part(first, router->experts_).view(local.shape())});
+    first += router->experts_;
+  }
+  const auto sums = rank.device().start_read(rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait());
+  first = 0;
+  for (const auto& [router, counts] : terms) {
+    *router->summed_ = [sums, first, count = router->experts_] {
+      const std::vector<std::int32_t> all = sums.get<std::int32_t>();
+      return ExpertLoad(all.begin() + first, all.begin() + first + count);
+    };
+    first += router->experts_;
+  }
+}
+
 ExpertLoad RouterState::finish_step(float bias_rate) const {
-  ExpertLoad load(experts_, 0);
-  const auto counts = std::exchange(*counts_, std::nullopt);
-  if (!counts) return load;
-  const Array summed = detail::gather(counts->untyped());
-  Rank& rank = counts->rank();
-  if (rank.device().holds_values()) std::ranges::copy(rank.device().download<std::int32_t>(summed), load.begin());
+  start_sums({*this});
+  const auto summed = std::exchange(*summed_, nullptr);
+  ExpertLoad load = summed ? summed() : ExpertLoad(experts_, 0);
+  if (!summed) return load;
   if (!bias_ || bias_rate == 0) return load;
 
   // The comparison with the mean is made in integers, so that no update is lost or reversed.
@@ -53,7 +85,7 @@ ExpertLoad RouterState::finish_step(float bias_rate) const {
   std::vector<float> moves;
   for (const std::int64_t count : load)
     moves.push_back(count * experts_ < total ? bias_rate : count * experts_ > total ? -bias_rate : 0);
-  bias_->assign(bias_->value() + distribute(rank, bias_->layout(), bias_->shape(), moves));
+  bias_->assign(bias_->value() + distribute(bias_->rank(), bias_->layout(), bias_->shape(), moves));
   return load;
 }
 

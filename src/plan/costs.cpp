@@ -5,6 +5,8 @@
 #include <functional>
 #include <numeric>
 
+#include "runtime/fused_kernels.hpp"
+
 namespace tessera::detail {
 namespace {
 
@@ -22,16 +24,46 @@ double bytes_in_all(const Operands&... operands) {
   return (bytes_in(operands) + ...);
 }
 
+/// A block that is larger than a GPU's tile has its amax found in a pass of its own.
+double bytes_encoded(const kernels::Encode& kernel) {
+  const Dims& shape = kernel.shape();
+  const auto elements = static_cast<double>(element_count(shape));
+  double written = 0;
+  int passes = 1;
+  for (const auto* targets : {&kernel.targets, &kernel.up_targets}) {
+    for (const kernels::Encode::Target& target : *targets) {
+      written += elements + bytes_in(target.codes.scales.value());
+      if (spans_gpu_tiles(target.codes)) passes = 2;
+    }
+  }
+  const int operands = kernel.grad ? 3 : kernel.up ? 2 : 1;
+  return passes * operands * elements * static_cast<double>(size_of(kernel.x.dtype)) + written;
+}
+
+/// Each later term of a sum of products reads that sum.
+template <class Part>
+double bytes_of_sum(const kernels::Merged<Part>& merged) {
+  if constexpr (requires { merged.parts[0].out; })
+    return merged.summed ? static_cast<double>(merged.parts.size() - 1) * bytes_in(merged.parts[0].out) : 0;
+  else
+    return 0;
+}
+
 /// The bytes that a kernel reads and writes, without its small operands. Kernels with similar operands share a case.
 template <class K>
 double bytes_moved(const K& k) {
   if constexpr (std::is_same_v<K, kernels::AdamW>)
     return 7 * bytes_in(k.weights) + (k.working_copy ? bytes_in(*k.working_copy) : 0);
   else if constexpr (std::is_same_v<K, kernels::Encode>)
-    return (k.up ? 2 : 1) * bytes_in(k.x) + static_cast<double>(k.x.size() * std::ssize(k.targets));
+    return bytes_encoded(k);
+  else if constexpr (std::is_same_v<K, kernels::RmsNorm>)
+    return bytes_in(k.x) + (k.sum ? bytes_in_all(k.sum->a, k.sum->b) : 0) + (k.only_statistics ? 0 : bytes_in(k.out));
+  else if constexpr (std::is_same_v<K, kernels::RmsNormGradient>)
+    return bytes_in_all(k.x, k.grad, k.dx) + (k.addend ? bytes_in(*k.addend) : 0);
   else if constexpr (requires { k.parts; })
     return std::transform_reduce(k.parts.begin(), k.parts.end(), 0.0, std::plus(),
-                                 [](const auto& part) { return bytes_moved(part); });
+                                 [](const auto& part) { return bytes_moved(part); }) +
+           bytes_of_sum(k);
   else if constexpr (std::is_same_v<K, kernels::GatherRows> || std::is_same_v<K, kernels::Lookup>)
     return 2 * bytes_in(k.out);
   else if constexpr (std::is_same_v<K, kernels::Select>)
@@ -94,6 +126,10 @@ std::int64_t product_width(const K& k) {
 }
 
 }  // namespace
+
+double operand_bytes(const kernels::Kernel& kernel) {
+  return std::visit([](const auto& k) { return bytes_moved(k); }, kernel);
+}
 
 double busiest_flops(const kernels::Kernel& kernel, double flops) {
   const auto* gradient = std::get_if<kernels::AttentionGradient>(&kernel);

@@ -6,6 +6,9 @@
 
 namespace tessera::detail {
 
+/// The bytes that a kernel reads and writes, without its small operands.
+double operand_bytes(const kernels::Kernel& kernel);
+
 /// The FLOPs of the busiest rank, where this one has `flops`. Under context parallelism the last queries see the most
 /// keys, and every rank waits for them.
 double busiest_flops(const kernels::Kernel& kernel, double flops);

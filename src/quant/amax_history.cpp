@@ -56,21 +56,27 @@ void AmaxHistory::push(std::span<const float> largest) {
 }
 
 void AmaxHistory::finish_step(std::span<const std::shared_ptr<AmaxHistory>> histories, bool applied) {
-  std::vector<std::pair<AmaxHistory*, Array>> used;
+  start_finishing(histories)(applied);
+}
+
+std::function<void(bool)> AmaxHistory::start_finishing(std::span<const std::shared_ptr<AmaxHistory>> histories) {
+  std::vector<std::pair<std::shared_ptr<AmaxHistory>, Array>> used;
   for (const auto& history : histories) {
-    if (history->observed_) used.emplace_back(history.get(), std::exchange(history->observed_, {}));
+    if (history->observed_) used.emplace_back(history, std::exchange(history->observed_, {}));
   }
-  if (used.empty() || !applied) return;
+  if (used.empty()) return [](bool /*applied*/) {};
   Rank& rank = used[0].first->values_.rank();
   const Array own = rank.device().empty(DType::float32, {std::ssize(used), part_count});
   for (std::int64_t i = 0; i < std::ssize(used); ++i) {
     rank.device().run(detail::kernels::Copy{used[i].second.view(), own.view().at(i)});
   }
   const Array all = rank.communicator().all_reduce(own, rank.mesh().active_axes(), Reduction::max).wait();
-  if (!rank.device().holds_values()) return;
-  const std::vector<float> largest = rank.device().download<float>(all);
-  for (std::size_t i = 0; i < used.size(); ++i)
-    used[i].first->push(std::span(largest).subspan(i * part_count, part_count));
+  return [&rank, used, all_largest = rank.device().start_read(all)](bool applied) {
+    if (!applied || !rank.device().holds_values()) return;
+    const std::vector<float> largest = all_largest.get<float>();
+    for (std::size_t i = 0; i < used.size(); ++i)
+      used[i].first->push(std::span(largest).subspan(i * part_count, part_count));
+  };
 }
 
 }  // namespace tessera

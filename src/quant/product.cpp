@@ -14,6 +14,24 @@ namespace {
 
 using GradientOperands = std::vector<std::array<std::optional<GemmOperand>, 2>>;
 
+GradientOperands encode_gradients(std::span<const QuantizedProduct> products,
+                                  std::span<const std::optional<Value>> gradients) {
+  GradientOperands operands(products.size());
+  if (products.size() == 2 && gradients[0] && gradients[1]) {
+    const std::array pair{*gradients[0], *gradients[1]};
+    const auto made =
+        encode_pair(pair, {products[0].gradient_requests(pair[0]), products[1].gradient_requests(pair[1])});
+    for (std::size_t i = 0; i < 2; ++i) operands[i] = products[i].gradient_operands(pair[i], made[i]);
+    return operands;
+  }
+  for (std::size_t i = 0; i < products.size(); ++i) {
+    if (const std::optional<Value>& gradient = gradients[i])
+      operands[i] =
+          products[i].gradient_operands(*gradient, encode(*gradient, products[i].gradient_requests(*gradient)));
+  }
+  return operands;
+}
+
 void give_input_gradient(std::span<const QuantizedProduct> products, GradientOperands& gradients,
                          const Inputs& inputs) {
   std::vector<LocalProduct> terms;
@@ -31,15 +49,19 @@ void give_input_gradient(std::span<const QuantizedProduct> products, GradientOpe
 
 void give_weight_gradients(std::span<const QuantizedProduct> products, const GradientOperands& gradients,
                            const Inputs& inputs) {
-  std::vector<LocalProduct> terms;
+  std::vector<LocalProduct> terms, in_place;
+  std::vector<Array> sums;
   std::vector<std::size_t> owners;
   for (std::size_t i = 0; i < products.size(); ++i) {
     if (!gradients[i][1]) continue;
     LocalProduct term = products[i].backward(1, *gradients[i][1]);
-    if (products[i].adds_in_place(term)) continue;
-    terms.push_back(std::move(term));
-    owners.push_back(i);
+    const Array sum = products[i].sum_for(term);
+    (sum ? in_place : terms).push_back(std::move(term));
+    sum ? sums.push_back(sum) : owners.push_back(i);
   }
+  if (!in_place.empty()) add_each_to(sums, in_place);
+  in_place.clear();
+  sums.clear();
   if (terms.empty()) return;
   std::vector<Value> results = run_merged(terms, inputs.dtype(1 + owners[0]));
   terms.clear();
@@ -56,10 +78,7 @@ std::vector<Value> run_products(std::vector<QuantizedProduct> products, std::spa
   const auto rule = [&rank = operands[0].rank(), products = std::move(products)](
                         std::span<const std::optional<Value>> gradients, const Inputs& inputs) {
     QuantizationState::of(rank).latest.clear();
-    GradientOperands encoded(products.size());
-    for (std::size_t i = 0; i < products.size(); ++i) {
-      if (gradients[i]) encoded[i] = products[i].encode_gradient(*gradients[i]);
-    }
+    GradientOperands encoded = encode_gradients(products, gradients);
     give_input_gradient(products, encoded, inputs);
     give_weight_gradients(products, encoded, inputs);
   };

@@ -38,10 +38,7 @@ std::vector<std::shared_ptr<const Encoded>> encode_once(const Value& x, const La
     missing.push_back({encoding, {.counts = x.rank().tape().recording ? range_error_counts(x.rank(), part) : Array()}});
   }
   if (missing.empty()) return results;
-  const bool stays_deferred =
-      x.swiglu_operands() && x.layout().names() == layout.names() && same_bytes(x.layout(), layout, x.rank().mesh());
-  std::vector<Encoded> made = encode(
-      stays_deferred ? Value::deferred_swiglu(x.form().in(layout), *x.swiglu_operands()) : moved(x, layout), missing);
+  std::vector<Encoded> made = encode(moved(x, layout), missing);
   for (std::size_t i = 0, next = 0; i < results.size(); ++i) {
     if (results[i]) continue;
     results[i] = std::make_shared<const Encoded>(std::move(made[next++]));
@@ -76,14 +73,20 @@ std::uint64_t rounding_seed(Rank& rank) {
   return hash_step(hash_step(0, state.rounding_step), rank.tape().backward_passes - state.passes_before_step);
 }
 
+void start_quantization_metrics(Rank& rank) {
+  QuantizationState& state = QuantizationState::of(rank);
+  if (!state.counts) return;
+  const Array own = std::exchange(state.counts, {});
+  state.summed_counts = rank.device().start_read(rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait());
+}
+
 }  // namespace detail
 
 QuantizationMetrics take_quantization_metrics(Rank& rank) {
-  const Array own = std::exchange(detail::QuantizationState::of(rank).counts, {});
-  if (!own) return {};
-  const Array all = rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait();
-  if (!rank.device().holds_values()) return {};
-  const std::vector<float> counts = rank.device().download<float>(all);
+  std::optional<detail::Readback>& summed = detail::QuantizationState::of(rank).summed_counts;
+  if (!summed) detail::start_quantization_metrics(rank);
+  if (!summed) return {};
+  const std::vector<float> counts = std::exchange(summed, std::nullopt).value().get<float>();
   const auto errors = [&counts](detail::Part part) -> std::optional<RangeErrors> {
     const float* of_part = &counts[3 * static_cast<std::size_t>(part)];
     if (of_part[2] == 0) return std::nullopt;

@@ -25,6 +25,7 @@ struct QuantizationState {
   std::vector<std::shared_ptr<const Encoded>> latest;  ///< Kept for the next GEMM, which often has the same input.
   std::weak_ptr<const void> latest_source;
   Array counts;  ///< [part, 3]: saturated, underflowed and all elements since the metrics were last taken.
+  std::optional<Readback> summed_counts;  ///< From `start_quantization_metrics`, until they are taken.
   std::uint64_t rounding_step = 0;
   std::uint64_t passes_before_step = 0;
 };
@@ -42,5 +43,8 @@ Array range_error_counts(Rank& rank, Part part);
 /// Seeds stochastic rounding from `step` and the backward passes since, so that a resumed run draws the same noise.
 void start_rounding_step(Rank& rank, std::int64_t step);
 std::uint64_t rounding_seed(Rank& rank);
+
+/// Starts the sum that `take_quantization_metrics` will give, so that the next read brings it along.
+void start_quantization_metrics(Rank& rank);
 
 }  // namespace tessera::detail

@@ -4,6 +4,7 @@
 
 #include "quant/scale_grid.hpp"
 #include "runtime/fused_kernels.hpp"
+#include "tensor/deferred.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 
@@ -95,22 +96,22 @@ class Encoder {
   const Dims& shape() const { return shape_; }
 
   /// Whether the fused `kernels::Encode` can serve the request from the elements as they are stored.
-  bool takes_one_pass() const {
+  bool takes_one_pass(bool alone) const {
+    if (grid_.spans_matrices() && !(alone && suits_gpu_kernel())) return false;
     return encoding_.quantizer.calibration == Calibration() && encoding_.quantizer.type != DType::int8 &&
            !encoding_.marks_range && grid_.is_local() && tiling_.order() == form_.layout.names();
   }
 
   /// Whether a GPU has a kernel for this request's target.
   bool suits_gpu_kernel() const {
-    return form_.device().preferences().tensor_cores && use_.multiplier == nullptr &&
-           gpu_encodes(shape_, grid_.local_block());
+    return form_.device().preferences().gpu_fusions && gpu_encodes(shape_, grid_.local_block());
   }
 
   /// This request's target in `kernels::Encode`. With `in_gpu_kernel`, its scales may lie as cuBLASLt wants them.
-  kernels::Encode::Target target(const View& x, bool in_gpu_kernel) {
+  kernels::Encode::Target target(bool in_gpu_kernel) {
     const Dims blocks = grid_.local_block().grid(shape_[1], shape_[2]);
-    factors_ = form_.device().empty(DType::float32, {shape_[0], blocks[0], blocks[1]});
-    const kernels::Matrix source = multiplied(x);
+    factors_ = form_.device().empty(DType::float32, {grid_.spans_matrices() ? 1 : shape_[0], blocks[0], blocks[1]});
+    const kernels::Matrix source = multiplied(View::of(nullptr, DType::float32, shape_));
     const bool column_major = in_gpu_kernel && !use_.movable && grid_.local_block().rows == 1;
     return {make_codes(column_major), source.scales, source.block, encoding_.power_of_two, counts()};
   }
@@ -196,13 +197,18 @@ class Encoder {
 };
 
 void run_in_one_pass(const Value& x, std::span<Encoder* const> encoders) {
-  const Dims& shape = encoders[0]->shape();
-  const std::optional<SwiGluOperands>& gated = x.swiglu_operands();
-  const Array elements = gated ? gated->gate : x.local();
-  kernels::Encode kernel{elements.view(shape), gated ? std::optional(gated->up.view(shape)) : std::nullopt};
   const bool in_gpu_kernel = std::ranges::all_of(encoders, &Encoder::suits_gpu_kernel);
-  for (Encoder* encoder : encoders) kernel.targets.push_back(encoder->target(kernel.x, in_gpu_kernel));
+  const Value source = x.is_lazy() ? Value(x.form(), x.local()) : x;
+  kernels::Encode kernel = encode_reading(source, encoders[0]->shape(), in_gpu_kernel);
+  for (Encoder* encoder : encoders) kernel.targets.push_back(encoder->target(in_gpu_kernel));
   x.device().run(kernel);
+}
+
+std::vector<Encoded> results_of(const std::vector<Encoder>& encoders) {
+  std::vector<Encoded> results;
+  results.reserve(encoders.size());
+  for (const Encoder& encoder : encoders) results.push_back(encoder.result());
+  return results;
 }
 
 }  // namespace
@@ -222,17 +228,36 @@ std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> req
   for (const EncodingRequest& request : requests) {
     Encoder& encoder = encoders.emplace_back(x.form(), request);
     const bool joins = together.empty() || (together.size() == 1 && together[0]->shape() == encoder.shape());
-    if (joins && encoder.takes_one_pass()) {
+    if (joins && encoder.takes_one_pass(requests.size() == 1)) {
       together.push_back(&encoder);
     } else {
       encoder.run_in_passes(x);
     }
   }
   if (!together.empty()) run_in_one_pass(x, together);
-  std::vector<Encoded> results;
-  results.reserve(encoders.size());
-  for (const Encoder& encoder : encoders) results.push_back(encoder.result());
-  return results;
+  return results_of(encoders);
+}
+
+std::array<std::vector<Encoded>, 2> encode_pair(const std::array<Value, 2>& xs,
+                                                const std::array<std::vector<EncodingRequest>, 2>& requests) {
+  std::array<std::vector<Encoder>, 2> encoders;
+  const auto* both = swiglu_gradients(xs[0], xs[1]);
+  bool in_one_pass = both != nullptr && xs[0].dtype() == xs[1].dtype() && !requests[0].empty() && !requests[1].empty();
+  for (std::size_t i = 0; in_one_pass && i < 2; ++i) {
+    for (const EncodingRequest& request : requests[i]) {
+      const Encoder& encoder = encoders[i].emplace_back(xs[i].form(), request);
+      in_one_pass = in_one_pass && encoder.takes_one_pass(false) && encoder.suits_gpu_kernel() &&
+                    encoder.shape() == encoders[0][0].shape();
+    }
+  }
+  if (!in_one_pass) return {encode(xs[0], requests[0]), encode(xs[1], requests[1])};
+
+  const Dims& shape = encoders[0][0].shape();
+  kernels::Encode kernel{.x = both->gate.view(shape), .up = both->up.view(shape), .grad = both->grad.view(shape)};
+  for (Encoder& encoder : encoders[0]) kernel.targets.push_back(encoder.target(true));
+  for (Encoder& encoder : encoders[1]) kernel.up_targets.push_back(encoder.target(true));
+  xs[0].device().run(kernel);
+  return {results_of(encoders[0]), results_of(encoders[1])};
 }
 
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use) {

@@ -1,6 +1,7 @@
 #pragma once
 // From a value to codes: calibration, scales, rounding.
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -55,6 +56,10 @@ struct EncodingRequest {
 /// Quantizes `x` for each request. Two requests share one read of `x` if they need no other rank's statistics.
 std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> requests);
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use);
+
+/// `encode` for two values, with at most two requests each. A GPU makes SwiGLU's two gradients in the same pass.
+std::array<std::vector<Encoded>, 2> encode_pair(const std::array<Value, 2>& xs,
+                                                const std::array<std::vector<EncodingRequest>, 2>& requests);
 
 /// The codes as a GEMM operand, with the scales that this rank's shard needs. It neither communicates nor gathers.
 GemmOperand as_operand(const Codes& codes);

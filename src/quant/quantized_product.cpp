@@ -42,14 +42,11 @@ LocalProduct QuantizedProduct::forward(const Value& a, const Value& b) {
   return product_.prepare(uses[0].forward->operand, uses[1].forward->operand, product_.result);
 }
 
-std::array<std::optional<GemmOperand>, 2> QuantizedProduct::encode_gradient(const Value& gradient) const {
+std::vector<EncodingRequest> QuantizedProduct::gradient_requests(const Value& gradient) const {
   Rank& rank = gradient.rank();
-  std::array<std::optional<GemmOperand>, 2> operands;
   std::vector<EncodingRequest> requests;
   for (std::size_t i = 0; i < 2; ++i) {
-    if (!backward_[i].residual) continue;
-    operands[i] = {gradient};
-    if (!recipe_.gradients.quantizes()) continue;
+    if (!backward_[i].residual || !recipe_.gradients.quantizes()) continue;
     EncodingRequest request{
         with_range(encoding_of(recipe_.gradients, gradient, outer(i), outer(1 - i)), history_.get(), Part::gradients),
         {.multiplier = absorbs(i) ? &*backward_[i].residual->operand.scales : nullptr,
@@ -59,11 +56,15 @@ std::array<std::optional<GemmOperand>, 2> QuantizedProduct::encode_gradient(cons
     const bool same_codes = !requests.empty() && !absorbs(0) && !absorbs(1) && requests[0].encoding == request.encoding;
     if (!same_codes) requests.push_back(request);
   }
-  if (requests.empty()) return operands;
-  const std::vector<Encoded> made = encode(gradient, requests);
+  return requests;
+}
+
+std::array<std::optional<GemmOperand>, 2> QuantizedProduct::gradient_operands(const Value& gradient,
+                                                                              std::span<const Encoded> made) const {
+  std::array<std::optional<GemmOperand>, 2> operands;
   for (const Encoded& encoded : made) observe(Part::gradients, encoded);
-  if (operands[0]) operands[0] = made.front().operand;
-  if (operands[1]) operands[1] = made.back().operand;
+  if (backward_[0].residual) operands[0] = made.empty() ? GemmOperand{gradient} : made.front().operand;
+  if (backward_[1].residual) operands[1] = made.empty() ? GemmOperand{gradient} : made.back().operand;
   return operands;
 }
 
@@ -79,12 +80,10 @@ Value QuantizedProduct::masked(std::size_t i, Value term) const {
   return zip(kernels::BinaryOp::multiply, term, *weight_mask_, term.form());
 }
 
-bool QuantizedProduct::adds_in_place(const LocalProduct& term) const {
+Array QuantizedProduct::sum_for(const LocalProduct& term) const {
   // A CPU gains more from merging the products of one input.
-  if (!owner_ || has_mask(1) || term.natural.device().preferences().fuses) return false;
-  const Array sum = owner_->gradient_to_add_to(term.natural.layout);
-  if (sum) term.add_to(sum);
-  return static_cast<bool>(sum);
+  if (!owner_ || has_mask(1) || !term.natural.device().preferences().gpu_fusions) return {};
+  return owner_->gradient_to_add_to(term.natural.layout);
 }
 
 Encoding QuantizedProduct::encoding_of(const Quantizer& wanted, const Value& x, const Names& kept, const Names& summed,

@@ -19,16 +19,20 @@ class QuantizedProduct {
   /// Quantizes the operands, and saves what the backward pass needs for those that require a gradient.
   LocalProduct forward(const Value& a, const Value& b);
 
-  /// The output gradient, quantized for each operand's backward GEMM. Empty for an operand that needs no gradient.
-  std::array<std::optional<GemmOperand>, 2> encode_gradient(const Value& gradient) const;
-  /// The GEMM for operand `i`'s gradient, given entry `i` of `encode_gradient`.
+  /// How the backward GEMMs want the output gradient quantized.
+  std::vector<EncodingRequest> gradient_requests(const Value& gradient) const;
+  /// The output gradient for each operand's backward GEMM, given what those requests `made`. Empty for an operand that
+  /// needs no gradient.
+  std::array<std::optional<GemmOperand>, 2> gradient_operands(const Value& gradient,
+                                                              std::span<const Encoded> made) const;
+  /// The GEMM for operand `i`'s gradient, given entry `i` of `gradient_operands`.
   LocalProduct backward(std::size_t i, const GemmOperand& gradient) const;
   /// Whether `masked` changes anything.
   bool has_mask(std::size_t i) const { return backward_[i].mask || (i == 1 && weight_mask_); }
   /// `term`, the result of `backward(i)`, zeroed where the operand lay outside the calibrated range.
   Value masked(std::size_t i, Value term) const;
-  /// Has `term`, the result of `backward(1)`, add itself to the parameter's gradient. False if it cannot.
-  bool adds_in_place(const LocalProduct& term) const;
+  /// The parameter's gradient so far, if `term`, the result of `backward(1)`, can add itself to that. Otherwise null.
+  Array sum_for(const LocalProduct& term) const;
 
  private:
   using SharedEncoded = std::shared_ptr<const Encoded>;

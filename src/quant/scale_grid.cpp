@@ -135,8 +135,7 @@ ScaleGrid::Side ScaleGrid::side_of(const Names& dims, std::int64_t tile, bool al
 }
 
 bool ScaleGrid::is_local() const {
-  return (spanned_ & form_.rank->mesh().active_axes()).empty() && rows_.tiles == 0 && columns_.tiles == 0 &&
-         (!shared_by_batch_ || matrices_[0] == 1);
+  return (spanned_ & form_.rank->mesh().active_axes()).empty() && rows_.tiles == 0 && columns_.tiles == 0;
 }
 
 Array ScaleGrid::combine(Array local, Reduction reduction, bool across_ranks) const {

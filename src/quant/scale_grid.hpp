@@ -21,8 +21,10 @@ class ScaleGrid {
   const Dims& matrices() const { return matrices_; }
   ScaleBlock local_block() const { return {rows_.step, columns_.step}; }
 
-  /// Whether the combined grid is the local one, with nothing to reduce.
+  /// Whether this rank has all that its scales depend on, in whole blocks.
   bool is_local() const;
+  /// Whether several local matrices have one set of scales, or none do and there are scales all the same.
+  bool spans_matrices() const { return shared_by_batch_ && matrices_[0] != 1; }
 
   /// Reduces one statistic per local block over matrices and ranks, into the combined grid. 0 must be neutral.
   Array combine(Array local, Reduction reduction, bool across_ranks = true) const;

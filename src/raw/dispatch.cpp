@@ -75,7 +75,10 @@ DispatchPlan::DispatchPlan(Rank& rank, const ConstBuffer& choices, std::int64_t 
                                    detail::Form{&rank, Layout().with_dim("experts", axes), {experts}});
   const Route::Counted& counted = route_->counted();
   rows_ = counted.received_rows;
-  group_sizes_.assign(counted.sizes.host_copy(), counted.sizes.host_copy() + counted.sizes.size());
+  const std::int32_t* known = counted.sizes.host_copy();
+  const std::vector<std::int32_t> sizes = known != nullptr ? std::vector(known, known + counted.sizes.size())
+                                                           : device.download<std::int32_t>(counted.sizes);
+  group_sizes_.assign(sizes.begin(), sizes.end());
 }
 
 InFlight start_dispatch(const DispatchPlan& plan, const ConstBuffer& tokens, const Buffer& rows,

@@ -6,6 +6,11 @@
 
 namespace tessera::detail {
 
+/// What scales gradients of this norm down to `limit`, unless that is 0.
+constexpr float clip_factor(float norm, double limit) {
+  return static_cast<float>(limit > 0 && limit < norm + 1e-6 ? limit / (norm + 1e-6) : 1);
+}
+
 /// A step of AdamW as float32 multipliers, which are worked out in double.
 struct AdamWFactors {
   float grad, weight;

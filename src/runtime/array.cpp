@@ -40,6 +40,7 @@ Array Array::flat_part(std::int64_t first, std::int64_t count) const {
   Array array = *this;
   array.offset_ += first;
   array.shape_ = {count};
+  array.host_cache_.reset();
   return array;
 }
 
@@ -51,6 +52,12 @@ Array Array::with_host_copy(std::vector<std::int32_t> values) const {
   values.insert(values.begin(), offset_, 0);
   Array array = *this;
   array.host_copy_ = std::make_shared<const std::vector<std::int32_t>>(std::move(values));
+  return array;
+}
+
+Array Array::with_host_cache() const {
+  Array array = *this;
+  array.host_cache_ = std::make_shared<std::vector<std::int32_t>>();
   return array;
 }
 

@@ -65,7 +65,12 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "CumulativeSum",
                                         "FindFirst",
                                         "LayerNorm",
-                                        "LayerNormGradient"};
+                                        "LayerNormGradient",
+                                        "Proportions",
+                                        "ProportionsGradient",
+                                        "PlaceRuns",
+                                        "MergedSumSquares",
+                                        "MergedAdamW"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {
@@ -178,7 +183,35 @@ void Device::write(std::span<const std::byte> from, const Array& to) {
 
 void Device::read(const Array& from, std::span<std::byte> to) {
   require_bytes("read", from, to.size());
-  copy_out(from.view(), to);
+  std::vector<detail::HostCopy> copies{{from.view(), to}};
+  std::vector<std::shared_ptr<detail::Readback::State>> served;
+  for (const auto& waiting : std::exchange(readbacks_, {})) {
+    const auto state = waiting.lock();
+    if (state) copies.push_back({served.emplace_back(state)->array.view(), state->bytes});
+  }
+  ++meter_->usage.reads;
+  copy_all_out(copies);
+  for (const auto& state : served) state->array = {};
+}
+
+void Device::copy_all_out(std::span<const detail::HostCopy> copies) {
+  for (const auto& [from, to] : copies) copy_out(from, to);
+}
+
+detail::Readback Device::start_read(const Array& from) {
+  const auto state = std::make_shared<detail::Readback::State>(
+      detail::Readback::State{this, from, std::vector<std::byte>(static_cast<std::size_t>(from.bytes()))});
+  if (holds_values()) readbacks_.push_back(state);
+  return detail::Readback(state);
+}
+
+const std::vector<std::byte>& detail::Readback::bytes() const {
+  State& state = *state_;
+  if (!state.array || !state.device->holds_values()) return state.bytes;
+  std::erase_if(state.device->readbacks_, [this](const auto& other) { return other.lock() == state_; });
+  state.device->read(state.array, state.bytes);
+  state.array = {};
+  return state.bytes;
 }
 
 void Device::run(const kernels::Kernel& kernel) {

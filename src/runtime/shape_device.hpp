@@ -8,7 +8,7 @@ namespace tessera::detail {
 
 /// The CUDA device's preferences, which the planner uses for a GPU too.
 inline constexpr DevicePreferences gpu_preferences{
-    .logits_at_once = std::int64_t{1} << 28, .tensor_cores = true, .fuses = false};
+    .logits_at_once = std::int64_t{1} << 28, .tensor_cores = true, .gpu_fusions = true};
 
 /// The kernel's name, such as "Gemm".
 std::string_view name_of(const kernels::Kernel& kernel);

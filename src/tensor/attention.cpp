@@ -56,31 +56,6 @@ void require_extents(const Value& q, const Value& k, const Value& v, bool causal
 
 }  // namespace
 
-Value rope(const Value& operand, const Value& frequencies, const RopeOptions& options) {
-  const Layout& layout = operand.layout();
-  const Value x = curable(rules::rope(layout)) ? reshard(operand, layout.without_axes(layout.axes_at(3))) : operand;
-  require(rules::rope(x.layout()), "rope", {&layout});
-  require_same_rank("rope", x, frequencies);
-  if (2 * frequencies.shape()[0].size > x.shape()[3].size) {
-    throw LayoutError(Fault::mismatched_extents,
-                      fmt::format("rope of [{}]: {} pairs do not fit in the width {}.", to_string(layout),
-                                  frequencies.shape()[0].size, x.shape()[3].size));
-  }
-  if (is_recorded(frequencies)) throw InputError("rope: the frequencies get no gradient. Detach them.");
-  if (options.positions && options.first_position != 0)
-    throw InputError("rope: both positions and a first_position were given. Add it to the positions instead.");
-  const Array positions = options.positions ? local_ids("rope", "positions", options.positions->untyped(), x) : Array();
-  const auto rotate = [table = frequencies.local(), positions, options](const Value& in, bool inverse) {
-    const Array out = in.form().empty(in.dtype());
-    in.device().run(kernels::Rope{in.local().view(), out.view(), table.view(),
-                                  options.first_position + in.form().box().origin[1], options.amplitude,
-                                  options.interleaved, inverse, view_if_any(positions)});
-    return Value(in.form(), out);
-  };
-  return record(rotate(x, false), {&x},
-                [rotate](const Value& gradient, const Inputs& inputs) { inputs.give(0, rotate(gradient, true)); });
-}
-
 Value attention(const Value& queries, const Value& k, const Value& v, const AttentionOptions& options) {
   const Verdict verdict = rules::attention(queries.layout(), k.layout(), v.layout());
   if (!curable(verdict)) require(verdict, "attention", {&queries.layout(), &k.layout(), &v.layout()});

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "tensor/deferred.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/route.hpp"
@@ -41,8 +42,14 @@ Transfer start_homeward(const Array& rows, Route& route) {
       {.index = counted.expert_rows, .runs = counted.received_runs});
 }
 
-/// A lazy value that waits for the rows that `start_outward` sends.
+/// A lazy value that waits for the rows that `start_outward` sends. Rows that stay on a GPU are deferred instead, so
+/// that a recipe quantizes them straight from the tokens.
 Value sent_to_experts(const Value& tokens, const Form& rows, Route& route, const Array& weights = {}) {
+  if (tokens.device().preferences().gpu_fusions && tokens.rank().mesh().size_of(route.exchange_axes()) == 1) {
+    return defer(
+        rows, tokens.dtype(),
+        Deferred::Gathered{by_token(tokens.local(), route), {route.counted().order, assignments(route)[1], weights}});
+  }
   return Value::lazy(rows, tokens.dtype(),
                      [transfer = start_outward(tokens.local(), route, weights)]() mutable { return transfer.wait(); });
 }

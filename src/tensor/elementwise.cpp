@@ -4,6 +4,7 @@
 #include <array>
 
 #include "tensor/alignment.hpp"
+#include "tensor/deferred.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tensor/tape.hpp"
@@ -72,21 +73,23 @@ Value binary_gradient(BinaryOp op, std::size_t which, const Value& gradient, con
 
 Value finished(const Value& x) { return reshard(x, x.layout().with_unreduced({})); }
 
+Value record_sum(BinaryOp op, const Value& result, const Value& a, const Value& b) {
+  const std::array names{a.layout().names(), b.layout().names()};
+  return record(result, {&a, &b}, [op, names](const Value& gradient, const Inputs& inputs) {
+    for (std::size_t i = 0; i < 2; ++i) {
+      if (!inputs.wants(i)) continue;
+      const Value term = reduced_locally(Reduction::sum, gradient, names[i]);
+      inputs.give(i, op == BinaryOp::subtract && i == 1 ? affine(term, -1, 0) : term);
+    }
+  });
+}
+
 }  // namespace
 
 Value binary(BinaryOp op, const Value& a, const Value& b) {
   const Aligned in = align_for(op, a, b);
   const Value result(in.result, zipped_elements(op, in.a, in.b, in.result));
-  if (op == BinaryOp::add || op == BinaryOp::subtract) {
-    const std::array names{a.layout().names(), b.layout().names()};
-    return record(result, {&a, &b}, [op, names](const Value& gradient, const Inputs& inputs) {
-      for (std::size_t i = 0; i < 2; ++i) {
-        if (!inputs.wants(i)) continue;
-        const Value term = reduced_locally(Reduction::sum, gradient, names[i]);
-        inputs.give(i, op == BinaryOp::subtract && i == 1 ? affine(term, -1, 0) : term);
-      }
-    });
-  }
+  if (op == BinaryOp::add || op == BinaryOp::subtract) return record_sum(op, result, a, b);
   return record(result, {&a, &b}, [op, x = in.a, y = in.b](const Value& gradient, const Inputs& inputs) {
     for (std::size_t i = 0; i < 2; ++i) {
       if (!inputs.wants(i)) continue;
@@ -94,6 +97,12 @@ Value binary(BinaryOp op, const Value& a, const Value& b) {
       inputs.give(i, reduced_locally(Reduction::sum, binary_gradient(op, i, gradient, x, y), own));
     }
   });
+}
+
+Value deferred_sum(const Value& a, const Value& b) {
+  if (!a.device().preferences().gpu_fusions || a.layout() != b.layout()) return binary(BinaryOp::add, a, b);
+  const Aligned in = align_for(BinaryOp::add, a, b);
+  return record_sum(BinaryOp::add, defer(in.result, a.dtype(), Deferred::Sum{in.a.local(), in.b.local()}), a, b);
 }
 
 Value binary(BinaryOp op, const Term& a, const Term& b) { return binary(op, tensor_beside(a, b), tensor_beside(b, a)); }
@@ -150,14 +159,12 @@ Value deferred_swiglu(const Value& gate, const Value& up) {
   const Aligned in = align("swiglu", rules::nonlinear_pair(gate.layout(), up.layout()), gate, up);
   const Array gates = in.a.local();
   const Array ups = in.b.local();
-  const Value result = Value::deferred_swiglu(in.result, {gates, ups});
+  const Value result = defer(in.result, gates.dtype(), Deferred::SwiGlu{gates, ups});
   return record(result, {&gate, &up}, [gates, ups](const Value& gradient, const Inputs& inputs) {
-    const Array dgate = gradient.form().empty(gates.dtype());
-    const Array dup = gradient.form().empty(ups.dtype());
-    gradient.device().run(
-        kernels::SwiGluGradient{gates.view(), ups.view(), gradient.local().view(), dgate.view(), dup.view()});
-    inputs.give(0, {gradient.form(), dgate});
-    inputs.give(1, {gradient.form(), dup});
+    using Gradient = Deferred::SwiGluGradient;
+    const auto both = std::make_shared<Gradient::Both>(Gradient::Both{gates, ups, gradient.local()});
+    inputs.give(0, defer(gradient.form(), gates.dtype(), Gradient{both, 0}));
+    inputs.give(1, defer(gradient.form(), ups.dtype(), Gradient{both, 1}));
   });
 }
 

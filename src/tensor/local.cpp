@@ -105,6 +105,11 @@ std::int64_t local_count(const Form& form, const Names& dims) {
   return count;
 }
 
+bool has_whole_rows(const Value& x, const Name& dim) {
+  return x.layout().names().back() == dim && !x.shape().back().ragged &&
+         x.rank().mesh().size_of(x.layout().axes_of(dim)) == 1;
+}
+
 Value reduced_locally(Reduction op, const Value& x, const Names& kept) {
   const Layout& layout = x.layout();
   if (kept == layout.names()) return x.detached();

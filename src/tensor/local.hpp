@@ -45,6 +45,9 @@ Value reduced_locally(Reduction op, const Value& x, const Names& kept);
 /// The number of elements that this rank holds along `dims`.
 std::int64_t local_count(const Form& form, const Names& dims);
 
+/// Whether `dim` is whole and comes last, as kernels on rows need.
+bool has_whole_rows(const Value& x, const Name& dim);
+
 /// Adds a term of the same form to a sum that has begun, in place unless something else refers to its elements.
 void accumulate_into(std::optional<Value>& sum, const Value& term);
 

@@ -26,12 +26,13 @@ struct LocalProduct {
   Array sizes{};  ///< The groups' numbers of rows.
 
   Value run(DType dtype) const;
-  /// Adds the result to `sum`, which is in the natural order. Its kind is not `grouped`.
-  void add_to(const Array& sum) const;
 };
 
 /// The results of products of one kind that have an operand in common, from one kernel.
 std::vector<Value> run_merged(std::span<const LocalProduct> products, DType dtype);
+
+/// On a GPU, adds each of those results to its sum, which is in the natural order. Their kind is not `grouped`.
+void add_each_to(std::span<const Array> sums, std::span<const LocalProduct> products);
 
 /// Whether `run_summed` takes these two.
 bool can_sum(const LocalProduct& a, const LocalProduct& b);

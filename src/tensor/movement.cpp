@@ -222,6 +222,7 @@ Value moved(const Value& x, const Layout& to) {
   if (x.layout() == to) return x.detached();
   const Form form{&x.rank(), to, x.shape()};
   const bool stays = same_bytes(x.layout(), to, x.rank().mesh());
+  if (stays && x.deferred_work()) return Value::deferred(form, x.dtype(), x.deferred_work());
   if (stays && !x.is_lazy()) return {form, x.local()};
   const auto fetch = [x = x.detached(), to, stays] { return stays ? x.local() : start_move(x, to)(); };
   return x.is_lazy() ? Value::lazy(form, x.dtype(), fetch) : Value(form, fetch());

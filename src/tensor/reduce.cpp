@@ -1,6 +1,7 @@
 #include "tessera/tensor/reduce.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "tensor/local.hpp"
@@ -37,6 +38,25 @@ Value wide_logits(std::string_view operation, const Value& x, const Names& over)
   return cast(reshard(x, finished), DType::float32);
 }
 
+/// `x` is float32, and `kernel` has no views yet.
+Value fused_proportions(const Value& x, kernels::Proportions kernel) {
+  const Names& names = x.layout().names();
+  const Dims shape{local_count(x.form(), names - Names{names.back()}), x.shape().back().size};
+  const Array in = x.local(), out = x.form().empty(DType::float32),
+              totals = x.device().empty(DType::float32, {shape[0]});
+  kernel.x = in.view(shape);
+  kernel.out = out.view(shape);
+  kernel.totals = totals.view();
+  x.device().run(kernel);
+  return record({x.form(), out}, {&x},
+                [kernel, viewed = std::array{out, totals}](const Value& gradient, const Inputs& inputs) {
+                  const Array grad = gradient.local(), dx = gradient.form().empty(DType::float32);
+                  gradient.device().run(
+                      kernels::ProportionsGradient{kernel, grad.view(kernel.out.shape), dx.view(kernel.out.shape)});
+                  inputs.give(0, {gradient.form(), dx});
+                });
+}
+
 }  // namespace
 
 Value sum(const Value& x, const Names& over) { return cast(wide_sum("sum", x, over), x.dtype()); }
@@ -58,8 +78,18 @@ Value mean(const Value& x, const Names& over) {
 
 Value softmax(const Value& operand, const Names& over) {
   const Value x = wide_logits("softmax", operand, over);
+  if (over.size() == 1 && has_whole_rows(x, over[0]))
+    return cast(fused_proportions(x, {.softmax = true}), operand.dtype());
   const Value exponentials = unary(UnaryOp::exp, binary(BinaryOp::subtract, x, max(x.detached(), over)));
   return cast(binary(BinaryOp::divide, exponentials, sum(exponentials, over)), operand.dtype());
+}
+
+Value proportions(const Value& operand, const Names& over, float total) {
+  constexpr float epsilon = 1e-20F;
+  const Value x = wide_logits("proportions", operand, over);
+  if (over.size() == 1 && has_whole_rows(x, over[0]))
+    return cast(fused_proportions(x, {.epsilon = epsilon, .factor = total}), operand.dtype());
+  return cast(affine(binary(BinaryOp::divide, x, affine(sum(x, over), 1, epsilon)), total, 0), operand.dtype());
 }
 
 Value log_softmax(const Value& operand, const Names& over) {

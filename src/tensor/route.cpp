@@ -1,9 +1,6 @@
 #include "tensor/route.hpp"
 
-#include <algorithm>
-#include <iterator>
 #include <limits>
-#include <numeric>
 #include <vector>
 
 namespace tessera::detail {
@@ -25,20 +22,6 @@ void require_indexable(std::int64_t rows) {
   throw InputError("dispatch: a rank would have " + std::to_string(rows) +
                    " rows, which is 2^31 or more. Use microbatches.");
 }
-
-/// For rows that arrive as runs of `incoming[sender, expert]`, where each lies once they are sorted by expert.
-Ints rows_by_expert(const Ints& incoming, const Ints& sizes) {
-  Ints next(sizes.size());
-  std::exclusive_scan(sizes.begin(), sizes.end(), next.begin(), 0);
-  Ints rows;
-  rows.reserve(next.back() + sizes.back());
-  for (std::size_t run = 0; run < incoming.size(); ++run) {
-    std::generate_n(std::back_inserter(rows), incoming[run], [&row = next[run % next.size()]] { return row++; });
-  }
-  return rows;
-}
-
-Array upload(Device& device, const Ints& values) { return device.upload<std::int32_t>(values, {std::ssize(values)}); }
 
 }  // namespace
 
@@ -66,12 +49,21 @@ const Route::Counted& Route::counted() {
   const Array arrived = counts_.value().wait();
   const std::int64_t members = choices_.rank->mesh().size_of(exchange_axes_);
   const std::int64_t own_experts = experts_.box().extents[0];
+  if (members == 1 && own_experts == experts_.shape[0].size) {
+    // This rank serves all its own assignments, so the host need not wait for a count.
+    const std::int64_t rows = order_.size();
+    return counted_.emplace(Counted{.sent = {rows},
+                                    .received = {rows},
+                                    .sent_rows = rows,
+                                    .received_rows = rows,
+                                    .order = order_,
+                                    .sizes = own_counts_.with_host_cache()});
+  }
+  const Readback of_peers = device.start_read(arrived);
   const Ints outgoing = device.holds_values()
                             ? device.download<std::int32_t>(own_counts_)
                             : balanced_counts(own_counts_.size(), order_.size(), experts_.shape[0].size);
-  // On a GPU each read waits for the queue, and a lone rank receives what it sends.
-  Ints incoming =
-      device.holds_values() && members > 1 ? device.download<std::int32_t>(arrived) : outgoing;  // [sender, expert]
+  Ints incoming = of_peers.get<std::int32_t>();  // [sender, expert]
   if (!device.holds_values()) {
     const std::int64_t first =
         choices_.rank->mesh().index_in_group(choices_.rank->index(), exchange_axes_) * own_experts;
@@ -92,9 +84,12 @@ const Route::Counted& Route::counted() {
 
   Ints sizes(own_experts);
   for (std::int64_t i = 0; i < members * own_experts; ++i) sizes[i % own_experts] += incoming[i];
-  found.sizes = upload(device, sizes).with_host_copy(sizes);
+  found.sizes = device.upload<std::int32_t>(sizes, {own_experts}).with_host_copy(sizes);
   found.order = order_.flat_part(0, found.sent_rows);
-  if (members > 1 && own_experts > 1) found.expert_rows = upload(device, rows_by_expert(incoming, sizes));
+  if (members > 1 && own_experts > 1) {
+    found.expert_rows = device.empty(DType::int32, {found.received_rows});
+    device.run(kernels::PlaceRuns{arrived.view({members, own_experts}), found.expert_rows.view()});
+  }
   return counted_.emplace(std::move(found));
 }
 

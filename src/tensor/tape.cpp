@@ -76,6 +76,13 @@ void Inputs::give(std::size_t input, const Value& term) const {
   if (wants(input)) add_term(*node_.inputs[input], term);
 }
 
+std::optional<Value> Inputs::take(std::size_t input, const Layout& layout, DType dtype) const {
+  if (!wants(input)) return std::nullopt;
+  Node& node = *node_.inputs[input];
+  if (node.gradient_layout != layout || node.gradient_dtype != dtype) return std::nullopt;
+  return std::exchange(node.gradient, std::nullopt);
+}
+
 // A long chain of records would overflow the stack if each destroyed the one before it.
 Node::~Node() {
   rule = nullptr;
@@ -121,7 +128,9 @@ std::vector<Value> record_several(std::vector<Value> results, std::span<const Va
 
 std::function<Value()> record_transfer(const Value& x, const Value& started,
                                        std::function<Value(const Value&)> start_back) {
-  const auto arrived = [](const Value& lazy) { return Value(lazy.form(), lazy.local()); };
+  const auto arrived = [](const Value& sent) {
+    return sent.is_lazy() ? Value(sent.form(), sent.local()) : sent.detached();
+  };
   const Value recorded = record(
       started, {&x}, [arrived](const Value& gradient, const Inputs& inputs) { inputs.give(0, arrived(gradient)); });
   if (recorded.node()) recorded.node()->gradient_layout = x.layout().gradient();

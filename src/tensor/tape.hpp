@@ -23,6 +23,8 @@ class Inputs {
   /// Adds a term to the gradient, if it is wanted. It may be in whatever layout the rule produced locally: the tape
   /// reshards it.
   void give(std::size_t input, const Value& term) const;
+  /// Takes away the gradient so far, if there is one with this layout and type. The rule must add it to its own term.
+  std::optional<Value> take(std::size_t input, const Layout& layout, DType dtype) const;
 
  private:
   const Node& node_;

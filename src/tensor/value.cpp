@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tensor/deferred.hpp"
 #include "tessera/layout/elementwise_rules.hpp"
 
 namespace tessera::detail {
@@ -25,20 +26,15 @@ Value Value::lazy(const Form& form, DType dtype, std::function<Array()> fetch) {
   return Value(std::make_shared<State>(form, dtype, Array(), std::move(fetch)));
 }
 
-Value Value::deferred_swiglu(const Form& form, const SwiGluOperands& operands) {
-  auto state = std::make_shared<State>(form, operands.gate.dtype(), Array(), nullptr);
-  state->deferred = operands;
+Value Value::deferred(const Form& form, DType dtype, std::shared_ptr<Deferred> work) {
+  auto state = std::make_shared<State>(form, dtype, Array(), nullptr);
+  state->deferred = std::move(work);
   return Value(std::move(state));
 }
 
 Array Value::local() const {
   if (is_lazy()) return state_->fetch();
-  if (state_->deferred) {
-    state_->local = form().empty(dtype());
-    device().run(kernels::SwiGlu{state_->deferred->gate.view(), state_->deferred->up.view(), state_->local.view()});
-    state_->deferred.reset();
-  }
-  return state_->local;
+  return state_->deferred ? state_->deferred->elements(form(), dtype()) : state_->local;
 }
 
 Value Value::with_node(std::shared_ptr<Node> node) const {

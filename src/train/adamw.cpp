@@ -48,21 +48,25 @@ void AdamWRule::update_with(const ParameterUpdate& parameter, const ShardedTenso
                      to_string(sizes(gradient.shape())) + " does not have the dimensions of " + state.subject());
   }
   const Array own_gradient = detail::moved(gradient.untyped(), state.master_form().layout).local();
+  parameter.weights.rank().device().run(kernel_for(parameter, own_gradient));
+}
+
+detail::kernels::AdamW AdamWRule::kernel_for(const ParameterUpdate& parameter, const Array& gradient) const {
+  detail::ParameterState& state = parameter.weights.state();
   const Array weights = state.writable_master();
   const Array copy = state.room_for_working_copy();
-  parameter.weights.rank().device().run(
-      detail::kernels::AdamW{.weights = weights.view(),
-                             .grad = own_gradient.view(),
-                             .first_moment = parameter.state[0].state().writable_master().view(),
-                             .second_moment = parameter.state[1].state().writable_master().view(),
-                             .grad_factor = parameter.clip_factor,
-                             .learning_rate = parameter.learning_rate,
-                             .beta1 = options_.beta1,
-                             .beta2 = options_.beta2,
-                             .epsilon = options_.epsilon,
-                             .weight_decay = parameter.weight_decay,
-                             .step = parameter.step,
-                             .working_copy = copy ? std::optional(copy.view()) : std::nullopt});
+  return {.weights = weights.view(),
+          .grad = gradient.view(),
+          .first_moment = parameter.state[0].state().writable_master().view(),
+          .second_moment = parameter.state[1].state().writable_master().view(),
+          .grad_factor = parameter.clip_factor,
+          .learning_rate = parameter.learning_rate,
+          .beta1 = options_.beta1,
+          .beta2 = options_.beta2,
+          .epsilon = options_.epsilon,
+          .weight_decay = parameter.weight_decay,
+          .step = parameter.step,
+          .working_copy = copy ? std::optional(copy.view()) : std::nullopt};
 }
 
 AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options)

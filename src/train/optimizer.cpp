@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <typeinfo>
 #include <utility>
 
 #include "nn/path_pattern.hpp"
 #include "parameter/parameter_state.hpp"
+#include "runtime/adamw_factors.hpp"
 #include "tessera/nn/quantization.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/gradient.hpp"
+#include "tessera/train/adamw.hpp"
 #include "train/setting_range.hpp"
 
 namespace tessera {
@@ -39,6 +42,31 @@ std::string first_and_count(const std::vector<std::string>& paths) {
   return fmt::format("'{}'{}", paths[0], paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
 }
 
+/// Finishes the gradients, and leaves the sum of their squares on the device.
+Array squared_norm(const ParameterList& parameters) {
+  Rank& rank = parameters.begin()->parameter.rank();
+  const Axes& all = rank.mesh().active_axes();
+  const Array own = rank.device().full(DType::float32, {1}, 0);
+  std::vector<detail::kernels::SumSquares> parts;
+  for (const NamedParameter& entry : parameters) {
+    if (!entry.parameter.trainable() || !entry.parameter.state().has_gradient()) continue;
+    const ShardedTensor<float, Auto> gradient = entry.parameter.gradient();  // The parameter keeps it.
+    // Of the ranks that hold the same part, the first counts it.
+    if (rank.mesh().index_in_group(rank.index(), all - gradient.layout().axes()) == 0)
+      parts.push_back({gradient.local().view(), own.view()});
+  }
+  if (!parts.empty()) rank.device().run(detail::kernels::Merged<detail::kernels::SumSquares>{parts});
+  return rank.communicator().all_reduce(own, all).wait();
+}
+
+float root_of(const Array& square, Device& device) { return std::sqrt(device.start_read(square).get<float>()[0]); }
+
+/// A derived rule may do anything, so it does not count.
+bool has_plain_adamw(const OptimizerGroup& group) {
+  const UpdateRule* rule = group.rule.get();
+  return rule != nullptr && typeid(*rule) == typeid(AdamWRule);
+}
+
 }  // namespace
 
 bool is_linear_weight(const NamedParameter& entry) { return entry.parameter.operation() != Operation::none; }
@@ -52,18 +80,7 @@ ParameterSelector path_matches(const std::string& pattern) {
 
 float gradient_norm(const ParameterList& parameters) {
   if (parameters.size() == 0) return 0;
-  Rank& rank = parameters.begin()->parameter.rank();
-  const Axes& all = rank.mesh().active_axes();
-  const Array own = rank.device().full(DType::float32, {1}, 0);
-  for (const NamedParameter& entry : parameters) {
-    if (!entry.parameter.trainable()) continue;
-    const ShardedTensor<float, Auto> gradient = entry.parameter.gradient();
-    // Of the ranks that hold the same part, the first counts it.
-    if (rank.mesh().index_in_group(rank.index(), all - gradient.layout().axes()) != 0) continue;
-    rank.device().run(detail::kernels::SumSquares{gradient.local().view(), own.view()});
-  }
-  const Array total = rank.communicator().all_reduce(own, all).wait();
-  return rank.device().holds_values() ? std::sqrt(rank.device().download<float>(total)[0]) : 0;
+  return root_of(squared_norm(parameters), parameters.begin()->parameter.rank().device());
 }
 
 Optimizer::Optimizer(const ParameterList& parameters, std::vector<std::string> state_names,
@@ -171,7 +188,7 @@ std::vector<double> Optimizer::group_rates(double learning_rate) const {
   return rates;
 }
 
-void Optimizer::update_members(std::size_t group, double learning_rate, float clip_factor) {
+std::vector<ParameterUpdate> Optimizer::members_of(std::size_t group, double learning_rate, float clip_factor) const {
   std::vector<ParameterUpdate> members;
   for (const Slot& slot : slots_) {
     const AnyParameter& weights = slot.entry.parameter;
@@ -180,7 +197,38 @@ void Optimizer::update_members(std::size_t group, double learning_rate, float cl
     members.push_back({weights, slot.state, learning_rate, clip_factor, decays,
                        decays ? groups_[group].weight_decay : 0, updates_, slot.entry.path});
   }
-  if (!members.empty()) rule_of(group).update_group(members);
+  return members;
+}
+
+float Optimizer::update_by_rules(const std::vector<double>& rates) {
+  const float norm = gradient_norm(parameters_);
+  if (!std::isfinite(norm)) return norm;
+  ++updates_;
+  for (std::size_t group = 0; group < groups_.size(); ++group) {
+    const auto members = members_of(group, rates[group], detail::clip_factor(norm, options_.clip_norm));
+    if (!members.empty()) rule_of(group).update_group(members);
+  }
+  return norm;
+}
+
+// One kernel clips, skips and updates, so a GPU need not wait for the host to read the norm.
+float Optimizer::update_on_device(const std::vector<double>& rates) {
+  Device& device = slots_[0].entry.parameter.rank().device();
+  const Array square = squared_norm(parameters_);
+  std::vector<detail::kernels::AdamW> parts;
+  for (std::size_t group = 0; group < groups_.size(); ++group) {
+    const auto& rule = dynamic_cast<const AdamWRule&>(rule_of(group));
+    for (ParameterUpdate& member : members_of(group, rates[group], 1)) {
+      ++member.step;
+      detail::kernels::AdamW& part = parts.emplace_back(rule.kernel_for(member, member.weights.gradient().local()));
+      part.squared_norm = square.view();
+      part.clip_norm = options_.clip_norm;
+    }
+  }
+  if (!parts.empty()) device.run(detail::kernels::Merged<detail::kernels::AdamW>{parts});
+  const float norm = root_of(square, device);
+  updates_ += std::isfinite(norm) ? 1 : 0;
+  return norm;
 }
 
 StepResult Optimizer::step(double learning_rate) {
@@ -196,16 +244,13 @@ StepResult Optimizer::step(double learning_rate) {
   if (!empty && !options_.allow_unused) require_gradients();
 
   const NoGradients untracked(slots_[0].entry.parameter.rank());
-  const float norm = empty ? 0 : gradient_norm(parameters_);
+  const auto finish_quantization = detail::start_finishing_quantization(parameters_);
+  const float norm = empty                                           ? 0
+                     : std::ranges::all_of(groups_, has_plain_adamw) ? update_on_device(rates)
+                                                                     : update_by_rules(rates);
   const bool applied = !empty && std::isfinite(norm);
-  const double limit = options_.clip_norm;
-  const auto clip_factor = static_cast<float>(limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1);
-  updates_ += applied ? 1 : 0;
-
-  for (std::size_t group = 0; applied && group < groups_.size(); ++group)
-    update_members(group, rates[group], clip_factor);
   for (const Slot& slot : slots_) slot.entry.parameter.clear_gradient();
-  finish_quantization_step(parameters_, updates_, applied);
+  finish_quantization(updates_, applied);
   return {norm, applied, empty};
 }
 

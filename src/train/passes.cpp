@@ -21,19 +21,23 @@ bool suits_own_loss(const Batch& batch) { return !batch.is_local() && !batch.has
 
 bool scores_nothing(const Batch& batch) { return batch.has_targets() && batch.total_weight() == 0; }
 
-float finished_loss(const LanguageModel::Scalar& total) {
-  const auto finished = reshard<P<"">>(total);
-  return total.rank().device().holds_values() ? item(finished) : 0;
+std::function<float()> finished_loss(const LanguageModel::Scalar& total) {
+  return [loss = total.rank().device().start_read(reshard<P<"">>(total).local())] { return loss.get<float>()[0]; };
 }
 
 }  // namespace
 
 float accumulate_gradients(const LanguageModel& model, const Batch& batch, std::int64_t microbatches,
                            const Objective& objective) {
+  return detail::start_accumulating(model, batch, microbatches, objective)();
+}
+
+std::function<float()> detail::start_accumulating(const LanguageModel& model, const Batch& batch,
+                                                  std::int64_t microbatches, const Objective& objective) {
   const std::vector<Batch> parts = batch.microbatches(microbatches);
   if (scores_nothing(batch)) {
     for (const NamedParameter& entry : ParameterList(model)) entry.parameter.state().had_empty_batch = true;
-    return std::numeric_limits<float>::quiet_NaN();
+    return [] { return std::numeric_limits<float>::quiet_NaN(); };
   }
   std::optional<LanguageModel::Scalar> total;
   for (const Batch& part : parts) {
@@ -61,7 +65,7 @@ float evaluate(const LanguageModel& model, const Batch& batch, std::int64_t micr
                             : suits_own_loss(batch) ? model.summed_loss(part.host_rows()) / part.mean_divisor()
                                                     : next_token_loss(model.forward(part)));
   }
-  return finished_loss(*total);
+  return finished_loss(*total)();
 }
 
 Evaluation evaluate(const LanguageModel& model, const TokenData& data, std::int64_t batch_rows,

@@ -51,15 +51,15 @@ TEST_CASE("Each slow route is counted with its cause, once for each kernel") {
     const emulator::With machine(settings);
     return as_lines(fallbacks_of_a_pass(name, recipe, false));
   };
-  // Both models have two layers. A dense one has seven weights, and a sparse one three stacks, each with three
-  // products.
+  // Both models have two layers. Once projections are merged, a dense one has four kernels of products and a
+  // sparse one two grouped ones, and each has two more for its gradients.
   CHECK(said({.cudnn = false}, "qwen3", "none") ==
         "4: causal attention runs without cuDNN, since cuDNN is not installed\n");
   CHECK(said({.fp8_algorithms = false}, "qwen3", "fp8_block") ==
-        "28: products of e4m3 by e4m3 run in bfloat16, since cuBLASLt has no fp8 algorithm for them\n"
-        "14: products of e4m3 by e4m3 run in float32, since cuBLASLt has no fp8 algorithm for them\n");
+        "16: products of e4m3 by e4m3 run in bfloat16, since cuBLASLt has no fp8 algorithm for them\n"
+        "8: products of e4m3 by e4m3 run in float32, since cuBLASLt has no fp8 algorithm for them\n");
   CHECK(said({.capability = 80}, "qwen3_moe", "none") ==
-        "18: grouped products run one group at a time, since CUTLASS's kernels are for Hopper\n");
+        "12: grouped products run one group at a time, since CUTLASS's kernels are for Hopper\n");
   CHECK_THAT(said({.capability = 80}, "qwen3", "fp8_full"), says("this GPU has no fp8 units"));
   CHECK_THAT(said({}, "qwen3", "int8"), says("no int8 kernel"));
 

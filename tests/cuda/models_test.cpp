@@ -199,7 +199,8 @@ TEST_CASE("On Hopper, a step takes every fast route and no slow one") {
     for (const Fallback& fallback : rank.device().fallbacks()) FAIL_CHECK(fallback.cause);
     // Two layers, each with four dense weights and three stacks, and three products for each of those.
     CHECK(context.routes->fp8 == 2 * 4 * 3);
-    CHECK(context.routes->cutlass == 2 * 3 * 3);
+    // The gate and up stacks share a launch for their result, and for their own gradient.
+    CHECK(context.routes->cutlass == 2 * (3 * 3 - 2));
     CHECK((packed ? context.routes->flash : context.routes->cudnn) == 2 * 2);
   });
 }

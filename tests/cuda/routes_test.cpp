@@ -10,6 +10,7 @@
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
 #include "support/ranks.hpp"
+#include "tessera/train/trainer.hpp"
 
 namespace tessera::test {
 namespace {
@@ -55,7 +56,7 @@ Calls calls_of_a_step(const char* model_name, const char* recipe, const Mesh& me
   return calls;
 }
 
-TEST_CASE("A step reads only its loss, its norm, and each sparse layer's counts and load") {
+TEST_CASE("A hand-written step reads only its loss, its norm, the loads, and the counts that cross ranks") {
   const int capability = GENERATE(80, 90);
   const emulator::With generation({.capability = capability});
   const Calls dense = calls_of_a_step("qwen3", "fp8_full", {{"data", 2}, {"tensor", 2}});
@@ -65,15 +66,74 @@ TEST_CASE("A step reads only its loss, its norm, and each sparse layer's counts 
   const Calls sparse = calls_of_a_step("deepseek_v3", "fp8_block", {{"expert", 2}});
   CHECK(sparse.reads == 2 * (2 + 2 + 1));
   CHECK(sparse.blocking_waits == 0);
-  // One rank receives what it sends.
-  CHECK(calls_of_a_step("deepseek_v3", "fp8_block").reads == 2 + 1 + 1);
+  // One rank needs its counts only where it runs one product for each group, and then once.
+  CHECK(calls_of_a_step("deepseek_v3", "fp8_block").reads == 2 + 1 + (capability == 90 ? 0 : 1));
   // Delayed scales are kept on the host, and follow the norm.
   CHECK(calls_of_a_step("qwen3", "fp8_delayed").reads == 3);
 }
 
+TEST_CASE("On one GPU the trainer waits for it once in a step") {
+  const auto [model, recipe] = GENERATE(table<const char*, const char*>(
+      {{"qwen3", "fp8_delayed"}, {"qwen3_moe", "none"}, {"qwen3_moe", "fp8_full"}, {"deepseek_v3", "fp8_block"}}));
+  CAPTURE(model, recipe);
+  TrainSettings settings;
+  settings.model = GoldenCase(model).folder.string();
+  settings.data = {"synthetic"};
+  settings.device = "cuda";
+  settings.quantization = recipe;
+  settings.steps = 3;
+  settings.batch = 2;
+  settings.accumulate = 2;
+  settings.seq = 16;
+  std::vector<std::int64_t> reads;
+  TrainerOptions options;
+  options.hooks.after_step = [&](const RunState& run, StepReport& report) {
+    reads.push_back(run.model.rank().device().usage().reads);
+    CHECK(report.loss > 1);
+  };
+  ModelTrainer(settings, options).run();
+  CHECK(reads == std::vector{reads.at(0), reads[0] + 1, reads[0] + 2});
+}
+
+TEST_CASE("A bad token id changes no weight, though the host hears of it only after it has queued the update") {
+  launch({}, {.device = DeviceKind::cuda}, [](Rank& rank) {
+    const GoldenCase golden("qwen3");
+    const auto model = load_model(rank, golden.folder);
+    AdamW optimizer(*model);
+    const AnyParameter weights = ParameterList(*model).at("model.norm.weight");
+    const std::vector<float> before = to_vector(weights.value());
+    TokenBatch batch = golden.data.batch(0, 1);
+    batch.inputs[3] = 1 << 20;
+    backward(model->summed_loss(batch));
+    CHECK_THROWS_AS(optimizer.step(0.1), InputError);
+    CHECK(to_vector(weights.value()) == before);
+  });
+}
+
+TEST_CASE("Projections that leave multiprocessors idle run in one launch") {
+  const DType dtype = GENERATE(DType::bfloat16, DType::e4m3);
+  const auto [multiprocessors, launches] = GENERATE(table<int, int>({{1, 0}, {4, 1}, {100, 0}}));
+  const emulator::With machine({.multiprocessors = multiprocessors});
+  const auto device = make_cuda_device();
+  const Array x = device->full(dtype, {128, 16}, 2);
+  std::vector<Array> arrays;
+  std::vector<detail::kernels::Gemm> parts;
+  for (const int width : {8, 16, 24}) {
+    const auto weights = arrays.emplace_back(device->full(dtype, {width, 16}, static_cast<float>(width))).view();
+    parts.push_back(
+        {{x.view()}, {weights.transposed()}, arrays.emplace_back(device->empty(DType::bfloat16, {128, width})).view()});
+  }
+  std::construct_at(&emulator::counters());
+  device->run(detail::kernels::Merged<detail::kernels::Gemm>{parts});
+  for (const std::size_t i : {1, 3, 5})
+    CHECK(device->download<float>(arrays[i]) ==
+          std::vector(arrays[i].size(), 32.0F * static_cast<float>(arrays[i].shape()[1])));
+  CHECK(emulator::counters().cutlass[dtype == DType::bfloat16 ? 0 : 3] == launches);
+}
+
 TEST_CASE("On Hopper each recipe reaches the kernels that are meant for it") {
   const Calls plain = calls_of_a_step("qwen3_moe", "none");
-  CHECK(plain.cutlass == std::vector{true, true, true, false, false});
+  CHECK(plain.cutlass == std::vector{true, true, true, false, false, false});
   CHECK(plain.fused_attention == 4);
   CHECK(plain.fp8 + plain.tiled == 0);
 
@@ -89,7 +149,8 @@ TEST_CASE("On Hopper each recipe reaches the kernels that are meant for it") {
     CHECK(quantized.bf16 + quantized.float32 == 3);
   }
   const Calls blocks = calls_of_a_step("qwen3_moe", "fp8_block");
-  CHECK(blocks.cutlass == std::vector{false, false, false, true, true});
+  CHECK(blocks.cutlass == std::vector{false, false, false, true, true, false});
+  CHECK(calls_of_a_step("qwen3_moe", "fp8_full").cutlass == std::vector{false, false, false, true, true, true});
 }
 
 TEST_CASE("Without fp8 units, their algorithms or the other libraries, a step is much the same") {
@@ -99,7 +160,7 @@ TEST_CASE("Without fp8 units, their algorithms or the other libraries, a step is
     const Avoiding avoiding(avoided);
     const Calls calls = calls_of_a_step("qwen3_moe", "fp8_block");
     CHECK(calls.fp8 + calls.tiled == 0);
-    CHECK(calls.cutlass == std::vector(5, false));
+    CHECK(calls.cutlass == std::vector(6, false));
     CHECK(std::abs(calls.loss / usual - 1) < 0.01);
     return calls;
   };

@@ -120,6 +120,56 @@ TEST_CASE("Encode in tiles of 128 gives the same bits and counts, however its re
   }
 }
 
+TEST_CASE("Encode makes gathered rows, normed rows and SwiGLU's gradients as their own kernels do") {
+  Dice dice(4);
+  for (int round = 0; round < 24; ++round) {
+    const Dims shape{round % 3 == 2 ? 2 : 1, dice.one_of({3, 139}), dice.one_of({24, 131, 264})};
+    const DType dtype = dice.one_of({DType::float32, DType::bfloat16});
+    const auto block = [&] {
+      return dice.one_of<ScaleBlock>({{1, 128}, {128, 1}, ScaleBlock::per_row(), ScaleBlock::per_column()});
+    };
+    const std::array blocks{block(), block()};
+    const auto device = make_device(2);
+    std::vector<Array> inputs;
+    const auto random = [&](DType type, const Dims& extents) {
+      std::vector<float> values(element_count(extents));
+      for (float& value : values) value = static_cast<float>(dice.between(-999, 999)) / 317;
+      return inputs.emplace_back(device->convert(device->upload<float>(values, extents), type)).view();
+    };
+    kernels::Encode source{.x = random(dtype, shape)};
+    if (round % 3 == 0) {
+      std::vector<std::int32_t> index(shape[1]);
+      for (std::int32_t& slot : index) slot = static_cast<std::int32_t>(dice.between(-1, 2 * shape[1] - 1));
+      source.rows = {inputs.emplace_back(device->upload<std::int32_t>(index, {shape[1]})).view(), 2};
+      if (round % 2 == 0) source.rows->weights = random(DType::float32, {2 * shape[1]});
+    } else if (round % 3 == 1) {
+      source.rows = {std::nullopt, 1, random(DType::float32, {shape[1]}), random(DType::float32, {shape[2]})};
+    } else {
+      source.up = random(dtype, shape);
+      source.grad = random(dtype, shape);
+    }
+    CAPTURE(round, to_string(shape), to_string(dtype));
+
+    const auto outputs = [&](bool fused) {
+      kernels::Encode kernel = source;
+      std::vector<Array> results;
+      for (std::size_t i = 0; i < (kernel.grad ? 4U : 2U); ++i) {
+        const Dims grid = blocks[i % 2].grid(shape[1], shape[2]);
+        const kernels::Matrix codes{
+            results.emplace_back(device->empty(DType::e4m3, shape)).view(),
+            results.emplace_back(device->empty(DType::float32, {shape[0], grid[0], grid[1]})).view(), blocks[i % 2]};
+        (i < 2 ? kernel.targets : kernel.up_targets)
+            .push_back({.codes = codes, .counts = results.emplace_back(device->full(DType::float32, {3}, 0)).view()});
+      }
+      fused ? device->run(kernel) : detail::run_parts(kernel, *device);
+      std::vector<float> all;
+      for (const Array& result : results) std::ranges::copy(device->download<float>(result), std::back_inserter(all));
+      return all;
+    };
+    require_identical(outputs(true), outputs(false));
+  }
+}
+
 TEST_CASE("A loss's narrow gradient is its float32 one, rounded") {
   const auto device = make_device(2);
   const Array targets = device->upload<std::int32_t>(std::vector{3, -1, 36}, {3});
@@ -225,7 +275,7 @@ class MergedTrial {
   /// Of the products run one by one, which other tests compare with double precision.
   std::vector<Element> sum_of(std::span<const Kernel> terms, Device& device) const {
     // A device that fuses sums in float32, and rounds once. Any other rounds each term and each partial sum.
-    const bool fuses = device.preferences().fuses;
+    const bool fuses = !device.preferences().gpu_fusions;
     std::vector<Element> sums(terms[0].out.size());
     if constexpr (!grouped) {
       if (!fuses) {  // These products add themselves to the sum, so it must have just their bits.
@@ -241,20 +291,20 @@ class MergedTrial {
       }
     }
     double largest = 0;
-    for (Kernel term : terms) {
+    for (bool is_first = true; Kernel term : terms) {
       const Array out = device.empty(fuses ? DType::float32 : out_type_, term.out.shape);
       term.out = out.view();
       device.run(term);
       const std::vector<float> values = read_values(device, out);
       for (std::size_t i = 0; i < values.size(); ++i) {
         sums[i].value += values[i];
-        sums[i].tolerance += std::abs(values[i]);
+        if (!is_first) sums[i].tolerance += std::abs(values[i]) + std::abs(sums[i].value);
         largest = std::max<double>(largest, std::abs(values[i]));
       }
+      is_first = false;
     }
     const double rounding = out_type_ == DType::bfloat16 ? 0x1p-8 : 0;
-    for (Element& sum : sums)
-      sum.tolerance = 4e-6 * largest + rounding * (fuses ? std::abs(sum.value) : 2 * sum.tolerance);
+    for (Element& sum : sums) sum.tolerance = 4e-6 * largest + rounding * (fuses ? std::abs(sum.value) : sum.tolerance);
     return sums;
   }
 

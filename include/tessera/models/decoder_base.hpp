@@ -60,6 +60,8 @@ class DecoderBase : public LanguageModel {
   }
   /// Has an entry for each router that was given to `watch`, in that order.
   std::vector<ExpertLoad> finish_step(bool applied) const override;
+  /// Internal: sums the routers' counts in one collective.
+  void prepare_finish_step() const override { RouterState::start_sums(routers_); }
 
  protected:
   /// It has no layers until the derived class makes them.
@@ -207,6 +209,7 @@ ShardedTensor<float, Auto> DecoderBase<T, Rules>::logits_with_cache(const TokenB
 
 template <Real T, class Rules>
 std::vector<ExpertLoad> DecoderBase<T, Rules>::finish_step(bool applied) const {
+  prepare_finish_step();
   std::vector<ExpertLoad> loads;
   loads.reserve(routers_.size());
   for (const RouterState& router : routers_) loads.push_back(router.finish_step(applied ? balancing().bias_rate : 0));

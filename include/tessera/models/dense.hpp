@@ -23,8 +23,8 @@ class DenseLayer {
 
   /// Each of the two blocks costs an all-gather and a reduce-scatter over `tensor`.
   Stream operator()(const Stream& x, const Pass& pass) const {
-    const Stream h = x + attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), pass.attention);
-    return h + mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h)));
+    const Stream h = add_residual(x, attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(x)), pass.attention));
+    return add_residual(h, mlp_(reshard<BlockInputSpec<Rules>>(mlp_norm_(h))));
   }
 
   /// Names its parameters as Hugging Face's files do.

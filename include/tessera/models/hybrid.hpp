@@ -69,8 +69,8 @@ class HybridLayer {
     const auto mix = [this, options = pass.attention](const Stream& in) {
       return mixer_(reshard<BlockInputSpec<Rules>>(mixer_norm_(in)), options);
     };
-    const Stream h = x + remat_if(pass.recompute, mix, x);
-    return h + moe_(moe_norm_(h), pass);
+    const Stream h = add_residual(x, remat_if(pass.recompute, mix, x));
+    return add_residual(h, moe_(moe_norm_(h), pass));
   }
 
   /// The router's state, or null in a dense layer.

@@ -48,6 +48,8 @@ class LanguageModel {
   /// Call it after each optimizer step, saying whether that was applied. It moves the routers' biases, and returns each
   /// MoE layer's load in that step's training passes.
   virtual std::vector<ExpertLoad> finish_step(bool /*applied*/) const { return {}; }
+  /// Internal: starts what `finish_step` would wait for, so that the optimizer's read brings it along.
+  virtual void prepare_finish_step() const {}
 
   /// The logits, as `batch length vocab`, of the positions from `first_position` on.
   virtual ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const = 0;

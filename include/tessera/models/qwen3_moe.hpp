@@ -27,8 +27,8 @@ class Qwen3MoeLayer {
     const auto attend = [this, options = pass.attention](const Stream& in) {
       return attention_(reshard<BlockInputSpec<Rules>>(attention_norm_(in)), options);
     };
-    const Stream h = x + remat_if(pass.recompute, attend, x);
-    return h + moe_(moe_norm_(h), pass);
+    const Stream h = add_residual(x, remat_if(pass.recompute, attend, x));
+    return add_residual(h, moe_(moe_norm_(h), pass));
   }
 
   /// The router's state, or null in a dense layer.

@@ -36,10 +36,16 @@ class RmsNorm {
   /// The result lies like `x`. It communicates only if `x` or the stored scale is split along `Dim`.
   template <Real T, class Spec>
   auto operator()(const ShardedTensor<T, Spec>& x) const {
-    const auto weights = scale_.template as<detail::NormInUse<Rules, Dim>>();
-    return zero_centred_ ? rms_norm<Dim>(x, materialize<float>(weights) + 1, epsilon_)
-                         : rms_norm<Dim>(x, weights, epsilon_);
+    return rms_norm<Dim>(x, factors(), epsilon_);
   }
+
+  /// What it multiplies by: its weights, plus 1 if it is zero-centred.
+  auto factors() const {
+    const auto weights = materialize<float>(scale_.template as<detail::NormInUse<Rules, Dim>>());
+    return zero_centred_ ? weights + 1 : weights;
+  }
+  /// What it adds to the mean square.
+  float epsilon() const { return epsilon_; }
 
   /// Names the scale `weight`.
   void visit(ParameterVisitor& visitor) const { visitor("weight", scale_); }

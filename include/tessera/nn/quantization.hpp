@@ -1,6 +1,7 @@
 #pragma once
 // Quantizing a tree of modules that is already built, and seeing what its products run in.
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -52,4 +53,10 @@ std::vector<ProductReport> quantization_report(const ParameterList& parameters);
 /// A paragraph for each recipe. Paths that differ only in their first number are joined.
 std::string to_string(const std::vector<ProductReport>& report);
 
+namespace detail {
+
+/// The start of `finish_quantization_step`, for at least one parameter. The result does the rest.
+std::function<void(std::int64_t updates, bool applied)> start_finishing_quantization(const ParameterList& parameters);
+
+}  // namespace detail
 }  // namespace tessera

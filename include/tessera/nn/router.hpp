@@ -31,6 +31,9 @@ class RouterState {
   /// call it.
   ExpertLoad finish_step(float bias_rate) const;
 
+  /// Internal: starts the sum that `finish_step` needs, for all the routers at once, so that it need not wait.
+  static void start_sums(const std::vector<RouterState>& routers);
+
   /// Runs `pass`, and holds back what it makes `routers` count. Calling the result adds those counts.
   static std::function<void()> defer_counts(const std::vector<RouterState>& routers, const std::function<void()>& pass);
 
@@ -38,6 +41,7 @@ class RouterState {
   std::int64_t experts_;
   std::optional<AnyParameter> bias_;
   std::shared_ptr<std::optional<ShardedTensor<std::int32_t, Auto>>> counts_;
+  std::shared_ptr<std::function<ExpertLoad()>> summed_;  // Set between `start_sums` and `finish_step`.
 };
 
 /// Chooses each token's experts and their weights, in float32.
@@ -73,9 +77,8 @@ class Router {
     if (pass.training) state_.count(counts);
     if (pass.wants_balance) pass.balance_losses.push_back(balance_loss(scores, choices));
 
-    auto weights = take_along(scores, choices);
-    if (config_.normalize) weights = weights / (sum<"choice">(weights) + 1e-20F);
-    return {choices, weights * config_.scaling};
+    const auto chosen = take_along(scores, choices);
+    return {choices, config_.normalize ? proportions<"choice">(chosen, config_.scaling) : chosen * config_.scaling};
   }
 
   /// Its counts and its bias, for `finish_step`.
@@ -94,11 +97,13 @@ class Router {
   /// `experts * sum(share of choices * mean probability)` for each sequence, summed over the sequences. Since no
   /// sequence depends on another, cutting a batch changes nothing.
   auto balance_loss(const TensorIn<float, ScoreSpec>& scores, const TensorIn<std::int32_t, ChoiceSpec>& choices) const {
-    const auto ones = full<float, ChoiceSpec>(scores.rank(), choices.shape(), 1);
-    const auto shares = mean<"length">(put_along<"options">(ones, choices, config_.experts));
-    const auto probabilities = mean<"length">(scores / (sum<"options">(scores) + 1e-20F));
+    const auto length = static_cast<float>(scores.shape()[1].size);
+    const float weight = static_cast<float>(config_.experts) / (length * length);
+    const auto weights = full<float, ChoiceSpec>(scores.rank(), choices.shape(), weight);
+    const auto loads = sum<"length">(put_along<"options">(weights, choices, config_.experts));
+    const auto probabilities = sum<"length">(proportions<"options">(scores));
     using Total = detail::Derived<Rules, detail::total_rule, OnStream<Rules, "batch">>;
-    return sum<Total>(shares * probabilities) * static_cast<float>(config_.experts);
+    return sum<Total>(loads * probabilities);
   }
 
   RouterConfig config_;

@@ -61,14 +61,10 @@ class SelfAttention {
   TensorIn<T, StreamSpec<Rules>> operator()(const TensorIn<T, InputSpec>& x,
                                             const AttentionOptions& options = {}) const {
     const auto [projected, flat_k, flat_v] = project_each<Heads, Flat, Flat>(x, std::tie(q_, k_, v_));
-    auto q = options_.gated ? slice<"head_dim">(projected, 0, options_.head_dim) : projected;
-    auto k = heads_of(flat_k);
-    const auto v = heads_of(flat_v);
-    if (q_norm_) q = (*q_norm_)(q);
-    if (k_norm_) k = (*k_norm_)(k);
-    if (rotary_) q = (*rotary_)(q, options);
-    const auto keys = at_all_positions(rotary_ ? (*rotary_)(k, options) : k);
-    const auto values = at_all_positions(v);
+    const auto q = with_positions(options_.gated ? slice<"head_dim">(projected, 0, options_.head_dim) : projected,
+                                  q_norm_, options);
+    const auto keys = at_all_positions(with_positions(heads_of(flat_k), k_norm_, options));
+    const auto values = at_all_positions(heads_of(flat_v));
     auto mixed = attention(q, keys, values, with_own_settings(options));
     if (options_.gated) mixed = mixed * sigmoid(slice<"head_dim">(projected, options_.head_dim, options_.head_dim));
     return project<StreamSpec<Rules>>(mixed, o_);  // A reduce-scatter over `tensor`.
@@ -91,6 +87,14 @@ class SelfAttention {
 
   auto heads_of(const TensorIn<T, Flat>& x) const {
     return split_heads<"kv", "kv_heads head_dim">(x, options_.kv_heads);
+  }
+
+  /// QK-norm and then RoPE, as far as the layer has them.
+  template <class Tensor>
+  Tensor with_positions(const Tensor& x, const std::optional<RmsNorm<Rules, "head_dim">>& norm,
+                        const AttentionOptions& options) const {
+    if (!rotary_) return norm ? (*norm)(x) : x;
+    return norm ? rotary_->after(*norm, x, options) : (*rotary_)(x, options);
   }
 
   /// The call's options come from the batch, and the layer's own settings take precedence over them.

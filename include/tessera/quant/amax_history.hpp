@@ -2,6 +2,7 @@
 // Delayed scaling for fp8: scales from the amax history of earlier steps, as in Transformer Engine.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -33,6 +34,8 @@ class AmaxHistory {
   /// Ends a step for all these histories, with one all-reduce. A step that was not applied is forgotten. Every rank
   /// must call it; `AdamW` does so for the histories of its parameters.
   static void finish_step(std::span<const std::shared_ptr<AmaxHistory>> histories, bool applied = true);
+  /// Internal: the start of that. The result does the rest, once it is told whether the step was applied.
+  static std::function<void(bool)> start_finishing(std::span<const std::shared_ptr<AmaxHistory>> histories);
 
   ///@{
   /// Internal: the range that a part's codes cover in this step, and the recording of an amax for later steps.

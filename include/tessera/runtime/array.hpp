@@ -43,7 +43,7 @@ class Array {
   /// `count` consecutive elements from `first`, as one dimension.
   Array flat_part(std::int64_t first, std::int64_t count) const;
   /// Whether no other array refers to this memory, so that it is safe to write in place.
-  bool sole_owner() const { return !borrowed_ && !host_copy_ && memory_.use_count() == 1; }
+  bool sole_owner() const { return !borrowed_ && !host_copy_ && !host_cache_ && memory_.use_count() == 1; }
 
   /// The first element, in the device's memory; null on the shape-only device. Throws if the type is not `T`.
   template <Element T>
@@ -55,6 +55,10 @@ class Array {
   Array with_host_copy(std::vector<std::int32_t> values) const;
   /// The values attached by `with_host_copy`, or null.
   const std::int32_t* host_copy() const { return host_copy_ ? host_copy_->data() + offset_ : nullptr; }
+  /// Internal: this array with a place, shared by its copies, where a kernel that has to read it may keep its values.
+  Array with_host_cache() const;
+  /// Internal: that place, or null.
+  std::vector<std::int32_t>* host_cache() const { return host_cache_.get(); }
 
   /// The elements as a kernel takes them.
   detail::View view() const;
@@ -67,6 +71,7 @@ class Array {
 
   std::shared_ptr<std::byte> memory_;
   std::shared_ptr<const std::vector<std::int32_t>> host_copy_;
+  std::shared_ptr<std::vector<std::int32_t>> host_cache_;
   std::int64_t offset_ = 0;
   DType dtype_ = DType::float32;
   bool borrowed_ = false;

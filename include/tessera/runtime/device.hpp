@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,6 +29,8 @@ enum class DeviceKind : std::uint8_t {
   cuda,  ///< A GPU for each rank. It needs a build with CUDA.
 };
 
+class Device;
+
 namespace detail {
 
 /// How a device wants its work chunked and its operands stored.
@@ -36,9 +39,38 @@ struct DevicePreferences {
   std::int64_t logits_at_once = std::int64_t{4} << 20;
   /// Whether its GEMMs want K-major codes (contiguous along the summed dimension), and operands of equal bit width.
   bool tensor_cores = false;
-  /// Whether it has a CPU's fused kernels, such as `Merged`, rather than a GPU's. Those that it lacks run as their
-  /// parts.
-  bool fuses = true;
+  /// Whether it has a GPU's fused kernels rather than a CPU's. Those that it lacks run as their parts.
+  bool gpu_fusions = false;
+};
+
+struct HostCopy {
+  View from;
+  std::span<std::byte> to;
+};
+
+/// An array that the host will want. It comes along with the device's next read, so the host waits once for both.
+class Readback {
+ public:
+  /// Reads now if nothing has since. A device without values gives zeros. `T` must be the array's type.
+  template <Element T>
+  std::vector<T> get() const {
+    const std::vector<std::byte>& arrived = bytes();
+    std::vector<T> values(arrived.size() / sizeof(T));
+    if (!values.empty()) std::memcpy(values.data(), arrived.data(), arrived.size());
+    return values;
+  }
+
+ private:
+  friend class tessera::Device;
+  struct State {
+    Device* device;
+    Array array;  ///< Null once it has been read.
+    std::vector<std::byte> bytes;
+  };
+  explicit Readback(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  const std::vector<std::byte>& bytes() const;
+
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace detail
@@ -51,6 +83,7 @@ struct DeviceUsage {
   double product_flops = 0;        ///< FLOPs of GEMMs and attention, at two per multiply-add.
   std::int64_t fp8_products = 0;   ///< GEMMs with an fp8 operand.
   std::int64_t int8_products = 0;  ///< GEMMs with an int8 operand.
+  std::int64_t reads = 0;          ///< How often the host has waited for values.
 };
 
 /// Work that a GPU did on a slower route than the one that is meant for it.
@@ -93,6 +126,9 @@ class Device {
   /// Copies all of `from` into host memory.
   void read(const Array& from, std::span<std::byte> to);
 
+  /// Internal: a read that waits only when its values are wanted.
+  detail::Readback start_read(const Array& from);
+
   /// Blocks until all queued work is done.
   virtual void synchronize() {}
 
@@ -130,11 +166,15 @@ class Device {
   virtual std::shared_ptr<std::byte> allocate(std::int64_t bytes) = 0;
   virtual void copy_in(std::span<const std::byte> from, const detail::View& to) = 0;
   virtual void copy_out(const detail::View& from, std::span<std::byte> to) = 0;
+  /// A device that must be waited for overrides it, to wait once.
+  virtual void copy_all_out(std::span<const detail::HostCopy> copies);
   virtual void execute(const detail::kernels::Kernel& kernel) = 0;
 
+  friend class detail::Readback;
   struct Meter;
   std::shared_ptr<Meter> meter_;
   std::shared_ptr<Timeline> timeline_;
+  std::vector<std::weak_ptr<detail::Readback::State>> readbacks_;
 };
 
 /// The number of threads that this process should compute with: `OMP_NUM_THREADS`, or else its cores, within

@@ -27,6 +27,7 @@ using Kernel =
                  CrossEntropy, AdamW, GroupedGemm, TransposedGroupedGemm, TopK, TakeAlong, SortKeys, GatherRows,
                  SumRows, RowDots, CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient,
                  Merged<Gemm>, Merged<GroupedGemm>, Merged<TransposedGroupedGemm>, Encode, Compare, Select, Dropout,
-                 CumulativeSum, FindFirst, LayerNorm, LayerNormGradient>;
+                 CumulativeSum, FindFirst, LayerNorm, LayerNormGradient, Proportions, ProportionsGradient, PlaceRuns,
+                 Merged<SumSquares>, Merged<AdamW>>;
 
 }  // namespace tessera::detail::kernels

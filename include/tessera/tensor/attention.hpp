@@ -44,6 +44,8 @@ struct AttentionOptions {
 namespace detail {
 
 Value rope(const Value& x, const Value& frequencies, const RopeOptions& options);
+Value rms_norm_and_rope(const Value& x, const Value& scale, float epsilon, const Value& frequencies,
+                        const RopeOptions& options);
 Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options);
 
 }  // namespace detail

@@ -20,6 +20,7 @@ Value unary(UnaryOp op, const Value& x);
 Value affine(const Value& x, float factor, float shift);
 /// A float32 scalar that may multiply or divide `x`, whatever its marks.
 Value constant_for(const Value& x, float value);
+Value deferred_sum(const Value& a, const Value& b);
 Value swiglu(const Value& gate, const Value& up);
 Value deferred_swiglu(const Value& gate, const Value& up);
 
@@ -139,6 +140,13 @@ template <Real T, class A, class B>
 auto swiglu(const ShardedTensor<T, A>& gate, const ShardedTensor<T, B>& up) {
   using Out = detail::Result<"swiglu", rules::nonlinear_pair, A, B>;
   return ShardedTensor<T, Out>(detail::trusted, detail::swiglu(gate.untyped(), up.untyped()));
+}
+
+/// `stream + update`, for a residual connection. A GPU adds them only when the elements are first wanted, so that an
+/// RMSNorm of the sum, and the quantization of that, take fewer passes over memory.
+template <Real T, class Spec>
+ShardedTensor<T, Spec> add_residual(const ShardedTensor<T, Spec>& stream, const ShardedTensor<T, Spec>& update) {
+  return {detail::trusted, detail::deferred_sum(stream.untyped(), update.untyped())};
 }
 
 /// `e^x`.

@@ -14,6 +14,7 @@ Value sum_to(const Value& x, const Layout& to);
 Value mean(const Value& x, const Names& over);
 Value max(const Value& x, const Names& over);
 Value softmax(const Value& x, const Names& over);
+Value proportions(const Value& x, const Names& over, float total);
 Value log_softmax(const Value& x, const Names& over);
 Value logsumexp(const Value& x, const Names& over);
 Value argmax(const Value& x, const Name& dim);
@@ -51,6 +52,14 @@ auto softmax(const ShardedTensor<T, Spec>& x) {
   using List = detail::NameList<Over>;
   using Out = detail::Result<"softmax", rules::softmax, Spec, List>;
   return ShardedTensor<T, Out>(detail::trusted, detail::softmax(x.untyped(), detail::argument<List>));
+}
+
+/// `x / (sum(x) + 1e-20) * total` over the dimensions `Over`, as routers normalise their weights.
+template <Text Over, Real T, class Spec>
+auto proportions(const ShardedTensor<T, Spec>& x, float total = 1) {
+  using List = detail::NameList<Over>;
+  using Out = detail::Result<"proportions", rules::softmax, Spec, List>;
+  return ShardedTensor<T, Out>(detail::trusted, detail::proportions(x.untyped(), detail::argument<List>, total));
 }
 
 /// The logarithm of `softmax`, which stays finite where that underflows.

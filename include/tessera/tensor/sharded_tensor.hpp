@@ -35,7 +35,7 @@ class ShardedTensor {
   /// One dimension's size over all ranks. Throws `LayoutError` if there is none of that name.
   std::int64_t extent(const Name& dim) const { return value_.form().extent(dim).size; }
 
-  /// This rank's elements, which must not be changed.
+  /// This rank's elements, which must not be changed. On a GPU it may queue work, so call it before synchronizing.
   Array local() const { return value_.local(); }
   /// Where this rank's elements lie in the whole tensor.
   Box local_box() const { return value_.form().box(); }

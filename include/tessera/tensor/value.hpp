@@ -11,6 +11,7 @@
 
 namespace tessera::detail {
 
+struct Deferred;
 struct Node;
 
 /// Vouches that untyped contents have the layout and the element type that a handle's type claims.
@@ -35,10 +36,6 @@ struct Form {
   Array empty(DType dtype) const { return device().empty(dtype, box().extents); }
 };
 
-struct SwiGluOperands {
-  Array gate, up;
-};
-
 /// An immutable handle to a form, this rank's elements, and the autograd node that made them.
 class Value {
  public:
@@ -46,8 +43,8 @@ class Value {
   /// A value that holds no elements, and calls `fetch` each time they are wanted. That is how FSDP gathers a weight for
   /// a GEMM, releases it, and gathers it again for the backward pass.
   static Value lazy(const Form& form, DType dtype, std::function<Array()> fetch);
-  /// `silu(gate) * up`, computed when its elements are first wanted. If it is only quantized, it is never stored.
-  static Value deferred_swiglu(const Form& form, const SwiGluOperands& operands);
+  /// A value that is computed when its elements are first wanted, so that the kernel which reads it can make it too.
+  static Value deferred(const Form& form, DType dtype, std::shared_ptr<Deferred> work);
 
   const Form& form() const { return state_->form; }
   Rank& rank() const { return *form().rank; }
@@ -62,8 +59,8 @@ class Value {
   bool is_lazy() const { return static_cast<bool>(state_->fetch); }
   /// This rank's elements. If the value is lazy, every rank must call this together.
   Array local() const;
-  /// The gate and up operands if this is a deferred SwiGLU that has not been computed; otherwise empty.
-  const std::optional<SwiGluOperands>& swiglu_operands() const { return state_->deferred; }
+  /// Null unless it was made by `deferred`.
+  const std::shared_ptr<Deferred>& deferred_work() const { return state_->deferred; }
 
   /// The autograd node. Null unless a gradient is wanted for this value or for one that it came from.
   const std::shared_ptr<Node>& node() const { return node_; }
@@ -77,8 +74,8 @@ class Value {
 
     Form form;
     DType dtype;
-    mutable Array local;
-    mutable std::optional<SwiGluOperands> deferred;
+    Array local;
+    std::shared_ptr<Deferred> deferred;
     std::function<Array()> fetch;
   };
   explicit Value(std::shared_ptr<const State> state) : state_(std::move(state)) {}

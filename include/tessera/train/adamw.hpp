@@ -25,6 +25,11 @@ class AdamWRule : public UpdateRule {
   void update_with(const ParameterUpdate& parameter, const ShardedTensor<float, Auto>& gradient) const;
 
  private:
+  friend class Optimizer;
+
+  /// `gradient` is this rank's part, split as the master weights are.
+  detail::kernels::AdamW kernel_for(const ParameterUpdate& parameter, const Array& gradient) const;
+
   AdamWRuleOptions options_;
 };
 

@@ -51,7 +51,7 @@ struct OptimizerGroup {
 /// What an optimizer's step found.
 struct StepResult {
   float grad_norm = 0;  ///< Before clipping, and the same on every rank.
-  bool applied = true;  ///< False if the norm was not finite or the step was empty. Nothing has changed then.
+  bool applied = true;  ///< False if the norm was not finite or the step was empty. No value has changed then.
   bool empty = false;   ///< No batch of the step had a target.
 };
 
@@ -111,7 +111,10 @@ class Optimizer : protected UpdateRule {
   void make_state(Slot& slot);
   void require_gradients() const;
   std::vector<double> group_rates(double learning_rate) const;
-  void update_members(std::size_t group, double learning_rate, float clip_factor);
+  std::vector<ParameterUpdate> members_of(std::size_t group, double learning_rate, float clip_factor) const;
+  /// Each of these returns the gradients' norm, and changes nothing if that is not finite.
+  float update_by_rules(const std::vector<double>& rates);
+  float update_on_device(const std::vector<double>& rates);
 
   OptimizerOptions options_;
   ParameterList parameters_;

@@ -8,6 +8,13 @@
 #include "tessera/models/language_model.hpp"
 
 namespace tessera {
+namespace detail {
+
+/// `accumulate_gradients`, without waiting for the loss. The result gives that.
+std::function<float()> start_accumulating(const LanguageModel& model, const Batch& batch, std::int64_t microbatches,
+                                          const Objective& objective);
+
+}  // namespace detail
 
 /// Adds the gradient of the batch's training loss to the parameters, and returns that loss. It is `objective` plus the
 /// model's aux losses. Without an objective it is the model's own loss, which by default is `next_token_loss`.

@@ -2,6 +2,8 @@
 
 #include "cuda/cutlass/grouped.hpp"
 
+#include <type_traits>
+
 // clang-format off
 #include <cutlass/cutlass.h>
 #include <cutlass/version.h>
@@ -12,8 +14,6 @@
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 // clang-format on
-
-#include <type_traits>
 
 #if CUTLASS_MAJOR == 4 && CUTLASS_MINOR == 3
 // This release asks the driver for its version. A program that linked the driver could not start without one.
@@ -35,10 +35,9 @@ using Shapes = cutlass::gemm::GroupProblemShape<cute::Shape<int, int, int>>;
 template <class Element>
 inline constexpr int per_access = 16 / sizeof(Element);
 
-template <class A, class B, class LayoutA, class LayoutB, class Out, class Tile, class Cluster, class Schedule>
+template <class A, class B, class LayoutA, class LayoutB, class Out, class Tile, class Cluster, class Schedule,
+          class Addend = Out>
 struct Build {
-  /// What the epilogue can add to. That costs shared memory, so only weights' gradients have it.
-  using Addend = std::conditional_t<sizeof(Out) == 4, Out, void>;
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster,
       cutlass::epilogue::collective::EpilogueTileAuto, float, float, Addend, RowMajor*, per_access<Out>, Out, RowMajor*,
@@ -60,11 +59,12 @@ using Bf16Kernel =
 template <int LinesOfB>
 using Scaling = cutlass::detail::Sm90BlockwiseScaleConfig<1, LinesOfB, scale_tile>;
 
-template <class A, class B, int LinesOfB, class Out>
+template <class A, class B, int LinesOfB, class Out, class Addend = Out>
 using Fp8Kernel =
     typename Build<A, B, cute::tuple<RowMajor*, typename Scaling<LinesOfB>::LayoutSFA*>,
                    cute::tuple<ColumnMajor*, typename Scaling<LinesOfB>::LayoutSFB*>, Out, Extents<128, 128, 128>,
-                   Extents<1, 2, 1>, cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperativeFP8Blockwise>::Kernel;
+                   Extents<1, 2, 1>, cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperativeFP8Blockwise,
+                   Addend>::Kernel;
 
 /// Whether CUTLASS looks for scales where `scale_index` puts them. The kernel derives this from each group's shape.
 template <int LinesOfB>
@@ -104,14 +104,12 @@ const char* start(const GroupedCall& call) {
     arguments.mainloop.ptr_SFB = table.b_scales;
   }
   hand_over(arguments.epilogue.ptr_D, table.out);
-  hand_over(arguments.epilogue.dC, table.out_leading);
   hand_over(arguments.epilogue.dD, table.out_leading);
   arguments.epilogue.thread.alpha = 1;
   arguments.epilogue.thread.beta = call.accumulate ? 1 : 0;
-  if constexpr (sizeof(typename Kernel::ElementD) == 4) {
-    arguments.epilogue.ptr_C = const_cast<const float**>(arguments.epilogue.ptr_D);
-  } else if (call.accumulate) {
-    return "only a float32 output can be added to";
+  if constexpr (!std::is_void_v<typename Kernel::ElementC>) {
+    arguments.epilogue.ptr_C = const_cast<const typename Kernel::ElementD**>(arguments.epilogue.ptr_D);
+    hand_over(arguments.epilogue.dC, table.out_leading);
   }
   arguments.hw_info.device_id = call.gpu;
   arguments.hw_info.sm_count = call.multiprocessors;
@@ -136,8 +134,13 @@ const char* multiply(Form form, const GroupedCall& call) {
     case Form::bf16_weight_gradient: return start<Bf16Kernel<ColumnMajor, RowMajor, float>>(call);
     case Form::fp8_blocks:
       if (call.e5m2 == E5m2::b) break;
-      return call.e5m2 == E5m2::a ? start<Fp8Kernel<E5, E4, 128, bfloat16_t>>(call)
-                                  : start<Fp8Kernel<E4, E4, 128, bfloat16_t>>(call);
+      if (call.e5m2 == E5m2::a) return start<Fp8Kernel<E5, E4, 128, bfloat16_t>>(call);
+      // An addend takes the shared memory of one of the pipeline's six stages.
+      return call.accumulate ? start<Fp8Kernel<E4, E4, 128, bfloat16_t>>(call)
+                             : start<Fp8Kernel<E4, E4, 128, bfloat16_t, void>>(call);
+    case Form::fp8_lines:
+      if (call.e5m2 != E5m2::neither) break;
+      return start<Fp8Kernel<E4, E4, 1, bfloat16_t>>(call);
     case Form::fp8_tiles:
       if (call.e5m2 == E5m2::b) return start<Fp8Kernel<E4, E5, 1, float>>(call);
       return call.e5m2 == E5m2::a ? start<Fp8Kernel<E5, E4, 1, float>>(call) : start<Fp8Kernel<E4, E4, 1, float>>(call);

@@ -27,6 +27,20 @@ struct GroupTable {
   void** out = nullptr;
   const float **a_scales = nullptr, **b_scales = nullptr;
   std::int64_t *a_leading = nullptr, *b_leading = nullptr, *out_leading = nullptr;  ///< In elements.
+
+  /// `count` of its groups, from `first`.
+  GroupTable part(int first, int count) const {
+    return {count,
+            shapes + first,
+            a + first,
+            b + first,
+            out + first,
+            a_scales + first,
+            b_scales + first,
+            a_leading + first,
+            b_leading + first,
+            out_leading + first};
+  }
 };
 
 constexpr std::int64_t scale_index(std::int64_t i, std::int64_t count, std::int64_t j) {
@@ -43,7 +57,7 @@ struct GroupedCall {
   int gpu = 0, multiprocessors = 0;
   cudaStream_t stream = nullptr;
   E5m2 e5m2 = E5m2::neither;
-  bool accumulate = false;  ///< Adds to the output, which must be float32.
+  bool accumulate = false;  ///< Adds to the output.
 };
 
 enum class Form : std::uint8_t {
@@ -54,6 +68,7 @@ enum class Form : std::uint8_t {
   /// lines. `b` is e4m3.
   fp8_blocks,
   fp8_tiles,  ///< The same to float32, with a scale for each line of `b` too, which may be e5m2.
+  fp8_lines,  ///< As `fp8_tiles`, but to bfloat16, and with both operands in e4m3.
 };
 
 /// Whether this build has the kernels.

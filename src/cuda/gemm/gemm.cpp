@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <vector>
+
+#include "cuda/filled_buffer.hpp"
 #include "cuda/gemm/lt.hpp"
 #include "cuda/gemm/operands.hpp"
 #include "cuda/kernels.hpp"
@@ -49,7 +53,8 @@ LtScales scales_as(const Scaled& x, const WantedScales& rows, const WantedScales
            ceil_div(extent, side.block) == wanted.count;
   };
   const float* own = x.scales.data;
-  if (own != nullptr && reinterpret_cast<std::uintptr_t>(own) % 16 == 0 && lies_so(x.scales.rows, x.rows(), rows) &&
+  if (own == nullptr) return {context.ones->at_least(rows.count * columns.count, context)};
+  if (reinterpret_cast<std::uintptr_t>(own) % 16 == 0 && lies_so(x.scales.rows, x.rows(), rows) &&
       lies_so(x.scales.columns, x.columns(), columns)) {
     return {own};
   }
@@ -144,6 +149,18 @@ const char* cause_of_widening(const Product& product, const Context& context) {
   return in_float32 ? "a scale changes along the sum and the result is float32" : nullptr;
 }
 
+/// The fp8 units read along k. Transposes an operand that all the products share, so that each need not.
+Array transpose_shared(std::span<Product> products, Scaled Product::* side, const Context& context) {
+  const Scaled x = products[0].*side;
+  const auto has_it = [&](const Product& product) {
+    return is_fp8(product.a.dtype()) && is_fp8(product.b.dtype()) && is_same_operand(product.*side, x);
+  };
+  if (!context.fp8_units || x.row_major() || !std::ranges::all_of(products, has_it)) return {};
+  const Staged codes = padded_codes(x.values, x.rows(), 0, x.columns(), context);
+  for (Product& product : products) (product.*side).values = codes.values;
+  return codes.room;
+}
+
 }  // namespace
 
 void multiply(const Product& product, const Context& context) {
@@ -165,12 +182,26 @@ void multiply(const Product& product, const Context& context) {
   }
 }
 
+void run(const kernels::Merged<kernels::Gemm>& merged, const Context& context) {
+  std::vector<Product> products;
+  for (const kernels::Gemm& kernel : merged.parts) {
+    if (kernel.out.size() == 0) continue;
+    require_matrix(kernel.a.values);
+    require_matrix(kernel.b.values);
+    require_product_output(kernel.out);
+    products.push_back({Scaled::of(kernel.a), Scaled::of(kernel.b).transposed(), as_stack(kernel.out),
+                        kernel.accumulate || (merged.summed && !products.empty())});
+  }
+  if (products.empty()) return;
+  if (products.size() == 1) return multiply(products[0], context);
+  if (multiply_as_groups(products, context)) return;
+  const Array a = transpose_shared(products, &Product::a, context),
+              b = transpose_shared(products, &Product::b, context);
+  for (const Product& product : products) multiply(product, context);
+}
+
 void run(const kernels::Gemm& kernel, const Context& context) {
-  if (kernel.out.size() == 0) return;
-  require_matrix(kernel.a.values);
-  require_matrix(kernel.b.values);
-  require_product_output(kernel.out);
-  multiply({Scaled::of(kernel.a), Scaled::of(kernel.b).transposed(), as_stack(kernel.out), kernel.accumulate}, context);
+  run(kernels::Merged<kernels::Gemm>{{&kernel, 1}}, context);
 }
 
 }  // namespace tessera::detail::cuda

@@ -2,6 +2,7 @@
 // Converts operands and results to and from the forms that cuBLASLt and CUTLASS take.
 
 #include <cstdint>
+#include <span>
 
 #include "cuda/context.hpp"
 #include "cuda/scaled.hpp"
@@ -17,8 +18,16 @@ struct Product {
   bool scaled_along_k() const { return a.scales.columns.varies() || b.scales.columns.varies(); }
 };
 
+inline bool is_same_operand(const Scaled& x, const Scaled& y) {
+  return x.values.data() == y.values.data() && x.dtype() == y.dtype() && x.values.shape == y.values.shape &&
+         x.values.strides == y.values.strides && x.scales == y.scales;
+}
+
 /// Multiplies by whichever route suits the types, the scales and the GPU.
 void multiply(const Product& product, const Context& context);
+
+/// Runs products with equally many rows in one launch if that is faster, and says whether it did.
+bool multiply_as_groups(std::span<const Product> products, const Context& context);
 
 /// A stack of matrices, and the scratch array that it is in if it is a copy.
 struct Staged {

@@ -66,6 +66,10 @@ struct Reals {
     const Bits bits = load_words(halves() + first, count, 1);
     return tabulate([&](int i) { return __uint_as_float(bits[i] << 16); });
   }
+  /// What storing `x` would keep of it.
+  __device__ __forceinline__ Pack rounded(const Pack& x) const {
+    return narrow ? tabulate([&](int i) { return __uint_as_float(bfloat16_bits(x[i]) << 16); }) : x;
+  }
   __device__ __forceinline__ void store(std::int64_t first, int count, const Pack& x) const {
     if (!narrow) return wide.store(first, count, x);
     store_words(halves() + first, count, 1, tabulate([&](int i) { return bfloat16_bits(x[i]); }));

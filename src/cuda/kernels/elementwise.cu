@@ -1,7 +1,6 @@
 // Kernels that treat each element of contiguous views alike.
 
 #include "cuda/kernels/loops.cuh"
-#include "runtime/adamw_factors.hpp"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -89,27 +88,6 @@ void run(const kernels::SwiGluGradient& kernel, const Context& context) {
     const Pack x = gate.load(first, count), y = up.load(first, count), g = grad.load(first, count);
     dgate.store(first, count, tabulate([&](int i) { return g[i] * y[i] * silu_slope(x[i]); }));
     dup.store(first, count, tabulate([&](int i) { return g[i] * silu(x[i]); }));
-  });
-}
-
-void run(const kernels::AdamW& kernel, const Context& context) {
-  const Floats weights = kernel.weights, grad = kernel.grad;
-  const Floats first_moment = kernel.first_moment, second_moment = kernel.second_moment;
-  const Reals copy = kernel.working_copy ? Reals(*kernel.working_copy) : Reals();
-  const AdamWFactors by = AdamWFactors::of(kernel);
-  for_each_pack(context, kernel.weights.size(), [=] __device__(std::int64_t at, int count) {
-    const Pack g = each(grad.load(at, count), [&](float value) { return value * by.grad; });
-    const Pack w = weights.load(at, count), m = first_moment.load(at, count), v = second_moment.load(at, count);
-    const Pack first = tabulate([&](int i) { return fmaf(g[i] - m[i], by.first_rate, m[i]); });
-    const Pack second = tabulate([&](int i) { return fmaf(g[i] * by.second_rate, g[i], v[i] * by.beta2); });
-    const Pack updated = tabulate([&](int i) {
-      const float denominator = fmaf(sqrtf(second[i]), by.root_correction, by.epsilon);
-      return fmaf(-by.step_size, first[i] / denominator, w[i] * by.weight);
-    });
-    weights.store(at, count, updated);
-    if (copy.narrow) copy.store(at, count, updated);
-    first_moment.store(at, count, first);
-    second_moment.store(at, count, second);
   });
 }
 

@@ -1,6 +1,8 @@
-// Scales and codes from one read of a tensor. A block takes 128 x 128 elements, and each thread 8 x 8 of those.
+// Scales and codes from one read of a tensor, or two if a scale covers more than a tile. A block takes a tile of 128 x
+// 128 elements, and each thread 8 x 8 of those.
 
-#include "cuda/kernels/loops.cuh"
+#include "cuda/filled_buffer.hpp"
+#include "cuda/kernels/faults.cuh"
 #include "cuda/kernels/ptx.cuh"
 #include "cuda/kernels/tallies.cuh"
 #include "runtime/fused_kernels.hpp"
@@ -11,8 +13,12 @@ namespace {
 constexpr int encoded_side = static_cast<int>(gpu_encode_tile), threads_across = encoded_side / pack_size;
 static_assert(threads_across * threads_across == block_size);
 
+/// SwiGLU's gradient is two tensors, and each has up to two targets.
+constexpr int most_targets = 4;
+
 struct EncodeMemory {
   Tally of_warps[block_size / warp_size];  ///< `Team::reduce` uses the start of shared memory.
+  Tally errors[most_targets][block_size];
   std::uint32_t partial_amax[threads_across][encoded_side], column_amax[encoded_side];
   uint2 turned_codes[encoded_side][threads_across];
   uint4 patches[pack_size][block_size];
@@ -53,10 +59,30 @@ __device__ __forceinline__ std::uint32_t largest_across(std::uint32_t value) {
   return value;
 }
 
+/// A patch times a factor for each of its rows, or else for each of its columns.
+template <class Patch>
+struct MultipliedPatch {
+  Patch x;
+  Pack factors;
+  bool by_row;
+
+  __device__ __forceinline__ Pack operator[](int i) const {
+    const Pack row = x[i];
+    return tabulate([&](int j) { return row[j] * (by_row ? factors[i] : factors[j]); });
+  }
+};
+
+/// Where the scales of a patch are: `count` of them, which may be more than the patch has.
+struct ScalePlaces {
+  std::int64_t first, step, count;
+};
+
 struct EncodeTarget {
   std::uint8_t* codes = nullptr;
   std::int64_t matrix_stride = 0, leading = 0;
-  ScaleGrid scales;
+  ScaleGrid scales, factors;
+  /// If a scale covers several tiles, a first launch leaves the bits of its amax here, laid out as the scales are.
+  std::uint32_t* wide_amax = nullptr;
   float* counts = nullptr;
   DType dtype = DType::e4m3;
   bool transposed = false, per_row = false, per_column = false, power_of_two = false;
@@ -70,6 +96,7 @@ struct EncodeTarget {
     matrix_stride = out.values.strides[0];
     leading = out.values.strides[transposed ? 2 : 1];
     scales = out.scales;
+    factors = Scaled::of({target.codes.values, target.factors, target.factor_block}).scales;
     counts = target.counts ? target.counts->data<float>() : nullptr;
     dtype = out.dtype();
     per_row = target.codes.block.rows == 1;
@@ -103,17 +130,62 @@ struct EncodeTarget {
     return tabulate([=](int) { return whole; });
   }
 
-  __device__ __forceinline__ void store_scales(const Pack& own, const PatchPlace& place, std::int64_t rows,
-                                               std::int64_t columns) const {
-    if ((!per_row && place.down != 0) || (!per_column && place.across != 0)) return;
-    float* first = const_cast<float*>(scales.of_row(place.matrix, place.row())) +
-                   scales.columns.index(place.column()) * scales.columns.stride;
-    const std::int64_t count = per_row ? rows - place.row() : per_column ? columns - place.column() : 1;
-    const std::int64_t step = per_row ? scales.rows.stride : scales.columns.stride;
+  template <class Patch>
+  __device__ __forceinline__ MultipliedPatch<Patch> multiplied(const Patch& x, const PatchPlace& place,
+                                                               std::int64_t rows, std::int64_t columns) const {
+    if (factors.rows.varies())
+      return {x, tabulate([&](int i) { return place.row(i) < rows ? factors.at(place.matrix, place.row(i), 0) : 1; }),
+              true};
+    if (place.column() >= columns) return {x, splat(1), false};
+    return {x, scales_at(factors, place.matrix, 0, place.column(), pack_count(place.column(), columns)), false};
+  }
+
+  __device__ __forceinline__ ScalePlaces scale_places(const PatchPlace& place, std::int64_t rows,
+                                                      std::int64_t columns) const {
+    return {scales.of_row(place.matrix, place.row()) - scales.data +
+                scales.columns.index(place.column()) * scales.columns.stride,
+            per_row      ? scales.rows.stride
+            : per_column ? scales.columns.stride
+                         : 0,
+            per_row      ? rows - place.row()
+            : per_column ? columns - place.column()
+                         : 1};
+  }
+
+  /// Of the tile's threads that have the same scales, this is the first.
+  __device__ __forceinline__ bool leads(const PatchPlace& place) const {
+    return (per_row || place.down == 0) && (per_column || place.across == 0);
+  }
+
+  template <class Patch>
+  __device__ __forceinline__ void measure(const Patch& x, const PatchPlace& place, std::int64_t rows,
+                                          std::int64_t columns) const {
+    const Bits own = amax(x, place);
+    const ScalePlaces at = scale_places(place, rows, columns);
 #pragma unroll
     for (int i = 0; i < pack_size; ++i) {
-      if (i < count) first[i * step] = own[i];
+      if (leads(place) && i < at.count) atomicMax(wide_amax + (at.first + i * at.step), own[i]);
     }
+  }
+
+  /// Returns the patch's scales, and stores them unless another tile does.
+  template <class Patch>
+  __device__ __forceinline__ Pack make_scales(const Patch& x, const PatchPlace& place, std::int64_t rows,
+                                              std::int64_t columns) const {
+    const ScalePlaces at = scale_places(place, rows, columns);
+    const Bits largest = wide_amax == nullptr ? amax(x, place) : tabulate([&](int i) {
+      return i < at.count || (!per_row && !per_column) ? wide_amax[at.first + i * at.step] : 0;
+    });
+    const Pack own =
+        each(largest, [this](std::uint32_t bits) { return scale_for(__uint_as_float(bits), dtype, power_of_two); });
+    const bool stores = leads(place) && (scales.rows.varies() || place.tile_row == 0) &&
+                        (scales.columns.varies() || place.tile_column == 0) &&
+                        (scales.matrix_stride != 0 || place.matrix == 0);
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) {
+      if (stores && i < at.count) const_cast<float*>(scales.data)[at.first + i * at.step] = own[i];
+    }
+    return own;
   }
 
   __device__ __forceinline__ void store_line(std::int64_t matrix, std::int64_t line, std::int64_t first,
@@ -126,9 +198,7 @@ struct EncodeTarget {
   template <class Patch>
   __device__ __forceinline__ Tally encode(const Patch& x, const PatchPlace& place, std::int64_t rows,
                                           std::int64_t columns) const {
-    const Pack own = each(amax(x, place),
-                          [this](std::uint32_t bits) { return scale_for(__uint_as_float(bits), dtype, power_of_two); });
-    store_scales(own, place, rows, columns);
+    const Pack own = make_scales(x, place, rows, columns);
     Tally errors = 0;
     Bits upper{}, lower{};  // Each column's codes.
 #pragma unroll
@@ -158,125 +228,219 @@ struct EncodeTarget {
   }
 };
 
-struct EncodeProblem {
-  Reals x, up;
-  std::int64_t matrices, rows, columns;
-  int tiles_down, tiles_across, tiles, targets;
-  EncodeTarget first, second;
-  Tally* tallies;
+/// One tensor to quantize, made from `x`: `silu(x) * up`, or with `grad` too `grad * up * silu'(x)`.
+struct EncodeSource {
+  Reals up, grad;
+  int first_target = 0, end_target = 0;
 
-  __device__ __forceinline__ std::int64_t offset(const PatchPlace& place, int i) const {
-    return (place.matrix * rows + place.row(i)) * columns + place.column();
-  }
-  __device__ __forceinline__ bool has(const PatchPlace& place, int i) const {
-    return place.row(i) < rows && place.column() < columns;
-  }
-
-  /// Zeros beyond the matrix's edges.
-  __device__ __forceinline__ Eight<Pack> load(const PatchPlace& place) const {
-    return tabulate([&](int i) {
-      if (!has(place, i)) return Pack{};
-      const int count = pack_count(place.column(), columns);
-      const Pack values = x.load(offset(place, i), count);
-      if (up.wide.data == nullptr) return values;
-      const Pack gated = gate(values, up.load(offset(place, i), count));
-      return x.narrow ? decode_real(encode_real(gated, DType::bfloat16), DType::bfloat16) : gated;
-    });
-  }
-
-  /// The same for bfloat16 in whole, aligned packs. All its loads are under way at once.
-  __device__ __forceinline__ NarrowPatch load_narrow(const PatchPlace& place) const {
-#pragma unroll
-    for (int i = 0; i < pack_size; ++i)
-      ptx::start_copy(&NarrowPatch::row(i), x.halves() + (has(place, i) ? offset(place, i) : 0), has(place, i));
-    const bool gated = up.wide.data != nullptr;
-    const Eight<uint4> factors = tabulate([&](int i) {
-      return gated && has(place, i) ? *reinterpret_cast<const uint4*>(up.halves() + offset(place, i)) : uint4{};
-    });
-    ptx::finish_copies();
-#pragma unroll
-    for (int i = 0; gated && i < pack_size; ++i) {
-      const Pack values = gate(NarrowPatch()[i], widened(factors[i]));
-      const auto pair = [&](int j) { return ptx::bfloat16_pair(values[j], values[j + 1]); };
-      NarrowPatch::row(i) = {pair(0), pair(2), pair(4), pair(6)};
-    }
-    return {};
-  }
-
-  __device__ __forceinline__ static Pack gate(const Pack& values, const Pack& factors) {
-    return tabulate([&](int j) { return silu(values[j]) * factors[j]; });
+  __device__ __forceinline__ bool is_gated() const { return up.wide.data != nullptr; }
+  __device__ __forceinline__ bool has_grad() const { return grad.wide.data != nullptr; }
+  __device__ __forceinline__ Pack gated(const Pack& x, const Pack& ups, const Pack& grads) const {
+    if (has_grad()) return tabulate([&](int j) { return grads[j] * ups[j] * silu_slope(x[j]); });
+    return tabulate([&](int j) { return silu(x[j]) * ups[j]; });
   }
 };
 
-/// The last block to finish adds the tallies to the counts, and leaves them zero for the next kernel.
-__device__ __forceinline__ void count_range_errors(const EncodeProblem& p, Tally of_first, Tally of_second) {
+struct EncodeProblem {
+  Reals x;
+  CheckedIndices index;
+  std::int64_t divisor;
+  const float *weights, *column_weights;
+  std::int64_t matrices, rows, columns;
+  int tiles_down, tiles_across, tiles;
+  Tally* tallies;
+  int source_count = 0;
+  EncodeSource sources[2] = {};
+  EncodeTarget targets[most_targets] = {};
+  std::uint32_t* wide_amax = nullptr;  ///< Of all targets.
+  std::int64_t wide_amax_count = 0;
+  bool measures = false;  ///< This launch only fills that.
+
+  /// The entry of `weights` for row `i` of a patch, or `nowhere` if that is zeros.
+  __device__ __forceinline__ std::int64_t slot(const PatchPlace& place, int i) const {
+    return place.row(i) < rows && place.column() < columns ? index[place.matrix * rows + place.row(i)] : nowhere;
+  }
+  __device__ __forceinline__ std::int64_t offset(const PatchPlace& place, std::int64_t own) const {
+    return (divisor == 1 ? own : static_cast<std::uint32_t>(own) / static_cast<std::uint32_t>(divisor)) * columns +
+           place.column();
+  }
+
+  __device__ __forceinline__ Pack weighted(const Pack& values, const PatchPlace& place, std::int64_t own) const {
+    const float weight = weights[own];
+    const Pack rest =
+        column_weights == nullptr
+            ? splat(1)
+            : decode_real(load_words(reinterpret_cast<const std::uint32_t*>(column_weights) + place.column(),
+                                     pack_count(place.column(), columns), 1),
+                          DType::float32);
+    return tabulate([&](int j) { return values[j] * weight * rest[j]; });
+  }
+
+  /// Zeros beyond the matrix's edges.
+  __device__ __forceinline__ Eight<Pack> load(const EncodeSource& source, const PatchPlace& place) const {
+    return tabulate([&](int i) {
+      const std::int64_t own = slot(place, i);
+      if (own == nowhere) return Pack{};
+      const int count = pack_count(place.column(), columns);
+      const std::int64_t at = offset(place, own);
+      const Pack values = x.load(at, count);
+      if (weights != nullptr) return x.rounded(weighted(values, place, own));
+      if (!source.is_gated()) return values;
+      return x.rounded(
+          source.gated(values, source.up.load(at, count), source.has_grad() ? source.grad.load(at, count) : Pack{}));
+    });
+  }
+
+  /// The same for bfloat16 in whole, aligned packs. Many of its loads are under way at once.
+  __device__ __forceinline__ NarrowPatch load_narrow(const EncodeSource& source, const PatchPlace& place) const {
+    const auto replace = [](int i, const Pack& values) {
+      const auto pair = [&](int j) { return ptx::bfloat16_pair(values[j], values[j + 1]); };
+      NarrowPatch::row(i) = {pair(0), pair(2), pair(4), pair(6)};
+    };
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) {
+      const std::int64_t own = slot(place, i);
+      ptx::start_copy(&NarrowPatch::row(i), x.halves() + (own != nowhere ? offset(place, own) : 0), own != nowhere);
+    }
+    if (!source.is_gated()) ptx::finish_copies();
+    for (int i = 0; weights != nullptr && i < pack_size; ++i) {
+      if (const std::int64_t own = slot(place, i); own != nowhere) replace(i, weighted(NarrowPatch()[i], place, own));
+    }
+    constexpr int at_once = pack_size / 2;  // More would spill.
+#pragma unroll 1
+    for (int first = 0; source.is_gated() && first < pack_size; first += at_once) {
+      uint4 ups[at_once] = {}, grads[at_once] = {};
+#pragma unroll
+      for (int i = 0; i < at_once; ++i) {
+        if (place.row(first + i) >= rows || place.column() >= columns) continue;
+        const std::int64_t at = (place.matrix * rows + place.row(first + i)) * columns + place.column();
+        ups[i] = *reinterpret_cast<const uint4*>(source.up.halves() + at);
+        if (source.has_grad()) grads[i] = *reinterpret_cast<const uint4*>(source.grad.halves() + at);
+      }
+      ptx::finish_copies();
+#pragma unroll
+      for (int i = 0; i < at_once; ++i)
+        replace(first + i, source.gated(NarrowPatch()[first + i], widened(ups[i]), widened(grads[i])));
+    }
+    return {};
+  }
+};
+
+/// The last block to finish adds the tallies to the counts. It leaves those, and `wide_amax`, zero for the next kernel.
+__device__ __forceinline__ void finish_encoding(const EncodeProblem& p) {
   const Team block{static_cast<int>(threadIdx.x), block_size};
-  of_first = block.reduce(of_first, Plus());
-  of_second = block.reduce(of_second, Plus());
+  const int targets = p.sources[p.source_count - 1].end_target;
+  for (int target = 0; target < targets; ++target) {
+    const Tally errors = block.reduce(shared_memory<EncodeMemory>()->errors[target][block.member], Plus());
+    if (block.member != 0 || errors == 0) continue;
+    atomicAdd(p.tallies + target, saturated_in(errors));
+    atomicAdd(p.tallies + most_targets + target, underflowed_in(errors));
+  }
+  __threadfence();
+  Tally* finished_blocks = p.tallies + most_targets + most_targets;
+  const bool is_last = block.member == 0 && atomicAdd(finished_blocks, Tally{1}) + 1 == gridDim.x;
+  if (block.reduce(is_last ? 1 : 0, Plus()) == 0) return;
+  __threadfence();
+  for (std::int64_t i = block.member; i < p.wide_amax_count; i += block_size) p.wide_amax[i] = 0;
   if (block.member != 0) return;
-  const auto add = [&](int index, Tally count) {
-    if (count != 0) atomicAdd(p.tallies + index, count);
-  };
-  add(0, saturated_in(of_first));
-  add(1, underflowed_in(of_first));
-  add(2, saturated_in(of_second));
-  add(3, underflowed_in(of_second));
-  __threadfence();
-  if (atomicAdd(p.tallies + 4, Tally{1}) + 1 != gridDim.x) return;
-  __threadfence();
-  const auto deliver = [&](int index, float* counts) {
-    const Tally saturated = atomicExch(p.tallies + index, Tally{0});
-    const Tally underflowed = atomicExch(p.tallies + index + 1, Tally{0});
-    if (counts != nullptr) add_counts(counts, saturated, underflowed, p.matrices * p.rows * p.columns);
-  };
-  deliver(0, p.first.counts);
-  deliver(2, p.second.counts);
-  p.tallies[4] = 0;
+  for (int target = 0; target < targets; ++target) {
+    const Tally saturated = atomicExch(p.tallies + target, Tally{0});
+    const Tally underflowed = atomicExch(p.tallies + most_targets + target, Tally{0});
+    if (float* counts = p.targets[target].counts)
+      add_counts(counts, saturated, underflowed, p.matrices * p.rows * p.columns);
+  }
+  *finished_blocks = 0;
 }
 
 template <bool Narrow>
-__global__ void __launch_bounds__(block_size, Narrow ? fewest_resident_blocks : 1) encode_kernel(EncodeProblem p) {
-  Tally of_first = 0, of_second = 0;
+__global__ void __launch_bounds__(block_size, Narrow ? fewest_resident_blocks : 1)
+    encode_kernel(const __grid_constant__ EncodeProblem p) {
+  auto& errors = shared_memory<EncodeMemory>()->errors;
+  for (auto& of_target : errors) of_target[threadIdx.x] = 0;
   for (int tile = static_cast<int>(blockIdx.x); tile < p.tiles; tile += static_cast<int>(gridDim.x)) {
     const PatchPlace place{tile / p.tiles_across / p.tiles_down, tile / p.tiles_across % p.tiles_down,
                            tile % p.tiles_across, static_cast<int>(threadIdx.x / threads_across),
                            static_cast<int>(threadIdx.x % threads_across)};
-    const auto x = [&] {
-      if constexpr (Narrow) {
-        return p.load_narrow(place);
-      } else {
-        return p.load(place);
+    // The second source finds the first's operands in the caches.
+    for (int i = 0; i < p.source_count; ++i) {
+      const EncodeSource& source = p.sources[i];
+      const auto loaded = [&] {
+        if constexpr (Narrow) {
+          return p.load_narrow(source, place);
+        } else {
+          return p.load(source, place);
+        }
+      }();
+      for (int index = source.first_target; index < source.end_target; ++index) {
+        const EncodeTarget& target = p.targets[index];
+        const auto x = target.multiplied(loaded, place, p.rows, p.columns);
+        if (!p.measures) {
+          errors[index][threadIdx.x] += target.encode(x, place, p.rows, p.columns);
+        } else if (target.wide_amax != nullptr) {
+          target.measure(x, place, p.rows, p.columns);
+        }
       }
-    }();
-    of_first += p.first.encode(x, place, p.rows, p.columns);
-    if (p.targets > 1) of_second += p.second.encode(x, place, p.rows, p.columns);
+    }
   }
-  if (p.first.counts != nullptr || p.second.counts != nullptr) count_range_errors(p, of_first, of_second);
+  if (!p.measures) finish_encoding(p);
+}
+
+void add_sources(const kernels::Encode& kernel, EncodeProblem& problem, const Context& context) {
+  const auto reals = [](const std::optional<View>& view) { return view ? Reals(*view) : Reals(); };
+  FixedList<const kernels::Encode::Target*, most_targets> targets;
+  for (const auto* list : {&kernel.targets, &kernel.up_targets}) {
+    for (const kernels::Encode::Target& target : *list) targets.push_back(&target);
+  }
+  const int split = static_cast<int>(kernel.targets.size()), end = static_cast<int>(targets.size());
+  problem.sources[0] = {reals(kernel.up), reals(kernel.grad), 0, split};
+  problem.sources[1] = {reals(kernel.grad), {}, split, end};
+  problem.source_count = end > split ? 2 : 1;
+
+  const auto wide_count = [](const kernels::Encode::Target* target) {
+    return spans_gpu_tiles(target->codes) ? target->codes.scales.value().size() : 0;
+  };
+  for (const auto* target : targets) problem.wide_amax_count += wide_count(target);
+  problem.wide_amax = reinterpret_cast<std::uint32_t*>(context.zeros->at_least(problem.wide_amax_count, context));
+  std::uint32_t* next = problem.wide_amax;
+  for (int i = 0; i < end; ++i) {
+    problem.targets[i] = EncodeTarget(*targets[i]);
+    if (wide_count(targets[i]) > 0) problem.targets[i].wide_amax = next;
+    next += wide_count(targets[i]);
+  }
 }
 
 }  // namespace
 
 void run(const kernels::Encode& kernel, const Context& context) {
   require_wide("encode", kernel.x);
-  const Dims& shape = kernel.x.shape;
+  const Dims& shape = kernel.shape();
   const auto down = static_cast<int>(ceil_div(shape[1], encoded_side)),
              across = static_cast<int>(ceil_div(shape[2], encoded_side));
-  const EncodeProblem problem{.x = kernel.x,
-                              .up = kernel.up ? Reals(*kernel.up) : Reals(),
-                              .matrices = shape[0],
-                              .rows = shape[1],
-                              .columns = shape[2],
-                              .tiles_down = down,
-                              .tiles_across = across,
-                              .tiles = static_cast<int>(shape[0]) * down * across,
-                              .targets = static_cast<int>(kernel.targets.size()),
-                              .first = EncodeTarget(kernel.targets[0]),
-                              .second = kernel.targets.size() > 1 ? EncodeTarget(kernel.targets[1]) : EncodeTarget(),
-                              .tallies = context.tallies};
-  const auto is_aligned = [](const Reals& x) { return reinterpret_cast<std::uintptr_t>(x.wide.data) % 16 == 0; };
-  const bool narrow = problem.x.narrow && (!kernel.up || problem.up.narrow) && shape[2] % pack_size == 0 &&
-                      is_aligned(problem.x) && is_aligned(problem.up);
-  start(context, problem.tiles, sizeof(EncodeMemory), narrow ? encode_kernel<true> : encode_kernel<false>, problem);
+  const kernels::Encode::Rows rows = kernel.rows.value_or(kernels::Encode::Rows());
+  const IndexRange slots{IndexUse::gathered_row, nowhere, kernel.x.shape[1] * rows.divisor};
+  EncodeProblem problem{.x = kernel.x,
+                        .index = CheckedIndices(rows.index, slots, true, context),
+                        .divisor = rows.divisor,
+                        .weights = rows.weights ? rows.weights->data<float>() : nullptr,
+                        .column_weights = rows.column_weights ? rows.column_weights->data<float>() : nullptr,
+                        .matrices = shape[0],
+                        .rows = shape[1],
+                        .columns = shape[2],
+                        .tiles_down = down,
+                        .tiles_across = across,
+                        .tiles = static_cast<int>(shape[0]) * down * across,
+                        .tallies = context.tallies};
+  add_sources(kernel, problem, context);
+  const auto is_narrow = [](const std::optional<View>& x) {
+    return !x || (x->dtype == DType::bfloat16 && reinterpret_cast<std::uintptr_t>(x->data()) % 16 == 0);
+  };
+  const bool narrow =
+      shape[2] % pack_size == 0 && is_narrow(kernel.x) && is_narrow(kernel.up) && is_narrow(kernel.grad);
+  for (const bool measures : {true, false}) {
+    problem.measures = measures;
+    if (measures && problem.wide_amax_count == 0) continue;
+    start(context, problem.tiles, sizeof(EncodeMemory), narrow ? encode_kernel<true> : encode_kernel<false>, problem);
+  }
 }
 
 }  // namespace tessera::detail::cuda

@@ -16,14 +16,12 @@ const std::int32_t* checked_indices(const View& view, const IndexRange& range, c
 void run(const kernels::GatherRows& kernel, const Context& context) {
   const std::int64_t divisor = kernel.divisor, slots = kernel.from.shape[0] * divisor, width = kernel.out.shape[1];
   const std::int64_t height = kernel.out.shape[0];
-  const std::int32_t* index =
-      kernel.index ? checked_indices(*kernel.index, {IndexUse::gathered_row, nowhere, slots}, context) : nullptr;
-  const std::int32_t* places =
-      kernel.places ? checked_indices(*kernel.places, {IndexUse::gathered_row, 0, height}, context) : nullptr;
+  const CheckedIndices index(kernel.index, {IndexUse::gathered_row, nowhere, slots}, width > 0, context);
+  const CheckedIndices places(kernel.places, {IndexUse::gathered_row, 0, height}, width > 0, context);
   const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const Elements from = kernel.from, out = kernel.out;
   for_each_row_pack(context, kernel.count(), width, [=] __device__(std::int64_t row, std::int64_t column, int count) {
-    const std::int64_t slot = index != nullptr ? index[row] : row, place = places != nullptr ? places[row] : row;
+    const std::int64_t slot = index[row], place = places[row];
     Bits bits{};
     if (within(slot, slots)) bits = from.load(slot / divisor * width + column, count);
     if (within(slot, slots) && weights != nullptr) {
@@ -36,15 +34,16 @@ void run(const kernels::GatherRows& kernel, const Context& context) {
 
 void run(const kernels::SumRows& kernel, const Context& context) {
   const std::int64_t rows = kernel.from.shape[0], width = kernel.out.shape[1], k = kernel.places.shape[1];
-  const std::int32_t* places = checked_indices(kernel.places, {IndexUse::summed_row, nowhere, rows}, context);
+  const CheckedIndices places(kernel.places, {IndexUse::summed_row, nowhere, rows}, width > 0, context);
   const float* weights = kernel.weights ? kernel.weights->data<float>() : nullptr;
   const Reals from = kernel.from, out = kernel.out;
   for_each_row_pack(context, kernel.out.shape[0], width,
                     [=] __device__(std::int64_t token, std::int64_t column, int count) {
                       Pack sum{};
                       for (std::int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
-                        if (!within(places[slot], rows)) continue;
-                        const Pack term = from.load(places[slot] * width + column, count);
+                        const std::int64_t place = places[slot];
+                        if (place == nowhere) continue;
+                        const Pack term = from.load(place * width + column, count);
                         const float weight = weights != nullptr ? weights[slot] : 1;
                         sum = tabulate([&](int i) { return fmaf(term[i], weight, sum[i]); });
                       }
@@ -54,7 +53,7 @@ void run(const kernels::SumRows& kernel, const Context& context) {
 
 void run(const kernels::RowDots& kernel, const Context& context) {
   const std::int64_t height = kernel.rows.shape[0], width = kernel.tokens.shape[1], k = kernel.places.shape[1];
-  const std::int32_t* places = checked_indices(kernel.places, {IndexUse::dotted_row, nowhere, height}, context);
+  const CheckedIndices places(kernel.places, {IndexUse::dotted_row, nowhere, height}, true, context);
   const Reals tokens = kernel.tokens, rows = kernel.rows;
   const Floats out = kernel.out;
   for_each_team(context, kernel.out.size(), width, [=] __device__(std::int64_t slot, const Team& team) {
@@ -69,11 +68,12 @@ void run(const kernels::RowDots& kernel, const Context& context) {
 
 void run(const kernels::TakeAlong& kernel, const Context& context) {
   const std::int64_t columns = kernel.whole.shape[1], k = kernel.index.shape[1];
-  const std::int32_t* index = checked_indices(kernel.index, {IndexUse::column, 0, columns}, context);
+  const CheckedIndices index(kernel.index, {IndexUse::column, 0, columns}, columns > 0, context);
   const Reals whole = kernel.whole, taken = kernel.taken;
   if (!kernel.put) {
     return for_each_index(context, kernel.taken.size(), [=] __device__(std::int64_t slot) {
-      taken.set(slot, within(index[slot], columns) ? whole.at(slot / k * columns + index[slot]) : 0);
+      const std::int64_t column = index[slot];
+      taken.set(slot, column != nowhere ? whole.at(slot / k * columns + column) : 0);
     });
   }
   for_each_row_pack(context, kernel.whole.shape[0], columns,

@@ -44,6 +44,19 @@ void start(const Context& context, std::int64_t blocks, std::size_t shared_bytes
 __device__ __forceinline__ std::int64_t own_thread() { return std::int64_t{blockIdx.x} * block_size + threadIdx.x; }
 __device__ __forceinline__ std::int64_t all_threads() { return std::int64_t{gridDim.x} * block_size; }
 
+/// The last `i` below `count` with `start(i) <= index`, where `start` never falls and `start(0)` is 0.
+template <class Start>
+__device__ __forceinline__ std::int64_t last_at_most(std::int64_t count, std::int64_t index, const Start& start) {
+  std::int64_t low = 0, high = count;
+  while (high - low > 1) {
+    const std::int64_t middle = (low + high) / 2;
+    const bool reached = start(middle) <= index;
+    low = reached ? middle : low;
+    high = reached ? high : middle;
+  }
+  return low;
+}
+
 template <class Body>
 __global__ void __launch_bounds__(block_size, fewest_resident_blocks) index_kernel(std::int64_t count, Body body) {
   for (std::int64_t i = own_thread(); i < count; i += all_threads()) body(i);

@@ -22,34 +22,37 @@ void reduce_rows(const kernels::Reduce& kernel, const Context& context) {
   if (partial) run(kernels::Reduce{op, partial.view(), kernel.out}, context);
 }
 
+/// One launch for matrices that are too small to be worth several: a team takes a pack of columns.
+void reduce_columns(const kernels::Reduce& kernel, const Context& context) {
+  const std::int64_t rows = kernel.x.shape[1], columns = kernel.x.shape[2], packs = ceil_div(columns, pack_size);
+  const Reals x = kernel.x, out = kernel.out;
+  const bool sums = kernel.op == Reduction::sum;
+  for_each_team(context, kernel.x.shape[0] * packs, rows * pack_size,
+                [=] __device__(std::int64_t item, const Team& team) {
+                  const auto combine = [sums](float a, float b) { return sums ? a + b : Larger()(a, b); };
+                  const std::int64_t matrix = item / packs, column = item % packs * pack_size;
+                  const int count = pack_count(column, columns);
+                  Pack result = splat(sums ? 0 : -infinity);
+                  for (std::int64_t row = team.member; row < rows; row += team.size) {
+                    const Pack next = x.load((matrix * rows + row) * columns + column, count);
+                    result = tabulate([&](int i) { return combine(result[i], next[i]); });
+                  }
+                  result = each(result, [&](float value) { return team.reduce(value, combine); });
+                  if (team.member == 0) out.store(matrix * columns + column, count, result);
+                });
+}
+
 }  // namespace
 
 void run(const kernels::Reduce& kernel, const Context& context) {
   const std::int64_t rows = kernel.x.shape[1], columns = kernel.x.shape[2];
   if (columns == 1 && rows > 0) return reduce_rows(kernel, context);
+  if (rows > rows_per_piece && rows <= 1 << 14 && kernel.x.size() <= 1 << 22) return reduce_columns(kernel, context);
   const Reals x = kernel.x;
   const auto term = [=] __device__(std::int64_t matrix, std::int64_t row, std::int64_t column, int count) {
     return x.load((matrix * rows + row) * columns + column, count);
   };
   reduce_down(context, {kernel.x.shape[0], rows, columns, rows}, kernel.op, term, kernel.out);
-}
-
-void run(const kernels::SumSquares& kernel, const Context& context) {
-  const std::int64_t size = kernel.x.size(), parts = ceil_div(size, elements_per_part);
-  const Array partial = context.device.empty(DType::float32, {parts});
-  const Reals x = kernel.x;
-  const Floats sums = partial.view(), total = kernel.total;
-  for_each_team(context, parts, size, [=] __device__(std::int64_t part, const Team& team) {
-    const std::int64_t first = part * elements_per_part;
-    const double sum = team.sum(std::min(+elements_per_part, size - first), [&](std::int64_t column, int count) {
-      return each(x.load(first + column, count), [](float value) { return value * value; });
-    });
-    if (team.member == 0) sums[part] = static_cast<float>(sum);
-  });
-  for_each_team(context, 1, parts, [=] __device__(std::int64_t, const Team& team) {
-    const double sum = team.sum(parts, [&](std::int64_t column, int count) { return sums.load(column, count); });
-    if (team.member == 0) total[0] = static_cast<float>(total[0] + sum);
-  });
 }
 
 void combine_terms(Reduction reduction, const View& terms, const View& out, const Context& context) {

@@ -1,33 +1,6 @@
-#include <numbers>
-
-#include "cuda/kernels/loops.cuh"
+#include "cuda/kernels/angles.cuh"
 
 namespace tessera::detail::cuda {
-namespace {
-
-struct Angles {
-  Floats frequencies;
-  const std::int32_t* positions;
-  std::int64_t first_position, length;
-  float amplitude, sine_amplitude;
-
-  /// The cosines and sines of `count` pairs from `first`.
-  __device__ __forceinline__ void find(std::int64_t token, std::int64_t first, int count, Pack& cosines,
-                                       Pack& sines) const {
-    const std::int64_t position = positions != nullptr ? positions[token] : first_position + token % length;
-    const Pack rates = frequencies.load(first, count);
-#pragma unroll
-    for (int i = 0; i < pack_size; ++i) {
-      // `sincosf` reduces large angles in local memory. Half turns in double precision need none.
-      double sine = 0, cosine = 0;
-      if (i < count) sincospi(static_cast<float>(position) * rates[i] * std::numbers::inv_pi, &sine, &cosine);
-      cosines[i] = static_cast<float>(cosine) * amplitude;
-      sines[i] = static_cast<float>(sine) * sine_amplitude;
-    }
-  }
-};
-
-}  // namespace
 
 // A thread finds its angles once, and turns them in every head of its token.
 void run(const kernels::Rope& kernel, const Context& context) {
@@ -35,9 +8,7 @@ void run(const kernels::Rope& kernel, const Context& context) {
   const std::int64_t tokens = kernel.x.shape[0] * kernel.x.shape[1], heads = kernel.x.shape[2],
                      width = kernel.x.shape[3];
   const std::int64_t pairs = kernel.frequencies.size(), rest = width - 2 * pairs;
-  const Angles angles{kernel.frequencies,    kernel.positions ? kernel.positions->data<std::int32_t>() : nullptr,
-                      kernel.first_position, kernel.x.shape[1],
-                      kernel.amplitude,      kernel.inverse ? -kernel.amplitude : kernel.amplitude};
+  const Angles angles(kernel);
   const Reals x = kernel.x, out = kernel.out;
   if (kernel.interleaved) {
     for_each_row_pack(context, tokens, 2 * pairs, [=] __device__(std::int64_t token, std::int64_t column, int count) {

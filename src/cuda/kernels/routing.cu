@@ -84,22 +84,28 @@ void run(const kernels::TopK& kernel, const Context& context) {
 
 /// A counting sort. A key's place is the sum of: all smaller keys, its equals in earlier parts, and those in its part.
 void run(const kernels::SortKeys& kernel, const Context& context) {
-  constexpr std::int64_t part_size = 256;
+  constexpr std::int64_t part_size = block_size;
   const std::int64_t n = kernel.keys.size(), range = kernel.counts.size(), first_key = kernel.first_key;
   const std::int64_t parts = ceil_div(n, part_size);
-  const std::int32_t* keys = checked_indices(kernel.keys, {IndexUse::sort_key, 0, kernel.key_limit}, context);
-  const Array room = context.device.empty(DType::int32, {parts + 1, range});
-  run(kernels::Fill{room.view(), 0}, context);
-  run(kernels::Fill{kernel.order, nowhere}, context);
+  const CheckedIndices checked(kernel.keys, {IndexUse::sort_key, 0, kernel.key_limit}, true, context);
+  const std::int32_t* keys = checked.data;
+  const Array room = context.device.empty(DType::int32, {parts, range});
   auto* in_parts = room.view().data<std::int32_t>();
-  std::int32_t* smaller = in_parts + parts * range;
   auto* order = kernel.order.data<std::int32_t>();
   auto* places = kernel.places.data<std::int32_t>();
   auto* counts = kernel.counts.data<std::int32_t>();
 
-  for_each_index(context, n, [=] __device__(std::int64_t i) {
-    if (within(keys[i] - first_key, range)) atomicAdd(in_parts + i / part_size * range + (keys[i] - first_key), 1);
-  });
+  for_each_team(context, parts, std::int64_t{block_size} * pack_size,
+                [=] __device__(std::int64_t part, const Team& block) {
+                  for (std::int64_t key = block.member; key < range; key += block.size)
+                    in_parts[part * range + key] = 0;
+                  __syncthreads();
+                  const std::int64_t i = part * part_size + block.member;
+                  if (i >= n) return;
+                  order[i] = nowhere;
+                  const std::int64_t key = checked[i] - first_key;
+                  if (within(key, range)) atomicAdd(in_parts + part * range + key, 1);
+                });
   for_each_index(context, range, [=] __device__(std::int64_t key) {
     std::int32_t total = 0;
     for (std::int64_t part = 0; part < parts; ++part) {
@@ -109,21 +115,34 @@ void run(const kernels::SortKeys& kernel, const Context& context) {
     }
     counts[key] = total;
   });
-  for_each_index(context, range, [=] __device__(std::int64_t key) {
-    std::int32_t total = 0;
-    for (std::int64_t other = 0; other < key; ++other) total += counts[other];
-    smaller[key] = total;
-  });
   for_each_index(context, n, [=] __device__(std::int64_t i) {
     const std::int32_t own = keys[i];
     const std::int64_t key = own - first_key, part = i / part_size;
     std::int32_t place = nowhere;
     if (within(key, range)) {
-      place = smaller[key] + in_parts[part * range + key];
+      place = in_parts[part * range + key];
+      for (std::int64_t smaller = 0; smaller < key; ++smaller) place += counts[smaller];
       for (std::int64_t other = part * part_size; other < i; ++other) place += keys[other] == own ? 1 : 0;
       order[place] = static_cast<std::int32_t>(i);
     }
     places[i] = place;
+  });
+}
+
+void run(const kernels::PlaceRuns& kernel, const Context& context) {
+  const std::int64_t runs = kernel.counts.size(), experts = kernel.counts.shape[1];
+  const std::int32_t* counts = kernel.counts.data<std::int32_t>();
+  auto* places = kernel.places.data<std::int32_t>();
+  for_each_team(context, runs, std::int64_t{warp_size} * pack_size, [=] __device__(std::int64_t own, const Team& team) {
+    std::int32_t from = 0, to = 0;
+    for (std::int64_t other = team.member; other < runs; other += team.size) {
+      const std::int64_t order = other % experts - own % experts;
+      from += other < own ? counts[other] : 0;
+      to += order < 0 || (order == 0 && other < own) ? counts[other] : 0;
+    }
+    from = team.reduce(from, Plus());
+    to = team.reduce(to, Plus());
+    for (std::int32_t i = team.member; i < counts[own]; i += team.size) places[from + i] = to + i;
   });
 }
 

@@ -24,6 +24,7 @@ std::string failure_of(const std::function<void()>& work) {
 }  // namespace
 
 bool on_any_rank(Rank& rank, bool flag) {
+  if (rank.mesh().size() == 1) return flag;
   const Array own = rank.device().upload<std::int32_t>(std::vector<std::int32_t>{flag ? 1 : 0}, {1});
   const Array count = rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait();
   return rank.device().holds_values() ? rank.device().download<std::int32_t>(count)[0] > 0 : flag;

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "quant/quantization_state.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/adamw.hpp"
@@ -70,9 +71,12 @@ StepReport Learner::step(TokenBatch rows, std::int64_t step, double learning_rat
   const auto start = std::chrono::steady_clock::now();
   if (!rows.dropout_seed) rows.dropout_seed = hash_step(dropout_seed_, step);
   const Batch batch = on_mesh(std::move(rows), local_rows_);
-  StepReport report{.loss = accumulate_gradients(*model_, batch, microbatches_, objective_),
-                    .result = optimizer_->step(learning_rate),
-                    .learning_rate = learning_rate};
+  // The optimizer's read of the norm brings these three along, so the host waits for a GPU once.
+  const auto loss = start_accumulating(*model_, batch, microbatches_, objective_);
+  model_->prepare_finish_step();
+  start_quantization_metrics(model_->rank());
+  StepReport report{.result = optimizer_->step(learning_rate), .learning_rate = learning_rate};
+  report.loss = loss();
   report.expert_loads = model_->finish_step(report.result.applied);
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   report.tokens_per_s = static_cast<double>(batch.rows() * batch.length()) / seconds.count();

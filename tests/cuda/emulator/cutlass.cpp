@@ -39,8 +39,9 @@ void multiply_group(Form form, const GroupedCall& call, int group) {
   require(m >= 0 && n > 0 && k >= 0, "a group has a negative extent");
   if (m == 0) return;
   require(k > 0, "a group without k gets no zeros");
-  const bool fp8 = form == Form::fp8_blocks || form == Form::fp8_tiles, outer = form == Form::bf16_weight_gradient;
+  const bool fp8 = form >= Form::fp8_blocks, outer = form == Form::bf16_weight_gradient;
   require(form != Form::fp8_blocks || e5m2 != E5m2::b, "there is no such kernel");
+  require(form != Form::fp8_lines || e5m2 == E5m2::neither, "there is no such kernel");
   const auto type_of = [&](E5m2 operand) {
     return !fp8 ? CUDA_R_16BF : e5m2 == operand ? CUDA_R_8F_E5M2 : CUDA_R_8F_E4M3;
   };
@@ -52,7 +53,6 @@ void multiply_group(Form form, const GroupedCall& call, int group) {
           .read();
   GroupOperand{table.out[group], out, m, n, table.out_leading[group], true}.require_fit_for_copy_engine();
 
-  require(!call.accumulate || out == CUDA_R_32F, "only a float32 output can be added to");
   const std::int64_t step = fp8 ? 128 : k, span = form == Form::fp8_blocks ? 128 : 1, spans = (n + span - 1) / span;
   require(k % step == 0, "k is no whole number of tiles");
   if (fp8) require_resident(table.a_scales[group], m * (k / step) * 4);

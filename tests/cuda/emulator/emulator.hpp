@@ -27,7 +27,8 @@ struct Settings {
   bool fp8_algorithms = true;        ///< Whether cuBLASLt's heuristic finds any.
   std::int64_t bytes_per_score = 2;  ///< The workspace of cuDNN's backward pass, if its sums are to repeat.
   bool cudnn = true;                 ///< Whether it is installed.
-  bool computes = true;              ///< Otherwise kernels are checked and counted, but do not run.
+  bool computes = true;     ///< Otherwise kernels are checked and counted, but do not run, and memory is not touched.
+  int multiprocessors = 0;  ///< 0 gives so few that blocks loop.
   Planted planted = Planted::nothing;
 };
 
@@ -50,7 +51,7 @@ void run_backwards(bool backwards);
 /// Over all GPUs.
 struct Counters {
   std::atomic<std::int64_t> copies_to_host, blocking_waits;
-  std::atomic<std::int64_t> lt_fp8, lt_tiled, lt_bf16, lt_float32, cutlass[5], fused_attention, nccl_sums;
+  std::atomic<std::int64_t> lt_fp8, lt_tiled, lt_bf16, lt_float32, cutlass[6], fused_attention, nccl_sums;
   std::atomic<std::int64_t> lt_multiply_adds, warp_products, launches;
 };
 

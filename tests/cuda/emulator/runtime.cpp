@@ -142,7 +142,9 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*o
     switch (attribute) {
       case cudaDevAttrComputeCapabilityMajor: *value = settings().capability / 10; break;
       case cudaDevAttrComputeCapabilityMinor: *value = settings().capability % 10; break;
-      case cudaDevAttrMultiProcessorCount: *value = settings().backwards ? 2 : 1; break;  // Few, so that blocks loop.
+      case cudaDevAttrMultiProcessorCount:
+        *value = std::max(settings().multiprocessors, settings().backwards ? 2 : 1);
+        break;
       case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = shared_bytes_of(settings().capability); break;
       default: throw Violation("this attribute is not modelled");
     }
@@ -292,7 +294,8 @@ cudaError_t cudaMallocFromPoolAsync(void** made, std::size_t bytes, cudaMemPool_
     require(stream != nullptr && stream->gpu == pool->gpu, "memory is asked for on another GPU's stream");
     std::byte* first = static_cast<std::byte*>(operator new(bytes + 2 * guard_bytes, block_alignment)) + guard_bytes;
     std::memset(first - guard_bytes, 0xFB, guard_bytes);
-    if (bytes != 32 << 20) std::memset(first, 0xFF, bytes);  // Each device makes such a workspace, which stays unused.
+    // Each device makes a workspace of 32 MiB, which stays unused.
+    if (bytes != 32 << 20 && settings().computes) std::memset(first, 0xFF, bytes);
     std::memset(first + bytes, 0xFB, guard_bytes);
     note_resident(first, bytes);
     enqueue(stream, [] {});

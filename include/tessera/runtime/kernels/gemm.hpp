@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "tessera/runtime/scale_block.hpp"
 #include "tessera/runtime/view.hpp"
@@ -39,29 +40,32 @@ struct Gemm {
 
 /// Multiplies each run of consecutive rows of `a` by its own matrix of `b`. Rows past the last run give zeros.
 struct GroupedGemm {
-  Matrix a;                                     ///< [rows, k]
-  Matrix b;                                     ///< [groups, k, n]
-  View sizes;                                   ///< int32 [groups]
-  View out;                                     ///< [rows, n]
-  const std::int32_t* sizes_on_host = nullptr;  ///< A host copy of `sizes`, or null.
+  Matrix a;                                         ///< [rows, k]
+  Matrix b;                                         ///< [groups, k, n]
+  View sizes;                                       ///< int32 [groups]
+  View out;                                         ///< [rows, n]
+  const std::int32_t* sizes_on_host = nullptr;      ///< A host copy of `sizes`, or null.
+  std::vector<std::int32_t>* host_cache = nullptr;  ///< Where a device that has to read `sizes` may keep them.
 };
 
 /// A grouped GEMM's weight gradient: `out[g] = a b`, summed over run g of the rows alone. An empty run gives zeros.
 struct TransposedGroupedGemm {
-  Matrix a;                                     ///< [m, rows]
-  Matrix b;                                     ///< [rows, n]
-  View sizes;                                   ///< int32 [groups]
-  View out;                                     ///< [groups, m, n]
-  const std::int32_t* sizes_on_host = nullptr;  ///< A host copy of `sizes`, or null.
-  bool accumulate = false;                      ///< Adds to `out`, which must be contiguous.
+  Matrix a;                                         ///< [m, rows]
+  Matrix b;                                         ///< [rows, n]
+  View sizes;                                       ///< int32 [groups]
+  View out;                                         ///< [groups, m, n]
+  const std::int32_t* sizes_on_host = nullptr;      ///< A host copy of `sizes`, or null.
+  bool accumulate = false;                          ///< Adds to `out`, which must be contiguous.
+  std::vector<std::int32_t>* host_cache = nullptr;  ///< As in `GroupedGemm`.
 };
 
-/// GEMMs of one kind fused into one kernel, such as the QKV projections. They share an operand, which a device may then
-/// read once, and grouped GEMMs share `sizes` too. No part may set `accumulate`.
-template <class Product>
+/// Kernels of one kind fused into one, such as the QKV projections. GEMMs share an operand, which a device may then
+/// read once, and grouped GEMMs share `sizes` too. Only on a GPU may a part set `accumulate`. `SumSquares` share
+/// `total`.
+template <class Part>
 struct Merged {
-  std::span<const Product> parts;  ///< At least one.
-  /// The parts share `out` instead, which gets their sum. A device that does not fuse rounds after each term.
+  std::span<const Part> parts;  ///< At least one.
+  /// The GEMMs share `out` instead, which gets their sum. A GPU rounds after each term.
   bool summed = false;
 };
 

@@ -82,8 +82,8 @@ struct KeepMarked {
 /// bit for bit, what `BlockStatistic` with `abs_max`, `ScalesFromRange` and `Quantize` give.
 struct Encode {
   struct Target {
-    /// e4m3 or e5m2, as in `Quantize`. Its scales are written. They are contiguous, or with tensor cores may be
-    /// transposed.
+    /// e4m3 or e5m2, as in `Quantize`. Its scales are written, and are contiguous. Where `gpu_encodes` holds for all
+    /// targets, a GPU also takes them transposed, or shared by all matrices.
     Matrix codes;
     std::optional<View> factors{};  ///< Multiply x before it is quantized, as a `Matrix`'s scales would.
     ScaleBlock factor_block{};      ///< One factor for all, or one for each row or column.
@@ -95,6 +95,23 @@ struct Encode {
   /// If set, the tensor to quantize is SwiGLU's `silu(x) * up`, rounded to the type of `x` and never stored.
   std::optional<View> up;
   FixedList<Target, 2> targets;
+
+  /// With `up`, the gradient of SwiGLU's result. `targets` then get the gate's gradient, and `up_targets` that of `up`.
+  std::optional<View> grad{};
+  FixedList<Target, 2> up_targets{};
+
+  /// Rows of `x`, picked and weighted as by `GatherRows`. That covers tokens on their way to the experts, and RMSNorm.
+  struct Rows {
+    std::optional<View> index{};  ///< int32, one for each row of each matrix.
+    std::int64_t divisor = 1;
+    std::optional<View> weights{};         ///< float32
+    std::optional<View> column_weights{};  ///< float32 [columns]. They need `weights`, and multiply after those.
+  };
+  /// If set, these are the tensor to quantize, rounded to the type of `x` and never stored. `x` is then one matrix.
+  std::optional<Rows> rows{};
+
+  /// Of the tensor to quantize.
+  const Dims& shape() const { return targets[0].codes.values.shape; }
 };
 
 }  // namespace tessera::detail::kernels

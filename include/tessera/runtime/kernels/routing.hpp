@@ -39,6 +39,12 @@ struct SortKeys {
   std::int64_t key_limit = 0;
 };
 
+/// For rows that arrive in runs of `counts[sender, expert]`, where each lies once they are sorted by expert, stably.
+struct PlaceRuns {
+  View counts;  ///< int32 [senders, experts], none negative.
+  View places;  ///< int32 [the sum of the counts]
+};
+
 /// `out[places[r]] = from[index[r] / divisor]`, times `weights[index[r]]` if there are weights. Without them `from` and
 /// `out` have one type, which may be any. An absent `index` or `places` stands for r itself, and an index of -1 gives
 /// zeros.

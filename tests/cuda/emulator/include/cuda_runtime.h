@@ -15,6 +15,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #undef __shared__
 #define __shared__ __thread
+#undef __grid_constant__
+#define __grid_constant__
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 
@@ -60,6 +62,8 @@ template <class T>
 T atomicAdd(T* target, std::type_identity_t<T> term) {
   return (*target += term) - term;
 }
+
+inline void atomicMax(unsigned* target, unsigned value) { *target = value > *target ? value : *target; }
 
 inline unsigned long long atomicExch(unsigned long long* target, unsigned long long value) {
   return std::exchange(*target, value);

@@ -48,6 +48,11 @@ std::string drawings(const Plan& plan, const std::vector<std::string>& paths) {
 
 Json headline_of(const Plan& plan, const Hardware& hardware, double tokens) {
   Json result{{"mesh", to_string(plan.mesh)}, {"peak_bytes_per_rank", plan.memory.peak()}};
+  const MemoryChoices choices = plan.choices.value();
+  result.update(Json{{"reserved_bytes", plan.memory.reserved},
+                     {"remat", choices.remat},
+                     {"zero1", choices.zero1},
+                     {"accumulate", choices.accumulate}});
   if (const std::optional<bool> fits = plan.fits(hardware)) result["fits"] = *fits;
   result["step_seconds"] = plan.seconds;
   result["compute_seconds"] = plan.compute_seconds();
@@ -114,7 +119,7 @@ void run_plan(const PlanCommand& command) {
 
   const std::vector<Plan> plans =
       command.devices ? search_with_bar(planner, *command.devices, command.exact) : std::vector<Plan>();
-  const Plan plan = plans.empty() ? planner.plan() : planner.plan(plans[0].mesh);
+  const Plan plan = plans.empty() ? planner.plan() : planner.plan(plans[0].mesh, plans[0].choices.value());
   const std::string drawn = drawings(plan, command.draw);
   if (command.json) {
     Json result = headline_of(plan, hardware, tokens);

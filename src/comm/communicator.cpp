@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "comm/padding.hpp"
 #include "comm/row_map.hpp"
 #include "comm/traffic.hpp"
 #include "tessera/runtime/error.hpp"
@@ -106,6 +107,15 @@ void require_summable(const detail::Exchange& exchange) {
           "only float32, bfloat16 and int32 can be combined");
 }
 
+/// A ring would round a narrow sum at every hop.
+bool travels_wide(const detail::Exchange& exchange) {
+  return exchange.crosses_hosts && exchange.group.size() > 2 && exchange.input.dtype() == DType::bfloat16;
+}
+
+auto narrowing_on(Device& device) {
+  return [&device](const Array& wide) { return device.convert(wide, DType::bfloat16); };
+}
+
 }  // namespace
 
 std::string_view to_string(Collective collective) {
@@ -129,6 +139,13 @@ std::string detail::Exchange::describe() const {
 Transfer::Transfer(Array result, std::shared_ptr<detail::Request> request)
     : result_(std::move(result)), request_(std::move(request)) {}
 
+Transfer Transfer::then(std::function<Array(const Array&)> step) && {
+  finish_ = [first = std::move(finish_), step = std::move(step)](const Array& arrived) {
+    return step(first ? first(arrived) : arrived);
+  };
+  return std::move(*this);
+}
+
 Array Transfer::wait() {
   if (request_) request_->wait();
   request_.reset();
@@ -145,11 +162,17 @@ detail::Exchange Communicator::prepare(Collective kind, const Axes& axes, const 
   if ((Axes{} | axes) != axes) {
     throw InputError(fmt::format("{}: an axis is named twice in {}", to_string(kind), to_string(axes)));
   }
-  return {.kind = kind,
-          .axes = axes & mesh_.active_axes(),
-          .group = mesh_.group(rank_, axes),
-          .member = mesh_.index_in_group(rank_, axes),
-          .input = input};
+  detail::Exchange exchange{.kind = kind,
+                            .axes = axes & mesh_.active_axes(),
+                            .group = mesh_.group(rank_, axes),
+                            .member = mesh_.index_in_group(rank_, axes),
+                            .input = input,
+                            .lane = lane_};
+  if (exchange.group.size() == 1) return exchange;
+  const std::span<const int> hosts = transport_->hosts();
+  exchange.crosses_hosts =
+      !hosts.empty() && std::ranges::any_of(exchange.group, [&](int other) { return hosts[other] != hosts[rank_]; });
+  return exchange;
 }
 
 detail::Exchange Communicator::prepare_message(Collective kind, const Axes& axes, int peer) const {
@@ -192,6 +215,8 @@ Transfer Communicator::all_reduce(const Array& input, const Axes& axes, Reductio
   require_summable(exchange);
   const std::int64_t members = std::ssize(exchange.group);
   if (members == 1) return {input, nullptr};
+  if (travels_wide(exchange))
+    return all_reduce(device_.convert(input, DType::float32), axes, reduction).then(narrowing_on(device_));
   exchange.output = device_.empty(input.dtype(), input.shape());
   return start(std::move(exchange), 2 * input.bytes() * (members - 1) / members);
 }
@@ -202,6 +227,13 @@ Transfer Communicator::all_gather(const Array& input, const Axes& axes, Counts c
   require(exchange.output_counts[exchange.member] == input.size(), exchange, "this member's count is not its size");
   const std::int64_t members = std::ssize(exchange.group);
   if (members == 1) return {input.flat_part(0, input.size()), nullptr};
+  const auto [least, most] = std::ranges::minmax(exchange.output_counts);
+  if (least < most && transport_->needs_equal_parts()) {
+    return all_gather(detail::with_padded_parts(device_, input, {input.size()}, most), axes)
+        .then([&device = device_, parts = exchange.output_counts](const Array& padded) {
+          return detail::without_padding(device, padded, parts);
+        });
+  }
   exchange.output = device_.empty(input.dtype(), {total(exchange.output_counts)});
   return start(std::move(exchange), input.bytes() * (members - 1));
 }
@@ -211,7 +243,15 @@ Transfer Communicator::reduce_scatter(const Array& input, const Axes& axes, Coun
   require_summable(exchange);
   cut_input(exchange, std::move(counts));
   if (exchange.group.size() == 1) return {input.flat_part(0, input.size()), nullptr};
-  exchange.output = device_.empty(input.dtype(), {exchange.input_counts[exchange.member]});
+  const Counts& parts = exchange.input_counts;
+  if (travels_wide(exchange))
+    return reduce_scatter(device_.convert(input, DType::float32), axes, parts).then(narrowing_on(device_));
+  const auto [least, most] = std::ranges::minmax(parts);
+  if (least < most && transport_->needs_equal_parts()) {
+    return reduce_scatter(detail::with_padded_parts(device_, input, parts, most), axes)
+        .then([own = parts[exchange.member]](const Array& padded) { return padded.flat_part(0, own); });
+  }
+  exchange.output = device_.empty(input.dtype(), {parts[exchange.member]});
   const std::int64_t bytes = bytes_for_others(exchange);
   return start(std::move(exchange), bytes);
 }
@@ -238,11 +278,10 @@ Transfer Communicator::all_to_all_rows(const Array& input, const Axes& axes, con
 
   if (!transport_->maps_rows()) {
     const Array packed = detail::mapped_rows(input, {map.index, map.divisor, map.weights}, device_);
-    Transfer transfer = all_to_all(packed, axes, times(send_rows, width), times(receive_rows, width));
-    transfer.finish_ = [&device = device_, arriving, places = map.places](const Array& arrived) {
-      return detail::mapped_rows(arrived.reshaped(arriving), {.places = places}, device);
-    };
-    return transfer;
+    return all_to_all(packed, axes, times(send_rows, width), times(receive_rows, width))
+        .then([&device = device_, arriving, places = map.places](const Array& arrived) {
+          return detail::mapped_rows(arrived.reshaped(arriving), {.places = places}, device);
+        });
   }
   exchange.input_counts = times(send_rows, width);
   exchange.output_counts = times(receive_rows, width);

@@ -35,6 +35,16 @@ Array part(const Array& array, const std::vector<std::int64_t>& counts, std::siz
   return array.flat_part(std::accumulate(before.begin(), before.end(), std::int64_t{0}), counts[index]);
 }
 
+std::vector<Array> parts_of(const Array& array, const std::vector<std::int64_t>& counts) {
+  std::vector<Array> parts;
+  parts.reserve(counts.size());
+  for (std::int64_t first = 0; const std::int64_t count : counts) {
+    parts.push_back(array.flat_part(first, count));
+    first += count;
+  }
+  return parts;
+}
+
 Array even_part(const Array& array, std::size_t parts, std::size_t index) {
   const auto boundary = [&](std::size_t i) { return static_cast<std::int64_t>(array.size() * i / parts); };
   return array.flat_part(boundary(index), boundary(index + 1) - boundary(index));

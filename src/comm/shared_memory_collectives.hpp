@@ -12,6 +12,9 @@ namespace tessera::detail {
 /// Part number `index` of an array that is cut into `counts`.
 Array part(const Array& array, const std::vector<std::int64_t>& counts, std::size_t index);
 
+/// All of those parts.
+std::vector<Array> parts_of(const Array& array, const std::vector<std::int64_t>& counts);
+
 /// Part number `index` of `parts` whose sizes differ by one at most.
 Array even_part(const Array& array, std::size_t parts, std::size_t index);
 

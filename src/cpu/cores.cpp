@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/cpu_quota.hpp"
 #include "runtime/environment.hpp"
+#include "runtime/host_limits.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace tessera {

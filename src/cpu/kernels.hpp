@@ -49,6 +49,7 @@ void run(const kernels::TransposedGroupedGemm& kernel, const Context& context);
 void run(const kernels::TopK& kernel, const Context& context);
 void run(const kernels::TakeAlong& kernel, const Context& context);
 void run(const kernels::SortKeys& kernel, const Context& context);
+void run(const kernels::DistinctGroups& kernel, const Context& context);
 void run(const kernels::PlaceRuns& kernel, const Context& context);
 void run(const kernels::GatherRows& kernel, const Context& context);
 void run(const kernels::SumRows& kernel, const Context& context);

@@ -28,6 +28,15 @@ void run(const kernels::SortKeys& kernel, const Context& /*context*/) {
   }
 }
 
+void run(const kernels::DistinctGroups& kernel, const Context& /*context*/) {
+  const auto choices = indices_in(kernel.choices), out = indices_in(kernel.out);
+  for (std::int64_t i = 0; i < std::ssize(choices); ++i) {
+    const std::int64_t group = std::clamp<std::int64_t>(choices[i] / kernel.group_size, 0, kernel.groups - 1);
+    const bool repeats = std::count(out.begin() + (i - i % kernel.choices.shape[1]), out.begin() + i, group) > 0;
+    out[i] = static_cast<std::int32_t>(repeats ? kernel.groups : group);
+  }
+}
+
 void run(const kernels::PlaceRuns& kernel, const Context& /*context*/) {
   const auto counts = indices_in(kernel.counts);
   std::vector<std::int32_t> next_place(kernel.counts.shape[1]);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <limits>
 
@@ -126,7 +127,9 @@ Gpu::Gpu(int ordinal, std::optional<cudaStream_t> lent)
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
   if (!lent) own_compute_.reset(new_stream(lowest));
   compute_ = lent.value_or(own_compute_.get());
-  communication_.reset(new_stream(highest));  // Peers are waiting for it.
+  // Peers are waiting for these, and soonest for activations.
+  control_.reset(new_stream(highest));
+  for (int priority = highest; Stream & lane : lanes_) lane.reset(new_stream(std::min(priority++, lowest)));
 
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;

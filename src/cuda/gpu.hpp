@@ -1,8 +1,9 @@
 #pragma once
-// One GPU as the CUDA runtime offers it: two streams, stream-ordered memory, and waits that can give up.
+// One GPU as the CUDA runtime offers it: streams, stream-ordered memory, and waits that can give up.
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,6 +12,8 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+
+#include "tessera/runtime/transport.hpp"
 
 namespace tessera::detail::cuda {
 
@@ -73,7 +76,9 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::string bus_id() const;
 
   cudaStream_t compute() const { return compute_; }
-  cudaStream_t communication() const { return communication_.get(); }
+  cudaStream_t communication(Lane lane) const { return lanes_[static_cast<std::size_t>(lane)].get(); }
+  /// For the few bytes by which ranks set up their communicators.
+  cudaStream_t control() const { return control_.get(); }
 
   /// Memory that is made and freed in the order of the compute stream. It keeps this object alive.
   std::shared_ptr<std::byte> allocate(std::int64_t bytes);
@@ -87,7 +92,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 
   int ordinal_, capability_, multiprocessors_;
-  Stream own_compute_, communication_;
+  Stream own_compute_, control_;
+  std::array<Stream, lane_count> lanes_;
   cudaStream_t compute_ = nullptr;
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
 };

@@ -56,6 +56,7 @@ void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
 void run(const kernels::Proportions& kernel, const Context& context);
 void run(const kernels::ProportionsGradient& kernel, const Context& context);
+void run(const kernels::DistinctGroups& kernel, const Context& context);
 void run(const kernels::PlaceRuns& kernel, const Context& context);
 void run(const kernels::Merged<kernels::Gemm>& kernel, const Context& context);
 void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context);
@@ -65,6 +66,9 @@ void run(const kernels::Merged<kernels::AdamW>& kernel, const Context& context);
 
 /// Throws unless `status`, which starting a kernel returned, is success.
 void check_start(cudaError_t status);
+
+/// Turns float32 into int32 of the same order, where a NaN is the largest, or turns those back. It may work in place.
+void flip_ordered_bits(const View& from, const View& to, bool back, const Context& context);
 
 /// `out` = the rows of `terms` combined in order, with the bits that the CPU's transports give.
 void combine_terms(Reduction reduction, const View& terms, const View& out, const Context& context);

@@ -29,14 +29,16 @@ Avoided Avoided::from_environment() {
   Avoided avoided;
   std::istringstream list(process_environment("TESSERA_CUDA_AVOID").value_or(""));
   for (std::string word; std::getline(list, word, ',');) {
-    bool* route = word == "cutlass"  ? &avoided.cutlass
-                  : word == "cudnn"  ? &avoided.cudnn
-                  : word == "flash"  ? &avoided.flash
-                  : word == "chunks" ? &avoided.chunks
-                  : word == "fp8"    ? &avoided.fp8
-                                     : nullptr;
+    bool* route = word == "cutlass"       ? &avoided.cutlass
+                  : word == "cudnn"       ? &avoided.cudnn
+                  : word == "flash"       ? &avoided.flash
+                  : word == "chunks"      ? &avoided.chunks
+                  : word == "fp8"         ? &avoided.fp8
+                  : word == "size-checks" ? &avoided.size_checks
+                                          : nullptr;
     if (route == nullptr)
-      throw InputError(fmt::format("TESSERA_CUDA_AVOID: '{}' is none of cutlass, cudnn, flash, chunks and fp8", word));
+      throw InputError(
+          fmt::format("TESSERA_CUDA_AVOID: '{}' is none of cutlass, cudnn, flash, chunks, fp8 and size-checks", word));
     *route = true;
   }
   return avoided;

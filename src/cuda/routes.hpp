@@ -11,7 +11,7 @@ namespace tessera::detail::cuda {
 
 /// The fast routes that the user has turned off. Doing without one of those is no fallback.
 struct Avoided {
-  bool cutlass = false, cudnn = false, flash = false, chunks = false, fp8 = false;
+  bool cutlass = false, cudnn = false, flash = false, chunks = false, fp8 = false, size_checks = false;
 
   /// Reads `TESSERA_CUDA_AVOID`.
   static Avoided from_environment();

@@ -13,6 +13,7 @@ set(tessera_cuda_host_sources
   nccl/library.cpp
   nccl/link.cpp
   nccl/placement.cpp
+  nccl/size_checks.cpp
   nccl/socket.cpp
   nccl/socket_rendezvous.cpp
   nccl/socket_tree.cpp

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <utility>
 
 #include "data/data_format.hpp"
 #include "data/json_rows.hpp"
+#include "data/ordered_work.hpp"
 #include "data/row_readers.hpp"
 #include "data/row_shape.hpp"
 #include "data/text_reader.hpp"
 #include "runtime/refuse.hpp"
+#include "tessera/runtime/device.hpp"
 #include "text/tokenizer/piecewise.hpp"
 #include "text/tokenizer/preformatted.hpp"
 
@@ -20,6 +23,18 @@ namespace {
 constexpr std::size_t max_word_bytes = 16 << 20;
 /// A file that starts with so many rows without a reply has the wrong columns, and is not read to its end.
 constexpr std::int64_t rows_before_giving_up = 10'000;
+
+constexpr std::size_t rows_in_a_job = 64;
+/// One thread reads and parses, and cannot feed more.
+constexpr int most_tokenizing_threads = 16;
+
+struct EncodedRow {
+  std::string where;
+  ScoredIds document{};
+  bool is_example = false, is_switched_off = false;
+  std::string lack{};  ///< Why it is left out, if it is.
+  std::exception_ptr failure{};
+};
 
 bool is_switched_off_reply(const Json& message) {
   return message["role"].text == "assistant" && is_switched_off(message);
@@ -106,15 +121,26 @@ class CorpusTokenizer {
     };
     std::string text;
     PiecewiseEncoder encoder(tokenizer_.parts(), options_.chat.special_tokens);
-    while (reader.append_to(text)) {
-      report_progress(stream.file_offset());
-      const std::string_view part = std::string_view(text).substr(0, encoder.encode_start(text, ids));
-      pass_on(part);
-      text.erase(0, part.size());
-      if (text.size() > max_word_bytes)
-        refuse(stream.name(), "line {}: more than {} bytes follow without the end of a word", line, max_word_bytes);
-    }
-    encoder.encode_rest(tokenizer_.is_bytes() ? text + reader.unfinished() : text, ids);
+    work_.run([&] {
+      for (std::int64_t read_lines = 1; reader.append_to(text);) {
+        report_progress(stream.file_offset());
+        PiecewiseEncoder::Piece piece = encoder.cut_start(text);
+        text.erase(0, piece.own_text().size());
+        read_lines += std::ranges::count(piece.own_text(), '\n');
+        work_.add([&, own = std::move(piece)]() -> OrderedWork::Sequel {
+          Ids made;
+          encoder.encode(own, made);
+          return [&, made = std::move(made), part = std::string(own.own_text())] {
+            ids.insert(ids.end(), made.begin(), made.end());
+            pass_on(part);
+          };
+        });
+        if (text.size() > max_word_bytes)
+          refuse(stream.name(), "line {}: more than {} bytes follow without the end of a word", read_lines,
+                 max_word_bytes);
+      }
+    });
+    encoder.encode(encoder.rest(tokenizer_.is_bytes() ? text + reader.unfinished() : text), ids);
     finish_document(ids, needs_end);
     pass_on(text);
   }
@@ -130,56 +156,98 @@ class CorpusTokenizer {
       if (lost.count == 0) refuse(stream.name(), "has no row with any text");
       throw InputError(lost.instance);
     };
-    const TakeRow take = [&](Json row, const std::string& where) {
-      if (format != DataFormat::parquet) report_progress(stream.file_offset());
-      const bool is_marked_off = is_switched_off(row);
-      const ShapedRow shaped = shape_row(std::move(row), options_.columns, format == DataFormat::table, where);
-      // --columns may have taken a column of that name for a text.
-      if (is_marked_off && (!shaped.row || is_switched_off(shaped.row))) {
-        has_switched_off = true;
-        return;
-      }
-      const std::string lack = shaped.row ? add_row(shaped.row, where) : shaped.lack;
-      if (lack.empty()) return;
-      if (lost.count++ == 0) lost.instance = where + ": " + lack;
+    const auto add = [&](const EncodedRow& row) {
+      if (row.failure) std::rethrow_exception(row.failure);
+      has_switched_off |= row.is_switched_off;
+      if (row.lack.empty()) return emit_row(row);
+      if (lost.count++ == 0) lost.instance = row.where + ": " + row.lack;
       if (lost.count == rows_before_giving_up) require_document();
     };
-    if (format == DataFormat::parquet) {
-      read_parquet_rows(stream.path(), take,
-                        [&](double share) { report_progress(std::llround(share * static_cast<double>(size))); });
-    } else {
-      TextReader reader(stream);
-      format == DataFormat::json ? read_json_rows(reader, take) : read_table_rows(reader, options_.columns, take);
-    }
+    std::vector<std::pair<Json, std::string>> waiting;
+    const auto hand_over = [&] {
+      if (waiting.empty()) return;
+      work_.add([this, &add, format, rows = std::exchange(waiting, {})]() mutable -> OrderedWork::Sequel {
+        std::vector<EncodedRow> encoded;
+        encoded.reserve(rows.size());
+        for (auto& [row, where] : rows) {
+          if (encoded.emplace_back(encoded_row(std::move(row), where, format)).failure) break;
+        }
+        return [&add, encoded = std::move(encoded)] { std::ranges::for_each(encoded, add); };
+      });
+    };
+    const TakeRow take = [&](Json row, const std::string& where) {
+      if (format != DataFormat::parquet) report_progress(stream.file_offset());
+      waiting.emplace_back(std::move(row), where);
+      if (waiting.size() == rows_in_a_job) hand_over();
+    };
+    work_.run([&] {
+      try {
+        read_rows(stream, format, size, take);
+      } catch (...) {
+        hand_over();  // A fault in an earlier row is the one to report.
+        throw;
+      }
+      hand_over();
+    });
     require_document();
     if (counts_.without_reply.count == 0) counts_.without_reply.instance = lost.instance;
     counts_.without_reply.count += lost.count;
   }
 
+  void read_rows(ByteStream& stream, DataFormat format, std::int64_t size, const TakeRow& take) {
+    if (format == DataFormat::parquet) {
+      return read_parquet_rows(stream.path(), take,
+                               [&](double share) { report_progress(std::llround(share * static_cast<double>(size))); });
+    }
+    TextReader reader(stream);
+    format == DataFormat::json ? read_json_rows(reader, take) : read_table_rows(reader, options_.columns, take);
+  }
+
+  /// Any thread may call it.
+  EncodedRow encoded_row(Json row, const std::string& where, DataFormat format) const {
+    EncodedRow encoded{where};
+    try {
+      const bool is_marked_off = is_switched_off(row);
+      const ShapedRow shaped = shape_row(std::move(row), options_.columns, format == DataFormat::table, where);
+      // --columns may have taken a column of that name for a text.
+      encoded.is_switched_off = is_marked_off && (!shaped.row || is_switched_off(shaped.row));
+      if (!encoded.is_switched_off) encoded.lack = shaped.row ? encode_shaped(shaped.row, encoded) : shaped.lack;
+    } catch (...) {
+      encoded.failure = std::current_exception();
+    }
+    return encoded;
+  }
+
   /// Returns why the row is left out, if it is.
-  std::string add_row(const Json& shaped, const std::string& where) {
-    const JsonRow row = read_json_row(shaped, where);
+  std::string encode_shaped(const Json& shaped, EncodedRow& encoded) const {
+    const JsonRow row = read_json_row(shaped, encoded.where);
     const std::optional<ChatFormat> format = row.chat ? options_.chat_format() : std::nullopt;
     if (format && row.chat->messages.items.empty()) return "has no messages";
     if (format && shaped["prompt"].kind == Json::Kind::string && shaped["prompt"].text.empty())
       return "its prompt is empty";
+    try {
+      encoded.document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
+    } catch (const InputError& error) {
+      refuse(encoded.where, "{}", error.what());
+    }
+    encoded.is_example = row.chat.has_value();
+    if (!row.chat || std::ranges::count(encoded.document.scored, true) > 0) return "";
+    return std::ranges::any_of(row.chat->messages.items, is_switched_off_reply)
+               ? R"(has only replies that "weight" or "train" makes context, so nothing to learn)"
+               : "has no reply of the assistant's to a message before it, so nothing to learn";
+  }
+
+  void emit_row(const EncodedRow& row) {
+    if (row.is_example && row.document.ids.size() > longest_example_) {
+      longest_example_ = row.document.ids.size();
+      counts_.longest_example = row.where;
+    }
     starts_document_ = true;
     try {
-      const ScoredIds document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
-      if (row.chat && std::ranges::count(document.scored, true) == 0) {
-        return std::ranges::any_of(row.chat->messages.items, is_switched_off_reply)
-                   ? R"(has only replies that "weight" or "train" makes context, so nothing to learn)"
-                   : "has no reply of the assistant's to a message before it, so nothing to learn";
-      }
-      if (row.chat && document.ids.size() > longest_example_) {
-        longest_example_ = document.ids.size();
-        counts_.longest_example = where;
-      }
-      emit(document.ids, document.scored);
+      emit(row.document.ids, row.document.scored);
     } catch (const InputError& error) {
-      refuse(where, "{}", error.what());
+      refuse(row.where, "{}", error.what());
     }
-    return "";
   }
 
   ScoredIds plain_row(const JsonRow& row) const {
@@ -208,13 +276,16 @@ class CorpusTokenizer {
   std::size_t longest_example_ = 0;
   std::int64_t done_bytes_ = 0, total_bytes_ = 0, reported_bytes_ = -1;
   bool starts_document_ = true;
+  OrderedWork work_{std::min(available_threads(), most_tokenizing_threads)};
 };
 
 template <class T>
 std::function<T()> made_once(std::function<T()> make) {
-  return [make = std::move(make), made = std::make_shared<std::optional<T>>()] {
-    return *made ? **made : made->emplace(make());
-  };
+  return
+      [make = std::move(make), made = std::make_shared<std::optional<T>>(), making = std::make_shared<std::mutex>()] {
+        const std::scoped_lock lock(*making);
+        return *made ? **made : made->emplace(make());
+      };
 }
 
 }  // namespace

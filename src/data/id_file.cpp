@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <optional>
 
+#include "runtime/hash.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -26,6 +27,8 @@ IdFile::Stamp IdFile::stamp_of(const Descriptor& descriptor) const {
   if (::fstat(descriptor.get(), &status) != 0) throw_system_error(path_, "read it", errno);
   return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
+
+std::uint64_t IdFile::stamp() const { return hash_step(hash_step(stamp_.size, stamp_.seconds), stamp_.nanoseconds); }
 
 void IdFile::read(std::int64_t offset, std::span<std::byte> out) const {
   std::optional<InputFile> opened;

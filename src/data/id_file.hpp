@@ -11,6 +11,8 @@ class IdFile {
   explicit IdFile(const InputFile& file);
 
   std::int64_t size() const { return stamp_.size; }
+  /// A hash of its size and of the time of its last change.
+  std::uint64_t stamp() const;
   /// Fills `out` from `offset` on. Throws `InputError` if the file has been written to.
   void read(std::int64_t offset, std::span<std::byte> out) const;
 

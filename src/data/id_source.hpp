@@ -30,6 +30,9 @@ class IdSource {
   virtual void read(std::int64_t first, std::span<std::int64_t> out) const = 0;
   /// Like `read`, for the ids' `Mark` bits, if the source has any. `out` starts as zeros.
   virtual void read_marks(std::int64_t /*first*/, std::span<std::uint8_t> /*out*/) const {}
+  /// For ids in a file: the text of its `IdSurvey` if it has one, and a number that changes when the file does.
+  virtual std::string stored_survey() const { return {}; }
+  virtual std::uint64_t stamp() const { return 0; }
   /// An id and its place, in the terms of the format.
   virtual std::string describe(std::int64_t id, std::int64_t position) const {
     return "id " + std::to_string(id) + " at position " + std::to_string(position);

@@ -161,6 +161,8 @@ class NpyIds final : public IdSource {
     }
   }
 
+  std::uint64_t stamp() const override { return file_.stamp(); }
+
   std::string describe(std::int64_t id, std::int64_t position) const override {
     const std::string value = type_->code == "u8" ? std::to_string(static_cast<std::uint64_t>(id)) : std::to_string(id);
     if (shape_.size() == 1) return fmt::format("id {} at position {}", value, position);

@@ -8,58 +8,6 @@
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
-namespace {
-
-constexpr std::int64_t ids_per_read = 1 << 16;
-
-std::vector<std::uint8_t> marks_of(const IdSource& ids, std::int64_t first, std::int64_t count) {
-  std::vector<std::uint8_t> marks(std::min(count, ids.size() - first));
-  ids.read_marks(first, marks);
-  if (first == 0) marks[0] &= not_scored;  // So that one document is the same as ids without marks.
-  return marks;
-}
-
-}  // namespace
-
-// One pass does it all, as it may read a whole corpus from the disk.
-IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::string& origin) {
-  IdSurvey survey;
-  std::int64_t previous = -1, document_start = 0;
-  bool supervised = false;
-  const auto end_document = [&](std::int64_t end) {
-    const std::int64_t size = end - std::exchange(document_start, end);
-    survey.longest_document = std::max(survey.longest_document, size);
-    if (!std::exchange(supervised, false)) return;
-    ++survey.examples;
-    survey.longest_supervised = std::max(survey.longest_supervised, size);
-  };
-  std::vector<std::int64_t> chunk;
-  for (std::int64_t first = 0; first < ids.size(); first += ids_per_read) {
-    const std::vector<std::uint8_t> marks = marks_of(ids, first, ids_per_read);
-    chunk.resize(marks.size());
-    ids.read(first, chunk);
-    for (std::int64_t i = 0; i < std::ssize(chunk); ++i) {
-      const std::int64_t position = first + i;
-      if (chunk[i] < 0 || chunk[i] >= options.vocabulary) {
-        refuse(origin, "{} is outside the vocabulary of {}", ids.describe(chunk[i], position), options.vocabulary);
-      }
-      if (options.media) options.media->require_text(std::exchange(previous, chunk[i]), chunk[i], position, origin);
-      // A sum of independent terms lets the processor overlap them.
-      survey.hash += hash_step(
-          marks[i], static_cast<std::uint64_t>(position) * 0x80000001U + static_cast<std::uint64_t>(chunk[i]));
-      if (marks[i] == 0) continue;
-      if (marks[i] > (starts_document | not_scored))
-        refuse(origin, "the mark {} at position {} is not known", marks[i], position);
-      if ((marks[i] & starts_document) != 0) {
-        ++survey.documents;
-        end_document(position);
-      }
-      supervised |= (marks[i] & not_scored) != 0;
-    }
-  }
-  end_document(ids.size());
-  return survey;
-}
 
 void for_each_document(const IdSource& ids, const std::function<void(const Document&)>& visit) {
   Document document;
@@ -77,6 +25,8 @@ Rows::Rows(std::shared_ptr<const IdSource> ids, std::string origin, const IdSurv
     : ids_(std::move(ids)),
       origin_(std::move(origin)),
       survey_(survey),
+      vocabulary_(options.vocabulary),
+      media_(options.media),
       document_end_(options.document_end),
       pack_(options.pack) {
   if (ids_->size() < 2)
@@ -160,6 +110,12 @@ void Rows::copy(std::int64_t row, TokenBatch& batch, std::int64_t batch_row) con
   const std::vector<std::uint8_t> marks = marks_of(*ids_, span.first, span.size);
   std::vector<std::int64_t> window(span.size);
   ids_->read(span.first, window);
+  // A stored survey knows nothing of the model's placeholders, and may be wrong about a file that was edited.
+  for (std::int64_t i = 0; i < span.size; ++i) {
+    if (window[i] < 0 || window[i] >= vocabulary_)
+      refuse(origin_, "{} is outside the vocabulary of {}", ids_->describe(window[i], span.first + i), vocabulary_);
+    if (media_ && i > 0) media_->require_text(window[i - 1], window[i], span.first + i, origin_);
+  }
   std::int32_t segment = 0;
   for (std::int64_t i = 0, at = batch_row * length_; i < length_; ++i, ++at) {
     if (!batch.segments.empty()) batch.segments[at] = segment;

@@ -1,19 +1,9 @@
 #pragma once
 
 #include "data/scratch_ids.hpp"
-#include "tessera/data/token_data.hpp"
+#include "data/survey.hpp"
 
 namespace tessera::detail {
-
-/// What one pass over a source finds.
-struct IdSurvey {
-  std::uint64_t hash = 0;
-  std::int64_t documents = 1, longest_document = 0;
-  std::int64_t examples = 0, longest_supervised = 0;  ///< Only SFT examples: documents with masked tokens.
-};
-
-/// Hashes and counts a source's documents, and checks every id.
-IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::string& origin);
 
 struct Document {
   std::int64_t first = 0, size = 0;
@@ -56,6 +46,8 @@ class Rows {
   std::shared_ptr<const IdSource> ids_;
   std::string origin_;
   IdSurvey survey_;
+  std::int64_t vocabulary_;
+  std::optional<MediaMarks> media_;
   std::optional<std::int32_t> document_end_;
   bool pack_;
   std::int64_t length_ = 0, count_ = 0;

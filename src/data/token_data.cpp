@@ -12,6 +12,7 @@
 #include "data/mixture.hpp"
 #include "data/rows.hpp"
 #include "data/selection.hpp"
+#include "data/shared_text.hpp"
 #include "data/shuffle.hpp"
 #include "data/token_file.hpp"
 #include "runtime/refuse.hpp"
@@ -122,25 +123,40 @@ struct TokenData::State {
     parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
   }
 
+  void add_stored(std::shared_ptr<const IdSource> ids, const std::filesystem::path& file, const std::string& origin) {
+    const detail::IdSurvey survey = detail::survey_file(*ids, options, file);
+    parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
+  }
+
+  void add_texts(const std::vector<std::filesystem::path>& texts) {
+    is_text = true;
+    detail::CorpusCounts& corpus = corpora[parts.size()];
+    const auto tokenize = [&](detail::ScratchIds& ids) { return tokenize_into(ids, texts, options); };
+    if (detail::is_worth_sharing(texts, options)) {
+      const detail::SharedText shared = detail::open_shared_text(texts, options, tokenize);
+      corpus = shared.counts;
+      add_stored(shared.ids, shared.file, origin_of(texts));
+    } else {
+      const auto ids = std::make_shared<detail::ScratchIds>();
+      corpus = tokenize(*ids);
+      add(ids, origin_of(texts));
+    }
+    add_left_out(counts.without_reply, corpus.without_reply);
+  }
+
   /// All the texts become one part, so that their documents can share rows.
   void add_files(const std::vector<std::filesystem::path>& files) {
     std::vector<std::filesystem::path> texts;
     for (const std::filesystem::path& path : files) {
       switch (detail::format_of(path, options.text)) {
-        case detail::DataFormat::npy: add(detail::open_npy_ids(detail::InputFile(path)), path); break;
+        case detail::DataFormat::npy: add_stored(detail::open_npy_ids(detail::InputFile(path)), path, path); break;
         case detail::DataFormat::tokens:
-          add(detail::open_token_file(detail::InputFile(path), options.text), path);
+          add_stored(detail::open_token_file(detail::InputFile(path), options.text), path, path);
           break;
         default: texts.push_back(path);
       }
     }
-    if (!texts.empty()) {
-      is_text = true;
-      const auto ids = std::make_shared<detail::ScratchIds>();
-      const detail::CorpusCounts& corpus = corpora[parts.size()] = tokenize_into(*ids, texts, options);
-      add_left_out(counts.without_reply, corpus.without_reply);
-      add(ids, origin_of(texts));
-    }
+    if (!texts.empty()) add_texts(texts);
     first_parts.push_back(parts.size());
   }
 

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "data/corpus.hpp"
 #include "data/data_folder.hpp"
 #include "data/data_format.hpp"
 #include "data/id_file.hpp"
-#include "data/scratch_ids.hpp"
+#include "data/survey.hpp"
 #include "formats/output/places.hpp"
 #include "runtime/letter_case.hpp"
 #include "runtime/refuse.hpp"
@@ -34,8 +35,8 @@ Tokenizer tokenizer_or_bytes(const TextOptions& options) {
 
 class StoredIds final : public IdSource {
  public:
-  StoredIds(const InputFile& file, const TensorInfo& ids, const TensorInfo& marks)
-      : file_(file), size_(marks.bytes), ids_(ids.offset), marks_(marks.offset) {}
+  StoredIds(const InputFile& file, const TensorInfo& ids, const TensorInfo& marks, std::string survey)
+      : file_(file), survey_(std::move(survey)), size_(marks.bytes), ids_(ids.offset), marks_(marks.offset) {}
 
   std::int64_t size() const override { return size_; }
   void read(std::int64_t first, std::span<std::int64_t> out) const override {
@@ -46,11 +47,16 @@ class StoredIds final : public IdSource {
   void read_marks(std::int64_t first, std::span<std::uint8_t> out) const override {
     file_.read(marks_ + first, std::as_writable_bytes(out));
   }
+  std::string stored_survey() const override { return survey_; }
+  std::uint64_t stamp() const override { return file_.stamp(); }
 
  private:
   IdFile file_;
+  std::string survey_;
   std::int64_t size_, ids_, marks_;
 };
+
+DataOptions any_ids() { return {.vocabulary = std::numeric_limits<std::int32_t>::max()}; }
 
 bool holds_ids(const InputFile& file) {
   const std::string start = file.read_text(0, 4096);
@@ -90,7 +96,17 @@ std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptio
   if (const Tokenizer own = tokenizer_or_bytes(options); !own.is_bytes() && name_of(own) != noted("tokenizer")) {
     refuse(file.path(), "was made with another tokenizer than the model's; tokenize the text again");
   }
-  return std::make_unique<StoredIds>(file, ids, marks);
+  return std::make_unique<StoredIds>(file, ids, marks, noted("survey"));
+}
+
+void write_token_file(const std::filesystem::path& out, const ScratchIds& ids, const TextOptions& options,
+                      std::map<std::string, std::string> metadata) {
+  metadata.insert({{token_format_key, token_format}, {"tokenizer", name_of(options.tokenizer())}});
+  if (ids.size() >= ids_worth_a_stored_survey) metadata["survey"] = survey_ids(ids, any_ids(), out).text(ids.size());
+  SafetensorsWriter writer(out, {{"ids", DType::int32, {ids.size()}}, {"marks", DType::int8, {ids.size()}, "U8"}},
+                           metadata);
+  copy_out(ids, true, [&](std::span<const std::byte> bytes) { writer.append(bytes); });
+  writer.commit();
 }
 
 }  // namespace detail
@@ -127,13 +143,10 @@ TokenCounts write_tokens(const std::vector<std::filesystem::path>& files, const 
     npy.append(detail::npy_header(all.size()));
     detail::copy_out(all, false, [&](std::span<const std::byte> bytes) { npy.append(bytes); });
     npy.commit();
+    detail::survey_file(*detail::open_npy_ids(detail::InputFile(out)), detail::any_ids(), out);
     return counts;
   }
-  SafetensorsWriter writer(
-      out, {{"ids", DType::int32, {all.size()}}, {"marks", DType::int8, {all.size()}, "U8"}},
-      {{detail::token_format_key, detail::token_format}, {"tokenizer", detail::name_of(text.tokenizer())}});
-  detail::copy_out(all, true, [&](std::span<const std::byte> bytes) { writer.append(bytes); });
-  writer.commit();
+  detail::write_token_file(out, all, text);
   return counts;
 }
 

@@ -212,6 +212,12 @@ bool try_lock(const fs::path& file, Descriptor& holder) {
   return try_lock(holder, file);
 }
 
+void await_lock(const fs::path& file, Descriptor& holder) {
+  holder.reset(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666));
+  if (!holder) throw_system_error(file, "create it", errno);
+  while (::flock(holder.get(), LOCK_EX) != 0 && errno == EINTR) continue;
+}
+
 bool try_lock(const Descriptor& holder, const fs::path& name) {
   if (::flock(holder.get(), LOCK_EX | LOCK_NB) == 0) return true;
   if (errno == EWOULDBLOCK) return false;

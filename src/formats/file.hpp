@@ -135,6 +135,9 @@ void remove_entry(const std::filesystem::path& path);
 /// Creates `file` if need be and locks it until `holder` is closed. False if somebody else has the lock.
 bool try_lock(const std::filesystem::path& file, Descriptor& holder);
 
+/// The same, but it waits for the other to let go. It does not follow a link.
+void await_lock(const std::filesystem::path& file, Descriptor& holder);
+
 /// Locks an open file in the same way.
 bool try_lock(const Descriptor& holder, const std::filesystem::path& name);
 

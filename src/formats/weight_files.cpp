@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "formats/file.hpp"
 #include "formats/json.hpp"
@@ -65,13 +66,16 @@ bool is_weight_file(const std::string& name) {
 }
 
 WeightFiles::WeightFiles(const fs::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
-                         std::int64_t max_file_bytes) {
+                         std::int64_t max_file_bytes, int writer, int writers) {
   const std::vector<ShardPlan> shards = plan_shards(folder, entries, max_file_bytes);
   for (std::size_t i = 0; i < shards.size(); ++i) {
+    const bool is_own = std::cmp_equal(i * writers / shards.size(), writer);
+    is_own_.insert(is_own_.end(), shards[i].entries.size(), is_own);
+    if (!is_own) continue;
     const std::string name = shards.size() == 1 ? model_files::weights : weight_shard_name(i + 1, shards.size());
     files_.push_back({SafetensorsWriter(folder / name, shards[i].entries, {{"format", "pt"}}), shards[i].bytes});
   }
-  if (shards.size() > 1) write_file(folder / model_files::weight_index, index_text(shards));
+  if (shards.size() > 1 && writer == 0) write_file(folder / model_files::weight_index, index_text(shards));
 }
 
 void WeightFiles::append(std::span<const std::byte> bytes) {

@@ -17,10 +17,13 @@ bool is_weight_file(const std::string& name);
 /// Streams tensors into one file, or shards and their index, in a folder that has no weights yet.
 class WeightFiles {
  public:
+  /// The files are dealt out among so many `writers`, of which this is one. The first also writes the index.
   WeightFiles(const std::filesystem::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
-              std::int64_t max_file_bytes);
+              std::int64_t max_file_bytes, int writer = 0, int writers = 1);
 
-  /// Adds the next bytes, in the order of the entries.
+  /// Whether an entry is in one of this writer's files.
+  bool has(std::size_t entry) const { return is_own_[entry]; }
+  /// Adds the next bytes, in the order of those entries.
   void append(std::span<const std::byte> bytes);
   /// Checks that all bytes have come, and gives the files their names.
   void finish();
@@ -31,6 +34,7 @@ class WeightFiles {
     std::int64_t missing_bytes;
   };
 
+  std::vector<bool> is_own_;
   std::vector<File> files_;
   std::size_t current_ = 0;
 };

@@ -92,14 +92,22 @@ class Batch::Rows {
     double weight = 0;
   };
 
-  Rows(Rank& rank, HostRows host, const Axes& axes) : rank_(&rank), host_(std::move(host)), axes_(axes) {}
+  /// The rows over all ranks if the shares end in padding, and the one number of parts that they can be cut into.
+  struct Padded {
+    std::int64_t rows, parts;
+  };
+
+  Rows(Rank& rank, HostRows host, const Axes& axes, std::optional<Padded> padded = {})
+      : rank_(&rank), host_(std::move(host)), axes_(axes), padded_(padded) {}
 
   Rank& rank() const { return *rank_; }
   const TokenBatch& host() const { return *host_; }
   int shares() const { return rank_->mesh().size_of(axes_); }
+  const std::optional<Padded>& padded() const { return padded_; }
+  std::int64_t count_of_all() const { return padded_ ? padded_->rows : host_->rows * shares(); }
 
-  std::shared_ptr<const Rows> with(TokenBatch other) const {
-    return std::make_shared<const Rows>(*rank_, std::make_shared<const TokenBatch>(std::move(other)), axes_);
+  std::shared_ptr<const Rows> with(TokenBatch other, std::optional<Padded> padded) const {
+    return std::make_shared<const Rows>(*rank_, std::make_shared<const TokenBatch>(std::move(other)), axes_, padded);
   }
 
   const Totals& totals() const {
@@ -110,13 +118,13 @@ class Batch::Rows {
   /// It is kept, so that all the microbatches of a step share one count of the shifted targets.
   const std::shared_ptr<const Rows>& shifted(std::int64_t depth) const {
     auto& ahead = shifted_[depth];
-    if (!ahead) ahead = with(shifted_rows(*host_, depth));
+    if (!ahead) ahead = with(shifted_rows(*host_, depth), padded_);
     return ahead;
   }
 
   template <Element T>
   ShardedTensor<T, Auto> place(const std::vector<T>& values, const Layout& layout, bool per_token = true) const {
-    Shape shape{uneven(host_->rows * shares())};
+    Shape shape{uneven(count_of_all())};
     if (per_token) shape.push_back(uneven(host_->length));
     require_fit("a column of a batch", rank_->mesh(), layout, shape);
     Device& device = rank_->device();
@@ -126,7 +134,7 @@ class Batch::Rows {
 
     const detail::Form held{rank_, Layout(layout.names()).with_axes(layout.names()[0], axes_), shape};
     const Array own = held.empty(dtype_of<T>);
-    if (!values.empty()) device.write(std::as_bytes(std::span(values)), own);
+    if (!values.empty()) device.write(std::as_bytes(std::span(values).first(own.size())), own);
     return reshard(ShardedTensor<T, Auto>(detail::trusted, detail::Value(held, own)), layout);
   }
 
@@ -163,6 +171,7 @@ class Batch::Rows {
   Rank* rank_;
   HostRows host_;
   Axes axes_;
+  std::optional<Padded> padded_;
   mutable std::optional<Totals> totals_;
   mutable std::map<std::int64_t, std::shared_ptr<const Rows>> shifted_;
 };
@@ -175,6 +184,12 @@ Batch::Batch(detail::Trusted /*key*/, Rank& rank, const TokenBatch& part, const 
       whole_(&part == &whole ? rows_ : std::make_shared<const Rows>(rank, borrowed_rows(whole), Axes())) {
   part.check();
   if (&part != &whole) whole.check();
+}
+
+Batch::Batch(detail::Trusted /*key*/, Rank& rank, TokenBatch own_rows, std::int64_t rows, std::int64_t parts) {
+  const bool is_full = own_rows.rows * rank.mesh().size_of(default_row_axes) == rows;
+  whole_ = rows_ = std::make_shared<const Rows>(rank, checked_rows(std::move(own_rows)), default_row_axes,
+                                                is_full ? std::nullopt : std::optional(Rows::Padded{rows, parts}));
 }
 
 Batch Batch::from_local(Rank& rank, TokenBatch own_rows, const Axes& row_axes) {
@@ -191,7 +206,7 @@ RowShare Batch::share_of(const Rank& rank, const Axes& row_axes) {
 
 Rank& Batch::rank() const { return rows_->rank(); }
 
-std::int64_t Batch::rows() const { return host_rows().rows * rows_->shares(); }
+std::int64_t Batch::rows() const { return rows_->count_of_all(); }
 
 const TokenBatch& Batch::host_rows() const { return rows_->host(); }
 
@@ -211,10 +226,14 @@ float Batch::mean_divisor() const {
   return weight > 0 ? static_cast<float>(weight) : 1;
 }
 
+std::int64_t Batch::most_microbatches() const {
+  return rows_->padded() ? rows_->padded()->parts : host_rows().rows / host_rows().rows_per_example;
+}
+
 std::vector<Batch> Batch::microbatches(std::int64_t count) const {
   const TokenBatch& host = host_rows();
-  const std::int64_t examples = most_microbatches();
-  if (count < 1 || count > examples) {
+  const std::int64_t examples = host.rows / host.rows_per_example;
+  if (count < 1 || count > examples || (rows_->padded() && count != most_microbatches())) {
     throw InputError(fmt::format(
         "a batch of {} rows{}{} cannot be cut into {} microbatches", host.rows, is_local() ? " on each rank" : "",
         host.rows_per_example > 1 ? fmt::format(", in examples of {},", host.rows_per_example) : "", count));
@@ -226,7 +245,8 @@ std::vector<Batch> Batch::microbatches(std::int64_t count) const {
     const std::int64_t end = examples * (i + 1) / count * host.rows_per_example;
     TokenBatch part = host.slice(first, end - first);
     if (part.dropout_seed) part.dropout_seed = detail::hash_step(*part.dropout_seed, i);
-    parts.push_back({rows_->with(std::move(part)), whole_});
+    const Rows::Padded padded{rows() * (i + 1) / count - rows() * i / count, 1};
+    parts.push_back({rows_->with(std::move(part), rows_->padded() ? std::optional(padded) : std::nullopt), whole_});
   }
   return parts;
 }

@@ -7,21 +7,44 @@
 #include "nn/path_pattern.hpp"
 #include "parameter/parameter_state.hpp"
 #include "runtime/hash.hpp"
+#include "runtime/parse_number.hpp"
 #include "tessera/runtime/suggest.hpp"
 
 namespace tessera {
 
 void ParameterVisitor::operator()(std::string_view name, const AnyParameter& parameter) {
   std::string path = prefix_ + std::string(name);
-  if (std::ranges::find(found_, path, &NamedParameter::path) != found_.end()) {
-    throw InputError(fmt::format("visit: two parameters have the path '{}'", path));
-  }
-  if (const auto tied = std::ranges::find(found_, parameter, &NamedParameter::parameter); tied != found_.end()) {
-    tied->aliases.push_back(std::move(path));
+  if (paths_.contains(path)) throw InputError(fmt::format("visit: two parameters have the path '{}'", path));
+  detail::ParameterState& state = parameter.state();
+  if (const auto [tied, is_new] = places_.try_emplace(&state, found_.size()); !is_new) {
+    found_[tied->second].aliases.push_back(std::move(path));
     return;
   }
-  if (parameter.name().empty()) parameter.state().name = path;
+  if (state.name.empty()) {
+    state.name = path;
+    join_layer(state);
+  }
+  paths_.insert(path);
   found_.push_back({std::move(path), parameter});
+}
+
+void ParameterVisitor::join_layer(detail::ParameterState& state) {
+  const std::string_view path = state.name;
+  for (std::size_t first = 0, end = 0; first < path.size(); first = end + 1) {
+    end = std::min(path.find('.', first), path.size());
+    const auto number = detail::parse_number<std::uint32_t>(std::string(path.substr(first, end - first)));
+    if (!number) continue;
+    std::shared_ptr<detail::Layer>& layer = layers_[std::string(path.substr(0, end))];
+    if (!layer) layer = std::make_shared<detail::Layer>();
+    state.layer = layer;
+    state.path_in_layer = path.substr(end);
+    layer->parameters[state.path_in_layer] = state.weak_from_this();
+    const auto before = layers_.find(fmt::format("{}{}", path.substr(0, first), std::int64_t{*number} - 1));
+    if (before == layers_.end()) return;
+    layer->previous = before->second;
+    before->second->next = layer;
+    return;
+  }
 }
 
 AnyParameter ParameterList::at(std::string_view path) const {

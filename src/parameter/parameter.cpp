@@ -1,5 +1,6 @@
 #include "tessera/parameter/parameter.hpp"
 
+#include "parameter/gradient_sums.hpp"
 #include "parameter/parameter_state.hpp"
 #include "runtime/hash.hpp"
 #include "tensor/local.hpp"
@@ -10,16 +11,35 @@
 namespace tessera {
 namespace {
 
+class Accumulator final : public detail::GradientSink {
+ public:
+  Accumulator(detail::ParameterState& state, const Layout& layout)
+      : owner_(state.shared_from_this()), layout_(layout) {}
+
+  void take(const detail::Value& term) override { sums().add(owner_, term, layout_); }
+  void close() override { sums().close_use(owner_); }
+
+ private:
+  detail::GradientSums& sums() const { return detail::GradientSums::of(*owner_->form.rank); }
+
+  std::shared_ptr<detail::ParameterState> owner_;
+  Layout layout_;
+};
+
 /// `weights`, whose gradient the parameter adds up in `gradient_layout` if it is being trained.
 detail::Value with_accumulator(detail::ParameterState& state, const detail::Value& weights,
                                const Layout& gradient_layout) {
   Rank& rank = *state.form.rank;
-  if (!state.trainable || !rank.tape().recording) return weights;
-  const auto accumulate = [owner = state.shared_from_this()](const detail::Value& gradient,
-                                                             const detail::Inputs& /*inputs*/) {
-    owner->accumulate(gradient);
-  };
-  return weights.with_node(detail::make_node(rank, gradient_layout, DType::float32, accumulate));
+  const detail::Tape& tape = rank.tape();
+  if (!state.trainable) return weights;
+  if ((tape.recording || tape.will_replay) && !tape.replaying) {
+    state.uses.open(tape.backward_passes);
+    if (state.layer) state.layer->uses.open(tape.backward_passes);
+  }
+  if (!tape.recording) return weights;
+  auto node = detail::make_node(rank, gradient_layout, DType::float32, nullptr);
+  node->sink = std::make_unique<Accumulator>(state, gradient_layout);
+  return weights.with_node(std::move(node));
 }
 
 }  // namespace

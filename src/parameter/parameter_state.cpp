@@ -29,6 +29,8 @@ void ParameterState::changed() {
     entry.was_read = std::exchange(entry.read, false);
   }
   Prefetcher::of(*form.rank).discard();
+  if (!derived_.empty() && form.rank->mesh().size() > 1 && !std::exchange(is_listed_, true))
+    form.rank->tape().outdated.push_back(weak_from_this());
 }
 
 void ParameterState::require_own(const Value& weights) const {
@@ -106,7 +108,13 @@ std::size_t ParameterState::find_derived(DType dtype, const std::optional<Encodi
 
 ParameterState::Derived::Made& ParameterState::derive(std::size_t index) {
   Derived& entry = derived_[index];
+  if (is_listed_ && is_due_together(entry)) refresh_together(*form.rank);
   entry.read = true;
+  if (entry.made && entry.made->arriving) {
+    Derived::Made& made = *entry.made;
+    made.values = Value(form, std::exchange(made.arriving, nullptr)());
+    if (made.codes) made.codes->values = made.values;
+  }
   if (!entry.encoding) {
     if (entry.made) return *entry.made;
     if (codes_ && entry.dtype == codes_->values.dtype())
@@ -140,18 +148,37 @@ Value ParameterState::values_for_product(std::size_t index) {
   return values;
 }
 
+std::shared_ptr<const Gather> ParameterState::gather_of(std::size_t index, const Layout& to) {
+  auto& known = derived_[index].gathers;
+  const auto found = std::ranges::find(known, to, &Gather::to);
+  return found != known.end() ? *found : known.emplace_back(std::make_shared<Gather>(Gather{this, index, to}));
+}
+
+std::int64_t ParameterState::gathered_bytes(const Gather& gather) const {
+  const std::int64_t shards = form.rank->mesh().size_of(gather.to.splitting());
+  return element_count(sizes(form.shape)) / shards * size_of(derived_[gather.derived].dtype);
+}
+
+std::shared_ptr<const Gather> ParameterState::gather_like(const Gather& other) {
+  const ParameterState& twin = *other.owner;
+  const Derived& entry = twin.derived_[other.derived];
+  const auto stored_as = [](const ParameterState& state) {
+    return state.codes_ ? state.codes_->values.dtype() : state.master().dtype();
+  };
+  const bool alike = has_values() && form.layout == twin.form.layout && form.shape == twin.form.shape &&
+                     recipe == twin.recipe && stored_as(*this) == stored_as(twin) &&
+                     (!entry.delayed || (entry.delayed == twin.history && history));
+  if (!alike) return nullptr;
+  const auto delayed = entry.delayed ? history : nullptr;
+  find_derived(entry.dtype, entry.encoding, delayed);  // `derive` relies on transposed codes having upright ones.
+  return gather_of(find_derived(entry.dtype, entry.encoding, delayed, entry.transposed), other.to);
+}
+
 Value ParameterState::lazily(std::size_t index, const Layout& in_use) {
   const Derived& entry = derived_[index];
   const Layout layout =
       entry.transposed ? in_use.select(entry.encoding->tiling.transposed().order()).with_marks_of(in_use) : in_use;
-  std::shared_ptr<const Gather> gather;
-  if (!same_bytes(form.layout, in_use, form.rank->mesh())) {
-    auto& known = derived_[index].gathers;
-    const auto found = std::ranges::find(known, layout, &Gather::to);
-    gather = found != known.end() ? *found
-                                  : known.emplace_back(std::make_shared<Gather>(
-                                        Gather{[this, index] { return values_for_product(index); }, layout}));
-  }
+  const auto gather = same_bytes(form.layout, in_use, form.rank->mesh()) ? nullptr : gather_of(index, layout);
   return Value::lazy(
       form.in(layout), derived_[index].dtype, [self = shared_from_this(), index, gather, version = version_] {
         if (version != self->version_) {
@@ -171,14 +198,20 @@ Value ParameterState::working_copy(const Layout& layout, DType compute) {
   return lazily(find_derived(size_of(compute) < size_of(own) ? compute : own), layout);
 }
 
+Scales ParameterState::scales_in(const Codes& codes, const Layout& layout) const {
+  Codes without_elements = codes;
+  without_elements.values = Value::lazy(form.in(layout), codes.values.dtype(), [] { return Array(); });
+  return as_operand(moved(without_elements, layout)).scales.value();
+}
+
 GemmOperand ParameterState::placed_codes(std::size_t index, const Layout& layout) {
   Derived::Made& made = derive(index);
   const Value values = lazily(index, layout);
   auto known = std::ranges::find(made.placed, layout, &std::pair<Layout, Scales>::first);
   if (known == made.placed.end()) {
-    Codes codes = made.codes.value();
-    codes.values = values;  // Only the scales move now.
-    known = made.placed.insert(known, {layout, as_operand(moved(codes, layout)).scales.value()});
+    known = made.placed.insert(known, {layout, scales_in(made.codes.value(), layout)});
+    std::vector<Layout>& ever = derived_[index].placed_in;
+    if (std::ranges::count(ever, layout) == 0) ever.push_back(layout);
   }
   return {values, known->second};
 }
@@ -219,6 +252,11 @@ void ParameterState::accumulate(const Value& term) {
   accumulate_into(gradient_, term);
 }
 
+Value ParameterState::take_gradient() {
+  taken_gradient_bytes_ = footprint().gradient;
+  return std::exchange(gradient_, std::nullopt).value();
+}
+
 Array ParameterState::gradient_to_add_to(const Layout& layout) {
   const Layout pending = accumulator_layout();
   if (!gradient_ || gradient_->layout() != pending || layout.names() != pending.names() ||
@@ -234,12 +272,12 @@ Array ParameterState::gradient_to_add_to(const Layout& layout) {
 }
 
 ParameterState::Footprint ParameterState::footprint() const {
-  const auto bytes_of = [](const Value& x) { return x.is_lazy() ? 0 : x.local().bytes(); };
+  const auto bytes_of = [](const Value& x) { return element_count(x.form().box().extents) * size_of(x.dtype()); };
   const auto bytes_with_scales = [&](const Codes& codes) { return bytes_of(codes.values) + bytes_of(codes.scales); };
   Footprint held{.weights = master_  ? bytes_of(*master_)
                             : codes_ ? bytes_with_scales(*codes_)
                                      : 0,
-                 .gradient = gradient_ ? bytes_of(*gradient_) : 0};
+                 .gradient = gradient_ ? bytes_of(*gradient_) : taken_gradient_bytes_};
   for (const Derived& entry : derived_) {
     if (!entry.made) continue;
     const bool is_stored = codes_ ? entry.dtype == codes_->values.dtype()
@@ -248,6 +286,10 @@ ParameterState::Footprint ParameterState::footprint() const {
     held.working_copies += entry.made->codes ? bytes_with_scales(*entry.made->codes) : bytes_of(entry.made->values);
   }
   return held;
+}
+
+bool ParameterState::gradient_is_pending() const {
+  return gradient_ && !same_bytes(gradient_->layout(), master_form_.layout, form.rank->mesh());
 }
 
 Value ParameterState::finished_gradient() {

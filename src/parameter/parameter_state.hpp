@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "parameter/fsdp_prefetcher.hpp"
@@ -27,6 +28,9 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::optional<Recipe> last_run;  ///< The recipe of the latest GEMM with this parameter.
   std::shared_ptr<AmaxHistory> history;
   std::shared_ptr<const WeightTables> weight_tables;  ///< How files hold it, if a registry made its model.
+  std::shared_ptr<Layer> layer;                       ///< Null unless its name has a number.
+  std::string path_in_layer;
+  OpenUses uses;
   bool trainable;
   DType assigned_as = DType::float32;  ///< What `assign` rounds to. Only an optimizer's state may be narrower.
   bool had_empty_batch = false;        ///< A batch of this step had no target, which explains a missing gradient.
@@ -67,6 +71,14 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   /// The GEMM operand in `layout` if no recipe quantizes: the stored `codes()`, or else the working copy `working`.
   GemmOperand unquantized(const Value& working, const Layout& layout);
 
+  ///@{
+  /// For the prefetcher: what a gather sends, about how many bytes it gives, and this parameter's counterpart of
+  /// another's gather, which is null if the two are not alike.
+  Value values_for_product(std::size_t index);
+  std::int64_t gathered_bytes(const Gather& gather) const;
+  std::shared_ptr<const Gather> gather_like(const Gather& other);
+  ///@}
+
   /// The layout in which gradients are added up: a pending sum over every axis that does not split the parameter.
   Layout accumulator_layout() const;
   void accumulate(const Value& term);
@@ -74,10 +86,15 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   Array gradient_to_add_to(const Layout& layout);
   /// The gradient, reduced over the ranks into the master weights' layout.
   Value finished_gradient();
+  /// Whether there is a gradient for which that would communicate.
+  bool gradient_is_pending() const;
+  /// Hands over the gradient so far, which must exist.
+  Value take_gradient();
   /// Whether a backward pass has reached it since the gradient was cleared.
   bool has_gradient() const { return gradient_.has_value(); }
   void clear_gradient() {
     gradient_.reset();
+    taken_gradient_bytes_ = 0;
     had_empty_batch = false;
   }
 
@@ -97,6 +114,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
       std::optional<Value> mask{};
       Array largest{};
       std::vector<std::pair<Layout, Scales>> placed{};  ///< The scales for each layout that the codes go to.
+      Arrival arriving{};                               ///< If set, it waits for the elements that `values` lacks.
     };
 
     DType dtype;
@@ -105,26 +123,32 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
     bool transposed = false;
     std::optional<Made> made{};
     std::vector<std::shared_ptr<const Gather>> gathers{};
-    bool read = false;        ///< Read since the latest change.
-    bool was_read = false;    ///< Read between the two latest changes.
-    bool read_again = false;  ///< Ever read twice without a change in between.
+    std::vector<Layout> placed_in{};  ///< The layouts that the codes have ever gone to.
+    bool read = false;                ///< Read since the latest change.
+    bool was_read = false;            ///< Read between the two latest changes.
+    bool read_again = false;          ///< Ever read twice without a change in between.
   };
 
   std::size_t find_derived(DType dtype, const std::optional<Encoding>& encoding = {},
                            const std::shared_ptr<AmaxHistory>& delayed = {}, bool transposed = false);
   Derived::Made& derive(std::size_t index);
-  Value values_for_product(std::size_t index);
+  std::shared_ptr<const Gather> gather_of(std::size_t index, const Layout& to);
+  Scales scales_in(const Codes& codes, const Layout& layout) const;
   GemmOperand placed_codes(std::size_t index, const Layout& layout);
   void require_own(const Value& weights) const;
   Value lazily(std::size_t index, const Layout& in_use);
   void changed();
+  bool is_due_together(const Derived& entry) const;
+  static void refresh_together(Rank& rank);
 
   Form master_form_;
   std::optional<Value> master_;
   std::optional<Codes> codes_;  // In place of the master weights.
   std::optional<Value> gradient_;
+  std::int64_t taken_gradient_bytes_ = 0;  // While it is being summed.
   std::vector<Derived> derived_;
   std::uint64_t version_ = 0;
+  bool is_listed_ = false;  // In `Tape::outdated`.
 };
 
 }  // namespace tessera::detail

@@ -1,7 +1,6 @@
 #include "plan/costs.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -152,20 +151,6 @@ double estimated_seconds(const kernels::Kernel& kernel, double flops, const Hard
   const double rate = width == 1 ? hardware.fp8_flops : width == 2 ? hardware.bfloat16_flops : hardware.float32_flops;
   return std::max(std::max(flops / rate, bytes / hardware.memory_bytes_per_s) / hardware.efficiency,
                   hardware.kernel_seconds);
-}
-
-double estimated_seconds(const Exchange& exchange, std::int64_t bytes, const Hardware& hardware) {
-  const int node_start = exchange.group[exchange.member] / hardware.devices_per_node * hardware.devices_per_node;
-  const auto in_node = [&](int rank) { return rank >= node_start && rank < node_start + hardware.devices_per_node; };
-  const auto members = static_cast<double>(exchange.group.size());
-  const auto near = static_cast<double>(std::ranges::count_if(exchange.group, in_node));
-  const double for_each_peer = static_cast<double>(bytes) / (members - 1);
-  // Reductions and gathers are hierarchical, so a node's members divide what crosses the network. All-to-alls are not.
-  const bool direct = exchange.kind == Collective::all_to_all || exchange.kind == Collective::send;
-  const double inside = for_each_peer * (near - 1) * (direct ? 1 : members / near);
-  const double outside = for_each_peer * (members - near) / (direct ? 1 : near);
-  const double sending = std::max(inside / hardware.node_bytes_per_s, outside / hardware.network_bytes_per_s);
-  return hardware.latency_seconds * std::ceil(std::log2(members)) + sending / hardware.efficiency;
 }
 
 }  // namespace tessera::detail

@@ -1,8 +1,7 @@
 #pragma once
-// How long the hardware takes for one kernel, and for one transfer.
+// How long the hardware takes for one kernel.
 
 #include "tessera/plan/hardware.hpp"
-#include "tessera/runtime/transport.hpp"
 
 namespace tessera::detail {
 
@@ -15,8 +14,5 @@ double busiest_flops(const kernels::Kernel& kernel, double flops);
 
 /// A kernel's time by the roofline model: the longest of its arithmetic, its memory traffic and its launch.
 double estimated_seconds(const kernels::Kernel& kernel, double flops, const Hardware& hardware);
-
-/// A transfer's time, for a rank that sends `bytes` in it. The node's links and the network work at the same time.
-double estimated_seconds(const Exchange& exchange, std::int64_t bytes, const Hardware& hardware);
 
 }  // namespace tessera::detail

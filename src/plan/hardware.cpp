@@ -64,7 +64,7 @@ void set_hardware_field(Hardware& hardware, const detail::Json& field, const std
     require(value >= 1 && value <= most, fmt::format("a whole number from 1 to {}", most));
     return value;
   };
-  std::vector<std::string> known{"like", "name", "kind", "memory_bytes", "devices_per_node"};
+  std::vector<std::string> known{"like", "name", "kind", "memory_bytes", "reserved_bytes", "devices_per_node"};
   for (const RateField& rate : rate_fields) {
     known.emplace_back(rate.key);
     if (field.key != rate.key) continue;
@@ -79,6 +79,8 @@ void set_hardware_field(Hardware& hardware, const detail::Json& field, const std
     hardware.kind = field.text == "cpu" ? DeviceKind::cpu : DeviceKind::cuda;
   } else if (field.key == "memory_bytes") {
     hardware.memory_bytes = whole_up_to(gibibyte * gibibyte);
+  } else if (field.key == "reserved_bytes") {
+    hardware.reserved_bytes = field.as_integer() == 0 ? 0 : whole_up_to(gibibyte * gibibyte);
   } else if (field.key == "devices_per_node") {
     hardware.devices_per_node = static_cast<int>(whole_up_to(1 << 20));
   } else if (std::ranges::count(known, field.key) == 0) {
@@ -95,6 +97,7 @@ void Hardware::check() const {
     detail::refuse(name, "'{}' is {}, and must be finite and {}", key, value, may_be_zero ? "0 or more" : "above 0");
   }
   if (efficiency > 1) detail::refuse(name, "'efficiency' is {}, and must be at most 1", efficiency);
+  if (reserved_bytes < 0) detail::refuse(name, "'reserved_bytes' must be 0 or more");
   if (memory_bytes < 1 || devices_per_node < 1)
     detail::refuse(name, "'memory_bytes' and 'devices_per_node' must be 1 or more");
 }

@@ -17,10 +17,11 @@ ModelOutline::ModelOutline(const ParameterList& model, std::int64_t layers) : la
 }
 
 std::optional<RepeatingLayers> ModelOutline::repeating_layers() const {
+  constexpr std::int64_t fewest_layers = 4;  // With fewer, not all the gathers and sums that can be are in flight.
   const std::int64_t layers = std::ssize(layers_);
-  for (std::int64_t first = 1; first < layers; ++first) {
-    const auto later = layers_.begin() + first;
+  for (std::int64_t first = fewest_layers; first < layers; ++first) {
     for (std::int64_t period = 1; period <= first; ++period) {
+      const auto later = layers_.begin() + first - (period == 1 ? 1 : 0);  // Two of the kind that repeats, likewise.
       if ((layers - first) % period == 0 && std::equal(later, layers_.end(), later - period))
         return RepeatingLayers{first, period, (layers - first) / period};
     }

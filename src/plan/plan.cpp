@@ -69,6 +69,7 @@ Plan plan_training(const Mesh& mesh, const Training& training, const Hardware& h
     for (const auto& [path, parameter, aliases] : model)
       plan.tensors.push_back({path, parameter.layout(), parameter.shape()});
     plan.memory = run_and_watch_memory(simulation, model, step);
+    plan.memory.reserved = simulation.reserved_bytes();
     plan.collectives = simulation.rank().communicator().traffic();
     plan.kernels = simulation.kernels();
     plan.seconds = simulation.seconds();

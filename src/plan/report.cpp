@@ -58,15 +58,16 @@ std::string tensors_table(const Plan& plan) {
 
 std::string memory_table(const PlannedMemory& memory, const Hardware& hardware) {
   const char* verdict = memory.fits(hardware) ? "fits in" : "DOES NOT FIT in";
-  return text_table(
-      {{"memory of a rank", "at its peak"},
-       {"weights", as_bytes(memory.weights)},
-       {"working copies", as_bytes(memory.working_copies)},
-       {"gradients", as_bytes(memory.gradients)},
-       {"optimizer", as_bytes(memory.optimizer)},
-       {"activations", as_bytes(memory.activations)},
-       {"total", as_bytes(memory.peak()), fmt::format("{} {}", verdict, as_bytes(hardware.memory_bytes))}},
-      "<>");
+  return text_table({{"memory of a rank", "at its peak"},
+                     {"weights", as_bytes(memory.weights)},
+                     {"working copies", as_bytes(memory.working_copies)},
+                     {"gradients", as_bytes(memory.gradients)},
+                     {"optimizer", as_bytes(memory.optimizer)},
+                     {"activations", as_bytes(memory.activations)},
+                     {"CUDA and NCCL", as_bytes(memory.reserved)},
+                     {"total", as_bytes(memory.peak() + memory.reserved),
+                      fmt::format("{} {}", verdict, as_bytes(hardware.memory_bytes))}},
+                    "<>");
 }
 
 std::string collectives_table(const Plan& plan) {
@@ -98,23 +99,33 @@ std::string kernels_table(const Plan& plan) {
 
 }  // namespace
 
+std::string to_string(const MemoryChoices& choices) {
+  std::string text = std::string(choices.remat ? " --remat" : "") + (choices.zero1 ? " --zero1" : "");
+  if (choices.accumulate > 1) text += fmt::format(" --accumulate {}", choices.accumulate);
+  return text.empty() ? text : text.substr(1);
+}
+
 std::string describe(const Plan& plan, const Hardware& hardware) {
-  return fmt::format("{} parameters on the mesh {}, of {} ranks, for {}\n\n{}\n{}\n{}\n{}", plan.parameters,
-                     to_string(plan.mesh), plan.mesh.size(), hardware.name, tensors_table(plan),
-                     memory_table(plan.memory, hardware), collectives_table(plan), kernels_table(plan));
+  const std::string choices = to_string(plan.choices.value_or(MemoryChoices()));
+  return fmt::format("{} parameters on the mesh {}, of {} ranks, for {}{}\n\n{}\n{}\n{}\n{}", plan.parameters,
+                     to_string(plan.mesh), plan.mesh.size(), hardware.name, choices.empty() ? "" : ", with " + choices,
+                     tensors_table(plan), memory_table(plan.memory, hardware), collectives_table(plan),
+                     kernels_table(plan));
 }
 
 std::string describe(const std::vector<Plan>& plans, const Hardware& hardware) {
-  std::vector<TextRow> rows{{"mesh", "step", "waiting", "sent by a rank", "peak memory"}};
+  std::vector<TextRow> rows{{"mesh", "step", "waiting", "sent by a rank", "peak memory", "", "with"}};
   for (const Plan& plan : plans) {
     const double waiting = plan.seconds > 0 ? std::max(1 - plan.compute_seconds() / plan.seconds, 0.0) : 0;
     const std::optional<bool> fits = plan.fits(hardware);
     const char* about = plan.extrapolated ? "~" : "";
     rows.push_back({to_string(plan.mesh), about + as_time(plan.seconds), fmt::format("{:.0f}%", 100 * waiting),
-                    as_bytes(detail::total_bytes(plan.collectives)), about + as_bytes(plan.memory.peak()),
+                    as_bytes(detail::total_bytes(plan.collectives)),
+                    about + as_bytes(plan.memory.peak() + plan.memory.reserved),
                     !fits   ? "may fit"
                     : *fits ? ""
-                            : "does not fit"});
+                            : "does not fit",
+                    to_string(plan.choices.value_or(MemoryChoices()))});
   }
   const bool explain = std::ranges::any_of(plans, &Plan::extrapolated);
   return text_table(rows, "<>>>>") + (explain ? "  ~ is extrapolated from fewer layers\n" : "");

@@ -1,4 +1,4 @@
-// Chooses among meshes.
+#include "plan/search.hpp"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "plan/extrapolation.hpp"
-#include "tessera/plan/plan.hpp"
 
 namespace tessera {
 namespace {
@@ -23,9 +22,10 @@ void spread_over(const Axes& free_axes, int devices, const Mesh& so_far, std::ve
   }
 }
 
-/// Plans the meshes in parallel, and leaves out those that the training refuses.
-std::vector<Plan> plan_each(const std::vector<Mesh>& meshes, const std::function<Plan(const Mesh&)>& plan_of,
-                            int threads, const std::function<void(std::int64_t)>& on_planned = {}) {
+}  // namespace
+
+std::vector<Plan> detail::plan_each(const std::vector<Mesh>& meshes, const PlanOfMesh& plan_of, int threads,
+                                    const std::function<void(std::int64_t)>& on_planned) {
   std::vector<std::optional<Plan>> found(meshes.size());
   std::atomic<std::size_t> next = 0;
   std::mutex mutex;
@@ -62,7 +62,29 @@ std::vector<Plan> plan_each(const std::vector<Mesh>& meshes, const std::function
   return plans;
 }
 
-}  // namespace
+bool detail::is_better(const Plan& a, const Plan& b, const Hardware& hardware) {
+  const auto key = [&](const Plan& plan) {
+    return std::pair(std::max(plan.memory.peak() + plan.memory.reserved, hardware.memory_bytes), plan.seconds);
+  };
+  return key(a) < key(b);
+}
+
+std::vector<Plan> detail::ranked_and_confirmed(std::vector<Plan> plans, const std::function<Plan(const Plan&)>& in_full,
+                                               const Hardware& hardware, const SearchOptions& options) {
+  while (true) {
+    std::ranges::stable_sort(plans, [&](const Plan& a, const Plan& b) { return is_better(a, b, hardware); });
+    std::vector<Mesh> unconfirmed;
+    for (std::int64_t i = 0; i < std::min(options.confirmed, std::ssize(plans)); ++i) {
+      if (plans[i].extrapolated) unconfirmed.push_back(plans[i].mesh);
+    }
+    if (unconfirmed.empty()) return plans;
+    std::vector<Plan> confirmed = plan_each(
+        unconfirmed, [&](const Mesh& mesh) { return in_full(*std::ranges::find(plans, mesh, &Plan::mesh)); },
+        options.threads);
+    std::erase_if(plans, [&](const Plan& plan) { return std::ranges::count(unconfirmed, plan.mesh) > 0; });
+    std::ranges::move(confirmed, std::back_inserter(plans));
+  }
+}
 
 std::vector<Mesh> meshes_of(int devices, const Mesh& fixed) {
   const Mesh checked{{"data", devices}};
@@ -82,19 +104,9 @@ std::vector<Plan> rank_meshes(const std::vector<Mesh>& meshes, const Training& t
     return detail::extrapolate(plan_training(mesh, versions->shorter, hardware),
                                plan_training(mesh, versions->longer, hardware), versions->repeats);
   };
-  std::vector<Plan> plans = plan_each(meshes, at_first, options.threads, options.on_planned);
-  while (true) {
-    std::ranges::stable_sort(plans, {}, [&](const Plan& plan) {
-      return std::pair(std::max(plan.memory.peak(), hardware.memory_bytes), plan.seconds);
-    });
-    std::vector<Mesh> unconfirmed;
-    for (std::int64_t i = 0; i < std::min(options.confirmed, std::ssize(plans)); ++i) {
-      if (plans[i].extrapolated) unconfirmed.push_back(plans[i].mesh);
-    }
-    if (unconfirmed.empty()) return plans;
-    std::erase_if(plans, [&](const Plan& plan) { return std::ranges::count(unconfirmed, plan.mesh) > 0; });
-    std::ranges::move(plan_each(unconfirmed, in_full, options.threads), std::back_inserter(plans));
-  }
+  return detail::ranked_and_confirmed(
+      detail::plan_each(meshes, at_first, options.threads, options.on_planned),
+      [&](const Plan& guess) { return in_full(guess.mesh); }, hardware, options);
 }
 
 }  // namespace tessera

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/traffic.hpp"
 #include "plan/costs.hpp"
 #include "runtime/shape_device.hpp"
 
@@ -41,42 +40,51 @@ class Simulation::TimedTransport final : public Transport {
  public:
   explicit TimedTransport(Simulation& owner) : owner_(owner) {}
 
-  std::unique_ptr<Request> start(Exchange exchange, Device& /*device*/) override {
-    const std::int64_t sent = total_bytes(owner_.rank_.communicator().traffic());
-    const double seconds =
-        estimated_seconds(exchange, sent - std::exchange(owner_.bytes_seen_, sent), owner_.hardware_);
-    owner_.links_free_at_ = std::max(owner_.links_free_at_, owner_.now_) + seconds;
-    return std::make_unique<Pending>(owner_, std::move(exchange.input));
+  std::unique_ptr<Request> start(Exchange exchange, Device& device) override {
+    Network& network = owner_.network_;
+    Array room;
+    if (on_gpu() && network.method_of(exchange) == Method::ordered_sum) room = room_for_terms(exchange, device);
+    return std::make_unique<Pending>(owner_, network.start(exchange, owner_.now_), std::array{exchange.input, room});
   }
 
+  std::span<const int> hosts() const override { return owner_.network_.hosts(); }
+  bool needs_equal_parts() const override { return on_gpu() && !hosts().empty(); }
   /// Threads and MPI map rows themselves, while NCCL needs buffers on both sides.
-  bool maps_rows() const override { return owner_.hardware_.kind == DeviceKind::cpu; }
+  bool maps_rows() const override { return !on_gpu(); }
 
  private:
   class Pending final : public Request {
    public:
-    Pending(Simulation& owner, Array input) : owner_(owner), end_(owner.links_free_at_), input_(std::move(input)) {}
+    Pending(Simulation& owner, std::shared_ptr<const double> end, std::array<Array, 2> held)
+        : owner_(owner), end_(std::move(end)), held_(std::move(held)) {}
 
-    void wait() override { owner_.now_ = std::max(owner_.now_, end_); }
+    void wait() override { owner_.now_ = std::max(owner_.now_, *end_); }
 
    private:
     Simulation& owner_;
-    double end_;
-    Array input_;  // A real transfer holds it too.
+    std::shared_ptr<const double> end_;
+    std::array<Array, 2> held_;  // A real transfer holds them too.
   };
+
+  bool on_gpu() const { return owner_.hardware_.kind == DeviceKind::cuda; }
 
   Simulation& owner_;
 };
 
 Simulation::Simulation(const Mesh& mesh, Hardware hardware)
     : hardware_(std::move(hardware)),
+      network_(hardware_, mesh.size()),
       rank_(mesh, 0, std::make_unique<TimedDevice>(*this), std::make_unique<TimedTransport>(*this)) {}
 
 void Simulation::restart() {
-  now_ = links_free_at_ = 0;
+  now_ = 0;
+  network_.restart();
   kernels_ = {};
-  bytes_seen_ = 0;
   rank_.communicator().reset_traffic();
+}
+
+std::int64_t Simulation::reserved_bytes() const {
+  return hardware_.kind == DeviceKind::cuda ? hardware_.reserved_bytes + network_.reserved_bytes() : 0;
 }
 
 std::vector<PlannedKernel> Simulation::kernels() const {

@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 
+#include "plan/network.hpp"
 #include "tessera/plan/plan.hpp"
 
 namespace tessera::detail {
@@ -16,6 +17,8 @@ class Simulation {
   /// Resets the clock, the kernel totals and the traffic.
   void restart();
   double seconds() const { return now_; }
+  /// What CUDA and NCCL take for the work so far.
+  std::int64_t reserved_bytes() const;
   /// The totals of each kind of kernel, the costliest first.
   std::vector<PlannedKernel> kernels() const;
 
@@ -28,9 +31,8 @@ class Simulation {
 
   Hardware hardware_;
   double now_ = 0;
-  double links_free_at_ = 0;  // Transfers take turns, as on a GPU's one communication stream.
+  Network network_;
   double flops_seen_ = 0;
-  std::int64_t bytes_seen_ = 0;
   std::array<PlannedKernel, std::variant_size_v<kernels::Kernel>> kernels_;
   Rank rank_;
 };

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "plan/climb.hpp"
+#include "plan/extrapolation.hpp"
 #include "plan/model_outline.hpp"
+#include "plan/tuning.hpp"
 #include "tessera/quant/metrics.hpp"
 #include "train/source/source_state.hpp"
 #include "train/trainer/learner.hpp"
@@ -55,6 +58,7 @@ TrainingPlanner::TrainingPlanner(TrainSettings settings, TrainerOptions options,
       hardware_(std::move(hardware)),
       source_(settings_, without_weights(options_.source)),
       batch_(options_.data ? TokenBatch() : batch_shape(source_, settings_)) {
+  hardware_.unordered_sums |= *settings_.unordered_sums;
   detail::choose_balancing(settings_, source_);
   settings_.seq.assume(options_.data ? options_.data->length : batch_.length);
 }
@@ -68,22 +72,49 @@ std::vector<std::string> TrainingPlanner::parameter_paths() const {
 }
 
 // All that a run does in a step but keep records.
-Training TrainingPlanner::training_of(const ModelSource& source) const {
-  return [this, source](Rank& rank, const PlanSteps& run) {
-    detail::Learner learner(rank, source, settings_, options_);
+Plan TrainingPlanner::plan_directly(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices,
+                                    std::int64_t rows) const {
+  TrainSettings settings = settings_;
+  settings.remat = choices.remat;
+  settings.zero1 = choices.zero1;
+  settings.accumulate = choices.accumulate;
+  const TrainingData shapes{
+      [this](const Rank& /*rank*/, std::int64_t /*first*/, std::int64_t count) { return batch_.slice(0, count); }};
+  const auto training = [&](Rank& rank, const PlanSteps& run) {
+    detail::Learner learner(rank, source, settings, options_);
     source.fill(learner.model());
     learner.make_objective();
-    const TokenBatch batch = options_.data ? options_.data->read(rank, 0, *settings_.batch) : batch_;
+    const detail::HeldRows batch = learner.read(options_.data ? *options_.data : shapes, 0, rows);
     run(learner.model(), [&] {
-      learner.step(batch, 1, settings_.lr.value_or(0));
+      learner.step(batch, 1, settings.lr.value_or(0));
       take_quantization_metrics(rank);
       on_any_rank(rank, false);
     });
   };
+  return plan_training(mesh, training, hardware_);
+}
+
+// From the third on, equal microbatches each add the same time and traffic, and no memory. The second nearly does.
+Plan TrainingPlanner::plan_of(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices,
+                              bool roughly) const {
+  const std::int64_t count = choices.accumulate, rows = *settings_.batch, few = roughly ? 1 : 2;
+  const auto with = [&](std::int64_t microbatches) {
+    return plan_directly(source, mesh, {choices.remat, choices.zero1, microbatches}, rows * microbatches / count);
+  };
+  const bool is_direct = count <= 2 * few + 1 || rows % count != 0 || options_.data;
+  Plan plan = with(is_direct ? count : few + 1);
+  if (!is_direct) {
+    Plan whole = detail::extrapolate(with(few), plan, count - few);
+    plan.seconds = whole.seconds;
+    plan.collectives = std::move(whole.collectives);
+    plan.kernels = std::move(whole.kernels);
+  }
+  plan.choices = choices;
+  return plan;
 }
 
 // None if planning so many meshes in full is quick, or hardly slower.
-std::optional<ShortVersions> TrainingPlanner::short_versions(std::int64_t meshes) const {
+auto TrainingPlanner::short_sources(std::int64_t meshes) const -> std::optional<ShortSources> {
   constexpr std::int64_t layers_planned_quickly = 3000;
   const auto& state = detail::SourceState::of(source_);
   const std::int64_t depth = state.description.layers;
@@ -103,22 +134,46 @@ std::optional<ShortVersions> TrainingPlanner::short_versions(std::int64_t meshes
   } catch (const InputError&) {
     return std::nullopt;  // A pattern or a list names a layer that is gone.
   }
-  return ShortVersions{training_of(shorter), training_of(longer), layers->repeats};
+  return ShortSources{shorter, longer, layers->repeats};
 }
 
 Plan TrainingPlanner::plan() const { return plan(Mesh::parse(*settings_.mesh)); }
 
-Plan TrainingPlanner::plan(const Mesh& mesh) const { return plan_training(mesh, training_of(source_), hardware_); }
+Plan TrainingPlanner::plan(const Mesh& mesh) const {
+  return plan(mesh, {*settings_.remat, *settings_.zero1, *settings_.accumulate});
+}
+
+Plan TrainingPlanner::plan(const Mesh& mesh, const MemoryChoices& choices) const {
+  if (choices.accumulate < 1) throw InputError("plan: a step has at least one microbatch");
+  return plan_of(source_, mesh, choices, /*roughly=*/false);
+}
 
 std::vector<Plan> TrainingPlanner::search(int devices, const MeshSearch& how) const {
   const std::vector<Mesh> meshes = meshes_to_try(*settings_.mesh, devices);
+  const std::int64_t planned =
+      how.exact ? std::ssize(meshes) : std::min(std::ssize(meshes), detail::most_meshes_planned);
   SearchOptions options{.threads = *settings_.threads > 0 ? static_cast<int>(*settings_.threads) : available_threads()};
   if (how.on_progress) {
-    options.on_planned = [&](std::int64_t done) { how.on_progress(done, std::ssize(meshes)); };
+    options.on_planned = [&](std::int64_t done) { how.on_progress(done, planned); };
     options.on_planned(0);
   }
-  if (!how.exact) options.short_versions = short_versions(std::ssize(meshes));
-  std::vector<Plan> plans = rank_meshes(meshes, training_of(source_), hardware_, options);
+  const std::optional<ShortSources> shortened = how.exact ? std::nullopt : short_sources(std::ssize(meshes));
+  const auto tuned = [&](const Mesh& mesh) {
+    return detail::Tuning(settings_, mesh, hardware_).best([&](const MemoryChoices& choices) {
+      if (!shortened) return plan(mesh, choices);
+      return detail::extrapolate(plan_of(shortened->shorter, mesh, choices, /*roughly=*/true),
+                                 plan_of(shortened->longer, mesh, choices, /*roughly=*/true), shortened->repeats);
+    });
+  };
+  const auto in_full = [&](const Plan& guess) {
+    return detail::Tuning(settings_, guess.mesh, hardware_)
+        .first_that_fits(guess.choices.value(),
+                         [&](const MemoryChoices& choices) { return plan(guess.mesh, choices); });
+  };
+  std::vector<Plan> plans = detail::ranked_and_confirmed(
+      planned < std::ssize(meshes) ? detail::climb(meshes, tuned, hardware_, options)
+                                   : detail::plan_each(meshes, tuned, options.threads, options.on_planned),
+      in_full, hardware_, options);
   if (!plans.empty()) return plans;
   std::string reason = "--mesh leaves no axis free for them";
   try {

@@ -4,6 +4,7 @@
 
 #include "quant/scale_grid.hpp"
 #include "runtime/fused_kernels.hpp"
+#include "tensor/buckets.hpp"
 #include "tensor/deferred.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
@@ -26,13 +27,19 @@ Array affine(Device& device, const Array& x, float factor, float shift = 0) {
   return out;
 }
 
+Array measured(Device& device, const kernels::Matrix& x, const ScaleGrid& grid, Statistic statistic,
+               bool across_ranks) {
+  const Dims blocks = grid.local_block().grid(grid.matrices()[1], grid.matrices()[2]);
+  const Array local = device.empty(DType::float32, {grid.matrices()[0], blocks[0], blocks[1]});
+  device.run(kernels::BlockStatistic{x, grid.local_block(), local.view(), statistic});
+  return grid.combine(local, statistic >= Statistic::sum_squares ? Reduction::sum : Reduction::max, across_ranks);
+}
+
+/// `amax` is that of each scale over all ranks, if it is known.
 Ranges calibrate(Device& device, const kernels::Matrix& x, const ScaleGrid& grid, const Calibration& calibration,
-                 bool movable) {
+                 bool movable, const Array& amax) {
   const auto measure = [&](Statistic statistic, bool across_ranks = true) {
-    const Dims blocks = grid.local_block().grid(grid.matrices()[1], grid.matrices()[2]);
-    const Array local = device.empty(DType::float32, {grid.matrices()[0], blocks[0], blocks[1]});
-    device.run(kernels::BlockStatistic{x, grid.local_block(), local.view(), statistic});
-    return grid.combine(local, statistic >= Statistic::sum_squares ? Reduction::sum : Reduction::max, across_ranks);
+    return amax ? amax : measured(device, x, grid, statistic, across_ranks);
   };
   if (calibration.is_static()) {
     // Saturation would hide an infinity. Zero times the amax is NaN exactly when the input is not finite.
@@ -116,13 +123,25 @@ class Encoder {
     return {make_codes(column_major), source.scales, source.block, encoding_.power_of_two, counts()};
   }
 
-  /// The unfused path: the statistics, their reduction over ranks, and then the codes.
-  void run_in_passes(const Value& x) {
+  /// The ranks that must share an amax for the scales. It is empty if they need none, or other statistics.
+  Axes amax_axes() const {
+    const Calibration& calibration = encoding_.quantizer.calibration;
+    const bool needs_amax = calibration.is_static() || calibration.method == Calibration::Method::absmax;
+    return needs_amax ? form_.rank->mesh().active_axes() & grid_.spanned() : Axes();
+  }
+
+  Array own_amax(const Value& x) const {
+    const Array elements = permuted(x, tiling_.order()).local();
+    return measured(x.device(), multiplied(elements.view(shape_)), grid_, Statistic::abs_max, /*across_ranks=*/false);
+  }
+
+  /// The unfused path: the statistics, their reduction over ranks unless `amax` has that, and then the codes.
+  void run_in_passes(const Value& x, const Array& amax = {}) {
     Device& device = x.device();
     const Quantizer& quantizer = encoding_.quantizer;
     const Array elements = permuted(x, tiling_.order()).local();
     const kernels::Matrix source = multiplied(elements.view(shape_));
-    const Ranges ranges = calibrate(device, source, grid_, quantizer.calibration, use_.movable);
+    const Ranges ranges = calibrate(device, source, grid_, quantizer.calibration, use_.movable, amax);
     largest_ = ranges.largest;
     factors_ = device.empty(DType::float32, ranges.high.shape());
     if (ranges.low) zero_points_ = device.empty(DType::float32, ranges.high.shape());
@@ -235,6 +254,31 @@ std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> req
     }
   }
   if (!together.empty()) run_in_one_pass(x, together);
+  return results_of(encoders);
+}
+
+std::vector<Encoded> encode_each(std::span<const Value> xs, std::span<const EncodingRequest> requests) {
+  std::vector<Encoder> encoders;
+  encoders.reserve(xs.size());
+  std::vector<Axes> groups;
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    Encoder* const encoder = &encoders.emplace_back(xs[i].form(), requests[i]);
+    const Axes axes = encoder->amax_axes();
+    if (axes.empty())
+      encoder->takes_one_pass(true) ? run_in_one_pass(xs[i], {&encoder, 1}) : encoder->run_in_passes(xs[i]);
+    if (!axes.empty() && std::ranges::count(groups, axes) == 0) groups.push_back(axes);
+  }
+  for (const Axes& axes : groups) {
+    std::vector<std::size_t> members;
+    std::vector<Array> own;
+    for (std::size_t i = 0; i < xs.size(); ++i) {
+      if (encoders[i].amax_axes() != axes) continue;
+      members.push_back(i);
+      own.push_back(encoders[i].own_amax(xs[i]));
+    }
+    const std::vector<Arrival> amax = start_all_reduces(xs[0].rank(), std::move(own), axes, Reduction::max);
+    for (std::size_t i = 0; i < members.size(); ++i) encoders[members[i]].run_in_passes(xs[members[i]], amax[i]());
+  }
   return results_of(encoders);
 }
 

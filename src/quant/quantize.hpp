@@ -57,6 +57,9 @@ struct EncodingRequest {
 std::vector<Encoded> encode(const Value& x, std::span<const EncodingRequest> requests);
 Encoded encode(const Value& x, const Encoding& encoding, const EncodingUse& use);
 
+/// `encode` for many `movable` values, with a request each. Their amaxes share a collective.
+std::vector<Encoded> encode_each(std::span<const Value> xs, std::span<const EncodingRequest> requests);
+
 /// `encode` for two values, with at most two requests each. A GPU makes SwiGLU's two gradients in the same pass.
 std::array<std::vector<Encoded>, 2> encode_pair(const std::array<Value, 2>& xs,
                                                 const std::array<std::vector<EncodingRequest>, 2>& requests);

@@ -23,6 +23,8 @@ class ScaleGrid {
 
   /// Whether this rank has all that its scales depend on, in whole blocks.
   bool is_local() const;
+  /// The axes along which ranks share scales.
+  const Axes& spanned() const { return spanned_; }
   /// Whether several local matrices have one set of scales, or none do and there are scales all the same.
   bool spans_matrices() const { return shared_by_batch_ && matrices_[0] != 1; }
 
@@ -43,7 +45,7 @@ class ScaleGrid {
   Form form_;
   bool shared_by_batch_;
   Dims matrices_;
-  Axes spanned_;  // The axes along which ranks share scales.
+  Axes spanned_;
   Side rows_, columns_;
 };
 

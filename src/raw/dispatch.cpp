@@ -9,6 +9,7 @@ namespace tessera::raw {
 namespace {
 
 using detail::ContiguousOutput;
+using detail::Leg;
 using detail::RawCall;
 using detail::Route;
 using detail::View;
@@ -48,11 +49,8 @@ Array checked_weights(RawCall& call, const DispatchPlan& plan, const std::option
 
 /// Returns the experts' rows to the ranks of their tokens, where they lie in the order in which they were sent.
 Transfer send_home(const DispatchPlan& plan, const View& rows) {
-  Route& route = *plan.route();
-  const Route::Counted& counted = route.counted();
-  return route.choices().rank->communicator().all_to_all_rows(
-      detail::contiguous_input(device_of(plan), rows.slice(0, 0, plan.rows())), route.exchange_axes(), counted.received,
-      counted.sent, {.index = counted.expert_rows, .runs = counted.received_runs});
+  return plan.route()->to_experts().start_homeward(
+      detail::contiguous_input(device_of(plan), rows.slice(0, 0, plan.rows())));
 }
 
 }  // namespace
@@ -71,9 +69,10 @@ DispatchPlan::DispatchPlan(Rank& rank, const ConstBuffer& choices, std::int64_t 
 
   const detail::Form tokens{
       &rank, Layout().with_dim("tokens", axes).with_dim("k"), {ragged(choices.shape[0]), choices.shape[1]}};
-  route_ = std::make_shared<Route>(detail::Value(tokens, keys),
-                                   detail::Form{&rank, Layout().with_dim("experts", axes), {experts}});
-  const Route::Counted& counted = route_->counted();
+  route_ =
+      std::make_shared<Route>(detail::Value(tokens, keys),
+                              detail::Form{&rank, Layout().with_dim("experts", axes), {experts}}, Route::Legs::one);
+  const Leg::Counted& counted = route_->to_experts().counted();
   rows_ = counted.received_rows;
   const std::int32_t* known = counted.sizes.host_copy();
   const std::vector<std::int32_t> sizes = known != nullptr ? std::vector(known, known + counted.sizes.size())
@@ -92,7 +91,7 @@ InFlight start_dispatch(const DispatchPlan& plan, const ConstBuffer& tokens, con
   const Array factors = checked_weights(call, plan, weights);
   const ContiguousOutput room(device, call.output("rows", rows, {&tokens.dtype, 1}).slice(0, 0, plan.rows()));
 
-  const Route::Counted& counted = route.counted();
+  const Leg::Counted& counted = route.to_experts().counted();
   const Array source = detail::contiguous_input(device, from);
   const std::int64_t k = choices_shape(route)[1];
   if (counted.sent.size() == 1) {
@@ -123,7 +122,7 @@ InFlight start_combine(const DispatchPlan& plan, const ConstBuffer& rows, const 
   return InFlight([route = plan.route(), transfer = send_home(plan, from), factors, room]() mutable {
     const Array returned = transfer.wait();
     const Dims shape = choices_shape(*route);
-    route->choices().device().run(detail::kernels::SumRows{returned.view(), route->places().view(shape),
+    route->choices().device().run(detail::kernels::SumRows{returned.view(), route->to_experts().places().view(),
                                                            view_if_present(factors, shape), room.view()});
     room.deliver();
   });
@@ -151,8 +150,8 @@ void combine_wgrad(const DispatchPlan& plan, const ConstBuffer& rows, const Cons
   call.require_shape("out", out.shape, shape, "that of the plan's choices");
   const ContiguousOutput room(device, call.output("out", out, detail::only_float32));
   const Array returned = send_home(plan, from).wait();
-  device.run(
-      detail::kernels::RowDots{gradient.view(), returned.view(), plan.route()->places().view(shape), room.view()});
+  device.run(detail::kernels::RowDots{gradient.view(), returned.view(), plan.route()->to_experts().places().view(),
+                                      room.view()});
   room.deliver();
 }
 

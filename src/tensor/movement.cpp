@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "comm/shared_memory_collectives.hpp"
-#include "tessera/layout/reshard_plan.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -185,38 +184,55 @@ Arrival start_exchange(Rank& rank, const Array& local, const Axes& group, const 
           &rank]() mutable { return unpack(rank.device(), transfer.wait(), box, received, true); };
 }
 
-Arrival start_move(const Value& x, const Layout& to) {
-  const Mesh& mesh = x.rank().mesh();
-  Form now = x.form().in(effective(x.layout(), mesh));
-  const Layout target = effective(to, mesh);
+PreparedMove::PreparedMove(const Value& x, const Layout& to)
+    : form(x.form().in(effective(x.layout(), x.rank().mesh()))) {
+  const Layout target = effective(to, x.rank().mesh());
   for (std::size_t dim = 0; dim < to.rank(); ++dim) {
-    if (!now.shape[dim].ragged || now.layout.axes_at(dim) == target.axes_at(dim)) continue;
+    if (!form.shape[dim].ragged || form.layout.axes_at(dim) == target.axes_at(dim)) continue;
     throw LayoutError(Fault::hidden_communication, "[" + to_string(x.layout()) + "] cannot move to [" + to_string(to) +
                                                        "], since '" + to_string(to.names()[dim]) +
                                                        "' is ragged. Combine the rows first.");
   }
-  const ReshardPlan plan = plan_reshard(now.layout, target);
-  now.layout = now.layout.with_reduced({});
+  const ReshardPlan plan = plan_reshard(form.layout, target);
+  form.layout = form.layout.with_reduced({});
+  local = x.local();
+  steps.assign(plan.begin(), plan.end());
+  run_local_steps();
+}
 
-  // The first collective starts now. Any steps after it run when the result is asked for.
-  Arrival arrival = [local = x.local()] { return local; };
-  std::size_t next = 0;
-  for (bool communicating = false; next < plan.size() && !communicating; ++next) {
-    arrival = start_step(now, plan[next], arrival());
-    now.layout = plan[next].result;
-    communicating = plan[next].kind != Kind::local;
+void PreparedMove::run_local_steps() {
+  for (; !steps.empty() && steps[0].kind == Kind::local; steps.erase(steps.begin())) {
+    local = run_local(form, steps[0].result, local);
+    form.layout = steps[0].result;
   }
-  return [arrival = std::move(arrival), now, rest = std::vector(plan.begin() + next, plan.end()),
-          result = Array()]() mutable {
-    if (result) return result;
-    result = std::exchange(arrival, nullptr)();
-    for (const ReshardStep& step : rest) {
-      result = start_step(now, step, result)();
-      now.layout = step.result;
-    }
-    return result;
+}
+
+void PreparedMove::advance(Array result) {
+  local = std::move(result);
+  form.layout = steps.at(0).result;
+  steps.erase(steps.begin());
+  run_local_steps();
+}
+
+Arrival PreparedMove::start() const {
+  if (steps.empty()) return [result = local] { return result; };
+  PreparedMove rest = *this;
+  rest.local = {};
+  return [collective = start_step(form, steps[0], local), rest]() mutable {
+    if (collective) rest.advance(std::exchange(collective, nullptr)());
+    while (!rest.steps.empty()) rest.advance(start_step(rest.form, rest.steps[0], rest.local)());
+    return rest.local;
   };
 }
+
+std::optional<Dims> PreparedMove::parts() const {
+  const ReshardStep& step = steps.at(0);
+  if (step.kind == Kind::reduce_scatter) return equal_parts(form, step.result, step.group);
+  if (step.kind == Kind::all_gather) return equal_parts(form.in(step.result), form.layout, step.group);
+  return std::nullopt;
+}
+
+Arrival start_move(const Value& x, const Layout& to) { return PreparedMove(x, to).start(); }
 
 Value moved(const Value& x, const Layout& to) {
   if (x.layout() == to) return x.detached();

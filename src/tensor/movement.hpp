@@ -2,13 +2,36 @@
 // Carries out reshard plans. Nothing here is recorded.
 
 #include <functional>
+#include <optional>
+#include <vector>
 
+#include "tessera/layout/reshard_plan.hpp"
 #include "tessera/tensor/value.hpp"
 
 namespace tessera::detail {
 
 /// Gives a result once its transfer is done. Every rank calls it together.
 using Arrival = std::function<Array()>;
+
+/// A move up to its first collective.
+struct PreparedMove {
+  Form form;
+  Array local;
+  std::vector<ReshardStep> steps;  ///< Those that are left. The first communicates.
+
+  /// Runs the local steps that come first.
+  PreparedMove(const Value& x, const Layout& to);
+
+  /// Starts the collective. The steps after it run when the result is asked for.
+  Arrival start() const;
+  /// Takes the result of the collective, which the caller has run, and goes on up to the next.
+  void advance(Array result);
+  /// If the collective gathers or scatters equal parts: the larger array's extents as [before, members, part].
+  std::optional<Dims> parts() const;
+
+ private:
+  void run_local_steps();
+};
 
 /// Starts moving `x` to the layout `to`, which has the same dimensions.
 Arrival start_move(const Value& x, const Layout& to);

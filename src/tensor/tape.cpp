@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "runtime/scoped_value.hpp"
 #include "tensor/local.hpp"
 #include "tensor/movement.hpp"
 #include "tessera/layout/shape_rules.hpp"
@@ -14,6 +15,7 @@ namespace tessera::detail {
 namespace {
 
 void add_term(Node& node, const Value& term) {
+  if (node.sink) return node.sink->take(converted(term, node.gradient_dtype));
   // Partial sums are added up in the wider of the two types.
   const DType wide = size_of(term.dtype()) > size_of(node.gradient_dtype) ? term.dtype() : node.gradient_dtype;
   const Value placed = converted(moved(converted(term, wide), node.gradient_layout), node.gradient_dtype);
@@ -57,8 +59,9 @@ GradientMap run_backward(const Value& result, const Value& seed, std::uint64_t o
   for (const auto& node : nodes) {
     const std::optional<Value> gradient = std::exchange(node->gradient, std::nullopt);
     if (gradient && node->kept) kept.emplace(node, *gradient);
-    if (!node->rule) continue;
+    if (!node->rule && !node->sink) continue;
     node->spent = true;
+    if (node->sink) std::exchange(node->sink, nullptr)->close();
     const BackwardRule rule = std::exchange(node->rule, nullptr);
     if (gradient) rule(*gradient, Inputs(*node));
     node->inputs.clear();
@@ -160,9 +163,16 @@ GradientMap backward(const Value& result, const Value* seed) {
   const Value first = seed != nullptr ? seed->detached() : full(form, result.dtype(), 1);
   require(rules::reshard(first.layout(), form.layout), "backward", {&result.layout(), &first.layout()});
   joined("backward", result, first, form.layout);
-  GradientMap gradients = run_backward(result, first, 0);
-  ++result.rank().tape().backward_passes;
-  return gradients;
+  Tape& tape = result.rank().tape();
+  try {
+    GradientMap gradients = run_backward(result, first, 0);
+    if (tape.gradient_sums) tape.gradient_sums->finish_pass();
+    ++tape.backward_passes;
+    return gradients;
+  } catch (...) {
+    if (tape.gradient_sums) tape.gradient_sums->abandon();
+    throw;
+  }
 }
 
 Value gradient_of(const GradientMap& gradients, const Value& x) {
@@ -179,6 +189,7 @@ Value remat(std::function<Value(std::span<const Value>)> function, const std::ve
   if (!rank.tape().recording) return function(inputs);
   const Value result = [&] {
     const NoGradients untracked(rank);
+    const ScopedValue counted(rank.tape().will_replay, true);
     return function(inputs);
   }();
 
@@ -196,6 +207,7 @@ Value remat(std::function<Value(std::span<const Value>)> function, const std::ve
     for (std::size_t i = 0; i < inputs.size(); ++i)
       fresh.push_back(to.wants(i) ? track(inputs[i].detached()) : inputs[i]);
     rank.tape().recording = true;  // The backward pass that called this rule puts it back if the function throws.
+    const ScopedValue replaying(rank.tape().replaying, true);
     const Value again = function(fresh);
     rank.tape().recording = false;
     if (!again.node()) return;

@@ -33,12 +33,32 @@ class Inputs {
 /// Gets the result's gradient, in the result's layout with the marks exchanged. Every rank runs every rule.
 using BackwardRule = std::function<void(const Value& gradient, const Inputs& inputs)>;
 
+/// Takes a leaf's gradient term by term, in whatever layout, so that their sums over the ranks need not be waited for.
+class GradientSink {
+ public:
+  virtual ~GradientSink() = default;
+  virtual void take(const Value& term) = 0;
+  /// No more terms will come.
+  virtual void close() = 0;
+};
+
+/// What the sinks of a rank have started, and a backward pass must see to the end.
+class PendingGradients {
+ public:
+  virtual ~PendingGradients() = default;
+  /// Waits for all of it.
+  virtual void finish_pass() = 0;
+  /// Forgets it instead, after a failure.
+  virtual void abandon() = 0;
+};
+
 struct Node {
   std::uint64_t order = 0;
   Layout gradient_layout;
   DType gradient_dtype = DType::float32;
   std::vector<std::shared_ptr<Node>> inputs;  ///< Null where no gradient is wanted.
   BackwardRule rule;                          ///< Empty for a tracked tensor that came from nothing tracked.
+  std::unique_ptr<GradientSink> sink;         ///< If set, it gets the terms, and there is no rule.
   std::optional<Value> gradient;              ///< During a backward pass.
   bool kept = false;                          ///< The gradient is one of the results of `backward`.
   bool spent = false;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "nn/path_pattern.hpp"
+#include "parameter/gradient_sums.hpp"
 #include "parameter/parameter_state.hpp"
 #include "runtime/adamw_factors.hpp"
 #include "tessera/nn/quantization.hpp"
@@ -46,6 +47,11 @@ std::string first_and_count(const std::vector<std::string>& paths) {
 Array squared_norm(const ParameterList& parameters) {
   Rank& rank = parameters.begin()->parameter.rank();
   const Axes& all = rank.mesh().active_axes();
+  std::vector<detail::GradientSums::Owner> trained;
+  for (const NamedParameter& entry : parameters) {
+    if (entry.parameter.trainable()) trained.push_back(entry.parameter.state().shared_from_this());
+  }
+  detail::GradientSums::of(rank).finish(trained);
   const Array own = rank.device().full(DType::float32, {1}, 0);
   std::vector<detail::kernels::SumSquares> parts;
   for (const NamedParameter& entry : parameters) {

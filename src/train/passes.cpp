@@ -7,7 +7,9 @@
 #include <optional>
 #include <vector>
 
+#include "parameter/gradient_sums.hpp"
 #include "parameter/parameter_state.hpp"
+#include "runtime/scoped_value.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/elementwise.hpp"
 #include "tessera/tensor/gradient.hpp"
@@ -44,6 +46,7 @@ std::function<float()> detail::start_accumulating(const LanguageModel& model, co
     const auto loss = objective               ? model.microbatch_loss(part, objective)
                       : suits_own_loss(batch) ? model.training_loss(part.host_rows(), batch.whole().host_rows())
                                               : model.microbatch_loss(part, next_token_loss);
+    const ScopedValue last(GradientSums::of(model.rank()).in_last_pass, &part == &parts.back());
     backward(loss);
     detail::add_term(total, detach(loss));
   }

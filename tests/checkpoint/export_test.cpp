@@ -196,4 +196,21 @@ TEST_CASE("a checkpoint of format 1 exports its known weights, and resumes") {
   CHECK(std::abs(result(resumed, "loss") - 2.860389) < 5e-5);
 }
 
+TEST_CASE("an export may be left for later, and ranks that each write some files write the same ones") {
+  const Words how{"--mesh", "fsdp=2,tensor=2", "--steps", "2", "--max-file-size", "5KB", "--weights", "bfloat16"};
+  const TinyRun exported, later;
+  exported.run(how);
+  later.run(how + Words{"--no-export"});
+  CHECK(names_in(later.out) == FileNames{"checkpoints"});
+  const auto converted = later.scratch / "converted";
+  succeed({"convert", "--model", later.out, "--out", converted, "--max-file-size", "5KB", "--weights", "bfloat16"});
+  int shards = 0;
+  for (const std::string& name : names_in(converted)) {
+    if (!name.starts_with("model")) continue;
+    CHECK((read_bytes(converted / name) == read_bytes(exported.out / name)));
+    ++shards;
+  }
+  CHECK(shards > 2);
+}
+
 }  // namespace tessera::test

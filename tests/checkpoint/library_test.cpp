@@ -7,6 +7,7 @@
 #include "support/ranks.hpp"
 #include "tessera/formats/safetensors.hpp"
 #include "tessera/tensor/create.hpp"
+#include "tessera/tensor/elementwise.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "train/checkpoint/manifest.hpp"
@@ -325,6 +326,34 @@ TEST_CASE("a checkpoint of format 1 has its known moments and values") {
                                                 0.00066111458F, 0.000160672207F, -0.0011893952F, 0.000454942143F});
   CHECK(to_vector(second.value()) == std::vector{5.1522843e-06F, 1.0290205e-06F, 7.74116188e-07F, 2.12213195e-07F,
                                                  1.04010014e-05F, 5.15229385e-06F, 4.23564143e-06F, 6.42078305e-07F});
+}
+
+TEST_CASE("a save in the background has the values of its start, and appears when it is finished") {
+  const ScratchFolder folder;
+  const auto right = on_each_rank({{"fsdp", 2}, {"tensor", 2}}, [&](Rank& rank) {
+    const Shapes model(rank);
+    const Tensors expected = number(model);
+    CheckpointFolder checkpoints(rank, folder.path());
+    checkpoints.start_save(1, {{{"model", model}}});
+    for (const NamedParameter& entry : ParameterList(model)) entry.parameter.assign(entry.parameter.value() * 2.0F);
+    while (!checkpoints.is_written()) continue;
+    const bool waited = checkpoints.steps().empty() && checkpoints.saving() == 1;
+    const Checkpoint saved(checkpoints.finish_save());
+    checkpoints.start_save(2, {{{"model", model}}});
+    checkpoints.cancel_save();
+    saved.load("model", model);
+    return waited && !checkpoints.saving() && values_of(model) == expected;
+  });
+  CHECK(right == std::vector(4, true));
+  CHECK(names_in(folder.path()) == FileNames{"step-1"});
+}
+
+TEST_CASE("ranks that do not share a folder are refused at the start") {
+  const ScratchFolder on_one_host, on_another;
+  const auto open = [&](Rank& rank) {
+    const CheckpointFolder checkpoints(rank, (rank.index() < 2 ? on_one_host : on_another).path());
+  };
+  CHECK_THROWS_WITH(launch({{"data", 3}}, open), says("rank 2 does not see what rank 0 writes"));
 }
 
 }  // namespace tessera::test

@@ -3,6 +3,19 @@
 using namespace tessera;
 using namespace tessera::test;
 
+namespace {
+
+/// What a search has chosen for a mesh, as options.
+Words choices_of(const Json& plan) {
+  Words words{"--accumulate", at(plan, "accumulate").text};
+  for (const std::string flag : {"remat", "zero1"}) {
+    if (at(plan, flag).text == "true") words.push_back("--" + flag);
+  }
+  return words;
+}
+
+}  // namespace
+
 TEST_CASE("plan takes a command line of train, writes nothing, and gives what each of its steps sends") {
   const ScratchFolder folder;
   const Words job{"--model",    "qwen3-tiny",
@@ -35,7 +48,7 @@ TEST_CASE("plan ranks meshes, says what fits, and draws a tensor") {
   CHECK(at(result_of(job + Words{"--mesh", "context=1,expert=1"}), "meshes").items.size() == 6);
   CHECK(at(roomy, "mesh").text == at(at(roomy, "meshes").items.front(), "mesh").text);
   CHECK(number(at(tight, "peak_bytes_per_rank")) <= 12.0 * (1 << 30));
-  CHECK(at(at(tight, "meshes").items.back(), "mesh").text == "data=4");
+  CHECK_THAT(at(at(tight, "meshes").items.back(), "mesh").text, says("data="));
   CHECK(at(at(tight, "meshes").items.back(), "fits").text == "false");
 
   const Outcome table = run_program(job + Words{"--mesh", "tensor=4", "--draw", "lm_head.weight"});
@@ -50,7 +63,8 @@ TEST_CASE("a long search extrapolates from the layers that repeat, and promises 
     const Json meshes =
         at(result_of(job + Words{"--model", model, "--devices", "16", "--mesh", "context=1"}), "meshes");
     const Json& guessed = meshes.items.at(20);
-    const Json alone = result_of(job + Words{"--model", model, "--mesh", at(guessed, "mesh").text});
+    const Json alone =
+        result_of(job + Words{"--model", model, "--mesh", at(guessed, "mesh").text} + choices_of(guessed));
     CHECK(at(guessed, "extrapolated").text == "true");
     CHECK(guessed.find("fits") == nullptr);
     CHECK(at(meshes.items.at(0), "fits").text == "true");
@@ -69,6 +83,39 @@ TEST_CASE("a long search plans in full if told to, or if fewer layers would be a
   CHECK(!extrapolates({"--exact"}));
   CHECK(!extrapolates({"--freeze", "layers.80"}));
   CHECK(!extrapolates({"--freeze", "experts|layers.87"}));  // The module for prediction has the next number.
+}
+
+TEST_CASE("a plan leaves room for CUDA and NCCL") {
+  const Words job{"plan", "--model", "qwen3-0.6b", "--hardware", "h100", "--mesh", "fsdp=8"};
+  const Json plan = result_of(job);
+  const auto fits_in = [&](double bytes) {
+    return at(result_of(job + Words{"--memory", std::to_string(bytes / 1e6) + "MB"}), "fits").text == "true";
+  };
+  const double arrays = number(at(plan, "peak_bytes_per_rank")), reserve = number(at(plan, "reserved_bytes"));
+  CHECK(reserve > 4e9);  // Sending and receiving among eight GPUs takes 2.6 GiB alone.
+  CHECK(!fits_in(arrays + reserve - 1e6));
+  CHECK(fits_in(arrays + reserve + 1e6));
+}
+
+TEST_CASE("a plan counts frozen weights in the type that they are stored in") {
+  const ScratchFolder folder;
+  REQUIRE(
+      run_program({"convert", "--model", "qwen3-tiny", "--out", folder / "model", "--weights", "bfloat16"}).status ==
+      0);
+  const Json plan =
+      result_of({"plan", "--model", folder / "model", "--dtype", "bfloat16", "--freeze", "layers|embed|lm_head"});
+  const double bytes = number(at(at(plan, "memory"), "weights")) + number(at(at(plan, "memory"), "working_copies"));
+  CHECK(std::abs(bytes / number(at(plan, "parameters")) - 2) < 0.05);
+}
+
+TEST_CASE("a search chooses what the command line leaves open, and its choice fits when planned alone") {
+  const Words job{"plan", "--model", "qwen3-8b", "--hardware", "h100",  "--batch",
+                  "64",   "--seq",   "4096",     "--mesh",     "data=8"};
+  const Json found = result_of(job + Words{"--devices", "8"});
+  CHECK(at(result_of(job), "fits").text == "false");
+  CHECK(at(found, "zero1").text == "true");
+  CHECK(at(result_of(job + choices_of(found)), "fits").text == "true");
+  CHECK(at(result_of(job + Words{"--devices", "8", "--accumulate", "1"}), "accumulate").text == "1");
 }
 
 TEST_CASE("plan names what it cannot do") {

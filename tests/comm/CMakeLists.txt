@@ -15,6 +15,9 @@ set(suite $<TARGET_FILE:test-comm> --order decl)
 tessera_add_mpi_test(comm-2 ${mpirun} -n 2 ${suite} [any],[large])
 tessera_add_mpi_test(comm-4 ${mpirun} -n 4 ${suite} [any],[four])
 tessera_add_mpi_test(comm-6 ${mpirun} -n 6 ${suite} [any])
+# On three hosts, which take the processes in turn, groups use rings and trees and a thread advances them.
+set(on_hosts sh -c "TESSERA_HOST=host$((OMPI_COMM_WORLD_RANK % 3)) exec \"$@\"" sh)
+tessera_add_mpi_test(comm-hosts ${mpirun} -n 6 ${on_hosts} ${suite} [any])
 
 function(tessera_add_mpi_program name)
   add_executable(test-${name} ${ARGN})
@@ -42,6 +45,8 @@ tessera_add_lost_rank_test(stop after "rank 1 did not end within 2 s")
 # mpirun ends a run in which a process dies, and names it; with recovery it leaves that to the other ranks.
 tessera_add_lost_rank_test(kill during "rank 1 .*signal 9")
 tessera_add_lost_rank_test(kill before "rank 1 did not join ${the_sum}" --enable-recovery)
+tessera_add_mpi_test(lost-host ${mpirun} -n 4 ${on_hosts} $<TARGET_FILE:test-lost-rank> stop before)
+set_tests_properties(mpi-lost-host PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 on the host host1 is not responding")
 
 if(TESSERA_BUILD_PROGRAMS)
   tessera_add_mpi_test(own-communicator ${mpirun} -n 4 $<TARGET_FILE:own_communicator>)

@@ -97,11 +97,13 @@ Communicator::Counts Trial::counts(bool outgoing) const {
 Trial::Bytes Trial::piece(int from, int to) const {
   const bool cut = kind_ == Collective::all_to_all || kind_ == Collective::reduce_scatter;
   std::mt19937 random(seed_ * 4096 + group_[from] * 64 + (cut ? to : 0));
+  // Between hosts the order of a sum is a ring's, so the terms are ones that add exactly in float32.
+  const bool any_order = !rank_.communicator().transport().hosts().empty();
   Bytes bytes;
   for (std::int64_t i = 0; i < count(from, to); ++i) {
     const auto whole = static_cast<std::int32_t>(random() >> 4) - (1 << 27);  // Too many digits for a float.
-    const float real =
-        reduction_ == Reduction::max && whole % 16 == 0 ? not_a_number : static_cast<float>(whole) / 3e6F;
+    const float term = any_order ? static_cast<float>(whole % 4096) / 16 : static_cast<float>(whole) / 3e6F;
+    const float real = reduction_ == Reduction::max && whole % 16 == 0 ? not_a_number : term;
     switch (dtype_) {
       case DType::float32: append(bytes, real); break;
       case DType::bfloat16: append(bytes, bfloat16(real)); break;

@@ -8,9 +8,10 @@
 #include "cuda/device.hpp"
 #include "cuda/gemm/lt.hpp"
 #include "emulator/emulator.hpp"
+#include "models/golden_case.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
-#include "tessera/runtime/error.hpp"
+#include "tessera/tessera.hpp"
 
 namespace tessera::test {
 namespace {
@@ -98,6 +99,30 @@ TEST_CASE("A missing wait between the streams is caught, either way") {
   CHECK_THAT(with_planted(Planted::compute_skips_wait, sum), says("freed without waiting for a stream that uses it"));
 }
 
+TEST_CASE("A missing wait is caught on the gradients' stream too") {
+  const auto backward_pass = on_two_gpus([](Rank& rank) {
+    const Qwen3<> model(rank, {.hidden_size = 256, .intermediate_size = 256, .layers = 1, .heads = 2, .kv_heads = 1});
+    initialize(model, 1);
+    return accumulate_gradients(model, random_batch(2, 2)) > 0;
+  });
+  CHECK_THAT(with_planted(Planted::gradient_sum_skips_wait, backward_pass), says("without waiting"));
+  CHECK_THAT(outcome({.planted = Planted::compute_skips_gradient_sum}, backward_pass), says("without waiting"));
+}
+
+TEST_CASE("Ranks that disagree on a size are named, whatever NCCL makes of it") {
+  const auto mismatch = GENERATE(emulator::Mismatch::hangs, emulator::Mismatch::gives_garbage);
+  const auto message = [mismatch](const std::function<Transfer(Communicator&, const Array&)>& start) {
+    return outcome({.mismatch = mismatch}, on_two_gpus([&](Rank& rank) {
+                     const Array own = rank.device().full(DType::float32, {4 + 2 * rank.index()}, 1);
+                     return !rank.device().download<float>(start(rank.communicator(), own).wait()).empty();
+                   }));
+  };
+  CHECK_THAT(message([](Communicator& ranks, const Array& own) { return ranks.all_reduce(own, {"data"}); }),
+             says("rank 0 is in all-reduce of 4 float32 over data, and rank 1 in all-reduce of 6 float32"));
+  CHECK_THAT(message([](Communicator& ranks, const Array& own) { return ranks.all_to_all(own, {"data"}); }),
+             says("ranks disagree") && (says("rank 0 sends 2 float32") || says("rank 1 sends 3 float32")));
+}
+
 TEST_CASE("A skipped empty send is caught, whether or not another message follows") {
   const int rounds = GENERATE(1, 2);
   const auto exchange = on_two_gpus([rounds](Rank& rank) {
@@ -109,8 +134,7 @@ TEST_CASE("A skipped empty send is caught, whether or not another message follow
     if (rounds == 2) got = communicator.all_to_all(rank.device().full(DType::float32, {2}, 5), {"data"}).wait();
     return rank.device().download<float>(got).back() == 5;
   });
-  CHECK_THAT(with_planted(Planted::skipped_empty_send, exchange),
-             says(rounds == 1 ? "float32 over data did not finish within 2 s" : "NCCL calls do not match"));
+  CHECK_THAT(with_planted(Planted::skipped_empty_send, exchange), says("float32 over data did not finish within 2 s"));
 }
 
 TEST_CASE("An asynchronous error of NCCL's ends the run before the deadline") {

@@ -3,31 +3,35 @@
 #include "support/program.hpp"
 
 #include <deque>
+#include <sstream>
 
 #include "free_port.hpp"
 #include "support/reference_files.hpp"
+#include "tessera/runtime/mesh.hpp"
 
 namespace tessera::test {
 namespace {
 
 /// The first process's outcome, with every process's standard error. They are dealt to two nodes in turn.
-Outcome run_on_two_nodes(bool slurm, const Words& arguments, const Words& only_last = {}) {
+Outcome run_on_two_nodes(bool slurm, const Words& arguments, const Words& only_last = {},
+                         const std::string& mesh = "expert=2,tensor=2") {
+  const int count = Mesh::parse(mesh).size();
+  const std::string size = std::to_string(count);
   const ScratchFolder messages;
   const std::string port = std::to_string(free_port());
   std::deque<Process> processes;
-  for (int index = 0; index < 4; ++index) {
+  for (int index = 0; index < count; ++index) {
     const std::string number = std::to_string(index);
     const Words place =
-        slurm ? Words{"SLURM_PROCID=" + number, "SLURM_STEP_NUM_TASKS=4", "SLURM_STEP_NODELIST=127.0.0.[1-2]"}
-              : Words{"RANK=" + number, "WORLD_SIZE=4", "MASTER_ADDR=127.0.0.1"};
+        slurm ? Words{"SLURM_PROCID=" + number, "SLURM_STEP_NUM_TASKS=" + size, "SLURM_STEP_NODELIST=127.0.0.[1-2]"}
+              : Words{"RANK=" + number, "WORLD_SIZE=" + size, "MASTER_ADDR=127.0.0.1"};
     const Words machine{"env", "MASTER_PORT=" + port, index % 2 == 0 ? "NCCL_HOSTID=a" : "NCCL_HOSTID=b",
                         "NCCL_DEBUG=INFO", "TMPDIR=" + messages.path().string()};
-    processes.emplace_back(machine + place +
-                           program(arguments + Words{"--device", "cuda", "--mesh", "expert=2,tensor=2"}) +
-                           (index == 3 ? only_last : Words()));
+    processes.emplace_back(machine + place + program(arguments + Words{"--device", "cuda", "--mesh", mesh}) +
+                           (index == count - 1 ? only_last : Words()));
   }
   Outcome first = processes[0].wait();
-  for (int index = 1; index < 4; ++index) {
+  for (int index = 1; index < count; ++index) {
     const Outcome other = processes[index].wait();
     first.err += other.err;
     INFO(first.err);
@@ -55,7 +59,7 @@ TEST_CASE("On two nodes, a dense, a DeepSeek and a Qwen3.5 model match transform
   const Outcome evaluation = run_on_two_nodes(true, on_golden("eval", name) + Words{"--batch", "32"});
   CHECK(std::abs(number(at(result_of(evaluation), "loss")) - number(at(expected, "eval_loss"))) <= 5e-5);
   // The tensor groups are within the nodes, and the expert groups span them.
-  for (const char* group : {"0@a 1@a\n", "2@b 3@b\n", "0@a 2@b\n", "1@a 3@b\n"})
+  for (const char* group : {"of a0 a1\n", "of b0 b1\n", "of a0 b0\n", "of a1 b1\n"})
     CHECK_THAT(evaluation.err, says(group));
 
   const ScratchFolder folder;
@@ -79,6 +83,32 @@ TEST_CASE("A run on GPUs saves a checkpoint that resumes on the CPU") {
   const Json resumed = result_of(run_program(run + Words{"--steps", "3", "--resume"}));
   const Json expected = Json::read("data/models/qwen3_5_moe/expected.json");
   CHECK(std::abs(number(at(resumed, "loss")) - number(at(expected, "train_loss").items[2])) <= 5e-4);
+}
+
+TEST_CASE("16 ranks on two nodes train, save and resume, and only the experts' groups connect all their pairs") {
+  const ScratchFolder folder;
+  const Words run = on_golden("train", "deepseek_v3") + Words{"--batch",    "8",           "--lr",         "1e-3",
+                                                              "--schedule", "constant",    "--no-shuffle", "--zero1",
+                                                              "--out",      folder / "run"};
+  const std::string mesh = "data=4,fsdp=2,expert=2";
+  const Outcome first = run_on_two_nodes(true, run + Words{"--steps", "2", "--save-every", "1"}, {}, mesh);
+  const Outcome second = run_on_two_nodes(false, run + Words{"--steps", "3", "--resume"}, {}, mesh);
+  const Json expected = Json::read("data/models/deepseek_v3/expected.json");
+  CHECK(std::abs(number(at(result_of(second), "loss")) - number(at(expected, "train_loss").items[2])) <= 5e-4);
+
+  const std::string start = "NCCL: connected to ";
+  std::istringstream lines(first.err + second.err);
+  int communicators = 0;
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with(start)) continue;
+    CAPTURE(line);
+    ++communicators;
+    const std::int64_t members = std::ranges::count(line, ' ') - 4;
+    // The ids of new communicators go down trees, a few peers for each of the mesh's axes.
+    CHECK(std::stoi(line.substr(start.size())) <= (members == 2 ? 1 : members == 16 ? 4 : 0));
+  }
+  CHECK(communicators >= 2 * 16 * 4);
+  CHECK(communicators <= 2 * 16 * 14);
 }
 
 TEST_CASE("A process with other options stops all of them") {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "kernels/trial.hpp"
 #include "support/catch.hpp"
@@ -135,6 +136,25 @@ TEST_CASE("PlaceRuns sorts arrivals by expert") {
     const Array places = trial.output({std::ssize(experts)}, i32);
     trial.device.run(kernels::PlaceRuns{trial.input(counts, shape, i32).view(), places.view()});
     CHECK(trial.read(places) == expected);
+  });
+}
+
+TEST_CASE("DistinctGroups names each group of a token's experts once") {
+  run_trials(8, [](Trial& trial) {
+    const Dims shape{trial.between(0, 90), trial.between(1, 8)};
+    const std::int64_t size = trial.between(1, 5), groups = trial.between(1, 6);
+    Values choices(element_count(shape)), expected;
+    std::set<std::int64_t> seen;
+    for (double& choice : choices) {
+      if (std::ssize(expected) % shape[1] == 0) seen.clear();
+      const std::int64_t expert = trial.between(0, size * groups - 1);
+      choice = static_cast<double>(expert);
+      const std::int64_t group = seen.insert(expert / size).second ? expert / size : groups;
+      expected.push_back(static_cast<double>(group));
+    }
+    const Array out = trial.output(shape, i32);
+    trial.device.run(kernels::DistinctGroups{trial.input(choices, shape, i32).view(), out.view(), size, groups});
+    CHECK(trial.read(out) == expected);
   });
 }
 

@@ -84,7 +84,7 @@ TEST_CASE("A plan has the collectives of a real step, and its memory to within a
     CAPTURE(mesh, job.preset);
     const Training training = job.training();
     const Plan plan = plan_training(Mesh::parse(mesh), training, a_cpu);
-    const auto [traffic, peak] = on_first_rank(Mesh::parse(mesh), [&](Rank& rank) {
+    const auto ranks = on_each_rank(Mesh::parse(mesh), [&](Rank& rank) {
       training(rank, [&](const ParameterList& /*model*/, const std::function<void()>& step) {
         for (int i = 0; i < 3; ++i) {
           rank.communicator().reset_traffic();
@@ -93,7 +93,10 @@ TEST_CASE("A plan has the collectives of a real step, and its memory to within a
       });
       return std::pair(rank.communicator().traffic(), static_cast<double>(rank.device().usage().peak_bytes));
     });
-    CHECK(traffic_lines(plan.collectives) == traffic_lines(traffic));
+    CHECK(traffic_lines(plan.collectives) == traffic_lines(ranks[0].first));
+    // A thread that lags finds its transfers done by the others, and holds less.
+    const double peak = std::ranges::max(ranks, {}, [](const auto& rank) { return rank.second; }).second;
+    CAPTURE(plan.memory.peak(), peak);
     CHECK(std::abs(static_cast<double>(plan.memory.peak()) - peak) <= 0.1 * peak);
   }
 }
@@ -183,7 +186,8 @@ TEST_CASE("A transfer takes as long as its slower link, and hides behind kernels
   };
   CHECK(std::abs(gather_over({"tensor"}) - 3 * 800 / 1000.0) < 1e-9);
   CHECK(std::abs(gather_over({"data"}) - 800 / 10.0) < 1e-9);
-  CHECK(std::abs(gather_over({"data", "tensor"}) - 800 / 10.0) < 1e-9);
+  // Seven of the eight parts pass each link of a ring, and there is a ring through each of a node's four ports.
+  CHECK(std::abs(gather_over({"data", "tensor"}) - 7 * 800 / 4.0 / 10) < 1e-9);
   const auto exchange = [&](Rank& rank) { rank.communicator().all_to_all(floats(rank), {"data", "tensor"}).wait(); };
   CHECK(std::abs(seconds(exchange) - 400 / 10.0) < 1e-9);
 
@@ -257,7 +261,7 @@ TEST_CASE("A search from short versions finds the best meshes of a full one, and
   const std::vector<Plan> full = rank_meshes(meshes_of(4), with_layers(9), hardware);
   const std::vector<Plan> quick =
       rank_meshes(meshes_of(4), with_layers(9), hardware,
-                  {.short_versions = {{with_layers(1), with_layers(2), 8}}, .confirmed = 2});
+                  {.short_versions = {{with_layers(4), with_layers(5), 5}}, .confirmed = 2});
   REQUIRE(quick.size() == full.size());
   for (const int i : {0, 1}) CHECK(describe(quick[i], hardware) == describe(full[i], hardware));
   CHECK(quick.back().extrapolated);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <set>
 #include <sstream>
 
@@ -99,7 +100,7 @@ TEST_CASE("A step reduces each gradient over data once, however many microbatche
   const std::int64_t microbatches = GENERATE(1, 8);
   const bool zero1 = GENERATE(false, true);
   const GoldenCase golden("qwen3");
-  const auto counts = on_first_rank({{"data", 2}, {"tensor", 2}}, [&](Rank& rank) {
+  const auto [bytes, gradient_bytes] = on_first_rank({{"data", 2}}, [&](Rank& rank) {
     const auto model = load_model(rank, golden.folder);
     AdamW optimizer(*model, {.zero1 = zero1});
     for (int step = 0; step < 2; ++step) {
@@ -107,12 +108,15 @@ TEST_CASE("A step reduces each gradient over data once, however many microbatche
       accumulate_gradients(*model, golden.data.batch(0, 16), microbatches);
       optimizer.step(1e-3);
     }
-    return std::vector{calls(rank, Collective::all_reduce, "data"), calls(rank, Collective::reduce_scatter, "data"),
-                       calls(rank, Collective::all_gather, "data")};
+    std::map<Collective, std::int64_t> sent;
+    for (const Traffic& entry : rank.communicator().traffic()) sent[entry.kind] += entry.bytes;
+    return std::pair(sent, 4 * ParameterList(*model).weight_count());
   });
-  constexpr std::int64_t parameters = 24, loss_and_norm = 2;
-  CHECK(counts == (zero1 ? std::vector{loss_and_norm, parameters, parameters}
-                         : std::vector<std::int64_t>{parameters + loss_and_norm, 0, 0}));
+  constexpr std::int64_t loss_and_norm = 8;
+  CHECK(bytes == (zero1 ? decltype(bytes){{Collective::all_reduce, loss_and_norm},
+                                          {Collective::reduce_scatter, gradient_bytes / 2},
+                                          {Collective::all_gather, gradient_bytes / 2}}
+                        : decltype(bytes){{Collective::all_reduce, gradient_bytes + loss_and_norm}}));
 }
 
 TEST_CASE("A block costs one all-gather and one reduce-scatter over tensor, mirrored backward") {
@@ -176,7 +180,7 @@ TEST_CASE("FSDP gathers ahead of use, and holds only a few gathered weights") {
   const std::vector<std::int64_t> later = gathers_after_each_product();
   CHECK(later[0] == 3);
   CHECK(later[31] == 34);
-  CHECK(calls(rank, Collective::all_gather, "fsdp") == 64);
+  CHECK(calls(rank, Collective::all_gather, "fsdp") == 63);     // The last weight stays for its gradient.
   CHECK(rank.device().usage().peak_bytes < (4 + 4 + 6) << 20);  // Shards, their gradients, and 6 of 32 whole weights.
 }
 

@@ -10,7 +10,7 @@
 #include "cpu/bfloat16/pair_kernels.hpp"
 #include "cpu/parallel.hpp"
 #include "product/product_twin.hpp"
-#include "runtime/cpu_quota.hpp"
+#include "runtime/host_limits.hpp"
 #include "support/bfloat16_units.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -104,6 +104,20 @@ TEST_CASE("the CPU quota is the tightest of a process's control groups") {
   const std::string first_version = "5:cpuset:/elsewhere\n4:cpu,cpuacct:/docker/1f:2\n0::/";
   CHECK(quota(first_version, {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}}) == 0);
   CHECK(quota(first_version, {{"cpu/cpu.cfs_quota_us", "200000"}, {"cpu/cpu.cfs_period_us", "50000"}}) == 4);
+}
+
+TEST_CASE("spare memory is the host's, or what a control group has left") {
+  const ScratchFolder root;
+  std::filesystem::create_directories(root / "proc/self");
+  std::filesystem::create_directories(root / "sys/fs/cgroup/job");
+  CHECK(detail::spare_memory(root / "") == 0);
+  root.write("proc/meminfo", "MemTotal: 900 kB\nMemAvailable: 100 kB\n");
+  root.write("proc/self/cgroup", "0::/job\n");
+  root.write("sys/fs/cgroup/job/memory.max", "max\n");
+  CHECK(detail::spare_memory(root / "") == 102'400);
+  root.write("sys/fs/cgroup/job/memory.max", "50000\n");
+  root.write("sys/fs/cgroup/job/memory.stat", "anon 20000\nfile 25000\n");
+  CHECK(detail::spare_memory(root / "") == 30'000);
 }
 
 TEST_CASE("bfloat16 units are used only where they are the faster ones") {

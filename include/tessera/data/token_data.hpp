@@ -81,6 +81,9 @@ struct DataOptions {
   bool pack = true;
   /// How the files that hold text are tokenized.
   TextOptions text{};
+  /// A folder that all processes of a job see. If it is set, one of them tokenizes the text into a hidden file there,
+  /// while the others wait. That process removes the file when its `TokenData` goes.
+  std::filesystem::path shared_folder{};
 };
 
 /// Files that form one source of a data mixture.
@@ -123,8 +126,8 @@ struct DataSplit;
 class TokenData {
  public:
   /// Reads UTF-8 text, JSON, CSV or TSV, also compressed with gzip or zstd; Parquet; a `.npy` file of ids (flat or
-  /// `[rows, length + 1]`); what `write_tokens` wrote; or a folder of those. Checks every id. Text is tokenized into a
-  /// temporary file.
+  /// `[rows, length + 1]`); what `write_tokens` wrote; or a folder of those. Text is tokenized into a temporary file.
+  /// Every id is checked, which for a large file of ids is remembered in its header or in a hidden file beside it.
   static TokenData open(const std::filesystem::path& path, const DataOptions& options);
   /// `open` for a mixture of several sources.
   static TokenData open_all(const std::vector<DataSource>& sources, const DataOptions& options);

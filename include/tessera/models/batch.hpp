@@ -65,7 +65,7 @@ class Batch {
   float mean_divisor() const;
 
   /// The most microbatches that it can be cut into.
-  std::int64_t most_microbatches() const { return host_rows().rows / host_rows().rows_per_example; }
+  std::int64_t most_microbatches() const;
   /// Cuts it into `count` parts. Each rank cuts the rows that it holds, so no row changes rank. Each part gets a
   /// dropout seed of its own.
   std::vector<Batch> microbatches(std::int64_t count) const;
@@ -120,6 +120,9 @@ class Batch {
 
   /// Internal: `part` as a microbatch of `whole`. It copies neither, so both must outlive it.
   Batch(detail::Trusted key, Rank& rank, const TokenBatch& part, const TokenBatch& whole);
+  /// Internal: a batch of `rows` rows that will be cut into `parts`. `own_rows` has this rank's shard of each part, one
+  /// after another, and each is padded with ignored targets to the size of the largest on any rank.
+  Batch(detail::Trusted key, Rank& rank, TokenBatch own_rows, std::int64_t rows, std::int64_t parts);
 
  private:
   class Rows;

@@ -51,6 +51,7 @@ class DenseModel : public Decoder<T, Rules> {
   DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
+  bool takes_local_rows() const override { return typeid(*this) == typeid(DenseModel); }
   std::int64_t layer_count() const override { return std::ssize(layers_); }
   /// Layer number `index`, applied to `x`.
   Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override {

@@ -101,6 +101,7 @@ class HybridModel : public Decoder<T, Rules> {
   HybridModel(Rank& rank, const HybridConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
+  bool takes_local_rows() const override { return typeid(*this) == typeid(HybridModel); }
   std::int64_t layer_count() const override { return std::ssize(layers_); }
   /// Layer number `index`, applied to `x`.
   Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override {

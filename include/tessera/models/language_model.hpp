@@ -2,6 +2,7 @@
 // The interface of a causal language model.
 
 #include <cstdint>
+#include <typeinfo>
 #include <vector>
 
 #include "tessera/models/model_output.hpp"
@@ -44,6 +45,10 @@ class LanguageModel {
   /// What `part` adds to the model's own training loss on `whole`, of which it is some rows. By default that is the
   /// mean cross-entropy. `accumulate_gradients` calls it when it has no objective, and rows that every rank holds.
   virtual Scalar training_loss(const TokenBatch& part, const TokenBatch& whole) const;
+
+  /// Whether `microbatch_loss` and `forward` give all that `training_loss` and `summed_loss` would. The trainer then
+  /// reads only each rank's own rows. The shipped families say so, but not classes that derive from them.
+  virtual bool takes_local_rows() const { return false; }
 
   /// Call it after each optimizer step, saying whether that was applied. It moves the routers' biases, and returns each
   /// MoE layer's load in that step's training passes.

@@ -59,6 +59,7 @@ class Qwen3Moe : public Decoder<T, Rules> {
   Qwen3Moe(Rank& rank, const Qwen3MoeConfig& config, const DecoderOptions& options = {});
 
   bool uses_cache() const override { return true; }
+  bool takes_local_rows() const override { return typeid(*this) == typeid(Qwen3Moe); }
   std::int64_t layer_count() const override { return std::ssize(layers_); }
   /// Layer number `index`, applied to `x`.
   Stream layer(std::int64_t index, const Stream& x, Pass& pass) const override {

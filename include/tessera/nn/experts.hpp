@@ -21,7 +21,7 @@ struct ExpertsOptions {
   /// sends less if there are fewer such ranks than experts per token.
   bool gather_tokens = false;
   DispatchOptions dispatch{};  ///< What type the tokens travel in.
-  /// The backward pass runs the routed experts again instead of keeping their activations.
+  /// The backward pass dispatches the rows and runs the routed experts again, instead of keeping their activations.
   bool recompute = false;
   LinearOptions linear{};  ///< The bias is for the shared experts alone.
 };
@@ -105,8 +105,8 @@ class Experts {
 
   template <class InputSpec, class ChoiceSpec>
   Stream run(const Stream& x, Pass& pass) const {
-    auto [routing, weights, shared, arriving] = route_and_send<InputSpec, ChoiceSpec>(x, pass);
-    auto returning = run_routed(pass.wait(std::move(arriving)), weights, routing);
+    auto [routing, weights, shared, kept, arriving] = route_and_send<InputSpec, ChoiceSpec>(x, pass);
+    auto returning = run_routed(pass.wait(std::move(arriving)), kept, weights, routing);
     const Partial routed = reshard<PartialSpec<Rules>>(pass.wait(std::move(returning)));
     return reshard<StreamSpec<Rules>>(shared ? routed + *shared : routed);  // A reduce-scatter over `tensor`.
   }
@@ -119,7 +119,9 @@ class Experts {
     const auto weights = reshard<ChoiceSpec>(routes.weights);
     const auto input = reshard<BlockInputSpec<Rules>>(x);
     const std::optional<Partial> shared = run_shared(input);
-    return std::tuple(routing, weights, shared, start_dispatch(reshard<InputSpec>(input), routing, options_.dispatch));
+    const auto tokens = reshard<InputSpec>(input);
+    const auto kept = options_.recompute ? std::optional(tokens.untyped()) : std::nullopt;
+    return std::tuple(routing, weights, shared, kept, start_dispatch(tokens, routing, options_.dispatch));
   }
 
   std::optional<Partial> run_shared(const TensorIn<T, BlockInputSpec<Rules>>& x) const {
@@ -130,10 +132,18 @@ class Experts {
     return y * sigmoid(sum<Shared<Rules, "batch length">>(gate));
   }
 
-  /// Runs this rank's experts on the rows that it received, and starts to send the results back.
-  auto run_routed(const auto& rows, const auto& weights, const auto& routing) const {
-    const auto experts = [this, sizes = routing.sizes()](const auto& in) { return routed_(in, sizes); };
-    return start_combine(remat_if(options_.recompute, experts, rows), weights, routing);
+  /// Runs this rank's experts on the rows that it received, and starts to send the results back. If the rows' `tokens`
+  /// are given, only those are kept for the backward pass.
+  template <class Rows>
+  auto run_routed(const Rows& rows, const std::optional<detail::Value>& tokens, const auto& weights,
+                  const auto& routing) const {
+    if (!tokens) return start_combine(routed_(rows, routing.sizes()), weights, routing);
+    const auto experts = [this, sizes = routing.sizes()](const detail::Value& in) {
+      return routed_(Rows(detail::trusted, in), sizes).untyped();
+    };
+    return decltype(start_combine(routed_(rows, routing.sizes()), weights, routing))(
+        detail::trusted, detail::start_recomputed_combine(experts, *tokens, rows.untyped(), weights.untyped(),
+                                                          routing.untyped(), options_.dispatch));
   }
 
   ExpertsOptions options_;

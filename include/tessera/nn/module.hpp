@@ -2,14 +2,21 @@
 // A module is any class with a `visit` that names its parameters and child modules.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "tessera/parameter/parameter.hpp"
 
 namespace tessera {
+
+namespace detail {
+struct Layer;
+}
 
 class ParameterVisitor;
 
@@ -54,8 +61,13 @@ class ParameterVisitor {
  private:
   friend class ParameterList;
 
+  void join_layer(detail::ParameterState& state);
+
   std::string prefix_;
   std::vector<NamedParameter> found_;
+  std::unordered_set<std::string> paths_;
+  std::unordered_map<const detail::ParameterState*, std::size_t> places_;   // In `found_`.
+  std::unordered_map<std::string, std::shared_ptr<detail::Layer>> layers_;  // By their paths.
 };
 
 /// Every parameter of a module, once each, in the order visited. Functions that take one take a module too.

@@ -25,9 +25,12 @@ struct Hardware {
   int devices_per_node = 8;                            ///< Devices joined by the faster links, such as NVLink.
   double node_bytes_per_s = 450e9;                     ///< What one device can send to others in its node.
   double network_bytes_per_s = 50e9;                   ///< What one device can send to other nodes.
-  double latency_seconds = 5e-6;                       ///< Paid in each of a collective's log2(members) rounds.
+  double latency_seconds = 5e-6;                       ///< Of a hop between nodes. One within a node takes half.
   double kernel_seconds = 4e-6;                        ///< The shortest time that a kernel takes.
   double efficiency = 0.7;                             ///< The share of each peak rate that is reached.
+  /// What a GPU's driver, CUDA's context and the libraries' code and workspaces take. A CPU reserves nothing.
+  std::int64_t reserved_bytes = std::int64_t{3} << 29;
+  bool unordered_sums = false;  ///< As in `LaunchOptions`. It changes how GPUs within one node add.
 
   /// Throws `InputError` for an impossible figure.
   void check() const;

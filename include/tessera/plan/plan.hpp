@@ -33,11 +33,21 @@ struct PlannedMemory {
   std::int64_t gradients = 0;       ///< The parameters' accumulators.
   std::int64_t optimizer = 0;       ///< Optimizer state, and all else that lasts from step to step.
   std::int64_t activations = 0;     ///< The rest, with gathered weights and the buffers of collectives.
+  std::int64_t reserved = 0;        ///< Not arrays, but what CUDA and NCCL take for themselves.
 
-  /// The total of the five parts.
+  /// The total of the five kinds of arrays.
   std::int64_t peak() const { return weights + working_copies + gradients + optimizer + activations; }
-  /// Whether one of that hardware's devices has room for the peak.
-  bool fits(const Hardware& hardware) const { return peak() <= hardware.memory_bytes; }
+  /// Whether one of that hardware's devices has room for the peak and the reserve.
+  bool fits(const Hardware& hardware) const { return peak() + reserved <= hardware.memory_bytes; }
+};
+
+/// The settings that trade memory for time. They are named as in `TrainSettings`.
+struct MemoryChoices {
+  bool remat = false;           ///< Activation checkpointing.
+  bool zero1 = false;           ///< Master weights and optimizer state are split over `data`.
+  std::int64_t accumulate = 1;  ///< Microbatches in a step.
+
+  friend bool operator==(const MemoryChoices&, const MemoryChoices&) = default;
 };
 
 /// One kind of kernel in a step.
@@ -50,14 +60,15 @@ struct PlannedKernel {
 
 /// One step of the first rank, which has the largest shards, with the busiest rank's attention and balanced experts.
 struct Plan {
-  Mesh mesh;                           ///< The mesh that was planned.
-  std::int64_t parameters = 0;         ///< Weights over all ranks, without state such as routers' biases.
-  std::vector<PlannedTensor> tensors;  ///< The parameters, in the order that the model visits them.
-  PlannedMemory memory;                ///< Excludes what a device's libraries take for themselves.
-  std::vector<Traffic> collectives;    ///< In order of first use.
-  std::vector<PlannedKernel> kernels;  ///< The costliest first.
-  double seconds = 0;                  ///< Estimated step time. Transfers overlap kernels until waited for.
-  bool extrapolated = false;           ///< Made from `ShortVersions`, so its memory may be far too low.
+  Mesh mesh;                               ///< The mesh that was planned.
+  std::int64_t parameters = 0;             ///< Weights over all ranks, without state such as routers' biases.
+  std::vector<PlannedTensor> tensors;      ///< The parameters, in the order that the model visits them.
+  PlannedMemory memory;                    ///< At the step's peak.
+  std::vector<Traffic> collectives;        ///< In order of first use.
+  std::vector<PlannedKernel> kernels;      ///< The costliest first.
+  double seconds = 0;                      ///< Estimated step time. Transfers overlap kernels until waited for.
+  bool extrapolated = false;               ///< Made from `ShortVersions`, so its memory may be far too low.
+  std::optional<MemoryChoices> choices{};  ///< Set by a `TrainingPlanner`.
 
   /// Whether the peak fits a device. Empty if an `extrapolated` plan seems to fit, since only a full plan can tell.
   std::optional<bool> fits(const Hardware& hardware) const;
@@ -75,7 +86,7 @@ std::vector<Mesh> meshes_of(int devices, const Mesh& fixed = {});
 
 /// Two shallow versions of a deep model's training, with fewer of its repeating layers, to extrapolate a plan from.
 struct ShortVersions {
-  Training shorter;          ///< Has every kind of layer at least once.
+  Training shorter;          ///< Has every kind of layer, and four layers at least.
   Training longer;           ///< Has one repeat more.
   std::int64_t repeats = 1;  ///< How many more repeats than `shorter` the deep model has.
 };

@@ -17,4 +17,7 @@ std::string describe(const std::vector<Plan>& plans, const Hardware& hardware);
 /// A grid of a tensor's shards with the ranks that hold each. The middle of a large one is left out.
 std::string draw(const Mesh& mesh, const Layout& layout, const Shape& shape);
 
+/// The choices as options of `tessera train`, such as "--remat --accumulate 4". It is empty for the defaults.
+std::string to_string(const MemoryChoices& choices);
+
 }  // namespace tessera

@@ -12,7 +12,7 @@ namespace tessera {
 
 /// How `TrainingPlanner::search` goes about it.
 struct MeshSearch {
-  bool exact = false;  ///< Plans each mesh in full. Otherwise a long search extrapolates from fewer layers.
+  bool exact = false;  ///< Plans each mesh in full. Otherwise a long search leaves some out, and extrapolates.
   /// Is told, one call at a time, how many of the meshes are done. The first call has 0.
   std::function<void(std::int64_t done, std::int64_t total)> on_progress{};
 };
@@ -33,13 +33,24 @@ class TrainingPlanner {
   Plan plan() const;
   /// A step on another.
   Plan plan(const Mesh& mesh) const;
-  /// The meshes of so many devices that keep the axes which the settings name, as `rank_meshes` orders them. Throws
-  /// `InputError` if the model fits none.
+  /// A step on another, with these choices in place of the settings'.
+  Plan plan(const Mesh& mesh, const MemoryChoices& choices) const;
+  /// The meshes of so many devices that keep the axes which the settings name, as `rank_meshes` orders them. Each has
+  /// the best `choices` that were found, among those that the settings leave open. Throws `InputError` if the model
+  /// fits no mesh.
   std::vector<Plan> search(int devices, const MeshSearch& how = {}) const;
 
  private:
-  Training training_of(const ModelSource& source) const;
-  std::optional<ShortVersions> short_versions(std::int64_t meshes) const;
+  /// As `ShortVersions`.
+  struct ShortSources {
+    ModelSource shorter, longer;
+    std::int64_t repeats;
+  };
+
+  Plan plan_directly(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices,
+                     std::int64_t rows) const;
+  Plan plan_of(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices, bool roughly) const;
+  std::optional<ShortSources> short_sources(std::int64_t meshes) const;
 
   TrainSettings settings_;
   TrainerOptions options_;

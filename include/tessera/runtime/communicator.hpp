@@ -23,6 +23,7 @@ class [[nodiscard]] Transfer {
  private:
   friend class Communicator;
   Transfer(Array result, std::shared_ptr<detail::Request> request);
+  Transfer then(std::function<Array(const Array&)> step) &&;
 
   Array result_;
   std::shared_ptr<detail::Request> request_;
@@ -85,6 +86,8 @@ class Communicator {
                            const detail::RowMap& map);
   /// Internal: the back end that moves the bytes, such as threads, MPI or NCCL.
   detail::Transport& transport() { return *transport_; }
+  /// Internal: the lane of the transfers that start from now on.
+  detail::Lane& lane() { return lane_; }
 
  private:
   detail::Exchange prepare(Collective kind, const Axes& axes, const Array& input) const;
@@ -95,6 +98,7 @@ class Communicator {
   int rank_;
   Device& device_;
   std::unique_ptr<detail::Transport> transport_;
+  detail::Lane lane_ = detail::Lane::activations;
   std::vector<Traffic> traffic_;
   SimulatedLink link_;
   double link_busy_until_ = 0;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "tessera/runtime/communicator.hpp"
 #include "tessera/runtime/device.hpp"
@@ -11,6 +12,8 @@
 namespace tessera {
 namespace detail {
 
+class ParameterState;
+class PendingGradients;
 class Prefetcher;
 struct QuantizationState;
 
@@ -18,10 +21,14 @@ struct QuantizationState;
 struct Tape {
   std::uint64_t length = 0;
   bool recording = true;
+  bool will_replay = false;  ///< In the first run of a function that `remat` will run again.
+  bool replaying = false;    ///< In the second.
   std::uint64_t backward_passes = 0;
   std::uint64_t parameter_changes = 0;
-  std::shared_ptr<Prefetcher> prefetcher;           ///< Made when a parameter is first gathered.
-  std::shared_ptr<QuantizationState> quantization;  ///< Made when something is first quantized.
+  std::vector<std::weak_ptr<ParameterState>> outdated;  ///< Parameters whose working copies are to be made again.
+  std::shared_ptr<PendingGradients> gradient_sums;      ///< Made when a gradient is first to be summed over ranks.
+  std::shared_ptr<Prefetcher> prefetcher;               ///< Made when a parameter is first gathered.
+  std::shared_ptr<QuantizationState> quantization;      ///< Made when something is first quantized.
 };
 
 }  // namespace detail

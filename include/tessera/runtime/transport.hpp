@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,10 @@ struct RowMap {
   std::vector<std::int64_t> runs{};
 };
 
+/// What a transfer carries. On a GPU each lane has a stream of its own, so that none queues behind another's work.
+enum class Lane : std::uint8_t { activations, weights, gradients };
+inline constexpr std::size_t lane_count = 3;
+
 /// One rank's side of a collective, or of a message.
 struct Exchange {
   Collective kind = Collective::all_reduce;
@@ -58,6 +63,8 @@ struct Exchange {
   /// Only in an all-to-all of matrices, on a transport that `maps_rows`. The counts then cut what is sent and what
   /// arrives, rather than `input` and `output`.
   std::optional<RowMap> rows{};
+  Lane lane = Lane::activations;
+  bool crosses_hosts = false;
 
   /// Such as "all-reduce (sum) of 12 float32 over data".
   std::string describe() const;
@@ -78,6 +85,10 @@ class Transport {
   virtual std::unique_ptr<Request> start(Exchange exchange, Device& device) = 0;
   /// Whether the transport applies `Exchange::rows` itself. If not, rows are packed before and placed after.
   virtual bool maps_rows() const { return false; }
+  /// The number of each rank's host. It is empty if there is only one.
+  virtual std::span<const int> hosts() const { return {}; }
+  /// Whether the parts of gathers and reduce-scatters must be padded to one size.
+  virtual bool needs_equal_parts() const { return false; }
   /// Throws `CommunicationError` if the run is known to have failed. It does not wait.
   virtual void check() {}
   /// Tells the other ranks that this one has failed.

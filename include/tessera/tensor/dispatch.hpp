@@ -27,6 +27,11 @@ Value group_sizes(Route& route);
 std::function<Value()> start_dispatch(const Value& x, const std::shared_ptr<Route>& route,
                                       const DispatchOptions& options);
 std::function<Value()> start_combine(const Value& rows, const Value& weights, const std::shared_ptr<Route>& route);
+/// `start_combine(experts(rows), ...)` for the `rows` that were dispatched from `x`. It keeps `x` and no rows: the
+/// backward pass dispatches them again, and runs `experts` again.
+std::function<Value()> start_recomputed_combine(const std::function<Value(const Value&)>& experts, const Value& x,
+                                                const Value& rows, const Value& weights,
+                                                const std::shared_ptr<Route>& route, const DispatchOptions& options);
 
 }  // namespace detail
 
@@ -66,7 +71,8 @@ auto start_dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Expe
 }
 
 /// A row for each token and each of its experts, on the expert's rank and in the order of the experts. The dimension
-/// `rows` is ragged. It costs one all-to-all, or nothing if every rank along the experts' axes has all the tokens.
+/// `rows` is ragged. It costs one all-to-all, or nothing if every rank along the experts' axes has all the tokens. If
+/// the experts lie on several hosts it costs two, and a token crosses the network once for each host that needs it.
 template <Real T, class Spec, class Choices, class Experts>
 auto dispatch(const ShardedTensor<T, Spec>& x, const Routing<Choices, Experts>& routing,
               const DispatchOptions& options = {}) {

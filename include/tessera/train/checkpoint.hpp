@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -15,6 +16,7 @@
 
 namespace tessera {
 namespace detail {
+class CheckpointWriter;
 class Descriptor;
 struct Manifest;
 }  // namespace detail
@@ -62,6 +64,8 @@ struct CheckpointContents {
   CheckpointValues values{};
   /// Called on the first rank to put further files, such as `config.json`, in the folder. They get checksums too.
   std::function<void(const std::filesystem::path& folder)> add_files{};
+  /// Files to copy into the folder, by their names there. They must not change until the save has finished.
+  std::map<std::string, std::filesystem::path> copied_files{};
 };
 
 /// One saved step. It is cheap to copy.
@@ -112,11 +116,11 @@ class CheckpointFolder {
   static std::filesystem::path path_of(const std::filesystem::path& folder, std::int64_t step);
 
   /// Creates the folder if need be, locks it for as long as this lives, and removes what killed saves left. Throws
-  /// `InputError` if another run has the lock, or a rank cannot write there.
+  /// `InputError` if another run has the lock, or if a rank does not see the same folder or cannot write there.
   CheckpointFolder(Rank& rank, std::filesystem::path folder, const CheckpointOptions& options = {});
   /// Takes over the other's lock on the folder.
   CheckpointFolder(CheckpointFolder&&) noexcept;
-  /// Releases the lock.
+  /// Releases the lock. A save that has not been finished is given up.
   ~CheckpointFolder();
 
   /// The steps that it holds, oldest first.
@@ -124,6 +128,19 @@ class CheckpointFolder {
 
   /// Writes a checkpoint, which appears whole or not at all, and returns its path. `step` must be above all `steps()`.
   std::filesystem::path save(std::int64_t step, const CheckpointContents& contents);
+
+  /// Starts the same on a thread, of the values that the parameters have now. They may change at once. That takes host
+  /// memory for a copy of each rank's part, and a rank that lacks the room writes before it returns.
+  void start_save(std::int64_t step, const CheckpointContents& contents);
+  /// The step of a save that has been started and not finished. Another save finishes it first.
+  std::optional<std::int64_t> saving() const { return saving_; }
+  /// Whether all ranks have written their parts of it, by one small all-reduce.
+  bool is_written();
+  /// Waits for that, gives the checkpoint its name, and returns its path. Until then a killed run does not have it.
+  std::filesystem::path finish_save();
+  /// Gives it up instead.
+  void cancel_save();
+
   /// Removes all but the newest `count` checkpoints.
   void keep_newest(std::int64_t count);
   /// Removes one of `steps()`. Here and in `keep_newest`, files that others put into it move to `kept-from-step-N`.
@@ -138,12 +155,18 @@ class CheckpointFolder {
 
  private:
   void change_on_first_rank(const std::function<void()>& change);
+  void require_shared();
+  void begin_save(std::int64_t step, const CheckpointContents& contents, bool in_background);
+  std::filesystem::path partial_path() const;
+  void drop_save() noexcept;
 
   Rank* rank_;
   std::filesystem::path folder_;
   CheckpointOptions options_;
   std::unique_ptr<detail::Descriptor> lock_;
   std::vector<std::int64_t> steps_;
+  std::unique_ptr<detail::CheckpointWriter> writer_;
+  std::optional<std::int64_t> saving_;
 };
 
 /// Whether any rank passes true, by one small all-reduce. Call it once per step with a flag that a signal handler sets,

@@ -94,8 +94,9 @@ class ModelSource {
   GenerateOptions generate_options() const;
 
   /// Reads data with the model's tokenizer. Flat data gets rows of `default_length`, or of `max_positions()` if that is
-  /// less, unless the settings have a length.
-  TokenData open_data(const DataSettings& data, std::int64_t default_length = 256) const;
+  /// less, unless the settings have a length. `shared_folder` is as in `DataOptions`.
+  TokenData open_data(const DataSettings& data, std::int64_t default_length = 256,
+                      const std::filesystem::path& shared_folder = {}) const;
   /// Throws `InputError` if `output`, which the message calls `option`, is one of the model's or the data's files.
   void require_apart(const std::string& option, const std::string& output, const std::vector<std::string>& data) const;
 

@@ -310,6 +310,13 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
                               .help = "Removes all but so many of the newest checkpoints; 0 keeps all",
                               .range = {{0}},
                               .needs = "--out"}};
+  Setting<bool> no_export{saving_,
+                          false,
+                          {.name = "--no-export",
+                           .help = "Writes only checkpoints, which convert can export later",
+                           .on_resume = inherited,
+                           .needs = "--out",
+                           .excludes = "--overwrite"}};
   Setting<bool> resume{saving_,
                        false,
                        {.name = "--resume",

@@ -6,11 +6,13 @@ endif()
 # A target of its own, so that no other source is compiled with MPI's flags.
 tessera_add_part(tessera-core tessera-mpi
   cores.cpp
+  direct_operation.cpp
   launch.cpp
   mailbox.cpp
   notice.cpp
-  operation.cpp
   process_hub.cpp
+  relay_steps.cpp
+  relayed_operation.cpp
   row_messages.cpp)
 target_compile_options(tessera-mpi PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(tessera-mpi PRIVATE MPI::MPI_CXX)

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/cpu_quota.hpp"
 #include "runtime/environment.hpp"
+#include "runtime/host_limits.hpp"
 #include "tessera/runtime/device.hpp"
 
 namespace tessera::detail::mpi {
@@ -14,6 +14,10 @@ namespace tessera::detail::mpi {
 Cores Cores::of_this_process() {
   Cores cores;
   gethostname(cores.host.data(), cores.host.size() - 1);
+  if (const auto named = process_environment("TESSERA_HOST")) {
+    cores.host = {};
+    named->copy(cores.host.data(), cores.host.size() - 1);
+  }
   if (sched_getaffinity(0, sizeof cores.allowed, &cores.allowed) != 0) {
     std::memset(&cores.allowed, 0xFF, sizeof cores.allowed);  // Unknown, so assume that it is not bound.
   }

@@ -36,11 +36,20 @@ struct Connection {
   bool open(MPI_Comm parent, Deadline deadline) {
     if (!mailbox.open(parent, deadline)) return false;
     all_cores.resize(mailbox.size());
+    all_cores[mailbox.rank()] = own_cores;
+    // Open MPI's non-blocking gather would connect every two processes, and its reduction does not.
     MPI_Request request = MPI_REQUEST_NULL;
-    check(MPI_Iallgather(&own_cores, sizeof(Cores), MPI_BYTE, all_cores.data(), sizeof(Cores), MPI_BYTE,
-                         mailbox.communicator(), &request),
-          "MPI_Iallgather");
+    check(MPI_Iallreduce(MPI_IN_PLACE, all_cores.data(), static_cast<int>(std::span(all_cores).size_bytes()),
+                         MPI_UNSIGNED_CHAR, MPI_BOR, mailbox.communicator(), &request),
+          "MPI_Iallreduce");
     return completes(request, deadline);
+  }
+
+  std::vector<std::string> host_names() const {
+    std::vector<std::string> names;
+    names.reserve(all_cores.size());
+    for (const Cores& cores : all_cores) names.emplace_back(cores.host.data());
+    return names;
   }
 };
 
@@ -79,7 +88,7 @@ class ProcessMembership final : public Membership {
   ProcessMembership(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
                     std::function<void()> on_closed = {})
       : connection_(open_connection(communicator, options.deadline)),
-        hub_(connection_->mailbox, options.deadline),
+        hub_(connection_->mailbox, connection_->host_names(), options.deadline),
         on_closed_(std::move(on_closed)) {
     const int threads =
         options.threads > 0 ? options.threads : fair_threads(connection_->own_cores, connection_->all_cores);
@@ -141,7 +150,7 @@ struct Lifetime {
 
   Lifetime() {
     int provided = 0;
-    if (ours) check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+    if (ours) check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   }
   Lifetime(const Lifetime&) = delete;
   Lifetime& operator=(const Lifetime&) = delete;

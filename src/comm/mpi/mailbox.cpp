@@ -46,7 +46,9 @@ void Mailbox::post_piece(const std::shared_ptr<Parcel>& parcel, int tag, void* b
   if (parcel->incoming) {
     check(MPI_Irecv(bytes, count, MPI_BYTE, parcel->peer, tag, communicator_, request), "MPI_Irecv");
   } else {
-    check(MPI_Isend(bytes, count, MPI_BYTE, parcel->peer, tag, communicator_, request), "MPI_Isend");
+    const auto send = tag == last_message_tag ? MPI_Issend : MPI_Isend;
+    check(send(bytes, count, MPI_BYTE, parcel->peer, tag, communicator_, request), "MPI_Isend");
+    addressees_.insert(parcel->peer);
   }
 }
 
@@ -88,8 +90,6 @@ bool Mailbox::accept_unasked() {
   const int peer = status.MPI_SOURCE;
   Receipt receipt = post_text(status.MPI_TAG, {.peer = peer, .incoming = true, .text = std::string(bytes, '\0')});
   if (status.MPI_TAG == text_tag) texts_[peer].push_back(std::move(receipt));
-  // A probe for any tag sees a rank's messages in the order sent, so nothing comes after this one.
-  if (status.MPI_TAG == last_message_tag) std::erase(still_sending_, peer);
   return true;
 }
 
@@ -127,27 +127,34 @@ Mailbox::Receipt Mailbox::take_text() {
   return text;
 }
 
+void Mailbox::enter_barrier() { check(MPI_Ibarrier(communicator_, &barrier_), "MPI_Ibarrier"); }
+
+bool Mailbox::barrier_passed() {
+  int done = 0;
+  check(MPI_Test(&barrier_, &done, MPI_STATUS_IGNORE), "MPI_Test");
+  return done != 0;
+}
+
+// A probe for any tag sees a rank's messages in the order sent. So once a last message has been taken, all before it
+// have too, and its sender may enter the last barrier. That ends without a word between ranks that never spoke.
 void Mailbox::start_closing() {
   closing_ = true;
   for (std::size_t i = 0; i < requests_.size(); ++i) {
     if (parcels_[i]->incoming && parcels_[i]->array) check(MPI_Cancel(&requests_[i]), "MPI_Cancel");
   }
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer == rank_) continue;
-    still_sending_.push_back(peer);
-    post_text(last_message_tag, {.peer = peer});
-  }
+  for (const int peer : addressees_) post_text(last_message_tag, {.peer = peer});
 }
 
 std::optional<int> Mailbox::unsettled_rank() const {
-  if (!still_sending_.empty()) return still_sending_.front();
-  if (!parcels_.empty()) return parcels_.front()->peer;
-  return std::nullopt;
+  return parcels_.empty() ? std::nullopt : std::optional(parcels_.front()->peer);
 }
 
-void Mailbox::close() {
+bool Mailbox::try_to_close() {
+  if (!parcels_.empty()) return false;
+  if (!std::exchange(in_last_barrier_, true)) enter_barrier();
+  if (!barrier_passed()) return false;
   check(MPI_Comm_free(&communicator_), "MPI_Comm_free");
-  closed_ = true;
+  return closed_ = true;
 }
 
 }  // namespace tessera::detail::mpi

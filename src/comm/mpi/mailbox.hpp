@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -51,13 +52,17 @@ class Mailbox {
   /// The next text that has arrived whole, or null.
   Receipt take_text();
 
+  /// Enters a barrier of all ranks, which `barrier_passed` then asks about.
+  void enter_barrier();
+  bool barrier_passed();
+
   /// Cancels all receives, and from now on discards arrays, since MPI would hand a leftover message to some later
-  /// communicator. Nothing may be sent afterwards.
+  /// communicator. Every rank must call it, and nothing may be sent afterwards.
   void start_closing();
-  /// A rank with which messages are still open, once closing has started.
+  /// Once closing has started: frees the duplicate if no message is open with any rank, and returns whether it has.
+  bool try_to_close();
+  /// A rank with which a message is open.
   std::optional<int> unsettled_rank() const;
-  /// Frees the duplicate. No rank may be unsettled.
-  void close();
   bool closed() const { return closed_; }
 
  private:
@@ -76,7 +81,9 @@ class Mailbox {
   std::vector<std::shared_ptr<Parcel>> parcels_;  // One for each request.
   std::vector<int> completed_;
   std::map<int, std::deque<Receipt>> texts_;  // By sender; no queue is empty.
-  std::vector<int> still_sending_;            // Ranks whose last message has not come.
+  std::set<int> addressees_;                  // The ranks that have been sent anything.
+  MPI_Request barrier_ = MPI_REQUEST_NULL;
+  bool in_last_barrier_ = false;
   bool closing_ = false;
   bool closed_ = false;
 };

@@ -1,58 +1,32 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "comm/mpi/mailbox.hpp"
 #include "comm/mpi/notice.hpp"
-#include "comm/mpi/row_messages.hpp"
 
 namespace tessera::detail::mpi {
 
-/// One rank's side of an exchange, as messages to and from each other member.
+/// One rank's side of an exchange, as messages to and from some other members: its peers.
 ///
-/// It sends at once, but receives only when every member has arrived and they agree, so a size is never taken on trust.
-/// Terms are reduced in member order, so the result matches the thread transport's bit for bit.
+/// It sends at once, but receives only when every peer has arrived and they agree, so a size is never taken on trust.
+/// A call's `device` is one that the calling thread may use.
 class Operation {
  public:
-  /// Tells the other members, and sends what they need. `number` counts the exchanges on its channel.
-  Operation(Exchange exchange, std::int64_t number, Mailbox& mailbox, Device& device);
+  virtual ~Operation() = default;
 
-  const Exchange& exchange() const { return own_; }
-  /// The members' ranks that have not arrived.
-  const std::vector<int>& missing() const { return missing_; }
+  virtual const Exchange& exchange() const = 0;
+  /// The peers' ranks that have not arrived.
+  virtual const std::vector<int>& missing() const = 0;
   /// A rank to or from which a message is still under way.
-  std::optional<int> awaited_rank() const;
-  bool done() const { return stage_ == Stage::done; }
+  virtual std::optional<int> awaited_rank() const = 0;
+  virtual bool done() const = 0;
 
-  /// Records another member's side. After the last one, returns how they disagree, or else starts to receive.
-  std::string admit(Arrival arrival);
-  /// Makes what progress it can without blocking, and returns whether the stage changed.
-  bool advance();
-
- private:
-  enum class Stage : std::uint8_t { meeting, collecting_terms, delivering, done };
-
-  bool reduces() const;
-  bool reduces_in_parts() const;
-  Array input_for(std::size_t member) const;
-  Array combined_here() const;
-  void receive_from(const Exchange& sender, int tag);
-  void combine_terms();
-
-  Exchange own_;
-  Mailbox& mailbox_;
-  Device& device_;
-  std::size_t member_;
-  int tag_;
-  Stage stage_ = Stage::meeting;
-  std::vector<int> missing_;
-  std::vector<Arrival> arrivals_;
-  IncomingRows incoming_rows_;
-  std::vector<Array> terms_;  // By member.
-  std::vector<Mailbox::Receipt> term_parcels_;
-  std::vector<Mailbox::Receipt> parcels_;  // The messages that are not terms of a reduction.
+  /// Records another member's side, and returns how the members disagree if that has become known.
+  virtual std::string admit(Arrival arrival, Device& device) = 0;
+  /// Makes what progress it can without blocking, and returns whether there was any.
+  virtual bool advance(Device& device) = 0;
 };
 
 }  // namespace tessera::detail::mpi

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "comm/methods.hpp"
+#include "comm/mpi/direct_operation.hpp"
+#include "comm/mpi/relayed_operation.hpp"
 #include "comm/mpi/waiting.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -17,13 +20,15 @@ constexpr Deadline grace{3};
 
 class ProcessHub::Ticket final : public Request {
  public:
-  Ticket(ProcessHub& hub, std::shared_ptr<Operation> operation) : hub_(hub), operation_(std::move(operation)) {}
+  Ticket(ProcessHub& hub, std::shared_ptr<Operation> operation, Device& device)
+      : hub_(hub), operation_(std::move(operation)), device_(device) {}
 
-  void wait() override { hub_.complete(*operation_); }
+  void wait() override { hub_.complete(*operation_, device_); }
 
  private:
   ProcessHub& hub_;
   std::shared_ptr<Operation> operation_;
+  Device& device_;
 };
 
 class ProcessHub::Endpoint final : public Transport {
@@ -31,12 +36,14 @@ class ProcessHub::Endpoint final : public Transport {
   explicit Endpoint(ProcessHub& hub) : hub_(hub) {}
 
   std::unique_ptr<Request> start(Exchange exchange, Device& device) override {
-    return std::make_unique<Ticket>(hub_, hub_.start(std::move(exchange), device));
+    return std::make_unique<Ticket>(hub_, hub_.start(std::move(exchange), device), device);
   }
 
   bool maps_rows() const override { return true; }
+  std::span<const int> hosts() const override { return hub_.hosts_; }
   void check() override {
-    hub_.progress();
+    const std::lock_guard lock(hub_.mutex_);
+    hub_.progress(*hub_.own_device_);
     hub_.throw_if_failed();
   }
   void abort(const std::exception_ptr& failure) override { hub_.abort(failure); }
@@ -45,12 +52,24 @@ class ProcessHub::Endpoint final : public Transport {
   ProcessHub& hub_;
 };
 
-ProcessHub::ProcessHub(Mailbox& mailbox, Deadline deadline)
-    : mailbox_(mailbox), deadline_(deadline), left_(mailbox.size(), false) {}
+ProcessHub::ProcessHub(Mailbox& mailbox, std::vector<std::string> host_names, Deadline deadline)
+    : mailbox_(mailbox),
+      host_names_(std::move(host_names)),
+      hosts_(numbered_hosts(host_names_)),
+      deadline_(deadline),
+      own_device_(make_cpu_device(1)),
+      left_(mailbox.size(), false) {
+  int level = MPI_THREAD_SINGLE;
+  check(MPI_Query_thread(&level), "MPI_Query_thread");
+  // Within a host a transfer is a copy, for which a thread would only take a core from the rank.
+  if (level == MPI_THREAD_MULTIPLE && !hosts_.empty())
+    background_ = std::jthread([this](const std::stop_token& stop) { progress_in_background(stop); });
+}
 
 std::unique_ptr<Transport> ProcessHub::connect() { return std::make_unique<Endpoint>(*this); }
 
 void ProcessHub::abort(const std::exception_ptr& exception) {
+  const std::lock_guard lock(mutex_);
   fail(is_bad_input(exception) ? Alarm::Cause::bad_input : Alarm::Cause::other,
        rank_failed(mailbox_.rank(), exception));
 }
@@ -73,53 +92,78 @@ void ProcessHub::throw_if_failed() const {
 }
 
 std::shared_ptr<Operation> ProcessHub::start(Exchange exchange, Device& device) {
+  const std::lock_guard lock(mutex_);
   throw_if_failed();
   const Channel channel = channel_of(exchange);
   const Key key{channel, started_[channel]++};
-  auto operation = std::make_shared<Operation>(std::move(exchange), key.second, mailbox_, device);
+  std::shared_ptr<Operation> operation;
+  if (mpi_method(exchange) == Method::relayed) {
+    operation = std::make_shared<RelayedOperation>(std::move(exchange), key.second, hosts_, mailbox_, device);
+  } else {
+    operation = std::make_shared<DirectOperation>(std::move(exchange), key.second, mailbox_, device);
+  }
   in_flight_.emplace(key, operation);
-  while (auto arrival = early_.extract(key)) admit(*operation, std::move(arrival.mapped()));
-  progress();
+  while (auto arrival = early_.extract(key)) admit(*operation, std::move(arrival.mapped()), device);
+  progress(device);
+  has_work_.notify_one();
   return operation;
 }
 
-void ProcessHub::admit(Operation& operation, Arrival arrival) {
+void ProcessHub::admit(Operation& operation, Arrival arrival, Device& device) {
   try {
-    std::string disagreement = operation.admit(std::move(arrival));
+    std::string disagreement = operation.admit(std::move(arrival), device);
     if (!disagreement.empty()) fail(Alarm::Cause::other, std::move(disagreement));
   } catch (...) {
     abort(std::current_exception());  // The others would wait for an exchange that is half made.
   }
 }
 
-void ProcessHub::read(int sender, Notice notice) {
+void ProcessHub::read(int sender, Notice notice, Device& device) {
+  heard_from_.insert(sender);
   if (auto* alarm = std::get_if<Alarm>(&notice)) {
     if (!failure_) failure_ = std::move(*alarm);
   } else if (std::holds_alternative<Farewell>(notice)) {
     left_[sender] = true;
-  } else if (!failure_) {
+  } else if (!failure_ && !closing_) {  // A closing mailbox discards what a receive would wait for.
     auto& arrival = std::get<Arrival>(notice);
     Key key{channel_of(arrival.side), arrival.number};
     if (const auto found = in_flight_.find(key); found != in_flight_.end()) {
-      admit(*found->second, std::move(arrival));
+      admit(*found->second, std::move(arrival), device);
     } else {
       early_.emplace(std::move(key), std::move(arrival));
     }
   }
+  if (left_[mailbox_.rank()]) bid_farewell(sender);
 }
 
-bool ProcessHub::progress() {
+bool ProcessHub::progress(Device& device) {
   bool eventful = mailbox_.poll();
-  while (const Mailbox::Receipt text = mailbox_.take_text()) read(text->peer, decode(text->text));
+  while (const Mailbox::Receipt text = mailbox_.take_text()) read(text->peer, decode(text->text), device);
   if (failure_ || closing_) return eventful;
-  for (const auto& [key, operation] : in_flight_) eventful |= operation->advance();
+  for (const auto& [key, operation] : in_flight_) eventful |= operation->advance(device);
   std::erase_if(in_flight_, [](const auto& entry) { return entry.second->done(); });
   return eventful;
 }
 
-void ProcessHub::complete(const Operation& operation) {
+void ProcessHub::progress_in_background(const std::stop_token& stop) {
+  constexpr std::chrono::microseconds pause(200);  // Sockets buffer that long, and the rank keeps its cores.
+  std::unique_lock lock(mutex_);
+  while (has_work_.wait(lock, stop, [this] { return !in_flight_.empty() && !failure_; }) && !stop.stop_requested()) {
+    try {
+      while (progress(*own_device_)) continue;
+    } catch (...) {
+      abort(std::current_exception());
+    }
+    lock.unlock();
+    std::this_thread::sleep_for(pause);
+    lock.lock();
+  }
+}
+
+void ProcessHub::complete(const Operation& operation, Device& device) {
+  const std::lock_guard lock(mutex_);
   for (Pace pace; !operation.done();) {
-    const bool eventful = progress();
+    const bool eventful = progress(device);
     if (operation.done()) return;
     const std::vector<int>& missing = operation.missing();
     const auto gone = std::ranges::find_if(missing, [this](int rank) { return left_[rank]; });
@@ -137,24 +181,43 @@ void ProcessHub::complete(const Operation& operation) {
   }
 }
 
-/// Serves the others until `laggard()` names no rank. If time runs out first, that rank goes into the failure.
-template <class Laggard>
-bool ProcessHub::outwait(const Laggard& laggard) {
+void ProcessHub::bid_farewell(int rank) {
+  if (closing_ || rank == mailbox_.rank() || !bidden_farewell_.insert(rank).second) return;
+  // A rank that has yet to hear the alarm would otherwise blame this one for ending.
+  if (failure_) mailbox_.send_text(rank, encode(*failure_));
+  mailbox_.send_text(rank, encode(Farewell{}));
+}
+
+void ProcessHub::blame_laggard() {
+  const auto running = std::find(left_.begin(), left_.end(), false);
+  const std::optional<int> rank = closing_ || running == left_.end()
+                                      ? mailbox_.unsettled_rank()
+                                      : std::optional(static_cast<int>(running - left_.begin()));
+  const std::string name = !rank            ? "some rank"
+                           : hosts_.empty() ? fmt::format("rank {}", *rank)
+                                            : fmt::format("rank {} on the host {}", *rank, host_names_[*rank]);
+  // The rank that a timeout names may itself have been waiting, for this one.
+  if (failure_) failure_->reason += fmt::format("; {} is not responding", name);
+  fail(Alarm::Cause::timeout,
+       fmt::format("{} did not end within {:g} s of rank {}", name, deadline_.count(), mailbox_.rank()));
+}
+
+/// Serves the others until `done()`. If time runs out first, a rank that is to blame goes into the failure.
+template <class Done>
+bool ProcessHub::outwait(const Done& done) {
   Deadline limit = deadline_;
-  bool in_grace = false;
+  bool in_grace = false, has_called_roll = false;
   for (Pace pace;;) {
-    const bool eventful = progress();
-    const std::optional<int> rank = laggard();
-    if (!rank) return true;
-    if (!in_grace && failure_ && failure_->cause == Alarm::Cause::timeout) {
-      in_grace = true;
-      limit = pace.waited() + grace;
+    const bool eventful = progress(*own_device_);
+    if (done()) return true;
+    const bool timed_out = failure_ && failure_->cause == Alarm::Cause::timeout;
+    if (timed_out && !std::exchange(in_grace, true)) limit = pace.waited() + grace;
+    // All that have left answer a farewell. Only a run in trouble pays for a word between every two ranks.
+    if ((timed_out || pace.waited() >= deadline_ / 2) && !std::exchange(has_called_roll, true)) {
+      for (int rank = 0; rank < mailbox_.size(); ++rank) bid_farewell(rank);
     }
     if (!eventful && pace.waited() >= limit) {
-      // The rank that a timeout names may itself have been waiting, for this one.
-      if (failure_) failure_->reason += fmt::format("; rank {} is not responding", *rank);
-      fail(Alarm::Cause::timeout,
-           fmt::format("rank {} did not end within {:g} s of rank {}", *rank, deadline_.count(), mailbox_.rank()));
+      blame_laggard();
       return false;
     }
     pace.rest(eventful);
@@ -162,19 +225,16 @@ bool ProcessHub::outwait(const Laggard& laggard) {
 }
 
 void ProcessHub::leave() {
+  background_ = {};
   left_[mailbox_.rank()] = true;
-  // A rank that has yet to hear the alarm would otherwise blame this one for ending.
-  if (failure_) tell_others(*failure_);
-  tell_others(Farewell{});
-  const auto still_running = [this] {
-    const auto found = std::find(left_.begin(), left_.end(), false);
-    return found == left_.end() ? std::nullopt : std::optional(static_cast<int>(found - left_.begin()));
-  };
-  if (!outwait(still_running)) return;
+  // A rank that waits for this one has spoken to it, or will, and is then answered.
+  for (const int rank : heard_from_) bid_farewell(rank);
+  mailbox_.enter_barrier();
+  if (!outwait([this] { return mailbox_.barrier_passed(); })) return;
 
   closing_ = true;
   mailbox_.start_closing();
-  if (outwait([this] { return mailbox_.unsettled_rank(); })) mailbox_.close();
+  outwait([this] { return mailbox_.try_to_close(); });
 }
 
 }  // namespace tessera::detail::mpi

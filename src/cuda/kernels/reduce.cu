@@ -55,6 +55,17 @@ void run(const kernels::Reduce& kernel, const Context& context) {
   reduce_down(context, {kernel.x.shape[0], rows, columns, rows}, kernel.op, term, kernel.out);
 }
 
+void flip_ordered_bits(const View& from, const View& to, bool back, const Context& context) {
+  const auto* given = reinterpret_cast<const std::int32_t*>(from.data());
+  auto* flipped = reinterpret_cast<std::int32_t*>(to.data());
+  for_each_index(context, to.size(), [=] __device__(std::int64_t i) {
+    constexpr std::int32_t magnitude = 0x7FFFFFFF, infinite_bits = 0x7F800000;
+    const std::int32_t bits = given[i];
+    const bool is_nan = !back && (bits & magnitude) > infinite_bits;
+    flipped[i] = is_nan ? bits & magnitude : bits < 0 ? bits ^ magnitude : bits;
+  });
+}
+
 void combine_terms(Reduction reduction, const View& terms, const View& out, const Context& context) {
   const std::int64_t members = terms.shape[0], size = out.size();
   const Elements from = terms, to = out;

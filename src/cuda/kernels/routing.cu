@@ -129,6 +129,20 @@ void run(const kernels::SortKeys& kernel, const Context& context) {
   });
 }
 
+void run(const kernels::DistinctGroups& kernel, const Context& context) {
+  const auto size = static_cast<std::int32_t>(kernel.group_size), groups = static_cast<std::int32_t>(kernel.groups);
+  const std::int64_t k = kernel.choices.shape[1];
+  const std::int32_t* choices = kernel.choices.data<std::int32_t>();
+  auto* out = kernel.out.data<std::int32_t>();
+  for_each_index(context, kernel.out.size(), [=] __device__(std::int64_t i) {
+    const auto group_of = [=](std::int64_t at) { return std::max(0, std::min(choices[at] / size, groups - 1)); };
+    bool repeats = false;
+    for (std::int64_t earlier = i - i % k; earlier < i; ++earlier)
+      repeats = repeats || group_of(earlier) == group_of(i);
+    out[i] = repeats ? groups : group_of(i);
+  });
+}
+
 void run(const kernels::PlaceRuns& kernel, const Context& context) {
   const std::int64_t runs = kernel.counts.size(), experts = kernel.counts.shape[1];
   const std::int32_t* counts = kernel.counts.data<std::int32_t>();

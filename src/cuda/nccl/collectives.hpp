@@ -1,8 +1,9 @@
 #pragma once
-// Each kind of exchange as NCCL's calls on the communication stream.
+// Each kind of exchange as NCCL's calls on one lane's stream.
 
 #include <span>
 
+#include "comm/methods.hpp"
 #include "cuda/context.hpp"
 #include "cuda/nccl/communicators.hpp"
 
@@ -10,8 +11,8 @@ namespace tessera::detail::cuda {
 
 class Collectives {
  public:
-  /// `context` has the communication stream.
-  Collectives(const Communicators& communicators, const Context& context, bool unordered_sums);
+  /// `context` has that stream.
+  Collectives(Communicators& communicators, const Context& context, bool unordered_sums);
 
   /// A buffer for the terms that this rank reduces itself, if there are any.
   Array room_for(const Exchange& exchange) const;
@@ -24,10 +25,11 @@ class Collectives {
   void swap_parts(const Exchange& exchange, std::span<const Array> outgoing, std::span<const Array> incoming) const;
   /// Every member's `own` goes to its place among `parts`, which are consecutive.
   void gather(const Exchange& exchange, const Array& own, std::span<const Array> parts) const;
-  void combine(const Exchange& exchange, const Array& terms, const Array& out) const;
-  bool leaves_sum_to_nccl(const Exchange& exchange) const;
+  void sum_in_order(const Exchange& exchange, const Array& room) const;
+  void leave_sum_to_nccl(const Exchange& exchange) const;
+  Method method_of(const Exchange& exchange) const;
 
-  const Communicators& communicators_;
+  Communicators& communicators_;
   Context context_;
   bool unordered_sums_;
 };

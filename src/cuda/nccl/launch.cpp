@@ -45,7 +45,7 @@ struct GpuRank {
           std::function<void()> check_peers)
       : new_device(std::make_unique<CudaDevice>(ordinal, stream, options.unordered_sums)),
         device(*new_device),
-        communicators(mesh, index, options.deadline, std::move(check_peers)),
+        communicators(mesh, index, device.gpu(), options.deadline, std::move(check_peers)),
         link(device, communicators, options.unordered_sums) {
     rank.emplace(mesh, index, std::move(new_device), link.connect());
   }
@@ -105,7 +105,7 @@ class MetMembership final : public Membership {
       own_ = std::make_unique<GpuRank>(ordinal_, std::nullopt, mesh, place_ranks(mesh, nodes)[process], options,
                                        [&peers] { peers.check(); });
       require_own_gpus(nodes, peers.gather(own_->device.gpu().bus_id()), visible);
-      if (mesh.size() > 1) own_->communicators.join(share_id(peers, own_->communicators));
+      if (mesh.size() > 1) own_->communicators.join(share_id(peers, own_->communicators), nodes[process]);
       peers.gather("");  // If one rank fails at once, the others hear of it in their programs, and not while they join.
     } catch (...) {
       give_up();
@@ -186,7 +186,7 @@ class LentMembership final : public Membership {
     const Selected selected(ordinal_);
     own_ = std::make_unique<GpuRank>(ordinal_, stream, mesh, index, options, [] {});
     try {
-      if (ranks > 1) own_->communicators.join(communicator);
+      if (ranks > 1) own_->communicators.join(communicator, node_name());
     } catch (...) {
       take_down(std::move(own_), deadline_);
       throw;

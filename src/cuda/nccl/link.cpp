@@ -11,15 +11,6 @@
 #include "tessera/runtime/error.hpp"
 
 namespace tessera::detail::cuda {
-namespace {
-
-Context on_communication_stream(CudaDevice& device) {
-  Context context = device.context();
-  context.stream = device.gpu().communication();
-  return context;
-}
-
-}  // namespace
 
 struct NcclLink::Flight {
   /// Its arrays and `room` are freed on the compute stream, so they live until that stream has waited or it is done.
@@ -50,6 +41,8 @@ class NcclLink::Endpoint final : public Transport {
   std::unique_ptr<Request> start(Exchange exchange, Device& /*device*/) override {
     return std::make_unique<Ticket>(link_, link_.start(std::move(exchange)));
   }
+  std::span<const int> hosts() const override { return link_.communicators_.hosts(); }
+  bool needs_equal_parts() const override { return !hosts().empty(); }
   void check() override { link_.watch(); }
 
  private:
@@ -57,10 +50,12 @@ class NcclLink::Endpoint final : public Transport {
 };
 
 NcclLink::NcclLink(CudaDevice& device, Communicators& communicators, bool unordered_sums)
-    : device_(device),
-      gpu_(device.gpu()),
-      communicators_(communicators),
-      collectives_(communicators, on_communication_stream(device), unordered_sums) {
+    : device_(device), gpu_(device.gpu()), communicators_(communicators) {
+  for (const Lane lane : {Lane::activations, Lane::weights, Lane::gradients}) {
+    Context context = device.context();
+    context.stream = gpu_.communication(lane);
+    lanes_.push_back({context.stream, {communicators, context, unordered_sums}, {communicators, gpu_, context.stream}});
+  }
   gpu_.watchdog = [this] { watch(); };
   deadline_keeper_ = std::jthread([this](const std::stop_token& stop) { keep_deadline(stop); });
 }
@@ -72,15 +67,18 @@ NcclLink::~NcclLink() {
 
 void NcclLink::abandon(Deadline grace) noexcept {
   deadline_keeper_ = {};
-  const auto is_over = [](const std::shared_ptr<Flight>& flight) { return flight->done.reached(); };
+  const auto is_over = [](const LaneState& lane) {
+    return lane.under_way.empty() || lane.under_way.back()->done.reached();
+  };
   try {
-    for (Pace pace; pace.waited() < grace && !std::ranges::all_of(under_way_, is_over);) pace.rest(false);
+    for (Pace pace; pace.waited() < grace && !std::ranges::all_of(lanes_, is_over);) pace.rest(false);
   } catch (const Error&) {
     failure_ = std::current_exception();
   }
   communicators_.abort();
   // Aborted kernels end soon, and only then may their memory go.
-  cudaStreamSynchronize(gpu_.communication());
+  for (const LaneState& lane : lanes_) cudaStreamSynchronize(lane.stream);
+  cudaStreamSynchronize(gpu_.control());
 }
 
 std::unique_ptr<Transport> NcclLink::connect() { return std::make_unique<Endpoint>(*this); }
@@ -100,7 +98,8 @@ void NcclLink::guarded(const Action& action) {
 }
 
 std::shared_ptr<NcclLink::Flight> NcclLink::start(Exchange exchange) {
-  const Array room = collectives_.room_for(exchange);
+  LaneState& lane = lanes_[static_cast<std::size_t>(exchange.lane)];
+  const Array room = lane.collectives.room_for(exchange);
   std::shared_ptr<Flight> flight;
   guarded([&] {
     forget_finished();
@@ -113,10 +112,15 @@ std::shared_ptr<NcclLink::Flight> NcclLink::start(Exchange exchange) {
       return messages_.push_back(flight);
     }
     release_messages();
-    under_way_.push_back(flight);
-    flight->ready.hold_back(gpu_.communication());
-    collectives_.enqueue(flight->exchange, room);
-    flight->done.record(gpu_.communication());
+    // A member may be held up by an earlier exchange, and then that is the one to report.
+    communicators_.connect(flight->exchange, [this] {
+      for (LaneState& each : lanes_) require_progress(each);
+    });
+    if (!device_.context().avoided.size_checks) lane.checks.enqueue(flight->exchange);
+    lane.under_way.push_back(flight);
+    flight->ready.hold_back(lane.stream);
+    lane.collectives.enqueue(flight->exchange, room);
+    flight->done.record(lane.stream);
   });
   return flight;
 }
@@ -124,13 +128,15 @@ std::shared_ptr<NcclLink::Flight> NcclLink::start(Exchange exchange) {
 void NcclLink::release_messages() {
   if (messages_.empty()) return;
   const std::vector<std::shared_ptr<Flight>> flights = std::exchange(messages_, {});
-  under_way_.insert(under_way_.end(), flights.begin(), flights.end());
   std::vector<const Exchange*> exchanges;
   exchanges.reserve(flights.size());
   for (const auto& flight : flights) exchanges.push_back(&flight->exchange);
-  flights.back()->ready.hold_back(gpu_.communication());
-  collectives_.enqueue_messages(exchanges);
-  for (const auto& flight : flights) flight->done.record(gpu_.communication());
+  LaneState& lane = lanes_.front();
+  if (!device_.context().avoided.size_checks) lane.checks.enqueue_messages(exchanges);
+  lane.under_way.insert(lane.under_way.end(), flights.begin(), flights.end());
+  flights.back()->ready.hold_back(lane.stream);
+  lane.collectives.enqueue_messages(exchanges);
+  for (const auto& flight : flights) flight->done.record(lane.stream);
 }
 
 void NcclLink::complete(Flight& flight) {
@@ -142,23 +148,30 @@ void NcclLink::complete(Flight& flight) {
 }
 
 void NcclLink::forget_finished() {
-  for (; !under_way_.empty() && under_way_.front()->done.reached(); under_way_.pop_front()) {
-    under_way_.front()->release_memory();
+  for (LaneState& lane : lanes_) {
+    for (; !lane.under_way.empty() && lane.under_way.front()->done.reached(); lane.under_way.pop_front())
+      lane.under_way.front()->release_memory();
+    lane.checks.verify();
   }
+}
+
+bool NcclLink::has_flights() const {
+  return std::ranges::any_of(lanes_, [](const LaneState& lane) { return !lane.under_way.empty(); });
 }
 
 void NcclLink::watch() {
   guarded([&] {
     communicators_.check();
     forget_finished();
-    require_progress();
+    for (LaneState& lane : lanes_) require_progress(lane);
   });
 }
 
 /// The timeout counts from when this rank's own part could begin, however long the work before it takes.
-void NcclLink::require_progress() {
-  const auto running = std::ranges::find_if(under_way_, [](const auto& flight) { return !flight->done.reached(); });
-  if (running == under_way_.end() || !(*running)->ready.reached()) return;
+void NcclLink::require_progress(LaneState& lane) {
+  lane.checks.verify();
+  const auto running = std::ranges::find_if(lane.under_way, [](const auto& flight) { return !flight->done.reached(); });
+  if (running == lane.under_way.end() || !(*running)->ready.reached()) return;
   Flight& oldest = **running;
   const double now = awake_.elapsed().count(), limit = communicators_.deadline().count();
   if (!oldest.first_seen_running) oldest.first_seen_running = now;
@@ -172,9 +185,11 @@ void NcclLink::keep_deadline(const std::stop_token& stop) {
   std::condition_variable_any timer;
   std::unique_lock lock(mutex_);
   while (!timer.wait_for(lock, stop, pause, [&] { return stop.stop_requested() || failure_; })) {
-    if (under_way_.empty()) continue;
+    if (!has_flights()) continue;
     try {
-      guarded([&] { require_progress(); });
+      guarded([&] {
+        for (LaneState& lane : lanes_) require_progress(lane);
+      });
     } catch (const Error&) {
       communicators_.abort();  // This unblocks the host, which then finds `failure_`.
     }
@@ -188,13 +203,13 @@ void NcclLink::finish() {
 
 bool NcclLink::idle() {
   guarded([&] { forget_finished(); });
-  return under_way_.empty();
+  return !has_flights();
 }
 
 void NcclLink::drain() {
-  if (idle()) return;
-  const std::shared_ptr<Flight> last = under_way_.back();
-  gpu_.await(last->done);
+  for (const LaneState& lane : lanes_) {
+    if (!lane.under_way.empty()) gpu_.await(std::shared_ptr(lane.under_way.back())->done);
+  }
   guarded([&] { forget_finished(); });
 }
 

@@ -9,11 +9,12 @@
 
 #include "cuda/device.hpp"
 #include "cuda/nccl/collectives.hpp"
+#include "cuda/nccl/size_checks.hpp"
 #include "runtime/awake_clock.hpp"
 
 namespace tessera::detail::cuda {
 
-/// The NCCL transport of one GPU. Exchanges run in order on the communication stream, and events tie them to the
+/// The NCCL transport of one GPU. Each lane's exchanges run in order on its stream, and events tie them to the
 /// compute stream, so the host waits for neither. Whenever the host does wait for the GPU, it checks them for failure.
 /// A watchdog thread enforces the timeout too, since the host can be stuck in a CUDA call, as when a kernel's first
 /// launch waits for running kernels.
@@ -41,13 +42,20 @@ class NcclLink {
   class Endpoint;
   class Ticket;
   struct Flight;
+  struct LaneState {
+    cudaStream_t stream;
+    Collectives collectives;
+    SizeChecks checks;
+    std::deque<std::shared_ptr<Flight>> under_way{};
+  };
 
   std::shared_ptr<Flight> start(Exchange exchange);
   void complete(Flight& flight);
   void release_messages();
   void forget_finished();
   void watch();
-  void require_progress();
+  void require_progress(LaneState& lane);
+  bool has_flights() const;
   void keep_deadline(const std::stop_token& stop);
   template <class Action>
   void guarded(const Action& action);
@@ -55,12 +63,11 @@ class NcclLink {
   CudaDevice& device_;
   Gpu& gpu_;
   Communicators& communicators_;
-  Collectives collectives_;
-  std::deque<std::shared_ptr<Flight>> under_way_;
+  std::deque<LaneState> lanes_;
   std::vector<std::shared_ptr<Flight>> messages_;  // Held back until they can go as one group.
   std::exception_ptr failure_;
   AwakeClock awake_;
-  std::recursive_mutex mutex_;  // Guards the communicators, `awake_`, `under_way_` and `failure_`.
+  std::recursive_mutex mutex_;  // Guards the communicators, `awake_`, `lanes_` and `failure_`.
   std::jthread deadline_keeper_;
 };
 

@@ -23,7 +23,8 @@ bool tiled_as_in_files(const Codes& codes, const Matrices& matrices) {
 RowsOfRanks::Gathered RowsOfRanks::gathered(const NamedParameter& entry, DType wanted) const {
   AnyParameter parameter = entry.parameter;
   if (fill_) {
-    parameter = AnyParameter(parameter.rank(), parameter.layout(), parameter.shape(), parameter.options());
+    const Layout layout = &rank_ == &parameter.rank() ? parameter.layout() : Layout(parameter.layout().names());
+    parameter = AnyParameter(rank_, layout, parameter.shape(), parameter.options());
     fill_(std::vector<NamedParameter>{{entry.path, parameter}});
   }
   const Matrices matrices(parameter);
@@ -53,7 +54,7 @@ std::vector<WeightRows> RowsOfRanks::read(const RowRun& run) const {
   const Array part = elements.flat_part(run.first * matrices.width, run.count * matrices.width);
   std::vector<WeightRows> parts(1);
   WeightRows& rows = parts[0] = {part.dtype(), run.count, std::vector<std::byte>(part.bytes()), block.columns};
-  parameters_.begin()->parameter.rank().device().read(part, rows.elements);
+  rank_.device().read(part, rows.elements);
   if (scales.empty()) return parts;
   const ScaleTensor grid{.block = block, .height = matrices.height, .width = matrices.width};
   const std::int64_t across = grid.grid()[1];

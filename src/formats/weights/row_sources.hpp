@@ -15,7 +15,7 @@ class RowSource {
 
   /// Makes ready the rows of one tensor, and lets go of the last one's. Every rank must call it.
   virtual void prepare(const PlannedTensor& /*tensor*/) {}
-  /// Rows of that tensor, in one or more parts. Only the first rank calls it.
+  /// Rows of that tensor, in one or more parts. Only a rank that writes calls it.
   virtual std::vector<WeightRows> read(const RowRun& run) const = 0;
 };
 
@@ -34,8 +34,9 @@ class RowsOfFiles : public RowSource {
 /// Gathers the parameters themselves or, if there is a `fill`, twins that it gives values to.
 class RowsOfRanks : public RowSource {
  public:
-  RowsOfRanks(ParameterList parameters, FillParameters fill)
-      : parameters_(std::move(parameters)), fill_(std::move(fill)) {}
+  /// The twins are made on `rank`, which is the parameters' own or else the only one of its mesh.
+  RowsOfRanks(Rank& rank, ParameterList parameters, FillParameters fill)
+      : rank_(rank), parameters_(std::move(parameters)), fill_(std::move(fill)) {}
 
   void prepare(const PlannedTensor& tensor) override;
   std::vector<WeightRows> read(const RowRun& run) const override;
@@ -50,6 +51,7 @@ class RowsOfRanks : public RowSource {
 
   Gathered gathered(const NamedParameter& entry, DType wanted) const;
 
+  Rank& rank_;
   ParameterList parameters_;
   FillParameters fill_;
   std::map<std::size_t, Gathered> held_;

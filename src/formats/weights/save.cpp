@@ -2,6 +2,7 @@
 #include <numeric>
 #include <set>
 
+#include "comm/gather.hpp"
 #include "formats/companion_files.hpp"
 #include "formats/config_json.hpp"
 #include "formats/file.hpp"
@@ -9,6 +10,7 @@
 #include "formats/output/folder_change.hpp"
 #include "formats/safetensors_header.hpp"
 #include "formats/weight_files.hpp"
+#include "formats/weights/shared_save.hpp"
 #include "formats/weights/stacked_names.hpp"
 #include "formats/weights/table_choice.hpp"
 #include "formats/weights/tensor_encoder.hpp"
@@ -38,32 +40,49 @@ void forget_absent_code(ModelConfig& config, const std::filesystem::path& folder
 
 enum class WithConfig : std::uint8_t { no, yes };
 
-/// Writes a plan's tensors, and completes its summary. Every rank goes through the same steps, and only the first has
-/// files.
+/// Writes a plan's tensors, and completes its summary. `device` is that of the source's rows.
 class PlanWriter {
  public:
-  PlanWriter(Rank& rank, ExportPlan& plan, RowSource& source) : rank_(rank), plan_(plan), source_(source) {}
+  PlanWriter(Rank& rank, Device& device, ExportPlan& plan, RowSource& source)
+      : rank_(rank), device_(device), plan_(plan), source_(source) {}
 
+  /// Every rank goes through the same steps, and only the first has files.
   SaveSummary write(const std::filesystem::path& folder, const SaveOptions& options, WithConfig with_config) {
     if (rank_.is_first()) change_.emplace(folder);
-    write_tensors(options);
-    if (change_) {
-      if (options.add_files) options.add_files(change_->stage());
-      if (with_config == WithConfig::yes) {
-        forget_absent_code(plan_.config, folder);
-        plan_.config.write(change_->stage());
-      }
-      plan_.summary.set_aside = change_->commit([&](const std::string& name) {
-        return options.add_files && name != model_files::config ? is_model_file(name) : is_weight_file(name);
-      });
-      change_.reset();
-    }
+    write_tensors(change_ ? change_->stage() : "", options, 1);
+    commit(folder, options, with_config);
     rank_.barrier();
     return plan_.summary;
   }
 
+  /// Each rank makes only the tensors of its own files.
+  SaveSummary write_in_shares(const std::filesystem::path& folder, const SaveOptions& options,
+                              const Together& together) {
+    together(rank_, [&] {
+      if (rank_.is_first()) change_.emplace(folder);
+    });
+    const std::string stage = first_text(rank_, change_ ? change_->stage().string() : "");
+    together(rank_, [&] { write_tensors(stage, options, rank_.mesh().size()); });
+    plan_.summary.requantized = !first_text(rank_, plan_.summary.requantized ? "yes" : "").empty();
+    together(rank_, [&] { commit(folder, options, WithConfig::yes); });
+    return plan_.summary;
+  }
+
  private:
-  void write_tensors(const SaveOptions& options) {
+  void commit(const std::filesystem::path& folder, const SaveOptions& options, WithConfig with_config) {
+    if (!change_) return;
+    if (options.add_files) options.add_files(change_->stage());
+    if (with_config == WithConfig::yes) {
+      forget_absent_code(plan_.config, folder);
+      plan_.config.write(change_->stage());
+    }
+    plan_.summary.set_aside = change_->commit([&](const std::string& name) {
+      return options.add_files && name != model_files::config ? is_model_file(name) : is_weight_file(name);
+    });
+    change_.reset();
+  }
+
+  void write_tensors(const std::filesystem::path& stage, const SaveOptions& options, int writers) {
     std::vector<SafetensorsWriter::Entry> entries;
     std::vector<const PlannedTensor*> owners;
     for (const PlannedTensor& tensor : plan_.tensors) {
@@ -73,9 +92,11 @@ class PlanWriter {
     }
     std::vector<TensorStack> stacks = options.stack_layers ? stack_numbered(entries) : each_alone(entries);
     sort_for_alignment(stacks);
-    if (change_) files_.emplace(change_->stage(), entries_of(stacks), options.max_file_bytes);
-    for (const TensorStack& stack : stacks) {
-      for (const std::size_t member : stack.members) {
+    if (rank_.index() < writers)
+      files_.emplace(stage, entries_of(stacks), options.max_file_bytes, rank_.index(), writers);
+    for (std::size_t i = 0; i < stacks.size(); ++i) {
+      if (files_ && !files_->has(i)) continue;
+      for (const std::size_t member : stacks[i].members) {
         const PlannedTensor& tensor = *owners[member];
         entries[member].name == tensor.entry.name ? encode(tensor, true) : write_scales(tensor);
       }
@@ -87,10 +108,9 @@ class PlanWriter {
     source_.prepare(tensor);
     std::vector<std::byte>& scales = scales_[&tensor];
     if (!files_) return;
-    EncodedScales made =
-        encode_tensor(rank_.device(), tensor, source_, plan_.scales_are_powers_of_two, [&](auto bytes) {
-          if (writes) files_->append(bytes);
-        });
+    EncodedScales made = encode_tensor(device_, tensor, source_, plan_.scales_are_powers_of_two, [&](auto bytes) {
+      if (writes) files_->append(bytes);
+    });
     if (made.fresh && plan_.must_keep_codes) {
       throw InputError("'" + tensor.entry.name +
                        "' cannot keep its FP8 codes in this layout, since one of its blocks would need several scales. "
@@ -107,6 +127,7 @@ class PlanWriter {
   }
 
   Rank& rank_;
+  Device& device_;
   ExportPlan& plan_;
   RowSource& source_;
   std::optional<FolderChange> change_;
@@ -121,15 +142,29 @@ Rank& rank_of(const ParameterList& parameters) {
 
 SaveSummary write_from_ranks(const ParameterList& parameters, const ModelConfig& config,
                              const std::filesystem::path& folder, const SaveOptions& options,
-                             const FillParameters& fill, WithConfig with_config = WithConfig::yes) {
+                             const FillParameters& fill, WithConfig with_config = WithConfig::yes,
+                             const Together& together = {}) {
   const WeightTable table = choose_table(parameters, config, options.table);
   const ExportSource source(options.source, config, table);
   ExportPlan plan = plan_export(source.with_repeats(parameters, table), config, table, source, options, false);
-  RowsOfRanks rows(parameters, fill);
-  return PlanWriter(rank_of(parameters), plan, rows).write(folder, options, with_config);
+  Rank& rank = rank_of(parameters);
+  if (!together) {
+    RowsOfRanks rows(rank, parameters, fill);
+    return PlanWriter(rank, rank.device(), plan, rows).write(folder, options, with_config);
+  }
+  Rank alone;
+  RowsOfRanks rows(alone, parameters, fill);
+  return PlanWriter(rank, alone.device(), plan, rows).write_in_shares(folder, options, together);
 }
 
 }  // namespace
+
+SaveSummary save_model_in_shares(const ParameterList& parameters, const ModelConfig& config,
+                                 const std::filesystem::path& folder, const SaveOptions& options,
+                                 const FillParameters& fill, const Together& together) {
+  return write_from_ranks(parameters, config, folder, options, fill, WithConfig::yes, together);
+}
+
 }  // namespace detail
 
 SaveSummary save_model(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& folder,
@@ -156,7 +191,7 @@ SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& co
   detail::RowsOfFiles rows(detail::locate_weights(parameters, source.catalog(), table, source.fp8()).sources);
   rank.barrier();  // The new files may replace the source, which every rank must have opened and checked by then.
   detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
-  return detail::PlanWriter(rank, plan, rows).write(folder, options, detail::WithConfig::yes);
+  return detail::PlanWriter(rank, rank.device(), plan, rows).write(folder, options, detail::WithConfig::yes);
 }
 
 void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,

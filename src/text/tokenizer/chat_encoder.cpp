@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "runtime/hash.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -206,6 +207,8 @@ ChatEncoder::Format::Format(const TemplateSource& source, const Tokenizer& token
 }
 
 ChatEncoder::ChatEncoder(const TemplateSources& sources, const Tokenizer& tokenizer) {
+  for (const auto& source : {sources.usual, sources.tool_use})
+    fingerprint_ = hash_text(hash_step(fingerprint_, source ? 1 : 0), source ? source->text : "");
   if (sources.usual) usual_.emplace(*sources.usual, tokenizer, false);
   if (!sources.tool_use) return;
   tool_use_origin_ = sources.tool_use->origin;

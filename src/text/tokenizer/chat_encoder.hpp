@@ -24,6 +24,8 @@ class ChatEncoder {
   /// Ids and loss mask for SFT; all masked if no reply is trained on. Throws an `InputError` if a part would be lost.
   ScoredIds supervised(const Chat& chat, const ChatOptions& options) const;
   std::optional<std::int32_t> end_id() const;
+  /// A hash of the templates.
+  std::uint64_t fingerprint() const { return fingerprint_; }
 
  private:
   class Rendering;
@@ -42,6 +44,7 @@ class ChatEncoder {
   std::string tool_use_origin_;
   /// Why the template for tools cannot be used, which matters only to a chat that has some.
   std::optional<std::string> tool_use_fault_;
+  std::uint64_t fingerprint_ = 0;
 };
 
 }  // namespace tessera::detail

@@ -22,12 +22,9 @@ PiecewiseEncoder::PiecewiseEncoder(const TokenizerParts& parts, bool special_tok
     : encode_([&parts, special_tokens](std::string_view text, Ids& ids) { parts.encode(text, special_tokens, ids); }),
       cuts_anywhere_(parts.is_bytes) {}
 
-std::size_t PiecewiseEncoder::encode_start(std::string_view text, Ids& ids) {
-  if (cuts_anywhere_) {
-    encode_(text, ids);
-    return text.size();
-  }
-  if (text.size() <= 2 * cut_reach) return 0;
+PiecewiseEncoder::Piece PiecewiseEncoder::cut_start(std::string_view text) {
+  if (cuts_anywhere_) return rest(text);
+  if (text.size() <= 2 * cut_reach) return {};
   const std::size_t lowest = std::max(searched_, cut_reach);
   searched_ = text.size() - cut_reach;
   // A word's end nearly always ends a token too. Added tokens and some merges span it, so each is tried.
@@ -40,20 +37,20 @@ std::size_t PiecewiseEncoder::encode_start(std::string_view text, Ids& ids) {
     encode_(text.substr(first, last - first), across);
     tried_bytes += last - first;
     if (std::ranges::mismatch(before, across).in1 != before.end()) continue;
-    encode_rest(text.substr(0, cut), ids);
+    Piece piece = rest(text.substr(0, cut));
     context_ = text.substr(first, cut - first);
     context_ids_ = before.size();
     searched_ = 0;
-    return cut;
+    return piece;
   }
-  return 0;
+  return {};
 }
 
-void PiecewiseEncoder::encode_rest(std::string_view text, Ids& ids) const {
+void PiecewiseEncoder::encode(const Piece& piece, Ids& ids) const {
   const auto first = std::ssize(ids);
-  encode_(context_ + std::string(text), ids);
+  if (!piece.text.empty()) encode_(piece.text, ids);
   ids.erase(ids.begin() + first,
-            ids.begin() + std::min(first + static_cast<std::ptrdiff_t>(context_ids_), std::ssize(ids)));
+            ids.begin() + std::min(first + static_cast<std::ptrdiff_t>(piece.context_ids), std::ssize(ids)));
 }
 
 }  // namespace tessera::detail

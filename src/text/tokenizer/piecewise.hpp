@@ -19,11 +19,28 @@ class PiecewiseEncoder {
   /// `parts` must outlive the encoder.
   PiecewiseEncoder(const TokenizerParts& parts, bool special_tokens);
 
-  /// Appends the ids of the longest start of `text` that later text cannot change, and returns its size in bytes. The
-  /// next call gets the rest, with more text.
-  std::size_t encode_start(std::string_view text, Ids& ids);
-  /// Appends the ids of all that is left.
-  void encode_rest(std::string_view text, Ids& ids) const;
+  /// A part of the text, which any thread may encode.
+  struct Piece {
+    std::string text;               ///< With the end of the piece before it in front.
+    std::size_t context_bytes = 0;  ///< That end's size.
+    std::size_t context_ids = 0;
+
+    std::string_view own_text() const { return std::string_view(text).substr(context_bytes); }
+  };
+
+  /// The longest start of `text` whose ids later text cannot change. The next call gets the rest, with more text.
+  Piece cut_start(std::string_view text);
+  /// All that is left.
+  Piece rest(std::string_view text) const { return {context_ + std::string(text), context_.size(), context_ids_}; }
+  /// Appends a piece's ids.
+  void encode(const Piece& piece, Ids& ids) const;
+  /// Cuts and encodes a start, and returns its size in bytes.
+  std::size_t encode_start(std::string_view text, Ids& ids) {
+    const Piece piece = cut_start(text);
+    encode(piece, ids);
+    return piece.own_text().size();
+  }
+  void encode_rest(std::string_view text, Ids& ids) const { encode(rest(text), ids); }
 
  private:
   Encode encode_;

@@ -31,14 +31,11 @@ bool on_any_rank(Rank& rank, bool flag) {
 }
 
 void detail::together(Rank& rank, const std::function<void()>& work) {
-  const std::string own = failure_of(work);
-  if (!on_any_rank(rank, !own.empty())) return;
-  for (const std::string& failure : gather_bytes(rank, own)) {
-    if (failure.empty()) continue;
-    if (failure[0] == damage) throw DamagedCheckpoint(failure.substr(1));
-    if (failure[0] == bad_input) throw InputError(failure.substr(1));
-    throw Error(failure.substr(1));
-  }
+  const std::string failure = first_text(rank, failure_of(work));
+  if (failure.empty()) return;
+  if (failure[0] == damage) throw DamagedCheckpoint(failure.substr(1));
+  if (failure[0] == bad_input) throw InputError(failure.substr(1));
+  throw Error(failure.substr(1));
 }
 
 }  // namespace tessera

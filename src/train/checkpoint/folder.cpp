@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <random>
 
 #include "formats/file.hpp"
 #include "formats/output/places.hpp"
@@ -47,7 +48,11 @@ fs::path CheckpointFolder::path_of(const fs::path& folder, std::int64_t step) {
 }
 
 CheckpointFolder::CheckpointFolder(Rank& rank, fs::path folder, const CheckpointOptions& options)
-    : rank_(&rank), folder_(std::move(folder)), options_(options), lock_(std::make_unique<detail::Descriptor>()) {
+    : rank_(&rank),
+      folder_(std::move(folder)),
+      options_(options),
+      lock_(std::make_unique<detail::Descriptor>()),
+      writer_(std::make_unique<detail::CheckpointWriter>(rank, options)) {
   if (options.max_piece_bytes < size_of(DType::float32)) {
     refuse(folder_, "a piece of {} bytes has no room for an element", options.max_piece_bytes);
   }
@@ -61,11 +66,12 @@ CheckpointFolder::CheckpointFolder(Rank& rank, fs::path folder, const Checkpoint
     detail::remove_partial_checkpoints(folder_);
     detail::AtomicFile::remove_leftovers(folder_, probe_name);
   });
+  if (rank.mesh().size() > 1) require_shared();
   together(rank, [&] { const detail::AtomicFile probe(folder_ / probe_name); });
 }
 
 CheckpointFolder::CheckpointFolder(CheckpointFolder&&) noexcept = default;
-CheckpointFolder::~CheckpointFolder() = default;
+CheckpointFolder::~CheckpointFolder() { drop_save(); }
 
 // Only the first rank lists the folder, since on a network file system the others may see an older state.
 void CheckpointFolder::change_on_first_rank(const std::function<void()>& change) {
@@ -75,31 +81,99 @@ void CheckpointFolder::change_on_first_rank(const std::function<void()>& change)
     change();
     for (const std::int64_t step : steps_in(folder_)) listed.push_back(step);
   });
-  listed = detail::gather_numbers(*rank_, listed).front();
+  listed = detail::broadcast_numbers(*rank_, listed);
   steps_.assign(listed.begin(), listed.end());
 }
 
-fs::path CheckpointFolder::save(std::int64_t step, const CheckpointContents& contents) {
+// A folder of the same name on each host's own disk would otherwise fail only at the first save, or at resuming.
+void CheckpointFolder::require_shared() {
+  std::string name;
+  together(*rank_, [&] {
+    if (!rank_->is_first()) return;
+    name = fmt::format(".{}-{:x}.tmp", probe_name, std::random_device()());
+    detail::write_file(folder_ / name, "");
+  });
+  name = detail::first_text(*rank_, name);
+  const auto remove_token = [&] {
+    if (rank_->is_first()) detail::remove_entry(folder_ / name);
+  };
+  try {
+    together(*rank_, [&] {
+      if (detail::entry_exists(folder_ / name)) return;
+      refuse(folder_, "rank {} does not see what rank 0 writes here. All ranks need one file system for it.",
+             rank_->index());
+    });
+  } catch (const InputError&) {
+    remove_token();
+    throw;
+  }
+  remove_token();
+}
+
+fs::path CheckpointFolder::partial_path() const {
+  return detail::with_prefix(detail::partial_prefix, path_of(folder_, saving_.value()));
+}
+
+// A full disk gets its space back at once. If this fails too, the next run removes the folder.
+void CheckpointFolder::drop_save() noexcept try {
+  if (!writer_ || !saving_) return;
+  writer_->stop();
+  const fs::path partial = partial_path();
+  saving_.reset();
+  if (*lock_) fs::remove_all(partial);  // The first rank has the lock, and may itself be gone.
+} catch (const std::exception&) {
+  return;
+}
+
+void CheckpointFolder::begin_save(std::int64_t step, const CheckpointContents& contents, bool in_background) {
+  if (saving_) finish_save();
   if (step < 0) refuse(folder_, "cannot save step {}, which is negative", step);
   if (!steps_.empty() && step <= steps_.back()) {
     refuse(folder_, "already has step {}, so saving step {} there would mix two runs", steps_.back(), step);
   }
-  fs::path published = path_of(folder_, step);
-  const fs::path partial = detail::with_prefix(detail::partial_prefix, published);
+  saving_ = step;
   try {
-    change_on_first_rank([&] {
-      detail::remove_entry(partial);
-      detail::make_folder(partial);
+    together(*rank_, [&] {
+      if (!rank_->is_first()) return;
+      detail::remove_entry(partial_path());
+      detail::make_folder(partial_path());
     });
-    detail::write_checkpoint(*rank_, partial, step, contents, options_);
-    change_on_first_rank([&] { detail::rename_entry(partial, published); });
+    writer_->start(partial_path(), step, contents, in_background);
   } catch (...) {
-    // A full disk gets its space back at once. If this fails too, the next run removes the folder.
-    std::error_code ignored;
-    if (rank_->is_first()) fs::remove_all(partial, ignored);
+    drop_save();
     throw;
   }
+}
+
+fs::path CheckpointFolder::save(std::int64_t step, const CheckpointContents& contents) {
+  begin_save(step, contents, /*in_background=*/false);
+  return finish_save();
+}
+
+void CheckpointFolder::start_save(std::int64_t step, const CheckpointContents& contents) {
+  begin_save(step, contents, /*in_background=*/true);
+}
+
+bool CheckpointFolder::is_written() { return saving_ && !on_any_rank(*rank_, writer_->is_busy()); }
+
+fs::path CheckpointFolder::finish_save() {
+  if (!saving_) refuse(folder_, "no save has been started");
+  fs::path published = path_of(folder_, *saving_);
+  try {
+    writer_->finish();
+    change_on_first_rank([&] { detail::rename_entry(partial_path(), published); });
+  } catch (...) {
+    drop_save();
+    throw;
+  }
+  saving_.reset();
   return published;
+}
+
+void CheckpointFolder::cancel_save() {
+  writer_->stop();
+  rank_->barrier();  // No rank may still be creating a file in the folder.
+  drop_save();
 }
 
 void CheckpointFolder::keep_newest(std::int64_t count) {

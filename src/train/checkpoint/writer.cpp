@@ -1,11 +1,14 @@
 #include "train/checkpoint/writer.hpp"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "formats/file.hpp"
 #include "formats/json.hpp"
 #include "formats/weights/stored_codes.hpp"
 #include "parameter/parameter_state.hpp"
+#include "runtime/host_limits.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/formats/safetensors.hpp"
 #include "train/checkpoint/agreement.hpp"
@@ -74,31 +77,87 @@ StoredTensor plan(const Value& source, std::int64_t max_piece_bytes, std::vector
   return tensor;
 }
 
-/// Writes this rank's pieces, and returns their checksums in the manifest's order.
-std::vector<std::uint64_t> write_shard(Rank& rank, const fs::path& folder, const Manifest& manifest,
-                                       const Sources& sources) {
+/// All that decides how these tensors are cut and dealt out.
+std::string outline_of(const Sources& sources) {
+  std::string outline;
+  for (const auto& [name, source] : sources) {
+    const Value& value = source.value;
+    outline += fmt::format("{} {} {} {}\n", name, to_string(value.dtype()), to_string(value.layout()),
+                           to_string(sizes(value.shape())));
+  }
+  return outline;
+}
+
+/// The pieces that one rank writes, in the manifest's order.
+struct Shard {
+  struct Piece {
+    Array owner;  ///< While it is held here, an update of the parameter goes to new memory.
+    View view;
+  };
   std::vector<SafetensorsWriter::Entry> entries;
-  std::vector<View> views;
+  std::vector<Piece> pieces;
+  std::int64_t held_bytes = 0;  ///< What keeping the pieces as they are would take of the host's memory.
+};
+
+Shard shard_of_rank(Rank& rank, const Manifest& manifest, const Sources& sources) {
+  Shard shard;
   for (const auto& [name, tensor] : manifest.tensors) {
     const Value& source = sources.at(name).value;
     const Box part = source.form().box();
+    std::int64_t bytes = 0;
     for (const std::int64_t piece : tensor.grid.overlapping(part)) {
       if (tensor.shards[piece] != rank.index()) continue;
       const Box box = tensor.grid.box(piece);
-      entries.push_back({piece_name(name, piece), tensor.dtype, box.extents});
-      views.push_back(source.local().view().part(relative_to(part, box)));
+      shard.entries.push_back({piece_name(name, piece), tensor.dtype, box.extents});
+      shard.pieces.push_back({source.local(), source.local().view().part(relative_to(part, box))});
+      bytes += element_count(box.extents) * size_of(tensor.dtype);
     }
+    shard.held_bytes += bytes > 0 && !rank.device().cuda_stream() ? source.local().bytes() : bytes;
   }
-  if (entries.empty()) return {};
+  return shard;
+}
 
-  SafetensorsWriter file(folder / shard_name(rank.index()), entries);
+Array contiguous_copy(Device& device, const View& view) {
+  Array copy = device.empty(view.dtype, view.shape);
+  device.run(kernels::Copy{view, copy.view()});
+  return copy;
+}
+
+/// The ranks of a host take half of its spare memory at most.
+bool host_has_room(Rank& rank, std::int64_t bytes) {
+  const std::span<const int> hosts = rank.communicator().transport().hosts();
+  const std::int64_t sharers = hosts.empty() ? rank.mesh().size() : std::ranges::count(hosts, hosts[rank.index()]);
+  return bytes <= spare_memory() / 2 / sharers;
+}
+
+/// A GPU has no room for a second copy of its parameters, and its stream belongs to the rank's thread.
+void move_to_host(Shard& shard, Device& gpu, Device& host) {
+  for (Shard::Piece& piece : shard.pieces) {
+    const Array copy = host.empty(piece.view.dtype, piece.view.shape);
+    gpu.read(contiguous_copy(gpu, piece.view), {copy.view().data(), static_cast<std::size_t>(copy.bytes())});
+    piece = {copy, copy.view()};
+  }
+}
+
+/// Returns the pieces' checksums, and lets go of each as soon as it is written.
+std::vector<std::uint64_t> write_shard(const fs::path& path, Shard& shard, Device& device,
+                                       const std::atomic<bool>& stopping) {
+  if (shard.entries.empty()) return {};
+  SafetensorsWriter file(path, shard.entries);
   std::vector<std::uint64_t> checksums;
-  std::vector<std::byte> bytes;
-  for (const View& view : views) {
-    const Array piece = rank.device().empty(view.dtype, view.shape);
-    rank.device().run(kernels::Copy{view, piece.view()});
-    bytes.resize(piece.bytes());
-    rank.device().read(piece, bytes);
+  std::vector<std::byte> from_gpu;
+  for (Shard::Piece& held : shard.pieces) {
+    if (stopping) return {};
+    Shard::Piece piece = std::exchange(held, {});
+    if (!piece.view.contiguous() || device.cuda_stream()) {
+      piece.owner = contiguous_copy(device, piece.view);
+      piece.view = piece.owner.view();
+    }
+    std::span<std::byte> bytes(piece.view.data(), piece.view.size() * size_of(piece.view.dtype));
+    if (device.cuda_stream()) {
+      from_gpu.resize(bytes.size());
+      device.read(piece.owner, bytes = from_gpu);
+    }
     checksums.push_back(checksum(bytes));
     file.append(bytes);
   }
@@ -106,18 +165,29 @@ std::vector<std::uint64_t> write_shard(Rank& rank, const fs::path& folder, const
   return checksums;
 }
 
-/// Lets the user put files in the empty folder, makes them durable, and returns their checksums.
-std::map<std::string, std::uint64_t> add_files(const fs::path& folder, const CheckpointContents& contents) {
+/// Lets the user put files in the empty folder, and returns their names with those of the files to be copied.
+std::set<std::string> add_files(const fs::path& folder, const CheckpointContents& contents) {
   if (contents.add_files) contents.add_files(folder);
-  std::map<std::string, std::uint64_t> checksums;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
+  std::set<std::string> names = list_folder(folder);
+  for (const auto& [name, source] : contents.copied_files) names.insert(name);
+  for (const std::string& name : names) {
     require_utf8(name, "an added file's name");
-    if (name == manifest_name || (name.starts_with("shard-") && name.ends_with(".safetensors"))) {
+    if (name == manifest_name || name.find('/') != std::string::npos ||
+        (name.starts_with("shard-") && name.ends_with(".safetensors"))) {
       refuse("checkpoint", "an added file cannot have the name {}", name);
     }
-    checksums[name] = checksum_of_file(entry.path());
-    InputFile(entry.path()).sync();
+  }
+  return names;
+}
+
+/// Makes the added files durable, and returns their checksums.
+std::map<std::string, std::uint64_t> seal_files(const fs::path& folder, const std::set<std::string>& names,
+                                                const std::map<std::string, fs::path>& copied) {
+  std::map<std::string, std::uint64_t> checksums;
+  for (const std::string& name : names) {
+    if (copied.contains(name)) copy_file_whole(copied.at(name), folder / name);
+    checksums[name] = checksum_of_file(folder / name);
+    InputFile(folder / name).sync();
   }
   return checksums;
 }
@@ -125,6 +195,7 @@ std::map<std::string, std::uint64_t> add_files(const fs::path& folder, const Che
 void enter_checksums(const std::vector<std::vector<std::uint64_t>>& by_rank, Manifest& manifest) {
   std::vector<std::size_t> taken(by_rank.size());
   for (auto& [name, tensor] : manifest.tensors) {
+    tensor.checksums.clear();
     for (const std::int64_t shard : tensor.shards) tensor.checksums.push_back(by_rank[shard].at(taken[shard]++));
   }
 }
@@ -140,34 +211,71 @@ std::int64_t stored_bytes(const ParameterList& parameters) {
   return total;
 }
 
-void write_checkpoint(Rank& rank, const fs::path& folder, std::int64_t step, const CheckpointContents& contents,
-                      const CheckpointOptions& options) {
-  Manifest manifest{step, contents.values};
-  Sources sources;
-  together(rank, [&] {
+void CheckpointWriter::start(const fs::path& folder, std::int64_t step, const CheckpointContents& contents,
+                             bool in_background) {
+  folder_ = folder;
+  manifest_.step = step;
+  manifest_.values = contents.values;
+  stopping_ = false;
+  Shard shard;
+  std::set<std::string> added;
+  std::shared_ptr<Device> host;
+  together(rank_, [&] {
     for (const auto& [name, value] : contents.values.all()) {
       require_utf8(name, "a value's name");
       if (const auto* text = std::get_if<std::string>(&value)) require_utf8(*text, "the value '" + name + "'");
     }
-    sources = sources_of(contents);
-    std::vector<std::int64_t> bytes_by_rank(rank.mesh().size());
-    for (const auto& [name, source] : sources) {
-      manifest.tensors[name] = plan(source.value, options.max_piece_bytes, bytes_by_rank);
-      manifest.tensors[name].tiling = source.tiling;
+    const Sources sources = sources_of(contents);
+    if (std::string outline = outline_of(sources); outline != planned_for_) {
+      planned_for_.clear();
+      manifest_.tensors.clear();
+      std::vector<std::int64_t> bytes_by_rank(rank_.mesh().size());
+      for (const auto& [name, source] : sources)
+        manifest_.tensors[name] = plan(source.value, options_.max_piece_bytes, bytes_by_rank);
+      planned_for_ = std::move(outline);
     }
-    if (rank.is_first()) manifest.file_checksums = add_files(folder, contents);
+    for (const auto& [name, source] : sources) manifest_.tensors[name].tiling = source.tiling;
+    if (rank_.is_first()) added = add_files(folder, contents);
+
+    shard = shard_of_rank(rank_, manifest_, sources);
+    if (in_background && host_has_room(rank_, shard.held_bytes)) host = make_cpu_device(1);
+    if (host && rank_.device().cuda_stream()) move_to_host(shard, rank_.device(), *host);
   });
 
-  std::vector<std::uint64_t> own;
-  together(rank, [&] { own = write_shard(rank, folder, manifest, sources); });
-  const std::vector<std::vector<std::uint64_t>> checksums = gather_numbers(rank, own);
-  together(rank, [&] {
-    if (!rank.is_first()) return;
-    enter_checksums(checksums, manifest);
-    const std::string text = manifest.text();
-    Manifest::parse(text, folder / manifest_name);  // Never publish what the reader's limits would refuse.
-    write_file(folder / manifest_name, text);
+  std::packaged_task<Written()> write([this, host, added, own = std::move(shard),
+                                       copied = contents.copied_files]() mutable {
+    Shard taken = std::move(own);
+    return Written{write_shard(folder_ / shard_name(rank_.index()), taken, host ? *host : rank_.device(), stopping_),
+                   seal_files(folder_, added, copied)};
   });
+  if (!host) write();
+  written_ = !host ? write.get_future() : std::async(std::launch::async, [task = std::move(write)]() mutable {
+    task();
+    return task.get_future().get();
+  });
+}
+
+bool CheckpointWriter::is_busy() const {
+  return written_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+void CheckpointWriter::finish() {
+  Written own;
+  together(rank_, [&] { own = written_.get(); });
+  const std::vector<std::vector<std::uint64_t>> checksums = gather_numbers(rank_, own.piece_checksums);
+  together(rank_, [&] {
+    if (!rank_.is_first()) return;
+    manifest_.file_checksums = own.file_checksums;
+    enter_checksums(checksums, manifest_);
+    const std::string text = manifest_.text();
+    Manifest::parse(text, folder_ / manifest_name);  // Never publish what the reader's limits would refuse.
+    write_file(folder_ / manifest_name, text);
+  });
+}
+
+void CheckpointWriter::stop() noexcept {
+  stopping_ = true;
+  written_ = {};
 }
 
 }  // namespace tessera::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "data/shared_text.hpp"
 #include "formats/output/folder_change.hpp"
 #include "formats/output/log_file.hpp"
 #include "formats/output/places.hpp"
@@ -33,7 +34,7 @@ CheckpointFolder settled_checkpoints(Rank& rank, const fs::path& out) {
 std::int64_t first_ranks(Rank& rank, const std::function<std::int64_t()>& number) {
   std::vector<std::uint64_t> own{0};
   together(rank, [&] { own[0] = rank.is_first() ? number() : 0; });
-  return static_cast<std::int64_t>(gather_numbers(rank, own)[0][0]);
+  return static_cast<std::int64_t>(broadcast_numbers(rank, own)[0]);
 }
 
 std::string megabytes(std::int64_t bytes) { return fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6); }
@@ -96,6 +97,9 @@ void RunFolder::keep_replaced_log(const fs::path& log) const {
 }
 
 void RunFolder::finish() {
+  together(rank_, [&] {
+    if (rank_.is_first()) remove_shared_texts(checkpoints_of(out_));
+  });
   if (!aside_) return;
   aside_.reset();
   together(rank_, [&] {

@@ -47,7 +47,7 @@ class RunFolder {
 
   /// Copies the metrics of the run that this one replaces, before they are started anew. The copy goes with that run.
   void keep_replaced_log(const std::filesystem::path& log) const;
-  /// Call it after the export of a finished run. It removes the run that this one replaces.
+  /// Call it after the export of a finished run. It removes the run that this one replaces, and tokenized text.
   void finish();
 
  private:

@@ -29,7 +29,7 @@ bool SavePolicy::begin_save(std::int64_t step, bool asked_for) {
   const bool is_timed = !asked_for && !count_is_due(step);
   const bool displaces_one =
       (is_timed && !timed_steps_.empty()) || (rules_.keep > 0 && std::ssize(stored) >= rules_.keep);
-  last_step_ = step;
+  before_save_ = {std::exchange(last_step_, step), last_time_};
 
   const std::int64_t spare = folder_.free_bytes() - sizes_.checkpoint - sizes_.exported;
   short_of_room_ = spare < sizes_.checkpoint;

@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <cstdint>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "train/run/run_folder.hpp"
@@ -31,6 +33,8 @@ class SavePolicy {
   /// Starts both intervals anew, and says whether the disk has room to save now. Every rank must call it. A save that
   /// a hook `asked_for` is kept as a counted one is.
   bool begin_save(std::int64_t step, bool asked_for);
+  /// Makes that save due again, since its weights turned out to be unsound.
+  void take_back() { std::tie(last_step_, last_time_) = before_save_; }
   /// With the step that is being saved.
   const std::vector<std::int64_t>& timed_steps() const { return timed_steps_; }
   /// Call it on every rank after a save whose weights are sound.
@@ -44,6 +48,7 @@ class SavePolicy {
   SaveSizes sizes_;
   std::int64_t last_step_;
   Clock::time_point last_time_ = Clock::now();
+  std::pair<std::int64_t, Clock::time_point> before_save_;
   std::vector<std::int64_t> timed_steps_;
   bool short_of_room_ = false;
 };

@@ -39,7 +39,8 @@ void detail::note_left_out(const Reporter& reporter, const LeftOut& lost, std::i
     reporter.note(fmt::format("leaving out {} of {} examples {} ({})", lost.count, total, cause, lost.instance));
 }
 
-TokenData ModelSource::open_data(const DataSettings& data, std::int64_t default_length) const {
+TokenData ModelSource::open_data(const DataSettings& data, std::int64_t default_length,
+                                 const std::filesystem::path& shared_folder) const {
   check_settings(DataSettings(data).all());
   DataOptions options{.vocabulary = vocabulary(),
                       .length = data.seq.find(),
@@ -47,7 +48,8 @@ TokenData ModelSource::open_data(const DataSettings& data, std::int64_t default_
                       .seed = *settings().seed,
                       .media = state_->description.media,
                       .longest_default = std::min<std::int64_t>(4096, max_positions()),
-                      .pack = !*data.no_pack};
+                      .pack = !*data.no_pack,
+                      .shared_folder = shared_folder};
   if (data.document_end.has_value()) options.document_end = static_cast<std::int32_t>(*data.document_end);
   if (data.is_synthetic()) return TokenData::synthetic(options);
   if (std::ranges::count(*data.data, "synthetic") > 0) throw InputError("synthetic data cannot be mixed with files");

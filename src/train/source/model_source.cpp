@@ -25,14 +25,15 @@ std::unique_ptr<LanguageModel> build(const detail::SourceState& source, Rank& ra
   return model;
 }
 
-/// Weights that are loaded as bfloat16 stay so until they are trained, and a plan of a teacher must count that.
+/// Weights that are loaded as bfloat16 stay so until they are trained, and a plan of frozen ones must count that.
 void narrow_as_loaded(const detail::SourceState& source, const ParameterList& model) {
   const ModelConfig config = source.config.text_settings();
   const bool has_files = source.place.hub || (source.has_weights() && !source.checkpoint);
   if (!has_files || config.get<std::string>("dtype", config.get<std::string>("torch_dtype", "")) != "bfloat16") return;
   for (const NamedParameter& entry : model) {
     detail::ParameterState& state = entry.parameter.state();
-    if (!state.codes()) state.set_master(detail::cast(state.master(), DType::bfloat16));
+    if (!state.codes() && state.options.kind != ParameterKind::state)
+      state.set_master(detail::cast(state.master(), DType::bfloat16));
   }
 }
 
@@ -101,7 +102,10 @@ void ModelSource::fill(const LanguageModel& model) const {
   const detail::SourceState& source = *state_;
   const Rank& rank = model.rank();
   const std::uint64_t seed = *settings().seed;
-  if (!model.rank().device().holds_values()) return initialize_as_stored(model, config(), seed);
+  if (!model.rank().device().holds_values()) {
+    initialize_as_stored(model, config(), seed);
+    return narrow_as_loaded(source, model);
+  }
   source.require_fetched();
   source.explain_weights(rank);
   if (!has_weights()) return initialize_as_stored(model, config(), seed);
@@ -126,11 +130,7 @@ void ModelSource::fill(const LanguageModel& model) const {
 std::unique_ptr<LanguageModel> ModelSource::load(Rank& rank) const {
   auto model = create(rank);
   fill(*model);
-  if (rank.device().holds_values()) {
-    detail::note_quantization(*this, *model);
-  } else {
-    narrow_as_loaded(*state_, *model);
-  }
+  if (rank.device().holds_values()) detail::note_quantization(*this, *model);
   return model;
 }
 

@@ -53,7 +53,6 @@ Learner::Learner(Rank& rank, const ModelSource& source, const TrainSettings& set
     : options_(options),
       dropout_seed_(hash_text(*settings.seed, "dropout")),
       microbatches_(*settings.accumulate),
-      local_rows_(options.data && options.data->local),
       model_(model_to_train(rank, source, settings, options)),
       optimizer_(optimizer_for(*model_, settings, options)) {}
 
@@ -63,14 +62,26 @@ void Learner::make_objective() {
   if (!objective_) throw InputError("TrainerOptions::objective returned no objective");
 }
 
-Batch Learner::on_mesh(TokenBatch rows, bool local) const {
-  return local ? Batch::from_local(model_->rank(), std::move(rows)) : Batch(model_->rank(), std::move(rows));
+// An objective of the user's may look at the host's rows, and expect all of them.
+bool Learner::may_read_own_rows() const {
+  return !options_.objective && model_->takes_local_rows() && Batch::share_of(model_->rank()).count > 1;
 }
 
-StepReport Learner::step(TokenBatch rows, std::int64_t step, double learning_rate) {
+HeldRows Learner::read(const TrainingData& data, std::int64_t first_row, std::int64_t count) const {
+  if (options_.data || !may_read_own_rows() || microbatches_ > count)
+    return HeldRows::as_given(data, model_->rank(), first_row, count);
+  return HeldRows::own(data, model_->rank(), first_row, count, microbatches_);
+}
+
+HeldRows Learner::read_validation(const TrainingData& data, std::int64_t first_row, std::int64_t count) const {
+  if (options_.validation || !may_read_own_rows()) return HeldRows::as_given(data, model_->rank(), first_row, count);
+  return HeldRows::own(data, model_->rank(), first_row, count, 1);
+}
+
+StepReport Learner::step(HeldRows rows, std::int64_t step, double learning_rate) {
   const auto start = std::chrono::steady_clock::now();
-  if (!rows.dropout_seed) rows.dropout_seed = hash_step(dropout_seed_, step);
-  const Batch batch = on_mesh(std::move(rows), local_rows_);
+  rows.seed_dropout(hash_step(dropout_seed_, step));
+  const Batch batch = rows.on_mesh(model_->rank());
   // The optimizer's read of the norm brings these three along, so the host waits for a GPU once.
   const auto loss = start_accumulating(*model_, batch, microbatches_, objective_);
   model_->prepare_finish_step();
@@ -83,16 +94,16 @@ StepReport Learner::step(TokenBatch rows, std::int64_t step, double learning_rat
   return report;
 }
 
-LossSum Learner::measure(const TokenBatch& rows, bool local) const {
-  const Batch batch = on_mesh(rows, local);
+LossSum Learner::measure(const HeldRows& rows) const {
+  const Batch batch = rows.on_mesh(model_->rank());
   const double weight = weight_in_mean(batch);
   if (weight == 0) return {};
   return {evaluate(*model_, batch, 1, objective_) * weight, weight};
 }
 
-bool Learner::gives_finite_loss(const TokenBatch& rows) const {
+bool Learner::gives_finite_loss(const HeldRows& rows) const {
   // A microbatch is known to fit in memory.
-  for (const Batch& part : on_mesh(rows, local_rows_).microbatches(microbatches_)) {
+  for (const Batch& part : rows.on_mesh(model_->rank()).microbatches(microbatches_)) {
     if (weight_in_mean(part) > 0) return std::isfinite(evaluate(*model_, part, 1, objective_));
   }
   return true;

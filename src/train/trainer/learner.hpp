@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "tessera/train/trainer.hpp"
+#include "train/trainer/held_rows.hpp"
 
 namespace tessera::detail {
 
@@ -30,20 +30,25 @@ class Learner {
   /// Call it once the model has values.
   void make_objective();
 
+  ///@{
+  /// Rows of the run's training data and of its validation data. They do not communicate, and any thread may call them.
+  HeldRows read(const TrainingData& data, std::int64_t first_row, std::int64_t count) const;
+  HeldRows read_validation(const TrainingData& data, std::int64_t first_row, std::int64_t count) const;
+  ///@}
+
   /// Trains on rows of the training data. Unless they have a dropout seed, the run's seed and `step` make one.
-  StepReport step(TokenBatch rows, std::int64_t step, double learning_rate);
-  /// The loss on rows that fit in memory at once, without gradients. `local` is as in `TrainingData`.
-  LossSum measure(const TokenBatch& rows, bool local) const;
+  StepReport step(HeldRows rows, std::int64_t step, double learning_rate);
+  /// The loss on rows that fit in memory at once, without gradients.
+  LossSum measure(const HeldRows& rows) const;
   /// Whether the weights give a finite loss on a part of these rows of the training data.
-  bool gives_finite_loss(const TokenBatch& rows) const;
+  bool gives_finite_loss(const HeldRows& rows) const;
 
  private:
-  Batch on_mesh(TokenBatch rows, bool local) const;
+  bool may_read_own_rows() const;
 
   const TrainerOptions& options_;
   std::uint64_t dropout_seed_;
   std::int64_t microbatches_;
-  bool local_rows_;
   std::unique_ptr<LanguageModel> model_;
   std::unique_ptr<Optimizer> optimizer_;
   Objective objective_;

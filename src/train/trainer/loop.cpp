@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "train/checkpoint/agreement.hpp"
 #include "train/trainer/stop_signals.hpp"
@@ -40,9 +41,7 @@ std::string current_message() {
 
 /// Sets `failure` if any rank has one.
 void gather_failure(Rank& rank, const std::string& own, std::optional<std::string>& failure) {
-  for (const std::string& text : gather_bytes(rank, own)) {
-    if (!text.empty()) failure = text;
-  }
+  if (std::string text = first_text(rank, own); !text.empty()) failure = std::move(text);
 }
 
 }  // namespace
@@ -60,11 +59,11 @@ TrainingLoop::TrainingLoop(Run& run, RunFolder* folder)
       batch_(run.next_batch()),
       saved_step_(progress_.step) {}
 
-void TrainingLoop::train() {
-  if (hooks_.on_start) hooks_.on_start(run_.state());
+void TrainingLoop::take_steps() {
   while (progress_.step < *settings_.steps) {
     StepReport report = run_.step(batch_);
     const QuantizationMetrics codes = take_quantization_metrics(rank_);
+    judge_save(report);
     if (!report.result.applied) {
       run_.note(fmt::format("step {}: {}, so the weights stay as they were", progress_.step,
                             report.result.empty ? "the rows have no target" : "the gradient is not finite"));
@@ -77,13 +76,25 @@ void TrainingLoop::train() {
       requests.save |= later.save;
     }
     logs_.write(progress_.step, report, codes);
-    if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
+    if (progress_.skipped_in_a_row >= most_skipped_in_a_row) break;
     if (requests.stop || progress_.step == *settings_.steps) break;
     if (saves_ && (requests.save || requests.timed_save || saves_->count_is_due(progress_.step)))
       save_on_the_way(requests.save);
     if (hook_failure_) break;
   }
-  // Launchers kill soon after their signal, so nothing may come before this.
+}
+
+void TrainingLoop::train() {
+  if (hooks_.on_start) hooks_.on_start(run_.state());
+  try {
+    take_steps();
+  } catch (...) {
+    if (rank_.mesh().size() == 1) finish_save_on_the_way();  // Other ranks might be waiting in any collective.
+    throw;
+  }
+  finish_save_on_the_way();
+  if (progress_.skipped_in_a_row >= most_skipped_in_a_row) throw Error(not_finite());
+  // Launchers kill soon after their signal, so nothing else may come before this.
   if (folder_ != nullptr && progress_.step < *settings_.steps) save_last(true);
   if (!hooks_.on_end || hook_failure_) return;
   defer_failure([&] { hooks_.on_end(run_.state()); });
@@ -131,7 +142,7 @@ TrainingLoop::Requests TrainingLoop::agree(Requests own, const std::string& data
 
 // The next batch is read now, so that the ranks also agree on whether that worked.
 TrainingLoop::Requests TrainingLoop::prepare_next_step(const StepReport& report) {
-  std::optional<TokenBatch> next;
+  std::optional<HeldRows> next;
   std::string failure;
   try {
     if (progress_.step < *settings_.steps) next = run_.next_batch();
@@ -149,9 +160,9 @@ bool TrainingLoop::validation_is_due() const {
   return validation_ != nullptr && (progress_.step == *settings_.steps || (every > 0 && progress_.step % every == 0));
 }
 
-bool TrainingLoop::read_validation(std::int64_t first_row, std::int64_t count, TokenBatch& batch) {
+bool TrainingLoop::read_validation(std::int64_t first_row, std::int64_t count, HeldRows& batch) {
   try {
-    together(rank_, [&] { batch = validation_->read(rank_, first_row, count); });
+    together(rank_, [&] { batch = run_.learner().read_validation(*validation_, first_row, count); });
     return true;
   } catch (const CommunicationError&) {
     throw;
@@ -173,10 +184,10 @@ TrainingLoop::Requests TrainingLoop::validate(StepReport& report) {
   LossSum sum;
   for (std::int64_t first = 0; first < data.rows; first += rows) {
     if (agree({.stop = got_signal()}).stop) return {.stop = true};
-    TokenBatch batch;
+    HeldRows batch;
     if (!read_validation(first, std::min(rows, data.rows - first), batch)) return {.stop = data_failure_.has_value()};
     defer_failure([&] {
-      const LossSum part = run_.learner().measure(batch, data.local);
+      const LossSum part = run_.learner().measure(batch);
       sum = {sum.total + part.total, sum.weight + part.weight};
     });
   }
@@ -196,27 +207,56 @@ bool TrainingLoop::gives_finite_loss() {
   return is_finite;
 }
 
+void TrainingLoop::try_to_save(std::int64_t step, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const CommunicationError&) {
+    throw;
+  } catch (const Error& error) {
+    run_.note(fmt::format("step {}: {}. The run goes on, and will save again.", step, error.what()));
+  }
+}
+
 void TrainingLoop::save_on_the_way(bool asked_for) {
-  // It waits for sound weights, so that a diverging run does not push out its good checkpoints.
-  if (progress_.skipped_in_a_row > 0 || !gives_finite_loss() || hook_failure_) return;
+  if (progress_.skipped_in_a_row > 0) return;
+  finish_save_on_the_way();
   SavePolicy& saves = saves_.value();
   if (!saves.begin_save(progress_.step, asked_for)) {
     return run_.note(fmt::format("step {} is not saved, since the disk would lack room for the last", progress_.step));
   }
-  try {
-    save(true);
-    saves.prune();
-  } catch (const CommunicationError&) {
-    throw;
-  } catch (const Error& error) {
-    run_.note(fmt::format("step {}: {}. The run goes on, and will save again.", progress_.step, error.what()));
+  save_is_sound_ = false;
+  try_to_save(progress_.step, [&] {
+    logs_.sync();
+    folder_->checkpoints().start_save(progress_.step, run_.contents_to_save(saves.timed_steps(), true, true));
+  });
+}
+
+// A diverging run must not push out its good checkpoints.
+void TrainingLoop::judge_save(const StepReport& report) {
+  if (folder_ == nullptr || !folder_->checkpoints().saving()) return;
+  if (!std::exchange(save_is_sound_, true) && !report.result.empty && !std::isfinite(report.loss)) {
+    folder_->checkpoints().cancel_save();
+    saves_.value().take_back();
+  } else if (folder_->checkpoints().is_written()) {
+    finish_save_on_the_way();
   }
+}
+
+void TrainingLoop::finish_save_on_the_way() {
+  const std::optional<std::int64_t> step = folder_ != nullptr ? folder_->checkpoints().saving() : std::nullopt;
+  if (!step) return;
+  try_to_save(*step, [&] {
+    folder_->checkpoints().finish_save();
+    saved_step_ = *step;
+    if (save_is_sound_) saves_.value().prune();
+  });
 }
 
 void TrainingLoop::save(bool has_finite_loss, bool calls_hook) {
   if (saved_step_ == progress_.step) return;
   logs_.sync();
-  run_.save(*folder_, saves_.value().timed_steps(), has_finite_loss, calls_hook);
+  folder_->checkpoints().save(progress_.step,
+                              run_.contents_to_save(saves_.value().timed_steps(), has_finite_loss, calls_hook));
   saved_step_ = progress_.step;
 }
 
@@ -250,7 +290,8 @@ void TrainingLoop::save_and_export() {
   }
   if (!save_hook_failure_) saves_.value().prune();
   if (run_.updates() == 0 || (!finished && folder_->replaces())) return;
-  run_.export_model(*folder_);
+  if (*settings_.no_export && folder_->replaces()) return;
+  if (!*settings_.no_export) run_.export_model(*folder_);
   if (finished) folder_->finish();
 }
 

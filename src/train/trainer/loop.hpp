@@ -49,9 +49,15 @@ class TrainingLoop {
   /// Adds the loss to the report.
   Requests validate(StepReport& report);
   /// False if the validation data cannot be read.
-  bool read_validation(std::int64_t first_row, std::int64_t count, TokenBatch& batch);
+  bool read_validation(std::int64_t first_row, std::int64_t count, HeldRows& batch);
   bool gives_finite_loss();
+  void take_steps();
   void save_on_the_way(bool asked_for);
+  /// The step after a save on the way shows whether its weights are sound.
+  void judge_save(const StepReport& report);
+  void finish_save_on_the_way();
+  /// Reports a failure of `work`, which saves, and goes on.
+  void try_to_save(std::int64_t step, const std::function<void()>& work);
   void save(bool has_finite_loss, bool calls_hook = true);
   /// Saves even if `on_save` fails.
   void save_last(bool has_finite_loss);
@@ -67,8 +73,9 @@ class TrainingLoop {
   RunFolder* folder_;
   std::optional<SavePolicy> saves_;
   RunLogs logs_;
-  TokenBatch batch_;  ///< Of the next step, or else of the last.
+  HeldRows batch_;  ///< Of the next step, or else of the last.
   std::int64_t saved_step_;
+  bool save_is_sound_ = false;                    ///< Of the one that is being written.
   std::optional<std::string> data_failure_;       ///< Any rank's message.
   std::optional<std::string> hook_failure_;       ///< Any rank's message, once they have agreed.
   std::exception_ptr hook_exception_;             ///< What this rank's hook threw.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "formats/file.hpp"
+#include "formats/weights/shared_save.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/checkpoint/writer.hpp"
 #include "train/run/newest_model.hpp"
@@ -168,9 +169,18 @@ void Run::note(const std::string& text) const { SourceState::of(source_).note(mo
 
 void Run::note_quantization() const { detail::note_quantization(source_, model(), decoder_options(settings_)); }
 
-TokenBatch Run::next_batch() const { return inputs_.training.read(model().rank(), progress_.rows, *settings_.batch); }
+HeldRows Run::next_batch() {
+  const auto read = [this](std::int64_t first_row) {
+    return learner_.read(inputs_.training, first_row, *settings_.batch);
+  };
+  HeldRows rows = read_ahead_.valid() ? read_ahead_.get() : read(progress_.rows);
+  // A loader of the user's need not expect to run beside the step and its hooks.
+  if (inputs_.tokens && progress_.step + 1 < *settings_.steps)
+    read_ahead_ = std::async(std::launch::async, read, progress_.rows + *settings_.batch);
+  return rows;
+}
 
-StepReport Run::step(const TokenBatch& batch) {
+StepReport Run::step(const HeldRows& batch) {
   const auto& own_rate = inputs_.options.learning_rate;
   const std::int64_t step = progress_.step + 1;
   StepReport report = learner_.step(batch, step, own_rate ? own_rate(step, settings_) : schedule_.rate(step));
@@ -200,15 +210,15 @@ SaveSizes Run::save_sizes() const {
           .exported = weights.weight_count() * each + beside};
 }
 
-void Run::save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook) {
+CheckpointContents Run::contents_to_save(std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook) {
   progress_.timed_steps = std::move(timed_steps);
   CheckpointContents contents{.groups = {{model_group, stored_parameters()}, {optimizer_group, learner_.optimizer()}},
                               .values = record_run(inputs_, settings_, progress_, model()),
                               .add_files = [this](const std::filesystem::path& checkpoint) {
                                 source_.config().write(checkpoint);
                                 inputs_.companions.write_flat(checkpoint);
-                                if (tensor_source_) copy_file_whole(*tensor_source_, checkpoint / source_record);
                               }};
+  if (tensor_source_) contents.copied_files[source_record] = *tensor_source_;
   contents.values.set(updates_value, learner_.optimizer().updates())
       .set(run_values::reads_bytes, reads_bytes() ? 1 : 0);
   if (!has_finite_loss) contents.values.set(run_values::no_finite_loss, 1);
@@ -219,7 +229,8 @@ void Run::save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool ha
       add_own_contents(own, contents);
     });
   }
-  folder.checkpoints().save(progress_.step, contents);
+  changes_when_saved_ = model().rank().tape().parameter_changes;
+  return contents;
 }
 
 void Run::export_model(const RunFolder& folder) const {
@@ -230,7 +241,18 @@ void Run::export_model(const RunFolder& folder) const {
                          .replacement = folder.replacement()};
   SaveOptions how = save_options(settings_, inputs_.companions, facts);
   how.source = tensor_source_;
-  note_export(source_, model().rank(), save_model(stored_parameters(), source_.config(), *settings_.out, how));
+  Rank& rank = model().rank();
+  // A hook may have changed the weights since the checkpoint.
+  if (rank.mesh().size() == 1 || on_any_rank(rank, changes_when_saved_ != rank.tape().parameter_changes))
+    return note_export(source_, rank, save_model(stored_parameters(), source_.config(), *settings_.out, how));
+
+  std::optional<Checkpoint> checkpoint;
+  const auto fill = [&](const ParameterList& wanted) {
+    if (!checkpoint) checkpoint.emplace(CheckpointFolder::path_of(folder.checkpoints_path(), progress_.step));
+    checkpoint->load(model_group, wanted);
+  };
+  note_export(source_, rank,
+              save_model_in_shares(stored_parameters(), source_.config(), *settings_.out, how, fill, together));
 }
 
 }  // namespace tessera::detail

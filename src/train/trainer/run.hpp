@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <memory>
 
 #include "train/run/run_folder.hpp"
@@ -35,15 +36,15 @@ class Run {
   /// Lists what each product runs in.
   void note_quantization() const;
   /// The rows of the next step. It may throw on some ranks only, as when their file has changed.
-  TokenBatch next_batch() const;
-  StepReport step(const TokenBatch& batch);
+  HeldRows next_batch();
+  StepReport step(const HeldRows& batch);
 
   /// Takes all that saves need of the source, which may then change or go.
   void capture(RunFolder& folder);
   SaveSizes save_sizes() const;
-  /// Writes a checkpoint of the last step. All ranks throw if one does.
-  void save(RunFolder& folder, std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook);
-  /// Makes `--out` a model folder.
+  /// What a checkpoint of the last step holds. All ranks throw if one does.
+  CheckpointContents contents_to_save(std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook);
+  /// Makes `--out` a model folder. The last step must have been saved.
   void export_model(const RunFolder& folder) const;
 
  private:
@@ -61,6 +62,8 @@ class Run {
   Progress progress_;
   std::vector<NamedParameter> carried_;  ///< A checkpoint's prediction modules, if this run does not train them.
   std::optional<std::filesystem::path> tensor_source_;  ///< Becomes `SaveOptions::source`.
+  std::optional<std::uint64_t> changes_when_saved_;     ///< `Tape::parameter_changes` at the latest save.
+  std::future<HeldRows> read_ahead_;                    ///< The rows of the step after the next.
 };
 
 }  // namespace tessera::detail

@@ -117,7 +117,9 @@ void open_run_data(RunInputs& run, const Reporter& reporter) {
   const RunSettings& settings = run.settings;
   const std::int64_t vocabulary = run.source.vocabulary();
   if (run.options.validation) run.validation = checked_loader(*run.options.validation, "validation", vocabulary);
-  if (!run.options.data) run.tokens = run.source.open_data(settings);
+  const bool shares = settings.place().count > 1 && !settings.out->empty();
+  const std::filesystem::path shared_folder = shares ? checkpoints_of(*settings.out) : "";
+  if (!run.options.data) run.tokens = run.source.open_data(settings, DataOptions().default_length, shared_folder);
   if (settings.held_out) {
     if (!run.tokens) throw InputError("--validation: a share cannot be held out of TrainerOptions::data; name files");
     const DataSplit split = run.tokens->split(*settings.held_out);
@@ -131,7 +133,7 @@ void open_run_data(RunInputs& run, const Reporter& reporter) {
   DataSettings held_out = settings;
   held_out.data = *settings.validation;
   try {
-    run.validation = rows_in_order(run.source.open_data(held_out, run.training.length));
+    run.validation = rows_in_order(run.source.open_data(held_out, run.training.length, shared_folder));
   } catch (const InputError& error) {
     if (settings.validation.given()) throw;
     reporter.note(fmt::format("{}. The run goes on without validation.", error.what()));

@@ -119,6 +119,7 @@ void add_own_contents(const CheckpointContents& own, CheckpointContents& content
       throw InputError(fmt::format("on_save: the value '{}' is one of the run's. Choose another name", name));
     contents.values.set(name, value);
   }
+  contents.copied_files.insert(own.copied_files.begin(), own.copied_files.end());
   if (!own.add_files) return;
   contents.add_files = [of_user = own.add_files, of_run = contents.add_files](const std::filesystem::path& folder) {
     of_user(folder);

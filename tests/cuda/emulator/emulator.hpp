@@ -11,13 +11,18 @@ namespace emulator {
 /// A mistake that the back end is made to seem to make.
 enum class Planted : std::uint8_t {
   nothing,
-  missing_barrier,      ///< `__syncthreads` does nothing.
-  row_major_scales,     ///< Scales for tiles arrive as the library stores them, and not as cuBLASLt wants them.
-  compute_skips_wait,   ///< The compute stream does not wait for a collective.
-  transfer_skips_wait,  ///< The communication stream does not wait for its input.
+  missing_barrier,             ///< `__syncthreads` does nothing.
+  row_major_scales,            ///< Scales for tiles arrive as the library stores them, and not as cuBLASLt wants them.
+  compute_skips_wait,          ///< The compute stream does not wait for a collective.
+  transfer_skips_wait,         ///< The activations' stream does not wait for its input.
+  gradient_sum_skips_wait,     ///< Nor does the gradients' stream.
+  compute_skips_gradient_sum,  ///< The compute stream does not wait for that one.
   skipped_empty_send,
   failing_network,  ///< NCCL reports an asynchronous error instead of moving anything.
 };
+
+/// What NCCL does with calls that do not match. The real one does either of the last two.
+enum class Mismatch : std::uint8_t { is_violation, hangs, gives_garbage };
 
 struct Settings {
   int gpus = 8;
@@ -30,6 +35,7 @@ struct Settings {
   bool computes = true;     ///< Otherwise kernels are checked and counted, but do not run, and memory is not touched.
   int multiprocessors = 0;  ///< 0 gives so few that blocks loop.
   Planted planted = Planted::nothing;
+  Mismatch mismatch = Mismatch::is_violation;
 };
 
 /// Sets them for a scope.

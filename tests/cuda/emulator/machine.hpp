@@ -106,6 +106,7 @@ inline void enqueue_kernel(cudaStream_t stream, std::function<void()> work) {
 
 /// Says that the next work on `stream` touches these bytes. They must be the GPU's, and certain to exist by then.
 void use(cudaStream_t stream, const void* first, std::int64_t bytes);
+bool is_pinned(const void* first, std::size_t bytes);
 /// For work that is running: requires that they lie in one block of the GPU's that has not gone.
 void require_resident(const void* first, std::int64_t bytes);
 /// The blocks that exist as far as the streams have run.

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <list>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -33,22 +34,25 @@ struct Round {
   std::vector<Outgoing> outgoing;
   std::list<Incoming> incoming;
   std::function<void()> finish = [] {};
-  bool posted = false;
+  bool posted = false, mismatched = false;
 
   bool poll() {
     for (const Outgoing& message : std::exchange(posted, true) ? std::vector<Outgoing>() : outgoing) {
       post(message.path, message.header + "\n" + std::string(static_cast<const char*>(message.data), message.bytes));
     }
-    incoming.remove_if([](const Incoming& message) {
+    incoming.remove_if([this](const Incoming& message) {
       const std::optional<std::string> contents = collect(message.path);
       if (!contents) return false;
       const std::string header = contents->substr(0, contents->find('\n'));
-      if (header != message.header) throw Violation("NCCL calls do not match: " + header + " meets " + message.header);
-      message.take(contents->substr(header.size() + 1));
+      mismatched |= header != message.header;
+      if (mismatched && settings().mismatch == Mismatch::is_violation)
+        throw Violation("NCCL calls do not match: " + header + " meets " + message.header);
+      if (!mismatched) message.take(contents->substr(header.size() + 1));
       return true;
     });
     std::erase_if(outgoing, [](const Outgoing& message) { return !awaits_collection(message.path); });
     if (!incoming.empty() || !outgoing.empty()) return false;
+    if (mismatched) return settings().mismatch == Mismatch::gives_garbage;
     finish();
     return true;
   }
@@ -72,6 +76,8 @@ struct ncclComm {
   std::shared_ptr<emulator::Health> health = std::make_shared<emulator::Health>();
   std::function<bool()> in_progress{};
   ncclResult_t error = ncclSuccess;
+  std::string members{};  ///< Each one's node and GPU.
+  std::set<int> peers{};  ///< Those that sends and receives have connected it to.
 
   /// Messages of one kind between two ranks match in the order of their calls.
   std::string path(const char* kind, int from, int to, bool sending) {
@@ -135,7 +141,9 @@ ncclResult_t end_group() {
   if (ended.communicator == nullptr) return ncclSuccess;
   const auto health = ended.communicator->health;
   return begin(ended.communicator, [health, ended] {
-    for (const auto& [data, bytes] : ended.buffers) use(ended.stream, data, static_cast<std::int64_t>(bytes));
+    for (const auto& [data, bytes] : ended.buffers) {
+      if (!is_pinned(data, bytes)) use(ended.stream, data, static_cast<std::int64_t>(bytes));
+    }
     ++health->pending;
     enqueue_retrying(ended.stream, [health, round = ended.round]() mutable {
       if (settings().planted == Planted::failing_network) health->failed = true;
@@ -163,8 +171,9 @@ ncclResult_t operation(ncclComm* communicator, cudaStream_t stream, const Body& 
 }
 
 std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
-  require(type == ncclUint8 || type == ncclFloat32, "this NCCL type is not modelled");
-  return type == ncclFloat32 ? 4 * count : count;
+  require(type == ncclUint8 || type == ncclFloat32 || type == ncclInt32 || type == ncclInt64,
+          "this NCCL type is not modelled");
+  return (type == ncclUint8 ? 1 : type == ncclInt64 ? 8 : 4) * count;
 }
 
 std::string header_of(const char* call, std::size_t count, ncclDataType_t type) {
@@ -184,29 +193,44 @@ void add_collective(ncclComm* communicator, const std::string& header, const voi
   }
 }
 
-/// Adds from the last rank to the first, as NCCL is free to.
+/// Combines from the last rank to the first, as NCCL is free to.
+template <class T>
+void combine_backwards(const std::vector<std::string>& terms, ncclRedOp_t op, void* to, std::size_t count) {
+  auto* out = static_cast<T*>(to);
+  std::copy_n(reinterpret_cast<const T*>(terms.back().data()), count, out);
+  for (auto term = terms.rbegin() + 1; term != terms.rend(); ++term) {
+    std::transform(out, out + count, reinterpret_cast<const T*>(term->data()), out,
+                   [op](T a, T b) { return op == ncclSum ? a + b : std::max(a, b); });
+  }
+}
+
 ncclResult_t sum(const char* call, const void* from, void* to, std::size_t count, bool scatters, ncclDataType_t type,
                  ncclRedOp_t op, ncclComm* communicator, cudaStream_t stream) {
   return operation(communicator, stream, [&](Round& round) {
-    require(type == ncclFloat32 && op == ncclSum, "NCCL rounds narrow sums at every step, and its maximum drops a NaN");
-    ++counters().nccl_sums;
+    require(op == ncclSum || (op == ncclMax && type != ncclFloat32), "NCCL's maximum of floats drops a NaN");
+    require(type != ncclUint8, "sums of bytes are not modelled");
+    counters().nccl_sums += type == ncclFloat32 ? 1 : 0;
+    const std::size_t bytes = bytes_of(count, type);
     const auto terms = std::make_shared<std::vector<std::string>>(communicator->count);
-    add_collective(communicator, header_of(call, count, type), from, 4 * count, scatters ? 4 * count : 0,
+    add_collective(communicator, header_of(call, count, type), from, bytes, scatters ? bytes : 0,
                    [terms](int peer, const std::string& contents) { (*terms)[peer] = contents; });
-    group.buffers.emplace_back(to, 4 * count);
-    round.finish = [terms, count, out = static_cast<float*>(to)] {
-      std::fill_n(out, count, 0.0F);
-      std::ranges::reverse(*terms);
-      for (const std::string& term : *terms) {
-        for (std::size_t i = 0; i < count; ++i) out[i] += reinterpret_cast<const float*>(term.data())[i];
-      }
-    };
+    group.buffers.emplace_back(to, bytes);
+    const auto combine = type == ncclFloat32 ? combine_backwards<float>
+                         : type == ncclInt32 ? combine_backwards<std::int32_t>
+                                             : combine_backwards<std::int64_t>;
+    round.finish = [=] { combine(*terms, op, to, count); };
   });
 }
 
 bool blocks(const ncclConfig_t* config, bool otherwise) {
   require(config == nullptr || config->magic == 0xcafebeef, "an NCCL config was not initialised");
   return config == nullptr || config->blocking == NCCL_CONFIG_UNDEF_INT ? otherwise : config->blocking != 0;
+}
+
+void say_connections(const ncclComm& communicator) {
+  if (std::getenv("NCCL_DEBUG") == nullptr) return;
+  std::fprintf(stderr, "NCCL: connected to %zu of%s\n",
+               communicator.peers.size() - communicator.peers.count(communicator.rank), communicator.members.c_str());
 }
 
 std::string own_node() {
@@ -241,10 +265,12 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int count, ncclUniqueId id
   return nccl_call([&] {
     require(rank >= 0 && rank < count && id.internal[0] != 0, "NCCL is given no id, or a rank outside its count");
     *made = new ncclComm{id.internal, rank, count, current_ordinal(), blocks(config, true)};
-    return meet(*made, "init", own_node() + " " + std::to_string(current_ordinal()), [](std::vector<std::string> gpus) {
-      std::ranges::sort(gpus);
-      require(std::ranges::adjacent_find(gpus) == gpus.end(), "two ranks share a GPU");
-    });
+    return meet(*made, "init", own_node() + std::to_string(current_ordinal()),
+                [own = *made](std::vector<std::string> gpus) {
+                  for (const std::string& gpu : gpus) own->members += " " + gpu;
+                  std::ranges::sort(gpus);
+                  require(std::ranges::adjacent_find(gpus) == gpus.end(), "two ranks share a GPU");
+                });
   });
 }
 
@@ -257,19 +283,18 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* ma
     const std::string name =
         parent->name + "-" + std::to_string(parent->counted["splits"]++) + "c" + std::to_string(color);
     const bool blocking = blocks(config, parent->blocking);
-    const std::string own = std::to_string(color) + " " + std::to_string(key) + " " + own_node();
+    const std::string own =
+        std::to_string(color) + " " + std::to_string(key) + " " + own_node() + std::to_string(parent->ordinal);
     return meet(parent, "split", own, [=](const std::vector<std::string>& texts) {
       *made = new ncclComm{name, 0, 0, parent->ordinal, blocking};
-      std::string nodes;
       for (int peer = 0; peer < parent->count; ++peer) {
         if (std::stoi(texts[peer]) != color) continue;
         ++(*made)->count;
         (*made)->rank +=
             std::pair(std::stoi(texts[peer].substr(texts[peer].find(' '))), peer) < std::pair(key, parent->rank) ? 1
                                                                                                                  : 0;
-        nodes += " " + std::to_string(peer) + "@" + texts[peer].substr(texts[peer].rfind(' ') + 1);
+        (*made)->members += texts[peer].substr(texts[peer].rfind(' '));
       }
-      if (std::getenv("NCCL_DEBUG") != nullptr) std::fprintf(stderr, "NCCL split:%s\n", nodes.c_str());
       begin(*made, [] { return true; });
     });
   });
@@ -306,6 +331,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t communicator) {
   return nccl_call([&] {
     require_ready(communicator);
     communicator->finalized = true;
+    say_connections(*communicator);
     return begin(communicator, [health = communicator->health] { return health->pending == 0; });
   });
 }
@@ -344,6 +370,7 @@ ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, 
   if (count == 0 && settings().planted == Planted::skipped_empty_send) return ncclSuccess;
   return operation(communicator, stream, [&](Round& round) {
     require(peer >= 0 && peer < communicator->count, "there is no such peer");
+    communicator->peers.insert(peer);
     group.buffers.emplace_back(from, bytes_of(count, type));
     round.outgoing.push_back({communicator->path("pair", communicator->rank, peer, true),
                               header_of("a message", count, type), from, bytes_of(count, type)});
@@ -354,6 +381,7 @@ ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer
                       cudaStream_t stream) {
   return operation(communicator, stream, [&](Round& round) {
     require(peer >= 0 && peer < communicator->count, "there is no such peer");
+    communicator->peers.insert(peer);
     group.buffers.emplace_back(to, bytes_of(count, type));
     round.incoming.push_back(
         {communicator->path("pair", peer, communicator->rank, false), header_of("a message", count, type),

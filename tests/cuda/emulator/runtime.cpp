@@ -89,6 +89,9 @@ struct BlockEnd {
 };
 
 }  // namespace
+
+bool is_pinned(const void* first, std::size_t bytes) { return pinned.hold(first, bytes); }
+
 }  // namespace emulator
 
 using namespace emulator;
@@ -224,9 +227,13 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return runtime_call([&] {
-    const Planted skipped =
-        stream->priority == highest_priority ? Planted::transfer_skips_wait : Planted::compute_skips_wait;
-    if (!event->mark.stream || settings().planted == skipped) return;
+    if (!event->mark.stream) return;
+    constexpr int of_gradients = highest_priority + 2;
+    const Planted skipped = stream->priority == of_gradients               ? Planted::gradient_sum_skips_wait
+                            : stream->priority < 0                         ? Planted::transfer_skips_wait
+                            : event->mark.stream->priority == of_gradients ? Planted::compute_skips_gradient_sum
+                                                                           : Planted::compute_skips_wait;
+    if (settings().planted == skipped) return;
     require(event->gpu == stream->gpu, "waits between GPUs are not modelled");
     const auto lock = stream->gpu->enter();
     merge(stream->clock, event->mark.clock);

@@ -39,6 +39,15 @@ struct SortKeys {
   std::int64_t key_limit = 0;
 };
 
+/// For each choice, the group of `group_size` consecutive experts that has it, or `groups` if an earlier choice of its
+/// row is in that group too. A choice outside the groups counts as in the nearest.
+struct DistinctGroups {
+  View choices;  ///< int32 [rows, k]
+  View out;      ///< int32 [rows, k]
+  std::int64_t group_size = 1;
+  std::int64_t groups = 1;
+};
+
 /// For rows that arrive in runs of `counts[sender, expert]`, where each lies once they are sorted by expert, stably.
 struct PlaceRuns {
   View counts;  ///< int32 [senders, experts], none negative.

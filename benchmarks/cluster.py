@@ -16,7 +16,7 @@ from pathlib import Path
 
 HOSTS = [f"10.77.0.{number}" for number in range(1, 5)]
 NETWORK = "10.77.0.0/24"
-STEPS = 8
+STEPS = 6
 MODEL = ["--model", "qwen3-tiny", "--set", "num_hidden_layers=16", "--set", "hidden_size=256"]
 MODEL += ["--set", "intermediate_size=768", "--set", "head_dim=64", "--set", "vocab_size=257"]
 JOB = ["train", *MODEL, "--data", "synthetic", "--seq", "256", "--batch", "12", "--threads", "1", "--json"]

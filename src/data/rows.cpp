@@ -110,7 +110,7 @@ void Rows::copy(std::int64_t row, TokenBatch& batch, std::int64_t batch_row) con
   const std::vector<std::uint8_t> marks = marks_of(*ids_, span.first, span.size);
   std::vector<std::int64_t> window(span.size);
   ids_->read(span.first, window);
-  // A stored survey knows nothing of the model's placeholders, and may be wrong about a file that was edited.
+  // A stored survey may be wrong about a file that was edited.
   for (std::int64_t i = 0; i < span.size; ++i) {
     if (window[i] < 0 || window[i] >= vocabulary_)
       refuse(origin_, "{} is outside the vocabulary of {}", ids_->describe(window[i], span.first + i), vocabulary_);

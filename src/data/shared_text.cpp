@@ -1,5 +1,7 @@
 #include "data/shared_text.hpp"
 
+#include "data/survey.hpp"
+
 #include <fmt/format.h>
 
 #include "data/byte_stream.hpp"
@@ -74,7 +76,9 @@ SharedText open_shared_text(const std::vector<std::filesystem::path>& texts, con
   const auto end = [=](const IdSource* ids) {
     delete ids;
     std::error_code ignored;
-    if (is_maker && std::filesystem::remove(file, ignored)) std::filesystem::remove(lock, ignored);
+    if (!is_maker || !std::filesystem::remove(file, ignored)) return;
+    std::filesystem::remove(lock, ignored);
+    std::filesystem::remove(survey_beside(file), ignored);
   };
   SharedText shared{{open_token_file(InputFile(file), options.text).release(), end}, file, {}};
   shared.counts.without_reply = {parse_number<std::int64_t>(noted.at("without_reply")).value_or(0),
@@ -85,7 +89,7 @@ SharedText open_shared_text(const std::vector<std::filesystem::path>& texts, con
 
 void remove_shared_texts(const std::filesystem::path& folder) {
   for (const std::string& name : list_folder(folder)) {
-    if (name.starts_with(shared_text_prefix)) remove_entry(folder / name);
+    if (name.find(shared_text_prefix) <= 1) remove_entry(folder / name);
   }
   AtomicFile::remove_leftovers(folder, shared_text_prefix);
 }

@@ -16,7 +16,7 @@ namespace {
 
 /// Opens and locks the hidden file that keeps the survey of `file`. It stays closed where there can be none.
 void open_survey_beside(const std::filesystem::path& file, Descriptor& holder) {
-  const std::filesystem::path path = file.parent_path() / ("." + file.filename().string() + ".survey");
+  const std::filesystem::path path = survey_beside(file);
   try {
     require_unprotected(std::filesystem::absolute(path).parent_path());
     await_lock(path, holder);
@@ -25,7 +25,25 @@ void open_survey_beside(const std::filesystem::path& file, Descriptor& holder) {
   }
 }
 
+/// Stands for the ids without reading them all: their number, and a few stretches from all over.
+std::uint64_t sampled_hash(const IdSource& ids) {
+  constexpr std::int64_t stretches = 32, length = 256;
+  std::uint64_t hash = ids.size();
+  std::vector<std::int64_t> sample(length);
+  for (std::int64_t i = 0; i < stretches; ++i) {
+    const std::int64_t first = (ids.size() - length) * i / (stretches - 1);
+    ids.read(first, sample);
+    for (const std::int64_t id : sample) hash = hash_step(hash, id);
+    for (const std::uint8_t mark : marks_of(ids, first, length)) hash = hash_step(hash, mark);
+  }
+  return hash;
+}
+
 }  // namespace
+
+std::string survey_to_store(const IdSource& ids, const DataOptions& options, const std::string& origin) {
+  return ids.size() < ids_worth_a_stored_survey ? "" : survey_ids(ids, options, origin).text(sampled_hash(ids));
+}
 
 std::string IdSurvey::text(std::uint64_t owner) const {
   const std::string numbers =
@@ -90,16 +108,21 @@ IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::
 
 IdSurvey survey_file(const IdSource& ids, const DataOptions& options, const std::filesystem::path& file) {
   if (ids.size() < ids_worth_a_stored_survey) return survey_ids(ids, options, file);
-  std::optional<IdSurvey> survey = IdSurvey::parse(ids.stored_survey(), ids.size());
+  // Only a pass that knew a model's placeholders vouches that there are none.
+  const MediaMarks media = options.media.value_or(MediaMarks());
+  std::uint64_t owner = sampled_hash(ids);
+  std::optional<IdSurvey> survey = options.media ? std::nullopt : IdSurvey::parse(ids.stored_survey(), owner);
   if (!survey) {
+    for (const std::int64_t id : {media.start, media.image, media.video}) owner = hash_step(owner, id);
+    owner = hash_step(owner, ids.stamp());
     Descriptor beside;
     open_survey_beside(file, beside);
     std::string text(256, '\0');
     text.resize(std::max<std::int64_t>(beside.read(0, std::as_writable_bytes(std::span(text))), 0));
-    survey = IdSurvey::parse(text, ids.stamp());
+    survey = IdSurvey::parse(text, owner);
     if (!survey) {
       survey = survey_ids(ids, options, file);
-      text = survey->text(ids.stamp());
+      text = survey->text(owner);
       if (::ftruncate(beside.get(), 0) == 0) beside.write(std::as_bytes(std::span(text)));
     }
   }

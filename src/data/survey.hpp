@@ -28,11 +28,19 @@ struct IdSurvey {
 inline constexpr std::int64_t ids_worth_a_stored_survey = 1 << 20;
 inline constexpr std::int64_t ids_per_read = 1 << 16;
 
+/// The hidden file that keeps the survey of `file`.
+inline std::filesystem::path survey_beside(const std::filesystem::path& file) {
+  return file.parent_path() / ("." + file.filename().string() + ".survey");
+}
+
 /// Up to `count` marks from `first`.
 std::vector<std::uint8_t> marks_of(const IdSource& ids, std::int64_t first, std::int64_t count);
 
 /// Hashes and counts a source's documents, and checks every id.
 IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::string& origin);
+
+/// The same as a text for a file's header. It is empty if there are few ids.
+std::string survey_to_store(const IdSource& ids, const DataOptions& options, const std::string& origin);
 
 /// The same for the ids in `file`, without reading them if the file has a survey, or has one beside it. Otherwise one
 /// is left there if the folder allows, and processes that come meanwhile wait for it.

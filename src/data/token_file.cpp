@@ -102,7 +102,8 @@ std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptio
 void write_token_file(const std::filesystem::path& out, const ScratchIds& ids, const TextOptions& options,
                       std::map<std::string, std::string> metadata) {
   metadata.insert({{token_format_key, token_format}, {"tokenizer", name_of(options.tokenizer())}});
-  if (ids.size() >= ids_worth_a_stored_survey) metadata["survey"] = survey_ids(ids, any_ids(), out).text(ids.size());
+  if (std::string survey = survey_to_store(ids, any_ids(), out); !survey.empty())
+    metadata["survey"] = std::move(survey);
   SafetensorsWriter writer(out, {{"ids", DType::int32, {ids.size()}}, {"marks", DType::int8, {ids.size()}, "U8"}},
                            metadata);
   copy_out(ids, true, [&](std::span<const std::byte> bytes) { writer.append(bytes); });

@@ -91,6 +91,7 @@ TEST_CASE("Opening tokenized data reads its header") {
   CHECK(bytes_read_by(open) < 300'000);
   CHECK(fingerprint == TokenData::open(text, options).fingerprint());
   CHECK_THROWS_WITH(TokenData::open(file, {.vocabulary = 100}), says("outside the vocabulary of 100"));
+  CHECK_THROWS_WITH(TokenData::open(file, {.vocabulary = 256, .media = MediaMarks{'r', 'a'}}), says("image"));
   if (file.extension() != ".npy") return;
 
   // A file from elsewhere, or one that has changed, is read once.

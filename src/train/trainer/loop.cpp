@@ -290,7 +290,6 @@ void TrainingLoop::save_and_export() {
   }
   if (!save_hook_failure_) saves_.value().prune();
   if (run_.updates() == 0 || (!finished && folder_->replaces())) return;
-  if (*settings_.no_export && folder_->replaces()) return;
   if (!*settings_.no_export) run_.export_model(*folder_);
   if (finished) folder_->finish();
 }

@@ -207,7 +207,7 @@ SaveSizes Run::save_sizes() const {
   // FP8 exports keep their tables and vectors in a wider type.
   const std::int64_t each = std::max<std::int64_t>(size_of(dtype_named(*settings_.weights)), 2);
   return {.checkpoint = stored_bytes(weights) + stored_bytes(learner_.optimizer()) + beside,
-          .exported = weights.weight_count() * each + beside};
+          .exported = *settings_.no_export ? 0 : weights.weight_count() * each + beside};
 }
 
 CheckpointContents Run::contents_to_save(std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook) {

@@ -119,10 +119,14 @@ void add_own_contents(const CheckpointContents& own, CheckpointContents& content
       throw InputError(fmt::format("on_save: the value '{}' is one of the run's. Choose another name", name));
     contents.values.set(name, value);
   }
-  contents.copied_files.insert(own.copied_files.begin(), own.copied_files.end());
-  if (!own.add_files) return;
-  contents.add_files = [of_user = own.add_files, of_run = contents.add_files](const std::filesystem::path& folder) {
-    of_user(folder);
+  // A hook cannot tell when a background save ends, so its files are copied at the start.
+  contents.add_files = [of_user = own.add_files, copied = own.copied_files,
+                        of_run = contents.add_files](const std::filesystem::path& folder) {
+    for (const auto& [name, file] : copied) {
+      if (name.find('/') != std::string::npos) throw InputError("on_save: a copied file cannot have the name " + name);
+      copy_file_whole(file, folder / name);
+    }
+    if (of_user) of_user(folder);
     of_run(folder);
   };
 }

@@ -48,6 +48,8 @@ std::unique_ptr<RunFolder> claim_output(Rank& rank, const RunInputs& inputs) {
                     "--overwrite, or choose another folder.",
                     *settings.out, steps.back()));
   }
+  if (*settings.no_export && folder->replaces())
+    throw InputError("--no-export: this run began with --overwrite, and only its export replaces the earlier model");
   together(rank, [&] {
     if (rank.is_first()) require_vacancy(inputs.source, settings, !steps.empty() || folder->replaces());
   });

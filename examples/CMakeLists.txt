@@ -1,6 +1,6 @@
 # Each example is a program in bin/. tests/cli runs them.
 foreach(example auto_mode custom_trainer deepseek distillation own_gradient own_operation own_optimizer
-                own_rules qk_norm quantization qwen3_5_fp8 qwen3_moe)
+                own_rules pipeline qk_norm quantization qwen3_5_fp8 qwen3_moe)
   tessera_add_program(${example} ${example}.cpp)
   target_compile_options(${example} PRIVATE -Og)  # The work is in the library.
 endforeach()

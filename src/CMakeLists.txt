@@ -22,7 +22,7 @@ function(tessera_add_library target name)
 endfunction()
 
 # tessera::core has tensors, gradients, kernels, collectives and modules, and reads no file.
-tessera_add_library(tessera-core core runtime comm tensor raw quant parameter nn)
+tessera_add_library(tessera-core core runtime comm tensor raw quant parameter nn pipeline)
 target_link_libraries(tessera-core PUBLIC Threads::Threads PRIVATE OpenMP::OpenMP_CXX hwy::hwy tessera::dnnl tessera::re2)
 tessera_compile_by_folder(tessera-core)
 add_subdirectory(comm/mpi)

@@ -26,6 +26,7 @@
 #include "tessera/models/qwen3_custom_moe.hpp"
 #include "tessera/models/qwen3_moe.hpp"
 #include "tessera/parameter/matrices.hpp"
+#include "tessera/pipeline/boundary.hpp"
 #include "tessera/plan/explain.hpp"
 #include "tessera/plan/plan.hpp"
 #include "tessera/plan/report.hpp"

@@ -52,7 +52,9 @@ Json headline_of(const Plan& plan, const Hardware& hardware, double tokens) {
   result.update(Json{{"reserved_bytes", plan.memory.reserved},
                      {"remat", choices.remat},
                      {"zero1", choices.zero1},
-                     {"accumulate", choices.accumulate}});
+                     {"accumulate", choices.accumulate},
+                     {"batch_split", choices.batch_split},
+                     {"pipeline_chunks", choices.pipeline_chunks}});
   if (const std::optional<bool> fits = plan.fits(hardware)) result["fits"] = *fits;
   result["step_seconds"] = plan.seconds;
   result["compute_seconds"] = plan.compute_seconds();
@@ -87,7 +89,13 @@ Json details_of(const Plan& plan, const Hardware& hardware) {
                     {"gradients", plan.memory.gradients},
                     {"optimizer", plan.memory.optimizer},
                     {"activations", plan.memory.activations}};
+  Json stages = Json::array();
+  for (const auto& [parameters, own, busy] : plan.stages)
+    stages.push_back({{"parameters", parameters}, {"peak_bytes_per_rank", own.peak()}, {"busy_seconds", busy}});
   return {{"parameters", plan.parameters},
+          {"stages", stages},
+          {"pipeline_cuts", plan.pipeline_cuts},
+          {"bubble_seconds", plan.bubble_seconds()},
           {"ranks", plan.mesh.size()},
           {"hardware", hardware.name},
           {"memory", memory},

@@ -8,7 +8,7 @@ std::string line_of(const Json& result) { return result.dump(-1, ' ', false, Jso
 
 Json bytes_by_axis(const std::vector<Traffic>& traffic) {
   Json by_axis;
-  for (const Name& axis : Mesh::standard_axes) {
+  for (const Name& axis : Axes{Mesh::stage_axis} | Mesh::standard_axes) {
     std::int64_t bytes = 0;
     for (const Traffic& entry : traffic) bytes += entry.axes.contains(axis) ? entry.bytes : 0;
     by_axis[to_string(axis)] = bytes;

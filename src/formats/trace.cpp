@@ -26,9 +26,11 @@ std::string events_of(std::vector<Timeline::Span> spans, int rank) {
   std::ranges::stable_sort(spans, {}, &Timeline::Span::start);
   std::string text =
       name_event("process_name", rank, 0, fmt::format("rank {}", rank)) + name_event("thread_name", rank, 1, "compute");
+  if (std::ranges::count(spans, Timeline::Track::schedule, &Timeline::Span::track) > 0)
+    text += name_event("thread_name", rank, 0, "pipeline schedule");
   std::vector<double> busy_until;
   for (const Timeline::Span& span : spans) {
-    std::size_t track = 1;
+    std::size_t track = span.track == Timeline::Track::schedule ? 0 : 1;
     if (span.track == Timeline::Track::transfer) {
       const std::size_t lane =
           std::ranges::find_if(busy_until, [&](double end) { return end <= span.start; }) - busy_until.begin();

@@ -6,6 +6,7 @@
 
 #include "formats/weights/table_choice.hpp"
 #include "models/missed_weights.hpp"
+#include "models/stage_cuts.hpp"
 
 namespace tessera {
 namespace {
@@ -47,9 +48,13 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
   if (options.compute != DType::float32 && options.compute != DType::bfloat16)
     throw InputError(fmt::format("a model computes in float32 or bfloat16, not in {}", to_string(options.compute)));
   try {
-    std::unique_ptr<LanguageModel> model = family.build(rank, description, options);
-    for (const NamedParameter& entry : detail::weights_missed_by(options.decoder.recipe, *model))
-      entry.parameter.set_recipe(options.decoder.recipe);
+    const auto build = [&](Rank& on, const ModelOptions& how) {
+      std::unique_ptr<LanguageModel> built = family.build(on, description, how);
+      for (const NamedParameter& entry : detail::weights_missed_by(how.decoder.recipe, *built))
+        entry.parameter.set_recipe(how.decoder.recipe);
+      return built;
+    };
+    auto model = build(rank, detail::with_pipeline_cuts(rank, options, description.max_positions, build));
     detail::remember_tables(*model, [registry, config](const ModelConfig& given) -> WeightTable {
       if (registry.find_family_of(given) != nullptr) return registry.weight_table(given);
       // Files without a config have a tensor for each parameter. A square one would not show that it is transposed.

@@ -27,6 +27,13 @@ LanguageModel::Scalar LanguageModel::training_loss(const TokenBatch& part, const
   return summed_loss(part) / static_cast<float>(std::max<std::int64_t>(whole.counted_targets(), 1));
 }
 
+LanguageModel::Scalar LanguageModel::run_pipeline(const std::vector<Batch>& /*parts*/, const Objective& /*objective*/,
+                                                  const std::function<Scalar(const Batch&)>& /*loss_of*/) const {
+  throw LayoutError(Fault::indivisible,
+                    "this model has no layers to cut into pipeline stages. Derive it from DecoderBase, or train it "
+                    "with Boundary::run.");
+}
+
 ShardedTensor<float, Auto> LanguageModel::continued_logits(const TokenBatch& batch, std::int64_t first_position,
                                                            DecodingCache& cache) const {
   if (!uses_cache()) throw InputError("continued_logits: this model does not use a cache. Call logits on whole rows.");

@@ -77,10 +77,6 @@ ModelOutput::Scalar next_token_loss(const ModelOutput& output) {
   return output.cross_entropy() / output.batch().mean_divisor();
 }
 
-void detail::add_term(std::optional<ModelOutput::Scalar>& total, const ModelOutput::Scalar& term) {
-  total = total ? *total + tessera::reshard(term, total->layout()) : term;
-}
-
 detail::Value detail::with_backward_hook(const Value& x, const Value* aux_loss, std::function<void()> on_backward) {
   if (!x.rank().tape().recording) return x;
   std::optional<Form> seed;

@@ -7,7 +7,6 @@
 #include "nn/path_pattern.hpp"
 #include "parameter/parameter_state.hpp"
 #include "runtime/hash.hpp"
-#include "runtime/parse_number.hpp"
 #include "tessera/runtime/suggest.hpp"
 
 namespace tessera {
@@ -29,22 +28,17 @@ void ParameterVisitor::operator()(std::string_view name, const AnyParameter& par
 }
 
 void ParameterVisitor::join_layer(detail::ParameterState& state) {
-  const std::string_view path = state.name;
-  for (std::size_t first = 0, end = 0; first < path.size(); first = end + 1) {
-    end = std::min(path.find('.', first), path.size());
-    const auto number = detail::parse_number<std::uint32_t>(std::string(path.substr(first, end - first)));
-    if (!number) continue;
-    std::shared_ptr<detail::Layer>& layer = layers_[std::string(path.substr(0, end))];
-    if (!layer) layer = std::make_shared<detail::Layer>();
-    state.layer = layer;
-    state.path_in_layer = path.substr(end);
-    layer->parameters[state.path_in_layer] = state.weak_from_this();
-    const auto before = layers_.find(fmt::format("{}{}", path.substr(0, first), std::int64_t{*number} - 1));
-    if (before == layers_.end()) return;
-    layer->previous = before->second;
-    before->second->next = layer;
-    return;
-  }
+  const std::optional<detail::LayerPath> path = detail::layer_path(state.name);
+  if (!path) return;
+  std::shared_ptr<detail::Layer>& layer = layers_[fmt::format("{}{}", path->list, path->number)];
+  if (!layer) layer = std::make_shared<detail::Layer>();
+  state.layer = layer;
+  state.path_in_layer = path->rest;
+  layer->parameters[state.path_in_layer] = state.weak_from_this();
+  const auto before = layers_.find(fmt::format("{}{}", path->list, path->number - 1));
+  if (before == layers_.end()) return;
+  layer->previous = before->second;
+  before->second->next = layer;
 }
 
 AnyParameter ParameterList::at(std::string_view path) const {
@@ -66,6 +60,10 @@ std::int64_t ParameterList::weight_count() const {
 
 void initialize(const ParameterList& parameters, std::uint64_t seed) {
   for (const NamedParameter& entry : parameters) entry.parameter.initialize(detail::hash_text(seed, entry.path));
+}
+
+void place_on_stage(const ParameterList& parameters, int stage) {
+  for (const NamedParameter& entry : parameters) entry.parameter.place_on_stages({stage});
 }
 
 int freeze(const ParameterList& parameters, const std::string& pattern) {

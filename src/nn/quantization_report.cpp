@@ -50,8 +50,8 @@ std::vector<ProductReport> quantization_report(const ParameterList& parameters) 
   for (const NamedParameter& entry : parameters) {
     if (!detail::is_product_weight(entry.parameter)) continue;
     const detail::ParameterState& state = entry.parameter.state();
-    report.push_back(
-        {entry.path, entry.parameter.operation(), state.last_run.value_or(state.recipe), state.codes().has_value()});
+    report.push_back({entry.path, entry.parameter.operation(), state.last_run.value_or(state.recipe),
+                      state.codes() || state.has_codes_elsewhere});
   }
   return report;
 }

@@ -8,7 +8,8 @@
 namespace tessera {
 
 RouterState::RouterState(Rank& rank, std::int64_t experts, bool biased)
-    : experts_(experts),
+    : rank_(&rank),
+      experts_(experts),
       counts_(std::make_shared<std::optional<ShardedTensor<std::int32_t, Auto>>>()),
       summed_(std::make_shared<std::function<ExpertLoad()>>()) {
   if (!biased) return;
@@ -47,9 +48,13 @@ void RouterState::start_sums(const std::vector<RouterState>& routers) {
   std::vector<std::pair<const RouterState*, detail::Value>> terms;
   std::int64_t size = 0;
   for (const RouterState& router : routers) {
-    if (!*router.counts_ || *router.summed_) continue;
+    if (*router.summed_) continue;
+    // Every pipeline stage learns every router's load.
+    if (!*router.counts_ && router.rank_->mesh().stages() > 1)
+      *router.counts_ = zeros<std::int32_t, P<"options">>(*router.rank_, {router.experts_});
+    if (!*router.counts_) continue;
     const detail::Value counts = std::exchange(*router.counts_, std::nullopt).value().untyped();
-    const Layout pending = Layout(counts.layout().names()).with_unreduced(counts.rank().mesh().active_axes());
+    const Layout pending = Layout(counts.layout().names()).with_unreduced(counts.rank().mesh().axes_within_stage());
     terms.emplace_back(&router, detail::moved(counts, pending));
     size += router.experts_;
   }
@@ -78,7 +83,7 @@ ExpertLoad RouterState::finish_step(float bias_rate) const {
   const auto summed = std::exchange(*summed_, nullptr);
   ExpertLoad load = summed ? summed() : ExpertLoad(experts_, 0);
   if (!summed) return load;
-  if (!bias_ || bias_rate == 0) return load;
+  if (!bias_ || bias_rate == 0 || !bias_->is_on_this_stage()) return load;
 
   // The comparison with the mean is made in integers, so that no update is lost or reversed.
   const std::int64_t total = std::accumulate(load.begin(), load.end(), std::int64_t{0});

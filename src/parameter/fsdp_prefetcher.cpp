@@ -77,12 +77,15 @@ void Prefetcher::enter(const std::shared_ptr<const Gather>& gather) {
 }
 
 Array Prefetcher::fetch(const std::shared_ptr<const Gather>& gather, std::uint64_t pass) {
-  if (pass != pass_ || visits_.size() == most_visits) {
-    of_last_pass_ = std::exchange(visits_, {});
-    follows_last_pass_ = std::exchange(pass_, pass) != pass;
+  ParameterState& owner = *gather->owner;
+  const int routine = owner.form.rank->tape().pipeline_routine;
+  if (pass != pass_ || routine != routine_ || visits_.size() == most_visits) {
+    follows_last_pass_ = visits_.size() < most_visits;
+    by_routine_[std::exchange(routine_, routine)] = std::exchange(visits_, {});
+    of_last_pass_ = std::move(by_routine_[routine]);
+    pass_ = pass;
     started_.clear();
   }
-  ParameterState& owner = *gather->owner;
   if (Need* again = visits_.empty() ? nullptr : visits_.back().find(gather)) {
     ++again->fetches;
   } else {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -55,6 +56,8 @@ class Prefetcher {
 
   std::vector<Visit> visits_, of_last_pass_;
   std::uint64_t pass_ = 0;
+  int routine_ = -1;
+  std::map<int, std::vector<Visit>> by_routine_;  // A pipeline's chunks and directions take turns, and each repeats.
   bool follows_last_pass_ = false;
   std::deque<Visit> started_;  // The present visit, and those after it.
 };

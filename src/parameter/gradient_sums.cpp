@@ -101,6 +101,12 @@ void GradientSums::land_replica_sums(std::size_t left) {
   }
 }
 
+void GradientSums::start_pass() {
+  for (const auto& summed : std::exchange(summed_over_stages_, {})) {
+    if (const Owner owner = summed.lock()) owner->reopen_gradient();
+  }
+}
+
 void GradientSums::finish_pass() {
   start_open_batch();
   open_layer_.reset();

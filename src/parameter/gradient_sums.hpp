@@ -29,6 +29,9 @@ class GradientSums final : public PendingGradients {
   void add(const Owner& owner, const Value& term, const Layout& layout);
   /// One use of the owner has given all its terms.
   void close_use(const Owner& owner);
+  /// The owner's gradient has been summed over pipeline stages, which the next backward pass must undo.
+  void note_sum_over_stages(const Owner& owner) { summed_over_stages_.push_back(owner); }
+  void start_pass() override;
   void finish_pass() override;
   void abandon() override;
 
@@ -62,6 +65,7 @@ class GradientSums final : public PendingGradients {
   std::shared_ptr<Layer> open_layer_;
   std::deque<Batch> scattering_;
   std::deque<std::vector<Term>> summing_;
+  std::vector<std::weak_ptr<ParameterState>> summed_over_stages_;
 };
 
 }  // namespace tessera::detail

@@ -85,6 +85,9 @@ bool AnyParameter::has_values() const { return state_->has_values(); }
 void AnyParameter::split_master_over(const Name& axis) const { state_->split_master_over(axis); }
 void AnyParameter::clear_gradient() const { state_->clear_gradient(); }
 
+void AnyParameter::place_on_stages(std::vector<int> stages) const { state_->place_on(std::move(stages)); }
+bool AnyParameter::is_on_this_stage() const { return state_->is_here(); }
+
 Operation AnyParameter::operation() const {
   if (options().kind != ParameterKind::matrix || shape().size() < 2) return Operation::none;
   return options().experts && options().operation == Operation::dot ? Operation::gmm : options().operation;
@@ -103,6 +106,7 @@ void AnyParameter::keep_amax_history() const {
 }
 
 void AnyParameter::initialize(std::uint64_t seed) const {
+  if (!is_on_this_stage()) return;
   const detail::Form& form = state_->master_form();
   const ParameterKind kind = options().kind;
   if (options().quantile) {

@@ -16,6 +16,7 @@ std::string ParameterState::subject() const {
 }
 
 Value ParameterState::master() const {
+  require_here();
   if (codes_) return moved(decode(*codes_, DType::float32), master_form_.layout);
   if (!master_) throw InputError(subject() + " has no values. Call initialize or load_weights first.");
   return *master_;
@@ -44,6 +45,7 @@ void ParameterState::require_own(const Value& weights) const {
 
 void ParameterState::set_master(const Value& weights) {
   require_own(weights);
+  if (!is_here_) return;
   master_ = Value(master_form_, moved(weights, master_form_.layout).local());
   codes_.reset();
   changed();
@@ -51,6 +53,7 @@ void ParameterState::set_master(const Value& weights) {
 
 void ParameterState::set_codes(const Codes& codes) {
   require_own(codes.values);
+  if (!is_here_) return;
   codes_ = moved(codes, form.layout);
   codes_->values = Value(form, codes_->values.local());
   master_.reset();
@@ -240,7 +243,7 @@ GemmOperand ParameterState::unquantized(const Value& working, const Layout& layo
 }
 
 Layout ParameterState::accumulator_layout() const {
-  return form.layout.with_unreduced(form.rank->mesh().active_axes() - form.layout.axes());
+  return form.layout.with_unreduced(form.rank->mesh().axes_within_stage() - form.layout.axes());
 }
 
 void ParameterState::accumulate(const Value& term) {
@@ -293,9 +296,10 @@ bool ParameterState::gradient_is_pending() const {
 }
 
 Value ParameterState::finished_gradient() {
-  if (!gradient_) return full(master_form_, DType::float32, 0);
-  gradient_ = Value(master_form_, moved(*gradient_, master_form_.layout).local());
-  return *gradient_;
+  require_here();
+  if (gradient_) gradient_ = Value(master_form_, moved(*gradient_, master_form_.layout).local());
+  if (!is_summed_over_stages_ && is_shared_by_stages()) sum_gradient_over_stages();
+  return gradient_ ? *gradient_ : full(master_form_, DType::float32, 0);
 }
 
 }  // namespace tessera::detail

@@ -32,8 +32,10 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::string path_in_layer;
   OpenUses uses;
   bool trainable;
+  bool has_codes_elsewhere = false;    ///< Another pipeline stage has loaded it as FP8 codes.
   DType assigned_as = DType::float32;  ///< What `assign` rounds to. Only an optimizer's state may be narrower.
   bool had_empty_batch = false;        ///< A batch of this step had no target, which explains a missing gradient.
+  bool had_pipelined_batch = false;    ///< One of this step went through the stages, of which this may hold nothing.
 
   void note_run(const Recipe& used) {
     if (last_run != used) last_run = used;
@@ -58,6 +60,18 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   /// An array for the bfloat16 working copy of the current master weights, which the caller must fill. It is null
   /// unless GEMMs have been using such a copy, and the copy is sharded as the master weights are.
   Array room_for_working_copy();
+
+  /// As `AnyParameter::place_on_stages`.
+  void place_on(std::vector<int> stages);
+  /// The pipeline stages that hold it, in rising order.
+  std::vector<int> stages() const;
+  bool is_here() const { return is_here_; }
+  /// Whether this is the first stage that holds it, which is the one that counts and saves it.
+  bool is_first_held_here() const { return form.rank->stage() == (stages_.empty() ? 0 : stages_[0]); }
+  /// Whether several stages each have a term of its gradient.
+  bool is_shared_by_stages() const { return form.rank->tape().stages_differ && stages().size() > 1; }
+  /// Undoes the sum over those stages, so that they can add further terms.
+  void reopen_gradient();
 
   /// The working copy in `layout`, lazily.
   Value working_copy(const Layout& layout, DType compute);
@@ -95,8 +109,11 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   void clear_gradient() {
     gradient_.reset();
     taken_gradient_bytes_ = 0;
-    had_empty_batch = false;
+    had_empty_batch = had_pipelined_batch = is_summed_over_stages_ = false;
   }
+
+  /// Starts to make the working copies that an update has outdated, and that need other ranks. A first use calls it.
+  static void refresh_together(Rank& rank);
 
   /// The bytes that a parameter holds on this rank now, without gathers in flight.
   struct Footprint {
@@ -137,9 +154,10 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   GemmOperand placed_codes(std::size_t index, const Layout& layout);
   void require_own(const Value& weights) const;
   Value lazily(std::size_t index, const Layout& in_use);
+  void require_here() const;
+  void sum_gradient_over_stages();
   void changed();
   bool is_due_together(const Derived& entry) const;
-  static void refresh_together(Rank& rank);
 
   Form master_form_;
   std::optional<Value> master_;
@@ -148,7 +166,9 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::int64_t taken_gradient_bytes_ = 0;  // While it is being summed.
   std::vector<Derived> derived_;
   std::uint64_t version_ = 0;
-  bool is_listed_ = false;  // In `Tape::outdated`.
+  bool is_listed_ = false;   // In `Tape::outdated`.
+  std::vector<int> stages_;  // Empty for all.
+  bool is_here_ = true, is_summed_over_stages_ = false;
 };
 
 }  // namespace tessera::detail

@@ -15,7 +15,7 @@ bool is_prime(int number) {
 
 bool are_neighbours(const Mesh& a, const Mesh& b) {
   int changed = 0;
-  for (const Name& axis : Mesh::standard_axes) {
+  for (const Name& axis : Axes{Mesh::stage_axis} | Mesh::standard_axes) {
     const int less = std::min(a.size(axis), b.size(axis)), more = std::max(a.size(axis), b.size(axis));
     if (less != more && (++changed > 2 || more % less != 0 || !is_prime(more / less))) return false;
   }
@@ -24,8 +24,10 @@ bool are_neighbours(const Mesh& a, const Mesh& b) {
 
 /// Most good meshes split neither the heads nor the length, so the sample is of those that do so least.
 std::vector<Mesh> take_sample(std::vector<Mesh>& meshes) {
-  constexpr std::size_t sample_size = 16, pool_size = 4 * sample_size;
-  std::ranges::stable_sort(meshes, {}, [](const Mesh& mesh) { return mesh.size_of({"context", "tensor"}); });
+  constexpr std::size_t sample_size = 16;
+  const auto splits = [](const Mesh& mesh) { return mesh.size_of({"context", "tensor"}); };
+  std::ranges::stable_sort(meshes, {}, splits);
+  const std::size_t pool_size = std::max<std::size_t>(4 * sample_size, std::ranges::count(meshes, 1, splits));
   std::vector<Mesh> sample;
   for (std::size_t i = 0; i < sample_size && i * pool_size / sample_size < meshes.size() + i; ++i) {
     const auto place = meshes.begin() + static_cast<std::ptrdiff_t>(i * pool_size / sample_size - i);
@@ -39,7 +41,7 @@ std::vector<Mesh> take_sample(std::vector<Mesh>& meshes) {
 
 std::vector<Plan> climb(std::vector<Mesh> meshes, const PlanOfMesh& plan_of, const Hardware& hardware,
                         const SearchOptions& options) {
-  constexpr std::size_t starting_points = 6;
+  constexpr std::size_t starting_points = 3;
   std::vector<Plan> plans;
   while (!meshes.empty() && std::ssize(plans) < most_meshes_planned) {
     std::vector<Mesh> next = plans.empty() ? take_sample(meshes) : std::vector<Mesh>();

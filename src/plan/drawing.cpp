@@ -63,7 +63,7 @@ std::string draw(const Mesh& mesh, const Layout& layout, const Shape& shape) {
       line.push_back(fmt::format("| {}", fmt::join(shortened(ranks, 4, gap), " ")));
     rows.push_back(shortened(line, 6, "| " + gap));
   }
-  const Axes others = mesh.active_axes() - used.splitting();
+  const Axes others = mesh.axes_within_stage() - used.splitting();
   return fmt::format("the ranks that hold each part of {} as [{}]{}\n{}", to_string(sizes(shape)), to_string(used),
                      others.empty() ? "" : ", which is not split over " + to_string(others),
                      detail::text_table(shortened(rows, 10, {gap})));

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "formats/json.hpp"
+#include "runtime/kernel_costs.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
 
@@ -25,18 +26,7 @@ std::vector<Hardware> built_in_hardware() {
            .memory_bytes_per_s = 2.039e12,
            .node_bytes_per_s = 300e9,
            .network_bytes_per_s = 25e9},
-          // Two cores with AVX2 for each rank.
-          {.name = "cpu",
-           .kind = DeviceKind::cpu,
-           .memory_bytes = 16 * gibibyte,
-           .float32_flops = 200e9,
-           .bfloat16_flops = 200e9,
-           .fp8_flops = 200e9,
-           .memory_bytes_per_s = 45e9,
-           .node_bytes_per_s = 20e9,
-           .network_bytes_per_s = 1.25e9,
-           .latency_seconds = 20e-6,
-           .efficiency = 0.85}};
+          detail::cpu_hardware()};
 }
 
 struct RateField {

@@ -95,6 +95,12 @@ std::shared_ptr<const double> Network::start(const Exchange& exchange, double no
   return own.emplace_back(std::move(sending)).end;
 }
 
+double Network::idle_from() const {
+  double last = 0;
+  for (const std::deque<Sending>& lane : lanes_) last = std::max(last, lane.empty() ? 0 : *lane.back().end);
+  return last;
+}
+
 void Network::note_communicator(const Exchange& exchange, Method method, const TransferCost& cost) {
   auto found = std::ranges::find_if(communicators_, [&](const NcclCommunicator& other) {
     return other.axes == exchange.axes && other.lane == exchange.lane;

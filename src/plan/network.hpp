@@ -32,6 +32,8 @@ class Network {
   Method method_of(const Exchange& exchange) const;
   /// Starts an exchange at the time `now`. Its end may yet be put off by later ones.
   std::shared_ptr<const double> start(const Exchange& exchange, double now);
+  /// When all that has been started will have ended.
+  double idle_from() const;
   void restart() { lanes_ = {}; }
   /// What NCCL takes for the communicators that have been used.
   std::int64_t reserved_bytes() const;

@@ -70,6 +70,23 @@ std::string memory_table(const PlannedMemory& memory, const Hardware& hardware) 
                     "<>");
 }
 
+std::string stages_table(const Plan& plan) {
+  if (plan.stages.empty()) return "";
+  const double most_busy = std::ranges::max(plan.stages, {}, &PlannedStage::busy_seconds).busy_seconds;
+  std::vector<TextRow> rows{{"stage", "layers", "weights", "peak memory", "busy", ""}};
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    const auto& [parameters, memory, busy] = plan.stages[i];
+    std::string layers;
+    for (std::size_t chunk = i; chunk < plan.pipeline_cuts.size(); chunk += plan.stages.size())
+      layers += fmt::format("{}{}", chunk == i ? "" : " + ", plan.pipeline_cuts[chunk]);
+    rows.push_back(
+        {std::to_string(i), layers, in_units(static_cast<double>(parameters), 1000, {"", "k", "M", "B"}),
+         as_bytes(memory.peak() + memory.reserved), as_time(busy),
+         std::string(memory.peak() == plan.memory.peak() ? "fullest " : "") + (busy == most_busy ? "busiest" : "")});
+  }
+  return text_table(rows, ">>>>>") + '\n';
+}
+
 std::string collectives_table(const Plan& plan) {
   if (plan.collectives.empty()) return "  no collectives\n";
   std::vector<TextRow> rows{{"collective", "axes", "type", "calls", "sent by a rank"}};
@@ -92,7 +109,9 @@ std::string kernels_table(const Plan& plan) {
   std::vector<TextRow> rows{{"kernel", "calls", "products", "estimate"}};
   for (const auto& [name, calls, flops, seconds] : shown)
     rows.push_back({name, std::to_string(calls), flops > 0 ? as_flops(flops) : "", as_time(seconds)});
-  rows.push_back({"waiting for transfers", "", "", as_time(std::max(plan.seconds - plan.compute_seconds(), 0.0))});
+  const double waiting = plan.seconds - plan.compute_seconds() - plan.bubble_seconds();
+  rows.push_back({"waiting for transfers", "", "", as_time(std::max(waiting, 0.0))});
+  if (!plan.stages.empty()) rows.push_back({"waiting for other stages", "", "", as_time(plan.bubble_seconds())});
   rows.push_back({"step", "", as_flops(plan.flops()), as_time(plan.seconds)});
   return text_table(rows, "<>>>");
 }
@@ -102,6 +121,9 @@ std::string kernels_table(const Plan& plan) {
 std::string to_string(const MemoryChoices& choices) {
   std::string text = std::string(choices.remat ? " --remat" : "") + (choices.zero1 ? " --zero1" : "");
   if (choices.accumulate > 1) text += fmt::format(" --accumulate {}", choices.accumulate);
+  if (choices.batch_split) text += " --batch-split";
+  if (choices.pipeline_chunks > 1) text += " --pipeline-schedule interleaved";
+  if (choices.pipeline_chunks > 2) text += fmt::format(" --pipeline-chunks {}", choices.pipeline_chunks);
   return text.empty() ? text : text.substr(1);
 }
 
@@ -109,8 +131,8 @@ std::string describe(const Plan& plan, const Hardware& hardware) {
   const std::string choices = to_string(plan.choices.value_or(MemoryChoices()));
   return fmt::format("{} parameters on the mesh {}, of {} ranks, for {}{}\n\n{}\n{}\n{}\n{}", plan.parameters,
                      to_string(plan.mesh), plan.mesh.size(), hardware.name, choices.empty() ? "" : ", with " + choices,
-                     tensors_table(plan), memory_table(plan.memory, hardware), collectives_table(plan),
-                     kernels_table(plan));
+                     tensors_table(plan), stages_table(plan) + memory_table(plan.memory, hardware),
+                     collectives_table(plan), kernels_table(plan));
 }
 
 std::string describe(const std::vector<Plan>& plans, const Hardware& hardware) {
@@ -128,7 +150,7 @@ std::string describe(const std::vector<Plan>& plans, const Hardware& hardware) {
                     to_string(plan.choices.value_or(MemoryChoices()))});
   }
   const bool explain = std::ranges::any_of(plans, &Plan::extrapolated);
-  return text_table(rows, "<>>>>") + (explain ? "  ~ is extrapolated from fewer layers\n" : "");
+  return text_table(rows, "<>>>>") + (explain ? "  ~ is extrapolated from fewer layers or stages\n" : "");
 }
 
 }  // namespace tessera

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "plan/costs.hpp"
+#include "runtime/kernel_costs.hpp"
 #include "runtime/shape_device.hpp"
 
 namespace tessera::detail {
@@ -18,6 +18,7 @@ class Simulation::TimedDevice final : public ShapeDevice {
 
  private:
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
+    owner_.most_live_bytes = std::max(owner_.most_live_bytes, usage().live_bytes + bytes);
     if (owner_.on_allocation) owner_.on_allocation(usage().live_bytes + bytes);
     return nullptr;
   }
@@ -42,6 +43,12 @@ class Simulation::TimedTransport final : public Transport {
 
   std::unique_ptr<Request> start(Exchange exchange, Device& device) override {
     Network& network = owner_.network_;
+    if (std::optional<double>& longest = owner_.longest_stage_message; longest && exchange.lane == Lane::stages) {
+      const TransferCost cost = cost_of(exchange, Method::pairwise, owner_.hardware_);
+      longest = std::max(*longest, cost.latency + std::max(cost.in_node, cost.on_network));
+      if (exchange.input) network.start(exchange, owner_.now_);  // It still takes the link from others.
+      return nullptr;
+    }
     Array room;
     if (on_gpu() && network.method_of(exchange) == Method::ordered_sum) room = room_for_terms(exchange, device);
     return std::make_unique<Pending>(owner_, network.start(exchange, owner_.now_), std::array{exchange.input, room});
@@ -71,16 +78,42 @@ class Simulation::TimedTransport final : public Transport {
   Simulation& owner_;
 };
 
-Simulation::Simulation(const Mesh& mesh, Hardware hardware)
+Simulation::Simulation(const Mesh& mesh, int stage, Hardware hardware)
     : hardware_(std::move(hardware)),
       network_(hardware_, mesh.size()),
-      rank_(mesh, 0, std::make_unique<TimedDevice>(*this), std::make_unique<TimedTransport>(*this)) {}
+      rank_(mesh, mesh.group(0, {Mesh::stage_axis})[stage], std::make_unique<TimedDevice>(*this),
+            std::make_unique<TimedTransport>(*this)) {}
 
 void Simulation::restart() {
   now_ = 0;
   network_.restart();
   kernels_ = {};
+  repeated_traffic_.clear();
   rank_.communicator().reset_traffic();
+}
+
+void Simulation::repeat(const Totals& from, const Totals& to, std::int64_t times) {
+  for (std::size_t i = 0; i < kernels_.size(); ++i) {
+    kernels_[i].calls += times * (to.kernels[i].calls - from.kernels[i].calls);
+    kernels_[i].flops += static_cast<double>(times) * (to.kernels[i].flops - from.kernels[i].flops);
+    kernels_[i].seconds += static_cast<double>(times) * (to.kernels[i].seconds - from.kernels[i].seconds);
+  }
+  // Entries keep their places, since new kinds come last.
+  repeated_traffic_.resize(std::max(repeated_traffic_.size(), to.traffic.size()));
+  for (std::size_t i = 0; i < to.traffic.size(); ++i) {
+    const Traffic before = i < from.traffic.size() ? from.traffic[i] : Traffic();
+    repeated_traffic_[i].calls += times * (to.traffic[i].calls - before.calls);
+    repeated_traffic_[i].bytes += times * (to.traffic[i].bytes - before.bytes);
+  }
+}
+
+std::vector<Traffic> Simulation::traffic() {
+  std::vector<Traffic> all = rank_.communicator().traffic();
+  for (std::size_t i = 0; i < std::min(all.size(), repeated_traffic_.size()); ++i) {
+    all[i].calls += repeated_traffic_[i].calls;
+    all[i].bytes += repeated_traffic_[i].bytes;
+  }
+  return all;
 }
 
 std::int64_t Simulation::reserved_bytes() const {

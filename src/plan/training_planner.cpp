@@ -1,10 +1,12 @@
 #include "tessera/plan/training_planner.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "plan/climb.hpp"
 #include "plan/extrapolation.hpp"
 #include "plan/model_outline.hpp"
+#include "plan/stages.hpp"
 #include "plan/tuning.hpp"
 #include "tessera/quant/metrics.hpp"
 #include "train/source/source_state.hpp"
@@ -40,10 +42,23 @@ TokenBatch batch_shape(const ModelSource& source, TrainSettings settings) {
           .contents = data.batch(0, 1).has_segments() ? shape_with_segments : shape};
 }
 
-std::vector<Mesh> meshes_to_try(const std::string& fixed, int devices) {
-  std::vector<Mesh> meshes = meshes_of(devices, Mesh::parse(fixed));
+/// The first and the last stage stand for themselves, and the earliest with the most layers for the others.
+int stand_in_for(int stage, int stages, const std::vector<std::int64_t>& cuts) {
+  if (stage + 1 == stages) return stage;
+  std::vector<std::int64_t> layers(stages);
+  for (std::size_t chunk = 0; chunk < cuts.size(); ++chunk) layers[chunk % stages] += cuts[chunk];
+  return static_cast<int>(std::max_element(layers.begin() + 1, layers.end() - 1) - layers.begin());
+}
+
+std::vector<Mesh> meshes_to_try(const std::string& fixed, int devices, std::int64_t layers) {
+  const Mesh given = Mesh::parse(fixed);
+  std::vector<Mesh> meshes = meshes_of(devices, given);
+  for (int stages = 2; stages <= layers && fixed.find("stage") == std::string::npos; ++stages) {
+    if (devices / given.size() % stages == 0)
+      std::ranges::copy(meshes_of(devices, given.with_size(Mesh::stage_axis, stages)), std::back_inserter(meshes));
+  }
   // A `Mesh` forgets an axis of size 1, but whoever names one wants it to stay so.
-  for (const Name& axis : Mesh::standard_axes - Mesh::parse(fixed).active_axes()) {
+  for (const Name& axis : Mesh::standard_axes - given.active_axes()) {
     if (fixed.find(to_string(axis)) == std::string::npos) continue;
     std::erase_if(meshes, [&](const Mesh& mesh) { return mesh.size(axis) > 1; });
   }
@@ -73,15 +88,21 @@ std::vector<std::string> TrainingPlanner::parameter_paths() const {
 
 // All that a run does in a step but keep records.
 Plan TrainingPlanner::plan_directly(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices,
-                                    std::int64_t rows) const {
+                                    std::int64_t rows, bool few_stages) const {
   TrainSettings settings = settings_;
   settings.remat = choices.remat;
   settings.zero1 = choices.zero1;
   settings.accumulate = choices.accumulate;
+  settings.batch_split = choices.batch_split;
+  settings.pipeline_schedule = "interleaved";  // With one chunk, that is 1F1B.
+  settings.pipeline_chunks = choices.pipeline_chunks;
+  std::vector<std::int64_t> cuts;
   const TrainingData shapes{
       [this](const Rank& /*rank*/, std::int64_t /*first*/, std::int64_t count) { return batch_.slice(0, count); }};
   const auto training = [&](Rank& rank, const PlanSteps& run) {
     detail::Learner learner(rank, source, settings, options_);
+    cuts = learner.model().pipeline_cuts();
+    settings.pipeline_cuts = fmt::to_string(fmt::join(cuts, ","));  // The next stage need not choose them again.
     source.fill(learner.model());
     learner.make_objective();
     const detail::HeldRows batch = learner.read(options_.data ? *options_.data : shapes, 0, rows);
@@ -91,7 +112,10 @@ Plan TrainingPlanner::plan_directly(const ModelSource& source, const Mesh& mesh,
       on_any_rank(rank, false);
     });
   };
-  return plan_training(mesh, training, hardware_);
+  const detail::StandIn stand_in = [&](int stage) { return stand_in_for(stage, mesh.stages(), cuts); };
+  Plan plan = detail::plan_stages(mesh, training, hardware_, few_stages ? stand_in : nullptr);
+  plan.pipeline_cuts = cuts;
+  return plan;
 }
 
 // From the third on, equal microbatches each add the same time and traffic, and no memory. The second nearly does.
@@ -99,9 +123,11 @@ Plan TrainingPlanner::plan_of(const ModelSource& source, const Mesh& mesh, const
                               bool roughly) const {
   const std::int64_t count = choices.accumulate, rows = *settings_.batch, few = roughly ? 1 : 2;
   const auto with = [&](std::int64_t microbatches) {
-    return plan_directly(source, mesh, {choices.remat, choices.zero1, microbatches}, rows * microbatches / count);
+    MemoryChoices fewer = choices;
+    fewer.accumulate = microbatches;
+    return plan_directly(source, mesh, fewer, rows * microbatches / count, roughly && mesh.stages() > 1);
   };
-  const bool is_direct = count <= 2 * few + 1 || rows % count != 0 || options_.data;
+  const bool is_direct = count <= 2 * few + 1 || rows % count != 0 || options_.data || mesh.stages() > 1;
   Plan plan = with(is_direct ? count : few + 1);
   if (!is_direct) {
     Plan whole = detail::extrapolate(with(few), plan, count - few);
@@ -113,12 +139,10 @@ Plan TrainingPlanner::plan_of(const ModelSource& source, const Mesh& mesh, const
   return plan;
 }
 
-// None if planning so many meshes in full is quick, or hardly slower.
-auto TrainingPlanner::short_sources(std::int64_t meshes) const -> std::optional<ShortSources> {
-  constexpr std::int64_t layers_planned_quickly = 3000;
+// None if planning in full is hardly slower.
+auto TrainingPlanner::short_sources() const -> std::optional<ShortSources> {
   const auto& state = detail::SourceState::of(source_);
   const std::int64_t depth = state.description.layers;
-  if (meshes * depth <= layers_planned_quickly) return std::nullopt;
   Rank rank = Rank::dry_run({});
   const auto outline_of = [&](const ModelSource& version) {
     return detail::ModelOutline(*detail::model_to_train(rank, version, settings_, options_),
@@ -139,9 +163,7 @@ auto TrainingPlanner::short_sources(std::int64_t meshes) const -> std::optional<
 
 Plan TrainingPlanner::plan() const { return plan(Mesh::parse(*settings_.mesh)); }
 
-Plan TrainingPlanner::plan(const Mesh& mesh) const {
-  return plan(mesh, {*settings_.remat, *settings_.zero1, *settings_.accumulate});
-}
+Plan TrainingPlanner::plan(const Mesh& mesh) const { return plan(mesh, detail::choices_of(settings_)); }
 
 Plan TrainingPlanner::plan(const Mesh& mesh, const MemoryChoices& choices) const {
   if (choices.accumulate < 1) throw InputError("plan: a step has at least one microbatch");
@@ -149,7 +171,8 @@ Plan TrainingPlanner::plan(const Mesh& mesh, const MemoryChoices& choices) const
 }
 
 std::vector<Plan> TrainingPlanner::search(int devices, const MeshSearch& how) const {
-  const std::vector<Mesh> meshes = meshes_to_try(*settings_.mesh, devices);
+  const std::int64_t layers = detail::SourceState::of(source_).description.layers;
+  const std::vector<Mesh> meshes = meshes_to_try(*settings_.mesh, devices, layers);
   const std::int64_t planned =
       how.exact ? std::ssize(meshes) : std::min(std::ssize(meshes), detail::most_meshes_planned);
   SearchOptions options{.threads = *settings_.threads > 0 ? static_cast<int>(*settings_.threads) : available_threads()};
@@ -157,10 +180,12 @@ std::vector<Plan> TrainingPlanner::search(int devices, const MeshSearch& how) co
     options.on_planned = [&](std::int64_t done) { how.on_progress(done, planned); };
     options.on_planned(0);
   }
-  const std::optional<ShortSources> shortened = how.exact ? std::nullopt : short_sources(std::ssize(meshes));
+  constexpr std::int64_t layers_planned_quickly = 3000;
+  const bool is_long = !how.exact && std::ssize(meshes) * layers > layers_planned_quickly;
+  const std::optional<ShortSources> shortened = is_long ? short_sources() : std::nullopt;
   const auto tuned = [&](const Mesh& mesh) {
     return detail::Tuning(settings_, mesh, hardware_).best([&](const MemoryChoices& choices) {
-      if (!shortened) return plan(mesh, choices);
+      if (mesh.stages() > 1 || !shortened) return plan_of(source_, mesh, choices, is_long && mesh.stages() > 1);
       return detail::extrapolate(plan_of(shortened->shorter, mesh, choices, /*roughly=*/true),
                                  plan_of(shortened->longer, mesh, choices, /*roughly=*/true), shortened->repeats);
     });

@@ -5,7 +5,10 @@
 
 namespace tessera::detail {
 
-/// Chooses recomputation, ZeRO-1 and accumulation for one mesh, as far as the settings leave them open.
+MemoryChoices choices_of(const TrainSettings& settings);
+
+/// Chooses recomputation, ZeRO-1 and accumulation for one mesh, as far as the settings leave them open. For a pipeline
+/// it also chooses the schedule and the batch split.
 class Tuning {
  public:
   using PlanOfChoices = std::function<Plan(const MemoryChoices&)>;
@@ -20,8 +23,14 @@ class Tuning {
 
  private:
   std::int64_t fewest_microbatches(const Plan& frugal) const;
+  MemoryChoices with(bool remat, bool zero1, std::int64_t accumulate) const;
+  void try_without_stages(const PlanOfChoices& attempt) const;
+  void try_with_stages(const PlanOfChoices& attempt) const;
 
   const Hardware& hardware_;
+  MemoryChoices given_;
+  int stages_;
+  bool may_interleave_, may_split_;
   std::vector<bool> remats_, zero1s_;       // The one to try first comes first.
   std::vector<std::int64_t> microbatches_;  // Rising.
 };

@@ -43,7 +43,7 @@ void AmaxHistory::push(std::span<const float> largest) {
   const std::int64_t width = values_.shape()[1].size;
   for (std::int64_t part = 0; part < part_count; ++part) {
     // One NaN would otherwise hold the scale still for as long as it is remembered.
-    if (!std::isfinite(largest[part])) continue;
+    if (!std::isfinite(largest[part]) || largest[part] < 0) continue;
     const std::span<float> steps(&rows[part * width + 1], width - 1);
     std::shift_right(steps.begin(), steps.end(), 1);
     steps[0] = largest[part];
@@ -62,6 +62,9 @@ void AmaxHistory::finish_step(std::span<const std::shared_ptr<AmaxHistory>> hist
 std::function<void(bool)> AmaxHistory::start_finishing(std::span<const std::shared_ptr<AmaxHistory>> histories) {
   std::vector<std::pair<std::shared_ptr<AmaxHistory>, Array>> used;
   for (const auto& history : histories) {
+    // Every pipeline stage keeps all the histories. A negative amax says that this one saw no product.
+    if (Rank& rank = history->values_.rank(); !history->observed_ && rank.mesh().stages() > 1)
+      history->observed_ = rank.device().full(DType::float32, {part_count}, -1);
     if (history->observed_) used.emplace_back(history, std::exchange(history->observed_, {}));
   }
   if (used.empty()) return [](bool /*applied*/) {};

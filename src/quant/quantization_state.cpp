@@ -75,6 +75,7 @@ std::uint64_t rounding_seed(Rank& rank) {
 
 void start_quantization_metrics(Rank& rank) {
   QuantizationState& state = QuantizationState::of(rank);
+  if (rank.mesh().stages() > 1) range_error_counts(rank, Part::weights);  // Another stage may have counts.
   if (!state.counts) return;
   const Array own = std::exchange(state.counts, {});
   state.summed_counts = rank.device().start_read(rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait());

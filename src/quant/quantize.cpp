@@ -70,7 +70,7 @@ Array ids_along(const Form& form, const Names& dims) {
 /// Whether this is the first of the ranks that hold the same elements, which alone counts them for the metrics.
 bool is_first_replica(const Form& form) {
   const Mesh& mesh = form.rank->mesh();
-  const Axes copies = mesh.active_axes() - form.layout.splitting() - form.layout.unreduced();
+  const Axes copies = mesh.axes_within_stage() - form.layout.splitting() - form.layout.unreduced();
   return mesh.index_in_group(form.rank->index(), copies) == 0;
 }
 

@@ -18,6 +18,8 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
+bool is_built_in(const Name& axis) { return Mesh::standard_axes.contains(axis) || axis == Mesh::stage_axis; }
+
 Mesh::Axis parse_axis(std::string_view item) {
   const std::size_t equals = item.find('=');
   const std::string_view name = trimmed(item.substr(0, equals));
@@ -26,11 +28,11 @@ Mesh::Axis parse_axis(std::string_view item) {
   if (!size) {
     throw InputError(fmt::format("mesh: '{}' is not of the form axis=size, as in data=2,tensor=4", item));
   }
-  std::vector<std::string> known;
+  std::vector<std::string> known{to_string(Mesh::stage_axis)};
   for (const Name& axis : Mesh::standard_axes) known.push_back(to_string(axis));
   if (std::ranges::find(known, name) == known.end()) {
-    throw InputError(fmt::format("mesh: there is no axis '{}', only data, fsdp, context, expert and tensor{}", name,
-                                 detail::did_you_mean(name, known)));
+    throw InputError(fmt::format("mesh: there is no axis '{}', only stage, data, fsdp, context, expert and tensor{}",
+                                 name, detail::did_you_mean(name, known)));
   }
   return {name, *size};
 }
@@ -46,7 +48,8 @@ Mesh::Mesh(const std::vector<Axis>& axes) {
     }
     if (axis.size > most_ranks / size_) throw InputError(fmt::format("mesh: there are over {} ranks", most_ranks));
     size_ *= axis.size;
-    if (axis.size > 1 || !standard_axes.contains(axis.name)) axes_.push_back(axis);
+    if (axis.name == stage_axis) stages_ = axis.size;
+    if (axis.size > 1 || !is_built_in(axis.name)) axes_.push_back(axis);
   }
   if (axes_.size() > Axes::capacity) throw InputError(fmt::format("mesh: there are over {} axes", Axes::capacity));
   std::ranges::stable_sort(axes_, {}, [](const Axis& axis) {
@@ -67,13 +70,11 @@ Mesh Mesh::parse(std::string_view text) {
   return Mesh(axes);
 }
 
-bool Mesh::has(const Name& axis) const {
-  return standard_axes.contains(axis) || std::ranges::count(axes_, axis, &Axis::name) > 0;
-}
+bool Mesh::has(const Name& axis) const { return is_built_in(axis) || std::ranges::count(axes_, axis, &Axis::name) > 0; }
 
 int Mesh::size(const Name& axis) const {
   if (const auto found = std::ranges::find(axes_, axis, &Axis::name); found != axes_.end()) return found->size;
-  if (standard_axes.contains(axis)) return 1;
+  if (is_built_in(axis)) return 1;
   throw InputError(fmt::format("unknown_axis: the mesh {} has no axis '{}'", to_string(*this), to_string(axis)));
 }
 

@@ -4,19 +4,12 @@
 
 #include <utility>
 
+#include "runtime/peerless_transport.hpp"
 #include "tessera/runtime/error.hpp"
 
 namespace tessera {
-namespace {
 
-/// A transport that leaves every output unset, so it suits only a device without values, or a mesh of one.
-class PeerlessTransport final : public detail::Transport {
- public:
-  std::unique_ptr<detail::Request> start(detail::Exchange /*exchange*/, Device& /*device*/) override { return nullptr; }
-  bool maps_rows() const override { return true; }  // Like the thread transport.
-};
-
-}  // namespace
+using detail::PeerlessTransport;
 
 Rank::Rank() : Rank(Mesh(), 0, make_cpu_device(available_threads()), std::make_unique<PeerlessTransport>()) {}
 

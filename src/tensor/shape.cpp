@@ -51,6 +51,8 @@ void require_fit(std::string_view subject, const Mesh& mesh, const Layout& layou
   };
   detail::require(detail::accept(layout), subject, {&layout});
   for (const Name& axis : layout.axes()) {
+    if (axis == Mesh::stage_axis)
+      refuse(Fault::unknown_axis, "'stage' places whole tensors, and no layout can name it.");
     if (mesh.has(axis)) continue;
     refuse(Fault::unknown_axis, fmt::format("the mesh {} has no axis '{}'. Add it to the mesh, or check the spelling.",
                                             to_string(mesh), to_string(axis)));

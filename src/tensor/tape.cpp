@@ -14,7 +14,7 @@
 namespace tessera::detail {
 namespace {
 
-void add_term(Node& node, const Value& term) {
+void add_gradient_term(Node& node, const Value& term) {
   if (node.sink) return node.sink->take(converted(term, node.gradient_dtype));
   // Partial sums are added up in the wider of the two types.
   const DType wide = size_of(term.dtype()) > size_of(node.gradient_dtype) ? term.dtype() : node.gradient_dtype;
@@ -54,7 +54,7 @@ std::vector<std::shared_ptr<Node>> history_of(const std::shared_ptr<Node>& root,
 GradientMap run_backward(const Value& result, const Value& seed, std::uint64_t oldest_allowed) {
   const std::vector<std::shared_ptr<Node>> nodes = history_of(result.node(), oldest_allowed);
   const NoGradients untracked(result.rank());
-  add_term(*result.node(), seed);
+  add_gradient_term(*result.node(), seed);
   GradientMap kept;
   for (const auto& node : nodes) {
     const std::optional<Value> gradient = std::exchange(node->gradient, std::nullopt);
@@ -76,7 +76,7 @@ bool Inputs::wants(std::size_t input) const { return node_.inputs[input] != null
 DType Inputs::dtype(std::size_t input) const { return node_.inputs[input]->gradient_dtype; }
 
 void Inputs::give(std::size_t input, const Value& term) const {
-  if (wants(input)) add_term(*node_.inputs[input], term);
+  if (wants(input)) add_gradient_term(*node_.inputs[input], term);
 }
 
 std::optional<Value> Inputs::take(std::size_t input, const Layout& layout, DType dtype) const {
@@ -165,6 +165,7 @@ GradientMap backward(const Value& result, const Value* seed) {
   joined("backward", result, first, form.layout);
   Tape& tape = result.rank().tape();
   try {
+    if (tape.gradient_sums) tape.gradient_sums->start_pass();
     GradientMap gradients = run_backward(result, first, 0);
     if (tape.gradient_sums) tape.gradient_sums->finish_pass();
     ++tape.backward_passes;

@@ -46,6 +46,7 @@ class GradientSink {
 class PendingGradients {
  public:
   virtual ~PendingGradients() = default;
+  virtual void start_pass() = 0;
   /// Waits for all of it.
   virtual void finish_pass() = 0;
   /// Forgets it instead, after a failure.

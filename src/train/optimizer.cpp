@@ -20,14 +20,15 @@
 namespace tessera {
 namespace {
 
-AnyParameter zero_state(Rank& rank, const StateSpec& spec, const std::string& path) {
+AnyParameter zero_state(const AnyParameter& weights, const StateSpec& spec, const std::string& path) {
   if (spec.dtype != DType::float32 && spec.dtype != DType::bfloat16) {
     throw InputError(fmt::format("optimizer: the state '{}' of '{}' is {}, and must be float32 or bfloat16", spec.name,
                                  path, to_string(spec.dtype)));
   }
-  AnyParameter state(rank, spec.layout, spec.shape, {.kind = ParameterKind::state});
+  AnyParameter state(weights.rank(), spec.layout, spec.shape, {.kind = ParameterKind::state});
   state.state().assigned_as = spec.dtype;
-  state.state().set_master(detail::full(state.state().form, spec.dtype, 0));
+  if (weights.rank().tape().stages_differ) state.place_on_stages(weights.state().stages());
+  if (state.is_on_this_stage()) state.state().set_master(detail::full(state.state().form, spec.dtype, 0));
   return state;
 }
 
@@ -46,7 +47,7 @@ std::string first_and_count(const std::vector<std::string>& paths) {
 /// Finishes the gradients, and leaves the sum of their squares on the device.
 Array squared_norm(const ParameterList& parameters) {
   Rank& rank = parameters.begin()->parameter.rank();
-  const Axes& all = rank.mesh().active_axes();
+  const Axes in_stage = rank.mesh().axes_within_stage();
   std::vector<detail::GradientSums::Owner> trained;
   for (const NamedParameter& entry : parameters) {
     if (entry.parameter.trainable()) trained.push_back(entry.parameter.state().shared_from_this());
@@ -55,14 +56,16 @@ Array squared_norm(const ParameterList& parameters) {
   const Array own = rank.device().full(DType::float32, {1}, 0);
   std::vector<detail::kernels::SumSquares> parts;
   for (const NamedParameter& entry : parameters) {
-    if (!entry.parameter.trainable() || !entry.parameter.state().has_gradient()) continue;
+    const detail::ParameterState& state = entry.parameter.state();
+    if (!state.trainable || !state.is_here() || !(state.has_gradient() || state.is_shared_by_stages())) continue;
     const ShardedTensor<float, Auto> gradient = entry.parameter.gradient();  // The parameter keeps it.
     // Of the ranks that hold the same part, the first counts it.
-    if (rank.mesh().index_in_group(rank.index(), all - gradient.layout().axes()) == 0)
+    if (state.is_first_held_here() &&
+        rank.mesh().index_in_group(rank.index(), in_stage - gradient.layout().axes()) == 0)
       parts.push_back({gradient.local().view(), own.view()});
   }
   if (!parts.empty()) rank.device().run(detail::kernels::Merged<detail::kernels::SumSquares>{parts});
-  return rank.communicator().all_reduce(own, all).wait();
+  return rank.communicator().all_reduce(own, rank.mesh().active_axes()).wait();
 }
 
 float root_of(const Array& square, Device& device) { return std::sqrt(device.start_read(square).get<float>()[0]); }
@@ -165,7 +168,7 @@ void Optimizer::make_state(Slot& slot) {
       throw InputError(fmt::format("optimizer: each state of '{}' needs a name of its own, which '{}' is not",
                                    slot.entry.path, spec.name));
     }
-    slot.state.push_back(zero_state(weights.rank(), spec, slot.entry.path));
+    slot.state.push_back(zero_state(weights, spec, slot.entry.path));
     slot.state_names.push_back(spec.name);
   }
 }
@@ -173,8 +176,9 @@ void Optimizer::make_state(Slot& slot) {
 void Optimizer::require_gradients() const {
   std::vector<std::string> unreached;
   for (const Slot& slot : slots_) {
-    const AnyParameter& weights = slot.entry.parameter;
-    if (weights.trainable() && !weights.state().has_gradient()) unreached.push_back(slot.entry.path);
+    const detail::ParameterState& state = slot.entry.parameter.state();
+    if (state.trainable && state.is_here() && !state.has_gradient() && !state.is_shared_by_stages())
+      unreached.push_back(slot.entry.path);
   }
   if (unreached.empty()) return;
   throw InputError(fmt::format(
@@ -245,7 +249,8 @@ StepResult Optimizer::step(double learning_rate) {
         fmt::format("optimizer: '{}' was frozen when this optimizer was made. Make another for it.", entry.path));
   }
   const bool empty = std::ranges::all_of(slots_, [](const Slot& slot) {
-    return slot.entry.parameter.state().had_empty_batch && !slot.entry.parameter.state().has_gradient();
+    const detail::ParameterState& state = slot.entry.parameter.state();
+    return state.had_empty_batch && !state.had_pipelined_batch && !state.has_gradient();
   });
   if (!empty && !options_.allow_unused) require_gradients();
 

@@ -41,11 +41,18 @@ std::function<float()> detail::start_accumulating(const LanguageModel& model, co
     for (const NamedParameter& entry : ParameterList(model)) entry.parameter.state().had_empty_batch = true;
     return [] { return std::numeric_limits<float>::quiet_NaN(); };
   }
+  const auto loss_of = [&](const Batch& part) {
+    return objective               ? model.microbatch_loss(part, objective)
+           : suits_own_loss(batch) ? model.training_loss(part.host_rows(), batch.whole().host_rows())
+                                   : model.microbatch_loss(part, next_token_loss);
+  };
+  if (model.rank().mesh().stages() > 1) {
+    for (const NamedParameter& entry : ParameterList(model)) entry.parameter.state().had_pipelined_batch = true;
+    return finished_loss(model.run_pipeline(parts, objective, loss_of));
+  }
   std::optional<LanguageModel::Scalar> total;
   for (const Batch& part : parts) {
-    const auto loss = objective               ? model.microbatch_loss(part, objective)
-                      : suits_own_loss(batch) ? model.training_loss(part.host_rows(), batch.whole().host_rows())
-                                              : model.microbatch_loss(part, next_token_loss);
+    const auto loss = loss_of(part);
     const ScopedValue last(GradientSums::of(model.rank()).in_last_pass, &part == &parts.back());
     backward(loss);
     detail::add_term(total, detach(loss));
@@ -63,10 +70,13 @@ float evaluate(const LanguageModel& model, const Batch& batch, std::int64_t micr
   if (scores_nothing(batch)) return std::numeric_limits<float>::quiet_NaN();
   const NoGradients untracked(model.rank());
   std::optional<LanguageModel::Scalar> total;
+  const auto score = [&](const Batch& part, const Objective& of_output) {
+    return model.pipeline_cuts().empty() ? of_output(model.forward(part)) : model.microbatch_loss(part, of_output);
+  };
   for (const Batch& part : parts) {
-    detail::add_term(total, objective               ? objective(model.forward(part))
+    detail::add_term(total, objective               ? score(part, objective)
                             : suits_own_loss(batch) ? model.summed_loss(part.host_rows()) / part.mean_divisor()
-                                                    : next_token_loss(model.forward(part)));
+                                                    : score(part, next_token_loss));
   }
   return finished_loss(*total)();
 }

@@ -144,6 +144,22 @@ TEST_CASE("SIGTERM to one process saves on all, and threads and processes resume
   whole.run(further);
   run.check_same_as(whole);
 }
+
+TEST_CASE("a middle stage that is killed is named, and the run resumes on other cuts") {
+  const Words how{"--set", "num_hidden_layers=3", "--accumulate", "2", "--save-every", "1", "--keep", "2"};
+  const TinyRun whole, run;
+  const Words launcher = Words{"env", "ASAN_OPTIONS=detect_leaks=0", TESSERA_MPIRUN, "--enable-recovery", "-n", "3"} +
+                         Words{"sh", "-c", R"(echo $$ > "$0/$OMPI_COMM_WORLD_RANK" && exec "$@")", run.scratch.path()};
+  Process processes(launcher + program(run.train(how + endless() + Words{"--mesh", "stage=3", "--deadline", "4"})));
+  await(processes, [&] { return fs::exists(run.checkpoints) && names_in(run.checkpoints).size() > 1; });
+  REQUIRE(kill(std::stoi(read_bytes(run.scratch / "1")), SIGKILL) == 0);
+  CHECK_THAT(processes.wait().err, says("rank 1 of stage 1 is not responding"));
+
+  const Words further = how + Words{"--steps", std::to_string(run.metric("loss").size() + 2)};
+  CHECK_THAT(run.run(further + Words{"--resume", "--mesh", "stage=2", "--pipeline-cuts", "1,2"}).err,
+             says("resuming after step"));
+  CHECK(std::abs(result(whole.run(further), "loss") - run.metric("loss").back()) < 1e-4);
+}
 #endif
 
 TEST_CASE("a second SIGINT ends the program at once") {

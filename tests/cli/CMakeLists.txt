@@ -13,6 +13,8 @@ if(TESSERA_BUILD_PROGRAMS)
     add_test(NAME example-${example} COMMAND ${example} ${PROJECT_SOURCE_DIR}/LICENSE 80)
     set_tests_properties(example-${example} PROPERTIES PASS_REGULAR_EXPRESSION "step 1: loss [56]\\..*step 80: loss 2\\.")
   endforeach()
+  add_test(NAME example-pipeline COMMAND pipeline ${PROJECT_SOURCE_DIR}/LICENSE 20)
+  set_tests_properties(example-pipeline PROPERTIES PASS_REGULAR_EXPRESSION "step 1: loss 5\\..*step 20: loss 2\\.")
   # The prompt and the greedy ids are those of the model's expected.json.
   add_test(NAME example-qwen3_5_fp8 COMMAND qwen3_5_fp8 ${PROJECT_SOURCE_DIR}/tests/data/models/qwen3_5_moe_fp8
     expert=2,tensor=2 50 57 60 57 36 9 20 21 36 8 43 8 60)

@@ -8,8 +8,9 @@ namespace {
 /// What a search has chosen for a mesh, as options.
 Words choices_of(const Json& plan) {
   Words words{"--accumulate", at(plan, "accumulate").text};
-  for (const std::string flag : {"remat", "zero1"}) {
-    if (at(plan, flag).text == "true") words.push_back("--" + flag);
+  for (const auto& [key, flag] :
+       {std::pair{"remat", "--remat"}, {"zero1", "--zero1"}, {"batch_split", "--batch-split"}}) {
+    if (at(plan, key).text == "true") words.emplace_back(flag);
   }
   return words;
 }
@@ -41,11 +42,11 @@ TEST_CASE("plan takes a command line of train, writes nothing, and gives what ea
 }
 
 TEST_CASE("plan ranks meshes, says what fits, and draws a tensor") {
-  const Words job{"plan",       "--model", "qwen3-8b",  "--set", "num_hidden_layers=2",
-                  "--hardware", "h100",    "--devices", "4"};
+  const Words job{"plan",      "--model", "qwen3-8b", "--set",  "num_hidden_layers=2", "--hardware", "h100",
+                  "--devices", "4",       "--mesh",   "stage=1"};
   const Json roomy = result_of(job), tight = result_of(job + Words{"--memory", "12GiB"});
   CHECK(at(roomy, "meshes").items.size() == 15);
-  CHECK(at(result_of(job + Words{"--mesh", "context=1,expert=1"}), "meshes").items.size() == 6);
+  CHECK(at(result_of(job + Words{"--mesh", "context=1,expert=1"}), "meshes").items.size() == 9);
   CHECK(at(roomy, "mesh").text == at(at(roomy, "meshes").items.front(), "mesh").text);
   CHECK(number(at(tight, "peak_bytes_per_rank")) <= 12.0 * (1 << 30));
   CHECK_THAT(at(at(tight, "meshes").items.back(), "mesh").text, says("data="));
@@ -61,7 +62,7 @@ TEST_CASE("a long search extrapolates from the layers that repeat, and promises 
   for (const char* model : {"deepseek3-671b", "qwen3.5-35b-a3b"}) {
     INFO(model);
     const Json meshes =
-        at(result_of(job + Words{"--model", model, "--devices", "16", "--mesh", "context=1"}), "meshes");
+        at(result_of(job + Words{"--model", model, "--devices", "16", "--mesh", "stage=1,context=1"}), "meshes");
     const Json& guessed = meshes.items.at(20);
     const Json alone =
         result_of(job + Words{"--model", model, "--mesh", at(guessed, "mesh").text} + choices_of(guessed));
@@ -75,8 +76,9 @@ TEST_CASE("a long search extrapolates from the layers that repeat, and promises 
 
 TEST_CASE("a long search plans in full if told to, or if fewer layers would be another model") {
   const auto extrapolates = [](const Words& more) {
-    const Words job{"plan",      "--model", "deepseek3-nano", "--set",    "num_hidden_layers=87", "--mtp-weight", "0.1",
-                    "--devices", "16",      "--mesh",         "context=1"};
+    const Words job{
+        "plan", "--model", "deepseek3-nano",   "--set", "num_hidden_layers=87", "--mtp-weight", "0.1", "--devices",
+        "16",   "--mesh",  "stage=1,context=1"};
     return at(at(result_of(job + more), "meshes").items.back(), "extrapolated").text == "true";
   };
   CHECK(extrapolates({}));
@@ -124,7 +126,7 @@ TEST_CASE("plan names what it cannot do") {
   CHECK_THAT(refusal_of(job + Words{"--hardware", "h100", "--device", "cpu"}), says("not of the kind"));
   CHECK_THAT(refusal_of(job + Words{"--draw", "model.norm.weigth"}), says("did you mean 'model.norm.weight'"));
   CHECK_THAT(refusal_of(job + Words{"--mesh", "tensor=3"}), says("does not fit the mesh"));
-  CHECK_THAT(refusal_of(job + Words{"--mesh", "data=2", "--devices", "14"}),
+  CHECK_THAT(refusal_of(job + Words{"--mesh", "stage=1,data=2", "--devices", "14"}),
              says("fits no mesh of 14") && says("indivisible"));
   CHECK_THAT(refusal_of(job + Words{"--memory", "80"}), says("with a unit"));
   CHECK_THAT(refusal_of(job + Words{"--devices", "0"}), says("from 1 to 1048576"));

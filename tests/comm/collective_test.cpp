@@ -151,7 +151,7 @@ TEST_CASE("bad arguments are refused before anything is sent", "[four]") {
     Communicator& c = rank.communicator();
     const Array three = filled(rank, 3, 1);
     refused("named twice", [&] { return c.all_reduce(three, {"data", "data"}); });
-    refused("no axis 'stage'", [&] { return c.all_reduce(three, {"stage"}); });
+    refused("no axis 'rack'", [&] { return c.all_reduce(three, {"rack"}); });
     refused("can be combined", [&] { return c.all_reduce(rank.device().empty(DType::e4m3, {4}), {"data"}); });
     refused("can be combined", [&] { return c.reduce_scatter(rank.device().empty(DType::float16, {4}), {"data"}); });
     refused("one count for each member", [&] { return c.all_gather(three, {"data"}, {3}); });

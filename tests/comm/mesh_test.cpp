@@ -26,7 +26,7 @@ TEST_CASE("a bad mesh is refused with its cause") {
   CHECK_THAT(refusal("data=0"), says("the size of 'data' is 0"));
   CHECK_THAT(refusal("data=2,data=2"), says("'data' is given twice"));
   CHECK_THAT(refusal("data=65536,tensor=65536"), says("there are over 1048576 ranks"));
-  CHECK_THAT(message_of<InputError>([] { Mesh().size("stage"); }), says("unknown_axis"));
+  CHECK_THAT(message_of<InputError>([] { Mesh().size("rack"); }), says("unknown_axis"));
 }
 
 TEST_CASE("a group has its first axis major") {

@@ -5,7 +5,7 @@
 
 #include "emulator/emulator.hpp"
 #include "models/golden_case.hpp"
-#include "plan/costs.hpp"
+#include "runtime/kernel_costs.hpp"
 #include "runtime/shape_device.hpp"
 #include "support/catch.hpp"
 

@@ -111,6 +111,20 @@ TEST_CASE("16 ranks on two nodes train, save and resume, and only the experts' g
   CHECK(communicators <= 2 * 16 * 14);
 }
 
+TEST_CASE("Pipeline stages on GPUs, whose sends wait for their receives, match transformers") {
+  const auto [name, mesh] =
+      GENERATE(table<std::string, const char*>({{"qwen3", "stage=2,fsdp=2"}, {"deepseek_v3", "stage=2,expert=2"}}));
+  const char* schedule = GENERATE("1f1b", "interleaved");
+  CAPTURE(name, schedule);
+  const ScratchFolder folder;
+  const Words training{"--steps", "3",     "--batch",     "8",        "--accumulate", "4",
+                       "--lr",    "1e-3",  "--schedule",  "constant", "--no-shuffle", "--pipeline-schedule",
+                       schedule,  "--out", folder / "run"};
+  const Json result = result_of(run_on_two_nodes(false, on_golden("train", name) + training, {}, mesh));
+  const Json expected = Json::read("data/models/" + name + "/expected.json");
+  CHECK(std::abs(number(at(result, "loss")) - number(at(expected, "train_loss").items[2])) <= 5e-4);
+}
+
 TEST_CASE("A process with other options stops all of them") {
   const Outcome outcome = run_on_two_nodes(false, on_golden("train", "qwen3"), {"--seed", "5"});
   CHECK(outcome.status == 2);

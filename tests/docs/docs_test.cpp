@@ -91,7 +91,8 @@ bool alike(const std::string& shown, const std::string& printed) {
 
 /// What the compiler says of these lines, after `<tessera/tensor.hpp>`.
 std::string diagnose(const Words& lines) {
-  std::string source = "#include <tessera/tensor.hpp>\nusing namespace tessera;\n";
+  std::string source =
+      "#include <tessera/pipeline/boundary.hpp>\n#include <tessera/tensor.hpp>\nusing namespace tessera;\n";
   for (const std::string& line : lines) source += line + '\n';
   const ScratchFolder folder;
   const Words command{TESSERA_COMPILER, "-std=c++20", "-I../include", "-fsyntax-only", folder.write("a.cpp", source)};
@@ -178,7 +179,8 @@ TEST_CASE("Each example in the table of errors is refused as its row says, and e
     return "void " + name + "() { " + replaced(replaced(expression, "[", "given<\""), "]", "\">()") + "; }";
   };
   Words kinds;
-  Words source{"template <Text Spelling> ShardedTensor<float, P<Spelling>> given();"};
+  Words source{"template <Text Spelling> ShardedTensor<float, P<Spelling>> given();",
+               "extern Boundary<float, P<\"m\">> cut;"};
   const std::string table = split(split(read_bytes("../docs/layouts.md"), "| example | remedy |\n").at(1), "\n\n")[0];
   for (const std::string& row : split(table, "\n")) {
     if (row.starts_with("|---")) continue;

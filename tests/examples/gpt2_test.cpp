@@ -41,6 +41,21 @@ std::vector<float> gpt2_losses(const Words& arguments) {
   return losses;
 }
 
+TEST_CASE("GPT-2 runs on pipeline stages without knowing of them, dropout included") {
+  const auto loss_and_norm = [](Rank& rank) {
+    ModelConfig config = ModelConfig::read(tiny_gpt2);
+    config.set("resid_pdrop", "0.2");
+    const auto model = create_model(rank, config, {}, with_gpt2());
+    initialize(*model, 1);
+    TokenBatch rows = gpt2_rows(4);
+    rows.dropout_seed = 7;
+    const float loss = accumulate_gradients(*model, rows, 4);
+    return std::vector{loss, gradient_norm(*model)};
+  };
+  Rank alone;
+  CHECK(largest_error(on_first_rank({{"stage", 3}}, loss_and_norm), loss_and_norm(alone)) < 1e-4);
+}
+
 TEST_CASE("GPT-2's logits and every gradient match transformers on every mesh") {
   const auto [mesh, options] =
       GENERATE(table<const char*, ModelOptions>({{"data=1", {}},

@@ -51,13 +51,16 @@ TEST_CASE("Each kind of refusal is one short error") {
       {"bad_unreduced_output", R"x(sum<P<"m | unreduced(y)">>(given<"m k@x">()))x"},
       {"mismatched_dimensions", R"(where(given<"m">() < given<"k">(), given<"m">(), 0.0F))"},
       {"hidden_communication", R"(cumsum<"m">(given<"m@x">()))"},
+      {"mismatched_boundary",
+       R"(Boundary<float, P<"m@x">>(given<"m">().rank(), {2}).send(given<"m">(), 1), given<"any">())"},
+      {"mismatched_boundary", R"x(Boundary<float, P<"m | unreduced(x)">>(given<"m">().rank(), {2}).receive(0))x"},
       {"bad_permutation", R"(transpose<"k">(given<"m k">()))"},
       {"unshardable_reshape", R"(merge<"m k", "n">(given<"m k@x">()))"},
       {"hidden_communication", R"(attention(given<"b l h d">(), given<"b s@x g d">(), given<"b s@x g d">()))"},
   }));
   const ScratchFolder folder;
   const std::string source =
-      "#include <tessera/tensor.hpp>\nusing namespace tessera;\n"
+      "#include <tessera/pipeline/boundary.hpp>\n#include <tessera/tensor.hpp>\nusing namespace tessera;\n"
       "template <Text Spelling> ShardedTensor<float, P<Spelling>> given();\n"
       "struct Own { void forward(Shard<const float>, Shard<const float>, Shard<float>) const; };\n"
       "ShardedTensor<float, P<\"any\">> use() { return ";

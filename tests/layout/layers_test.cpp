@@ -24,6 +24,7 @@ std::string folder_of(std::string path) {
 std::size_t layer_of(const std::string& path) {
   std::string folder = folder_of(path);
   if (folder == "cpu" || folder == "cuda" || folder == "comm") folder = "back ends";
+  if (folder == "pipeline") folder = "nn";
   if (folder == "parameter") folder = "quant";
   if (folder == "io" || folder == "text") folder = "formats";  // An export holds its tokenizer's files.
   if (folder == "mpi.hpp" || folder == "cuda.hpp") folder = "runtime";

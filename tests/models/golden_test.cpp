@@ -25,7 +25,8 @@ Tensors logits_and_gradients(const LanguageModel& model, const GoldenCase& golde
   const float objective = accumulate_gradients(model, golden.data.batch(0, 8), microbatches);
   if (loss != nullptr) *loss = objective;
   for (const NamedParameter& entry : ParameterList(model)) {
-    if (entry.parameter.trainable()) found["grad." + entry.path] = to_vector(entry.parameter.gradient());
+    if (entry.parameter.trainable() && entry.parameter.is_on_this_stage())
+      found["grad." + entry.path] = to_vector(entry.parameter.gradient());
   }
   return found;
 }
@@ -96,6 +97,20 @@ std::unique_ptr<LanguageModel> load_unbalanced(Rank& rank, const std::filesystem
 }
 
 }  // namespace
+
+TEST_CASE("Logits and every gradient match transformers on pipeline stages") {
+  const GoldenCase golden(GENERATE(values<std::string>({"llama", "qwen3", "llama_biased"}), from_range(sparse_cases),
+                                   from_range(hybrid_cases)));
+  const ModelOptions options{.decoder = {.pipeline = {.chunks_per_stage = GENERATE(1, 2)}}};
+  INFO(golden.folder);
+  std::vector<Tensors> stages = on_each_rank({{"stage", 2}}, [&](Rank& rank) {
+    return logits_and_gradients(*load_unbalanced(rank, golden.folder, options), golden, 3);
+  });
+  // Each takes what it lacks from the other, and what both have must agree.
+  stages[0].insert(stages[1].begin(), stages[1].end());
+  stages[1].insert(stages[0].begin(), stages[0].end());
+  check_tensors(stages, golden);
+}
 
 TEST_CASE("Logits and every gradient match transformers on every mesh") {
   const GoldenCase golden(GENERATE("llama", "qwen3", "llama_biased"));

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "plan/costs.hpp"
+#include "runtime/kernel_costs.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 #include "tessera/tensor.hpp"

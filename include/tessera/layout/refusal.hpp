@@ -44,6 +44,8 @@ struct Refusal {
     "unshardable_reshape: only the first of the merged dimensions may be split; reshard or transpose first");
   static_assert(!is_kind(Kind, Fault::hidden_communication),
     "hidden_communication: this would move data between ranks unasked; reshard first, or name the result's layout");
+  static_assert(!is_kind(Kind, Fault::mismatched_boundary),
+    "mismatched_boundary: a stage must hand on a finished tensor in the boundary's layout; reshard it first");
 };
 // clang-format on
 

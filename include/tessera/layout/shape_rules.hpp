@@ -39,6 +39,18 @@ constexpr Verdict reshard(const Layout& x, const Layout& to) {
                         {}, stray[0]);
 }
 
+/// `x` crosses a boundary between pipeline stages that carries `carried`.
+constexpr Verdict boundary(const Layout& x, const Layout& carried) {
+  if (const Axes pending = x.unreduced() | carried.unreduced(); !pending.empty()) {
+    return detail::refuse(Fault::mismatched_boundary,
+                          "a pending sum over '{axis}' cannot cross to another stage. Reshard the mark away first.",
+                          pending[0]);
+  }
+  if (x == carried) return {carried};
+  return detail::refuse(Fault::mismatched_boundary,
+                        "the next stage expects the second layout. Reshard to it, or declare the boundary so.");
+}
+
 /// Sums over the dimensions that `to` lacks, and leaves the result in that layout.
 constexpr Verdict sum_to(const Layout& x, const Layout& to) {
   const Names over = x.names() - to.names();

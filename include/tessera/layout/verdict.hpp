@@ -22,6 +22,7 @@ enum class Fault : std::uint8_t {
   bad_permutation,        ///< A new order misses or repeats a dimension.
   unshardable_reshape,    ///< A rank's elements would not stay together.
   hidden_communication,   ///< Data would move between ranks unasked.
+  mismatched_boundary,    ///< The two sides of a boundary between pipeline stages disagree, or it has a pending sum.
   // These three depend on the mesh or the extents, and so are found at run time.
   unknown_axis,        ///< The mesh lacks an axis that the layout names.
   indivisible,         ///< The number of shards does not divide an extent.
@@ -44,6 +45,7 @@ constexpr std::string_view to_string(Fault fault) {
     case Fault::bad_permutation: return "bad_permutation";
     case Fault::unshardable_reshape: return "unshardable_reshape";
     case Fault::hidden_communication: return "hidden_communication";
+    case Fault::mismatched_boundary: return "mismatched_boundary";
     case Fault::unknown_axis: return "unknown_axis";
     case Fault::indivisible: return "indivisible";
     case Fault::mismatched_extents: return "mismatched_extents";

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
+#include <vector>
 
+#include "tessera/pipeline/schedule.hpp"
 #include "tessera/quant/recipe.hpp"
 
 namespace tessera {
@@ -15,7 +19,22 @@ struct Balancing {
   static Balancing from_scratch(bool biased);
 };
 
-/// How a decoder runs and trains. Apart from `recompute` and `recipe`, these do nothing to a dense model.
+/// How a decoder is cut into chunks of layers, on a mesh with several pipeline stages.
+struct PipelineOptions {
+  /// With 1 the schedule is 1F1B, and with more it is interleaved.
+  int chunks_per_stage = 1;
+  /// The number of layers in each chunk. The first chunk also has the embedding, and the last the head. By default
+  /// `create_model` balances their estimated times, and a decoder that you construct yourself their weights.
+  std::vector<std::int64_t> cuts{};
+  /// The row length at which those times are estimated.
+  std::int64_t row_length = 2048;
+  /// A schedule of your own, called as `PipelineSchedule::interleaved` is.
+  std::function<PipelineSchedule(int stages, int chunks_per_stage, int microbatches)> schedule{};
+  /// Leaves it uncut on the last stage, where an objective can call it. That suits a teacher or a reference model.
+  bool last_stage_only = false;
+};
+
+/// How a decoder runs and trains. Apart from `recompute`, `recipe` and `pipeline`, these do nothing to a dense model.
 struct DecoderOptions {
   /// Activation checkpointing: the backward pass runs each block again instead of keeping its activations.
   bool recompute = false;
@@ -34,6 +53,8 @@ struct DecoderOptions {
   /// The layers' weights start with this recipe. `create_model` applies it to any family. A decoder of your own that
   /// you construct yourself refuses to run until its weights have it.
   Recipe recipe{};
+  /// It matters only on a mesh with `stage`.
+  PipelineOptions pipeline{};
 };
 
 }  // namespace tessera

@@ -56,6 +56,18 @@ class LanguageModel {
   /// Internal: starts what `finish_step` would wait for, so that the optimizer's read brings it along.
   virtual void prepare_finish_step() const {}
 
+  ///@{
+  /// Internal, for pipelines; `DecoderBase` implements them. `place_on_stages` runs whenever the parameters are listed.
+  /// `run_pipeline` adds the gradients of `parts` and returns their loss, which `loss_of` would give for each.
+  /// `run_pieces` calls `after_each` after the embedding, each layer and the loss.
+  virtual void place_on_stages() const {}
+  virtual Scalar run_pipeline(const std::vector<Batch>& parts, const Objective& objective,
+                              const std::function<Scalar(const Batch&)>& loss_of) const;
+  virtual void run_pieces(const Batch& /*batch*/, const std::function<void()>& /*after_each*/) const {}
+  ///@}
+  /// The number of layers in each of a pipeline's chunks. It is empty unless the model is cut into stages.
+  virtual std::vector<std::int64_t> pipeline_cuts() const { return {}; }
+
   /// The logits, as `batch length vocab`, of the positions from `first_position` on.
   virtual ShardedTensor<float, Auto> logits(const TokenBatch& batch, std::int64_t first_position) const = 0;
 

@@ -8,6 +8,7 @@
 
 #include "tessera/models/batch.hpp"
 #include "tessera/parameter/parameter.hpp"
+#include "tessera/tensor/loss_terms.hpp"
 
 namespace tessera {
 
@@ -77,8 +78,6 @@ ModelOutput::Scalar next_token_loss(const ModelOutput& output);
 
 namespace detail {
 
-/// Adds without finishing the pending sum that the first term was.
-void add_term(std::optional<ModelOutput::Scalar>& total, const ModelOutput::Scalar& term);
 /// `x`. A backward pass through it gives `aux_loss`, if there is one, the gradient 1, and calls `on_backward`.
 Value with_backward_hook(const Value& x, const Value* aux_loss, std::function<void()> on_backward);
 

@@ -40,6 +40,7 @@ class ParameterVisitor {
   /// Lists a child's parameters, under `name` and a dot.
   template <Module M>
   void operator()(std::string_view name, const M& module) {
+    if constexpr (requires { module.place_on_stages(); }) module.place_on_stages();
     const std::size_t length = prefix_.size();
     prefix_.append(name) += '.';
     module.visit(*this);
@@ -76,6 +77,7 @@ class ParameterList {
   /// Visits the module. The list shares its parameters, and may outlive it.
   template <Module M>
   ParameterList(const M& module) {
+    if constexpr (requires { module.place_on_stages(); }) module.place_on_stages();
     ParameterVisitor visitor;
     module.visit(visitor);
     parameters_ = std::move(visitor.found_);
@@ -101,6 +103,9 @@ class ParameterList {
 
 /// Gives every parameter its first values. They depend on the seed and the path, not on the mesh.
 void initialize(const ParameterList& parameters, std::uint64_t seed);
+
+/// Keeps these parameters on one pipeline stage: see `AnyParameter::place_on_stages`. A decoder places its own.
+void place_on_stage(const ParameterList& parameters, int stage);
 
 /// Stops training the parameters in whose path the regular expression `pattern` is found, and returns how many there
 /// are. Finding none is an `InputError`.

@@ -38,6 +38,7 @@ class RouterState {
   static std::function<void()> defer_counts(const std::vector<RouterState>& routers, const std::function<void()>& pass);
 
  private:
+  Rank* rank_;
   std::int64_t experts_;
   std::optional<AnyParameter> bias_;
   std::shared_ptr<std::optional<ShardedTensor<std::int32_t, Auto>>> counts_;

@@ -97,6 +97,12 @@ class AnyParameter {
   /// Creates the amax history if there is none. `set_recipe` calls this where it is needed.
   void keep_amax_history() const;
 
+  /// Keeps it on these pipeline stages only. The others hold nothing of it, and pass over it when they initialise,
+  /// load, update or save. Every rank must call it. The gradient of a parameter on several stages is the sum of theirs.
+  void place_on_stages(std::vector<int> stages) const;
+  /// Whether this rank's stage holds it. If not, asking for its values or its gradient is an `InputError`.
+  bool is_on_this_stage() const;
+
   /// False until it is initialised, loaded or assigned.
   bool has_values() const;
   /// Sets the initial values for the parameter's kind, which depend on `seed` and not on the mesh.

@@ -46,6 +46,8 @@ struct MemoryChoices {
   bool remat = false;           ///< Activation checkpointing.
   bool zero1 = false;           ///< Master weights and optimizer state are split over `data`.
   std::int64_t accumulate = 1;  ///< Microbatches in a step.
+  bool batch_split = false;     ///< Two halves of a microbatch take turns.
+  int pipeline_chunks = 1;      ///< On each pipeline stage. More than 1 means the interleaved schedule.
 
   friend bool operator==(const MemoryChoices&, const MemoryChoices&) = default;
 };
@@ -58,27 +60,40 @@ struct PlannedKernel {
   double seconds = 0;      ///< Estimated time of all its calls.
 };
 
+/// The first rank of one pipeline stage.
+struct PlannedStage {
+  std::int64_t parameters = 0;  ///< The stage's weights, over all its ranks.
+  PlannedMemory memory{};       ///< At its peak.
+  double busy_seconds = 0;      ///< The step without the time in which it waits for other stages.
+};
+
 /// One step of the first rank, which has the largest shards, with the busiest rank's attention and balanced experts.
+/// Of a pipeline, it has the fullest stage's memory, and the busiest stage's collectives and kernels.
 struct Plan {
-  Mesh mesh;                               ///< The mesh that was planned.
-  std::int64_t parameters = 0;             ///< Weights over all ranks, without state such as routers' biases.
-  std::vector<PlannedTensor> tensors;      ///< The parameters, in the order that the model visits them.
-  PlannedMemory memory;                    ///< At the step's peak.
-  std::vector<Traffic> collectives;        ///< In order of first use.
-  std::vector<PlannedKernel> kernels;      ///< The costliest first.
-  double seconds = 0;                      ///< Estimated step time. Transfers overlap kernels until waited for.
-  bool extrapolated = false;               ///< Made from `ShortVersions`, so its memory may be far too low.
-  std::optional<MemoryChoices> choices{};  ///< Set by a `TrainingPlanner`.
+  Mesh mesh;                                  ///< The mesh that was planned.
+  std::int64_t parameters = 0;                ///< Weights over all ranks, without state such as routers' biases.
+  std::vector<PlannedTensor> tensors;         ///< The parameters, in the order that the model visits them.
+  PlannedMemory memory;                       ///< At the step's peak.
+  std::vector<Traffic> collectives;           ///< In order of first use.
+  std::vector<PlannedKernel> kernels;         ///< The costliest first.
+  double seconds = 0;                         ///< Estimated step time. Transfers overlap kernels until waited for.
+  bool extrapolated = false;                  ///< Made from fewer layers or stages, so its memory may be far too low.
+  std::optional<MemoryChoices> choices{};     ///< Set by a `TrainingPlanner`.
+  std::vector<PlannedStage> stages{};         ///< Empty without a pipeline.
+  std::vector<std::int64_t> pipeline_cuts{};  ///< The layers in each of its chunks, set by a `TrainingPlanner`.
 
   /// Whether the peak fits a device. Empty if an `extrapolated` plan seems to fit, since only a full plan can tell.
   std::optional<bool> fits(const Hardware& hardware) const;
   /// The FLOPs of all kernels.
   double flops() const;
-  /// The time of all kernels. The rest of `seconds` is spent waiting for transfers.
+  /// The time of all kernels. The rest of `seconds` is spent waiting for transfers and other stages.
   double compute_seconds() const;
+  /// The time in which even the busiest pipeline stage waits for the others.
+  double bubble_seconds() const;
 };
 
-/// Throws what `training` throws, such as a `LayoutError` for a model that does not fit the mesh.
+/// It calls `training` once for each pipeline stage. Throws what that throws, such as a `LayoutError` for a model that
+/// does not fit the mesh.
 Plan plan_training(const Mesh& mesh, const Training& training, const Hardware& hardware = {});
 
 /// Every way to spread `devices` over the standard axes. The axes that are larger than 1 in `fixed` keep that size.

@@ -47,10 +47,10 @@ class TrainingPlanner {
     std::int64_t repeats;
   };
 
-  Plan plan_directly(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices,
-                     std::int64_t rows) const;
+  Plan plan_directly(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices, std::int64_t rows,
+                     bool few_stages) const;
   Plan plan_of(const ModelSource& source, const Mesh& mesh, const MemoryChoices& choices, bool roughly) const;
-  std::optional<ShortSources> short_sources(std::int64_t meshes) const;
+  std::optional<ShortSources> short_sources() const;
 
   TrainSettings settings_;
   TrainerOptions options_;

@@ -14,6 +14,7 @@ namespace detail {
 
 class ParameterState;
 class PendingGradients;
+class PipelineObserver;
 class Prefetcher;
 struct QuantizationState;
 
@@ -25,6 +26,10 @@ struct Tape {
   bool replaying = false;    ///< In the second.
   std::uint64_t backward_passes = 0;
   std::uint64_t parameter_changes = 0;
+  bool stages_differ = false;     ///< They hold or run different things, so their gradients are terms of a sum.
+  bool making_objective = false;  ///< Models that are built meanwhile belong to a pipeline's last stage.
+  int pipeline_routine = -1;      ///< While a chunk of a pipeline runs, a number for that chunk and that direction.
+  PipelineObserver* pipeline_observer = nullptr;
   std::vector<std::weak_ptr<ParameterState>> outdated;  ///< Parameters whose working copies are to be made again.
   std::shared_ptr<PendingGradients> gradient_sums;      ///< Made when a gradient is first to be summed over ranks.
   std::shared_ptr<Prefetcher> prefetcher;               ///< Made when a parameter is first gathered.
@@ -56,6 +61,9 @@ class Rank {
   bool is_first() const { return index_ == 0; }
   /// Where this rank is along `axis`.
   int coordinate(const Name& axis) const { return mesh_.coordinate(index_, axis); }
+
+  /// This rank's pipeline stage, from 0.
+  int stage() const { return mesh_.stages() > 1 ? coordinate(Mesh::stage_axis) : 0; }
 
   /// What holds this rank's arrays and computes on them.
   Device& device() { return *device_; }

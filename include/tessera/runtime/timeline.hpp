@@ -14,6 +14,7 @@ struct Timeline {
     kernel,    ///< Computing.
     transfer,  ///< From a collective's start until its wait returned. Several may be under way.
     wait,      ///< The exposed part of a transfer, in which the rank did nothing else.
+    schedule,  ///< A forward or backward pass of a pipeline's chunk.
   };
 
   /// One stretch of time.

@@ -46,8 +46,8 @@ struct RowMap {
 };
 
 /// What a transfer carries. On a GPU each lane has a stream of its own, so that none queues behind another's work.
-enum class Lane : std::uint8_t { activations, weights, gradients };
-inline constexpr std::size_t lane_count = 3;
+enum class Lane : std::uint8_t { activations, weights, gradients, stages };
+inline constexpr std::size_t lane_count = 4;
 
 /// One rank's side of a collective, or of a message.
 struct Exchange {

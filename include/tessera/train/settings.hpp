@@ -56,7 +56,7 @@ class ModelSettings {
   ///@{
   /// Where and in what precision it runs.
   Setting<std::string> mesh{
-      list_, "", {"--mesh", "Axis sizes, such as data=2,tensor=2; also fsdp, context and expert", inherited}};
+      list_, "", {"--mesh", "Axis sizes, such as data=2,tensor=2; also stage, fsdp, context and expert", inherited}};
   Setting<std::string> dtype{
       list_,
       "float32",
@@ -232,6 +232,20 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
        .help = "Leaves parameters untrained if this regular expression is found in their names",
        .on_resume = inherited,
        .syntax = SettingSyntax::repeated}};
+  ///@}
+
+  ///@{
+  /// These act on a mesh with `stage`.
+  Setting<std::string> pipeline_schedule{training_,
+                                         "1f1b",
+                                         {.name = "--pipeline-schedule",
+                                          .help = "Interleaving gives each stage several chunks, and idles less",
+                                          .on_resume = inherited,
+                                          .choices = {"1f1b", "interleaved"}}};
+  Setting<std::int64_t> pipeline_chunks{
+      training_, 2, {"--pipeline-chunks", "Chunks on each stage, when interleaved", inherited, {{2, 1024}}}};
+  Setting<std::string> pipeline_cuts{
+      training_, "", {"--pipeline-cuts", "The layers in each chunk, such as 7,8,8,5; by default balanced", inherited}};
   ///@}
 
   ///@{

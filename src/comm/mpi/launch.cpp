@@ -88,7 +88,7 @@ class ProcessMembership final : public Membership {
   ProcessMembership(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
                     std::function<void()> on_closed = {})
       : connection_(open_connection(communicator, options.deadline)),
-        hub_(connection_->mailbox, connection_->host_names(), options.deadline),
+        hub_(connection_->mailbox, mesh, connection_->host_names(), options.deadline),
         on_closed_(std::move(on_closed)) {
     const int threads =
         options.threads > 0 ? options.threads : fair_threads(connection_->own_cores, connection_->all_cores);

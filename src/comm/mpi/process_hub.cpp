@@ -52,8 +52,9 @@ class ProcessHub::Endpoint final : public Transport {
   ProcessHub& hub_;
 };
 
-ProcessHub::ProcessHub(Mailbox& mailbox, std::vector<std::string> host_names, Deadline deadline)
+ProcessHub::ProcessHub(Mailbox& mailbox, Mesh mesh, std::vector<std::string> host_names, Deadline deadline)
     : mailbox_(mailbox),
+      mesh_(std::move(mesh)),
       host_names_(std::move(host_names)),
       hosts_(numbered_hosts(host_names_)),
       deadline_(deadline),
@@ -193,9 +194,9 @@ void ProcessHub::blame_laggard() {
   const std::optional<int> rank = closing_ || running == left_.end()
                                       ? mailbox_.unsettled_rank()
                                       : std::optional(static_cast<int>(running - left_.begin()));
-  const std::string name = !rank            ? "some rank"
-                           : hosts_.empty() ? fmt::format("rank {}", *rank)
-                                            : fmt::format("rank {} on the host {}", *rank, host_names_[*rank]);
+  std::string name = rank ? fmt::format("rank {}", *rank) : "some rank";
+  if (rank && mesh_.stages() > 1) name += fmt::format(" of stage {}", mesh_.coordinate(*rank, Mesh::stage_axis));
+  if (rank && !hosts_.empty()) name += " on the host " + host_names_[*rank];
   // The rank that a timeout names may itself have been waiting, for this one.
   if (failure_) failure_->reason += fmt::format("; {} is not responding", name);
   fail(Alarm::Cause::timeout,

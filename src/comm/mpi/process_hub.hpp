@@ -17,6 +17,7 @@
 #include "comm/mpi/notice.hpp"
 #include "comm/mpi/operation.hpp"
 #include "comm/protocol.hpp"
+#include "tessera/runtime/mesh.hpp"
 
 namespace tessera::detail::mpi {
 
@@ -25,7 +26,7 @@ namespace tessera::detail::mpi {
 class ProcessHub {
  public:
   /// `host_names` has one for each rank.
-  ProcessHub(Mailbox& mailbox, std::vector<std::string> host_names, Deadline deadline);
+  ProcessHub(Mailbox& mailbox, Mesh mesh, std::vector<std::string> host_names, Deadline deadline);
 
   /// The transport for this process's rank. The hub must outlive it.
   std::unique_ptr<Transport> connect();
@@ -58,6 +59,7 @@ class ProcessHub {
   void throw_if_failed() const;
 
   Mailbox& mailbox_;
+  Mesh mesh_;
   std::vector<std::string> host_names_;
   std::vector<int> hosts_;
   Deadline deadline_;

@@ -105,7 +105,7 @@ void Collectives::enqueue(const Exchange& exchange, const Array& room) const {
 }
 
 void Collectives::enqueue_messages(std::span<const Exchange* const> messages) const {
-  ncclComm_t world = communicators_.world();
+  ncclComm_t world = communicators_.for_messages(messages[0]->lane);
   communicators_.as_group(world, "the " + messages[0]->describe(), [&](const auto& note) {
     for (const Exchange* message : messages) {
       const Array &from = message->input, &to = message->output;

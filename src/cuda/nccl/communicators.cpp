@@ -57,6 +57,7 @@ void Communicators::finish_joining(const std::string& node) {
   ncclConfig_t narrow = non_blocking();
   narrow.minCTAs = narrow.maxCTAs = 1;  // Each channel has buffers of its own for each peer.
   split(world(), {}, narrow);
+  if (mesh_.stages() > 1) split(world(), {}, non_blocking());
 
   mail_ = pin(std::max(sizeof(ncclUniqueId), mesh_.size() * sizeof(std::uint64_t)));
   auto* nodes = reinterpret_cast<std::uint64_t*>(mail_.get());

@@ -31,6 +31,8 @@ class Communicators {
   void join(ncclComm_t parent, const std::string& node);
 
   ncclComm_t world() const { return *all_.front().handle; }
+  /// One of all ranks, in their order.
+  ncclComm_t for_messages(Lane lane) const { return lane == Lane::stages ? *all_.at(2).handle : world(); }
   /// Makes the one for a collective unless it exists. It waits for the members, and calls `meanwhile` again and again.
   void connect(const Exchange& exchange, const std::function<void()>& meanwhile);
   /// That one, with ranks in the order of the members, or else null.

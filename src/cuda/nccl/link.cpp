@@ -51,7 +51,7 @@ class NcclLink::Endpoint final : public Transport {
 
 NcclLink::NcclLink(CudaDevice& device, Communicators& communicators, bool unordered_sums)
     : device_(device), gpu_(device.gpu()), communicators_(communicators) {
-  for (const Lane lane : {Lane::activations, Lane::weights, Lane::gradients}) {
+  for (const Lane lane : {Lane::activations, Lane::weights, Lane::gradients, Lane::stages}) {
     Context context = device.context();
     context.stream = gpu_.communication(lane);
     lanes_.push_back({context.stream, {communicators, context, unordered_sums}, {communicators, gpu_, context.stream}});
@@ -109,7 +109,8 @@ std::shared_ptr<NcclLink::Flight> NcclLink::start(Exchange exchange) {
     flight->room = room;
     flight->ready.record(gpu_.compute());
     if (const Collective kind = flight->exchange.kind; kind == Collective::send || kind == Collective::receive) {
-      return messages_.push_back(flight);
+      // A pipeline orders its messages so that they need no grouping, and the next stage is waiting.
+      return flight->exchange.lane == Lane::stages ? enqueue_messages({flight}, lane) : messages_.push_back(flight);
     }
     release_messages();
     // A member may be held up by an earlier exchange, and then that is the one to report.
@@ -126,12 +127,13 @@ std::shared_ptr<NcclLink::Flight> NcclLink::start(Exchange exchange) {
 }
 
 void NcclLink::release_messages() {
-  if (messages_.empty()) return;
-  const std::vector<std::shared_ptr<Flight>> flights = std::exchange(messages_, {});
+  if (!messages_.empty()) enqueue_messages(std::exchange(messages_, {}), lanes_.front());
+}
+
+void NcclLink::enqueue_messages(const std::vector<std::shared_ptr<Flight>>& flights, LaneState& lane) {
   std::vector<const Exchange*> exchanges;
   exchanges.reserve(flights.size());
   for (const auto& flight : flights) exchanges.push_back(&flight->exchange);
-  LaneState& lane = lanes_.front();
   if (!device_.context().avoided.size_checks) lane.checks.enqueue_messages(exchanges);
   lane.under_way.insert(lane.under_way.end(), flights.begin(), flights.end());
   flights.back()->ready.hold_back(lane.stream);

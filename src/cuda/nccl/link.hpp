@@ -52,6 +52,7 @@ class NcclLink {
   std::shared_ptr<Flight> start(Exchange exchange);
   void complete(Flight& flight);
   void release_messages();
+  void enqueue_messages(const std::vector<std::shared_ptr<Flight>>& flights, LaneState& lane);
   void forget_finished();
   void watch();
   void require_progress(LaneState& lane);

@@ -118,7 +118,7 @@ void SizeChecks::enqueue_messages(std::span<const Exchange* const> messages) {
     const int peer = message->group[1 - message->member];
     parts.push_back({peer, peer, !message->input, array.size(), array.dtype()});
   }
-  compare_parts(communicators_.world(), std::move(parts), "the " + messages[0]->describe());
+  compare_parts(communicators_.for_messages(messages[0]->lane), std::move(parts), "the " + messages[0]->describe());
 }
 
 void SizeChecks::compare_parts(ncclComm_t communicator, std::vector<Part> parts, const std::string& what) {

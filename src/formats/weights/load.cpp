@@ -26,6 +26,8 @@ Array read_own_part(const WeightSource& source, const Form& form) {
 }
 
 void load_parameter(const WeightSource& source, ParameterState& state) {
+  state.has_codes_elsewhere = !state.is_here() && source.dtype() == DType::e4m3;
+  if (!state.is_here()) return;
   const Form form = source.dtype() == DType::e4m3 ? state.form : state.master_form();
   const Array stored = read_own_part(source, form);
   if (stored.dtype() == DType::e4m3) {
@@ -77,7 +79,7 @@ void initialize_as_stored(const ParameterList& parameters, const ModelConfig& co
   std::size_t index = 0;
   for (const NamedParameter& entry : parameters) {
     initialize(std::vector{entry}, seed);
-    if (!quantized.contains(index++)) continue;
+    if (!quantized.contains(index++) || !entry.parameter.is_on_this_stage()) continue;
     const detail::Matrices matrices(entry.parameter);
     const auto tiling = detail::tiling_in_order(entry.parameter.layout().names(), matrices.first_row_dim,
                                                 matrices.first_column_dim, fp8->block.value_or(ScaleBlock::per_row()));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "comm/stage_messages.hpp"
 #include "formats/weights/stored_codes.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tensor/local.hpp"
@@ -27,6 +28,26 @@ RowsOfRanks::Gathered RowsOfRanks::gathered(const NamedParameter& entry, DType w
     parameter = AnyParameter(rank_, layout, parameter.shape(), parameter.options());
     fill_(std::vector<NamedParameter>{{entry.path, parameter}});
   }
+  // Only the first rank writes, so another pipeline stage sends it what it has gathered.
+  Rank& rank = parameter.rank();
+  const int holder = parameter.state().stages()[0];
+  Gathered whole = rank.stage() == holder ? gathered_in_stage(parameter, wanted) : Gathered{Matrices(parameter), {}};
+  if (holder == 0 || rank.mesh().index_in_group(rank.index(), rank.mesh().axes_within_stage()) != 0) return whole;
+  if (rank.stage() == holder) {
+    std::string note(reinterpret_cast<const char*>(&whole.block), sizeof whole.block);
+    note.append(reinterpret_cast<const char*>(whole.scales.data()), whole.scales.size() * sizeof(float));
+    send_parcel(rank, {note, whole.elements}, 0);
+  } else if (rank.is_first()) {
+    const StageParcel parcel = receive_parcel(rank, holder);
+    whole.elements = parcel.array;
+    whole.scales.resize((parcel.note.size() - sizeof whole.block) / sizeof(float));
+    parcel.note.copy(reinterpret_cast<char*>(&whole.block), sizeof whole.block);
+    parcel.note.copy(reinterpret_cast<char*>(whole.scales.data()), std::string::npos, sizeof whole.block);
+  }
+  return whole;
+}
+
+RowsOfRanks::Gathered RowsOfRanks::gathered_in_stage(const AnyParameter& parameter, DType wanted) {
   const Matrices matrices(parameter);
   if (const auto& codes = parameter.state().codes(); codes && tiled_as_in_files(*codes, matrices)) {
     return {matrices, gather(codes->values), codes->tiling.block,
@@ -45,7 +66,9 @@ void RowsOfRanks::prepare(const PlannedTensor& tensor) {
   std::erase_if(held_, [&](const auto& held) { return dtype != held_for_ || !wanted.contains(held.first); });
   held_for_ = dtype;
   for (const std::size_t index : wanted) {
-    if (!held_.contains(index)) held_.emplace(index, gathered(*(parameters_.begin() + std::ptrdiff_t(index)), dtype));
+    if (held_.contains(index)) continue;
+    held_.emplace(index, gathered(*(parameters_.begin() + std::ptrdiff_t(index)), dtype));
+    if (rank_.mesh().stages() > 1) rank_.barrier();  // Later stages would pile up what they send.
   }
 }
 

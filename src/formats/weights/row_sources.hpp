@@ -50,6 +50,7 @@ class RowsOfRanks : public RowSource {
   };
 
   Gathered gathered(const NamedParameter& entry, DType wanted) const;
+  static Gathered gathered_in_stage(const AnyParameter& parameter, DType wanted);
 
   Rank& rank_;
   ParameterList parameters_;

@@ -177,6 +177,7 @@ std::vector<std::string> Checkpoint::load(std::string_view group, const Paramete
   const auto fill = [&] {
     PiecesByShard by_shard;
     for (const NamedParameter& entry : parameters) {
+      if (!entry.parameter.is_on_this_stage()) continue;
       const std::string name = prefix + entry.path;
       const auto room = [&](const std::string& tensor, const detail::Form& form) {
         return to_be_read(*manifest_, tensor, form, by_shard);

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "comm/stage_messages.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
 #include "formats/weights/stored_codes.hpp"
@@ -24,7 +25,7 @@ struct TensorToStore {
   Value value;
   std::optional<StoredTiling> tiling{};
 };
-/// The tensors to store, by name.
+/// The tensors that this pipeline stage stores, by name.
 using Sources = std::map<std::string, TensorToStore>;
 
 /// JSON would store other bytes as U+FFFD, and the text would not come back.
@@ -42,6 +43,7 @@ Sources sources_of(const CheckpointContents& contents) {
       const std::string name = tensor_name(group.name, entry.path);
       require_utf8(name, "a parameter's name");
       if (sources.contains(name)) refuse("checkpoint", "'{}' is listed twice", name);
+      if (!entry.parameter.state().is_first_held_here()) continue;
       const std::optional<Codes>& codes = entry.parameter.state().codes();
       if (!codes || !is_storable(*codes)) {
         sources.emplace(name, TensorToStore{entry.parameter.state().master()});
@@ -56,18 +58,18 @@ Sources sources_of(const CheckpointContents& contents) {
   return sources;
 }
 
-/// Cuts a tensor into pieces, and gives each to the holder with the fewest bytes so far. All ranks plan alike.
+/// Cuts a tensor into pieces, and gives each to the holder with the fewest bytes so far. A stage's ranks plan alike.
 StoredTensor plan(const Value& source, std::int64_t max_piece_bytes, std::vector<std::int64_t>& bytes_by_rank) {
   const Mesh& mesh = source.rank().mesh();
   const std::int64_t element_bytes = size_of(source.dtype());
-  std::vector<Box> parts(mesh.size());
-  for (int index = 0; index < mesh.size(); ++index)
-    parts[index] = shard_of(mesh, index, source.layout(), source.shape());
+  const std::vector<int> ranks = mesh.group(source.rank().index(), mesh.axes_within_stage());
+  std::vector<Box> parts(ranks.size());
+  for (std::size_t i = 0; i < ranks.size(); ++i) parts[i] = shard_of(mesh, ranks[i], source.layout(), source.shape());
 
   StoredTensor tensor{source.dtype(), PieceGrid::refining(parts, max_piece_bytes / element_bytes)};
   std::vector<std::vector<int>> holders(tensor.grid.piece_count());
-  for (int index = 0; index < mesh.size(); ++index) {
-    for (const std::int64_t piece : tensor.grid.overlapping(parts[index])) holders[piece].push_back(index);
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    for (const std::int64_t piece : tensor.grid.overlapping(parts[i])) holders[piece].push_back(ranks[i]);
   }
   for (std::int64_t piece = 0; piece < std::ssize(holders); ++piece) {
     const int writer = std::ranges::min(holders[piece], {}, [&](int index) { return bytes_by_rank[index]; });
@@ -208,6 +210,12 @@ std::int64_t stored_bytes(const ParameterList& parameters) {
     constexpr std::int64_t listing = 256;  // A tensor's entries in a shard's header and in the manifest.
     total += element_count(sizes(source.value.shape())) * size_of(source.value.dtype()) + listing;
   }
+  if (parameters.size() == 0 || parameters.begin()->parameter.rank().mesh().stages() == 1) return total;
+  Rank& rank = parameters.begin()->parameter.rank();
+  const auto by_rank = gather_numbers(rank, std::vector{static_cast<std::uint64_t>(total)});
+  total = 0;
+  for (const int other : rank.mesh().group(0, {Mesh::stage_axis}))
+    total += static_cast<std::int64_t>(by_rank[other][0]);
   return total;
 }
 
@@ -264,10 +272,15 @@ void CheckpointWriter::finish() {
   together(rank_, [&] { own = written_.get(); });
   const std::vector<std::vector<std::uint64_t>> checksums = gather_numbers(rank_, own.piece_checksums);
   together(rank_, [&] {
-    if (!rank_.is_first()) return;
-    manifest_.file_checksums = own.file_checksums;
+    const Mesh& mesh = rank_.mesh();
+    if (mesh.index_in_group(rank_.index(), mesh.axes_within_stage()) != 0) return;
     enter_checksums(checksums, manifest_);
-    const std::string text = manifest_.text();
+    if (!rank_.is_first()) return send_parcel(rank_, {manifest_.text()}, 0);
+    Manifest whole = manifest_;
+    whole.file_checksums = own.file_checksums;
+    for (int stage = 1; stage < mesh.stages(); ++stage)
+      whole.tensors.merge(Manifest::parse(receive_parcel(rank_, stage).note, folder_ / manifest_name).tensors);
+    const std::string text = whole.text();
     Manifest::parse(text, folder_ / manifest_name);  // Never publish what the reader's limits would refuse.
     write_file(folder_ / manifest_name, text);
   });

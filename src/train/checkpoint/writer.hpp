@@ -10,7 +10,7 @@
 
 namespace tessera::detail {
 
-/// About how much room these parameters take in a checkpoint.
+/// About how much room these parameters take in a checkpoint. Every rank must call it.
 std::int64_t stored_bytes(const ParameterList& parameters);
 
 /// Fills empty folders, one at a time, with every rank's shard, the added files and the manifest, all flushed to the

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "formats/companion_files.hpp"
+#include "models/stage_cuts.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tessera/runtime/launch.hpp"
 #include "train/source/source_state.hpp"
@@ -32,7 +33,7 @@ void narrow_as_loaded(const detail::SourceState& source, const ParameterList& mo
   if (!has_files || config.get<std::string>("dtype", config.get<std::string>("torch_dtype", "")) != "bfloat16") return;
   for (const NamedParameter& entry : model) {
     detail::ParameterState& state = entry.parameter.state();
-    if (!state.codes() && state.options.kind != ParameterKind::state)
+    if (state.is_here() && !state.codes() && state.options.kind != ParameterKind::state)
       state.set_master(detail::cast(state.master(), DType::bfloat16));
   }
 }
@@ -42,7 +43,7 @@ void narrow_as_loaded(const detail::SourceState& source, const ParameterList& mo
 ModelSource::ModelSource(ModelSettings settings, SourceOptions options)
     : state_(std::make_shared<detail::SourceState>(std::move(settings), std::move(options))) {
   Rank rank = Rank::dry_run(state_->mesh);
-  build(*state_, rank, {});
+  build(*state_, rank, {.decoder = {.pipeline = {.last_stage_only = true}}});  // Its cuts are not known yet.
   // Only now, when the model is known to run.
   if (state_->place.hub && state_->options.fetch_weights) state_->place.hub->fetch_weights();
 }
@@ -92,10 +93,13 @@ void ModelSource::launch(const std::function<void(Rank&)>& program) const {
 std::unique_ptr<LanguageModel> ModelSource::create(Rank& rank, DecoderOptions decoder) const {
   decoder.gather_tokens |= *settings().dispatch == "gather";
   decoder.fp8_dispatch |= *settings().dispatch == "all-to-all-fp8";
-  auto model =
-      build(*state_, rank, {detail::dtype_named(*settings().dtype), *settings().shard_mode == "auto", decoder});
-  state_->quantization.apply(*model);
-  return model;
+  const auto with_recipes = [this](Rank& on, const ModelOptions& options) {
+    auto model = build(*state_, on, options);
+    state_->quantization.apply(*model);
+    return model;
+  };
+  const ModelOptions options{detail::dtype_named(*settings().dtype), *settings().shard_mode == "auto", decoder};
+  return with_recipes(rank, detail::with_pipeline_cuts(rank, options, max_positions(), with_recipes));
 }
 
 void ModelSource::fill(const LanguageModel& model) const {

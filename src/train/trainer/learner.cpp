@@ -2,12 +2,16 @@
 
 #include <chrono>
 #include <cmath>
+#include <sstream>
 
 #include "quant/quantization_state.hpp"
 #include "runtime/hash.hpp"
+#include "runtime/parse_number.hpp"
+#include "runtime/scoped_value.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/passes.hpp"
+#include "train/trainer/run_settings.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -31,6 +35,19 @@ double weight_in_mean(const Batch& batch) {
   return batch.has_targets() ? batch.total_weight() : static_cast<double>(batch.rows());
 }
 
+PipelineOptions pipeline_options(const TrainSettings& settings) {
+  PipelineOptions options{.chunks_per_stage = chunks_per_stage(settings)};
+  options.row_length = settings.seq.value_or(options.row_length);
+  std::istringstream list(*settings.pipeline_cuts);
+  for (std::string item; std::getline(list, item, ',');) {
+    const auto layers = parse_number<std::int64_t>(item);
+    if (!layers)
+      throw InputError("--pipeline-cuts: '" + *settings.pipeline_cuts + "' is no list of numbers, like 7,8,8,5");
+    options.cuts.push_back(*layers);
+  }
+  return options;
+}
+
 }  // namespace
 
 DecoderOptions decoder_options(const TrainSettings& settings) {
@@ -38,7 +55,8 @@ DecoderOptions decoder_options(const TrainSettings& settings) {
           .batch_split = *settings.batch_split,
           .balance_weight = static_cast<float>(*settings.aux_loss),
           .bias_rate = static_cast<float>(*settings.router_bias_rate),
-          .prediction_weight = static_cast<float>(*settings.mtp_weight)};
+          .prediction_weight = static_cast<float>(*settings.mtp_weight),
+          .pipeline = pipeline_options(settings)};
 }
 
 std::unique_ptr<LanguageModel> model_to_train(Rank& rank, const ModelSource& source, const TrainSettings& settings,
@@ -58,6 +76,7 @@ Learner::Learner(Rank& rank, const ModelSource& source, const TrainSettings& set
 
 void Learner::make_objective() {
   if (!options_.objective) return;
+  const ScopedValue on_last_stage(model_->rank().tape().making_objective, true);
   objective_ = options_.objective(*model_);
   if (!objective_) throw InputError("TrainerOptions::objective returned no objective");
 }

@@ -36,6 +36,12 @@ std::string judge(const std::string& what, const Texts& changes, const TrainSett
   return "";
 }
 
+/// A pipeline's cuts are balanced for that length, as in a plan.
+RunSettings with_row_length(RunSettings settings, std::int64_t length) {
+  settings.seq = length;
+  return settings;
+}
+
 /// The parameters that the checkpoint has, or else those that it lacks.
 std::vector<NamedParameter> select(const ParameterList& parameters, const Checkpoint& checkpoint, const char* group,
                                    bool stored) {
@@ -52,7 +58,7 @@ Run::Run(Rank& rank, const RunInputs& inputs, RunSettings settings)
       settings_(std::move(settings)),
       source_(SourceState::of(inputs.source).with_precision(settings_)),
       schedule_(schedule_of(settings_)),
-      learner_(rank, source_, settings_, inputs.options) {
+      learner_(rank, source_, with_row_length(settings_, inputs.training.length), inputs.options) {
   if (*settings_.accumulate > *settings_.batch) {
     throw InputError(fmt::format("--accumulate: a batch of {} rows cannot be cut into {} microbatches",
                                  *settings_.batch, *settings_.accumulate));

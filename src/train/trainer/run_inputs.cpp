@@ -150,6 +150,7 @@ RunInputs open_run(TrainSettings chosen, TrainerOptions options) {
   const std::optional<Checkpoint> resumed = *settings.resume ? checkpoint_to_resume(*settings.out) : std::nullopt;
   if (resumed) complete_from(*resumed, settings, options);
   require_model_and_data(settings, options, resumed.has_value());
+  chunks_per_stage(settings);  // Only now is the schedule known, which may be inherited.
 
   const ModelSource source(settings, options.source);
   static_cast<ModelSettings&>(settings) = source.settings();

@@ -46,6 +46,12 @@ void check_run(TrainSettings settings, const TrainerOptions& options) {
   check_settings(settings.all());
 }
 
+int chunks_per_stage(const TrainSettings& settings) {
+  if (*settings.pipeline_schedule == "interleaved") return static_cast<int>(*settings.pipeline_chunks);
+  if (settings.pipeline_chunks.given()) throw InputError("--pipeline-chunks needs --pipeline-schedule interleaved");
+  return 1;
+}
+
 void choose_balancing(TrainSettings& settings, const ModelSource& source) {
   const ModelDescription& model = SourceState::of(source).description;
   const Balancing usual =

@@ -34,6 +34,9 @@ struct Progress {
 /// Throws `InputError` for a setting that is not allowed, or that one of the user's own parts would pass over.
 void check_run(TrainSettings settings, const TrainerOptions& options);
 
+/// Of a pipeline. Throws if `--pipeline-chunks` is given beside a schedule that has no use for it.
+int chunks_per_stage(const TrainSettings& settings);
+
 /// Gives `--aux-loss` and `--router-bias-rate` the model's defaults, unless they were given.
 void choose_balancing(TrainSettings& settings, const ModelSource& source);
 /// The same for all the settings whose defaults depend on the model and on data that has `rows`.

@@ -182,6 +182,10 @@ void inherit_settings(RunSettings& settings, const Checkpoint& checkpoint) {
     const Json& stored = inputs[setting->info().name];
     if (!setting->given() && stored) setting->assume(from_json(*setting, stored));
   }
+  // The run's cuts hold as long as there are as many chunks.
+  const std::int64_t chunks = std::int64_t{Mesh::parse(*settings.mesh).stages()} * chunks_per_stage(settings);
+  if (!settings.pipeline_cuts.given() && std::ranges::count(*settings.pipeline_cuts, ',') + 1 != chunks)
+    settings.pipeline_cuts.assume(std::string());
   // A copy of the folder must not cut the original's logs back to its own step.
   const bool is_copy = inputs["--out"].text != real_folder(*settings.out);
   for (Setting<std::string>* log : {&settings.metrics, &settings.tensorboard}) {

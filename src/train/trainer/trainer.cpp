@@ -1,6 +1,7 @@
 #include "tessera/train/trainer.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <mutex>
@@ -103,6 +104,16 @@ void announce(const Run& run) {
       "{} steps of {} make {:.2f} passes over the data{}", steps,
       tokens ? describe_batch(*tokens, batch) : fmt::format("{} rows", batch), rows / static_cast<double>(data.rows),
       run.inputs().options.learning_rate ? "" : fmt::format(", at a peak rate of {:g}", *settings.lr)));
+  if (const std::vector<std::int64_t> cuts = run.model().pipeline_cuts(); !cuts.empty()) {
+    const int stages = run.model().rank().mesh().stages();
+    const ScheduleReport schedule = check_schedule(PipelineSchedule::interleaved(
+        stages, static_cast<int>(cuts.size()) / stages, static_cast<int>(*settings.accumulate)));
+    run.note(
+        fmt::format("the pipeline's chunks have {} layers. With --accumulate {}, a stage idles for {:.0f}% of a step",
+                    fmt::join(cuts, ","), *settings.accumulate, 100 * schedule.bubble));
+  } else if (settings.pipeline_schedule.given() || settings.pipeline_cuts.given()) {
+    run.note("the --pipeline options have no effect, since the mesh has no `stage`");
+  }
   run.note_quantization();
   if (settings.out->empty()) run.note("without --out, nothing that this run learns is kept");
 }

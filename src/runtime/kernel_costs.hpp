@@ -1,9 +1,12 @@
 #pragma once
 // How long the hardware takes for one kernel.
 
-#include "tessera/plan/hardware.hpp"
+#include "tessera/runtime/hardware.hpp"
 
 namespace tessera::detail {
+
+/// Two cores with AVX2 for each rank.
+Hardware cpu_hardware();
 
 /// The bytes that a kernel reads and writes, without its small operands.
 double operand_bytes(const kernels::Kernel& kernel);

@@ -1,4 +1,4 @@
-#include "plan/costs.hpp"
+#include "runtime/kernel_costs.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -125,6 +125,20 @@ std::int64_t product_width(const K& k) {
 }
 
 }  // namespace
+
+Hardware cpu_hardware() {
+  return {.name = "cpu",
+          .kind = DeviceKind::cpu,
+          .memory_bytes = std::int64_t{16} << 30,
+          .float32_flops = 200e9,
+          .bfloat16_flops = 200e9,
+          .fp8_flops = 200e9,
+          .memory_bytes_per_s = 45e9,
+          .node_bytes_per_s = 20e9,
+          .network_bytes_per_s = 1.25e9,
+          .latency_seconds = 20e-6,
+          .efficiency = 0.85};
+}
 
 double operand_bytes(const kernels::Kernel& kernel) {
   return std::visit([](const auto& k) { return bytes_moved(k); }, kernel);

@@ -41,6 +41,7 @@
 #include "tessera/train/checkpoint.hpp"
 #include "tessera/train/defaults.hpp"
 #include "tessera/train/model_source.hpp"
+#include "tessera/train/muon.hpp"
 #include "tessera/train/optimizer.hpp"
 #include "tessera/train/passes.hpp"
 #include "tessera/train/schedule.hpp"

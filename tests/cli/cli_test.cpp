@@ -85,6 +85,7 @@ TEST_CASE("Each training option changes the run") {
   CHECK(final_loss({"--aux-loss", "1", "--router-bias-rate", "1", "--remat", "--shard-mode", "auto"}) == usual);
   for (const Words& option : std::vector<Words>{{"--warmup", "2"},
                                                 {"--final-lr", "0"},
+                                                {"--optimizer", "muon"},
                                                 {"--beta1", "0.5"},
                                                 {"--beta2", "0.5"},
                                                 {"--weight-decay", "0"},

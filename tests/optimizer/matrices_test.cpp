@@ -1,4 +1,4 @@
-// Parameters as matrices, and the example's matrix rule against one in plain loops.
+// Parameters as matrices, and Muon and the example's matrix rule against one in plain loops.
 
 #include "tessera/parameter/matrices.hpp"
 
@@ -8,6 +8,7 @@
 #include "own_optimizer.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
+#include "tessera/train/muon.hpp"
 
 namespace tessera::test {
 namespace {
@@ -97,13 +98,17 @@ void host_step(std::vector<HostParameter>& parameters, int step) {
 
 TEST_CASE("A matrix rule beside AdamW gives the result of plain loops, on any mesh and with ZeRO-1") {
   constexpr int steps = 3;
-  const auto train = [](Rank& rank, bool zero1, int count) {
+  const bool is_example = GENERATE(false, true);
+  CAPTURE(is_example);
+  const auto train = [is_example](Rank& rank, bool zero1, int count) {
     const MixedModel model(rank);
     initialize(model, 1);
-    Optimizer optimizer(model,
-                        {{.select = is_linear_weight, .rule = std::make_shared<own_optimizer::NewtonSchulz>()},
-                         {.rule = adamw_rule(), .rate_scale = 0.5, .weight_decay = 0.3}},
-                        {.zero1 = zero1});
+    std::shared_ptr<UpdateRule> rule = std::make_shared<MuonRule>();
+    if (is_example) rule = std::make_shared<own_optimizer::NewtonSchulz>();
+    Optimizer optimizer(
+        model,
+        {{.select = is_linear_weight, .rule = rule}, {.rule = adamw_rule(), .rate_scale = 0.5, .weight_decay = 0.3}},
+        {.zero1 = zero1});
     for (int step = 1; step <= count; ++step) {
       model.add_gradients(step);
       optimizer.step(0.2);

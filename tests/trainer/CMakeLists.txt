@@ -1,4 +1,4 @@
-tessera_add_test(trainer model_source_test.cpp settings_test.cpp trainer_test.cpp)
+tessera_add_test(trainer model_source_test.cpp muon_test.cpp settings_test.cpp trainer_test.cpp)
 
 # The ```cpp blocks of docs/training.md, in order, are the body of a function that is compiled but never called.
 set(page ${PROJECT_SOURCE_DIR}/docs/training.md)

@@ -257,6 +257,11 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
   Setting<std::int64_t> warmup{training_,
                                {"--warmup", "Steps of linear warm-up; by default 5% for cosine", kept, {{0}}}};
   Setting<double> final_lr{training_, {"--final-lr", "Where cosine ends; by default a tenth of --lr", kept, {{0}}}};
+  Setting<std::string> optimizer{training_,
+                                 "adamw",
+                                 {.name = "--optimizer",
+                                  .help = "Muon takes linear layers and experts, and leaves the rest to AdamW",
+                                  .choices = {"adamw", "muon"}}};
   Setting<double> beta1{training_, 0.9, {"--beta1", "AdamW's decay of the first moment"}};
   Setting<double> beta2{training_, 0.95, {"--beta2", "AdamW's decay of the second moment"}};
   Setting<double> weight_decay{training_, 0.1, {"--weight-decay", "On matrices and embeddings", kept, {{0}}}};

@@ -9,7 +9,7 @@
 #include "runtime/parse_number.hpp"
 #include "runtime/scoped_value.hpp"
 #include "tessera/tensor/create.hpp"
-#include "tessera/train/adamw.hpp"
+#include "tessera/train/muon.hpp"
 #include "tessera/train/passes.hpp"
 #include "train/trainer/run_settings.hpp"
 
@@ -19,11 +19,14 @@ namespace {
 std::unique_ptr<Optimizer> optimizer_for(const LanguageModel& model, const TrainSettings& settings,
                                          const TrainerOptions& options) {
   if (!options.optimizer) {
-    return std::make_unique<AdamW>(model, AdamWOptions{.beta1 = *settings.beta1,
-                                                       .beta2 = *settings.beta2,
-                                                       .weight_decay = *settings.weight_decay,
-                                                       .clip_norm = *settings.clip,
-                                                       .zero1 = *settings.zero1});
+    const AdamWOptions adamw{.beta1 = *settings.beta1,
+                             .beta2 = *settings.beta2,
+                             .weight_decay = *settings.weight_decay,
+                             .clip_norm = *settings.clip,
+                             .zero1 = *settings.zero1};
+    if (*settings.optimizer == "adamw") return std::make_unique<AdamW>(model, adamw);
+    const DType compute = *settings.dtype == "float32" ? DType::float32 : DType::bfloat16;
+    return std::make_unique<Muon>(model, adamw, MuonRuleOptions{.dtype = compute});
   }
   auto optimizer = options.optimizer(model, {.clip_norm = *settings.clip, .zero1 = *settings.zero1});
   if (!optimizer) throw InputError("TrainerOptions::optimizer returned no optimizer");

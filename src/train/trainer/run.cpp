@@ -42,6 +42,12 @@ RunSettings with_row_length(RunSettings settings, std::int64_t length) {
   return settings;
 }
 
+std::string optimizer_in(const Checkpoint& checkpoint) {
+  const TrainSettings usual;
+  const std::string_view name = usual.optimizer.info().name;
+  return checkpoint.values().contains(name) ? checkpoint.values().get<std::string>(name) : *usual.optimizer;
+}
+
 /// The parameters that the checkpoint has, or else those that it lacks.
 std::vector<NamedParameter> select(const ParameterList& parameters, const Checkpoint& checkpoint, const char* group,
                                    bool stored) {
@@ -88,7 +94,9 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const RunInputs& inputs, const Chec
   Texts notes = keep_settings(settings, checkpoint, !inputs.options.learning_rate);
   auto run = std::make_unique<Run>(rank, inputs, settings);
 
-  const Texts of_model = model_changes(checkpoint, inputs, run->model(), *settings.mtp_weight > 0);
+  Texts of_model = model_changes(checkpoint, inputs, run->model(), *settings.mtp_weight > 0);
+  if (const std::string was = optimizer_in(checkpoint); was != *settings.optimizer)
+    of_model.push_back(fmt::format("--optimizer was {} and is {}, which keeps other state", was, *settings.optimizer));
   std::string refusal = judge("model", of_model, settings, notes);
   refusal += judge("data", of_data, settings, notes);
   if (!refusal.empty()) throw InputError(fmt::format("cannot resume from {}:{}", checkpoint.path().string(), refusal));

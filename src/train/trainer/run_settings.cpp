@@ -32,7 +32,8 @@ std::vector<AnySetting*> RunSettings::with(OnResume treatment) {
 }
 
 void check_run(TrainSettings settings, const TrainerOptions& options) {
-  if (options.optimizer) refuse_beside("optimizer", {&settings.beta1, &settings.beta2, &settings.weight_decay});
+  if (options.optimizer)
+    refuse_beside("optimizer", {&settings.optimizer, &settings.beta1, &settings.beta2, &settings.weight_decay});
   if (options.data) {
     check_loader("data", *options.data);
     refuse_beside("data", {&settings.data, &settings.no_shuffle});

@@ -9,7 +9,7 @@
 #include "support/ranks.hpp"
 #include "support/scratch_folder.hpp"
 #include "tessera/io/weights.hpp"
-#include "tessera/tensor/create.hpp"
+#include "tessera/tensor.hpp"
 
 namespace tessera::test {
 namespace {
@@ -256,6 +256,52 @@ TEST_CASE("changed weights get fresh scales of the source's kind, within half a 
   }
   // No weight reaches 0.1, and a scale may be rounded up to twice its size.
   CHECK(beyond_rounding(dequantized(stored, scheme.rows, scheme.columns), wanted, 0.2F) == no_names);
+}
+
+TEST_CASE("changes of far less than a code survive an FP8 export on average, and large ones round to the nearest") {
+  const float deviation = GENERATE(1e-4F, 1e-2F);
+  const ModelConfig config = ModelConfig::parse(R"({"model_type": "qwen3"})", "test");
+  const auto layer = [](Rank& rank, float spread) {
+    const Parameter<P<"out@fsdp in">> weight(rank, {300, 200}, {.deviation = spread});
+    return ParameterList(std::vector<NamedParameter>{{"model.layers.0.mlp.up_proj.weight", weight}});
+  };
+  const ScratchFolder folder;
+  Rank alone;
+  const ParameterList start = layer(alone, 0.02F), change = layer(alone, deviation);
+  initialize(start, 1);
+  initialize(change, 2);
+  save_model(start, config, folder / "base", {.dtype = DType::e4m3});
+  const auto weights_in = [&](const char* name) {
+    load_weights(start, folder / name);
+    return to_vector(start.begin()->parameter.value());
+  };
+  const auto train = [&](Rank& rank, const char* name, bool knows_source) {
+    const ParameterList trained = layer(rank, 0.02F), step = layer(rank, deviation);
+    load_weights(trained, folder / "base");
+    initialize(step, 2);
+    const AnyParameter& weight = trained.begin()->parameter;
+    weight.assign(weight.value() + step.begin()->parameter.value());
+    SaveOptions options{.dtype = DType::e4m3};
+    if (knows_source) options.source = folder / "base";
+    save_model(trained, knows_source ? ModelConfig::read(folder / "base") : config, folder / name, options);
+  };
+  train(alone, "nearest", false);
+  train(alone, "tuned", true);
+  launch({{"fsdp", 2}}, {}, [&](Rank& rank) { train(rank, "sharded", true); });
+
+  const std::vector<float> before = weights_in("base"), moves = to_vector(change.begin()->parameter.value());
+  const auto kept_by = [&](const char* name) {
+    const std::vector<float> after = weights_in(name);
+    double along = 0, whole_way = 0;
+    for (std::size_t i = 0; i < moves.size(); ++i) {
+      along += (after[i] - before[i]) * moves[i];
+      whole_way += moves[i] * moves[i];
+    }
+    return along / whole_way;
+  };
+  CHECK(std::abs(kept_by("tuned") - 1) < 0.05);
+  CHECK((weights_in("sharded") == weights_in("tuned")));
+  CHECK((deviation < 1e-3F ? kept_by("nearest") < 0.3 : weights_in("nearest") == weights_in("tuned")));
 }
 
 TEST_CASE("a fault in FP8 files is an error that names the tensor") {

@@ -128,7 +128,7 @@ TEST_CASE("a run from FP8 resumes to the same bits, keeps its frozen codes, and 
   const Words companions{"tokenizer.json", "chat_template.jinja", "generation_config.json", "preprocessor_config.json"};
   for (const std::string& file : companions) out.write("source/" + file, file);
   const Words run = training(model, {"--freeze", "down_proj", "--weights", "fp8", "--mesh", "fsdp=2,tensor=2"});
-  CHECK_THAT(succeed(run + Words{"--steps", "2", "--out", out / "whole"}).err, says("rounds small changes away"));
+  CHECK_THAT(succeed(run + Words{"--steps", "2", "--out", out / "whole"}).err, says("rounded to FP8 again"));
   succeed(run + Words{"--steps", "1", "--out", out / "parts"});
   succeed(run + Words{"--steps", "2", "--out", out / "parts", "--resume"});
   fs::remove_all(model);
@@ -152,7 +152,7 @@ TEST_CASE("a run from FP8 resumes to the same bits, keeps its frozen codes, and 
   for (const std::string& file : companions) CHECK(read_bytes(out / "again" / file) == file);
   CHECK(loss_of(out / "narrow", reference(name)) < loss_of(reference(name), reference(name)));
   succeed(converting(step, out / "exact", "float32"));
-  CHECK(beyond_rounding(twin_of(out / "whole"), read_raw(out / "exact"), 2) == no_names);
+  CHECK(beyond_rounding(twin_of(out / "whole"), read_raw(out / "exact"), 2, /*is_stochastic=*/true) == no_names);
 }
 
 TEST_CASE("convert rounds FP8 weights again only when it is given a block size, and then says so") {

@@ -92,13 +92,16 @@ inline std::vector<std::string> differing(const RawTensors& a, const RawTensors&
 }
 
 /// The tensors with a weight that is further from its exact one than e4m3 allows, in blocks whose scales are at most
-/// `largest / 448`: half the last of three bits of mantissa, or half a subnormal code.
-inline std::vector<std::string> beyond_rounding(const RawTensors& rounded, const RawTensors& exact, float largest) {
+/// `largest / 448`: half the last of three bits of mantissa, or half a subnormal code. Stochastic rounding may take
+/// either of the two codes around a weight, so it can be twice as far.
+inline std::vector<std::string> beyond_rounding(const RawTensors& rounded, const RawTensors& exact, float largest,
+                                                bool is_stochastic = false) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : rounded) {
     for (std::int64_t i = 0; i < element_count(tensor.shape); ++i) {
       const float weight = exact.at(name).value(i);
-      if (std::abs(tensor.value(i) - weight) <= std::abs(weight) / 16 + 0x1p-10F * largest / 448) continue;
+      const float half_gap = std::abs(weight) / 16 + 0x1p-10F * largest / 448;
+      if (std::abs(tensor.value(i) - weight) <= (is_stochastic ? 2 * half_gap : half_gap)) continue;
       names.push_back(name);
       break;
     }

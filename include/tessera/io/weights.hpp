@@ -61,7 +61,7 @@ struct SaveSummary {
   std::int64_t carried_tensors = 0;  ///< The source's that no parameter uses.
   /// Why transformers would refuse or misread the FP8 weights, if it would.
   std::optional<std::string> beyond_transformers{};
-  /// Weights that were FP8 in the source got fresh codes. That adds an error, and loses changes of under half a code.
+  /// Weights that were FP8 in the source got fresh codes. That adds an error.
   bool requantized = false;
   /// Where files were moved that were in the model's way, and that tessera had not written.
   std::optional<std::filesystem::path> set_aside{};

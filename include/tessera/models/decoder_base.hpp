@@ -66,16 +66,17 @@ class DecoderBase : public LanguageModel {
   /// Internal: sums the routers' counts in one collective.
   void prepare_finish_step() const override { RouterState::start_sums(routers_); }
 
-  ///@{
   /// As in `LanguageModel`.
   void place_on_stages() const final;
+  /// As in `LanguageModel`.
   Scalar run_pipeline(const std::vector<Batch>& parts, const Objective& objective,
                       const std::function<Scalar(const Batch&)>& loss_of) const final;
+  /// As in `LanguageModel`.
   void run_pieces(const Batch& batch, const std::function<void()>& after_each) const final;
+  /// As in `LanguageModel`.
   std::vector<std::int64_t> pipeline_cuts() const final {
     return is_cut() ? stages_->cuts() : std::vector<std::int64_t>();
   }
-  ///@}
 
  protected:
   /// It has no layers until the derived class makes them.

@@ -126,6 +126,7 @@ class ExportPlanner {
     planned.transposed = tensor.transposed;
     if (fp8_ && !tensor.transposed && (source_is_fp8_ && stored != nullptr ? stored->is_fp8() : tensor.quantizable)) {
       planned.scales = scales_for(tensor.name, tensor.shape, stored);
+      planned.trained_from_fp8 = source_is_fp8_ && !unchanged_;
     } else {
       planned.entry.dtype = plain_type(tensor, stored);
     }

@@ -20,6 +20,7 @@ struct PlannedTensor {
   std::optional<FileWeight> carried{};   ///< The source's FP8 weights, which may have to be converted.
   const CatalogEntry* copied = nullptr;  ///< The source's tensor, if its bytes are copied as they are.
   bool transposed = false;               ///< The rows are the file's columns.
+  bool trained_from_fp8 = false;         ///< Its weights were FP8 codes, and may have moved a little since.
 };
 
 struct ExportPlan {

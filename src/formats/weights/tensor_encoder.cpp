@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/weights/small_changes.hpp"
 #include "formats/weights/transpose.hpp"
+#include "runtime/hash.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -141,7 +143,12 @@ EncodedScales encode_rows(Device& device, const PlannedTensor& tensor, const Row
       const Array grid = device.upload<float>(*scales, block.grid(count, tensor.width));
       const Array codes = device.empty(dtype, wide.shape());
       device.run(kernels::Quantize{{wide.view()}, {codes.view(), grid.view(), block}});
-      take(bytes_on_host(device, codes));
+      std::vector<std::byte> bytes = bytes_on_host(device, codes);
+      if (tensor.trained_from_fp8) {
+        keep_small_changes({device.download<float>(wide), *scales, tensor.width, block},
+                           hash_text(row, tensor.entry.name), bytes);
+      }
+      take(bytes);
     } else {
       const std::vector<std::byte> bytes = bytes_on_host(device, device.convert(wide, dtype));
       if (dtype == DType::float16) require_within_float16(bytes, tensor.entry.name);

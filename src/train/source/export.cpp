@@ -82,8 +82,8 @@ void note_export(const ModelSource& source, const Rank& rank, const SaveSummary&
   }
   if (summary.requantized) {
     reporter.note(
-        "weights that were FP8 have been rounded to FP8 again, which rounds small changes away and adds its own "
-        "error; evaluate the export, or write it with --weights bfloat16");
+        "weights that were FP8 have been rounded to FP8 again, which adds an error of its own; "
+        "evaluate the export, or write it with --weights bfloat16");
   }
   if (summary.beyond_transformers) {
     reporter.note(

@@ -82,7 +82,7 @@ void Tuning::try_with_stages(const PlanOfChoices& attempt) const {
       choices.batch_split |= may_split_;
     });
   }
-  if (may_interleave_ && 2 * stages_ <= std::reduce(best.pipeline_cuts.begin(), best.pipeline_cuts.end()))
+  if (may_interleave_ && std::int64_t{2} * stages_ <= std::reduce(best.pipeline_cuts.begin(), best.pipeline_cuts.end()))
     try_change([](MemoryChoices& choices) { choices.pipeline_chunks = 2; });
 }
 

@@ -8,9 +8,9 @@ namespace {
 
 Training staged_training(int chunks, std::int64_t microbatches) {
   return [=](Rank& rank, const PlanSteps& run) {
-    const Qwen3<> model(
-        rank, {.vocab_size = 256, .layers = 8, .tied_head = false},
-        {.pipeline = {.chunks_per_stage = chunks, .cuts = std::vector<std::int64_t>(4 * chunks, 2 / chunks)}});
+    const Qwen3<> model(rank, {.vocab_size = 256, .layers = 8, .tied_head = false},
+                        {.pipeline = {.chunks_per_stage = chunks,
+                                      .cuts = std::vector<std::int64_t>(std::size_t{4} * chunks, 2 / chunks)}});
     initialize(model, 1);
     AdamW optimizer(model);
     run(model, [&] {

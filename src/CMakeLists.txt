@@ -35,7 +35,7 @@ if(TESSERA_CORE_ONLY)
 endif()
 
 # tessera::tessera adds everything else.
-tessera_add_library(tessera tessera formats formats/* text text/* data hub train train/* generate plan)
+tessera_add_library(tessera tessera formats formats/* text text/* data hub adapters train train/* generate plan)
 target_link_libraries(tessera
   PUBLIC tessera-core
   PRIVATE OpenSSL::Crypto tessera::pcre2 tessera::sentencepiece tessera::utf8proc tessera::zlib tessera::zstd

@@ -8,6 +8,7 @@
 /// Each operation's typing rule, as a `constexpr` function from layouts to a `Verdict`.
 
 #include "tessera/data/describe.hpp"
+#include "tessera/data/preference_data.hpp"
 #include "tessera/data/token_data.hpp"
 #include "tessera/formats/event_file.hpp"
 #include "tessera/formats/logits_file.hpp"
@@ -40,6 +41,8 @@
 #include "tessera/train/adamw.hpp"
 #include "tessera/train/checkpoint.hpp"
 #include "tessera/train/defaults.hpp"
+#include "tessera/train/dpo.hpp"
+#include "tessera/train/lora.hpp"
 #include "tessera/train/model_source.hpp"
 #include "tessera/train/muon.hpp"
 #include "tessera/train/optimizer.hpp"

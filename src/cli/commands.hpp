@@ -40,6 +40,7 @@ struct ConvertCommand : ModelCommand {
   std::optional<std::int64_t> fp8_block;
   std::string layout = "per-layer";
   std::optional<std::string> experts;
+  bool no_merge = false;
 };
 
 struct GenerateCommand : ModelCommand {

@@ -14,7 +14,8 @@ void run_convert(const ConvertCommand& command) {
     throw InputError("--quantization is for running a model. To store its weights as FP8, give --weights fp8.");
   }
   require_model_destination(out);
-  ConvertOptions layout{.fp8_block = command.fp8_block, .stack_layers = command.layout == "scanned"};
+  ConvertOptions layout{
+      .fp8_block = command.fp8_block, .stack_layers = command.layout == "scanned", .merge_adapter = !command.no_merge};
   if (command.experts) layout.stack_experts = *command.experts == "stacked";
 
   Console console;

@@ -45,7 +45,7 @@ void run_eval(const EvalCommand& command) {
     if (logits) logits->commit();
 
     Json result{{"loss", found.loss}, {"perplexity", std::exp(found.loss)}, {"targets", found.targets}};
-    add_counts(result, data);
+    add_counts(result, data.counts());
     const std::string contents = describe_contents(data);
     report(rank, command.json, result,
            fmt::format("loss {:.6f} (perplexity {:.2f}) over {} targets{}\n", found.loss, std::exp(found.loss),

@@ -76,6 +76,7 @@ void add_convert(CLI::App& command, ConvertCommand& options) {
       ->check(CLI::IsMember({"per-layer", "scanned"}));
   command.add_option("--experts", options.experts, "A tensor for each expert, or one for all; by default as they came")
       ->check(CLI::IsMember({"separate", "stacked"}));
+  command.add_flag("--no-merge", options.no_merge, "Writes only the adapter, as a PEFT folder")->excludes("--layout");
 }
 
 void add_generate(CLI::App& command, GenerateCommand& options) {
@@ -163,7 +164,7 @@ int run(int argc, char** argv, ProcessPlace& place) {
   GenerateCommand generate;
   ConvertCommand convert;
   TokenizeCommand tokenize;
-  add_command("train", "Trains a model with AdamW", train, add_train, run_train);
+  add_command("train", "Trains or fine-tunes a model", train, add_train, run_train);
   add_command("plan", "Says what a training step would take, without running it", plan, add_plan, run_plan);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
   add_command("generate", "Answers or continues a prompt", generate, add_generate, run_generate);

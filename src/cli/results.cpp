@@ -16,8 +16,7 @@ Json bytes_by_axis(const std::vector<Traffic>& traffic) {
   return by_axis;
 }
 
-void add_counts(Json& result, const TokenData& data) {
-  const DataCounts& counts = data.counts();
+void add_counts(Json& result, const DataCounts& counts) {
   if (counts.examples == 0) return;
   result["examples"] = counts.examples;
   result["left_out"] = counts.too_long.count + counts.without_reply.count;

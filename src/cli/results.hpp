@@ -19,7 +19,7 @@ std::string line_of(const Json& result);
 Json bytes_by_axis(const std::vector<Traffic>& traffic);
 
 /// Adds `examples` and `left_out`, if the data has examples.
-void add_counts(Json& result, const TokenData& data);
+void add_counts(Json& result, const DataCounts& counts);
 
 /// On the first rank, prints `result` with the ranks and their traffic if `json`, or else `summary`.
 void report(Rank& rank, bool json, Json result, const std::string& summary);

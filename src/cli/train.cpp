@@ -48,7 +48,7 @@ void run_train(const TrainCommand& command) {
                       command.settings.out->empty() ? "without --out, nothing was saved" : "continue with --resume");
     }
     Json result{{"loss", run.loss}, {"steps", run.steps}, {"interrupted", run.interrupted()}};
-    add_counts(result, trainer.data().value());
+    add_counts(result, trainer.pairs() ? trainer.pairs()->counts() : trainer.data().value().counts());
     if (run.validation_loss) result["validation_loss"] = *run.validation_loss;
     result["peak_mib"] = peak_mebibytes();
     report(rank, command.json, result, summary + '\n');

@@ -39,25 +39,4 @@ void run(const kernels::SwiGluGradient& kernel, const Context& context) {
       [&](auto in, auto out, std::int64_t count) { math.swiglu_gradient(in[0], in[1], in[2], out[0], out[1], count); });
 }
 
-void run(const kernels::AdamW& kernel, const Context& context) {
-  AdamWFactors factors = AdamWFactors::of(kernel);
-  if (kernel.squared_norm) {
-    const float norm = std::sqrt(*kernel.squared_norm->data<float>());
-    if (!std::isfinite(norm)) {
-      if (kernel.working_copy) run(kernels::Copy{kernel.weights, *kernel.working_copy}, context);
-      return;
-    }
-    factors.grad *= clip_factor(norm, kernel.clip_norm);
-  }
-  const RowMath& math = row_math();
-  for_each_range(context, kernel.weights.size(), task_elements, [&](std::int64_t start, std::int64_t length, int) {
-    for_each_chunk(start, length, [&](std::int64_t first, std::int64_t count) {
-      float* weights = kernel.weights.data<float>() + first;
-      math.adamw(factors, kernel.grad.data<float>() + first, weights, kernel.first_moment.data<float>() + first,
-                 kernel.second_moment.data<float>() + first, count);
-      if (kernel.working_copy) write_floats(*kernel.working_copy, first, count, weights);
-    });
-  });
-}
-
 }  // namespace tessera::detail::cpu

@@ -55,6 +55,7 @@ void run(const kernels::GatherRows& kernel, const Context& context);
 void run(const kernels::SumRows& kernel, const Context& context);
 void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
+void run(const kernels::RoundStochastically& kernel, const Context& context);
 void run(const kernels::Merged<kernels::Gemm>& kernel, const Context& context);
 void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& context);
 void run(const kernels::Merged<kernels::TransposedGroupedGemm>& kernel, const Context& context);

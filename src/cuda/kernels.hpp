@@ -54,6 +54,7 @@ void run(const kernels::GatherRows& kernel, const Context& context);
 void run(const kernels::SumRows& kernel, const Context& context);
 void run(const kernels::RowDots& kernel, const Context& context);
 void run(const kernels::AdamW& kernel, const Context& context);
+void run(const kernels::RoundStochastically& kernel, const Context& context);
 void run(const kernels::Proportions& kernel, const Context& context);
 void run(const kernels::ProportionsGradient& kernel, const Context& context);
 void run(const kernels::DistinctGroups& kernel, const Context& context);

@@ -11,7 +11,7 @@ Columns Columns::parse(std::string_view list) {
   const std::map<std::string, std::string Columns::*> parts{
       {"text", &Columns::text},   {"messages", &Columns::messages},     {"prompt", &Columns::prompt},
       {"input", &Columns::input}, {"completion", &Columns::completion}, {"system", &Columns::system},
-      {"tools", &Columns::tools}};
+      {"tools", &Columns::tools}, {"chosen", &Columns::chosen},         {"rejected", &Columns::rejected}};
   Columns columns;
   while (!list.empty()) {
     list.remove_prefix(std::min(list.find_first_not_of(' '), list.size()));
@@ -20,10 +20,10 @@ Columns Columns::parse(std::string_view list) {
     if (!parts.contains(part)) {
       std::vector<std::string> known(parts.size());
       std::ranges::transform(parts, known.begin(), [](const auto& entry) { return entry.first; });
-      detail::refuse(
-          "--columns",
-          "takes PART=COLUMN, and '{}' is none of text, messages, prompt, input, completion, system and tools{}", part,
-          detail::did_you_mean(part, known));
+      detail::refuse("--columns",
+                     "takes PART=COLUMN, and '{}' is none of text, messages, prompt, input, completion, system, tools, "
+                     "chosen and rejected{}",
+                     part, detail::did_you_mean(part, known));
     }
     std::string& name = columns.*parts.at(part);
     if (!name.empty()) detail::refuse("--columns", "names the {} twice", part);

@@ -6,10 +6,9 @@
 #include <utility>
 
 #include "data/data_format.hpp"
-#include "data/json_rows.hpp"
 #include "data/ordered_work.hpp"
+#include "data/row_encoder.hpp"
 #include "data/row_readers.hpp"
-#include "data/row_shape.hpp"
 #include "data/text_reader.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/device.hpp"
@@ -27,18 +26,6 @@ constexpr std::int64_t rows_before_giving_up = 10'000;
 constexpr std::size_t rows_in_a_job = 64;
 /// One thread reads and parses, and cannot feed more.
 constexpr int most_tokenizing_threads = 16;
-
-struct EncodedRow {
-  std::string where;
-  ScoredIds document{};
-  bool is_example = false, is_switched_off = false;
-  std::string lack{};  ///< Why it is left out, if it is.
-  std::exception_ptr failure{};
-};
-
-bool is_switched_off_reply(const Json& message) {
-  return message["role"].text == "assistant" && is_switched_off(message);
-}
 
 class CorpusTokenizer {
  public:
@@ -74,18 +61,6 @@ class CorpusTokenizer {
   void report_progress(std::int64_t in_file) {
     const std::int64_t done = std::min(done_bytes_ + in_file, total_bytes_);
     if (options_.on_progress && std::exchange(reported_bytes_, done) != done) options_.on_progress(done, total_bytes_);
-  }
-
-  void encode(std::string_view text, Ids& ids) const {
-    tokenizer_.parts().encode(text, options_.chat.special_tokens, ids);
-  }
-
-  void finish_document(Ids& ids, bool needs_end) const {
-    const TokenizerParts& parts = tokenizer_.parts();
-    if (std::ranges::equal(std::span(ids).last(std::min(ids.size(), parts.suffix.size())), parts.suffix))
-      ids.resize(ids.size() - parts.suffix.size());  // The text has the suffix already.
-    ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
-    if (needs_end && parts.end_id && (ids.empty() || ids.back() != parts.end_id)) ids.push_back(*parts.end_id);
   }
 
   /// An empty `scored` means that all ids count in the loss.
@@ -141,7 +116,7 @@ class CorpusTokenizer {
       }
     });
     encoder.encode(encoder.rest(tokenizer_.is_bytes() ? text + reader.unfinished() : text), ids);
-    finish_document(ids, needs_end);
+    finish_document(tokenizer_.parts(), ids, needs_end);
     pass_on(text);
   }
 
@@ -170,7 +145,7 @@ class CorpusTokenizer {
         std::vector<EncodedRow> encoded;
         encoded.reserve(rows.size());
         for (auto& [row, where] : rows) {
-          if (encoded.emplace_back(encoded_row(std::move(row), where, format)).failure) break;
+          if (encoded.emplace_back(rows_.encode(std::move(row), where, format == DataFormat::table)).failure) break;
         }
         return [&add, encoded = std::move(encoded)] { std::ranges::for_each(encoded, add); };
       });
@@ -182,7 +157,8 @@ class CorpusTokenizer {
     };
     work_.run([&] {
       try {
-        read_rows(stream, format, size, take);
+        read_rows(stream, format, options_.columns, take,
+                  [&](double share) { report_progress(std::llround(share * static_cast<double>(size))); });
       } catch (...) {
         hand_over();  // A fault in an earlier row is the one to report.
         throw;
@@ -192,49 +168,6 @@ class CorpusTokenizer {
     require_document();
     if (counts_.without_reply.count == 0) counts_.without_reply.instance = lost.instance;
     counts_.without_reply.count += lost.count;
-  }
-
-  void read_rows(ByteStream& stream, DataFormat format, std::int64_t size, const TakeRow& take) {
-    if (format == DataFormat::parquet) {
-      return read_parquet_rows(stream.path(), take,
-                               [&](double share) { report_progress(std::llround(share * static_cast<double>(size))); });
-    }
-    TextReader reader(stream);
-    format == DataFormat::json ? read_json_rows(reader, take) : read_table_rows(reader, options_.columns, take);
-  }
-
-  /// Any thread may call it.
-  EncodedRow encoded_row(Json row, const std::string& where, DataFormat format) const {
-    EncodedRow encoded{where};
-    try {
-      const bool is_marked_off = is_switched_off(row);
-      const ShapedRow shaped = shape_row(std::move(row), options_.columns, format == DataFormat::table, where);
-      // --columns may have taken a column of that name for a text.
-      encoded.is_switched_off = is_marked_off && (!shaped.row || is_switched_off(shaped.row));
-      if (!encoded.is_switched_off) encoded.lack = shaped.row ? encode_shaped(shaped.row, encoded) : shaped.lack;
-    } catch (...) {
-      encoded.failure = std::current_exception();
-    }
-    return encoded;
-  }
-
-  /// Returns why the row is left out, if it is.
-  std::string encode_shaped(const Json& shaped, EncodedRow& encoded) const {
-    const JsonRow row = read_json_row(shaped, encoded.where);
-    const std::optional<ChatFormat> format = row.chat ? options_.chat_format() : std::nullopt;
-    if (format && row.chat->messages.items.empty()) return "has no messages";
-    if (format && shaped["prompt"].kind == Json::Kind::string && shaped["prompt"].text.empty())
-      return "its prompt is empty";
-    try {
-      encoded.document = format ? format->encoder().supervised(*row.chat, options_.chat) : plain_row(row);
-    } catch (const InputError& error) {
-      refuse(encoded.where, "{}", error.what());
-    }
-    encoded.is_example = row.chat.has_value();
-    if (!row.chat || std::ranges::count(encoded.document.scored, true) > 0) return "";
-    return std::ranges::any_of(row.chat->messages.items, is_switched_off_reply)
-               ? R"(has only replies that "weight" or "train" makes context, so nothing to learn)"
-               : "has no reply of the assistant's to a message before it, so nothing to learn";
   }
 
   void emit_row(const EncodedRow& row) {
@@ -250,28 +183,10 @@ class CorpusTokenizer {
     }
   }
 
-  ScoredIds plain_row(const JsonRow& row) const {
-    if (!row.text)
-      throw InputError(
-          "messages need a chat template, and none is in use; leave out --raw, or give one, as with --chat-template "
-          "chatml");
-    if (row.text->empty()) return {};
-    const TokenizerParts& parts = tokenizer_.parts();
-    const bool special_tokens = options_.chat.special_tokens || is_preformatted(parts, *row.text);
-    ScoredIds document{encode_with_prefix(parts, *row.text, special_tokens), {}};
-    finish_document(document.ids, true);
-    if (!row.prompt_bytes) return document;
-    // A token that has parts of both belongs to the completion.
-    const Ids prompt =
-        encode_with_prefix(parts, std::string_view(*row.text).substr(0, *row.prompt_bytes), special_tokens);
-    document.scored.assign(std::ranges::mismatch(prompt, document.ids).in1 - prompt.begin(), false);
-    document.scored.resize(document.ids.size(), true);
-    return document;
-  }
-
   const TextOptions& options_;
   const TakeTokens& take_;
   Tokenizer tokenizer_;
+  RowEncoder rows_{options_};
   CorpusCounts counts_;
   std::size_t longest_example_ = 0;
   std::int64_t done_bytes_ = 0, total_bytes_ = 0, reported_bytes_ = -1;
@@ -306,6 +221,8 @@ TextOptions with_memory(const TextOptions& options) {
 
 CorpusCounts tokenize_corpus(const std::vector<std::filesystem::path>& files, const TextOptions& options,
                              const TakeTokens& take) {
+  if (!(options.columns.chosen + options.columns.rejected).empty())
+    refuse("--columns", "chosen and rejected are for train --objective dpo");
   return CorpusTokenizer(options, take).run(files);
 }
 

@@ -5,11 +5,8 @@
 #include <functional>
 #include <string>
 
+#include "data/data_format.hpp"
 #include "formats/json.hpp"
-
-namespace tessera {
-struct Columns;
-}
 
 namespace tessera::detail {
 
@@ -28,5 +25,9 @@ void read_table_rows(TextReader& reader, const Columns& columns, const TakeRow& 
 /// `on_progress` is told what share of the rows has been read.
 void read_parquet_rows(const std::filesystem::path& path, const TakeRow& take,
                        const std::function<void(double)>& on_progress);
+
+/// The reader for `format`, which is one of those three. Only Parquet's reports its progress.
+void read_rows(ByteStream& stream, DataFormat format, const Columns& columns, const TakeRow& take,
+               const std::function<void(double)>& on_progress);
 
 }  // namespace tessera::detail

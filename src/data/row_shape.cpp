@@ -16,12 +16,6 @@
 namespace tessera::detail {
 namespace {
 
-/// A column's name as it is compared.
-std::string folded_name(std::string_view name) {
-  name.remove_prefix(std::min(name.find_first_not_of(" \t"), name.size()));
-  return lower_case(name.substr(0, name.find_last_not_of(" \t") + 1));
-}
-
 /// The columns that make an example: one of `text` and `messages`, or the other two.
 struct RowShape {
   std::string text{}, messages{}, prompt{}, completion{};
@@ -364,6 +358,11 @@ class RowShaper {
 
 }  // namespace
 
+std::string folded_name(std::string_view name) {
+  name.remove_prefix(std::min(name.find_first_not_of(" \t"), name.size()));
+  return lower_case(name.substr(0, name.find_last_not_of(" \t") + 1));
+}
+
 ShapedRow shape_row(Json row, const Columns& columns, bool is_table, const std::string& where) {
   return RowShaper(std::move(row), columns, is_table, where).run();
 }
@@ -382,6 +381,9 @@ std::string missing_columns(const std::vector<std::string>& names, const Columns
       is_named ? shapes_for(columns)[0].names()
                : std::vector<std::string>{"text",        "messages", "prompt",       "completion",
                                           "instruction", "output",   "conversations"};
+  const auto has = [&](const char* name) { return std::ranges::count(names, name) > 0; };
+  if ((has("chosen") && has("rejected")) || has("chosen_ids"))
+    return R"(rows with "chosen" and "rejected" answers are for train --objective dpo)";
   std::vector<std::string> shown;
   std::string suggestion;
   for (const std::string& name : std::span(names).first(std::min<std::size_t>(names.size(), 12))) {

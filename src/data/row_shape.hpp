@@ -9,6 +9,9 @@
 
 namespace tessera::detail {
 
+/// A column's name as it is compared.
+std::string folded_name(std::string_view name);
+
 /// A row in a standard form. Neither member is set for an empty row.
 struct ShapedRow {
   Json row{};          ///< With "text", "messages", or "prompt" and "completion".

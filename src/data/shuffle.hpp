@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "runtime/hash.hpp"
@@ -27,6 +28,12 @@ constexpr std::int64_t shuffled(std::int64_t index, std::int64_t count, std::uin
     value = left << half | right;
   } while (value >= static_cast<std::uint64_t>(count));
   return static_cast<std::int64_t>(value);
+}
+
+/// The row at `place` in an endless stream of passes over a source's `size` rows. With a seed, each has its own order.
+constexpr std::int64_t row_in_epochs(std::int64_t place, std::int64_t size, std::size_t source,
+                                     std::optional<std::uint64_t> seed) {
+  return seed ? shuffled(place % size, size, hash_step(hash_step(source, *seed), place / size)) : place % size;
 }
 
 }  // namespace tessera::detail

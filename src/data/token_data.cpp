@@ -14,6 +14,7 @@
 #include "data/selection.hpp"
 #include "data/shared_text.hpp"
 #include "data/shuffle.hpp"
+#include "data/sources.hpp"
 #include "data/token_file.hpp"
 #include "runtime/refuse.hpp"
 
@@ -22,6 +23,7 @@ namespace {
 
 using detail::hash_step;
 using detail::IdSource;
+using detail::origin_of;
 using detail::refuse;
 
 constexpr std::int64_t max_batch_ids = std::int64_t{1} << 32;
@@ -86,31 +88,9 @@ detail::CorpusCounts tokenize_into(detail::ScratchIds& all, const std::vector<st
   });
 }
 
-std::string origin_of(const std::vector<std::filesystem::path>& files) {
-  const std::string first = detail::input_name(files[0]);
-  return files.size() == 1 ? first : fmt::format("{} and {} more", first, files.size() - 1);
-}
-
 void add_left_out(LeftOut& sum, const LeftOut& more) {
   if (sum.count == 0) sum.instance = more.instance;
   sum.count += more.count;
-}
-
-std::vector<double> weights_of(const std::vector<DataSource>& sources) {
-  if (sources.empty()) throw InputError("there is no data");
-  std::vector<double> weights;
-  for (const DataSource& source : sources) {
-    if (source.files.empty()) throw InputError("a source of data has no files");
-    if (source.weight.has_value() != sources[0].weight.has_value()) {
-      refuse(origin_of((source.weight ? sources[0] : source).files),
-             "has no weight, though another source has; give each one, as in FILE:1");
-    }
-    if (!source.weight) continue;
-    if (!(*source.weight > 0) || std::isinf(*source.weight))
-      refuse(origin_of(source.files), "its weight must be a positive number, not {}", *source.weight);
-    weights.push_back(*source.weight);
-  }
-  return weights;
 }
 
 }  // namespace
@@ -252,7 +232,7 @@ TokenData TokenData::open(const std::filesystem::path& path, const DataOptions& 
 }
 
 TokenData TokenData::open_all(const std::vector<DataSource>& sources, const DataOptions& options) {
-  const std::vector<double> weights = weights_of(sources);
+  const std::vector<double> weights = detail::weights_of(sources);
   check_options(options, origin_of(sources[0].files));
   const auto state = std::make_shared<State>(options);
   state->options.text = detail::with_memory(options.text);
@@ -325,15 +305,12 @@ TokenBatch TokenData::batch(std::int64_t first_row, std::int64_t count) const {
 
 TokenBatch TokenData::training_batch(std::int64_t first_row, std::int64_t count,
                                      std::optional<std::uint64_t> shuffle_seed) const {
-  const auto in_epochs = [&](std::int64_t place, std::int64_t size, std::size_t source) {
-    if (!shuffle_seed) return place % size;
-    return detail::shuffled(place % size, size, hash_step(hash_step(source, *shuffle_seed), place / size));
-  };
   return state_->gather(first_row, count, [&](std::int64_t place) {
-    if (!state_->mixture) return in_epochs(place, rows(), 0);
+    if (!state_->mixture) return detail::row_in_epochs(place, rows(), 0, shuffle_seed);
     const auto [source, earlier] = state_->mixture->at(place);
     const std::int64_t first = state_->first_rows[state_->first_parts[source]];
-    return first + in_epochs(earlier, state_->first_rows[state_->first_parts[source + 1]] - first, source);
+    return first + detail::row_in_epochs(earlier, state_->first_rows[state_->first_parts[source + 1]] - first, source,
+                                         shuffle_seed);
   });
 }
 

@@ -61,8 +61,14 @@ bool is_shard_name(std::string name) {
   return digits >= 10 && name == "model--of-.safetensors";
 }
 
+bool is_adapter_file(const std::string& name) {
+  return name == model_files::adapter_weights || name == model_files::adapter_config ||
+         name == model_files::adapter_record;
+}
+
 bool is_weight_file(const std::string& name) {
-  return name == model_files::weights || name == model_files::weight_index || is_shard_name(name);
+  return name == model_files::weights || name == model_files::weight_index || is_shard_name(name) ||
+         is_adapter_file(name);
 }
 
 WeightFiles::WeightFiles(const fs::path& folder, const std::vector<SafetensorsWriter::Entry>& entries,

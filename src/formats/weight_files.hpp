@@ -11,7 +11,9 @@ namespace tessera::detail {
 
 /// Whether the name is like `model-00001-of-00002.safetensors`.
 bool is_shard_name(std::string name);
-/// Whether the name is that of a shard, the shards' index, or the single file that stands for both.
+/// Whether the name is that of an adapter's weights, its settings, or the record of its base.
+bool is_adapter_file(const std::string& name);
+/// Whether the name is that of a shard, the shards' index, the single file that stands for both, or an adapter's file.
 bool is_weight_file(const std::string& name);
 
 /// Streams tensors into one file, or shards and their index, in a folder that has no weights yet.

@@ -55,7 +55,7 @@ std::unique_ptr<LanguageModel> create_model(Rank& rank, const ModelConfig& confi
       return built;
     };
     auto model = build(rank, detail::with_pipeline_cuts(rank, options, description.max_positions, build));
-    detail::remember_tables(*model, [registry, config](const ModelConfig& given) -> WeightTable {
+    detail::remember_tables(*model, config, [registry, config](const ModelConfig& given) -> WeightTable {
       if (registry.find_family_of(given) != nullptr) return registry.weight_table(given);
       // Files without a config have a tensor for each parameter. A square one would not show that it is transposed.
       return {.transposed = registry.weight_table(config).transposed};

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "models/stage_cuts.hpp"
-#include "parameter/layer.hpp"
+#include "parameter/parameter_state.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -96,7 +96,7 @@ DecoderStages::DecoderStages(Rank& rank, const ParameterList& parameters, std::i
 int DecoderStages::first_trained_chunk() const {
   int first = chunks() - 1;
   for (const auto& [parameter, chunk] : first_chunks_) {
-    if (parameter.trainable()) first = std::min(first, chunk);
+    if (parameter.state().learns()) first = std::min(first, chunk);
   }
   return first;
 }

@@ -17,14 +17,17 @@ void ParameterVisitor::operator()(std::string_view name, const AnyParameter& par
   detail::ParameterState& state = parameter.state();
   if (const auto [tied, is_new] = places_.try_emplace(&state, found_.size()); !is_new) {
     found_[tied->second].aliases.push_back(std::move(path));
-    return;
+  } else {
+    if (state.name.empty()) {
+      state.name = path;
+      join_layer(state);
+    }
+    paths_.insert(path);
+    found_.push_back({std::move(path), parameter});
   }
-  if (state.name.empty()) {
-    state.name = path;
-    join_layer(state);
-  }
-  paths_.insert(path);
-  found_.push_back({std::move(path), parameter});
+  if (!state.adapter) return;
+  (*this)(detail::factor_path(name, 'A'), state.adapter->a);
+  (*this)(detail::factor_path(name, 'B'), state.adapter->b);
 }
 
 void ParameterVisitor::join_layer(detail::ParameterState& state) {

@@ -7,6 +7,7 @@
 #include "tensor/tape.hpp"
 #include "tessera/quant/amax_history.hpp"
 #include "tessera/tensor/create.hpp"
+#include "tessera/tensor/operand.hpp"
 
 namespace tessera {
 namespace {
@@ -50,8 +51,11 @@ detail::Value detail::use_parameter(ParameterState& state, const Layout& layout,
 }
 
 detail::Value detail::use_unquantized(ParameterState& state, const Layout& layout, DType compute) {
-  if (!state.recipe.quantizes()) return use_parameter(state, layout, compute);
-  throw InputError(state.subject() + " has the recipe " + state.recipe.name + ", which only einsum and gmm follow");
+  if (state.recipe.quantizes())
+    throw InputError(state.subject() + " has the recipe " + state.recipe.name + ", which only einsum and gmm follow");
+  const Value weights = use_parameter(state, layout, compute);
+  const Adapter* adapter = state.active_adapter();
+  return adapter != nullptr ? cast(with_update(*adapter, weights), compute) : weights;
 }
 
 detail::Value detail::weight_tensor(ParameterState& state, const Layout& layout, DType dtype) {
@@ -78,12 +82,16 @@ const Shape& AnyParameter::shape() const { return state_->form.shape; }
 const ParameterOptions& AnyParameter::options() const { return state_->options; }
 const std::string& AnyParameter::name() const { return state_->name; }
 bool AnyParameter::trainable() const { return state_->trainable; }
-void AnyParameter::set_trainable(bool trainable) const { state_->trainable = trainable; }
 const Recipe& AnyParameter::recipe() const { return state_->recipe; }
 const std::shared_ptr<AmaxHistory>& AnyParameter::amax_history() const { return state_->history; }
 bool AnyParameter::has_values() const { return state_->has_values(); }
 void AnyParameter::split_master_over(const Name& axis) const { state_->split_master_over(axis); }
 void AnyParameter::clear_gradient() const { state_->clear_gradient(); }
+
+void AnyParameter::set_trainable(bool trainable) const {
+  if (trainable && state_->adapter) throw InputError(state_->subject() + " has an adapter, and so stays frozen");
+  state_->trainable = trainable;
+}
 
 void AnyParameter::place_on_stages(std::vector<int> stages) const { state_->place_on(std::move(stages)); }
 bool AnyParameter::is_on_this_stage() const { return state_->is_here(); }
@@ -123,6 +131,8 @@ void AnyParameter::initialize(std::uint64_t seed) const {
 
 ShardedTensor<float, Auto> AnyParameter::value() const {
   const detail::Value master = detail::converted(state_->master(), DType::float32);
+  if (const detail::Adapter* adapter = state_->active_adapter())
+    return {detail::trusted, with_update(*adapter, master)};
   return {detail::trusted, with_accumulator(*state_, master, state_->master_form().layout)};
 }
 

@@ -82,8 +82,8 @@ Array ParameterState::writable_master() {
   Array weights = master().local();
   master_.reset();
   codes_.reset();
-  if (weights.dtype() != DType::float32 || !weights.sole_owner()) {
-    const Array copy = master_form_.empty(DType::float32);
+  if (weights.dtype() != assigned_as || !weights.sole_owner()) {
+    const Array copy = master_form_.empty(assigned_as);
     form.device().run(kernels::Copy{weights.view(), copy.view()});
     weights = copy;
   }

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "parameter/adapter.hpp"
 #include "parameter/fsdp_prefetcher.hpp"
 #include "quant/quantize.hpp"
 #include "tessera/parameter/parameter.hpp"
@@ -31,11 +32,18 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   std::shared_ptr<Layer> layer;                       ///< Null unless its name has a number.
   std::string path_in_layer;
   OpenUses uses;
+  std::optional<Adapter> adapter;
+  std::optional<Operation> factor_of;  ///< Set for an adapter's factor: the kind of GEMM that it adapts.
   bool trainable;
   bool has_codes_elsewhere = false;    ///< Another pipeline stage has loaded it as FP8 codes.
   DType assigned_as = DType::float32;  ///< What `assign` rounds to. Only an optimizer's state may be narrower.
   bool had_empty_batch = false;        ///< A batch of this step had no target, which explains a missing gradient.
   bool had_pipelined_batch = false;    ///< One of this step went through the stages, of which this may hold nothing.
+
+  /// Null if it has none, or they are switched off.
+  const Adapter* active_adapter() const { return adapter && !form.rank->tape().adapters_off ? &*adapter : nullptr; }
+  /// Whether a backward pass through it gives a gradient to it or to its adapter.
+  bool learns() const { return trainable || (adapter && (adapter->a.trainable() || adapter->b.trainable())); }
 
   void note_run(const Recipe& used) {
     if (last_run != used) last_run = used;
@@ -55,7 +63,7 @@ class ParameterState : public std::enable_shared_from_this<ParameterState> {
   /// The stored codes, if any, in the layout of `form`.
   const std::optional<Codes>& codes() const { return codes_; }
   void split_master_over(const Name& axis);
-  /// This rank's master weights as float32 that nothing else refers to, for an update in place.
+  /// This rank's master weights in the type `assigned_as`, which nothing else refers to, for an update in place.
   Array writable_master();
   /// An array for the bfloat16 working copy of the current master weights, which the caller must fill. It is null
   /// unless GEMMs have been using such a copy, and the copy is sharded as the master weights are.

@@ -23,6 +23,10 @@ void ParameterState::place_on(std::vector<int> stages) {
                                  fmt::join(stages, ", "), to_string(rank.mesh())));
   }
   rank.tape().stages_differ = rank.mesh().stages() > 1;
+  if (adapter) {
+    adapter->a.place_on_stages(stages);
+    adapter->b.place_on_stages(stages);
+  }
   stages_ = std::move(stages);
   is_here_ = std::ranges::binary_search(stages_, rank.stage());
   if (is_here_) return;

@@ -30,16 +30,22 @@ SourceOptions without_weights(SourceOptions options) {
 /// With data, the rows are as long as a run would make them, and carry segments if its rows would.
 TokenBatch batch_shape(const ModelSource& source, TrainSettings settings) {
   constexpr std::int64_t most_tokens = std::int64_t{1} << 28;
+  const std::int64_t sides = detail::learns_preferences(settings) ? 2 : 1;
+  if (sides == 2 && !settings.data->empty() && !settings.is_synthetic()) {
+    settings.seq = source.open_preferences(settings).length();
+    settings.data = {"synthetic"};
+  }
   if (settings.data->empty()) settings.data = {"synthetic"};
   const TokenData data = source.open_data(settings);
-  if (*settings.batch > most_tokens / data.length()) {
+  if (*settings.batch * sides > most_tokens / data.length()) {
     throw InputError(fmt::format("a step of {} rows of {} tokens has more than the {} tokens that can be planned",
                                  *settings.batch, data.length(), most_tokens));
   }
   using enum TokenBatch::Contents;
-  return {.rows = *settings.batch,
+  return {.rows = *settings.batch * sides,
           .length = data.length(),
-          .contents = data.batch(0, 1).has_segments() ? shape_with_segments : shape};
+          .contents = data.batch(0, 1).has_segments() ? shape_with_segments : shape,
+          .rows_per_example = sides};
 }
 
 /// The first and the last stage stand for themselves, and the earliest with the most layers for the others.
@@ -97,8 +103,9 @@ Plan TrainingPlanner::plan_directly(const ModelSource& source, const Mesh& mesh,
   settings.pipeline_schedule = "interleaved";  // With one chunk, that is 1F1B.
   settings.pipeline_chunks = choices.pipeline_chunks;
   std::vector<std::int64_t> cuts;
-  const TrainingData shapes{
-      [this](const Rank& /*rank*/, std::int64_t /*first*/, std::int64_t count) { return batch_.slice(0, count); }};
+  const TrainingData shapes{[this](const Rank& /*rank*/, std::int64_t /*first*/, std::int64_t count) {
+    return batch_.slice(0, count * batch_.rows_per_example);
+  }};
   const auto training = [&](Rank& rank, const PlanSteps& run) {
     detail::Learner learner(rank, source, settings, options_);
     cuts = learner.model().pipeline_cuts();

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "quant/adapter_products.hpp"
 #include "quant/quantization_state.hpp"
 #include "quant/quantized_product.hpp"
+#include "quant/weight_products.hpp"
 #include "tensor/tape.hpp"
 #include "tessera/quant/grouped.hpp"
 
@@ -93,13 +95,10 @@ Value run_with_recipe(const Product& product, const Value& a, const Value& b, co
   return run_products({QuantizedProduct(product, recipe, nullptr)}, std::array{a, b})[0];
 }
 
-/// Plans the GEMM with the weight at `index`.
-using Planner = std::function<Product(std::size_t index, const Value& weight)>;
-
 /// The fast path for nothing to quantize and no gradients, as in decoding, where the bookkeeping would take as long as
 /// a small GEMM.
 std::vector<Value> run_directly(const Value& x, std::span<const WeightUse> weights, const std::optional<Recipe>& recipe,
-                                const Planner& plan) {
+                                const ProductPlanner& plan) {
   std::vector<LocalProduct> products;
   products.reserve(weights.size());
   for (std::size_t i = 0; i < weights.size(); ++i) {
@@ -112,8 +111,10 @@ std::vector<Value> run_directly(const Value& x, std::span<const WeightUse> weigh
   return run_merged(products, x.dtype());
 }
 
+}  // namespace
+
 std::vector<Value> run_with_weights(const Value& x, std::span<const WeightUse> weights,
-                                    const std::optional<Recipe>& recipe, const Planner& plan) {
+                                    const std::optional<Recipe>& recipe, const ProductPlanner& plan) {
   const auto quantizes = [&](const WeightUse& use) { return (recipe ? *recipe : use.parameter.recipe()).quantizes(); };
   if (!x.rank().tape().recording && std::ranges::none_of(weights, quantizes))
     return run_directly(x, weights, recipe, plan);
@@ -128,8 +129,6 @@ std::vector<Value> run_with_weights(const Value& x, std::span<const WeightUse> w
   return run_products(std::move(products), operands);
 }
 
-}  // namespace
-
 Value einsum(const Value& a, const Value& b, const Layout& out, const Recipe& recipe) {
   return reshard(run_with_recipe(plan_einsum(a, b, out), a, b, recipe), out);
 }
@@ -143,6 +142,7 @@ std::vector<Value> merged_einsum(const Value& x, std::span<const WeightUse> weig
                                  const std::optional<Recipe>& recipe) {
   std::vector<Value> results =
       run_with_weights(x, weights, recipe, [&](std::size_t i, const Value& w) { return plan_einsum(x, w, outs[i]); });
+  add_adapter_terms(x, weights, nullptr, results);
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = reshard(results[i], outs[i]);
   return results;
 }
@@ -158,7 +158,10 @@ Value gmm(const Value& x, const AnyParameter& weight, const Layout& in_use, cons
 
 std::vector<Value> merged_gmm(const Value& x, std::span<const WeightUse> weights, const Value& sizes,
                               const std::optional<Recipe>& recipe) {
-  return run_with_weights(x, weights, recipe, [&](std::size_t, const Value& w) { return plan_gmm(x, w, sizes); });
+  std::vector<Value> results =
+      run_with_weights(x, weights, recipe, [&](std::size_t, const Value& w) { return plan_gmm(x, w, sizes); });
+  add_adapter_terms(x, weights, &sizes, results);
+  return results;
 }
 
 Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& recipe) {

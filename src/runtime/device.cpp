@@ -71,7 +71,8 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "PlaceRuns",
                                         "MergedSumSquares",
                                         "MergedAdamW",
-                                        "DistinctGroups"};
+                                        "DistinctGroups",
+                                        "RoundStochastically"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {

@@ -52,7 +52,7 @@ double bytes_of_sum(const kernels::Merged<Part>& merged) {
 template <class K>
 double bytes_moved(const K& k) {
   if constexpr (std::is_same_v<K, kernels::AdamW>)
-    return 7 * bytes_in(k.weights) + (k.working_copy ? bytes_in(*k.working_copy) : 0);
+    return 3 * bytes_in(k.weights) + 4 * bytes_in(k.first_moment) + (k.working_copy ? bytes_in(*k.working_copy) : 0);
   else if constexpr (std::is_same_v<K, kernels::Encode>)
     return bytes_encoded(k);
   else if constexpr (std::is_same_v<K, kernels::RmsNorm>)

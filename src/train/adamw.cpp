@@ -3,21 +3,22 @@
 #include "parameter/parameter_state.hpp"
 #include "tensor/movement.hpp"
 #include "train/setting_range.hpp"
+#include "train/state_noise.hpp"
 
 namespace tessera {
 namespace {
 
 std::vector<OptimizerGroup> one_adamw_group(const AdamWOptions& options) {
-  const AdamWRuleOptions rule{options.beta1, options.beta2, options.epsilon};
+  const AdamWRuleOptions rule{options.beta1, options.beta2, options.epsilon, options.state_dtype};
   return {{.rule = std::make_shared<AdamWRule>(rule), .weight_decay = options.weight_decay}};
 }
 
 /// The kernel reads its operands as flat arrays of one length, so a rule that hands on other state must not reach it.
-void require_moments(const ParameterUpdate& parameter) {
+void require_moments(const ParameterUpdate& parameter, DType dtype) {
   const detail::Form& master = parameter.weights.state().master_form();
   const auto is_moment = [&](const AnyParameter& moment) {
     const detail::Form& form = moment.state().master_form();
-    return form.layout == master.layout && form.shape == master.shape && moment.state().assigned_as == DType::float32;
+    return form.layout == master.layout && form.shape == master.shape && moment.state().assigned_as == dtype;
   };
   if (parameter.state.size() >= 2 && is_moment(parameter.state[0]) && is_moment(parameter.state[1])) return;
   throw InputError("AdamWRule: the state of " + parameter.weights.state().subject() +
@@ -35,13 +36,14 @@ AdamWRule::AdamWRule(const AdamWRuleOptions& options) : options_(options) {
 }
 
 std::vector<StateSpec> AdamWRule::state_for(const AnyParameter& weights) const {
-  return {StateSpec::like("first_moment", weights), StateSpec::like("second_moment", weights)};
+  return {StateSpec::like("first_moment", weights, options_.state_dtype),
+          StateSpec::like("second_moment", weights, options_.state_dtype)};
 }
 
 void AdamWRule::update(const ParameterUpdate& parameter) { update_with(parameter, parameter.weights.gradient()); }
 
 void AdamWRule::update_with(const ParameterUpdate& parameter, const ShardedTensor<float, Auto>& gradient) const {
-  require_moments(parameter);
+  require_moments(parameter, options_.state_dtype);
   detail::ParameterState& state = parameter.weights.state();
   if (gradient.layout().names() != state.form.layout.names() || gradient.shape() != state.form.shape) {
     throw InputError("AdamWRule: a gradient [" + to_string(gradient.layout()) + "] of the shape " +
@@ -66,7 +68,9 @@ detail::kernels::AdamW AdamWRule::kernel_for(const ParameterUpdate& parameter, c
           .epsilon = options_.epsilon,
           .weight_decay = parameter.weight_decay,
           .step = parameter.step,
-          .working_copy = copy ? std::optional(copy.view()) : std::nullopt};
+          .working_copy = copy ? std::optional(copy.view()) : std::nullopt,
+          .noise = options_.state_dtype == DType::float32 ? detail::kernels::RoundingNoise()
+                                                          : detail::state_noise(parameter, 0)};
 }
 
 AdamW::AdamW(const ParameterList& parameters, const AdamWOptions& options)

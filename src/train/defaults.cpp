@@ -11,6 +11,11 @@ constexpr std::int64_t usual_steps = 100, usual_batch = 8, most_passes = 3;
 
 double default_learning_rate(Start start) { return start == Start::from_trained ? 2e-5 : 3e-4; }
 
+double default_learning_rate(const FineTuning& run) {
+  if (run.adapter == run.preferences) return default_learning_rate(Start::from_trained);
+  return run.adapter ? 2e-4 : 2e-6;
+}
+
 std::int64_t default_batch(Start start, std::int64_t rows) {
   if (start == Start::from_scratch) return usual_batch;
   // Three passes over a small file in full batches are too few steps to learn it at a rate that does no harm.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "parameter/parameter_state.hpp"
 #include "tensor/local.hpp"
 #include "tessera/parameter/matrices.hpp"
 #include "tessera/tensor.hpp"
@@ -40,7 +41,7 @@ detail::Value nesterov_direction(const ParameterUpdate& parameter, const MuonRul
   const auto beta = static_cast<float>(options.momentum);
   const Float32Tensor fresh = (1 - beta) * parameter.clip_factor * parameter.weights.gradient();
   const Float32Tensor momentum = beta * parameter.state[0].value() + fresh;
-  parameter.state[0].assign(momentum);
+  parameter.assign_state(0, momentum);
   return detail::to_matrix_stack(parameter.weights,
                                  detail::converted((beta * momentum + fresh).untyped(), options.dtype));
 }
@@ -80,7 +81,7 @@ void finish_round(std::vector<Orthogonalizing> round) {
 
 std::vector<OptimizerGroup> muon_groups(const ParameterList& parameters, const AdamWOptions& adamw,
                                         const MuonRuleOptions& muon) {
-  const AdamWRuleOptions others{adamw.beta1, adamw.beta2, adamw.epsilon};
+  const AdamWRuleOptions others{adamw.beta1, adamw.beta2, adamw.epsilon, adamw.state_dtype};
   std::vector<OptimizerGroup> groups{
       {.select = is_muon_weight, .rule = std::make_shared<MuonRule>(muon), .weight_decay = adamw.weight_decay},
       {.select = std::not_fn(is_muon_weight),
@@ -102,7 +103,7 @@ MuonRule::MuonRule(const MuonRuleOptions& options) : options_(options) {
 }
 
 std::vector<StateSpec> MuonRule::state_for(const AnyParameter& weights) const {
-  return {StateSpec::like("momentum", weights)};
+  return {StateSpec::like("momentum", weights, options_.state_dtype)};
 }
 
 void MuonRule::update(const ParameterUpdate& parameter) { update_group(std::span(&parameter, 1)); }
@@ -127,7 +128,8 @@ void MuonRule::update_group(std::span<const ParameterUpdate> parameters) {
 }
 
 bool is_muon_weight(const NamedParameter& entry) {
-  return is_linear_weight(entry) && entry.parameter.operation() != Operation::router;
+  const Operation operation = entry.parameter.state().factor_of.value_or(entry.parameter.operation());
+  return operation != Operation::none && operation != Operation::router;
 }
 
 Muon::Muon(const ParameterList& parameters, const AdamWOptions& adamw, const MuonRuleOptions& muon)

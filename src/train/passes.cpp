@@ -41,6 +41,9 @@ std::function<float()> detail::start_accumulating(const LanguageModel& model, co
     for (const NamedParameter& entry : ParameterList(model)) entry.parameter.state().had_empty_batch = true;
     return [] { return std::numeric_limits<float>::quiet_NaN(); };
   }
+  Tape& tape = model.rank().tape();
+  const std::optional<std::uint64_t> seed = batch.host_rows().dropout_seed;
+  const ScopedValue dropout(tape.dropout, seed ? std::optional(std::pair(*seed, tape.backward_passes)) : std::nullopt);
   const auto loss_of = [&](const Batch& part) {
     return objective               ? model.microbatch_loss(part, objective)
            : suits_own_loss(batch) ? model.training_loss(part.host_rows(), batch.whole().host_rows())

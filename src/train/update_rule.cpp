@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "parameter/parameter_state.hpp"
+#include "train/state_noise.hpp"
 
 namespace tessera {
 
@@ -20,6 +21,17 @@ StateSpec StateSpec::along(std::string name, const AnyParameter& weights, const 
   }
   const detail::Form form = master.in(master.layout.select(dims));
   return {std::move(name), form.layout, form.shape, dtype};
+}
+
+void ParameterUpdate::assign_state(std::size_t index, const ShardedTensor<float, Auto>& value) const {
+  if (index >= state.size()) throw InputError(fmt::format("optimizer: '{}' has no state[{}]", path, index));
+  detail::ParameterState& own = state[index].state();
+  own.set_master(value.untyped());  // That checks the shape, and lays it out.
+  if (own.assigned_as == DType::float32) return;
+  const Array rounded = own.master_form().empty(own.assigned_as);
+  own.form.device().run(detail::kernels::RoundStochastically{own.master().local().view(), rounded.view(),
+                                                             detail::state_noise(*this, index)});
+  own.set_master({own.master_form(), rounded});
 }
 
 std::vector<StateSpec> UpdateRule::state_for(const AnyParameter& /*weights*/) const { return {}; }

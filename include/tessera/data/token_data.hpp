@@ -27,6 +27,8 @@ struct Columns {
   std::string completion{};  ///< The reply to the prompt.
   std::string system{};      ///< A system message.
   std::string tools{};       ///< The tools that a chat may call.
+  std::string chosen{};      ///< In `PreferenceData`, the better answer to the prompt.
+  std::string rejected{};    ///< And the worse one.
 
   /// From a list such as `prompt=question,completion=answer`. A bare `text` stands for `text=text`.
   static Columns parse(std::string_view list);

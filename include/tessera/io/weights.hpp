@@ -1,6 +1,8 @@
 #pragma once
 // Parameters to and from Hugging Face folders. A parameter's path is its tensor's name, unless a `WeightTable` says
 // otherwise. docs/files.md describes the files.
+//
+// Loading passes over the factors of adapters. Saving merges each adapter into its weight.
 
 #include <cstdint>
 #include <filesystem>
@@ -22,16 +24,16 @@ namespace tessera {
 /// scales that are not finite are refused as they are read. BF16 and FP8 weights stay so until they are trained.
 ///
 /// `config` gives the FP8 block size. The default table is that of its family, in the registry that made the model.
-std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder,
+std::vector<std::string> load_weights(const ParameterList& model, const std::filesystem::path& folder,
                                       const ModelConfig& config, const std::optional<WeightTable>& table = {});
 /// The same with the folder's `config.json`, if it has one.
 std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder);
 
 /// Whether the folder has a tensor for every parameter. Shapes and types are not checked.
-bool has_all_weights(const ParameterList& parameters, const std::filesystem::path& folder, const ModelConfig& config);
+bool has_all_weights(const ParameterList& model, const std::filesystem::path& folder, const ModelConfig& config);
 
 /// `initialize`, except that under an FP8 config the linear layers become codes, as `load_weights` would leave them.
-void initialize_as_stored(const ParameterList& parameters, const ModelConfig& config, std::uint64_t seed);
+void initialize_as_stored(const ParameterList& model, const ModelConfig& config, std::uint64_t seed);
 
 /// How weights are written.
 struct SaveOptions {
@@ -87,13 +89,12 @@ using FillParameters = std::function<void(const ParameterList&)>;
 /// streamed from `options.source`, or else `fill` is called with a short-lived twin of one parameter at a time.
 ///
 /// From FP8 to FP8 it keeps every value or throws `InputError`, unless `fp8_block` asks for other blocks.
-SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& config,
-                          const std::filesystem::path& folder, const SaveOptions& options,
-                          const FillParameters& fill = {});
+SaveSummary convert_model(const ParameterList& model, const ModelConfig& config, const std::filesystem::path& folder,
+                          const SaveOptions& options, const FillParameters& fill = {});
 
 /// Writes to `file` all that saving needs of `source`, which is no more than names for the weights that the parameters
 /// hold. A checkpoint with that file can be exported once the source is gone. It does not communicate.
-void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,
+void record_source(const ParameterList& model, const ModelConfig& config, const std::filesystem::path& source,
                    const std::filesystem::path& file, const std::optional<WeightTable>& table = {});
 
 }  // namespace tessera

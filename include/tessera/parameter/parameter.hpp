@@ -107,7 +107,8 @@ class AnyParameter {
   bool has_values() const;
   /// Sets the initial values for the parameter's kind, which depend on `seed` and not on the mesh.
   void initialize(std::uint64_t seed) const;
-  /// The master weights. Gradients flow through them to a trainable parameter; `detach` makes them a constant.
+  /// The master weights. Gradients flow through them to a trainable parameter; `detach` makes them a constant. They
+  /// include the update of an adapter, if it has one.
   ShardedTensor<float, Auto> value() const;
   /// Replaces the master weights. `weights` has the same dimensions, in any layout.
   void assign(const ShardedTensor<float, Auto>& weights) const;

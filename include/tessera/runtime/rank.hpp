@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "tessera/runtime/communicator.hpp"
@@ -28,7 +30,10 @@ struct Tape {
   std::uint64_t parameter_changes = 0;
   bool stages_differ = false;     ///< They hold or run different things, so their gradients are terms of a sum.
   bool making_objective = false;  ///< Models that are built meanwhile belong to a pipeline's last stage.
-  int pipeline_routine = -1;      ///< While a chunk of a pipeline runs, a number for that chunk and that direction.
+  bool adapters_off = false;      ///< Within `WithoutAdapters`.
+  /// In a step whose batch has a dropout seed: that, and `backward_passes` at the step's start.
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> dropout;
+  int pipeline_routine = -1;  ///< While a chunk of a pipeline runs, a number for that chunk and that direction.
   PipelineObserver* pipeline_observer = nullptr;
   std::vector<std::weak_ptr<ParameterState>> outdated;  ///< Parameters whose working copies are to be made again.
   std::shared_ptr<PendingGradients> gradient_sums;      ///< Made when a gradient is first to be summed over ranks.

@@ -10,6 +10,15 @@ namespace tessera {
 /// The peak learning rate: 3e-4 from scratch, and 2e-5 for fine-tuning, where a larger rate causes forgetting.
 double default_learning_rate(Start start);
 
+/// What a fine-tuning run does, as far as its learning rate depends on that.
+struct FineTuning {
+  bool adapter = false;      ///< Only a LoRA adapter is trained.
+  bool preferences = false;  ///< The objective is DPO.
+};
+
+/// The peak learning rate for such a run. An adapter takes ten times the rate of a whole model, and DPO a tenth.
+double default_learning_rate(const FineTuning& run);
+
 /// The batch size, in rows, for a data set of `rows` rows.
 std::int64_t default_batch(Start start, std::int64_t rows);
 

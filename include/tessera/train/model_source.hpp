@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/data/preference_data.hpp"
 #include "tessera/data/token_data.hpp"
 #include "tessera/generate/generate.hpp"
 #include "tessera/models/create_model.hpp"
@@ -45,6 +46,7 @@ struct ConvertOptions {
   std::optional<std::int64_t> fp8_block{};  ///< As in `SaveOptions`.
   std::optional<bool> stack_experts{};      ///< As in `SaveOptions`.
   bool stack_layers = false;                ///< As in `SaveOptions`.
+  bool merge_adapter = true;                ///< If not, only the source's adapter is written, as a PEFT folder.
 };
 
 /// What `ModelSource::convert` wrote.
@@ -77,6 +79,8 @@ class ModelSource {
   std::optional<std::int64_t> trained_row_length() const;
   /// Whether there are weights to load. Otherwise they are random.
   bool has_weights() const;
+  /// Whether it has an adapter, by `adapter` or because `model` names one. `folder()` is then its base's.
+  bool has_adapter() const;
   /// Whether the weights have been trained.
   Start start() const;
 
@@ -97,12 +101,14 @@ class ModelSource {
   /// less, unless the settings have a length. `shared_folder` is as in `DataOptions`.
   TokenData open_data(const DataSettings& data, std::int64_t default_length = 256,
                       const std::filesystem::path& shared_folder = {}) const;
+  /// Reads pairs of a chosen and a rejected answer likewise.
+  PreferenceData open_preferences(const DataSettings& data) const;
   /// Throws `InputError` if `output`, which the message calls `option`, is one of the model's or the data's files.
   void require_apart(const std::string& option, const std::string& output, const std::vector<std::string>& data) const;
 
   /// Runs `program` on each rank of the settings' mesh and device.
   void launch(const std::function<void(Rank&)>& program) const;
-  /// The model, with its precision and quantization but without values.
+  /// The model, with its precision, quantization and adapter but without values.
   std::unique_ptr<LanguageModel> create(Rank& rank, DecoderOptions decoder = {}) const;
   /// Loads the weights and any delayed scales, or makes random ones and reports that. In a plan it reads no file.
   void fill(const LanguageModel& model) const;
@@ -114,7 +120,12 @@ class ModelSource {
   SaveSummary save(const LanguageModel& model, const ExportSettings& output) const;
   /// The same in float32, to a folder that holds no model yet.
   SaveSummary save(const LanguageModel& model, const std::filesystem::path& folder) const;
-  /// Exports the source's own weights, which pass through memory a tensor at a time. Every rank must call it.
+  /// Exports the adapter of `model` as a PEFT folder that names this base, with the tokenizer and the chat template.
+  /// `save` would merge it instead. Every rank must call it.
+  void save_adapter(const LanguageModel& model, const ExportSettings& output,
+                    std::optional<bool> stack_experts = {}) const;
+  /// Exports the source's own weights, with its adapter merged. They pass through memory a tensor at a time. Every rank
+  /// must call it.
   Conversion convert(Rank& rank, const ExportSettings& output, const ConvertOptions& options = {}) const;
 
  private:

@@ -7,8 +7,9 @@ namespace tessera {
 
 /// The settings of Muon's rule. The rate and the weight decay are its group's.
 struct MuonRuleOptions {
-  double momentum = 0.95;        ///< The decay of the gradients' running mean, in [0, 1). It is Nesterov's.
-  DType dtype = DType::float32;  ///< The type in which matrices travel and are orthogonalized: this or bfloat16.
+  double momentum = 0.95;              ///< The decay of the gradients' running mean, in [0, 1). It is Nesterov's.
+  DType dtype = DType::float32;        ///< The type in which matrices travel and are orthogonalized: this or bfloat16.
+  DType state_dtype = DType::float32;  ///< The momentum's type: this, or bfloat16 with stochastic rounding.
 };
 
 /// `torch.optim.Muon` with `match_rms_adamw`, so a rate that suits AdamW suits it too. It takes the matrices that
@@ -18,7 +19,7 @@ class MuonRule : public UpdateRule {
   /// Throws `InputError` for an option out of range.
   explicit MuonRule(const MuonRuleOptions& options = {});
 
-  /// `momentum`, in float32.
+  /// `momentum`.
   std::vector<StateSpec> state_for(const AnyParameter& weights) const override;
   /// Updates a group of one.
   void update(const ParameterUpdate& parameter) override;
@@ -29,7 +30,7 @@ class MuonRule : public UpdateRule {
   MuonRuleOptions options_;
 };
 
-/// Selects the weights of linear layers and experts, but not of routers.
+/// Selects the weights of linear layers and experts, and their adapters' factors, but not of routers.
 bool is_muon_weight(const NamedParameter& entry);
 
 /// Muon for the parameters that `is_muon_weight` selects, and AdamW for the rest.

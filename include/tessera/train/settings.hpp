@@ -28,6 +28,10 @@ class ModelSettings {
       {"--model", "A hub id, a Hugging Face folder, a checkpoint, a folder with only config.json, or a preset",
        forgotten}};
   Setting<bool> pretrained{list_, false, {"--pretrained", "Downloads a preset's published weights", forgotten}};
+  Setting<std::string> adapter{
+      list_,
+      "",
+      {"--adapter", "A PEFT LoRA folder to apply; train goes on training it, and convert merges it", forgotten}};
   Setting<std::vector<std::string>> overrides{list_,
                                               {},
                                               {.name = "--set",
@@ -114,12 +118,12 @@ class FileSettings {
  public:
   ///@{
   /// As in `TextOptions`.
-  Setting<std::string> columns{
-      list_,
-      "",
-      {"--columns",
-       "Names the columns, as in prompt=question,completion=answer; also text, messages, input, system and tools",
-       inherited}};
+  Setting<std::string> columns{list_,
+                               "",
+                               {"--columns",
+                                "Names the columns, as in prompt=question,completion=answer; also text, messages, "
+                                "input, system, tools, chosen and rejected",
+                                inherited}};
   Setting<std::string> format{list_,
                               "",
                               {.name = "--format",
@@ -219,7 +223,8 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
                           .on_resume = forgotten,
                           .range = {{1e-9, 1e6}},
                           .excludes = "--steps"}};
-  Setting<std::int64_t> batch{training_, 8, {"--batch", "Rows per step, over all ranks", kept, {{1, 1e7}}}};
+  Setting<std::int64_t> batch{
+      training_, 8, {"--batch", "Sequences, or DPO's pairs, per step over all ranks", kept, {{1, 1e7}}}};
   Setting<bool> no_shuffle{training_, false, {"--no-shuffle", "Takes the rows in order", data_order}};
   Setting<std::int64_t> accumulate{training_, 1, {"--accumulate", "Microbatches per step", inherited, {{1}}}};
   Setting<bool> zero1{training_, false, {"--zero1", "Splits master weights and optimizer state over data", inherited}};
@@ -232,6 +237,36 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
        .help = "Leaves parameters untrained if this regular expression is found in their names",
        .on_resume = inherited,
        .syntax = SettingSyntax::repeated}};
+  ///@}
+
+  ///@{
+  /// A new adapter, which any of these asks for. They are those of `LoraOptions`. A checkpoint describes its own.
+  Setting<std::int64_t> lora_rank{
+      training_, {"--lora-rank", "Trains a LoRA adapter of this rank, and nothing else", forgotten, {{1, 65536}}}};
+  Setting<double> lora_alpha{
+      training_,
+      {"--lora-alpha", "The adapter's scale times its rank; by default twice the rank", forgotten, {{1e-9, 1e9}}}};
+  Setting<std::vector<std::string>> lora_targets{
+      training_,
+      {},
+      {.name = "--lora-targets",
+       .help = "The modules to adapt, such as q_proj,v_proj; by default all linear layers and experts",
+       .on_resume = forgotten,
+       .syntax = SettingSyntax::commas}};
+  Setting<double> lora_dropout{
+      training_, {"--lora-dropout", "The dropout on the adapter's input; by default none", forgotten, {{0, 0.99}}}};
+  ///@}
+
+  ///@{
+  /// What the run minimises.
+  Setting<std::string> objective{training_,
+                                 "next-token",
+                                 {.name = "--objective",
+                                  .help = "DPO learns from rows with a prompt, a chosen answer and a rejected one",
+                                  .on_resume = inherited,
+                                  .choices = {"next-token", "dpo"}}};
+  Setting<double> dpo_beta{
+      training_, 0.1, {"--dpo-beta", "A larger one keeps the model nearer to its reference", kept, {{1e-9, 1e6}}}};
   ///@}
 
   ///@{
@@ -251,7 +286,7 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
   ///@{
   /// The learning rate and the optimizer.
   Setting<double> lr{training_,
-                     {"--lr", "The peak learning rate; by default 3e-4, or 2e-5 from trained weights", kept, {{0}}}};
+                     {"--lr", "The peak learning rate; by default 3e-4, and less for fine-tuning", kept, {{0}}}};
   Setting<std::string> schedule{
       training_, "cosine", {.name = "--schedule", .help = "How the rate changes", .choices = {"constant", "cosine"}}};
   Setting<std::int64_t> warmup{training_,
@@ -262,6 +297,11 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
                                  {.name = "--optimizer",
                                   .help = "Muon takes linear layers and experts, and leaves the rest to AdamW",
                                   .choices = {"adamw", "muon"}}};
+  Setting<std::string> optimizer_state{training_,
+                                       "float32",
+                                       {.name = "--optimizer-state",
+                                        .help = "The type of the moments; bfloat16 halves their memory",
+                                        .choices = {"float32", "bfloat16"}}};
   Setting<double> beta1{training_, 0.9, {"--beta1", "AdamW's decay of the first moment"}};
   Setting<double> beta2{training_, 0.95, {"--beta2", "AdamW's decay of the second moment"}};
   Setting<double> weight_decay{training_, 0.1, {"--weight-decay", "On matrices and embeddings", kept, {{0}}}};

@@ -122,8 +122,10 @@ class ModelTrainer {
 
   /// The model that it starts from.
   const ModelSource& source() const;
-  /// The training rows, unless they come from a loader of your own.
+  /// The training rows, unless they are pairs or come from a loader of your own.
   const std::optional<TokenData>& data() const;
+  /// The training pairs of a DPO run, likewise.
+  const std::optional<PreferenceData>& pairs() const;
 
   /// Launches the settings' mesh, and trains to the end. A run that diverges is saved, but throws.
   TrainResult run() const;

@@ -17,7 +17,8 @@ struct StateSpec {
   std::string name;  ///< Checkpoints store the tensor as `NAME.PATH`.
   Layout layout{};   ///< It has no marks.
   Shape shape{};     ///< The extents over all ranks.
-  /// float32 or bfloat16. `value` gives float32 either way, and `assign` rounds to the nearest value of this type.
+  /// float32 or bfloat16. `value` gives float32 either way. `assign` rounds to the nearest value of this type, and
+  /// `ParameterUpdate::assign_state` stochastically.
   DType dtype = DType::float32;
 
   /// State with the shape of `weights`, split as their master weights are.
@@ -38,6 +39,10 @@ struct ParameterUpdate {
   double weight_decay = 0;              ///< The group's weight decay, or 0 if this parameter does not decay.
   std::int64_t step = 1;                ///< The number of applied steps, including this one.
   std::string_view path{};              ///< The parameter's path. With `step`, it can seed random numbers.
+
+  /// Assigns `state[index]`. If that is bfloat16 it rounds stochastically, alike on every mesh, so that a running mean
+  /// follows changes which rounding to the nearest value would undo.
+  void assign_state(std::size_t index, const ShardedTensor<float, Auto>& value) const;
 };
 
 /// How the parameters of an `OptimizerGroup` change. Only what `state_for` declares is kept in checkpoints.

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "cuda/kernels/loops.cuh"
+#include "cuda/kernels/positions.cuh"
 #include "runtime/adamw_factors.hpp"
+#include "runtime/stochastic_rounding.hpp"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -48,14 +50,33 @@ class ChunkTable {
   std::int64_t chunks_ = 0, longest_ = 0;
 };
 
+struct NoiseSource {
+  PartOfWhole part;
+  std::uint64_t seed;
+
+  static NoiseSource of(const kernels::RoundingNoise& noise, const View& view) {
+    return {PartOfWhole::of({noise.origin, view.shape}, noise.whole), noise.seed};
+  }
+  __device__ __forceinline__ Eight<std::uint64_t> bits(std::int64_t first) const {
+    const Eight<std::uint64_t> positions = part.positions(first);
+    return tabulate([&](int i) { return rounding_bits(seed, positions[i]); });
+  }
+};
+
+__device__ __forceinline__ Pack with_rounding_noise(const Pack& x, const Eight<std::uint64_t>& bits, int shift) {
+  return tabulate(
+      [&](int i) { return __uint_as_float(rounded_stochastically(__float_as_uint(x[i]), bits[i] >> shift)); });
+}
+
 struct AdamWTensors {
-  Floats weights, grad, first_moment, second_moment;
-  Reals copy;
+  Floats weights, grad;
+  Reals first_moment, second_moment, copy;
   AdamWFactors by;
   const float* squared_norm;
   double clip_norm;
 
-  __device__ __forceinline__ void update(std::int64_t at, int count, float grad_factor) const {
+  __device__ __forceinline__ void update(std::int64_t at, int count, float grad_factor,
+                                         const NoiseSource& noise) const {
     const Pack g = each(grad.load(at, count), [&](float value) { return value * grad_factor; });
     const Pack w = weights.load(at, count), m = first_moment.load(at, count), v = second_moment.load(at, count);
     const Pack first = tabulate([&](int i) { return fmaf(g[i] - m[i], by.first_rate, m[i]); });
@@ -66,9 +87,20 @@ struct AdamWTensors {
     });
     weights.store(at, count, updated);
     if (copy.narrow) copy.store(at, count, updated);
-    first_moment.store(at, count, first);
-    second_moment.store(at, count, second);
+    if (!first_moment.narrow) {
+      first_moment.wide.store(at, count, first);
+      return second_moment.wide.store(at, count, second);
+    }
+    const Eight<std::uint64_t> bits = noise.bits(at);
+    first_moment.store(at, count, with_rounding_noise(first, bits, 0));
+    second_moment.store(at, count, with_rounding_noise(second, bits, 16));
   }
+};
+
+/// The noise is apart, since only the tensors fit in registers.
+struct AdamWWork {
+  AdamWTensors tensors;
+  NoiseSource noise;
 };
 
 }  // namespace
@@ -99,22 +131,31 @@ void run(const kernels::SumSquares& kernel, const Context& context) {
 }
 
 void run(const kernels::Merged<kernels::AdamW>& kernel, const Context& context) {
-  ChunkTable<AdamWTensors> table;
+  ChunkTable<AdamWWork> table;
   for (const kernels::AdamW& part : kernel.parts) {
-    table.add({part.weights, part.grad, part.first_moment, part.second_moment,
-               part.working_copy ? Reals(*part.working_copy) : Reals(), AdamWFactors::of(part),
-               part.squared_norm ? part.squared_norm->data<float>() : nullptr, part.clip_norm},
+    table.add({{part.weights, part.grad, part.first_moment, part.second_moment,
+                part.working_copy ? Reals(*part.working_copy) : Reals(), AdamWFactors::of(part),
+                part.squared_norm ? part.squared_norm->data<float>() : nullptr, part.clip_norm},
+               NoiseSource::of(part.noise, part.weights)},
               part.weights.size());
   }
-  table.for_each_chunk(context, [] __device__(const AdamWTensors& listed, std::int64_t first, std::int64_t length,
+  table.for_each_chunk(context, [] __device__(const AdamWWork& listed, std::int64_t first, std::int64_t length,
                                               std::int64_t, const Team& team) {
-    const AdamWTensors own = listed;
+    const AdamWTensors own = listed.tensors;
     const float norm = own.squared_norm != nullptr ? sqrtf(*own.squared_norm) : 0;
     const float factor = own.by.grad * (own.squared_norm != nullptr ? clip_factor(norm, own.clip_norm) : 1);
     team.for_each_pack(length, [&](std::int64_t column, int count) {
-      if (is_finite(norm)) return own.update(first + column, count, factor);
+      if (is_finite(norm)) return own.update(first + column, count, factor, listed.noise);
       if (own.copy.narrow) own.copy.store(first + column, count, own.weights.load(first + column, count));
     });
+  });
+}
+
+void run(const kernels::RoundStochastically& kernel, const Context& context) {
+  const Reals x = kernel.x, out = kernel.out;
+  const NoiseSource noise = NoiseSource::of(kernel.noise, kernel.out);
+  for_each_pack(context, kernel.out.size(), [=] __device__(std::int64_t first, int count) {
+    out.store(first, count, with_rounding_noise(x.load(first, count), noise.bits(first), 0));
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
+#include "formats/weights/merged_rows.hpp"
 #include "formats/weights/stored_codes.hpp"
 #include "formats/weights/table_choice.hpp"
 #include "formats/weights/weight_source.hpp"
@@ -46,8 +47,9 @@ void load_parameter(const WeightSource& source, ParameterState& state) {
 }  // namespace
 }  // namespace detail
 
-std::vector<std::string> load_weights(const ParameterList& parameters, const std::filesystem::path& folder,
+std::vector<std::string> load_weights(const ParameterList& model, const std::filesystem::path& folder,
                                       const ModelConfig& config, const std::optional<WeightTable>& table) {
+  const ParameterList parameters = detail::without_factors(model);
   const detail::TensorCatalog catalog(folder);
   const detail::LocatedWeights located = detail::locate_weights(
       parameters, catalog, detail::choose_table(parameters, config, table), detail::read_fp8_config(config));
@@ -61,13 +63,15 @@ std::vector<std::string> load_weights(const ParameterList& parameters, const std
   return load_weights(parameters, folder, has_config ? ModelConfig::read(folder) : ModelConfig::parse("{}", folder));
 }
 
-bool has_all_weights(const ParameterList& parameters, const std::filesystem::path& folder, const ModelConfig& config) {
+bool has_all_weights(const ParameterList& model, const std::filesystem::path& folder, const ModelConfig& config) {
+  const ParameterList parameters = detail::without_factors(model);
   const detail::TensorCatalog catalog(folder);
   return std::ranges::all_of(detail::map_tensors(parameters, detail::choose_table(parameters, config), {catalog}),
                              [&](const detail::MappedTensor& tensor) { return catalog.contains(tensor.name); });
 }
 
-void initialize_as_stored(const ParameterList& parameters, const ModelConfig& config, std::uint64_t seed) {
+void initialize_as_stored(const ParameterList& model, const ModelConfig& config, std::uint64_t seed) {
+  const ParameterList parameters = detail::without_factors(model);
   const std::optional<detail::Fp8Config> fp8 = detail::read_fp8_config(config);
   if (!fp8) return initialize(parameters, seed);
   std::set<std::size_t> quantized;

@@ -21,6 +21,25 @@ bool tiled_as_in_files(const Codes& codes, const Matrices& matrices) {
 
 }  // namespace
 
+Array widened_rows(Device& device, const std::vector<WeightRows>& parts, std::int64_t count, std::int64_t width) {
+  Array wide = device.empty(DType::float32, {count, width});
+  std::int64_t row = 0;
+  for (const WeightRows& part : parts) {
+    const Array stored = device.empty(part.dtype, {part.count, width});
+    device.write(part.elements, stored);
+    const View out = wide.view().slice(0, row, part.count);
+    row += part.count;
+    if (part.scales.empty()) {
+      device.run(kernels::Copy{stored.view(), out});
+      continue;
+    }
+    const ScaleBlock block{1, part.block_columns};
+    const Array scales = device.upload<float>(part.scales, block.grid(part.count, width));
+    device.run(kernels::Dequantize{{stored.view(), scales.view(), block}, std::nullopt, out});
+  }
+  return wide;
+}
+
 RowsOfRanks::Gathered RowsOfRanks::gathered(const NamedParameter& entry, DType wanted) const {
   AnyParameter parameter = entry.parameter;
   if (fill_) {

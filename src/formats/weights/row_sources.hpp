@@ -9,6 +9,9 @@
 
 namespace tessera::detail {
 
+/// The `count` rows of `parts` as one float32 matrix.
+Array widened_rows(Device& device, const std::vector<WeightRows>& parts, std::int64_t count, std::int64_t width);
+
 class RowSource {
  public:
   virtual ~RowSource() = default;

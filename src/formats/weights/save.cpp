@@ -10,6 +10,7 @@
 #include "formats/output/folder_change.hpp"
 #include "formats/safetensors_header.hpp"
 #include "formats/weight_files.hpp"
+#include "formats/weights/merged_rows.hpp"
 #include "formats/weights/shared_save.hpp"
 #include "formats/weights/stacked_names.hpp"
 #include "formats/weights/table_choice.hpp"
@@ -140,17 +141,18 @@ Rank& rank_of(const ParameterList& parameters) {
   return parameters.begin()->parameter.rank();
 }
 
-SaveSummary write_from_ranks(const ParameterList& parameters, const ModelConfig& config,
-                             const std::filesystem::path& folder, const SaveOptions& options,
-                             const FillParameters& fill, WithConfig with_config = WithConfig::yes,
-                             const Together& together = {}) {
+SaveSummary write_from_ranks(const ParameterList& model, const ModelConfig& config, const std::filesystem::path& folder,
+                             const SaveOptions& options, const FillParameters& fill,
+                             WithConfig with_config = WithConfig::yes, const Together& together = {}) {
+  const ParameterList parameters = without_factors(model);
   const WeightTable table = choose_table(parameters, config, options.table);
   const ExportSource source(options.source, config, table);
   ExportPlan plan = plan_export(source.with_repeats(parameters, table), config, table, source, options, false);
   Rank& rank = rank_of(parameters);
   if (!together) {
     RowsOfRanks rows(rank, parameters, fill);
-    return PlanWriter(rank, rank.device(), plan, rows).write(folder, options, with_config);
+    MergedRows merged(rows, parameters, rank.device());
+    return PlanWriter(rank, rank.device(), plan, merged).write(folder, options, with_config);
   }
   Rank alone;
   RowsOfRanks rows(alone, parameters, fill);
@@ -181,8 +183,9 @@ void save_weights(const ParameterList& parameters, const std::filesystem::path& 
   detail::write_from_ranks(parameters, config, folder, options, {}, detail::WithConfig::no);
 }
 
-SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& config,
-                          const std::filesystem::path& folder, const SaveOptions& options, const FillParameters& fill) {
+SaveSummary convert_model(const ParameterList& model, const ModelConfig& config, const std::filesystem::path& folder,
+                          const SaveOptions& options, const FillParameters& fill) {
+  const ParameterList parameters = detail::without_factors(model);
   Rank& rank = detail::rank_of(parameters);
   if (fill) return detail::write_from_ranks(parameters, config, folder, options, fill);
   if (!options.source) throw InputError("convert_model: there is neither a source nor a function that gives weights");
@@ -190,12 +193,15 @@ SaveSummary convert_model(const ParameterList& parameters, const ModelConfig& co
   const detail::ExportSource source(options.source, config, table);
   detail::RowsOfFiles rows(detail::locate_weights(parameters, source.catalog(), table, source.fp8()).sources);
   rank.barrier();  // The new files may replace the source, which every rank must have opened and checked by then.
-  detail::ExportPlan plan = detail::plan_export(parameters, config, table, source, options, true);
-  return detail::PlanWriter(rank, rank.device(), plan, rows).write(folder, options, detail::WithConfig::yes);
+  detail::ExportPlan plan =
+      detail::plan_export(parameters, config, table, source, options, !detail::has_adapters(parameters));
+  detail::MergedRows merged(rows, parameters, rank.device());
+  return detail::PlanWriter(rank, rank.device(), plan, merged).write(folder, options, detail::WithConfig::yes);
 }
 
-void record_source(const ParameterList& parameters, const ModelConfig& config, const std::filesystem::path& source,
+void record_source(const ParameterList& model, const ModelConfig& config, const std::filesystem::path& source,
                    const std::filesystem::path& file, const std::optional<WeightTable>& table) {
+  const ParameterList parameters = detail::without_factors(model);
   const WeightTable names = detail::choose_table(parameters, config, table);
   const detail::ExportSource files(source, config, names);
   const detail::TensorCatalog& catalog = files.catalog();

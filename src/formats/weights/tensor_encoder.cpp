@@ -46,25 +46,6 @@ class RowCursor {
   std::int64_t done_ = 0;  ///< The rows read from the current run.
 };
 
-Array widened_rows(Device& device, const RowParts& parts, std::int64_t count, std::int64_t width) {
-  Array wide = device.empty(DType::float32, {count, width});
-  std::int64_t row = 0;
-  for (const WeightRows& part : parts) {
-    const Array stored = device.empty(part.dtype, {part.count, width});
-    device.write(part.elements, stored);
-    const View out = wide.view().slice(0, row, part.count);
-    row += part.count;
-    if (part.scales.empty()) {
-      device.run(kernels::Copy{stored.view(), out});
-      continue;
-    }
-    const ScaleBlock block{1, part.block_columns};
-    const Array scales = device.upload<float>(part.scales, block.grid(part.count, width));
-    device.run(kernels::Dequantize{{stored.view(), scales.view(), block}, std::nullopt, out});
-  }
-  return wide;
-}
-
 std::vector<std::byte> bytes_on_host(Device& device, const Array& array) {
   std::vector<std::byte> bytes(array.bytes());
   device.read(array, bytes);

@@ -41,6 +41,8 @@ std::optional<fs::path> export_listing(const fs::path& folder) {
   for (const char* name : {model_files::weights, model_files::weight_index}) {
     if (entry_exists(folder / model_files::config) && entry_exists(folder / name)) return folder / name;
   }
+  if (entry_exists(folder / model_files::adapter_config) && entry_exists(folder / model_files::adapter_weights))
+    return folder / model_files::adapter_weights;
   return std::nullopt;
 }
 
@@ -53,7 +55,9 @@ bool is_as_new(const fs::path& listing, const std::optional<ExportRecord>& recor
 
 /// Another program may have saved its own weights over an export. One file of them tells.
 bool describes_weights(const ExportRecord& record, const fs::path& folder) {
-  const auto first = std::ranges::find_if(record.files, [](const auto& file) { return is_weight_file(file.first); });
+  const auto first = std::ranges::find_if(record.files, [](const auto& file) {
+    return is_weight_file(file.first) && file.first != model_files::adapter_config;
+  });
   return first == record.files.end() || record.wrote(folder, first->first);
 }
 

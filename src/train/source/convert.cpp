@@ -2,8 +2,10 @@
 #include <fmt/format.h>
 
 #include "formats/output/places.hpp"
+#include "formats/weights/merged_rows.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/run/newest_model.hpp"
+#include "train/source/adapter_base.hpp"
 #include "train/source/export.hpp"
 
 namespace tessera {
@@ -71,15 +73,35 @@ SaveSummary ModelSource::save(const LanguageModel& model, const std::filesystem:
   return save(model, output);
 }
 
+void ModelSource::save_adapter(const LanguageModel& model, const ExportSettings& output,
+                               std::optional<bool> stack_experts) const {
+  detail::require_apart_from_base(*state_, *output.out);
+  ExportExtras extras(model.rank(), *this, output);
+  extras.facts.untrained = false;
+  // A conversion's model has only the adapter's values.
+  if (amax_histories(model).size() > 0) extras.facts.delayed_ranges = detail::delayed_ranges_of(model);
+  const detail::AdapterRecord base = detail::record_of_base(*state_);
+  AdapterSaveOptions how = detail::adapter_save_options(output, extras.companions, extras.facts, base);
+  how.stack_experts = stack_experts;
+  tessera::save_adapter(model, *output.out, how);
+}
+
 Conversion ModelSource::convert(Rank& rank, const ExportSettings& output, const ConvertOptions& options) const {
   const std::optional<Checkpoint>& checkpoint = state_->checkpoint;
-  if (checkpoint && checkpoint->values().contains(detail::run_values::no_finite_loss))
+  const std::optional<detail::StoredAdapter>& adapter = state_->place.adapter;
+  const std::optional<Checkpoint>& newest = adapter ? adapter->checkpoint() : checkpoint;
+  if (newest && newest->values().contains(detail::run_values::no_finite_loss))
     throw InputError(fmt::format("--model: {} gives no finite loss, and is not exported", *settings().model));
   state_->require_fetched();
-  ExportExtras extras(rank, *this, output);
   const auto model = model_to_convert(rank, *this);
+  if (adapter) adapter->load(*model);
+  if (!options.merge_adapter) {
+    save_adapter(*model, output, options.stack_experts);
+    return {adapter_parameters(*model).weight_count()};
+  }
+  ExportExtras extras(rank, *this, output);
   state_->explain_weights(rank);
-  extras.facts.untrained = start() == Start::from_scratch;
+  extras.facts.untrained = start() == Start::from_scratch && !adapter;
   extras.facts.delayed_ranges = state_->delayed_ranges(*model);
 
   SaveOptions how = detail::save_options(output, extras.companions, extras.facts);
@@ -89,8 +111,9 @@ Conversion ModelSource::convert(Rank& rank, const ExportSettings& output, const 
   how.stack_experts = options.stack_experts;
   FillParameters give_values;
   if (checkpoint) give_values = [&](const ParameterList& part) { checkpoint->load(detail::model_group, part); };
-  if (!has_weights()) give_values = [&](const ParameterList& part) { initialize(part, *settings().seed); };
-  Conversion done{ParameterList(*model).weight_count(), convert_model(*model, config(), *output.out, how, give_values)};
+  if (!has_weights()) give_values = [&](const ParameterList& part) { initialize(part, state_->weights_seed()); };
+  Conversion done{detail::without_factors(*model).weight_count(),
+                  convert_model(*model, config(), *output.out, how, give_values)};
   detail::note_export(*this, rank, done.summary);
   return done;
 }

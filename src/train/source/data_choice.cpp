@@ -65,4 +65,24 @@ TokenData ModelSource::open_data(const DataSettings& data, std::int64_t default_
   return rows;
 }
 
+PreferenceData ModelSource::open_preferences(const DataSettings& data) const {
+  check_settings(DataSettings(data).all());
+  if (std::ranges::count(*data.data, "synthetic") > 0)
+    throw InputError("DPO needs pairs from files, not synthetic data");
+  if (data.document_end.given()) throw InputError("--document-end has no effect on pairs, which are not packed");
+  const DataOptions options{.vocabulary = vocabulary(),
+                            .length = data.seq.find(),
+                            .media = state_->description.media,
+                            .longest_default = std::min<std::int64_t>(4096, max_positions()),
+                            .text = detail::with_file_settings(state_->text->text_options(), data)};
+  const Reporter reporter = detail::on_first_process(state_->options.reporter, settings());
+  PreferenceData pairs =
+      PreferenceData::open_all(detail::sources_named(*data.data, settings().place().count, reporter), options);
+  const DataCounts& counts = pairs.counts();
+  const std::int64_t total = counts.examples + counts.too_long.count + counts.without_reply.count;
+  detail::note_left_out(reporter, counts.without_reply, total, "for want of a prompt or an answer");
+  detail::note_left_out(reporter, counts.too_long, total, "for being too long");
+  return pairs;
+}
+
 }  // namespace tessera

@@ -52,6 +52,11 @@ CompanionFiles companions_of(const ModelSource& source, const ExportSettings& ou
                              const std::optional<Checkpoint>& checkpoint) {
   const SourceState& state = SourceState::of(source);
   CompanionFiles files = source.folder() ? CompanionFiles(*source.folder()) : CompanionFiles();
+  if (const auto& adapter = state.place.adapter; adapter && adapter->record()) {
+    files = CompanionFiles(adapter->folder());
+  } else if (adapter && adapter->has_own_text()) {
+    files.take_tokenizer(adapter->folder());
+  }
   if (checkpoint) files.continue_from(CompanionFiles(checkpoint->path()));
   state.text->apply_to(files);
   files.forget_absent_code(*output.out);
@@ -70,6 +75,18 @@ SaveOptions save_options(const ExportSettings& output, const CompanionFiles& com
           .add_files = [&companions, &facts](const std::filesystem::path& folder) {
             companions.write(folder);
             ExportRecord{facts}.write(folder);
+          }};
+}
+
+AdapterSaveOptions adapter_save_options(const ExportSettings& output, const CompanionFiles& companions,
+                                        const ModelFacts& facts, const AdapterRecord& base) {
+  const SaveOptions whole = save_options(output, companions, facts);
+  return {.base_model = base.base,
+          .dtype = whole.dtype,
+          .replace_model = true,  // `require_vacancy` has asked.
+          .add_files = [usual = whole.add_files, &base](const std::filesystem::path& folder) {
+            usual(folder);
+            base.write(folder);
           }};
 }
 

@@ -2,6 +2,7 @@
 // What a run and a conversion share in writing a model.
 
 #include "formats/companion_files.hpp"
+#include "tessera/train/lora.hpp"
 #include "train/source/source_state.hpp"
 
 namespace tessera::detail {
@@ -22,6 +23,10 @@ CompanionFiles companions_of(const ModelSource& source, const ExportSettings& ou
 
 /// For a whole export with these files and facts, which must outlive the result.
 SaveOptions save_options(const ExportSettings& output, const CompanionFiles& companions, const ModelFacts& facts);
+
+/// The same for an adapter on `base`, which must outlive the result too.
+AdapterSaveOptions adapter_save_options(const ExportSettings& output, const CompanionFiles& companions,
+                                        const ModelFacts& facts, const AdapterRecord& base);
 
 /// On the first rank, says what the user should know of an export.
 void note_export(const ModelSource& source, const Rank& rank, const SaveSummary& summary);

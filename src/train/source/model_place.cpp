@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include "formats/file.hpp"
+#include "formats/model_files.hpp"
 #include "hub/variables.hpp"
+#include "runtime/refuse.hpp"
 #include "tessera/models/presets.hpp"
 #include "tessera/runtime/error.hpp"
 #include "tessera/runtime/suggest.hpp"
@@ -20,13 +22,41 @@ HubOptions reporting_hub(const Reporter& reporter) {
   return options;
 }
 
-std::optional<HubModel> model_from_hub(const ModelSettings& settings, const SourceOptions& options) {
-  const std::string& name = *settings.model;
+std::optional<HubModel> model_from_hub(const std::string& name, const ModelSettings& settings,
+                                       const SourceOptions& options) {
   if (!*settings.pretrained || is_hub_id(name) || !find_preset(name, options.registry))
     return from_hub(name, options.reporter);
   const std::optional<std::string> id = preset_hub_id(name, options.registry);
   if (!id) throw InputError(fmt::format("--pretrained: no weights have been published for the preset {}", name));
   return HubModel(*id, reporting_hub(options.reporter));
+}
+
+std::filesystem::path newest_for(const char* option, const std::string& folder, const ModelSettings& settings,
+                                 const SourceOptions& options) {
+  const Reporter first = on_first_process(options.reporter, settings);
+  return newest_model_in(folder, [&](const std::string& text) { first.note(fmt::format("{}: {}", option, text)); });
+}
+
+ModelPlace place_named(const std::string& name, const ModelSettings& settings, const SourceOptions& options) {
+  if (const std::optional<HubModel> hub = model_from_hub(name, settings, options)) return {hub, hub->folder(), name};
+  if (!is_folder(name)) return {.name = name};
+  return {{}, newest_for("--model", name, settings, options), name};
+}
+
+ModelPlace base_of(const StoredAdapter& adapter, const ModelSettings& settings, const SourceOptions& options) {
+  const std::string name = adapter.base();
+  const std::string remedy = fmt::format("Give --model BASE --adapter {}", adapter.folder().string());
+  if (name.empty() && !options.own_model) refuse(adapter.folder(), "is an adapter that names no base. {}", remedy);
+  ModelPlace place = place_named(name, settings, options);
+  if (!place.folder && !name.empty() && !find_preset(name, options.registry))
+    refuse(adapter.folder(), "is an adapter for {}, which is not here. {}", name, remedy);
+  if (place.folder && StoredAdapter::is_at(*place.folder))
+    refuse(adapter.folder(), "is an adapter for {}, which is an adapter too. {}", name, remedy);
+  place.adapter = adapter;
+  place.is_adapters_base = true;
+  if (const auto& record = adapter.record())
+    place.config = ModelConfig::parse(record->config, adapter.folder() / model_files::adapter_record);
+  return place;
 }
 
 }  // namespace
@@ -41,10 +71,21 @@ std::optional<HubModel> from_hub(const std::string& name, const Reporter& report
 }
 
 ModelPlace find_model(const ModelSettings& settings, const SourceOptions& options) {
-  if (const std::optional<HubModel> hub = model_from_hub(settings, options)) return {hub, hub->folder()};
-  if (!is_folder(*settings.model)) return {};
-  const Reporter first = on_first_process(options.reporter, settings);
-  return {{}, newest_model_in(*settings.model, [&](const std::string& text) { first.note("--model: " + text); })};
+  ModelPlace place = place_named(*settings.model, settings, options);
+  const std::string& adapter = *settings.adapter;
+  if (place.folder && StoredAdapter::is_at(*place.folder)) {
+    // A resumed run puts its checkpoint in the place of the adapter that it started from.
+    if (settings.adapter.given() && !adapter.empty())
+      refuse("--adapter", "{} is an adapter already, and takes no second. Merge it first, with convert.", place.name);
+    place = base_of(StoredAdapter(*place.folder), settings, options);
+  } else if (place.folder && adapter.empty() && entry_exists(*place.folder / model_files::adapter_config)) {
+    on_first_process(options.reporter, settings)
+        .note(fmt::format("{0} has an adapter beside its weights. To apply that, give --adapter {0}", place.name));
+  }
+  if (!adapter.empty())
+    place.adapter.emplace(is_folder(adapter) ? newest_for("--adapter", adapter, settings, options)
+                                             : std::filesystem::path(adapter));
+  return place;
 }
 
 ModelConfig preset_named(const std::string& model, const SourceOptions& options) {

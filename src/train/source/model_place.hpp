@@ -7,6 +7,7 @@
 
 #include "tessera/hub/hub.hpp"
 #include "tessera/train/model_source.hpp"
+#include "train/source/stored_adapter.hpp"
 
 namespace tessera::detail {
 
@@ -20,6 +21,15 @@ struct ModelPlace {
   std::optional<HubModel> hub;
   /// A run's is its newest checkpoint, if that is newer than its export. None for any other name, such as a preset's.
   std::optional<std::filesystem::path> folder;
+  std::string name{};  ///< What those were found by: `--model`, or the base of the adapter that it names.
+  std::optional<StoredAdapter> adapter{};
+  bool is_adapters_base = false;
+  std::optional<ModelConfig> config{};  ///< That which such a base ran with, if the adapter has a record of it.
+
+  /// Where the tokenizer and the chat template are.
+  std::optional<std::filesystem::path> text_folder() const {
+    return adapter && adapter->has_own_text() ? adapter->folder() : folder;
+  }
 };
 
 ModelPlace find_model(const ModelSettings& settings, const SourceOptions& options);

@@ -5,10 +5,12 @@
 #include <algorithm>
 
 #include "formats/companion_files.hpp"
+#include "formats/weights/merged_rows.hpp"
 #include "models/stage_cuts.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tessera/runtime/launch.hpp"
-#include "train/source/source_state.hpp"
+#include "tessera/train/lora.hpp"
+#include "train/source/adapter_base.hpp"
 
 namespace tessera {
 namespace {
@@ -20,9 +22,10 @@ ModelSettings settings_naming(const std::string& name) {
 }
 
 std::unique_ptr<LanguageModel> build(const detail::SourceState& source, Rank& rank, const ModelOptions& options) {
-  if (!source.options.own_model) return create_model(rank, source.config, options, source.options.registry);
-  auto model = source.options.own_model->create(rank, options);
+  const std::optional<OwnModel>& own = source.options.own_model;
+  auto model = own ? own->create(rank, options) : create_model(rank, source.config, options, source.options.registry);
   if (!model) throw InputError("own_model: `create` returned no model");
+  if (source.place.adapter) source.place.adapter->attach(*model);
   return model;
 }
 
@@ -46,6 +49,7 @@ ModelSource::ModelSource(ModelSettings settings, SourceOptions options)
   build(*state_, rank, {.decoder = {.pipeline = {.last_stage_only = true}}});  // Its cuts are not known yet.
   // Only now, when the model is known to run.
   if (state_->place.hub && state_->options.fetch_weights) state_->place.hub->fetch_weights();
+  if (state_->options.fetch_weights) detail::check_base(*state_);
 }
 
 ModelSource::ModelSource(const std::string& name, SourceOptions options)
@@ -57,6 +61,7 @@ const std::optional<std::filesystem::path>& ModelSource::folder() const { return
 std::int64_t ModelSource::vocabulary() const { return state_->description.vocab_size; }
 std::int64_t ModelSource::max_positions() const { return state_->description.max_positions; }
 std::optional<std::int64_t> ModelSource::trained_row_length() const { return state_->facts.row_length; }
+bool ModelSource::has_adapter() const { return state_->place.adapter.has_value(); }
 bool ModelSource::has_weights() const { return state_->has_weights(); }
 Tokenizer ModelSource::tokenizer() const { return state_->text->tokenizer(); }
 std::optional<ChatFormat> ModelSource::chat_format() const { return state_->text->chat_format(); }
@@ -72,8 +77,12 @@ void ModelSource::require_apart(const std::string& option, const std::string& ou
   std::vector<fs::path> inputs{state_->quantization.file(), settings().run_file, *settings().tokenizer,
                                *settings().chat_template};
   for (const std::string& source : data) std::ranges::copy(DataSource::parse(source).files, std::back_inserter(inputs));
-  for (const auto& entry : folder() ? fs::directory_iterator(*folder(), ignored) : fs::directory_iterator()) {
-    if (state_->checkpoint || detail::is_model_file(entry.path().filename())) inputs.push_back(entry);
+  const auto& adapter = state_->place.adapter;
+  for (const auto& within : {folder(), adapter ? std::optional(adapter->folder()) : std::nullopt}) {
+    const bool is_checkpoint = within && Checkpoint::is_at(*within);
+    for (const auto& entry : within ? fs::directory_iterator(*within, ignored) : fs::directory_iterator()) {
+      if (is_checkpoint || detail::is_model_file(entry.path().filename())) inputs.push_back(entry);
+    }
   }
   for (const fs::path& input : inputs) {
     if (fs::equivalent(input, output, ignored))
@@ -102,33 +111,42 @@ std::unique_ptr<LanguageModel> ModelSource::create(Rank& rank, DecoderOptions de
   return with_recipes(rank, detail::with_pipeline_cuts(rank, options, max_positions(), with_recipes));
 }
 
-void ModelSource::fill(const LanguageModel& model) const {
-  const detail::SourceState& source = *state_;
+void detail::fill_base(const ModelSource& source, const LanguageModel& model) {
+  const SourceState& state = SourceState::of(source);
   const Rank& rank = model.rank();
-  const std::uint64_t seed = *settings().seed;
+  const ParameterList base = without_factors(model);
+  const std::uint64_t seed = state.weights_seed();
   if (!model.rank().device().holds_values()) {
-    initialize_as_stored(model, config(), seed);
-    return narrow_as_loaded(source, model);
+    initialize_as_stored(base, state.config, seed);
+    return narrow_as_loaded(state, base);
   }
-  source.require_fetched();
-  source.explain_weights(rank);
-  if (!has_weights()) return initialize_as_stored(model, config(), seed);
+  state.require_fetched();
+  state.explain_weights(rank);
+  if (!state.has_weights()) return initialize_as_stored(base, state.config, seed);
 
   std::vector<NamedParameter> stored, fresh;
-  const bool has_predictors = source.stores_predictors();
-  for (const NamedParameter& entry : ParameterList(model))
-    (source.description.is_prediction_parameter(entry.path) && !has_predictors ? fresh : stored).push_back(entry);
+  const bool has_predictors = state.stores_predictors();
+  for (const NamedParameter& entry : base)
+    (state.description.is_prediction_parameter(entry.path) && !has_predictors ? fresh : stored).push_back(entry);
   initialize(fresh, seed);
   if (!fresh.empty())
-    source.note(rank, fmt::format("{} has no prediction modules, so they start at random", *settings().model));
-  const std::vector<std::string> unused = source.checkpoint ? source.checkpoint->load(detail::model_group, stored)
-                                                            : load_weights(stored, *folder(), config());
-  if (!unused.empty()) {
-    source.note(rank, fmt::format("passing over {} tensors of {} that are not used, such as {}", unused.size(),
-                                  *settings().model, unused[0]));
-  }
-  if (amax_histories(model).size() > 0 && !detail::restore_delayed_ranges(model, source.delayed_ranges(model)))
-    source.note(rank, "the delayed scales start at 1, since the model was not trained under this recipe");
+    state.note(rank, fmt::format("{} has no prediction modules, so they start at random", state.place.name));
+  const std::vector<std::string> unused = state.checkpoint
+                                              ? state.checkpoint->load(model_group, stored)
+                                              : load_weights(stored, state.place.folder.value(), state.config);
+  if (unused.empty()) return;
+  state.note(rank, fmt::format("passing over {} tensors of {} that are not used, such as {}", unused.size(),
+                               state.place.name, unused[0]));
+}
+
+void ModelSource::fill(const LanguageModel& model) const {
+  const detail::SourceState& source = *state_;
+  detail::fill_base(*this, model);
+  if (!model.rank().device().holds_values()) return initialize(adapter_parameters(model), 0);
+  if (source.place.adapter) source.place.adapter->load(model);
+  if ((!has_weights() && !source.place.adapter) || amax_histories(model).size() == 0) return;
+  if (!detail::restore_delayed_ranges(model, source.delayed_ranges(model)))
+    source.note(model.rank(), "the delayed scales start at 1, since the model was not trained under this recipe");
 }
 
 std::unique_ptr<LanguageModel> ModelSource::load(Rank& rank) const {

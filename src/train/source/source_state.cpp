@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "formats/weights/tensor_map.hpp"
+#include "formats/weights/merged_rows.hpp"
 #include "tessera/formats/weight_folder.hpp"
 #include "tessera/models/presets.hpp"
 #include "train/run/newest_model.hpp"
@@ -28,7 +28,7 @@ ModelConfig own_config(const ModelSettings& settings, const ModelPlace& place, c
     throw InputError("own_model needs `create`, and a `vocabulary` and `max_positions` of at least 1");
   if (!settings.overrides->empty()) throw InputError("--set changes a config, which own_model does not read");
   if (place.folder) return ModelConfig::read(*place.folder);
-  if (!settings.model->empty()) {
+  if (!place.name.empty()) {
     throw InputError(fmt::format("--model: '{}' is no folder or hub id. Leave it out to start own_model at random.",
                                  *settings.model));
   }
@@ -37,8 +37,17 @@ ModelConfig own_config(const ModelSettings& settings, const ModelPlace& place, c
 
 ModelConfig config_at(const ModelSettings& settings, const ModelPlace& place, const SourceOptions& options) {
   if (options.own_model) return own_config(settings, place, *options.own_model);
-  const ModelConfig config = place.folder ? ModelConfig::read(*place.folder) : preset_named(*settings.model, options);
+  const ModelConfig config = place.config   ? *place.config
+                             : place.folder ? ModelConfig::read(*place.folder)
+                                            : preset_named(place.name, options);
   return options.registry.with_settings(config, *settings.overrides);
+}
+
+ModelFacts facts_at(const ModelPlace& place) {
+  if (!place.adapter || !place.adapter->record()) return place.folder ? facts_of(*place.folder) : ModelFacts();
+  ModelFacts facts = facts_of(place.adapter->folder());
+  facts.untrained = place.folder && facts_of(*place.folder).untrained;
+  return facts;
 }
 
 ModelDescription description_of(const ModelConfig& config, const SourceOptions& options) {
@@ -62,7 +71,7 @@ SourceState::SourceState(ModelSettings given, SourceOptions chosen)
       quantization(*settings.quantization),
       place(find_model(settings, options)),
       checkpoint(checkpoint_at(place.folder)),
-      facts(place.folder ? facts_of(*place.folder) : ModelFacts()),
+      facts(facts_at(place)),
       config(config_at(settings, place, options)),
       text(std::make_shared<TextChoice>(settings, place, options.reporter)),
       description(description_of(config, options)) {
@@ -89,6 +98,10 @@ bool SourceState::has_weights() const {
   return checkpoint || (place.folder && WeightFolder::has_weights(*place.folder));
 }
 
+std::uint64_t SourceState::weights_seed() const {
+  return place.adapter && place.adapter->record() ? place.adapter->record()->seed : *settings.seed;
+}
+
 void SourceState::require_fetched() const {
   if (place.hub && !options.fetch_weights)
     throw InputError(fmt::format("{} was opened without `fetch_weights`, so it can only be planned", *settings.model));
@@ -103,7 +116,7 @@ bool SourceState::stores_predictors() const {
 
 bool SourceState::stores_all(const LanguageModel& model) const {
   if (checkpoint) {
-    return std::ranges::all_of(ParameterList(model),
+    return std::ranges::all_of(without_factors(model),
                                [&](const auto& entry) { return checkpoint->contains(model_group, entry.path); });
   }
   return has_weights() && has_all_weights(model, *place.folder, config);
@@ -116,20 +129,24 @@ bool SourceState::sets_stop_ids() const {
 }
 
 std::vector<std::int32_t> SourceState::stop_ids() const {
-  return !place.folder || sets_stop_ids() ? config.end_of_sequence_ids() : read_stop_ids(*place.folder, config);
+  const auto folder = place.adapter && place.adapter->record() ? place.adapter->folder() : place.folder;
+  return !folder || sets_stop_ids() ? config.end_of_sequence_ids() : read_stop_ids(*folder, config);
 }
 
 DelayedRanges SourceState::delayed_ranges(const LanguageModel& model) const {
-  return checkpoint ? delayed_ranges_in(*checkpoint, optimizer_group, model) : facts.delayed_ranges;
+  const std::optional<Checkpoint>& newest =
+      place.adapter && place.adapter->record() ? place.adapter->checkpoint() : checkpoint;
+  return newest ? delayed_ranges_in(*newest, optimizer_group, model) : facts.delayed_ranges;
 }
 
 void SourceState::explain_weights(const Rank& rank) const {
-  const std::string& name = *settings.model;
+  const std::string& name = place.name;
   if (!rank.is_first() || name.empty()) return;
+  if (place.adapter) note(rank, fmt::format("applying the adapter {} to {}", place.adapter->folder().string(), name));
   if (!has_weights()) {
     note(rank,
          fmt::format("{} {}, so they are random (seed {})", name,
-                     place.folder ? "has no weights" : "is a preset and has no weights", *settings.seed) +
+                     place.folder ? "has no weights" : "is a preset and has no weights", weights_seed()) +
              (!place.folder && preset_hub_id(name, options.registry) ? "; --pretrained downloads the published ones"
                                                                      : ""));
   } else if (!place.hub && *place.folder != name) {

@@ -34,6 +34,8 @@ struct SourceState {
   ModelSource with_layers(std::int64_t layers) const;
 
   bool has_weights() const;
+  /// Of the weights, if they are random. An adapter remembers its base's.
+  std::uint64_t weights_seed() const;
   /// Throws for a hub model whose weights were not downloaded, which would otherwise get random ones.
   void require_fetched() const;
   /// Whether the weights include modules for multi-token prediction.
@@ -61,6 +63,9 @@ struct SourceState {
   std::shared_ptr<const TextChoice> text;
   ModelDescription description;
 };
+
+/// The part of `ModelSource::fill` that leaves out the adapter and the delayed scales.
+void fill_base(const ModelSource& source, const LanguageModel& model);
 
 /// On the first rank, lists what each product of `model` runs in, if anything is quantized.
 void note_quantization(const ModelSource& source, const LanguageModel& model, const DecoderOptions& decoder = {});

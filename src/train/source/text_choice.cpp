@@ -29,7 +29,8 @@ TextChoice::TextChoice(const ModelSettings& settings, const ModelPlace& place, c
       reporter_(on_first_process(reporter, settings)),
       raw_(*settings.raw),
       needs_tokenizer_(place.hub.has_value()),
-      model_folder_(place.folder) {
+      model_folder_(place.text_folder()),
+      weights_folder_(place.folder) {
   if (tokenizer_name_ == "bytes") {
     tokenizer_ = Tokenizer::bytes();
   } else if (names_tokenizer()) {
@@ -48,9 +49,11 @@ TextChoice::TextChoice(const ModelSettings& settings, const ModelPlace& place, c
 }
 
 bool TextChoice::model_reads_bytes() const {
-  if (!model_folder_ || !(Checkpoint::is_at(*model_folder_) || WeightFolder::has_weights(*model_folder_))) return true;
-  const ModelFacts facts = facts_of(*model_folder_);
-  const auto vocabulary = ModelConfig::read(*model_folder_).text_settings().find<std::int64_t>("vocab_size");
+  if (!weights_folder_ || !(Checkpoint::is_at(*weights_folder_) || WeightFolder::has_weights(*weights_folder_)))
+    return true;
+  if (model_folder_ != weights_folder_ && facts_of(model_folder_.value()).reads_bytes) return true;
+  const ModelFacts facts = facts_of(*weights_folder_);
+  const auto vocabulary = ModelConfig::read(*weights_folder_).text_settings().find<std::int64_t>("vocab_size");
   return facts.reads_bytes || facts.untrained || (vocabulary && *vocabulary <= Tokenizer::bytes().size());
 }
 

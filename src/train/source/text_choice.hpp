@@ -43,7 +43,8 @@ class TextChoice : public std::enable_shared_from_this<TextChoice> {
   ChatOptions chat_;
   Reporter reporter_;
   bool raw_, needs_tokenizer_;
-  std::optional<std::filesystem::path> model_folder_;
+  std::optional<std::filesystem::path> model_folder_;  ///< An adapter's, if it has its own tokenizer.
+  std::optional<std::filesystem::path> weights_folder_;
   std::optional<std::filesystem::path> tokenizer_path_;  ///< A file or a folder.
   std::optional<TemplateSources> templates_;             ///< Unless they are found beside the tokenizer.
   mutable std::mutex reading_;                           ///< Ranks may ask for the tokenizer at once.

@@ -17,6 +17,8 @@ class HeldRows {
 
   /// Gives the rows a dropout seed, unless they have one.
   void seed_dropout(std::uint64_t seed) { rows_.dropout_seed = rows_.dropout_seed.value_or(seed); }
+  /// For adding columns to the rows of `as_given`.
+  TokenBatch& host_rows() { return rows_; }
   /// Every rank must call it.
   Batch on_mesh(Rank& rank) const;
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "train/trainer/held_rows.hpp"
+#include "train/trainer/preference_learning.hpp"
 
 namespace tessera::detail {
 
@@ -29,6 +29,8 @@ class Learner {
 
   /// Call it once the model has values.
   void make_objective();
+  /// The parameters of DPO's reference, if that is a model of its own.
+  ParameterList reference_parameters() const;
 
   ///@{
   /// Rows of the run's training data and of its validation data. They do not communicate, and any thread may call them.
@@ -39,19 +41,22 @@ class Learner {
   /// Trains on rows of the training data. Unless they have a dropout seed, the run's seed and `step` make one.
   StepReport step(HeldRows rows, std::int64_t step, double learning_rate);
   /// The loss on rows that fit in memory at once, without gradients.
-  LossSum measure(const HeldRows& rows) const;
+  LossSum measure(HeldRows rows) const;
   /// Whether the weights give a finite loss on a part of these rows of the training data.
-  bool gives_finite_loss(const HeldRows& rows) const;
+  bool gives_finite_loss(HeldRows rows) const;
 
  private:
   bool may_read_own_rows() const;
 
+  ModelSource source_;
+  TrainSettings settings_;
   const TrainerOptions& options_;
   std::uint64_t dropout_seed_;
   std::int64_t microbatches_;
   std::unique_ptr<LanguageModel> model_;
   std::unique_ptr<Optimizer> optimizer_;
   Objective objective_;
+  std::optional<PreferenceLearning> preferences_;
 };
 
 }  // namespace tessera::detail

@@ -5,11 +5,15 @@
 
 #include <algorithm>
 
+#include "adapters/peft_writer.hpp"
+#include "adapters/sites.hpp"
 #include "formats/file.hpp"
+#include "formats/weights/merged_rows.hpp"
 #include "formats/weights/shared_save.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/checkpoint/writer.hpp"
 #include "train/run/newest_model.hpp"
+#include "train/source/adapter_base.hpp"
 #include "train/source/export.hpp"
 #include "train/trainer/run_record.hpp"
 #include "train/trainer/stored_settings.hpp"
@@ -75,7 +79,8 @@ std::unique_ptr<Run> Run::start(Rank& rank, const RunInputs& inputs) {
   auto run = std::make_unique<Run>(rank, inputs, inputs.settings);
   inputs.source.fill(run->model());
   if (const auto& checkpoint = SourceState::of(inputs.source).checkpoint) run->carry_predictors(*checkpoint);
-  if (inputs.source.folder()) run->tensor_source_ = tensor_source_in(*inputs.source.folder());
+  if (inputs.source.folder() && !has_adapters(run->model()))
+    run->tensor_source_ = tensor_source_in(*inputs.source.folder());
   run->learner_.make_objective();
   return run;
 }
@@ -104,12 +109,14 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const RunInputs& inputs, const Chec
   // The user's code may have changed the parameters in ways that no config shows.
   const bool has_own_parameters =
       inputs.options.source.own_model || inputs.options.prepare_model || inputs.options.optimizer;
+  if (has_adapters(run->model())) fill_base(inputs.source, run->model());
   run->load(checkpoint, !of_model.empty() || (has_own_parameters && accepts_changed(settings, "model")), notes);
   if (!of_data.empty()) {
     run->progress_.rows = 0;
     notes.emplace_back("the data starts again at its first row");
   }
   run->learner_.make_objective();
+  run->load_reference(checkpoint, notes);
   if (inputs.options.hooks.on_resume) inputs.options.hooks.on_resume(run->state(), checkpoint);
   run->note(
       fmt::format("resuming after step {}, with the weights of {}", checkpoint.step(), checkpoint.path().string()));
@@ -119,9 +126,9 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const RunInputs& inputs, const Chec
 
 void Run::load(const Checkpoint& checkpoint, bool model_changed, Texts& notes) {
   if (model_changed) {
-    const Texts dropped = checkpoint.load(model_group, select(model(), checkpoint, model_group, true));
+    const Texts dropped = checkpoint.load(model_group, select(own_parameters(), checkpoint, model_group, true));
     checkpoint.load(optimizer_group, select(learner_.optimizer(), checkpoint, optimizer_group, true));
-    const std::vector<NamedParameter> added = select(model(), checkpoint, model_group, false);
+    const std::vector<NamedParameter> added = select(own_parameters(), checkpoint, model_group, false);
     initialize(added, *settings_.seed);
     if (!added.empty())
       notes.push_back(fmt::format("{} new parameters start afresh, such as {}", added.size(), added[0].path));
@@ -129,7 +136,7 @@ void Run::load(const Checkpoint& checkpoint, bool model_changed, Texts& notes) {
       notes.push_back(fmt::format("{} parameters are dropped, such as {}", dropped.size(), dropped[0]));
   } else {
     const ModelDescription& description = SourceState::of(source_).description;
-    for (const std::string& path : checkpoint.load(model_group, model())) {
+    for (const std::string& path : checkpoint.load(model_group, own_parameters())) {
       if (description.is_prediction_parameter(path)) continue;
       throw InputError(fmt::format("cannot resume from {}:{}", checkpoint.path().string(),
                                    judge("model", {"it no longer has " + path}, settings_, notes)));
@@ -149,9 +156,20 @@ void Run::load(const Checkpoint& checkpoint, bool model_changed, Texts& notes) {
   tensor_source_ = tensor_source_in(checkpoint.path());
 }
 
+void Run::load_reference(const Checkpoint& checkpoint, Texts& notes) const {
+  const ParameterList reference = learner_.reference_parameters();
+  const std::vector<NamedParameter> stored = select(reference, checkpoint, reference_group, true);
+  checkpoint.load(reference_group, stored);
+  if (stored.empty() && reference.size() > 0) notes.emplace_back("DPO's reference is the model as it is now");
+}
+
+ParameterList Run::own_parameters() const {
+  return has_adapters(model()) ? adapter_parameters(model()) : ParameterList(model());
+}
+
 void Run::carry_predictors(const Checkpoint& checkpoint) {
   const ModelDescription& description = SourceState::of(source_).description;
-  if (description.prediction_modules.empty() || *settings_.mtp_weight > 0) return;
+  if (description.prediction_modules.empty() || *settings_.mtp_weight > 0 || has_adapters(model())) return;
   if (!checkpoint.contains(model_group, description.prediction_marker)) return;
   carried_ = select(*source_.create(model().rank(), {.prediction_weight = 1}), checkpoint, model_group, true);
   std::erase_if(carried_,
@@ -160,7 +178,7 @@ void Run::carry_predictors(const Checkpoint& checkpoint) {
 }
 
 ParameterList Run::stored_parameters() const {
-  const ParameterList own(model());
+  const ParameterList own = own_parameters();
   std::vector<NamedParameter> all(own.begin(), own.end());
   if (carried_.empty()) return all;
   // A model with prediction modules names its tables under those too.
@@ -175,7 +193,7 @@ ParameterList Run::stored_parameters() const {
 
 bool Run::reads_bytes() const {
   const SourceState& source = SourceState::of(source_);
-  const bool is_text = inputs_.tokens && inputs_.tokens->is_text();
+  const bool is_text = (inputs_.tokens && inputs_.tokens->is_text()) || (inputs_.pairs && inputs_.pairs->is_text());
   return source.text->takes_bytes() && (is_text || source.text->names_tokenizer() || source.facts.reads_bytes);
 }
 
@@ -189,7 +207,7 @@ HeldRows Run::next_batch() {
   };
   HeldRows rows = read_ahead_.valid() ? read_ahead_.get() : read(progress_.rows);
   // A loader of the user's need not expect to run beside the step and its hooks.
-  if (inputs_.tokens && progress_.step + 1 < *settings_.steps)
+  if (!inputs_.options.data && progress_.step + 1 < *settings_.steps)
     read_ahead_ = std::async(std::launch::async, read, progress_.rows + *settings_.batch);
   return rows;
 }
@@ -207,6 +225,13 @@ StepReport Run::step(const HeldRows& batch) {
 }
 
 void Run::capture(RunFolder& folder) {
+  if (has_adapters(model())) {
+    require_whole_adapter(model(), dtype_named(*settings_.weights));
+    together(model().rank(), [&] {
+      require_apart_from_base(SourceState::of(source_), *settings_.out);
+      base_ = model().rank().is_first() ? record_of_base(SourceState::of(source_)) : AdapterRecord();
+    });
+  }
   if (!tensor_source_) return;
   together(model().rank(), [&] {
     if (model().rank().is_first())
@@ -220,18 +245,24 @@ SaveSizes Run::save_sizes() const {
   const std::int64_t beside = inputs_.companions.bytes() + (tensor_source_ ? InputFile(*tensor_source_).size() : 0);
   // FP8 exports keep their tables and vectors in a wider type.
   const std::int64_t each = std::max<std::int64_t>(size_of(dtype_named(*settings_.weights)), 2);
-  return {.checkpoint = stored_bytes(weights) + stored_bytes(learner_.optimizer()) + beside,
+  return {.checkpoint = stored_bytes(weights) + stored_bytes(learner_.optimizer()) +
+                        stored_bytes(learner_.reference_parameters()) + beside,
           .exported = *settings_.no_export ? 0 : weights.weight_count() * each + beside};
 }
 
 CheckpointContents Run::contents_to_save(std::vector<std::int64_t> timed_steps, bool has_finite_loss, bool calls_hook) {
   progress_.timed_steps = std::move(timed_steps);
+  std::optional<AdapterRecord> adapter = base_;
+  if (adapter) adapter->modules = AdapterSites(model()).specs();
   CheckpointContents contents{.groups = {{model_group, stored_parameters()}, {optimizer_group, learner_.optimizer()}},
-                              .values = record_run(inputs_, settings_, progress_, model()),
-                              .add_files = [this](const std::filesystem::path& checkpoint) {
+                              .values = record_run(inputs_, settings_, progress_, own_parameters()),
+                              .add_files = [this, adapter](const std::filesystem::path& checkpoint) {
+                                if (adapter) adapter->write(checkpoint);
                                 source_.config().write(checkpoint);
                                 inputs_.companions.write_flat(checkpoint);
                               }};
+  if (const ParameterList reference = learner_.reference_parameters(); reference.size() > 0)
+    contents.groups.push_back({reference_group, reference});
   if (tensor_source_) contents.copied_files[source_record] = *tensor_source_;
   contents.values.set(updates_value, learner_.optimizer().updates())
       .set(run_values::reads_bytes, reads_bytes() ? 1 : 0);
@@ -253,6 +284,8 @@ void Run::export_model(const RunFolder& folder) const {
                          .delayed_ranges = delayed_ranges_of(model()),
                          .step = progress_.step,
                          .replacement = folder.replacement()};
+  if (base_)
+    return save_adapter(model(), *settings_.out, adapter_save_options(settings_, inputs_.companions, facts, *base_));
   SaveOptions how = save_options(settings_, inputs_.companions, facts);
   how.source = tensor_source_;
   Rank& rank = model().rank();

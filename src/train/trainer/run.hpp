@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "train/run/run_folder.hpp"
+#include "train/source/adapter_record.hpp"
 #include "train/trainer/learner.hpp"
 #include "train/trainer/run_inputs.hpp"
 
@@ -50,7 +51,10 @@ class Run {
  private:
   void load(const Checkpoint& checkpoint, bool model_changed, std::vector<std::string>& notes);
   void carry_predictors(const Checkpoint& checkpoint);
-  /// The model's parameters, and those that are only carried along.
+  void load_reference(const Checkpoint& checkpoint, std::vector<std::string>& notes) const;
+  /// Those that the run may change: the model's, or its adapter's.
+  ParameterList own_parameters() const;
+  /// Those, and the ones that are only carried along.
   ParameterList stored_parameters() const;
   bool reads_bytes() const;
 
@@ -62,6 +66,7 @@ class Run {
   Progress progress_;
   std::vector<NamedParameter> carried_;  ///< A checkpoint's prediction modules, if this run does not train them.
   std::optional<std::filesystem::path> tensor_source_;  ///< Becomes `SaveOptions::source`.
+  std::optional<AdapterRecord> base_;                   ///< Set by `capture` if the model is adapted.
   std::optional<std::uint64_t> changes_when_saved_;     ///< `Tape::parameter_changes` at the latest save.
   std::future<HeldRows> read_ahead_;                    ///< The rows of the step after the next.
 };

@@ -10,7 +10,10 @@
 #include "train/run/newest_model.hpp"
 #include "train/source/export.hpp"
 #include "train/trainer/loader.hpp"
+#include "train/trainer/preference_learning.hpp"
+#include "train/trainer/run_adapter.hpp"
 #include "train/trainer/run_logs.hpp"
+#include "train/trainer/run_pairs.hpp"
 #include "train/trainer/stored_settings.hpp"
 
 namespace tessera::detail {
@@ -150,6 +153,7 @@ RunInputs open_run(TrainSettings chosen, TrainerOptions options) {
   const std::optional<Checkpoint> resumed = *settings.resume ? checkpoint_to_resume(*settings.out) : std::nullopt;
   if (resumed) complete_from(*resumed, settings, options);
   require_model_and_data(settings, options, resumed.has_value());
+  if (resumed) continue_adapter(*resumed, settings);
   chunks_per_stage(settings);  // Only now is the schedule known, which may be inherited.
 
   const ModelSource source(settings, options.source);
@@ -164,7 +168,7 @@ RunInputs open_run(TrainSettings chosen, TrainerOptions options) {
 
   RunInputs run{std::move(settings), std::move(options), source};
   if (!run.settings.out->empty()) run.companions = companions_of(source, run.settings, resumed);
-  open_run_data(run, reporter);
+  learns_preferences(run.settings) ? open_run_pairs(run, reporter) : open_run_data(run, reporter);
   choose_defaults(run.settings, source, run.training.rows);
   return run;
 }

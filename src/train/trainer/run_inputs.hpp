@@ -16,6 +16,7 @@ struct RunInputs {
   TrainingData training{};
   std::optional<TokenData> tokens{};  ///< What `training` reads, unless that is a loader of the user's.
   std::optional<TrainingData> validation{};
+  std::optional<PreferenceData> pairs{};  ///< In the place of `tokens`, under DPO.
 };
 
 /// Throws `InputError` for all that can be known to fail without a rank.

@@ -12,7 +12,8 @@
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
 #include "train/run/newest_model.hpp"
-#include "train/source/source_state.hpp"
+#include "train/source/adapter_base.hpp"
+#include "train/trainer/preference_learning.hpp"
 #include "train/trainer/stored_settings.hpp"
 
 namespace tessera::detail {
@@ -110,7 +111,7 @@ CheckpointValues record_run(const RunInputs& inputs, const RunSettings& settings
 
 void add_own_contents(const CheckpointContents& own, CheckpointContents& contents) {
   for (const ParameterGroup& group : own.groups) {
-    if (group.name == model_group || group.name == optimizer_group)
+    if (group.name == model_group || group.name == optimizer_group || group.name == reference_group)
       throw InputError(fmt::format("on_save: the group '{}' is one of the run's. Choose another name", group.name));
     contents.groups.push_back(group);
   }
@@ -144,6 +145,9 @@ Progress progress_in(const Checkpoint& checkpoint) {
 Texts model_changes(const Checkpoint& checkpoint, const RunInputs& inputs, const ParameterList& model, bool predicts) {
   Texts changes = config_changes(ModelConfig::read(checkpoint.path()), SourceState::of(inputs.source));
   describe_identity(checkpoint.values(), inputs.options, changes);
+  const std::optional<AdapterRecord> adapter = AdapterRecord::read(checkpoint.path());
+  if (adapter && adapter->fingerprint != base_fingerprint(SourceState::of(inputs.source)))
+    changes.push_back(fmt::format("the adapter's base had other weights, those of {}", adapter->base));
   Texts frozen, thawed;
   for (const NamedParameter& entry : model) {
     const bool was_frozen = checkpoint.values().contains("frozen/" + entry.path);
@@ -192,13 +196,13 @@ Texts data_changes(const Checkpoint& checkpoint, const RunInputs& inputs) {
   }
   // The fingerprint also covers how ids become rows.
   if (explained || values.get<std::string>("data_fingerprint") == fingerprint_of(inputs.training)) return changes;
-  if (!inputs.tokens) {
+  if (inputs.options.data) {
     changes.emplace_back("the loader has another fingerprint or number of rows");
     return changes;
   }
   changes.push_back(fmt::format("the contents of --data {} differ, or their weights, columns, packing or tokenizing",
                                 settings.data.text()));
-  if (inputs.tokens->counts().too_long.count > 0 && !values.contains(inputs_value))
+  if (inputs.tokens && inputs.tokens->counts().too_long.count > 0 && !values.contains(inputs_value))
     changes.emplace_back("examples that are too long are left out, and tessera 0.1.0 cut them into pieces");
   return changes;
 }

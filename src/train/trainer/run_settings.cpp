@@ -7,6 +7,8 @@
 
 #include "tessera/train/defaults.hpp"
 #include "train/source/source_state.hpp"
+#include "train/trainer/preference_learning.hpp"
+#include "train/trainer/run_adapter.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -33,7 +35,15 @@ std::vector<AnySetting*> RunSettings::with(OnResume treatment) {
 
 void check_run(TrainSettings settings, const TrainerOptions& options) {
   if (options.optimizer)
-    refuse_beside("optimizer", {&settings.optimizer, &settings.beta1, &settings.beta2, &settings.weight_decay});
+    refuse_beside("optimizer", {&settings.optimizer, &settings.optimizer_state, &settings.beta1, &settings.beta2,
+                                &settings.weight_decay});
+  if (options.objective) refuse_beside("objective", {&settings.objective, &settings.dpo_beta});
+  // A resumed run may inherit its objective.
+  if (settings.dpo_beta.given() && !learns_preferences(settings) && !*settings.resume)
+    throw InputError("--dpo-beta needs --objective dpo");
+  if (learns_preferences(settings) &&
+      ((options.data && options.data->local) || (options.validation && options.validation->local)))
+    throw InputError("--objective dpo needs a loader that gives every rank all the pairs");
   if (options.data) {
     check_loader("data", *options.data);
     refuse_beside("data", {&settings.data, &settings.no_shuffle});
@@ -62,12 +72,17 @@ void choose_balancing(TrainSettings& settings, const ModelSource& source) {
     if (!setting.given()) setting.assume(setting.parse(fmt::format("{}", value)));
   };
   assume(settings.aux_loss, usual.weight);
-  assume(settings.router_bias_rate, usual.bias_rate);
+  const bool is_adapted = source.has_adapter() || describes_adapter(settings);
+  if (is_adapted) require_only_adapter_trained(settings);
+  assume(settings.router_bias_rate, is_adapted ? 0 : usual.bias_rate);
 }
 
 void choose_defaults(TrainSettings& settings, const ModelSource& source, std::int64_t rows) {
   choose_balancing(settings, source);
-  if (!settings.lr.given()) settings.lr.assume(default_learning_rate(source.start()));
+  const FineTuning kind{source.has_adapter() || describes_adapter(settings), learns_preferences(settings)};
+  if (!settings.lr.given())
+    settings.lr.assume(source.start() == Start::from_trained ? default_learning_rate(kind)
+                                                             : default_learning_rate(source.start()));
   if (!settings.batch.given() && !settings.steps.given()) {
     const std::int64_t fewest = std::min(*settings.accumulate, *settings.batch);
     settings.batch.assume(std::max(default_batch(source.start(), rows), fewest));

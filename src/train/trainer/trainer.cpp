@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "formats/weights/merged_rows.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/data/describe.hpp"
 #include "train/checkpoint/agreement.hpp"
@@ -26,6 +27,10 @@ void require_one_job(Rank& rank, const RunInputs& inputs) {
   for (const OnResume treatment : {OnResume::kept, OnResume::data_order}) {
     for (const AnySetting* setting : settings.with(treatment)) job += ' ' + setting->text();
   }
+  for (const AnySetting* setting :
+       std::initializer_list<const AnySetting*>{&settings.objective, &settings.lora_rank, &settings.lora_alpha,
+                                                &settings.lora_targets, &settings.lora_dropout})
+    job += ' ' + setting->text();
   for (const auto& [name, text] : inputs.options.identity) job += fmt::format(" {}={}", name, text);
   const std::vector own{hash_text(inputs.training.fingerprint, job)};
   const auto hashes = gather_numbers(rank, own);
@@ -94,16 +99,21 @@ void announce(const Run& run) {
   const std::int64_t steps = *settings.steps, batch = *settings.batch;
   if (progress.step >= steps)
     return run.note(fmt::format("--steps {} has been reached, so there is nothing to train", steps));
-  run.note(fmt::format("training {:.2f}M weights on {}, mesh {}, {}",
-                       static_cast<double>(ParameterList(run.model()).weight_count()) / 1e6,
-                       tokens ? describe_rows(*tokens) : fmt::format("{} rows of {} tokens", data.rows, data.length),
-                       to_string(run.model().rank().mesh()), *settings.dtype));
+  const bool is_adapted = has_adapters(run.model());
+  const ParameterList trained = is_adapted ? adapter_parameters(run.model()) : ParameterList(run.model());
+  const char* noun = learns_preferences(settings) ? "pairs" : "rows";
+  run.note(
+      fmt::format("training {}{:.2f}M weights on {}, mesh {}, {}", is_adapted ? "an adapter of " : "",
+                  static_cast<double>(trained.weight_count()) / 1e6,
+                  tokens ? describe_rows(*tokens) : fmt::format("{} {} of {} tokens", data.rows, noun, data.length),
+                  to_string(run.model().rank().mesh()), *settings.dtype));
   const double rows =
       static_cast<double>(progress.rows) + static_cast<double>(steps - progress.step) * static_cast<double>(batch);
-  run.note(fmt::format(
-      "{} steps of {} make {:.2f} passes over the data{}", steps,
-      tokens ? describe_batch(*tokens, batch) : fmt::format("{} rows", batch), rows / static_cast<double>(data.rows),
-      run.inputs().options.learning_rate ? "" : fmt::format(", at a peak rate of {:g}", *settings.lr)));
+  run.note(
+      fmt::format("{} steps of {} make {:.2f} passes over the data{}", steps,
+                  tokens ? describe_batch(*tokens, batch) : fmt::format("{} {}", batch, noun),
+                  rows / static_cast<double>(data.rows),
+                  run.inputs().options.learning_rate ? "" : fmt::format(", at a peak rate of {:g}", *settings.lr)));
   if (const std::vector<std::int64_t> cuts = run.model().pipeline_cuts(); !cuts.empty()) {
     const int stages = run.model().rank().mesh().stages();
     const ScheduleReport schedule = check_schedule(PipelineSchedule::interleaved(
@@ -127,6 +137,8 @@ ModelTrainer::ModelTrainer(TrainSettings settings, TrainerOptions options)
 const ModelSource& ModelTrainer::source() const { return inputs_->source; }
 
 const std::optional<TokenData>& ModelTrainer::data() const { return inputs_->tokens; }
+
+const std::optional<PreferenceData>& ModelTrainer::pairs() const { return inputs_->pairs; }
 
 TrainResult ModelTrainer::run() const {
   TrainResult result;

@@ -8,7 +8,22 @@
 
 namespace tessera::detail::kernels {
 
-/// One step of AdamW with decoupled decay and bias correction, in place. All views are float32.
+/// Stochastic rounding to bfloat16. Its noise depends on the seed and on each element's position in a larger array, so
+/// it is the same on every mesh and device.
+struct RoundingNoise {
+  Dims origin{};  ///< Where the views start in the larger array.
+  Dims whole{};   ///< The larger array's extents.
+  std::uint64_t seed = 0;
+};
+
+/// `out` is `x` rounded up or down to bfloat16, with the chances that make its mean `x`.
+struct RoundStochastically {
+  View x, out;
+  RoundingNoise noise;
+};
+
+/// One step of AdamW with decoupled decay and bias correction, in place. The weights and the gradient are float32. The
+/// moments are both float32 or both bfloat16.
 struct AdamW {
   View weights, grad, first_moment, second_moment;
   float grad_factor = 1;  ///< Multiplies the gradient first.
@@ -17,7 +32,8 @@ struct AdamW {
   std::optional<View> working_copy{};  ///< bfloat16. It gets the new weights too.
   /// The squared norm of all gradients, one float32. If that is not finite, only `working_copy` is written.
   std::optional<View> squared_norm{};
-  double clip_norm = 0;  ///< With `squared_norm`, the gradient is also scaled down to this norm, unless it is 0.
+  double clip_norm = 0;   ///< With `squared_norm`, the gradient is also scaled down to this norm, unless it is 0.
+  RoundingNoise noise{};  ///< For bfloat16 moments. The step uses their values before they are rounded.
 };
 
 }  // namespace tessera::detail::kernels

@@ -1,0 +1,32 @@
+#include "data/sources.hpp"
+
+#include <cmath>
+
+#include "data/byte_stream.hpp"
+#include "runtime/refuse.hpp"
+
+namespace tessera::detail {
+
+std::string origin_of(const std::vector<std::filesystem::path>& files) {
+  const std::string first = detail::input_name(files[0]);
+  return files.size() == 1 ? first : fmt::format("{} and {} more", first, files.size() - 1);
+}
+
+std::vector<double> weights_of(const std::vector<DataSource>& sources) {
+  if (sources.empty()) throw InputError("there is no data");
+  std::vector<double> weights;
+  for (const DataSource& source : sources) {
+    if (source.files.empty()) throw InputError("a source of data has no files");
+    if (source.weight.has_value() != sources[0].weight.has_value()) {
+      refuse(origin_of((source.weight ? sources[0] : source).files),
+             "has no weight, though another source has; give each one, as in FILE:1");
+    }
+    if (!source.weight) continue;
+    if (!(*source.weight > 0) || std::isinf(*source.weight))
+      refuse(origin_of(source.files), "its weight must be a positive number, not {}", *source.weight);
+    weights.push_back(*source.weight);
+  }
+  return weights;
+}
+
+}  // namespace tessera::detail

@@ -2,44 +2,38 @@
 
 #include "quant/adapter_products.hpp"
 
-#include <array>
+#include <algorithm>
 #include <map>
 
 #include "parameter/parameter_state.hpp"
 #include "quant/weight_products.hpp"
 #include "runtime/hash.hpp"
-#include "tensor/local.hpp"
-#include "tensor/movement.hpp"
-#include "tensor/tape.hpp"
 #include "tessera/tensor/dropout.hpp"
 #include "tessera/tensor/elementwise.hpp"
 
 namespace tessera::detail {
 namespace {
 
-/// A product through an adapter: `x` meets `first`, and that result meets `second`.
+/// A product through an adapter: the input meets `first`, and that result meets `second`.
 struct AdapterPath {
-  std::size_t product;
-  const AdapterSpec* spec;
   WeightUse first, second;
   Layout hidden;  ///< The layout between the two.
 };
 
-/// None unless the product sums over just the weight's columns, or just its rows.
-std::optional<AdapterPath> path_through(const Adapter& adapter, const WeightUse& weight, std::size_t product,
-                                        const Value& x, const Layout& result) {
+/// None unless the product sums over just the weight's columns, or just its rows. A grouped one has no `out`.
+std::optional<AdapterPath> path_through(const Adapter& adapter, const Layout& in_use, const Names& input,
+                                        const Layout* out) {
   const Names &of_a = adapter.a.layout().names(), &of_b = adapter.b.layout().names();
-  const Names summed = x.layout().names() - result.names();
-  const bool sums_columns = summed == (summed & (of_a - of_b)) && summed.size() == (of_a - of_b).size();
-  const bool sums_rows = summed == (summed & (of_b - of_a)) && summed.size() == (of_b - of_a).size();
+  const Names summed = out != nullptr ? input - out->names() : input & in_use.names();
+  const auto is_summed = [&](const Names& dims) { return (summed - dims).empty() && (dims - summed).empty(); };
+  const bool sums_columns = is_summed(of_a - of_b);
   const AnyParameter& first = sums_columns ? adapter.a : adapter.b;
   const AnyParameter& second = sums_columns ? adapter.b : adapter.a;
   const Names made = second.layout().names() - first.layout().names();
-  if (!(sums_columns || sums_rows) || !(made & x.layout().names()).empty()) return std::nullopt;
-  return AdapterPath{
-      product, &adapter.spec, WeightUse{first, factor_layout(first, weight.in_use)},
-      WeightUse{second, factor_layout(second, weight.in_use)},
-      result.select(result.names() - made).unmarked().with_dim(lora_rank).with_unreduced(result.unreduced())};
+  if (!(sums_columns || is_summed(of_b - of_a)) || !(made & input).empty()) return std::nullopt;
+  return AdapterPath{{first, factor_layout(first, in_use)},
+                     {second, factor_layout(second, in_use)},
+                     out != nullptr ? out->select(out->names() - made).unmarked().with_dim(lora_rank) : Layout()};
 }
 
 /// The input of an adapter, if this pass drops some of it out. A replay drops the same elements.
@@ -52,81 +46,84 @@ std::optional<Value> dropped_out(const Value& x, const AdapterSpec& spec, bool i
                  hash_text(hash_step(seed, tape.backward_passes - first_pass), spec.module));
 }
 
-Product plan_with(const Value& x, const Value& weight, const Layout& out, const Value* sizes) {
-  return sizes != nullptr ? plan_gmm(x, weight, *sizes) : plan_einsum(x, weight, out);
-}
+/// The products of one input with some weights, and with their adapters.
+class AdaptedProducts {
+ public:
+  AdaptedProducts(const Value& x, std::span<const WeightUse> weights, std::span<const Layout> outs, const Value* sizes)
+      : x_(x), weights_(weights), outs_(outs), sizes_(sizes) {}
 
-/// The products of `x` with the paths' first factors, from one kernel.
-std::vector<Value> hidden_values(const Value& x, std::span<const AdapterPath* const> paths, const Value* sizes) {
-  std::vector<WeightUse> factors;
-  factors.reserve(paths.size());
-  for (const AdapterPath* path : paths) factors.push_back(path->first);
-  std::vector<Value> hidden = run_with_weights(x, factors, std::nullopt, [&](std::size_t i, const Value& factor) {
-    return plan_with(x, factor, paths[i]->hidden, sizes);
-  });
-  for (std::size_t i = 0; i < hidden.size(); ++i)
-    hidden[i] = affine(hidden[i], static_cast<float>(paths[i]->spec->scale()), 0);
-  return hidden;
-}
+  std::vector<Value> run_plainly(const std::optional<Recipe>& recipe) const { return run(x_, weights_, outs_, recipe); }
 
-/// `sum + term`, in the elements of `sum`, which nothing else refers to.
-Value added_in_place(Value&& sum, const Value& term) {
-  const Value before = Value::lazy(sum.form(), sum.dtype(), [] { return Array(); }).with_node(sum.node());
-  std::optional<Value> total = std::move(sum);
-  accumulate_into(total, Value(before.form(), moved(term, before.layout()).local()));
-  return record(total.value(), {&before, &term}, [](const Value& gradient, const Inputs& inputs) {
-    inputs.give(0, gradient);
-    inputs.give(1, gradient);
-  });
-}
-
-void add_thin_products(const Value& x, std::span<const AdapterPath> paths, const Value* sizes,
-                       std::vector<Value>& results) {
-  // Each first factor is multiplied once, though the parts of a fused module share it.
-  std::map<const ParameterState*, std::optional<Value>> hidden;
-  const auto key_of = [](const AdapterPath& path) { return &path.first.parameter.state(); };
-  std::vector<const AdapterPath*> together;
-  for (const AdapterPath& path : paths) {
-    const auto [place, is_new] = hidden.try_emplace(key_of(path));
-    if (!is_new) continue;
-    if (const std::optional<Value> input = dropped_out(x, *path.spec, sizes != nullptr)) {
-      place->second = hidden_values(*input, std::array{&path}, sizes)[0];
-    } else {
-      together.push_back(&path);
+  std::vector<Value> run_adapted(const std::optional<Recipe>& recipe) {
+    // The first factors join the weights' kernel, which then reads the input and writes its gradient only once.
+    std::vector<WeightUse> merged(weights_.begin(), weights_.end());
+    std::vector<Layout> outs(outs_.begin(), outs_.end());
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      const std::optional<AdapterPath> path = path_of(i);
+      if (!path || !hidden_.try_emplace(&path->first.parameter.state()).second) continue;
+      const std::optional<Value> input = dropped_out(x_, adapter_of(i)->spec, sizes_ != nullptr);
+      if (input || recipe || weights_[i].parameter.recipe().quantizes()) {
+        hidden_[&path->first.parameter.state()] = run(input.value_or(x_), {&path->first, 1}, {&path->hidden, 1}, {})[0];
+      } else {
+        merged.push_back(path->first);
+        outs.push_back(path->hidden);
+      }
     }
+    std::vector<Value> results = run(x_, merged, outs, recipe);
+    for (; results.size() > weights_.size(); results.pop_back())
+      hidden_[&merged[results.size() - 1].parameter.state()] = results.back();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (adapter_of(i) != nullptr) results[i] = with_term(std::move(results[i]), i);
+    }
+    return results;
   }
-  if (!together.empty()) {
-    const std::vector<Value> values = hidden_values(x, together, sizes);
-    for (std::size_t i = 0; i < values.size(); ++i) hidden[key_of(*together[i])] = values[i];
+
+ private:
+  const Adapter* adapter_of(std::size_t index) const { return weights_[index].parameter.state().active_adapter(); }
+
+  std::optional<AdapterPath> path_of(std::size_t index) const {
+    if (adapter_of(index) == nullptr) return std::nullopt;
+    return path_through(*adapter_of(index), weights_[index].in_use, x_.layout().names(),
+                        sizes_ != nullptr ? nullptr : &outs_[index]);
   }
-  for (const AdapterPath& path : paths) {
-    const Value& input = hidden[key_of(path)].value();
-    Value& result = results[path.product];
-    const Value term = run_with_weights(input, {&path.second, 1}, std::nullopt, [&](std::size_t, const Value& factor) {
-      return plan_with(input, factor, result.layout(), sizes);
-    })[0];
-    result = added_in_place(std::move(result), term);
+
+  std::vector<Value> run(const Value& input, std::span<const WeightUse> weights, std::span<const Layout> outs,
+                         const std::optional<Recipe>& recipe) const {
+    return run_with_weights(input, weights, recipe, [&](std::size_t i, const Value& weight) {
+      return sizes_ != nullptr ? plan_gmm(input, weight, *sizes_) : plan_einsum(input, weight, outs[i]);
+    });
   }
-}
+
+  Value with_term(Value&& result, std::size_t index) const {
+    const Adapter& adapter = *adapter_of(index);
+    const auto add = [&](const Value& input, const Value& weight) {
+      const Product product =
+          sizes_ != nullptr ? plan_gmm(input, weight, *sizes_) : plan_einsum(input, weight, result.layout());
+      return add_product(std::move(result), product, input, weight);
+    };
+    if (const std::optional<AdapterPath> path = path_of(index)) {
+      const Value scaled =
+          affine(hidden_.at(&path->first.parameter.state()).value(), static_cast<float>(adapter.spec.scale()), 0);
+      return add(scaled, use_parameter(path->second.parameter.state(), path->second.in_use, x_.dtype()));
+    }
+    const Value input = dropped_out(x_, adapter.spec, sizes_ != nullptr).value_or(x_);
+    return add(input, cast(update_of(adapter, weights_[index].in_use), x_.dtype()));
+  }
+
+  const Value& x_;
+  std::span<const WeightUse> weights_;
+  std::span<const Layout> outs_;
+  const Value* sizes_;
+  std::map<const ParameterState*, std::optional<Value>> hidden_;  ///< By first factor, which fused modules share.
+};
 
 }  // namespace
 
-void add_adapter_terms(const Value& x, std::span<const WeightUse> weights, const Value* sizes,
-                       std::vector<Value>& results) {
-  std::vector<AdapterPath> paths;
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    const Adapter* adapter = weights[i].parameter.state().active_adapter();
-    if (adapter == nullptr) continue;
-    if (std::optional<AdapterPath> path = path_through(*adapter, weights[i], i, x, results[i].layout())) {
-      paths.push_back(*std::move(path));
-      continue;
-    }
-    const Value input = dropped_out(x, adapter->spec, sizes != nullptr).value_or(x);
-    const Value update = cast(update_of(*adapter, weights[i].in_use), x.dtype());
-    const Value term = run_product(plan_with(input, update, results[i].layout(), sizes), input, update);
-    results[i] = added_in_place(std::move(results[i]), term);
-  }
-  if (!paths.empty()) add_thin_products(x, paths, sizes, results);
+std::vector<Value> run_with_adapters(const Value& x, std::span<const WeightUse> weights, std::span<const Layout> outs,
+                                     const Value* sizes, const std::optional<Recipe>& recipe) {
+  AdaptedProducts products(x, weights, outs, sizes);
+  const auto is_adapted = [](const WeightUse& use) { return use.parameter.state().active_adapter() != nullptr; };
+  return std::ranges::any_of(weights, is_adapted) ? products.run_adapted(recipe) : products.run_plainly(recipe);
 }
 
 }  // namespace tessera::detail

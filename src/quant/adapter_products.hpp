@@ -8,9 +8,9 @@
 
 namespace tessera::detail {
 
-/// Adds the adapters' terms to `results`, the products of `x` with `weights`. Those may still be pending sums, which
-/// the terms then join. `sizes` is null unless the products are grouped.
-void add_adapter_terms(const Value& x, std::span<const WeightUse> weights, const Value* sizes,
-                       std::vector<Value>& results);
+/// `run_with_weights`, with the terms of the weights' adapters. The results may still be pending sums, which those
+/// terms have joined. Grouped products have `sizes`, and the others have `outs`, the layouts that they aim at.
+std::vector<Value> run_with_adapters(const Value& x, std::span<const WeightUse> weights, std::span<const Layout> outs,
+                                     const Value* sizes, const std::optional<Recipe>& recipe);
 
 }  // namespace tessera::detail

@@ -140,9 +140,7 @@ Value einsum(const Value& x, const AnyParameter& weight, const Layout& in_use, c
 
 std::vector<Value> merged_einsum(const Value& x, std::span<const WeightUse> weights, std::span<const Layout> outs,
                                  const std::optional<Recipe>& recipe) {
-  std::vector<Value> results =
-      run_with_weights(x, weights, recipe, [&](std::size_t i, const Value& w) { return plan_einsum(x, w, outs[i]); });
-  add_adapter_terms(x, weights, nullptr, results);
+  std::vector<Value> results = run_with_adapters(x, weights, outs, nullptr, recipe);
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = reshard(results[i], outs[i]);
   return results;
 }
@@ -158,10 +156,7 @@ Value gmm(const Value& x, const AnyParameter& weight, const Layout& in_use, cons
 
 std::vector<Value> merged_gmm(const Value& x, std::span<const WeightUse> weights, const Value& sizes,
                               const std::optional<Recipe>& recipe) {
-  std::vector<Value> results =
-      run_with_weights(x, weights, recipe, [&](std::size_t, const Value& w) { return plan_gmm(x, w, sizes); });
-  add_adapter_terms(x, weights, &sizes, results);
-  return results;
+  return run_with_adapters(x, weights, {}, &sizes, recipe);
 }
 
 Value tgmm(const Value& a, const Value& b, const Value& sizes, const Recipe& recipe) {

@@ -31,7 +31,7 @@ struct LocalProduct {
 /// The results of products of one kind that have an operand in common, from one kernel.
 std::vector<Value> run_merged(std::span<const LocalProduct> products, DType dtype);
 
-/// On a GPU, adds each of those results to its sum, which is in the natural order. Their kind is not `grouped`.
+/// Adds each of those results to its float32 sum, which is in the natural order. Their kind is not `grouped`.
 void add_each_to(std::span<const Array> sums, std::span<const LocalProduct> products);
 
 /// Whether `run_summed` takes these two.

@@ -17,6 +17,16 @@ MatrixStack plain_matrices(const Value& x, const Tiling& sides) {
   return {elements, {}, {stored == sides ? view : view.transposed()}};
 }
 
+BackwardRule product_rule(const Product& product, const Value& a, const Value& b,
+                          const std::array<GemmOperand, 2>& operands) {
+  const std::array forms{a.form().in(product.a.gradient()), b.form().in(product.b.gradient())};
+  return [operands, forms, prepare = product.prepare](const Value& gradient, const Inputs& inputs) {
+    for (std::size_t i = 0; i < 2; ++i) {
+      if (inputs.wants(i)) inputs.give(i, prepare({gradient}, operands[1 - i], forms[i]).run(inputs.dtype(i)));
+    }
+  };
+}
+
 }  // namespace
 
 View stacked(const Array& grid, std::int64_t matrices) {
@@ -67,13 +77,27 @@ Value run_product(const Product& product, const Value& a, const Value& b,
                   const std::optional<GemmOperand>& codes_of_b) {
   const std::array operands{GemmOperand{moved(a, product.a)},
                             codes_of_b ? *codes_of_b : GemmOperand{moved(b, product.b)}};
-  const std::array forms{a.form().in(product.a.gradient()), b.form().in(product.b.gradient())};
-  const auto rule = [operands, forms, prepare = product.prepare](const Value& gradient, const Inputs& inputs) {
-    for (std::size_t i = 0; i < 2; ++i) {
-      if (inputs.wants(i)) inputs.give(i, prepare({gradient}, operands[1 - i], forms[i]).run(inputs.dtype(i)));
-    }
+  return record(product.multiply(operands[0], operands[1], product.result, a.dtype()), {&a, &b},
+                product_rule(product, a, b, operands));
+}
+
+Value add_product(Value&& sum, const Product& product, const Value& a, const Value& b) {
+  const Value before = Value::lazy(sum.form(), sum.dtype(), [] { return Array(); }).with_node(sum.node());
+  std::optional<Value> total = std::move(sum);
+  const std::array operands{GemmOperand{moved(a, product.a)}, GemmOperand{moved(b, product.b)}};
+  const LocalProduct term = product.prepare(operands[0], operands[1], product.result);
+  if (term.kind == LocalProduct::Kind::plain && term.natural.layout == before.layout() &&
+      before.dtype() == DType::float32) {
+    add_each_to(std::array{total->local()}, {&term, 1});
+  } else {
+    accumulate_into(total, Value(before.form(), moved(term.run(before.dtype()), before.layout()).local()));
+  }
+  const auto rule = [of_term = product_rule(product, a, b, operands), layout = product.result.layout.gradient()](
+                        const Value& gradient, const Inputs& inputs) {
+    of_term(moved(gradient, layout), inputs);
+    inputs.give(2, gradient);
   };
-  return record(product.multiply(operands[0], operands[1], product.result, a.dtype()), {&a, &b}, rule);
+  return record(total.value(), {&a, &b, &before}, rule);
 }
 
 }  // namespace tessera::detail

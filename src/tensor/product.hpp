@@ -59,6 +59,9 @@ Product plan_tgmm(const Value& a, const Value& b, const Value& sizes);
 Value run_product(const Product& product, const Value& a, const Value& b,
                   const std::optional<GemmOperand>& codes_of_b = {});
 
+/// `sum` plus such a product, in the elements of `sum`, which nothing else may refer to.
+Value add_product(Value&& sum, const Product& product, const Value& a, const Value& b);
+
 /// Codes whose scales do not suit this view of them are dequantized.
 MatrixStack as_matrices(const GemmOperand& operand, const Names& batch, const Names& rows, const Names& columns);
 

@@ -81,6 +81,45 @@ std::uint64_t split_mix(std::uint64_t seed, std::uint64_t index) {
   return z ^ (z >> 31);
 }
 
+TEST_CASE("Stochastic rounding decides by the position in the whole, alone and in AdamW") {
+  run_trials(24, [](Trial& trial) {
+    const Dims shape = shape_for(trial);
+    Box box = Box::whole(shape);
+    Dims whole = shape;
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      box.origin[dim] = trial.flip() ? trial.between(0, 3000) : 0;
+      whole[dim] += box.origin[dim];
+    }
+    const kernels::RoundingNoise noise{box.origin, whole, 7};
+    const Input x = trial.random(shape, f32), weights = trial.random(shape, f32);
+    const Array out = trial.output(shape, DType::bfloat16);
+    trial.device.run(kernels::RoundStochastically{x.view(), out.view(), noise});
+    // Without decay, the moments are the gradient and its square.
+    const Array first = trial.device.full(DType::bfloat16, shape, 0),
+                second = trial.device.full(DType::bfloat16, shape, 0);
+    trial.device.run(kernels::AdamW{.weights = weights.view(),
+                                    .grad = x.view(),
+                                    .first_moment = first.view(),
+                                    .second_moment = second.view(),
+                                    .epsilon = 1,
+                                    .noise = noise});
+    const auto places = positions(View::of(nullptr, f32, whole).part(box));
+    Expected rounded(x.size()), squares(x.size());
+    for (std::int64_t i = 0; i < x.size(); ++i) {
+      const auto round = [bits = split_mix(split_mix(7, 0), places[i])](double value, int shift) {
+        const auto own = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+        return std::bit_cast<float>((own + static_cast<std::uint16_t>(bits >> shift)) >> 16 << 16);
+      };
+      rounded.add(i, round(x[i], 0));
+      squares.add(i, round(x[i] * x[i], 16));
+    }
+    const auto widened = [&](const Array& array) { return trial.device.convert(array, f32); };
+    trial.expect(widened(out), rounded, 0);
+    trial.expect(widened(first), rounded, 0);
+    trial.expect(widened(second), squares, 0);
+  });
+}
+
 TEST_CASE("Dropout decides by the position in the whole, alike on every device") {
   run_trials(36, [](Trial& trial) {
     const Dims shape = shape_for(trial);

@@ -1,4 +1,5 @@
-tessera_add_test(trainer model_source_test.cpp muon_test.cpp settings_test.cpp trainer_test.cpp)
+tessera_add_test(trainer model_source_test.cpp muon_test.cpp narrow_state_test.cpp settings_test.cpp trainer_test.cpp)
+tessera_add_test(fine-tuning adapter_run_test.cpp dpo_test.cpp lora_test.cpp peft_test.cpp preference_data_test.cpp)
 
 # The ```cpp blocks of docs/training.md, in order, are the body of a function that is compiled but never called.
 set(page ${PROJECT_SOURCE_DIR}/docs/training.md)

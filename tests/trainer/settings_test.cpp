@@ -61,9 +61,10 @@ TEST_CASE("Every setting survives a resume") {
                                                          {"--freeze", "norm"},
                                                          {"--metrics", folder / "metrics.jsonl"},
                                                          {"--tensorboard", folder / "events"}};
-  // Two pairs of settings exclude each other, and there may be no GPU.
-  const auto left_out = GENERATE(std::set<std::string_view>{"--device", "--raw", "--schedule"},
-                                 std::set<std::string_view>{"--device", "--chat-template", "--final-lr"});
+  // Two pairs of settings exclude each other, there may be no GPU, and DPO needs other data.
+  const auto left_out =
+      GENERATE(std::set<std::string_view>{"--device", "--objective", "--dpo-beta", "--raw", "--schedule"},
+               std::set<std::string_view>{"--device", "--objective", "--dpo-beta", "--chat-template", "--final-lr"});
   TrainSettings first = tiny_settings();
   first.model = "deepseek3-nano";  // Only a model with prediction modules takes --mtp-weight.
   first.overrides = {"num_hidden_layers=2", "vocab_size=257", "num_nextn_predict_layers=1"};
@@ -98,10 +99,12 @@ TEST_CASE("Only the settings of one invocation are forgotten, and no name comes 
     CHECK(names.insert(setting->info().name).second);
     if (setting->info().on_resume == OnResume::forgotten) forgotten.insert(setting->info().name);
   }
-  // A checkpoint's config and steps stand for --model, --pretrained, --set and --epochs.
+  // A checkpoint's config and steps stand for --model, --pretrained, --set and --epochs, and its record of
+  // an adapter for the options that describe one.
   CHECK(forgotten == std::set<std::string_view>{"--model", "--pretrained", "--set", "--epochs", "--threads",
                                                 "--deadline", "--unordered-sums", "--trace", "--out", "--resume",
-                                                "--overwrite", "--accept-changed"});
+                                                "--overwrite", "--accept-changed", "--adapter", "--lora-rank",
+                                                "--lora-alpha", "--lora-targets", "--lora-dropout"});
 }
 
 TEST_CASE("Settings are given by assignment, by name or by a run file, and a copy has its own") {

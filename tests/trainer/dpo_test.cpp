@@ -1,0 +1,128 @@
+// The DPO loss, and runs with it.
+
+#include "trainer/tuning.hpp"
+
+namespace tessera::test {
+namespace {
+
+std::string pairs_file(const ScratchFolder& folder) {
+  std::string text;
+  for (int i = 0; i < 12; ++i) {
+    text += R"({"prompt": "Q)" + std::to_string(i * i * i) + R"(", "chosen": "yes)" + std::string(i % 3, '!') +
+            R"(", "rejected": "no)" + std::string(i % 5, '.') + "\"}\n";
+  }
+  return folder.write("pairs.jsonl", text);
+}
+
+TrainSettings dpo_run(const std::string& data, const std::vector<std::string>& options = {}) {
+  TrainSettings settings;
+  static_cast<ModelSettings&>(settings) = small_model("qwen3-moe-tiny");
+  settings.data = {data};
+  settings.objective = "dpo";
+  settings.steps = 4;
+  settings.batch = 5;
+  settings.lr = 0.001;
+  settings.aux_loss = 0;
+  for (const std::string& option : options) settings.set(option);
+  return settings;
+}
+
+std::vector<StepReport> reports_of(const TrainSettings& settings, std::int64_t last_step = 0) {
+  std::vector<StepReport> reports;
+  const auto keep = [&](const RunState& run, StepReport& report) {
+    report.stop = run.step == last_step;
+    if (run.model.rank().is_first()) reports.push_back(report);
+  };
+  const TrainResult result = ModelTrainer(settings, {.hooks = {.after_step = keep}}).run();
+  reports.back().validation_loss = result.validation_loss;
+  return reports;
+}
+
+/// The sum of a sequence's target log-probabilities, from stored logits.
+double logprob_of(const LanguageModel& model, const TokenBatch& row) {
+  const std::vector<float> logits = to_vector(model.infer(Batch(model.rank(), row)).logits());
+  const std::int64_t vocabulary = std::ssize(logits) / row.length;
+  double total = 0;
+  for (std::int64_t at = 0; at < row.length; ++at) {
+    if (row.targets[at] < 0) continue;
+    double sum = 0;
+    for (std::int64_t id = 0; id < vocabulary; ++id) sum += std::exp(double{logits[at * vocabulary + id]});
+    total += logits[at * vocabulary + row.targets[at]] - std::log(sum);
+  }
+  return total;
+}
+
+TEST_CASE("The DPO loss and its metrics are those of the definition") {
+  const ScratchFolder folder;
+  Rank rank;
+  ModelSettings settings = small_model("qwen3-tiny");
+  const auto policy = ModelSource(settings).load(rank);
+  settings.seed = 1;
+  const auto reference = ModelSource(settings).load(rank);
+  TokenBatch pairs = PreferenceData::open_all({DataSource::parse(pairs_file(folder))}, {.vocabulary = 257}).batch(0, 5);
+  double loss = 0, chosen = 0, margin = 0, accuracy = 0;
+  for (std::int64_t row = 0; row < pairs.rows; row += 2) {
+    const auto reward = [&](std::int64_t index) {
+      TokenBatch one = pairs.slice(index, 1);
+      one.rows_per_example = 1;
+      return 0.3 * (logprob_of(*policy, one) - logprob_of(*reference, one));
+    };
+    const double gap = reward(row) - reward(row + 1);
+    loss += std::log1p(std::exp(-gap)) / 5;
+    chosen += reward(row) / 5;
+    margin += gap / 5;
+    accuracy += gap > 0 ? 0.2 : 0;
+  }
+  const DpoLoss dpo(0.3);
+  CHECK_THROWS_WITH(accumulate_gradients(*policy, pairs, 1, dpo), says("add_reference_logprobs"));
+  add_reference_logprobs(*reference, pairs, 3);
+  CHECK(std::abs(accumulate_gradients(*policy, pairs, 2, dpo) - loss) < 1e-5);
+  const DpoMetrics metrics = dpo.take_metrics(rank);
+  CHECK(std::abs(metrics.chosen_reward - chosen) < 1e-5);
+  CHECK(std::abs(metrics.margin - margin) < 1e-5);
+  CHECK(std::abs(metrics.accuracy - accuracy) < 1e-9);
+}
+
+TEST_CASE("A DPO run starts at ln 2, learns, and keeps its reference when it resumes on another mesh") {
+  const ScratchFolder folder;
+  const std::string data = pairs_file(folder), out = "--out=" + (folder / "run").string();
+  const std::string kind = GENERATE("--dpo-beta=0.2", "--lora-rank=4");
+  const std::vector<StepReport> whole = reports_of(dpo_run(data, {kind, "--validation=0.2"}));
+  CHECK(std::abs(whole[0].loss - std::log(2)) < 1e-6);
+  CHECK(whole[3].loss < 0.68);
+  CHECK(whole[3].metrics.at("reward_accuracy") == 1);
+  CHECK(whole[3].validation_loss.value() < 0.68);
+
+  const std::vector<StepReport> begun = reports_of(
+      dpo_run(data, {kind, "--validation=0.2", out, "--mesh=stage=2,data=2", "--accumulate=2", "--zero1"}), 2);
+  CHECK(std::abs(begun[1].metrics.at("reward_margin") - whole[1].metrics.at("reward_margin")) < 1e-3);
+  TrainSettings bare;
+  for (const std::string& option :
+       std::vector<std::string>{out, "--resume", "--mesh=context=2,expert=2", "--batch-split"})
+    bare.set(option);
+  const StepReport last = reports_of(bare).back();
+  CHECK(std::abs(last.loss - whole[3].loss) < 1e-3);
+  CHECK(std::abs(last.validation_loss.value() - whole[3].validation_loss.value()) < 1e-3);
+}
+
+TEST_CASE("Under a recipe, DPO's reference rounds as the model does") {
+  const ScratchFolder folder;
+  const std::string recipe = GENERATE("fp8_block", "fp8_delayed");
+  const auto reports = reports_of(dpo_run(pairs_file(folder), {"--quantization=" + recipe, "--lr=0", "--steps=2"}));
+  CHECK(std::abs(reports[1].loss - std::log(2)) < 1e-6);
+}
+
+TEST_CASE("A plan counts DPO's reference, and both sides of a pair") {
+  const ScratchFolder folder;
+  TrainSettings settings = dpo_run(pairs_file(folder));
+  const TrainingPlanner planner(settings);
+  settings.objective = "next-token";
+  settings.data = {"synthetic"};
+  settings.seq = *planner.settings().seq;
+  const double ratio = planner.plan().flops() / TrainingPlanner(settings).plan().flops();
+  CHECK(ratio > 2.6);
+  CHECK(ratio < 2.9);
+}
+
+}  // namespace
+}  // namespace tessera::test

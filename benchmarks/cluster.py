@@ -106,9 +106,14 @@ def measure_overlap(cluster: Cluster, programs: list[str], mesh: str, megabits: 
     for _ in range(rounds):
         for (program, rate), found in times.items():
             found.append(cluster.step_seconds(program, mesh, rate))
+    added = []
     for program in programs:
         free, limited = (1000 * statistics.median(times[program, rate]) for rate in rates)
         print(f"{mesh}: {program} takes {free:.0f} ms a step, and {limited:.0f} ms at {megabits} Mbit/s")
+        added.append(limited - free)
+    for other, exposed in zip(programs[1:], added[1:], strict=True):
+        if exposed > 0:
+            print(f"{mesh}: {1 - added[0] / exposed:.0%} of what the limit adds to {other} is hidden")
 
 
 def cut_off_a_host(cluster: Cluster, program: str) -> None:
@@ -121,7 +126,7 @@ def cut_off_a_host(cluster: Cluster, program: str) -> None:
         shell("ip link set port3 down")
         start = time.monotonic()
         said = next((line for line in job.stderr or [] if "is not responding" in line), "nothing\n")
-        print(f"after {time.monotonic() - start:.0f} s without host4: {said}", end="")
+        print(f"after {time.monotonic() - start:.1f} s of a 10 s deadline without host4: {said}", end="")
         shell("ip link set port3 up")  # So that mpirun can end that host's process.
         job.communicate()
     cluster.train([*cluster.mpirun(3), program], *run, "--mesh", "data=3", "--steps", str(STEPS))

@@ -29,7 +29,7 @@ Method nccl_method(const Exchange& exchange, bool several_hosts, bool unordered_
 
 Method mpi_method(const Exchange& exchange) {
   if (!combines(exchange) && exchange.kind != Collective::all_gather) return Method::pairwise;
-  if (exchange.crosses_hosts && exchange.group.size() > 2) return Method::relayed;
+  if (exchange.crosses_hosts) return Method::relayed;
   return combines(exchange) ? Method::ordered_sum : Method::pairwise;
 }
 

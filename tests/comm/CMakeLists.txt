@@ -15,9 +15,11 @@ set(suite $<TARGET_FILE:test-comm> --order decl)
 tessera_add_mpi_test(comm-2 ${mpirun} -n 2 ${suite} [any],[large])
 tessera_add_mpi_test(comm-4 ${mpirun} -n 4 ${suite} [any],[four])
 tessera_add_mpi_test(comm-6 ${mpirun} -n 6 ${suite} [any])
-# On three hosts, which take the processes in turn, groups use rings and trees and a thread advances them.
+# On three hosts, which take the processes in turn, groups use MPI's collectives.
 set(on_hosts sh -c "TESSERA_HOST=host$((OMPI_COMM_WORLD_RANK % 3)) exec \"$@\"" sh)
 tessera_add_mpi_test(comm-hosts ${mpirun} -n 6 ${on_hosts} ${suite} [any])
+set(on_own_hosts sh -c "TESSERA_HOST=host$OMPI_COMM_WORLD_RANK exec \"$@\"" sh)
+tessera_add_mpi_test(comm-hosts-4 ${mpirun} -n 4 ${on_own_hosts} ${suite} [four])
 
 function(tessera_add_mpi_program name)
   add_executable(test-${name} ${ARGN})
@@ -26,14 +28,16 @@ function(tessera_add_mpi_program name)
   set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endfunction()
 
-tessera_add_mpi_program(mpi mpi_test.cpp)
+tessera_add_mpi_program(mpi mpi_collectives_test.cpp mpi_test.cpp)
 target_include_directories(test-mpi PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test-mpi PRIVATE tessera-test-support MPI::MPI_CXX)
 tessera_add_mpi_test(alone $<TARGET_FILE:test-mpi> [alone])
 tessera_add_mpi_test(launch ${mpirun} -n 4 $<TARGET_FILE:test-mpi> --order decl [four])
+tessera_add_mpi_test(collectives ${mpirun} -n 6 ${on_hosts} $<TARGET_FILE:test-mpi> --order decl [three-hosts])
+tessera_add_mpi_test(one-thread ${mpirun} -n 6 ${on_hosts} $<TARGET_FILE:test-mpi> [one-thread])
 
 tessera_add_mpi_program(lost-rank lost_rank.cpp)
-target_link_libraries(test-lost-rank PRIVATE tessera::tessera)
+target_link_libraries(test-lost-rank PRIVATE tessera::tessera MPI::MPI_CXX)
 function(tessera_add_lost_rank_test fate moment message)
   tessera_add_mpi_test(${fate}-${moment} ${mpirun} ${ARGN} -n 4 $<TARGET_FILE:test-lost-rank> ${fate} ${moment})
   set_tests_properties(mpi-${fate}-${moment} PROPERTIES PASS_REGULAR_EXPRESSION "${message}")
@@ -45,8 +49,12 @@ tessera_add_lost_rank_test(stop after "rank 1 did not end within 2 s")
 # mpirun ends a run in which a process dies, and names it; with recovery it leaves that to the other ranks.
 tessera_add_lost_rank_test(kill during "rank 1 .*signal 9")
 tessera_add_lost_rank_test(kill before "rank 1 did not join ${the_sum}" --enable-recovery)
-tessera_add_mpi_test(lost-host ${mpirun} -n 4 ${on_hosts} $<TARGET_FILE:test-lost-rank> stop before)
-set_tests_properties(mpi-lost-host PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 on the host host1 is not responding")
+# Between hosts it is named before any wait has lasted for the deadline, also if the others are inside a collective.
+foreach(moment before inside after)
+  tessera_add_mpi_test(lost-host-${moment} ${mpirun} -n 4 ${on_hosts} $<TARGET_FILE:test-lost-rank> stop ${moment} 6)
+  set_tests_properties(mpi-lost-host-${moment} PROPERTIES FAIL_REGULAR_EXPRESSION "within 6 s;Segmentation"
+    PASS_REGULAR_EXPRESSION "rank 1 on the host host1 is not responding: nothing has come from it for 2 s")
+endforeach()
 
 if(TESSERA_BUILD_PROGRAMS)
   tessera_add_mpi_test(own-communicator ${mpirun} -n 4 $<TARGET_FILE:own_communicator>)

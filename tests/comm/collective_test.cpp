@@ -74,6 +74,23 @@ TEST_CASE("a rank that drops a transfer and returns still does its part", "[any]
   });
 }
 
+TEST_CASE("long parts of unequal sizes are gathered and summed", "[any][hosts]") {
+  on_each_mesh([](Rank& rank) {
+    // Between hosts, MPI takes 4 MiB of each part at a time.
+    Communicator::Counts counts(rank.mesh().size(), 1000);
+    counts.front() = 1'100'003;
+    counts.back() = 2'200'001;
+    std::vector<std::int32_t> whole(std::reduce(counts.begin(), counts.end()));
+    std::iota(whole.begin(), whole.end(), 0);
+    const Axes& all = rank.mesh().active_axes();
+    const Array terms = rank.device().upload<std::int32_t>(whole, {std::ssize(whole)});
+    const Array own_sums = rank.communicator().reduce_scatter(terms, all, counts).wait();
+    const Array sums = rank.communicator().all_gather(own_sums, all, counts).wait();
+    for (std::int32_t& value : whole) value *= rank.mesh().size();
+    expect(rank.device().download<std::int32_t>(sums) == whole, "every sum in its place");
+  });
+}
+
 TEST_CASE("transfers that nobody waits for or even joins do not disturb a later launch", "[any]") {
   for (const int value : {1, 2, 3}) {
     on_each_mesh([value](Rank& rank) {

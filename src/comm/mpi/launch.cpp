@@ -9,7 +9,9 @@
 
 #include "comm/launch_checks.hpp"
 #include "comm/membership.hpp"
+#include "comm/methods.hpp"
 #include "comm/mpi/cores.hpp"
+#include "comm/mpi/open_mpi.hpp"
 #include "comm/mpi/process_hub.hpp"
 #include "comm/mpi/waiting.hpp"
 #include "cuda/launch.hpp"
@@ -21,15 +23,10 @@ namespace {
 
 using Program = std::function<void(Rank&)>;
 
-bool holds(int (*question)(int*)) {
-  int answer = 0;
-  question(&answer);
-  return answer != 0;
-}
-
 /// All the memory of one launch that MPI may touch.
 struct Connection {
   Mailbox mailbox;
+  Groups groups;
   Cores own_cores = Cores::of_this_process();
   std::vector<Cores> all_cores;
 
@@ -42,7 +39,9 @@ struct Connection {
     check(MPI_Iallreduce(MPI_IN_PLACE, all_cores.data(), static_cast<int>(std::span(all_cores).size_bytes()),
                          MPI_UNSIGNED_CHAR, MPI_BOR, mailbox.communicator(), &request),
           "MPI_Iallreduce");
-    return completes(request, deadline);
+    if (!completes(request, deadline)) return false;
+    // Within a host a transfer is a copy, for which a thread would only take a core from the rank.
+    return numbered_hosts(host_names()).empty() || groups.open(mailbox.communicator(), deadline);
   }
 
   std::vector<std::string> host_names() const {
@@ -53,7 +52,8 @@ struct Connection {
   }
 };
 
-/// MPI cannot cancel a send to a rank that does not respond, so an unclosed connection's memory is leaked on purpose.
+/// MPI cannot cancel a send or a collective with a rank that does not respond, so an unclosed connection's memory and
+/// threads are leaked on purpose.
 struct DeleteIfClosed {
   void operator()(Connection* connection) const {
     if (connection->mailbox.closed()) delete connection;
@@ -88,7 +88,7 @@ class ProcessMembership final : public Membership {
   ProcessMembership(MPI_Comm communicator, const Mesh& mesh, const LaunchOptions& options,
                     std::function<void()> on_closed = {})
       : connection_(open_connection(communicator, options.deadline)),
-        hub_(connection_->mailbox, mesh, connection_->host_names(), options.deadline),
+        hub_(connection_->mailbox, connection_->groups, mesh, connection_->host_names(), options.deadline),
         on_closed_(std::move(on_closed)) {
     const int threads =
         options.threads > 0 ? options.threads : fair_threads(connection_->own_cores, connection_->all_cores);
@@ -149,8 +149,10 @@ struct Lifetime {
   Deadline deadline{};
 
   Lifetime() {
+    if (!ours) return;
+    const RingsByDefault rings;
     int provided = 0;
-    if (ours) check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   }
   Lifetime(const Lifetime&) = delete;
   Lifetime& operator=(const Lifetime&) = delete;

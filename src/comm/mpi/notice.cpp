@@ -1,5 +1,6 @@
 #include "comm/mpi/notice.hpp"
 
+#include <array>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -93,8 +94,7 @@ std::string encode(const Notice& notice) {
 
 Notice decode(std::string_view bytes) {
   Reader reader{bytes};
-  const auto index = reader.next<std::size_t>();
-  Notice notice = index == 0 ? Notice(Arrival{}) : index == 1 ? Notice(Alarm{}) : Notice(Farewell{});
+  Notice notice = std::array<Notice, 4>{Arrival{}, Alarm{}, Farewell{}, Pulse{}}.at(reader.next<std::size_t>());
   std::visit([&](auto& kind) { transcribe(reader, kind); }, notice);
   return notice;
 }

@@ -19,7 +19,7 @@ struct Arrival {
 
 /// The run has failed.
 struct Alarm {
-  enum class Cause : std::uint8_t { bad_input, timeout, other };
+  enum class Cause : std::uint8_t { bad_input, timeout, silence, other };
 
   Cause cause = Cause::other;
   std::string reason;
@@ -28,7 +28,10 @@ struct Alarm {
 /// The sender's program has ended, so it starts nothing more.
 struct Farewell {};
 
-using Notice = std::variant<Arrival, Alarm, Farewell>;
+/// The sender is alive.
+struct Pulse {};
+
+using Notice = std::variant<Arrival, Alarm, Farewell, Pulse>;
 
 /// Serializes a notice for another process of the same build.
 std::string encode(const Notice& notice);

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "comm/methods.hpp"
+#include "comm/mpi/collective_operation.hpp"
 #include "comm/mpi/direct_operation.hpp"
-#include "comm/mpi/relayed_operation.hpp"
 #include "comm/mpi/waiting.hpp"
 #include "tessera/runtime/error.hpp"
 
@@ -15,6 +15,21 @@ namespace {
 
 /// After a timeout, ranks that are merely waiting need only this long to leave.
 constexpr Deadline grace{3};
+
+/// In a tree only the neighbours of an absent rank know whom to name, so the others time out this much later.
+constexpr Deadline neighbours_lead{1};
+
+/// Tells the groups' threads that the rank waits, for as long as it lives.
+class Waiting {
+ public:
+  explicit Waiting(Groups& groups) : groups_(groups) { groups_.set_rank_waits(true); }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() { groups_.set_rank_waits(false); }
+
+ private:
+  Groups& groups_;
+};
 
 }  // namespace
 
@@ -52,18 +67,18 @@ class ProcessHub::Endpoint final : public Transport {
   ProcessHub& hub_;
 };
 
-ProcessHub::ProcessHub(Mailbox& mailbox, Mesh mesh, std::vector<std::string> host_names, Deadline deadline)
+ProcessHub::ProcessHub(Mailbox& mailbox, Groups& groups, Mesh mesh, std::vector<std::string> host_names,
+                       Deadline deadline)
     : mailbox_(mailbox),
+      groups_(groups),
       mesh_(std::move(mesh)),
       host_names_(std::move(host_names)),
       hosts_(numbered_hosts(host_names_)),
       deadline_(deadline),
       own_device_(make_cpu_device(1)),
-      left_(mailbox.size(), false) {
-  int level = MPI_THREAD_SINGLE;
-  check(MPI_Query_thread(&level), "MPI_Query_thread");
-  // Within a host a transfer is a copy, for which a thread would only take a core from the rank.
-  if (level == MPI_THREAD_MULTIPLE && !hosts_.empty())
+      left_(mailbox.size(), false),
+      watch_(deadline) {
+  if (groups_.is_open())
     background_ = std::jthread([this](const std::stop_token& stop) { progress_in_background(stop); });
 }
 
@@ -98,8 +113,9 @@ std::shared_ptr<Operation> ProcessHub::start(Exchange exchange, Device& device) 
   const Channel channel = channel_of(exchange);
   const Key key{channel, started_[channel]++};
   std::shared_ptr<Operation> operation;
-  if (mpi_method(exchange) == Method::relayed) {
-    operation = std::make_shared<RelayedOperation>(std::move(exchange), key.second, hosts_, mailbox_, device);
+  if (groups_.is_open() && mpi_method(exchange) == Method::relayed) {
+    Group& group = groups_.of(exchange, mesh_, hosts_);
+    operation = std::make_shared<CollectiveOperation>(std::move(exchange), key.second, group, mailbox_, *own_device_);
   } else {
     operation = std::make_shared<DirectOperation>(std::move(exchange), key.second, mailbox_, device);
   }
@@ -120,6 +136,7 @@ void ProcessHub::admit(Operation& operation, Arrival arrival, Device& device) {
 }
 
 void ProcessHub::read(int sender, Notice notice, Device& device) {
+  if (std::holds_alternative<Pulse>(notice)) return watch_.hear();
   heard_from_.insert(sender);
   if (auto* alarm = std::get_if<Alarm>(&notice)) {
     if (!failure_) failure_ = std::move(*alarm);
@@ -140,41 +157,60 @@ void ProcessHub::read(int sender, Notice notice, Device& device) {
 bool ProcessHub::progress(Device& device) {
   bool eventful = mailbox_.poll();
   while (const Mailbox::Receipt text = mailbox_.take_text()) read(text->peer, decode(text->text), device);
-  if (failure_ || closing_) return eventful;
+  if (closing_) return eventful;
+  if (groups_.is_open()) keep_watch();
+  if (failure_ || all_have_left_) {
+    for (const auto& [key, operation] : in_flight_) operation->keep_promise();
+    return eventful;
+  }
   for (const auto& [key, operation] : in_flight_) eventful |= operation->advance(device);
   std::erase_if(in_flight_, [](const auto& entry) { return entry.second->done(); });
   return eventful;
 }
 
+int ProcessHub::neighbour(int ahead) const { return (mailbox_.rank() + mailbox_.size() + ahead) % mailbox_.size(); }
+
+void ProcessHub::keep_watch() {
+  if (watch_.pulse_is_due()) mailbox_.send_text(neighbour(1), encode(Pulse{}));
+  if (failure_ || !watch_.has_lost_contact()) return;
+  fail(Alarm::Cause::silence, fmt::format("{} is not responding: nothing has come from it for {:.3g} s",
+                                          name_of(neighbour(-1)), watch_.longest_silence().count()));
+}
+
 void ProcessHub::progress_in_background(const std::stop_token& stop) {
-  constexpr std::chrono::microseconds pause(200);  // Sockets buffer that long, and the rank keeps its cores.
-  std::unique_lock lock(mutex_);
-  while (has_work_.wait(lock, stop, [this] { return !in_flight_.empty() && !failure_; }) && !stop.stop_requested()) {
+  const auto has_work = [this] {
+    return !failure_ && std::ranges::any_of(in_flight_, [](const auto& each) { return each.second->needs_polling(); });
+  };
+  for (;; std::this_thread::sleep_for(background_pause)) {
+    std::unique_lock lock(mutex_);
+    has_work_.wait_for(lock, stop, Watch::pulse_interval, has_work);
+    if (stop.stop_requested() || holds(MPI_Finalized)) return;
     try {
       while (progress(*own_device_)) continue;
     } catch (...) {
       abort(std::current_exception());
     }
-    lock.unlock();
-    std::this_thread::sleep_for(pause);
-    lock.lock();
   }
 }
 
 void ProcessHub::complete(const Operation& operation, Device& device) {
   const std::lock_guard lock(mutex_);
+  const Waiting waiting(groups_);
+  const Deadline lead = groups_.is_open() ? neighbours_lead : Deadline(0);
   for (Pace pace; !operation.done();) {
     const bool eventful = progress(device);
     if (operation.done()) return;
     const std::vector<int>& missing = operation.missing();
     const auto gone = std::ranges::find_if(missing, [this](int rank) { return left_[rank]; });
-    const bool late = !eventful && pace.waited() >= deadline_;
+    const bool late = !eventful && pace.waited() >= (missing.empty() ? deadline_ + lead : deadline_);
     if (gone != missing.end()) {
       fail(Alarm::Cause::other, ended_without_joining(*gone, operation.exchange()));
     } else if (late && !missing.empty()) {
       fail(Alarm::Cause::timeout, did_not_join(missing[0], operation.exchange(), deadline_));
-    } else if (const std::optional<int> awaited = late ? operation.awaited_rank() : std::nullopt) {
-      fail(Alarm::Cause::timeout, fmt::format("rank {} did not finish its part of the {} within {:g} s", *awaited,
+    } else if (late) {
+      const std::optional<int> awaited = operation.awaited_rank();
+      fail(Alarm::Cause::timeout, fmt::format("{} did not finish its part of the {} within {:g} s",
+                                              awaited ? fmt::format("rank {}", *awaited) : "some rank",
                                               operation.exchange().describe(), deadline_.count()));
     }
     throw_if_failed();
@@ -189,14 +225,18 @@ void ProcessHub::bid_farewell(int rank) {
   mailbox_.send_text(rank, encode(Farewell{}));
 }
 
+std::string ProcessHub::name_of(int rank) const {
+  std::string name = fmt::format("rank {}", rank);
+  if (mesh_.stages() > 1) name += fmt::format(" of stage {}", mesh_.coordinate(rank, Mesh::stage_axis));
+  return hosts_.empty() ? name : name + " on the host " + host_names_[rank];
+}
+
 void ProcessHub::blame_laggard() {
   const auto running = std::find(left_.begin(), left_.end(), false);
   const std::optional<int> rank = closing_ || running == left_.end()
                                       ? mailbox_.unsettled_rank()
                                       : std::optional(static_cast<int>(running - left_.begin()));
-  std::string name = rank ? fmt::format("rank {}", *rank) : "some rank";
-  if (rank && mesh_.stages() > 1) name += fmt::format(" of stage {}", mesh_.coordinate(*rank, Mesh::stage_axis));
-  if (rank && !hosts_.empty()) name += " on the host " + host_names_[*rank];
+  const std::string name = rank ? name_of(*rank) : "some rank";
   // The rank that a timeout names may itself have been waiting, for this one.
   if (failure_) failure_->reason += fmt::format("; {} is not responding", name);
   fail(Alarm::Cause::timeout,
@@ -213,16 +253,31 @@ bool ProcessHub::outwait(const Done& done) {
     if (done()) return true;
     const bool timed_out = failure_ && failure_->cause == Alarm::Cause::timeout;
     if (timed_out && !std::exchange(in_grace, true)) limit = pace.waited() + grace;
+    // The lost rank has been named, and will not come. Only the alarm needs time to get out.
+    const bool is_lost = failure_ && failure_->cause == Alarm::Cause::silence;
+    if (is_lost && !std::exchange(in_grace, true)) limit = pace.waited() + std::min(grace, deadline_ / 20);
     // All that have left answer a farewell. Only a run in trouble pays for a word between every two ranks.
     if ((timed_out || pace.waited() >= deadline_ / 2) && !std::exchange(has_called_roll, true)) {
       for (int rank = 0; rank < mailbox_.size(); ++rank) bid_farewell(rank);
     }
     if (!eventful && pace.waited() >= limit) {
-      blame_laggard();
+      if (!is_lost) blame_laggard();
       return false;
     }
     pace.rest(eventful);
   }
+}
+
+// A call that its group's root has announced ends there only when every member has entered it. So after the barrier no
+// turn is under way, and what the threads still do needs nobody's help.
+bool ProcessHub::close_groups() {
+  all_have_left_ = true;
+  const auto are_idle = [this] { return groups_.are_idle(); };
+  if (!outwait(are_idle)) return false;
+  mailbox_.enter_barrier();
+  if (!outwait([this] { return mailbox_.barrier_passed(); }) || !outwait(are_idle)) return false;
+  groups_.close();
+  return true;
 }
 
 void ProcessHub::leave() {
@@ -232,6 +287,7 @@ void ProcessHub::leave() {
   for (const int rank : heard_from_) bid_farewell(rank);
   mailbox_.enter_barrier();
   if (!outwait([this] { return mailbox_.barrier_passed(); })) return;
+  if (groups_.is_open() && !close_groups()) return;
 
   closing_ = true;
   mailbox_.start_closing();

@@ -1,10 +1,11 @@
 #pragma once
-// MPI's own waits have no timeout and keep a core busy, so every wait here polls.
+// MPI's own waits have no timeout and keep a core busy, so every wait of a rank's polls.
 
 #include <fmt/format.h>
 #include <mpi.h>
 
 #include <array>
+#include <chrono>
 #include <string_view>
 
 #include "runtime/pace.hpp"
@@ -13,6 +14,9 @@
 
 namespace tessera::detail::mpi {
 
+/// How long a thread that polls beside the rank rests. Sockets buffer that long, and the rank keeps its cores.
+inline constexpr std::chrono::microseconds background_pause(200);
+
 /// Throws `CommunicationError` unless `code`, which `call` returned, is success.
 inline void check(int code, std::string_view call) {
   if (code == MPI_SUCCESS) return;
@@ -20,6 +24,13 @@ inline void check(int code, std::string_view call) {
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
   throw CommunicationError(fmt::format("{}: {}", call, text.data()));
+}
+
+/// The answer of `MPI_Initialized` or `MPI_Finalized`.
+inline bool holds(int (*question)(int*)) {
+  int answer = 0;
+  question(&answer);
+  return answer != 0;
 }
 
 /// Whether `request` completes within `deadline`. If not, MPI may still use its buffers.

@@ -1,5 +1,7 @@
 #include "data/rows.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -21,10 +23,15 @@ void for_each_document(const IdSource& ids, const std::function<void(const Docum
   visit(document);
 }
 
-Rows::Rows(std::shared_ptr<const IdSource> ids, std::string origin, const IdSurvey& survey, const DataOptions& options)
-    : ids_(std::move(ids)),
+Findings SurveyedIds::once(std::string_view question, const std::function<Findings()>& find) const {
+  return store.once(hash_text(hash_step(survey.hash, ids->size()), question), find);
+}
+
+Rows::Rows(SurveyedIds source, std::string origin, const DataOptions& options)
+    : ids_(std::move(source.ids)),
       origin_(std::move(origin)),
-      survey_(survey),
+      survey_(source.survey),
+      store_(std::move(source.store)),
       vocabulary_(options.vocabulary),
       media_(options.media),
       document_end_(options.document_end),
@@ -55,24 +62,25 @@ void Rows::cut(std::int64_t length) {
     }
     count_ = ids_->size() / (length + 1);
   } else if (keeps_documents_whole()) {
-    pack_documents();
+    spans_ = source().once(fmt::format("rows {} {}", length, pack_), [&] { return Findings{pack_documents()}; }).values;
+    count_ = spans_.size() / 3;
     if (count_ == 0) refuse(origin_, "has no token to learn");
   } else {
     count_ = (ids_->size() - 2) / length + 1;
   }
 }
 
-void Rows::add_row(Span span) {
+void Rows::add_row(Span span, ScratchArray& spans) const {
   if (span.size < 2) return;
   // Documents of one token, or those of a token file without a scored one, may fill a row with no target.
   const std::vector<std::uint8_t> marks = marks_of(*ids_, span.first, span.size);
   if (std::find(marks.begin() + 1, marks.end(), 0) == marks.end()) return;
-  spans_.append(std::array{static_cast<std::uint32_t>(span.first >> 32), static_cast<std::uint32_t>(span.first),
-                           static_cast<std::uint32_t>(span.size)});
-  ++count_;
+  spans.append(std::array{static_cast<std::uint32_t>(span.first >> 32), static_cast<std::uint32_t>(span.first),
+                          static_cast<std::uint32_t>(span.size)});
 }
 
-void Rows::pack_documents() {
+ScratchArray Rows::pack_documents() const {
+  ScratchArray spans;
   Span row;
   for_each_document(*ids_, [&](const Document& whole) {
     Span document{whole.first, whole.size};
@@ -80,12 +88,13 @@ void Rows::pack_documents() {
       row.size += document.size;
       return;
     }
-    add_row(row);
+    add_row(row, spans);
     for (; document.size > length_ + 1; document = {document.first + length_, document.size - length_})
-      add_row({document.first, length_ + 1});
+      add_row({document.first, length_ + 1}, spans);
     row = document;
   });
-  add_row(row);
+  add_row(row, spans);
+  return spans;
 }
 
 Rows::Span Rows::span_of(std::int64_t row) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/scratch_ids.hpp"
+#include "data/findings_store.hpp"
 #include "data/survey.hpp"
 
 namespace tessera::detail {
@@ -12,16 +12,26 @@ struct Document {
 
 void for_each_document(const IdSource& ids, const std::function<void(const Document&)>& visit);
 
+/// Ids with their survey, and the store for what else takes a pass over them.
+struct SurveyedIds {
+  std::shared_ptr<const IdSource> ids;
+  IdSurvey survey;
+  FindingsStore store{};
+
+  /// What `find` gives for these ids. `question` must name all else that decides it.
+  Findings once(std::string_view question, const std::function<Findings()>& find) const;
+};
+
 /// One source of ids, cut into rows.
 class Rows {
  public:
-  Rows(std::shared_ptr<const IdSource> ids, std::string origin, const IdSurvey& survey, const DataOptions& options);
+  Rows(SurveyedIds source, std::string origin, const DataOptions& options);
 
   /// The length of rows that are stored as such.
   std::optional<std::int64_t> stored_length() const;
   /// The sequence length to use if the user names none.
   std::int64_t natural_length(const DataOptions& options) const;
-  const std::shared_ptr<const IdSource>& ids() const { return ids_; }
+  SurveyedIds source() const { return {ids_, survey_, store_}; }
   const IdSurvey& survey() const { return survey_; }
   /// Cuts the ids into rows. Call it once, before the methods below. Every SFT example must fit in `length`.
   void cut(std::int64_t length);
@@ -39,13 +49,14 @@ class Rows {
   };
 
   bool keeps_documents_whole() const { return survey_.longest_supervised > 0 || (!pack_ && survey_.documents > 1); }
-  void pack_documents();
-  void add_row(Span span);
+  ScratchArray pack_documents() const;
+  void add_row(Span span, ScratchArray& spans) const;
   Span span_of(std::int64_t row) const;
 
   std::shared_ptr<const IdSource> ids_;
   std::string origin_;
   IdSurvey survey_;
+  FindingsStore store_;
   std::int64_t vocabulary_;
   std::optional<MediaMarks> media_;
   std::optional<std::int32_t> document_end_;

@@ -12,15 +12,15 @@ namespace tessera::detail {
 
 void ScratchArray::append(std::span<const std::uint32_t> values) {
   tail_.insert(tail_.end(), values.begin(), values.end());
-  if (tail_.size() < 1 << 18) return;
+  if (std::ssize(tail_) < most_in_memory) return;
   if (!file_) {
     folder_ = process_environment("TMPDIR").value_or(::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp");
     std::string name = folder_ + "/tessera-ids-XXXXXX";
-    file_.reset(::mkostemp(name.data(), O_CLOEXEC));
-    if (!file_) throw_system_error(folder_, "keep token ids there; set TMPDIR", errno);
+    file_ = std::make_shared<Descriptor>(::mkostemp(name.data(), O_CLOEXEC));
+    if (!*file_) throw_system_error(folder_, "keep token ids there; set TMPDIR", errno);
     ::unlink(name.c_str());
   }
-  if (!file_.write(std::as_bytes(std::span(tail_))))
+  if (!file_->write(std::as_bytes(std::span(tail_))))
     throw_system_error(folder_, "keep token ids there; set TMPDIR", errno);
   stored_ += std::ssize(tail_);
   tail_.clear();
@@ -28,7 +28,7 @@ void ScratchArray::append(std::span<const std::uint32_t> values) {
 
 void ScratchArray::read(std::int64_t first, std::span<std::uint32_t> out) const {
   const std::int64_t from_file = std::clamp<std::int64_t>(stored_ - first, 0, std::ssize(out));
-  if (file_.read(4 * first, std::as_writable_bytes(out.first(from_file))) != 4 * from_file)
+  if (from_file > 0 && file_->read(offset_ + 4 * first, std::as_writable_bytes(out.first(from_file))) != 4 * from_file)
     throw_system_error(folder_, "read token ids back", errno);
   if (from_file < std::ssize(out))
     std::copy_n(tail_.begin() + (first + from_file - stored_), out.size() - from_file, out.begin() + from_file);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "data/id_source.hpp"
@@ -10,6 +11,14 @@ namespace tessera::detail {
 /// else in /var/tmp, since /tmp is often memory. A short array stays in memory and needs no file.
 class ScratchArray {
  public:
+  /// So many values stay in memory at most.
+  static constexpr std::int64_t most_in_memory = 1 << 18;
+
+  ScratchArray() = default;
+  /// The `size` values from byte `offset` of a file in `folder`. Nothing may be appended to them.
+  ScratchArray(std::shared_ptr<const Descriptor> file, std::string folder, std::int64_t offset, std::int64_t size)
+      : folder_(std::move(folder)), file_(std::move(file)), offset_(offset), stored_(size) {}
+
   void append(std::span<const std::uint32_t> values);
   std::int64_t size() const { return stored_ + std::ssize(tail_); }
   /// Thread-safe once nothing more is appended.
@@ -17,15 +26,18 @@ class ScratchArray {
 
  private:
   std::string folder_;
-  Descriptor file_;
-  std::int64_t stored_ = 0;
+  std::shared_ptr<const Descriptor> file_;
+  std::int64_t offset_ = 0, stored_ = 0;
   std::vector<std::uint32_t> tail_;
 };
 
 /// Ids below 2^30 in a `ScratchArray`, with their marks in the two spare bits.
 class ScratchIds final : public IdSource {
  public:
+  explicit ScratchIds(ScratchArray values = {}) : values_(std::move(values)) {}
+
   void append(std::span<const std::int32_t> ids, std::span<const std::uint8_t> marks);
+  const ScratchArray& values() const { return values_; }
 
   std::int64_t size() const override { return values_.size(); }
   void read(std::int64_t first, std::span<std::int64_t> out) const override;

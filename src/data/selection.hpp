@@ -5,20 +5,17 @@
 
 namespace tessera::detail {
 
-struct FittingIds {
-  std::shared_ptr<const IdSource> ids;
-  std::int64_t left_out = 0;
-};
-
-/// `ids` without the SFT examples that have more than `size` ids.
-FittingIds without_long_examples(const std::shared_ptr<const IdSource>& ids, std::int64_t size);
+/// `whole` without the SFT examples that have more than `size` ids.
+SurveyedIds without_long_examples(const SurveyedIds& whole, std::int64_t size, const DataOptions& options,
+                                  const std::string& origin);
 
 struct SplitIds {
-  std::shared_ptr<const IdSource> kept, held_out;
+  SurveyedIds kept, held_out;
 };
 
 /// Holds out whole documents or stored rows from all over the source, or else the end of its text. Nothing if it is too
 /// small. Saved runs depend on this exact choice.
-std::optional<SplitIds> hold_out(const std::shared_ptr<const IdSource>& ids, const IdSurvey& survey, double share);
+std::optional<SplitIds> hold_out(const SurveyedIds& whole, double share, const DataOptions& options,
+                                 const std::string& origin);
 
 }  // namespace tessera::detail

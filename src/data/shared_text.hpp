@@ -2,24 +2,18 @@
 // Text that one process tokenizes for all those of its job.
 
 #include "data/corpus.hpp"
-#include "data/scratch_ids.hpp"
+#include "data/rows.hpp"
 
 namespace tessera::detail {
 
-struct SharedText {
-  std::shared_ptr<const IdSource> ids;
-  std::filesystem::path file;
+struct TokenizedText {
+  SurveyedIds source;
   CorpusCounts counts;  ///< Only what was left out, and the longest example.
 };
 
-/// Whether the options have a folder to share in, and there is enough text for that to pay.
-bool is_worth_sharing(const std::vector<std::filesystem::path>& texts, const DataOptions& options);
-
-/// Opens the token file for these texts and options. The first process to come makes it with `tokenize`.
-SharedText open_shared_text(const std::vector<std::filesystem::path>& texts, const DataOptions& options,
-                            const std::function<CorpusCounts(ScratchIds&)>& tokenize);
-
-/// Removes such files, which a killed job leaves behind.
-void remove_shared_texts(const std::filesystem::path& folder);
+/// The ids that `tokenize` makes of these texts. In a job of several processes only the first to come calls it, unless
+/// there is too little text for that to pay.
+TokenizedText tokenize_once(const std::vector<std::filesystem::path>& texts, const DataOptions& options,
+                            const std::string& origin, const std::function<CorpusCounts(ScratchIds&)>& tokenize);
 
 }  // namespace tessera::detail

@@ -41,6 +41,14 @@ std::uint64_t sampled_hash(const IdSource& ids) {
 
 }  // namespace
 
+std::uint64_t checks_of(const DataOptions& options) {
+  std::uint64_t hash = hash_step(0, options.vocabulary);
+  if (!options.media) return hash;
+  for (const std::int64_t id : {options.media->start, options.media->image, options.media->video})
+    hash = hash_step(hash, id);
+  return hash;
+}
+
 std::string survey_to_store(const IdSource& ids, const DataOptions& options, const std::string& origin) {
   return ids.size() < ids_worth_a_stored_survey ? "" : survey_ids(ids, options, origin).text(sampled_hash(ids));
 }

@@ -39,7 +39,10 @@ std::vector<std::uint8_t> marks_of(const IdSource& ids, std::int64_t first, std:
 /// Hashes and counts a source's documents, and checks every id.
 IdSurvey survey_ids(const IdSource& ids, const DataOptions& options, const std::string& origin);
 
-/// The same as a text for a file's header. It is empty if there are few ids.
+/// A hash of the options that `survey_ids` checks the ids against.
+std::uint64_t checks_of(const DataOptions& options);
+
+/// The survey as a text for a file's header. It is empty if there are few ids.
 std::string survey_to_store(const IdSource& ids, const DataOptions& options, const std::string& origin);
 
 /// The same for the ids in `file`, without reading them if the file has a survey, or has one beside it. Otherwise one

@@ -118,30 +118,25 @@ std::vector<double> weights_of(const std::vector<DataSource>& sources) {
 struct TokenData::State {
   explicit State(DataOptions given) : options(std::move(given)) {}
 
-  void add(std::shared_ptr<const IdSource> ids, const std::string& origin) {
-    const detail::IdSurvey survey = detail::survey_ids(*ids, options, origin);
-    parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
+  void add(detail::SurveyedIds source, const std::string& origin) {
+    parts.push_back(std::make_unique<detail::Rows>(std::move(source), origin, options));
   }
 
-  void add_stored(std::shared_ptr<const IdSource> ids, const std::filesystem::path& file, const std::string& origin) {
-    const detail::IdSurvey survey = detail::survey_file(*ids, options, file);
-    parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
+  void add_stored(const std::shared_ptr<const IdSource>& ids, const std::filesystem::path& file) {
+    detail::SurveyedIds source{ids, detail::survey_file(*ids, options, file)};
+    if (ids->size() >= detail::ids_worth_a_stored_survey)
+      source.store = detail::FindingsStore::beside(file, ids->stamp(), options);
+    add(std::move(source), file);
   }
 
   void add_texts(const std::vector<std::filesystem::path>& texts) {
     is_text = true;
-    detail::CorpusCounts& corpus = corpora[parts.size()];
-    const auto tokenize = [&](detail::ScratchIds& ids) { return tokenize_into(ids, texts, options); };
-    if (detail::is_worth_sharing(texts, options)) {
-      const detail::SharedText shared = detail::open_shared_text(texts, options, tokenize);
-      corpus = shared.counts;
-      add_stored(shared.ids, shared.file, origin_of(texts));
-    } else {
-      const auto ids = std::make_shared<detail::ScratchIds>();
-      corpus = tokenize(*ids);
-      add(ids, origin_of(texts));
-    }
-    add_left_out(counts.without_reply, corpus.without_reply);
+    const std::string origin = origin_of(texts);
+    detail::TokenizedText text = detail::tokenize_once(
+        texts, options, origin, [&](detail::ScratchIds& ids) { return tokenize_into(ids, texts, options); });
+    corpora[parts.size()] = text.counts;
+    add(std::move(text.source), origin);
+    add_left_out(counts.without_reply, text.counts.without_reply);
   }
 
   /// All the texts become one part, so that their documents can share rows.
@@ -149,9 +144,9 @@ struct TokenData::State {
     std::vector<std::filesystem::path> texts;
     for (const std::filesystem::path& path : files) {
       switch (detail::format_of(path, options.text)) {
-        case detail::DataFormat::npy: add_stored(detail::open_npy_ids(detail::InputFile(path)), path, path); break;
+        case detail::DataFormat::npy: add_stored(detail::open_npy_ids(detail::InputFile(path)), path); break;
         case detail::DataFormat::tokens:
-          add_stored(detail::open_token_file(detail::InputFile(path), options.text), path, path);
+          add_stored(detail::open_token_file(detail::InputFile(path), options.text), path);
           break;
         default: texts.push_back(path);
       }
@@ -174,7 +169,8 @@ struct TokenData::State {
     const detail::Rows* whole = parts[index].get();
     const detail::IdSurvey& survey = whole->survey();
     if (survey.longest_supervised <= length + 1) return;
-    const auto [ids, count] = detail::without_long_examples(whole->ids(), length + 1);
+    detail::SurveyedIds fitting = detail::without_long_examples(whole->source(), length + 1, options, whole->origin());
+    const std::int64_t count = survey.examples - fitting.survey.examples;
     const detail::CorpusCounts& corpus = corpora[index];
     const std::string longest = fmt::format("{}: the longest needs --seq {}",
                                             corpus.longest_example.empty() ? whole->origin() : corpus.longest_example,
@@ -189,8 +185,7 @@ struct TokenData::State {
     counts.too_long.count += count;
     if (survey.longest_supervised > longest_left_out) counts.too_long.instance = longest;
     longest_left_out = std::max(longest_left_out, survey.longest_supervised);
-    parts[index] = std::make_unique<detail::Rows>(ids, whole->origin(),
-                                                  detail::survey_ids(*ids, options, whole->origin()), options);
+    parts[index] = std::make_unique<detail::Rows>(std::move(fitting), whole->origin(), options);
   }
 
   void cut_into_rows() {
@@ -276,7 +271,7 @@ TokenData TokenData::synthetic(const DataOptions& options) {
   auto ids = std::make_unique<RandomIds>(options);
   const detail::IdSurvey survey{.hash = ids->hash()};
   const auto state = std::make_shared<State>(options);
-  state->parts.push_back(std::make_unique<detail::Rows>(std::move(ids), origin, survey, options));
+  state->add({std::move(ids), survey}, origin);
   state->cut_into_rows();
   return TokenData(state);
 }
@@ -285,7 +280,8 @@ TokenData TokenData::from_ids(std::vector<std::int32_t> ids, const DataOptions& 
   const std::string origin = "token data";
   check_options(options, origin);
   const auto state = std::make_shared<State>(options);
-  state->add(std::make_unique<MemoryIds>(std::move(ids)), origin);
+  const auto source = std::make_shared<MemoryIds>(std::move(ids));
+  state->add({source, detail::survey_ids(*source, options, origin)}, origin);
   state->cut_into_rows();
   return TokenData(state);
 }
@@ -303,8 +299,8 @@ DataSplit TokenData::split(double share) const {
   options.length = length();
   const auto training = std::make_shared<State>(options), validation = std::make_shared<State>(options);
   for (const auto& part : state_->parts) {
-    const std::optional<detail::SplitIds> ids = detail::hold_out(part->ids(), part->survey(), share);
-    training->add(ids ? ids->kept : part->ids(), part->origin());
+    const std::optional<detail::SplitIds> ids = detail::hold_out(part->source(), share, options, part->origin());
+    training->add(ids ? ids->kept : part->source(), part->origin());
     if (ids) validation->add(ids->held_out, "the held-out share of " + part->origin());
   }
   if (validation->parts.empty()) refuse(origin, "is too small to hold out a share of it");

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <map>
 
 #include "data/corpus.hpp"
 #include "data/data_folder.hpp"
 #include "data/data_format.hpp"
 #include "data/id_file.hpp"
+#include "data/scratch_ids.hpp"
 #include "data/survey.hpp"
 #include "formats/output/places.hpp"
 #include "runtime/letter_case.hpp"
@@ -81,6 +83,17 @@ void copy_out(const ScratchIds& source, bool with_marks, const Append& append) {
   }
 }
 
+void write_token_file(const std::filesystem::path& out, const ScratchIds& ids, const TextOptions& options) {
+  std::map<std::string, std::string> metadata{{token_format_key, token_format},
+                                              {"tokenizer", name_of(options.tokenizer())}};
+  if (std::string survey = survey_to_store(ids, any_ids(), out); !survey.empty())
+    metadata["survey"] = std::move(survey);
+  SafetensorsWriter writer(out, {{"ids", DType::int32, {ids.size()}}, {"marks", DType::int8, {ids.size()}, "U8"}},
+                           metadata);
+  copy_out(ids, true, [&](std::span<const std::byte> bytes) { writer.append(bytes); });
+  writer.commit();
+}
+
 }  // namespace
 
 std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptions& options) {
@@ -97,17 +110,6 @@ std::unique_ptr<IdSource> open_token_file(const InputFile& file, const TextOptio
     refuse(file.path(), "was made with another tokenizer than the model's; tokenize the text again");
   }
   return std::make_unique<StoredIds>(file, ids, marks, noted("survey"));
-}
-
-void write_token_file(const std::filesystem::path& out, const ScratchIds& ids, const TextOptions& options,
-                      std::map<std::string, std::string> metadata) {
-  metadata.insert({{token_format_key, token_format}, {"tokenizer", name_of(options.tokenizer())}});
-  if (std::string survey = survey_to_store(ids, any_ids(), out); !survey.empty())
-    metadata["survey"] = std::move(survey);
-  SafetensorsWriter writer(out, {{"ids", DType::int32, {ids.size()}}, {"marks", DType::int8, {ids.size()}, "U8"}},
-                           metadata);
-  copy_out(ids, true, [&](std::span<const std::byte> bytes) { writer.append(bytes); });
-  writer.commit();
 }
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 // What a rank and a job read of the data.
 
+#include <cstdlib>
 #include <fstream>
 #include <future>
 #include <random>
@@ -127,6 +128,153 @@ TEST_CASE("Those who share a folder tokenize a text once, and leave nothing") {
   }
   opened.clear();
   CHECK(fs::is_empty(shared.path()));
+}
+
+/// Prompts with replies, of over a million bytes, of which a few do not fit a row of 400.
+std::string random_examples() {
+  std::mt19937 random(2);
+  std::string lines;
+  while (lines.size() < 1'500'000) {
+    std::string reply(random() % 50 == 0 ? 500 : 20 + random() % 300, ' ');
+    for (char& letter : reply) letter = "the rain in spain"[random() % 17];
+    lines += R"({"prompt": "why?", "completion": "a)" + reply + "\"}\n";
+  }
+  return lines;
+}
+
+DataOptions for_processes(int processes) { return {.vocabulary = 256, .length = 400, .processes = processes}; }
+
+void check_same(const DataSplit& found, const DataSplit& expected) {
+  for (const auto side : {&DataSplit::training, &DataSplit::validation}) {
+    const TokenData &a = found.*side, &b = expected.*side;
+    CHECK(a.fingerprint() == b.fingerprint());
+    CHECK((everything(a).inputs == everything(b).inputs && everything(a).targets == everything(b).targets));
+  }
+  CHECK(found.training.counts().too_long.count == expected.training.counts().too_long.count);
+}
+
+std::vector<fs::path> hidden_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (file.filename().string().starts_with('.')) files.push_back(file);
+  }
+  return files;
+}
+
+/// Moves the user's cache for as long as it lives.
+class CacheHome {
+ public:
+  explicit CacheHome(const fs::path& folder) {
+    if (const char* value = std::getenv(name)) before_ = value;
+    setenv(name, folder.c_str(), 1);
+  }
+  ~CacheHome() { before_ ? setenv(name, before_->c_str(), 1) : unsetenv(name); }
+
+ private:
+  static constexpr const char* name = "XDG_CACHE_HOME";
+  std::optional<std::string> before_;
+};
+
+TEST_CASE("One process of a job tokenizes, packs and splits chats, in files that are private and soon gone") {
+  const ScratchFolder folder, home;
+  const CacheHome cache(home.path());
+  // Nothing may be written in the hub's cache, even by root.
+  const bool is_writable = GENERATE(true, false);
+  const fs::path data = is_writable ? folder.path() : folder / "datasets--chats/snapshots";
+  fs::create_directories(data);
+  const fs::path text = data / "chats.jsonl", shared = is_writable ? data : home / "tessera";
+  std::ofstream(text) << random_examples();
+  const DataSplit alone = TokenData::open(text, for_processes(1)).split(0.1);
+  REQUIRE(alone.training.counts().too_long.count > 0);
+
+  std::vector<DataSplit> job;
+  const auto join = [&] { job.push_back(TokenData::open(text, for_processes(3)).split(0.1)); };
+  CHECK(bytes_read_by(join) > 1'500'000);
+  CHECK(bytes_read_by(join) < 300'000);
+  CHECK_FALSE(hidden_in(shared).empty());
+  for (const fs::path& file : hidden_in(shared))
+    CHECK(fs::status(file).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  CHECK(bytes_read_by(join) < 300'000);
+  CHECK(hidden_in(shared).empty());
+  for (const DataSplit& split : job) check_same(split, alone);
+  CHECK(job.back().training.counts().too_long.instance == alone.training.counts().too_long.instance);
+
+  join();  // The others of this job never come.
+  job.clear();
+  CHECK(hidden_in(shared).empty());
+}
+
+TEST_CASE("A run or an evaluation of several processes shares its text without an output folder") {
+  const ScratchFolder folder;
+  TrainSettings settings = tiny_settings();
+  settings.data = {folder.write("chats.jsonl", random_examples())};
+  settings.tokenizer = "bytes";
+  settings.validation = {"0.1"};
+  settings.mesh = "data=3";
+  setenv("OMPI_COMM_WORLD_RANK", "1", 1);
+  setenv("OMPI_COMM_WORLD_SIZE", "3", 1);
+  CHECK_NOTHROW([&] {
+    const ModelTrainer first(settings);
+    CHECK(bytes_read_by([&] { const ModelTrainer second(settings); }) < 300'000);
+    CHECK(bytes_read_by([&] { ModelSource(settings).open_data(settings); }) < 300'000);
+  }());
+  unsetenv("OMPI_COMM_WORLD_RANK");
+  unsetenv("OMPI_COMM_WORLD_SIZE");
+  CHECK(hidden_in(folder.path()).empty());
+}
+
+TEST_CASE("A job removes what a killed one left, and uses no file that others can read") {
+  const ScratchFolder folder, home, aside;
+  const CacheHome cache(home.path());
+  const fs::path text = folder.write("rows.jsonl", random_documents(1'300'000, 300));
+  fs::path name;
+  {
+    const TokenData data = TokenData::open(text, for_processes(2));
+    name = hidden_in(folder.path()).at(0);
+    fs::copy_file(name, aside / "left");
+    fs::copy_file(name, folder / ".tokenized-of-another-text");
+    TokenData::open(folder.write("more.jsonl", random_documents(1'200'000, 200)), for_processes(2));
+    CHECK(hidden_in(folder.path()) == std::vector{name});
+  }
+  fs::copy_file(aside / "left", name);
+  fs::permissions(name, fs::perms::others_read, fs::perm_options::add);
+  const TokenData data = TokenData::open(text, for_processes(2));
+  CHECK(hidden_in(home / "tessera").size() == 1);
+}
+
+TEST_CASE("Every process of a job is told of a fault in the text, and nothing stays") {
+  const ScratchFolder folder;
+  const fs::path text = folder.write("rows.jsonl", random_documents(1'100'000, 300) + "{\"text\": 5}\n");
+  std::vector<std::future<TokenData>> opening(3);
+  for (auto& one : opening)
+    one = std::async(std::launch::async, [&] { return TokenData::open(text, for_processes(3)); });
+  for (auto& one : opening) CHECK_THROWS_WITH(one.get(), says("rows.jsonl: line"));
+  CHECK(hidden_in(folder.path()).empty());
+}
+
+TEST_CASE("Tokenized chats and their held-out share are scanned once for all runs") {
+  const ScratchFolder folder;
+  const fs::path text = folder.write("chats.jsonl", random_examples()), file = folder / "chats.tokens";
+  write_tokens({text}, {}, file);
+  const auto split = [](const fs::path& path, double share, std::int64_t length = 400, bool pack = true) {
+    return TokenData::open(path, {.vocabulary = 256, .length = length, .pack = pack}).split(share);
+  };
+  const auto open = [&] { split(file, 0.1); };
+  CHECK(bytes_read_by(open) > 4'000'000);
+  CHECK(bytes_read_by(open) < 400'000);
+  check_same(split(file, 0.1), split(text, 0.1));
+  const std::vector<fs::path> indices = hidden_in(folder.path());
+  check_same(split(file, 0.2), split(text, 0.2));
+  check_same(split(file, 0.1, 600), split(text, 0.1, 600));
+  check_same(split(file, 0.1, 400, false), split(text, 0.1, 400, false));
+
+  for (const fs::path& index : indices) fs::resize_file(index, fs::file_size(index) - 4);
+  check_same(split(file, 0.1), split(text, 0.1));
+  CHECK(bytes_read_by(open) < 400'000);
+
+  fs::last_write_time(file, fs::last_write_time(file) + std::chrono::seconds(1));
+  CHECK(bytes_read_by(open) > 4'000'000);
+  CHECK(hidden_in(folder.path()).size() == indices.size());
 }
 
 TEST_CASE("Text that is tokenized on several threads keeps its order, and its first fault") {

@@ -81,9 +81,12 @@ struct DataOptions {
   bool pack = true;
   /// How the files that hold text are tokenized.
   TextOptions text{};
-  /// A folder that all processes of a job see. If it is set, one of them tokenizes the text into a hidden file there,
-  /// while the others wait. That process removes the file when its `TokenData` goes.
+  /// A folder that all processes of a job see. If it is set, one of them tokenizes, packs and splits the data for all,
+  /// into hidden files there that only the user can read. These go with the last `TokenData`, if not before.
   std::filesystem::path shared_folder{};
+  /// How many processes open this data alike. Several share that work even without `shared_folder`: in the data's own
+  /// folder, or else in the user's cache.
+  int processes = 1;
 };
 
 /// Files that form one source of a data mixture.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "data/shared_text.hpp"
+#include "data/findings_store.hpp"
 #include "formats/output/folder_change.hpp"
 #include "formats/output/log_file.hpp"
 #include "formats/output/places.hpp"
@@ -98,7 +98,7 @@ void RunFolder::keep_replaced_log(const fs::path& log) const {
 
 void RunFolder::finish() {
   together(rank_, [&] {
-    if (rank_.is_first()) remove_shared_texts(checkpoints_of(out_));
+    if (rank_.is_first()) remove_shared_findings(checkpoints_of(out_));
   });
   if (!aside_) return;
   aside_.reset();

@@ -49,7 +49,8 @@ TokenData ModelSource::open_data(const DataSettings& data, std::int64_t default_
                       .media = state_->description.media,
                       .longest_default = std::min<std::int64_t>(4096, max_positions()),
                       .pack = !*data.no_pack,
-                      .shared_folder = shared_folder};
+                      .shared_folder = shared_folder,
+                      .processes = settings().place().count};
   if (data.document_end.has_value()) options.document_end = static_cast<std::int32_t>(*data.document_end);
   if (data.is_synthetic()) return TokenData::synthetic(options);
   if (std::ranges::count(*data.data, "synthetic") > 0) throw InputError("synthetic data cannot be mixed with files");

@@ -1,1 +1,1 @@
-tessera_add_test(cluster data_test.cpp dispatch_test.cpp overlap_test.cpp)
+tessera_add_test(cluster data_test.cpp dispatch_test.cpp overlap_test.cpp save_test.cpp)

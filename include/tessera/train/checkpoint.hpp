@@ -138,6 +138,9 @@ class CheckpointFolder {
   bool is_written();
   /// Waits for that, gives the checkpoint its name, and returns its path. Until then a killed run does not have it.
   std::filesystem::path finish_save();
+  /// Finishes it without communicating, for when a failure has left the ranks out of step. Each waits for its own
+  /// part, and the last gives the checkpoint its name. `steps()` does not get it.
+  void salvage_save() noexcept;
   /// Gives it up instead.
   void cancel_save();
 

@@ -170,6 +170,14 @@ fs::path CheckpointFolder::finish_save() {
   return published;
 }
 
+void CheckpointFolder::salvage_save() noexcept try {
+  if (!saving_) return;
+  if (writer_->finish_alone()) detail::rename_entry(partial_path(), path_of(folder_, *saving_));
+  saving_.reset();
+} catch (const std::exception&) {
+  drop_save();
+}
+
 void CheckpointFolder::cancel_save() {
   writer_->stop();
   rank_->barrier();  // No rank may still be creating a file in the folder.

@@ -14,6 +14,7 @@
 #include "tessera/formats/safetensors.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/checkpoint/manifest.hpp"
+#include "train/checkpoint/receipts.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -194,14 +195,6 @@ std::map<std::string, std::uint64_t> seal_files(const fs::path& folder, const st
   return checksums;
 }
 
-void enter_checksums(const std::vector<std::vector<std::uint64_t>>& by_rank, Manifest& manifest) {
-  std::vector<std::size_t> taken(by_rank.size());
-  for (auto& [name, tensor] : manifest.tensors) {
-    tensor.checksums.clear();
-    for (const std::int64_t shard : tensor.shards) tensor.checksums.push_back(by_rank[shard].at(taken[shard]++));
-  }
-}
-
 }  // namespace
 
 std::int64_t stored_bytes(const ParameterList& parameters) {
@@ -280,10 +273,22 @@ void CheckpointWriter::finish() {
     whole.file_checksums = own.file_checksums;
     for (int stage = 1; stage < mesh.stages(); ++stage)
       whole.tensors.merge(Manifest::parse(receive_parcel(rank_, stage).note, folder_ / manifest_name).tensors);
-    const std::string text = whole.text();
-    Manifest::parse(text, folder_ / manifest_name);  // Never publish what the reader's limits would refuse.
-    write_file(folder_ / manifest_name, text);
+    write_manifest(folder_, whole);
   });
+}
+
+bool CheckpointWriter::finish_alone() {
+  if (!written_.valid()) throw Error("the save was given up");
+  const Written own = written_.get();
+  Manifest plan = manifest_;
+  plan.file_checksums = own.file_checksums;
+  leave_receipt(folder_, rank_.mesh(), rank_.index(), std::move(plan), own.piece_checksums);
+  try {
+    return redeem_receipts(folder_, rank_.mesh());
+  } catch (const Error&) {
+    if (is_folder(folder_)) throw;
+    return false;  // Another rank has just given it its name.
+  }
 }
 
 void CheckpointWriter::stop() noexcept {

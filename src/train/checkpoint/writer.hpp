@@ -24,6 +24,8 @@ class CheckpointWriter {
              bool in_background);
   bool is_busy() const;
   void finish();
+  /// The same without communicating. It returns true on the rank that has made the folder whole, if all have called it.
+  bool finish_alone();
   /// Ends this rank's writing as soon as it can, without communicating.
   void stop() noexcept;
 

@@ -89,7 +89,8 @@ void TrainingLoop::train() {
   try {
     take_steps();
   } catch (...) {
-    if (rank_.mesh().size() == 1) finish_save_on_the_way();  // Other ranks might be waiting in any collective.
+    if (rank_.mesh().size() == 1) finish_save_on_the_way();
+    if (folder_ != nullptr) folder_->checkpoints().salvage_save();  // Other ranks might be waiting in any collective.
     throw;
   }
   finish_save_on_the_way();

@@ -34,7 +34,7 @@ def loss_of(model: Any, rows: torch.Tensor, autocast: bool) -> torch.Tensor:
 def trainer_of(model: Any, args: argparse.Namespace) -> Callable[[torch.Tensor], None]:
     """Takes a step on some rows, with tessera's default optimizer."""
     groups = [
-        {"params": [p for p in model.parameters() if (p.dim() > 1) == decays], "weight_decay": 0.1 * decays}
+        {"params": [p for p in model.parameters() if p.requires_grad and (p.dim() > 1) == decays], "weight_decay": 0.1 * decays}
         for decays in (True, False)
     ]
     optimizer = torch.optim.AdamW(groups, lr=args.lr, betas=(0.9, 0.95), fused=True)
@@ -53,7 +53,12 @@ def time_step(args: argparse.Namespace) -> dict[str, float]:
     from transformers import AutoConfig, AutoModelForCausalLM  # An operation's timing does without its import.
 
     config = AutoConfig.from_pretrained(args.model)
-    step = trainer_of(AutoModelForCausalLM.from_config(config, dtype=torch.float32).train(), args)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    if args.lora_rank:
+        from peft import LoraConfig, get_peft_model
+
+        model = get_peft_model(model, LoraConfig(r=args.lora_rank, target_modules="all-linear"))
+    step = trainer_of(model.train(), args)
     shape = (args.batch, args.seq + 1)
     seconds = median_seconds(lambda: step(torch.randint(config.vocab_size, shape)), args.rounds, args.paced)
     return {"tokens_per_s": args.batch * args.seq / seconds}
@@ -96,6 +101,7 @@ def main() -> None:
     parser.add_argument("--validation", help="another")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--lr", type=float, default=1e-4)
+    parser.add_argument("--lora-rank", type=int, help="trains an adapter on all linear layers")
     parser.add_argument("--autocast", action="store_true", help="products in bfloat16")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--paced", action="store_true")

@@ -1,6 +1,7 @@
 #include "tessera/train/defaults.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tessera {
 namespace {
@@ -12,8 +13,11 @@ constexpr std::int64_t usual_steps = 100, usual_batch = 8, most_passes = 3;
 double default_learning_rate(Start start) { return start == Start::from_trained ? 2e-5 : 3e-4; }
 
 double default_learning_rate(const FineTuning& run) {
-  if (run.adapter == run.preferences) return default_learning_rate(Start::from_trained);
-  return run.adapter ? 2e-4 : 2e-6;
+  if (run.preferences) return run.adapter ? 2e-5 : 2e-6;
+  if (!run.adapter) return default_learning_rate(Start::from_trained);
+  // AdamW moves every element of A alike, so a step changes a wider model's outputs more.
+  const double rate = std::min(0.024 / std::sqrt(static_cast<double>(std::max<std::int64_t>(run.width, 1))), 1e-3);
+  return std::round(rate * 1e5) / 1e5;
 }
 
 std::int64_t default_batch(Start start, std::int64_t rows) {

@@ -103,6 +103,15 @@ TEST_CASE("A stored adapter run of format 1 opens and resumes") {
   CHECK(std::abs(loss_after(settings) - loss_after(whole)) < 1e-4);
 }
 
+TEST_CASE("An adapter's default rate falls with the model's width") {
+  TrainSettings settings = lora_run("data/models/qwen3");
+  settings.lr = TrainSettings().lr;
+  double rate = 0;
+  ModelTrainer(settings, {.hooks = {.on_start = [&](const RunState& run) { rate = *run.settings.lr; }}}).run();
+  CHECK(rate == 1e-3);
+  CHECK(default_learning_rate({.adapter = true, .width = 2048}) == 5.3e-4);
+}
+
 TEST_CASE("An FP8 release with adapters everywhere is planned to fit one GPU") {
   TrainSettings settings;
   for (const char* option : {"--model=qwen3.5-35b-a3b-fp8", "--lora-rank=16", "--seq=4096", "--batch=1", "--remat"})

@@ -14,9 +14,11 @@ double default_learning_rate(Start start);
 struct FineTuning {
   bool adapter = false;      ///< Only a LoRA adapter is trained.
   bool preferences = false;  ///< The objective is DPO.
+  std::int64_t width = 4096;  ///< The model's hidden size.
 };
 
-/// The peak learning rate for such a run. An adapter takes ten times the rate of a whole model, and DPO a tenth.
+/// The peak learning rate for such a run. An adapter takes 0.024 / sqrt(width), and at most 0.001. DPO takes 2e-6, or
+/// 2e-5 with an adapter.
 double default_learning_rate(const FineTuning& run);
 
 /// The batch size, in rows, for a data set of `rows` rows.

@@ -97,9 +97,11 @@ class PeftWriter {
     return site.parameters.size() == 1 && sites_.parameter(site.parameters[0]).parameter.state().adapter;
   }
 
-  /// The site's name, with the prefix that its adapter was read with.
+  /// The site's name, with the prefix that is asked for, or that its adapter was read with.
   std::string name_of(const AdapterSite& site) const {
-    const std::string& module = adapter_at(site).spec.module;
+    std::string module = adapter_at(site).spec.module;
+    if (options_.multimodal_names) module = sites_.plain_name(module);
+    if (options_.multimodal_names.value_or(false)) module = AdapterSites::multimodal_name(module);
     if (!site.has_experts()) return module;
     const std::string own = stacks_ ? site.name : module_path(sites_.parameter(site.parameters[0]).path);
     return module.substr(0, module.rfind('.') + 1) + own.substr(own.rfind('.') + 1);
@@ -154,6 +156,23 @@ class PeftWriter {
     return turned;
   }
 
+  /// PEFT stacks separate experts as it loads them, with their ranks added up. For a family that it has never known
+  /// otherwise, it does that only if the config names the stacks.
+  void name_stacks(std::vector<std::string>& parameters, std::vector<std::string>& others,
+                   std::vector<AdapterSpec>& specs) const {
+    for (const AdapterSite& site : sites_.all()) {
+      if (site.kind != AdapterSite::Kind::stacked || !sites_.parameter(site.parameters[0]).parameter.state().adapter)
+        continue;
+      const std::string part = name_of(site),
+                        name = part.substr(0, part.rfind('.')) + site.name.substr(site.name.rfind('.'));
+      std::erase_if(others, [&](const std::string& other) { return sites_.plain_name(other) == site.name; });
+      parameters.push_back(name);
+      const AdapterSpec& own = adapter_at(site).spec;
+      const std::int64_t rank = own.rank * std::ssize(site.parameters);
+      specs.push_back({as_pattern(name), rank, own.scale() * static_cast<double>(rank)});
+    }
+  }
+
   PeftTargets targets() const {
     std::vector<std::string> modules, parameters, other_modules, other_parameters;
     PeftTargets found;
@@ -172,6 +191,7 @@ class PeftWriter {
       spec.module.insert(std::min(spec.module.rfind("\\."), spec.module.size()), R"(\.\d+)");
       found.allows_rank_stabilized = false;  // When PEFT stacks these experts, it would change their scale.
     }
+    if (!stacks_ && sites_.stacks_experts()) name_stacks(parameters, other_parameters, found.specs);
     // Any parameter of the model could be meant, so the shortest ends are ruled out.
     for (const std::string& name : parameters) other_parameters.push_back(endings_of(name)[0]);
     found.modules = exact_targets(modules, other_modules);

@@ -73,6 +73,7 @@ AdapterSites::AdapterSites(const ParameterList& model) {
   const ParameterList base = without_factors(model);
   parameters_.assign(base.begin(), base.end());
   WeightTable table = own_table(base);
+  stacks_experts_ = table.stacks_experts;
   prefixes_ = std::exchange(table.prefixes, {});
   for (const MappedTensor& tensor : map_tensors(base, table, {TensorCatalog(), /*stack_experts=*/true})) {
     if (tensor.runs.empty()) continue;
@@ -120,6 +121,11 @@ std::string AdapterSites::plain_name(const std::string& module) const {
     if (longest) return prefix.path + module.substr(*longest);
   }
   return module;
+}
+
+std::string AdapterSites::multimodal_name(const std::string& plain) {
+  constexpr std::string_view start = "model.";
+  return plain.starts_with(start) ? "model.language_model." + plain.substr(start.size()) : plain;
 }
 
 const AdapterSite* AdapterSites::find(const std::string& module) const {

@@ -40,6 +40,10 @@ class AdapterSites {
 
   /// `module` without what only some of transformers' classes put before it, such as `language_model.`.
   std::string plain_name(const std::string& module) const;
+  /// A plain name as a multimodal class has it.
+  static std::string multimodal_name(const std::string& plain);
+  /// Whether the family's files stack its experts, so that PEFT has never known them apart.
+  bool stacks_experts() const { return stacks_experts_; }
   /// The site of that name in any spelling, or null.
   const AdapterSite* find(const std::string& module) const;
   /// The adapter that was attached to this very site, or null.
@@ -56,6 +60,7 @@ class AdapterSites {
 
   std::vector<NamedParameter> parameters_;
   std::vector<RenamedPrefix> prefixes_;
+  bool stacks_experts_ = false;
   std::vector<AdapterSite> sites_;
   std::map<std::string, std::size_t> by_name_;
 };

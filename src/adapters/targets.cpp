@@ -48,6 +48,12 @@ std::vector<AdapterSpec> specs_for(const AdapterSites& sites, const LoraOptions&
   for (const AdapterSite& site : sites.all()) {
     if (!std::ranges::all_of(site.parameters, [&](std::size_t index) { return chosen.contains(index); })) continue;
     for (const std::size_t index : site.parameters) chosen.erase(index);
+    if (site.kind == SiteKind::projection) {
+      refuse("LoRA",
+             "PEFT cannot load an adapter on {} alone, since that is a part of one stacked weight. Name the "
+             "other parts too, or leave the experts out",
+             site.name);
+    }
     if (options.dropout > 0 && site.has_experts())
       refuse("LoRA", "dropout is not implemented on experts, such as {}. Leave it out, or name other targets",
              site.name);

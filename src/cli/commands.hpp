@@ -41,6 +41,7 @@ struct ConvertCommand : ModelCommand {
   std::string layout = "per-layer";
   std::optional<std::string> experts;
   bool no_merge = false;
+  std::optional<std::string> names;
 };
 
 struct GenerateCommand : ModelCommand {

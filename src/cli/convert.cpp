@@ -17,6 +17,7 @@ void run_convert(const ConvertCommand& command) {
   ConvertOptions layout{
       .fp8_block = command.fp8_block, .stack_layers = command.layout == "scanned", .merge_adapter = !command.no_merge};
   if (command.experts) layout.stack_experts = *command.experts == "stacked";
+  if (command.names) layout.multimodal_names = *command.names == "multimodal";
 
   Console console;
   const ModelSource source(command.settings, {.reporter = console.reporter()});

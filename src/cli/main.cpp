@@ -77,6 +77,9 @@ void add_convert(CLI::App& command, ConvertCommand& options) {
   command.add_option("--experts", options.experts, "A tensor for each expert, or one for all; by default as they came")
       ->check(CLI::IsMember({"separate", "stacked"}));
   command.add_flag("--no-merge", options.no_merge, "Writes only the adapter, as a PEFT folder")->excludes("--layout");
+  command.add_option("--names", options.names, "The class of transformers' that the adapter's tensors are named for")
+      ->check(CLI::IsMember({"text", "multimodal"}))
+      ->needs("--no-merge");
 }
 
 void add_generate(CLI::App& command, GenerateCommand& options) {

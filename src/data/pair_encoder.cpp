@@ -6,6 +6,7 @@
 
 #include "data/row_shape.hpp"
 #include "runtime/refuse.hpp"
+#include "text/tokenizer/preformatted.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -27,7 +28,7 @@ Json turns_if_any(const Json& cell, bool is_table, const std::string& where) {
   if (is_table && cell.text.starts_with("[{'") && cell.text.ends_with("}]"))
     refuse(where, "\"{}\" is a list as Python prints it, not JSON; write the column with json.dumps", cell.key);
   if (is_list_text) return Json::parse_line(cell.text, where);
-  if (cell.kind != Json::Kind::object) return cell;
+  if (cell.kind != Json::Kind::object) return {cell.kind, cell.text, cell.items};
   Json list = Json::array();
   list.items.push_back(cell);
   return list;
@@ -49,6 +50,8 @@ Ids ids_in(const Json& cell, const std::string& where) {
 /// Without a prompt, the ids that both answers start with are taken for it.
 EncodedPair pair_of_ids(const Json& row, const std::string& where) {
   const Ids prompt = ids_in(column_named(row, "prompt_ids"), where);
+  if (prompt.empty() && !is_blank_cell(column_named(row, "prompt")))
+    refuse(where, R"(has its answers as ids and its prompt as text; give "prompt_ids" too)");
   const std::array answers{ids_in(column_named(row, "chosen_ids"), where),
                            ids_in(column_named(row, "rejected_ids"), where)};
   if (answers[0].empty() || answers[1].empty()) return {.lack = "an answer of it has no ids"};
@@ -67,28 +70,62 @@ EncodedPair pair_of_ids(const Json& row, const std::string& where) {
   return pair;
 }
 
-const std::string& text_of_turn(const Json& turn) { return (turn["content"] ? turn["content"] : turn["value"]).text; }
+/// The texts within a message, whatever its form and the order of its keys, without the space around them.
+void list_words(const Json& value, std::vector<std::string_view>& texts) {
+  if (value.key == "role" || value.key == "from" || value.key == "type") return;
+  const std::string_view text = value.text;
+  if (const std::size_t first = text.find_first_not_of(" \t\r\n"); first != std::string_view::npos)
+    texts.push_back(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
+  for (const Json& item : value.items) list_words(item, texts);
+}
 
-/// Moves the turns that both answers start with to the prompt, which may repeat them already.
-void move_shared_turns(Json& prompt, std::array<Json, 2>& answers) {
-  std::size_t shared = 0;
-  while (shared + 1 < std::min(answers[0].items.size(), answers[1].items.size()) &&
-         answers[0].items[shared].dump() == answers[1].items[shared].dump())
-    ++shared;
-  if (shared == 0) return;
-  const std::span turns = std::span(answers[0].items).first(shared);
-  const std::string last = prompt.items.empty() ? prompt.text : text_of_turn(prompt.items.back());
-  const bool is_repeated = std::ranges::any_of(turns, [&](const Json& turn) { return text_of_turn(turn) == last; });
-  Json all = Json::array();
-  if (!is_repeated) all.items = prompt.items;
-  if (!is_repeated && !prompt.text.empty()) {
-    Json& turn = all.items.emplace_back(Json::object());
+std::vector<std::string_view> words_of(const Json& value) {
+  std::vector<std::string_view> texts;
+  list_words(value, texts);
+  std::ranges::sort(texts);
+  return texts;
+}
+
+bool says_the_same(const Json& a, const Json& b) { return words_of(a) == words_of(b); }
+
+bool is_of_prompt(const Json& turn) {
+  const std::string role = folded_name((turn["role"] ? turn["role"] : turn["from"]).text);
+  return role == "user" || role == "human" || role == "system" || role == "developer";
+}
+
+/// `prompt` and then `turns`, without what the two repeat of each other.
+std::vector<Json> joined_turns(const Json& prompt, std::span<const Json> turns, const std::string& where) {
+  std::vector<Json> all = prompt.items;
+  if (!prompt.text.empty()) {
+    Json& turn = all.emplace_back(Json::object());
     turn.add("role", Json::string("user"));
-    turn.add("content", prompt);
+    turn.add("content", Json::string(prompt.text));
   }
-  all.items.insert(all.items.end(), turns.begin(), turns.end());
-  prompt = std::move(all);
-  for (Json& answer : answers) answer.items.erase(answer.items.begin(), answer.items.begin() + std::ptrdiff_t(shared));
+  if (!std::ranges::search(turns, all, says_the_same).empty()) all.clear();
+  std::size_t repeated = std::min(all.size(), turns.size());
+  while (!std::ranges::equal(std::span(all).last(repeated), turns.first(repeated), says_the_same)) --repeated;
+  if (repeated == 0 && !all.empty() && is_of_prompt(turns[0]) && all.back()["role"].text == "user")
+    refuse(where, "its answers start with another question than its prompt, so it is not clear which they answer");
+  all.insert(all.end(), turns.begin() + std::ptrdiff_t(repeated), turns.end());
+  return all;
+}
+
+/// Moves what comes before the replies from the answers to the prompt.
+void move_shared_turns(Json& prompt, std::array<Json, 2>& answers, const std::string& where) {
+  std::ptrdiff_t shared = 0;
+  while (shared + 1 < std::min(std::ssize(answers[0].items), std::ssize(answers[1].items)) &&
+         says_the_same(answers[0].items[shared], answers[1].items[shared]))
+    ++shared;
+  std::vector<Json> opening;
+  for (Json& answer : answers) {
+    const auto reply = std::find_if_not(answer.items.begin() + shared, answer.items.end(), is_of_prompt);
+    if (reply == answer.items.begin()) continue;
+    if (!opening.empty() && !std::equal(opening.begin(), opening.end(), answer.items.begin(), reply, says_the_same))
+      refuse(where, "its two answers follow different questions, so they cannot be compared");
+    if (opening.empty()) opening.assign(answer.items.begin(), reply);
+    answer.items.erase(answer.items.begin(), reply);
+  }
+  if (!opening.empty()) prompt = {.kind = Json::Kind::array, .items = joined_turns(prompt, opening, where)};
 }
 
 /// The same for texts. The prompt ends before a space or a line break, so that no word is cut.
@@ -97,7 +134,7 @@ void move_shared_text(Json& prompt, std::array<Json, 2>& answers) {
   const auto shared = static_cast<std::size_t>(std::ranges::mismatch(first, answers[1].text).in1 - first.begin());
   std::size_t end = shared == 0 ? std::string::npos : first.find_last_of(" \n", shared - 1);
   if (end == std::string::npos) {
-    end = shared;
+    end = static_cast<unsigned char>(first[0]) < 0x80 ? 0 : shared;                    // Some scripts have no spaces.
     while (end > 0 && (static_cast<unsigned char>(first[end]) & 0xC0) == 0x80) --end;  // Within a character.
   }
   prompt = Json::string(first.substr(0, end));
@@ -105,10 +142,33 @@ void move_shared_text(Json& prompt, std::array<Json, 2>& answers) {
 }
 
 /// Answers that merely start alike would otherwise be trained without their question.
-void require_no_other_prompt(const Json& row, const std::string& where) {
-  for (const char* name : {"question", "instruction", "input", "query", "conversations", "messages"}) {
+void require_no_other_prompt(const Json& row, const Json& prompt, const std::string& where) {
+  for (const Json& column : row.items) {
+    const std::string name = folded_name(column.key);
+    const bool has_words = column.kind == Json::Kind::string || column.kind == Json::Kind::array;
+    if (!has_words || name == "chosen" || name == "rejected" || name == "system" || name == "tools") continue;
+    if (column.items.empty() && prompt.text.find(column.text) != std::string::npos) continue;
+    refuse(where,
+           R"(has "{0}" and no "prompt". If that is the prompt, give --columns prompt={0}. If the answers )"
+           "start with their prompt, give --columns chosen,rejected",
+           column.key);
+  }
+}
+
+/// Alpaca's `input` follows its instruction. Beside another prompt, it is not clear what it is.
+void add_input(const Json& row, const std::string& prompt_name, const Columns& columns, Json& prompt,
+               const std::string& where) {
+  for (const char* name : {"input", "context"}) {
     const Json& column = column_named(row, name);
-    if (!is_blank_cell(column)) refuse(where, R"(has "{0}" and no "prompt"; give --columns prompt={0})", column.key);
+    const auto has_it = [&](std::string_view text) { return text.find(column.text) != std::string_view::npos; };
+    if (column.text.empty() || !columns.input.empty() || std::ranges::any_of(words_of(prompt), has_it)) continue;
+    if (folded_name(prompt_name) == "instruction" && folded_name(column.key) == "input" && prompt.items.empty()) {
+      prompt.text += "\n\n" + column.text;
+    } else if (columns.prompt.empty()) {
+      refuse(where,
+             R"(has "{0}" beside its prompt. Give --columns input={0} to add it, or --columns prompt to leave it out)",
+             column.key);
+    }
   }
 }
 
@@ -153,13 +213,15 @@ EncodedPair PairEncoder::encode_text(const Json& row, const std::string& where, 
   const std::string prompt_name = columns_.prompt.empty() ? "prompt" : columns_.prompt;
   Json prompt = cell(prompt_name);
   std::array answers{cell(header().prompt), cell(header().completion)};
-  if (std::ranges::any_of(answers, is_blank_cell)) return {.lack = "an answer of it is empty"};
   const bool are_texts = answers[0].items.empty() && answers[1].items.empty();
-  const bool is_transcript = are_texts && !has_column(row, prompt_name);
-  if (is_transcript) require_no_other_prompt(row, where);
-  is_transcript ? move_shared_text(prompt, answers) : move_shared_turns(prompt, answers);
-  if (is_blank_cell(prompt) && !has_column(row, prompt_name)) require_no_other_prompt(row, where);
+  const bool is_implied = !has_column(row, prompt_name);
+  is_implied&& are_texts ? move_shared_text(prompt, answers) : move_shared_turns(prompt, answers, where);
+  if (is_implied && prompt.items.empty() && columns_.chosen.empty() && columns_.rejected.empty())
+    require_no_other_prompt(row, prompt, where);
+  if (words_of(answers[0]).empty() || words_of(answers[1]).empty()) return {.lack = "an answer of it is empty"};
   if (is_blank_cell(prompt)) return {.lack = "it has no prompt, and its answers do not start with one"};
+  add_input(row, prompt_name, columns_, prompt, where);
+  const bool is_transcript = are_texts && (is_implied || is_preformatted(as_chat_.tokenizer().parts(), prompt.text));
 
   // Each answer makes an example of its own, with the row's columns that describe the prompt.
   Json example = Json::object();

@@ -26,6 +26,7 @@ std::size_t layer_of(const std::string& path) {
   if (folder == "cpu" || folder == "cuda" || folder == "comm") folder = "back ends";
   if (folder == "pipeline") folder = "nn";
   if (folder == "parameter") folder = "quant";
+  if (folder == "adapters") folder = "train";
   if (folder == "io" || folder == "text") folder = "formats";  // An export holds its tokenizer's files.
   if (folder == "mpi.hpp" || folder == "cuda.hpp") folder = "runtime";
   if (folder == "raw" || folder == "raw.hpp" || folder == "dlpack.hpp") folder = "quant";

@@ -72,7 +72,27 @@ TEST_CASE("An adapter on a preset keeps the base's seed and config, and leaves i
   std::vector<float> trained;
   ModelTrainer(settings, {.hooks = {.on_end = [&](const RunState& run) { trained = logits_of(run.model); }}}).run();
   CHECK(with_model(ModelSource(folder.path().string()), logits_of) == trained);
+  ModelSettings named;
+  named.model = "deepseek3-nano";
+  named.adapter = folder.path().string();
+  CHECK(with_model(ModelSource(named), logits_of) == trained);
   CHECK_THROWS_WITH(loss_after(lora_run("deepseek3-nano", {"--router-bias-rate=0.1"})), says("leaves frozen"));
+}
+
+TEST_CASE("An adapter without a tokenizer of its own has its base's") {
+  const ScratchFolder folder;
+  TrainSettings settings = lora_run("qwen3-tiny", {"--set=num_hidden_layers=1", "--set=vocab_size=4096"});
+  const std::string base = (folder / "base").string(), run = (folder / "run").string();
+  Rank rank;
+  settings.out = base;
+  settings.tokenizer = "data/text";
+  ModelSource(settings).convert(rank, settings);
+  loss_after(lora_run(base, {"--out=" + run}));
+  fs::remove(folder / "run/tokenizer.json");
+  CHECK(ModelSource(run).tokenizer().encode("Some words") == ModelSource(base).tokenizer().encode("Some words"));
+  settings.out = (folder / "merged").string();
+  ModelSource(run).convert(rank, settings);
+  CHECK(has_tokenizer(folder / "merged"));
 }
 
 TEST_CASE("Adapters learn under recipes, in bfloat16, with Muon, and with dropout in a pipeline") {

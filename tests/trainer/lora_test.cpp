@@ -135,7 +135,7 @@ TEST_CASE("Targets choose modules as PEFT names them, and must match") {
   CHECK(factors_for({"in_proj_qkv"}) == 3 * 4);  // Three layers have one A and three parts of B.
   CHECK(factors_for({"experts"}) == 4 * 5);
   CHECK(factors_for({"experts.gate_proj", "experts.up_proj"}) == 4 * 3);
-  CHECK(factors_for({"experts.up_proj"}) == 4 * 2);
+  CHECK_THROWS_WITH(factors_for({"experts.up_proj"}), says("Name the other parts too"));
   CHECK_THROWS_WITH(factors_for({"q_proj", "v_prj"}), says("'v_prj' matches no linear layer") && says("v_proj"));
   CHECK_THROWS_WITH(factors_for({"lm_head"}), says("matches no linear layer"));
 

@@ -59,7 +59,8 @@ TEST_CASE("PEFT's adapters give PEFT's logits, also when written again or merged
     return ModelSource(*output.out);
   };
   CHECK(error_of(converted("again", {.merge_adapter = false})) < 2e-4);
-  CHECK(error_of(converted("apart", {.stack_experts = false, .merge_adapter = false})) < 2e-4);
+  CHECK(error_of(converted("apart", {.stack_experts = false, .merge_adapter = false, .multimodal_names = true})) <
+        2e-4);
   const ModelSource merged = converted("merged", {});
   CHECK_FALSE(merged.has_adapter());
   CHECK(error_of(merged) < 2e-4);

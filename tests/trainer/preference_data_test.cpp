@@ -37,13 +37,29 @@ TEST_CASE("One set of pairs gives the same ids in any of its forms") {
   CHECK(scored_in(expected)[1].starts_with("No"));
   for (const std::string& text :
        {R"({"prompt": [)" + user + R"(], "chosen": [)" + good + R"(], "rejected": )" + bad + "}", "{" + whole,
-        R"({"prompt": "Hi?", )" + whole, "\xEF\xBB\xBF[\r\n{\"prompt\": [" + user + "], " + whole + "]\r\n"})
+        R"({"prompt": "Hi?\n", )" + whole,
+        R"({"prompt": "Hi?", "chosen": [)" + user + "," + good + R"(], "rejected": "No"})",
+        R"({"chosen": [)" + user + "," + good + R"(], "rejected": [{"content": "Hi? ", "role": "user"}, )" + bad + "]}",
+        "\xEF\xBB\xBF[\r\n{\"prompt\": [" + user + "], " + whole + "]\r\n"})
     CHECK(pairs_in(text, as_bytes(true)).fingerprint() == expected.fingerprint());
   CHECK(pairs_in("Prompt;Chosen;Rejected\r\nHi?;Yes;No\r\n", as_bytes(true), "pairs.csv").fingerprint() ==
         expected.fingerprint());
   DataOptions named = as_bytes(true);
   named.text.columns = Columns::parse("prompt=q,chosen=a,rejected=b");
   CHECK(pairs_in(R"({"q": "Hi?", "a": "Yes", "b": "No"})", named).fingerprint() == expected.fingerprint());
+
+  const auto ids_of = [](const std::string& text, const char* columns = "") {
+    DataOptions options = as_bytes(true);
+    options.text.columns = Columns::parse(columns);
+    return pairs_in(text, options).fingerprint();
+  };
+  const std::string answers = R"("chosen": "Yes", "rejected": "No"})";
+  CHECK(ids_of(R"({"prompt": [{"role": "system", "content": "Be brief."}, )" + user + "], " + whole) ==
+        ids_of(R"({"system": "Be brief.", "prompt": "Hi?", )" + answers));
+  CHECK(ids_of(R"({"instruction": "Add", "input": "1 2", )" + answers, "prompt=instruction") ==
+        ids_of(R"({"prompt": "Add\n\n1 2", )" + answers));
+  CHECK_THROWS_WITH(ids_of(R"({"prompt": "Add", "input": "1 2", )" + answers), says("--columns input=input"));
+  CHECK_THROWS_WITH(ids_of(R"({"prompt": "Other?", )" + whole), says("another question"));
 }
 
 TEST_CASE("Only the answers are scored") {
@@ -67,8 +83,8 @@ TEST_CASE("Bad pairs are named, and few may be left out") {
   CHECK(pairs_in(four + lengthy, brief).pairs() == 4);
   CHECK_THROWS_WITH(pairs_in(lengthy, brief), says("needs --seq"));
   CHECK_THROWS_WITH(pairs_in(fine + R"({"text": "a"})"), says("line 2: DPO needs"));
-  CHECK_THROWS_WITH(pairs_in(R"({"question": "a", "chosen": "The b", "rejected": "The c"})"),
-                    says("--columns prompt=question"));
+  CHECK_THROWS_WITH(pairs_in(R"({"problem": "1 + 1?", "chosen": "The b", "rejected": "The c"})"),
+                    says("--columns prompt=problem"));
   CHECK_THROWS_WITH(pairs_in(R"({"prompt_ids": [1], "chosen_ids": [257], "rejected_ids": [1]})"),
                     says("outside the vocabulary"));
   CHECK_THROWS_WITH(pairs_in("Some prose.", as_bytes(), "a.txt"), says("DPO needs JSON"));

@@ -42,6 +42,9 @@ struct AdapterSaveOptions {
   DType dtype = DType::float32;  ///< float32, bfloat16 or float16.
   /// One pair of tensors for all of a layer's experts, or one for each. By default they are stacked if they can be.
   std::optional<bool> stack_experts{};
+  /// Whether names have `language_model.`, as transformers' multimodal classes need. By default they are as they were
+  /// read, or for a new adapter as `AutoModelForCausalLM` needs them.
+  std::optional<bool> multimodal_names{};
   bool replace_model = false;  ///< Lets it take the place of a whole model that the folder has.
   /// As in `SaveOptions`.
   std::function<void(const std::filesystem::path& folder)> add_files{};

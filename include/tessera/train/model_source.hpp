@@ -47,6 +47,7 @@ struct ConvertOptions {
   std::optional<bool> stack_experts{};      ///< As in `SaveOptions`.
   bool stack_layers = false;                ///< As in `SaveOptions`.
   bool merge_adapter = true;                ///< If not, only the source's adapter is written, as a PEFT folder.
+  std::optional<bool> multimodal_names{};   ///< For that, as in `AdapterSaveOptions`.
 };
 
 /// What `ModelSource::convert` wrote.
@@ -122,8 +123,7 @@ class ModelSource {
   SaveSummary save(const LanguageModel& model, const std::filesystem::path& folder) const;
   /// Exports the adapter of `model` as a PEFT folder that names this base, with the tokenizer and the chat template.
   /// `save` would merge it instead. Every rank must call it.
-  void save_adapter(const LanguageModel& model, const ExportSettings& output,
-                    std::optional<bool> stack_experts = {}) const;
+  void save_adapter(const LanguageModel& model, const ExportSettings& output, const ConvertOptions& layout = {}) const;
   /// Exports the source's own weights, with its adapter merged. They pass through memory a tensor at a time. Every rank
   /// must call it.
   Conversion convert(Rank& rank, const ExportSettings& output, const ConvertOptions& options = {}) const;

@@ -49,7 +49,7 @@ std::string base_fingerprint(const SourceState& source) {
 }
 
 AdapterRecord record_of_base(const SourceState& source) {
-  return {base_name(source), base_fingerprint(source), source.weights_seed(), source.config.json()};
+  return {base_name(source), base_fingerprint(source), source.weights_seed(), source.place.overrides(source.settings)};
 }
 
 void check_base(const SourceState& source) {

@@ -23,9 +23,10 @@ std::optional<AdapterRecord> AdapterRecord::read(const std::filesystem::path& fo
   const std::optional<std::uint64_t> seed = parse_number<std::uint64_t>(root["seed"].text);
   if (root["version"].as_integer() > adapter_record_version)
     refuse(file, "has the version {}, and this tessera reads up to {}", root["version"].text, adapter_record_version);
-  if (root["format"].text != adapter_record_format || !seed || !root["config"])
+  if (root["format"].text != adapter_record_format || !seed)
     refuse(file, "is not the record that tessera writes. Without it, the folder still loads with --adapter.");
-  AdapterRecord record{root["base"].text, root["fingerprint"].text, *seed, root["config"].text};
+  AdapterRecord record{root["base"].text, root["fingerprint"].text, *seed, {}};
+  for (const Json& assignment : root["set"].items) record.overrides.push_back(assignment.text);
   for (const Json& module : root["modules"].items) {
     record.modules.push_back({module.key, module["rank"].as_integer().value_or(0),
                               module["alpha"].as_number().value_or(0), module["rank_stabilized"].text == "true",
@@ -41,7 +42,8 @@ void AdapterRecord::write(const std::filesystem::path& folder) const {
   root.add("base", Json::string(base));
   root.add("fingerprint", Json::string(fingerprint));
   root.add("seed", Json::string(std::to_string(seed)));
-  root.add("config", Json::string(config));
+  root.add("set", Json::array());
+  for (const std::string& assignment : overrides) root.member("set").items.push_back(Json::string(assignment));
   for (const AdapterSpec& spec : modules) {
     Json module = Json::object();
     module.add("rank", Json::integer(spec.rank));

@@ -16,7 +16,7 @@ struct AdapterRecord {
   std::string base;                    ///< As `--model` would name it from any folder.
   std::string fingerprint;             ///< Of the base's weights.
   std::uint64_t seed = 0;              ///< Of those, if they are random.
-  std::string config;                  ///< The JSON that the base ran with, which `--set` may have changed.
+  std::vector<std::string> overrides;  ///< What `--set` changed in the base's config.
   std::vector<AdapterSpec> modules{};  ///< In a checkpoint, which has no PEFT files to tell.
 
   /// None if the folder has no such file. A later version is an `InputError`.

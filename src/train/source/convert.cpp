@@ -74,7 +74,7 @@ SaveSummary ModelSource::save(const LanguageModel& model, const std::filesystem:
 }
 
 void ModelSource::save_adapter(const LanguageModel& model, const ExportSettings& output,
-                               std::optional<bool> stack_experts) const {
+                               const ConvertOptions& layout) const {
   detail::require_apart_from_base(*state_, *output.out);
   ExportExtras extras(model.rank(), *this, output);
   extras.facts.untrained = false;
@@ -82,7 +82,8 @@ void ModelSource::save_adapter(const LanguageModel& model, const ExportSettings&
   if (amax_histories(model).size() > 0) extras.facts.delayed_ranges = detail::delayed_ranges_of(model);
   const detail::AdapterRecord base = detail::record_of_base(*state_);
   AdapterSaveOptions how = detail::adapter_save_options(output, extras.companions, extras.facts, base);
-  how.stack_experts = stack_experts;
+  how.stack_experts = layout.stack_experts;
+  how.multimodal_names = layout.multimodal_names;
   tessera::save_adapter(model, *output.out, how);
 }
 
@@ -96,9 +97,10 @@ Conversion ModelSource::convert(Rank& rank, const ExportSettings& output, const 
   const auto model = model_to_convert(rank, *this);
   if (adapter) adapter->load(*model);
   if (!options.merge_adapter) {
-    save_adapter(*model, output, options.stack_experts);
+    save_adapter(*model, output, options);
     return {adapter_parameters(*model).weight_count()};
   }
+  if (state_->place.is_adapters_base) detail::require_apart_from_base(*state_, *output.out);
   ExportExtras extras(rank, *this, output);
   state_->explain_weights(rank);
   extras.facts.untrained = start() == Start::from_scratch && !adapter;

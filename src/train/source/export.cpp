@@ -52,10 +52,9 @@ CompanionFiles companions_of(const ModelSource& source, const ExportSettings& ou
                              const std::optional<Checkpoint>& checkpoint) {
   const SourceState& state = SourceState::of(source);
   CompanionFiles files = source.folder() ? CompanionFiles(*source.folder()) : CompanionFiles();
-  if (const auto& adapter = state.place.adapter; adapter && adapter->record()) {
-    files = CompanionFiles(adapter->folder());
-  } else if (adapter && adapter->has_own_text()) {
-    files.take_tokenizer(adapter->folder());
+  if (const auto& adapter = state.place.adapter) {
+    if (adapter->has_own_text()) files.drop_tokenizer();
+    files.continue_from(CompanionFiles(adapter->folder()));
   }
   if (checkpoint) files.continue_from(CompanionFiles(checkpoint->path()));
   state.text->apply_to(files);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
 #include "hub/variables.hpp"
@@ -54,8 +56,6 @@ ModelPlace base_of(const StoredAdapter& adapter, const ModelSettings& settings, 
     refuse(adapter.folder(), "is an adapter for {}, which is an adapter too. {}", name, remedy);
   place.adapter = adapter;
   place.is_adapters_base = true;
-  if (const auto& record = adapter.record())
-    place.config = ModelConfig::parse(record->config, adapter.folder() / model_files::adapter_record);
   return place;
 }
 
@@ -86,6 +86,14 @@ ModelPlace find_model(const ModelSettings& settings, const SourceOptions& option
     place.adapter.emplace(is_folder(adapter) ? newest_for("--adapter", adapter, settings, options)
                                              : std::filesystem::path(adapter));
   return place;
+}
+
+std::vector<std::string> ModelPlace::overrides(const ModelSettings& settings) const {
+  std::vector<std::string> all =
+      adapter && adapter->record() ? adapter->record()->overrides : std::vector<std::string>();
+  std::erase_if(all, [&](const std::string& own) { return std::ranges::count(*settings.overrides, own) > 0; });
+  all.insert(all.end(), settings.overrides->begin(), settings.overrides->end());
+  return all;
 }
 
 ModelConfig preset_named(const std::string& model, const SourceOptions& options) {

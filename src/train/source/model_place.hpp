@@ -24,8 +24,9 @@ struct ModelPlace {
   std::string name{};  ///< What those were found by: `--model`, or the base of the adapter that it names.
   std::optional<StoredAdapter> adapter{};
   bool is_adapters_base = false;
-  std::optional<ModelConfig> config{};  ///< That which such a base ran with, if the adapter has a record of it.
 
+  /// Those that the adapter was trained under, and then the settings'.
+  std::vector<std::string> overrides(const ModelSettings& settings) const;
   /// Where the tokenizer and the chat template are.
   std::optional<std::filesystem::path> text_folder() const {
     return adapter && adapter->has_own_text() ? adapter->folder() : folder;

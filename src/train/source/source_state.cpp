@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "formats/file.hpp"
+#include "formats/model_files.hpp"
 #include "formats/weights/merged_rows.hpp"
 #include "tessera/formats/weight_folder.hpp"
 #include "tessera/models/presets.hpp"
@@ -37,10 +39,8 @@ ModelConfig own_config(const ModelSettings& settings, const ModelPlace& place, c
 
 ModelConfig config_at(const ModelSettings& settings, const ModelPlace& place, const SourceOptions& options) {
   if (options.own_model) return own_config(settings, place, *options.own_model);
-  const ModelConfig config = place.config   ? *place.config
-                             : place.folder ? ModelConfig::read(*place.folder)
-                                            : preset_named(place.name, options);
-  return options.registry.with_settings(config, *settings.overrides);
+  const ModelConfig config = place.folder ? ModelConfig::read(*place.folder) : preset_named(place.name, options);
+  return options.registry.with_settings(config, place.overrides(settings));
 }
 
 ModelFacts facts_at(const ModelPlace& place) {
@@ -123,13 +123,14 @@ bool SourceState::stores_all(const LanguageModel& model) const {
 }
 
 bool SourceState::sets_stop_ids() const {
-  return std::ranges::any_of(*settings.overrides, [](const std::string& assignment) {
+  return std::ranges::any_of(place.overrides(settings), [](const std::string& assignment) {
     return assignment.find("eos_token_id=") != std::string::npos;
   });
 }
 
 std::vector<std::int32_t> SourceState::stop_ids() const {
-  const auto folder = place.adapter && place.adapter->record() ? place.adapter->folder() : place.folder;
+  const bool has_own = place.adapter && entry_exists(place.adapter->folder() / model_files::generation_config);
+  const auto folder = has_own ? place.adapter->folder() : place.folder;
   return !folder || sets_stop_ids() ? config.end_of_sequence_ids() : read_stop_ids(*folder, config);
 }
 

@@ -5,6 +5,7 @@
 #include "formats/model_files.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/train/lora.hpp"
+#include "train/run/newest_model.hpp"
 #include "train/source/source_state.hpp"
 
 namespace tessera::detail {
@@ -20,7 +21,8 @@ StoredAdapter::StoredAdapter(const std::filesystem::path& folder)
     : folder_(folder),
       checkpoint_(Checkpoint::is_at(folder) ? std::optional(Checkpoint(folder)) : std::nullopt),
       record_(AdapterRecord::read(folder)),
-      peft_(checkpoint_ ? nullptr : std::make_shared<PeftReader>(folder)) {
+      peft_(checkpoint_ ? nullptr : std::make_shared<PeftReader>(folder)),
+      reads_bytes_(record_ && facts_of(folder).reads_bytes) {
   if (checkpoint_ && !record_) refuse(folder, "is a checkpoint of a whole model, not of an adapter");
 }
 
@@ -28,8 +30,8 @@ StoredAdapter::StoredAdapter(const std::filesystem::path& folder)
 std::string StoredAdapter::base() const { return peft_ ? peft_->config().base_model() : record_.value().base; }
 
 bool StoredAdapter::has_own_text() const {
-  return record_ || entry_exists(folder_ / model_files::tokenizer) ||
-         entry_exists(folder_ / model_files::sentencepiece);
+  return entry_exists(folder_ / model_files::tokenizer) || entry_exists(folder_ / model_files::sentencepiece) ||
+         reads_bytes_;
 }
 
 void StoredAdapter::attach(const ParameterList& model) const {

@@ -25,7 +25,7 @@ class StoredAdapter {
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
   /// The name of the model that it adapts. Empty if it names none.
   std::string base() const;
-  /// Whether the folder's tokenizer and chat template take the place of the base's.
+  /// Whether the folder has a tokenizer, or was trained on bytes. The base's tokenizer is then not used.
   bool has_own_text() const;
 
   /// Attaches factors without values.
@@ -38,6 +38,7 @@ class StoredAdapter {
   std::optional<Checkpoint> checkpoint_;
   std::optional<AdapterRecord> record_;
   std::shared_ptr<const PeftReader> peft_;  ///< Null for a checkpoint.
+  bool reads_bytes_;
 };
 
 }  // namespace tessera::detail

@@ -42,6 +42,9 @@ TextChoice::TextChoice(const ModelSettings& settings, const ModelPlace& place, c
   } else if (model_folder_ && has_tokenizer(*model_folder_)) {
     tokenizer_path_ = model_folder_;
   }
+  if (place.adapter && !place.adapter->has_own_text()) {
+    if (auto own = find_chat_template(place.adapter->folder())) templates_ = std::move(own);
+  }
   if (settings.chat_template->empty()) return;
   const std::string& name = *settings.chat_template;
   templates_ = {TemplateSource{name == "chatml" ? chatml_for(tokenizer()) : read_file(name), name}};

@@ -8,6 +8,7 @@
 #include "runtime/parse_number.hpp"
 #include "tessera/data/describe.hpp"
 #include "train/run/newest_model.hpp"
+#include "train/source/adapter_base.hpp"
 #include "train/source/export.hpp"
 #include "train/trainer/loader.hpp"
 #include "train/trainer/preference_learning.hpp"
@@ -165,6 +166,8 @@ RunInputs open_run(TrainSettings chosen, TrainerOptions options) {
   }
   if (!resumed || settings.validation.given()) require_validation_apart(settings, resumed.has_value(), reporter);
   require_log_destinations(settings);
+  if (!settings.out->empty() && (source.has_adapter() || describes_adapter(settings)))
+    require_apart_from_base(SourceState::of(source), *settings.out);
 
   RunInputs run{std::move(settings), std::move(options), source};
   if (!run.settings.out->empty()) run.companions = companions_of(source, run.settings, resumed);

@@ -13,6 +13,7 @@
 #include "train/run/newest_model.hpp"
 #include "train/source/export.hpp"
 #include "train/trainer/loop.hpp"
+#include "train/trainer/run_adapter.hpp"
 #include "train/trainer/stop_signals.hpp"
 
 namespace tessera {
@@ -124,6 +125,9 @@ void announce(const Run& run) {
   } else if (settings.pipeline_schedule.given() || settings.pipeline_cuts.given()) {
     run.note("the --pipeline options have no effect, since the mesh has no `stage`");
   }
+  for (const std::string& text :
+       is_adapted ? adapter_notes(run.model(), run.inputs().source, settings) : std::vector<std::string>())
+    run.note(text);
   run.note_quantization();
   if (settings.out->empty()) run.note("without --out, nothing that this run learns is kept");
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "data/mounts.hpp"
 #include "formats/output/places.hpp"
 #include "runtime/environment.hpp"
 #include "tessera/runtime/error.hpp"
@@ -24,11 +25,20 @@ std::optional<std::filesystem::path> users_cache() {
   return home.is_absolute() ? std::optional(home / ".cache" / "tessera") : std::nullopt;
 }
 
+/// Whether the name goes on with numbers and ends with a key. The user's files, and the index of a file that is called
+/// "tokenized-1.npy", may start in the same way.
+bool is_of_family(std::string_view name, std::string_view family) {
+  constexpr std::size_t key_digits = 16;
+  return name.starts_with(family) &&
+         name.find_first_not_of("0123456789abcdef-", family.size()) == std::string_view::npos &&
+         name.size() > family.size() + key_digits && name.size() - name.rfind('-') == key_digits + 1;
+}
+
 bool make_ready(const std::filesystem::path& folder) {
   try {
     require_unprotected(folder);
     make_folder(folder);
-    return true;
+    return !has_local_locks(folder);  // Each host would rewrite and remove the file that the others read.
   } catch (const Error&) {
     return false;
   }
@@ -64,7 +74,7 @@ void FindingsStore::remove_leftovers(const Place& place) {
   for (std::filesystem::directory_iterator entry(place.folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (name.starts_with(place.family) && !(place.life.is_kept && name.starts_with(place.stem)))
+    if (is_of_family(name, place.family) && !(place.life.is_kept && name.starts_with(place.stem)))
       remove_unused_findings(entry->path());
   }
 }
@@ -87,7 +97,7 @@ Findings FindingsStore::once(std::uint64_t key, const std::function<Findings()>&
 
 void remove_shared_findings(const std::filesystem::path& folder) {
   for (const std::string& name : list_folder(folder)) {
-    if (name.starts_with(job_findings_prefix)) remove_unused_findings(folder / name);
+    if (is_of_family(name, job_findings_prefix)) remove_unused_findings(folder / name);
   }
 }
 

@@ -1,15 +1,35 @@
 #include "data/shared_text.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "data/byte_stream.hpp"
 #include "data/id_file.hpp"
 #include "runtime/hash.hpp"
 #include "runtime/parse_number.hpp"
 #include "text/tokenizer/chat_encoder.hpp"
+#include "text/tokenizer/parts.hpp"
 
 namespace tessera::detail {
 namespace {
+
+/// `Tokenizer::fingerprint` is of the vocabulary alone, which a base model shares with its instruct model.
+std::uint64_t rules_fingerprint(const Tokenizer& tokenizer) {
+  const TokenizerParts& parts = tokenizer.parts();
+  std::uint64_t hash = tokenizer.fingerprint();
+  if (parts.is_bytes) return hash;
+  // What the settings beside its file decide.
+  for (const auto& [role, text] : parts.named) hash = hash_text(hash, fmt::format("{}={}\n", role, text));
+  for (const auto& token : parts.tokens) hash = hash_step(hash, token.special ? 1 : 0);
+  for (const SplitStage& stage : parts.stages) hash = hash_step(hash, static_cast<std::uint64_t>(stage.prefix));
+  hash = hash_text(hash, fmt::format("{} {} {}", fmt::join(parts.prefix, ","), fmt::join(parts.suffix, ","),
+                                     parts.normalizers.size()));
+  try {
+    return hash_text(hash, read_file(parts.origin));
+  } catch (const InputError&) {
+    return hash_text(hash, parts.origin);  // It may have been removed since it was read.
+  }
+}
 
 /// A template that cannot be read matters only to chats, which then fail.
 std::uint64_t template_fingerprint(const TextOptions& options) {
@@ -26,13 +46,13 @@ std::uint64_t key_of(const std::vector<std::filesystem::path>& texts, const Data
   const TextOptions& text = options.text;
   const Columns& columns = text.columns;
   std::uint64_t key = hash_text(
-      hash_step(text.tokenizer().fingerprint(), template_fingerprint(text)),
+      hash_step(rules_fingerprint(text.tokenizer()), template_fingerprint(text)),
       fmt::format("{} {} {} {} {} {}\n{}\n{}\n{}\n{}\n{}\n{}", checks_of(options), text.chat.special_tokens,
                   text.chat.thinking ? int{*text.chat.thinking} : -1, text.format ? static_cast<int>(*text.format) : -1,
                   text.max_left_out, columns.text, columns.messages, columns.prompt, columns.input, columns.completion,
                   columns.system, columns.tools));
   for (const std::filesystem::path& path : texts)
-    key = hash_step(hash_text(key, path.string()), IdFile(InputFile(path)).stamp());
+    key = hash_step(hash_text(key, std::filesystem::absolute(path).string()), IdFile(InputFile(path)).stamp());
   return key;
 }
 

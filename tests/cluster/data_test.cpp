@@ -5,6 +5,8 @@
 #include <future>
 #include <random>
 
+#include "data/mounts.hpp"
+#include "formats/file.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 #include "text/rows_of.hpp"
@@ -232,7 +234,7 @@ TEST_CASE("A job removes what a killed one left, and uses no file that others ca
     const TokenData data = TokenData::open(text, for_processes(2));
     name = hidden_in(folder.path()).at(0);
     fs::copy_file(name, aside / "left");
-    fs::copy_file(name, folder / ".tokenized-of-another-text");
+    fs::copy_file(name, folder / ".tokenized-0-0123456789abcdef");
     TokenData::open(folder.write("more.jsonl", random_documents(1'200'000, 200)), for_processes(2));
     CHECK(hidden_in(folder.path()) == std::vector{name});
   }
@@ -240,6 +242,69 @@ TEST_CASE("A job removes what a killed one left, and uses no file that others ca
   fs::permissions(name, fs::perms::others_read, fs::perm_options::add);
   const TokenData data = TokenData::open(text, for_processes(2));
   CHECK(hidden_in(home / "tessera").size() == 1);
+}
+
+TEST_CASE("A job removes no hidden file that is merely named like its own") {
+  const ScratchFolder folder;
+  const fs::path text = folder.write("chats.jsonl", random_examples()), file = folder / "tokenized-chats.tokens";
+  write_tokens({text}, {}, file);
+  TokenData::open(file, for_processes(1));
+  fs::permissions(folder.write(".tokenized-2024-01", "notes"), fs::perms::owner_read | fs::perms::owner_write);
+  const std::size_t before = hidden_in(folder.path()).size();
+  REQUIRE(before > 1);
+  TokenData::open(text, for_processes(2));
+  CHECK(hidden_in(folder.path()).size() == before);
+}
+
+TEST_CASE("Two jobs share no ids if their tokenizers have only the vocabulary in common") {
+  const ScratchFolder folder, other;
+  const fs::path text = folder.write("rows.jsonl", random_documents(1'100'000, 300));
+  Json rules = Json::read("data/text/tokenizer.json");
+  const bool ends_otherwise = GENERATE(true, false);  // As an instruct model does, beside its base.
+  if (!ends_otherwise) {
+    Json model = rules["model"];
+    model.set("merges", Json::parse("[]", ""));
+    rules.set("model", model);
+  }
+  other.write("tokenizer_config.json",
+              ends_otherwise ? R"({"eos_token": "<|im_end|>"})" : R"({"eos_token": "<|endoftext|>"})");
+  other.write("tokenizer.json", ends_otherwise ? detail::read_file("data/text/tokenizer.json") : rules.dump());
+  const Tokenizer tokenizer = Tokenizer::read(other.path());
+  REQUIRE(tokenizer.fingerprint() == small_tokenizer().fingerprint());
+
+  DataOptions options = with_tokenizer(64);
+  options.processes = 2;
+  const TokenData first = TokenData::open(text, options);
+  options.text.tokenizer = [&] { return tokenizer; };
+  CHECK(TokenData::open(text, options).fingerprint() != first.fingerprint());
+}
+
+TEST_CASE("Two jobs share no ids if their texts have only the name, size and time in common") {
+  const ScratchFolder one, two, shared;
+  const fs::path first = one.write("a.txt", std::string(1 << 20, 'a'));
+  fs::last_write_time(two.write("a.txt", std::string(1 << 20, 'b')), fs::last_write_time(first));
+  const auto open_in = [&](const ScratchFolder& folder) {
+    const fs::path before = fs::current_path();
+    fs::current_path(folder.path());
+    TokenData data = TokenData::open("a.txt", {.vocabulary = 256, .shared_folder = shared.path()});
+    fs::current_path(before);
+    return data;
+  };
+  const TokenData of_one = open_in(one);
+  CHECK(open_in(two).fingerprint() != of_one.fingerprint());
+}
+
+TEST_CASE("File systems whose locks stay on one host are told by their mounts") {
+  const auto is_local = [](const std::string& mount) {
+    return detail::mount_has_local_locks("36 25 0:53 / /data rw,relatime shared:1 - " + mount);
+  };
+  CHECK(is_local("nfs nas:/data rw,vers=3,hard,nolock,proto=tcp,local_lock=all"));
+  CHECK(is_local("lustre 10.0.0.1@tcp:/fs rw,localflock"));
+  CHECK(is_local("beegfs beegfs_nodev rw"));
+  CHECK(is_local("fuse.sshfs me@nas:/data rw,user_id=0"));
+  CHECK_FALSE(is_local("nfs4 nas:/nolock rw,vers=4.2,hard,local_lock=none"));
+  CHECK_FALSE(is_local("lustre 10.0.0.1@tcp:/fs rw,flock"));
+  CHECK_FALSE(is_local("ext4 /dev/sda1 rw"));
 }
 
 TEST_CASE("Every process of a job is told of a fault in the text, and nothing stays") {

@@ -22,6 +22,7 @@
 #include "tessera/models/create_model.hpp"
 #include "tessera/models/deepseek.hpp"
 #include "tessera/models/dense.hpp"
+#include "tessera/models/gemma3.hpp"
 #include "tessera/models/hybrid.hpp"
 #include "tessera/models/presets.hpp"
 #include "tessera/models/qwen3_custom_moe.hpp"

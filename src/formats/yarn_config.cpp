@@ -15,7 +15,8 @@ std::optional<double> amplitude_from_attn_factor(const ModelConfig& config, cons
 }
 
 void spell_out_yarn_amplitude(ModelConfig& config) {
-  for (const char* name : {"rope_scaling", "rope_parameters"}) {
+  for (const char* name :
+       {"rope_scaling", "rope_parameters", "rope_parameters.full_attention", "rope_parameters.sliding_attention"}) {
     const std::string section = config.text_key(name);
     if (!config.contains(section + ".attn_factor") || config.contains(section + ".attention_factor")) continue;
     if (config.get<std::string>(section + ".rope_type", config.get<std::string>(section + ".type", "")) != "yarn")

@@ -55,9 +55,10 @@ void read_heads(const ModelConfig& config, const DenseDialect& dialect, DenseCon
   }
 }
 
-std::optional<std::int64_t> read_padding_id(const ModelConfig& config, std::int64_t vocab_size) {
+std::optional<std::int64_t> read_padding_id(const ModelConfig& config, const DenseDialect& dialect,
+                                            std::int64_t vocab_size) {
   const auto id = config.find<std::int64_t>("pad_token_id");
-  if (!id) return std::nullopt;
+  if (!id) return is_null(config, "pad_token_id") ? std::nullopt : dialect.padding_id;
   if (*id < -vocab_size || *id >= vocab_size) config.refuse("pad_token_id", "it is outside the vocabulary");
   return *id < 0 ? *id + vocab_size : *id;  // PyTorch counts a negative id from the end.
 }
@@ -86,8 +87,9 @@ void check_architecture(const ModelConfig& config, const DenseDialect& dialect) 
   }
   detail::read_fp8_config(config);  // Refuses every other quantization.
   if (!config.keys("per_layer_config").empty()) config.refuse("per_layer_config", "all layers must be alike");
-  const auto activation = config.get<std::string>("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") config.refuse("hidden_act", "only silu is implemented");
+  const auto activation = config.find<std::string>(dialect.activation_key);
+  if (activation && std::ranges::count(dialect.activations, *activation) == 0)
+    config.refuse(dialect.activation_key, fmt::format("only {} is implemented", dialect.activations.at(0)));
   if (!dialect.may_have_mlp_bias && config.get<bool>("mlp_bias", false)) {
     config.refuse("mlp_bias", "this family's feed-forward blocks have no biases");
   }
@@ -106,11 +108,11 @@ DenseConfig read_dense_config(const ModelConfig& config, const DenseDialect& dia
   base.norm_epsilon = static_cast<float>(config.get_in_range<double>("rms_norm_eps", 1e-6, 1e-30, 1));
   base.initializer_range = static_cast<float>(config.get_in_range<double>("initializer_range", 0.02, 0, 1));
   base.qk_norm = dialect.qk_norm;
-  base.padding_id = read_padding_id(config, base.vocab_size);
-  base.tied_head = config.get<bool>("tie_word_embeddings", false);
+  base.padding_id = read_padding_id(config, dialect, base.vocab_size);
+  base.tied_head = config.get<bool>("tie_word_embeddings", dialect.ties_head);
   base.attention_bias = config.get<bool>("attention_bias", false);
   base.mlp_bias = config.get<bool>("mlp_bias", false);
-  base.rope = read_rope(config, base.max_positions, dialect.rope_keys);
+  base.rope = read_rope(config, base.max_positions, dialect.rope_keys, dialect.rope);
   check_attention(config, dialect, base);
   return base;
 }
@@ -130,6 +132,36 @@ void require_no_window(const ModelConfig& config, const DenseConfig& base) {
 
 bool switches_on_window(const ModelConfig& config) {
   return config.get<bool>("use_sliding_window", false) && !is_null(config, "sliding_window");
+}
+
+std::optional<std::int64_t> read_sliding_window(const ModelConfig& config) {
+  if (is_null(config, "sliding_window")) return std::nullopt;
+  return read_size(config, "sliding_window", 4096, detail::max_context);
+}
+
+std::vector<std::optional<std::int64_t>> read_windows(const ModelConfig& config, std::int64_t layers,
+                                                      std::optional<std::int64_t> window,
+                                                      const std::function<bool(std::int64_t layer)>& slides) {
+  const auto types = config.find<Keys>("layer_types");
+  for (const std::string& type : types.value_or(Keys())) {
+    if (type != "full_attention" && type != "sliding_attention") {
+      config.refuse("layer_types",
+                    fmt::format("only full_attention and sliding_attention are implemented, not {}", type));
+    }
+    if (type == "sliding_attention" && !window)
+      config.refuse("layer_types", "sliding_attention needs a sliding_window that is in use");
+  }
+  std::vector<std::optional<std::int64_t>> windows(layers);
+  for (std::int64_t layer = 0; layer < layers; ++layer) {
+    if (types ? types->at(layer) == "sliding_attention" : slides(layer)) windows[layer] = window;
+  }
+  if (std::ranges::none_of(windows, [](const auto& own) { return own.has_value(); })) windows.clear();
+  return windows;
+}
+
+void drop_layer_types_for(ModelConfig& config, std::string_view path, const Keys& keys) {
+  if (std::ranges::any_of(keys, [&](const std::string& key) { return path == config.text_key(key); }))
+    config.erase(config.text_key("layer_types"));
 }
 
 void check_model_size(const ModelConfig& config, const DenseConfig& base, const FurtherSizes& further) {
@@ -167,7 +199,8 @@ ModelDescription describe_dense(FamilyConfig config, const DenseConfig& base) {
   return {.config = std::move(config),
           .vocab_size = base.vocab_size,
           .layers = base.layers,
-          .max_positions = base.max_positions};
+          .max_positions = base.max_positions,
+          .windows = base.windows};
 }
 
 }  // namespace tessera

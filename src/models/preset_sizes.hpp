@@ -16,6 +16,7 @@ struct PresetSizes {
   int head_dim, positions, rope_base;
   bool tied = false;
   std::string_view norm_epsilon = "1e-06";
+  bool names_bias = true;  ///< False for a family that has no `attention_bias`.
 };
 
 /// `more` is the family's own members, if it has any, as JSON without the braces.
@@ -29,9 +30,9 @@ inline std::string preset_json(std::string_view architecture, std::string_view t
                       sizes.heads);
   json += sizes.kv_heads > 0 ? fmt::format(R"({}, "head_dim": {})", sizes.kv_heads, sizes.head_dim) : "null";
   return json + fmt::format(R"(, "hidden_act": "silu", "rms_norm_eps": {}, "max_position_embeddings": {},
-                               "rope_theta": {}, "tie_word_embeddings": {}, "attention_bias": false{}{}}})",
-                            sizes.norm_epsilon, sizes.positions, sizes.rope_base, sizes.tied, more.empty() ? "" : ", ",
-                            more);
+                               "rope_theta": {}, "tie_word_embeddings": {}{}{}{}}})",
+                            sizes.norm_epsilon, sizes.positions, sizes.rope_base, sizes.tied,
+                            sizes.names_bias ? R"(, "attention_bias": false)" : "", more.empty() ? "" : ", ", more);
 }
 
 }  // namespace tessera::detail

@@ -35,15 +35,20 @@ Keys keys_of(RopeKind kind) {
 // Reads one of the two objects that may hold the settings, with the keys that may stand beside it.
 class SectionReader {
  public:
-  SectionReader(const ModelConfig& config, std::string section, std::int64_t max_positions, const Keys& family_keys)
-      : config_(config), section_(std::move(section)), max_positions_(max_positions), family_keys_(family_keys) {}
+  SectionReader(const ModelConfig& config, std::string section, std::int64_t max_positions, const Keys& family_keys,
+                const RopeSpelling& spelling)
+      : config_(config),
+        section_(std::move(section)),
+        max_positions_(max_positions),
+        family_keys_(family_keys),
+        spelling_(spelling) {}
 
   RopeConfig read() const {
     RopeConfig rope;
     rope.kind = read_kind();
     check_keys(rope.kind);
-    const std::string base = spelling_in_use<double>(config_, inner(base_key), base_key);
-    rope.base = config_.get_in_range<double>(base, rope.base, 2, 1e30);
+    const std::string base = spelling_in_use<double>(config_, inner(base_key), spelling_.base_key);
+    rope.base = config_.get_in_range<double>(base, spelling_.default_base, 2, 1e30);
     if (rope.kind == RopeKind::linear) rope.factor = positive("factor");
     if (rope.kind == RopeKind::llama3) read_llama3(rope);
     if (rope.kind == RopeKind::yarn) read_yarn(rope);
@@ -121,18 +126,21 @@ class SectionReader {
   std::string section_;
   std::int64_t max_positions_;
   const Keys& family_keys_;
+  const RopeSpelling& spelling_;
 };
 
 }  // namespace
 
-RopeConfig read_rope(const ModelConfig& config, std::int64_t max_positions, const Keys& family_keys) {
-  const auto read = [&](const char* section) {
-    return SectionReader(config, section, max_positions, family_keys).read();
+RopeConfig read_rope(const ModelConfig& config, std::int64_t max_positions, const Keys& family_keys,
+                     const RopeSpelling& spelling) {
+  const auto read = [&](const std::string& section) {
+    return SectionReader(config, section, max_positions, family_keys, spelling).read();
   };
-  if (config.keys(old_section).empty()) return read(new_section);
-  const RopeConfig rope = read(old_section);
-  if (!config.keys(new_section).empty() && read(new_section) != rope) {
-    config.refuse(old_section, fmt::format("'{}' says otherwise; keep one", new_section));
+  const std::string &older = spelling.scaling_key, &newer = spelling.section_key;
+  if (older.empty() || config.keys(older).empty()) return read(newer);
+  const RopeConfig rope = read(older);
+  if (!config.keys(newer).empty() && read(newer) != rope) {
+    config.refuse(older, fmt::format("'{}' says otherwise; keep one", newer));
   }
   return rope;
 }

@@ -8,6 +8,9 @@
 #define TESSERA_SHIPPED_FAMILIES(FAMILY) \
   FAMILY(qwen3)                          \
   FAMILY(llama)                          \
+  FAMILY(qwen2)                          \
+  FAMILY(mistral)                        \
+  FAMILY(gemma3)                         \
   FAMILY(qwen3_moe)                      \
   FAMILY(qwen3_custom_moe)               \
   FAMILY(deepseek)                       \

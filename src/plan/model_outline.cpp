@@ -5,12 +5,16 @@
 
 namespace tessera::detail {
 
-ModelOutline::ModelOutline(const ParameterList& model, std::int64_t layers) : layers_(layers) {
+ModelOutline::ModelOutline(const ParameterList& model, const ModelDescription& description)
+    : layers_(description.layers) {
+  const std::int64_t layers = description.layers;
+  const auto& windows = description.windows;
+  for (std::size_t i = 0; i < layers_.size() && !windows.empty(); ++i) layers_[i].second = windows[i % windows.size()];
   constexpr std::string_view prefix = "model.layers.";
   for (const auto& [path, parameter, aliases] : model) {
     const bool numbered = path.starts_with(prefix);
     const std::int64_t layer = numbered ? std::stoll(path.substr(prefix.size())) : layers;
-    Part& part = layer < layers ? layers_[layer] : rest_;
+    Part& part = layer < layers ? layers_[layer].first : rest_;
     part.emplace_back(numbered ? path.substr(path.find('.', prefix.size())) : path, sizes(parameter.shape()),
                       parameter.trainable(), parameter.recipe());
   }

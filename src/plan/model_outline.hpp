@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
+#include "tessera/models/family.hpp"
 #include "tessera/nn/module.hpp"
 
 namespace tessera::detail {
@@ -17,11 +19,12 @@ struct RepeatingLayers {
   std::int64_t repeats = 0;
 };
 
-/// What decides the cost of each part of a model: its parameters' names, shapes and recipes, and which are frozen.
+/// What decides the cost of each part of a model: its parameters' names, shapes and recipes, which are frozen, and
+/// a layer's sliding window.
 class ModelOutline {
  public:
   /// Further entries under "model.layers", as for multi-token prediction, do not count as layers.
-  ModelOutline(const ParameterList& model, std::int64_t layers);
+  ModelOutline(const ParameterList& model, const ModelDescription& description);
 
   /// The one with the fewest `first`.
   std::optional<RepeatingLayers> repeating_layers() const;
@@ -31,7 +34,7 @@ class ModelOutline {
  private:
   using Part = std::vector<std::tuple<std::string, Dims, bool, Recipe>>;
 
-  std::vector<Part> layers_;
+  std::vector<std::pair<Part, std::optional<std::int64_t>>> layers_;
   Part rest_;
 };
 

@@ -153,7 +153,7 @@ auto TrainingPlanner::short_sources() const -> std::optional<ShortSources> {
   Rank rank = Rank::dry_run({});
   const auto outline_of = [&](const ModelSource& version) {
     return detail::ModelOutline(*detail::model_to_train(rank, version, settings_, options_),
-                                detail::SourceState::of(version).description.layers);
+                                detail::SourceState::of(version).description);
   };
   const detail::ModelOutline whole = outline_of(source_);
   const std::optional<detail::RepeatingLayers> layers = whole.repeating_layers();

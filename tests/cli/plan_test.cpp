@@ -74,6 +74,16 @@ TEST_CASE("a long search extrapolates from the layers that repeat, and promises 
   }
 }
 
+TEST_CASE("a long search tells the layers with a window from those without") {
+  const Words job{"plan",  "--model", "gemma3-270m", "--hardware",          "h100", "--memory", "4000GiB",
+                  "--seq", "32768",   "--set",       "num_hidden_layers=90"};
+  const Json guessed =
+      at(result_of(job + Words{"--devices", "16", "--mesh", "stage=1,context=1"}), "meshes").items.back();
+  const Json alone = result_of(job + Words{"--mesh", at(guessed, "mesh").text} + choices_of(guessed));
+  CHECK(at(guessed, "extrapolated").text == "true");
+  CHECK(std::abs(number(at(guessed, "step_seconds")) / number(at(alone, "step_seconds")) - 1) < 0.02);
+}
+
 TEST_CASE("a long search plans in full if told to, or if fewer layers would be another model") {
   const auto extrapolates = [](const Words& more) {
     const Words job{

@@ -157,7 +157,7 @@ TEST_CASE("absent keys have each family's defaults, and harmless ones pass") {
 }
 
 TEST_CASE("a value that asks for other maths is refused by file and key") {
-  check_dense_refusals("qwen2", {{"", "'model_type' is \"qwen2\", but it must be one of qwen3, llama"}});
+  check_dense_refusals("phi3", {{"", "'model_type' is \"phi3\", but it must be one of qwen3, llama"}});
   check_dense_refusals("qwen3", {{R"("hidden_act": "gelu")", "'hidden_act' is \"gelu\", but only silu"},
                                  {R"("architectures": ["Qwen3ForSequenceClassification"])", "only Qwen3ForCausalLM"},
                                  {R"("auto_map": {"AutoModelForCausalLM": "a.B"})", "own code is not run"},

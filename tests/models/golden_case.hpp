@@ -26,6 +26,8 @@ struct GoldenCase {
   Json results;
 };
 
+inline const std::vector<std::string> dense_cases{"llama", "qwen3", "llama_biased", "qwen2", "mistral", "gemma3"};
+
 inline const std::vector<std::string> sparse_cases{"qwen3_moe",        "qwen3_moe_mixed",     "qwen3_custom_moe",
                                                    "deepseek_v2",      "deepseek_v2_grouped", "deepseek_v3",
                                                    "deepseek_v3_plain"};

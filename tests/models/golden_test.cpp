@@ -99,8 +99,7 @@ std::unique_ptr<LanguageModel> load_unbalanced(Rank& rank, const std::filesystem
 }  // namespace
 
 TEST_CASE("Logits and every gradient match transformers on pipeline stages") {
-  const GoldenCase golden(GENERATE(values<std::string>({"llama", "qwen3", "llama_biased"}), from_range(sparse_cases),
-                                   from_range(hybrid_cases)));
+  const GoldenCase golden(GENERATE(from_range(dense_cases), from_range(sparse_cases), from_range(hybrid_cases)));
   const ModelOptions options{.decoder = {.pipeline = {.chunks_per_stage = GENERATE(1, 2)}}};
   INFO(golden.folder);
   std::vector<Tensors> stages = on_each_rank({{"stage", 2}}, [&](Rank& rank) {
@@ -113,7 +112,7 @@ TEST_CASE("Logits and every gradient match transformers on pipeline stages") {
 }
 
 TEST_CASE("Logits and every gradient match transformers on every mesh") {
-  const GoldenCase golden(GENERATE("llama", "qwen3", "llama_biased"));
+  const GoldenCase golden(GENERATE(from_range(dense_cases)));
   const Mesh mesh = Mesh::parse(GENERATE("data=1", "data=2", "fsdp=2", "tensor=2", "tensor=4", "data=2,fsdp=2,tensor=2",
                                          "context=2", "context=2,tensor=2", "data=3,expert=2"));
   INFO(golden.folder << " on " << to_string(mesh));
@@ -121,6 +120,16 @@ TEST_CASE("Logits and every gradient match transformers on every mesh") {
       on_each_rank(mesh,
                    [&](Rank& rank) { return logits_and_gradients(*load_unbalanced(rank, golden.folder), golden); }),
       golden);
+}
+
+TEST_CASE("Windows, biases and Gemma's layers match in auto mode and when recomputed") {
+  const GoldenCase golden(GENERATE("qwen2", "mistral", "gemma3"));
+  INFO(golden.folder);
+  const ModelOptions options{.auto_mode = true, .decoder = {.recompute = true}};
+  const auto run = [&](Rank& rank) {
+    return logits_and_gradients(*load_model(rank, golden.folder, options), golden, 2);
+  };
+  check_tensors(on_each_rank({{"context", 2}, {"tensor", 2}}, run), golden);
 }
 
 TEST_CASE("The sparse models' logits and every gradient match on every mesh") {
@@ -194,8 +203,7 @@ TEST_CASE("Qwen3 matches under rules that store norm scales on tensor") {
 }
 
 TEST_CASE("Evaluation, greedy ids and eight training steps match transformers") {
-  const GoldenCase golden(GENERATE(as<std::string>{}, "llama", "qwen3", "llama_biased", from_range(sparse_cases),
-                                   from_range(hybrid_cases)));
+  const GoldenCase golden(GENERATE(from_range(dense_cases), from_range(sparse_cases), from_range(hybrid_cases)));
   const Mesh mesh = Mesh::parse(GENERATE("data=1", "data=2,fsdp=2,tensor=2", "expert=2,tensor=2"));
   INFO(golden.folder << " on " << to_string(mesh));
   struct Run {
@@ -228,6 +236,8 @@ TEST_CASE("A saved model has the source's tensors, and loads on another mesh") {
       GENERATE(table<const char*, DType, std::int64_t>({{"qwen3", DType::float32, 1 << 30},
                                                         {"llama", DType::bfloat16, 100000},
                                                         {"llama_biased", DType::float16, 20000},
+                                                        {"qwen2", DType::float32, 1 << 30},
+                                                        {"gemma3", DType::float32, 1 << 30},
                                                         {"qwen3_custom_moe", DType::float32, 1 << 30},
                                                         {"deepseek_v3", DType::float32, 1 << 30}}));
   const GoldenCase golden(name);
@@ -252,6 +262,45 @@ TEST_CASE("A saved model has the source's tensors, and loads on another mesh") {
     CHECK(saved.file_of(tensor).at(tensor).dtype == dtype);
   }
   CHECK(std::filesystem::exists(out / "model.safetensors.index.json") == (dtype != DType::float32));
+}
+
+TEST_CASE("Gemma 3's text model loads from a multimodal release, whose names and other tensors an export keeps") {
+  const auto [prefix, wrapper] = GENERATE(table<std::string, std::string>(
+      {{"language_model.model.", ""}, {"model.language_model.", ""}, {"language_model.model.", "module."}}));
+  const GoldenCase golden("gemma3");
+  Rank rank;
+  const auto text_model = load_model(rank, golden.folder);
+  std::vector<NamedParameter> released;
+  for (const NamedParameter& entry : ParameterList(*text_model))
+    released.push_back({wrapper + prefix + entry.path.substr(entry.path.find('.') + 1), entry.parameter});
+  const RmsNorm<DefaultRules, "embed"> vision(rank, 4, 1e-6F);
+  initialize(vision, 1);
+  const std::string vision_name = "vision_tower.vision_model.encoder.layers.0.layer_norm1.weight";
+  released.push_back({wrapper + vision_name, ParameterList(vision).at("weight")});
+  const ScratchFolder source, out;
+  save_weights(released, source.path());
+  source.write("config.json", R"({"model_type": "gemma3", "text_config": )" + golden.config.json() + "}");
+
+  const auto model = load_model(rank, source.path());
+  CHECK(largest_error(to_vector(model->logits(golden.data.batch(0, 2), 0)), read_floats(golden.tensors, "logits")) <=
+        1e-3);
+  save_model(*model, ModelConfig::read(source.path()), out.path(), {.source = source.path()});
+  const WeightFolder exported(out.path());
+  CHECK(exported.names().size() == released.size());
+  CHECK((exported.contains(prefix + "norm.weight") && exported.contains(vision_name)));
+}
+
+TEST_CASE("Kimi-K2 loads as DeepSeek-V3, and is exported under the type that transformers knows") {
+  const GoldenCase golden("deepseek_v3");
+  ModelConfig kimi = golden.config;
+  kimi.set("model_type", "kimi_k2");
+  CHECK(ModelRegistry().same_model(kimi, golden.config));
+  Rank rank;
+  const auto model = create_model(rank, kimi);
+  load_weights(*model, golden.folder, kimi);
+  const ScratchFolder out;
+  save_model(*model, kimi, out.path());
+  CHECK(ModelConfig::read(out.path()).model_type() == "deepseek_v3");
 }
 
 TEST_CASE("A tied model loads from either name, but not from two that differ") {

@@ -139,15 +139,41 @@ TEST_CASE("With the length split, a plan has the attention of the rank with the 
 
 TEST_CASE("Every preset plans, with the number of parameters that is published") {
   // Of the language model, without modules for multi-token prediction.
-  const std::map<std::string, std::int64_t> published{
-      {"llama2-7b", 6'738'415'616},         {"qwen3-0.6b", 596'049'920},
-      {"qwen3-1.7b", 1'720'574'976},        {"qwen3-4b", 4'022'468'096},
-      {"qwen3-8b", 8'190'735'360},          {"qwen3-14b", 14'768'307'200},
-      {"qwen3-32b", 32'762'123'264},        {"qwen3-30b-a3b", 30'532'122'624},
-      {"qwen3-235b-a22b", 235'093'634'560}, {"qwen3-480b-a35b", 480'154'875'392},
-      {"deepseek2-16b", 15'706'484'224},    {"deepseek2-236b", 235'741'434'880},
-      {"deepseek3-671b", 671'026'404'352},  {"qwen3-next-80b-a3b", 79'674'391'296},
-      {"qwen3.5-35b-a3b", 34'660'610'688},  {"qwen3.5-397b-a17b", 396'346'350'336}};
+  const std::map<std::string, std::int64_t> published{{"llama2-7b", 6'738'415'616},
+                                                      {"qwen3-0.6b", 596'049'920},
+                                                      {"qwen3-1.7b", 1'720'574'976},
+                                                      {"qwen3-4b", 4'022'468'096},
+                                                      {"qwen3-8b", 8'190'735'360},
+                                                      {"qwen3-14b", 14'768'307'200},
+                                                      {"qwen3-32b", 32'762'123'264},
+                                                      {"qwen3-30b-a3b", 30'532'122'624},
+                                                      {"qwen3-235b-a22b", 235'093'634'560},
+                                                      {"qwen3-480b-a35b", 480'154'875'392},
+                                                      {"deepseek2-16b", 15'706'484'224},
+                                                      {"deepseek2-236b", 235'741'434'880},
+                                                      {"deepseek3-671b", 671'026'404'352},
+                                                      {"qwen3-next-80b-a3b", 79'674'391'296},
+                                                      {"qwen3.5-35b-a3b", 34'660'610'688},
+                                                      {"qwen3.5-397b-a17b", 396'346'350'336},
+                                                      {"qwen2.5-0.5b", 494'032'768},
+                                                      {"qwen2.5-1.5b", 1'543'714'304},
+                                                      {"qwen2.5-3b", 3'085'938'688},
+                                                      {"qwen2.5-7b", 7'615'616'512},
+                                                      {"qwen2.5-14b", 14'770'033'664},
+                                                      {"qwen2.5-32b", 32'763'876'352},
+                                                      {"qwen2.5-72b", 72'706'203'648},
+                                                      {"deepseek-r1-distill-qwen-1.5b", 1'777'088'000},
+                                                      {"deepseek-r1-distill-qwen-7b", 7'615'616'512},
+                                                      {"mistral-7b-v0.1", 7'241'732'096},
+                                                      {"mistral-7b-v0.3", 7'248'023'552},
+                                                      {"mistral-nemo-12b", 12'247'782'400},
+                                                      {"mistral-small-24b", 23'572'403'200},
+                                                      {"gemma3-270m", 268'098'176},
+                                                      {"gemma3-1b", 999'885'952},
+                                                      {"gemma3-4b", 3'880'263'168},
+                                                      {"gemma3-12b", 11'766'034'176},
+                                                      {"gemma3-27b", 27'009'346'304},
+                                                      {"kimi-k2-1t", 1'026'408'209'408}};
   for (const std::string& name : preset_names()) {
     INFO(name);
     const Plan plan = plan_training({{"fsdp", 2}, {"expert", 2}}, PlannedJob{.preset = name, .layers = 0}.training());

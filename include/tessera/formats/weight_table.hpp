@@ -53,6 +53,8 @@ struct WeightTable {
   /// The config's key for the number of layers, by which an export notices that its source has more. A registry sets
   /// it from the family.
   std::string layers_key = "num_hidden_layers";
+  /// If set, the `model_type` of exports. It is for a model that transformers knows only under another type.
+  std::string exported_type{};
 };
 
 /// The table for the config's `model_type` among the shipped families, or the default one for any other type.

@@ -24,8 +24,9 @@ inline SelfAttentionOptions self_attention_of(const DenseConfig& config, const D
           .head_dim = config.head_dim,
           .qk_norm_epsilon = config.qk_norm ? std::optional(config.norm_epsilon) : std::nullopt,
           .rope = config.rope,
-          .linear = linear_of(config, options, config.attention_bias),
-          .zero_centred_norms = config.zero_centred_norms};
+          .linear = linear_of(config, options, config.attention_bias || config.qkv_bias),
+          .zero_centred_norms = config.zero_centred_norms,
+          .output_bias = config.qkv_bias ? std::optional(config.attention_bias) : std::nullopt};
 }
 
 /// A norm on the residual stream.

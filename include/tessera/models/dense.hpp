@@ -1,5 +1,5 @@
 #pragma once
-// Qwen3 and Llama, which differ only in whether queries and keys are normalised.
+// Qwen3, Qwen2, Llama and Mistral, which differ only in QK-norm, biases and sliding windows.
 
 #include <vector>
 
@@ -14,11 +14,11 @@ class DenseLayer {
  public:
   using Stream = TensorIn<T, StreamSpec<Rules>>;  ///< Its input and its output.
 
-  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet.
-  DenseLayer(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {})
+  /// Throws `LayoutError` if it does not fit the mesh. Its parameters have no values yet. `index` selects its window.
+  DenseLayer(Rank& rank, const DenseConfig& config, const DecoderOptions& options = {}, std::int64_t index = 0)
       : attention_norm_(stream_norm_of<Rules>(rank, config)),
         mlp_norm_(stream_norm_of<Rules>(rank, config)),
-        attention_(rank, self_attention_of(config, options)),
+        attention_(rank, attention_of(config, options, index)),
         mlp_(rank, config.hidden_size, config.intermediate_size, linear_of(config, options, config.mlp_bias)) {}
 
   /// Each of the two blocks costs an all-gather and a reduce-scatter over `tensor`.
@@ -36,6 +36,13 @@ class DenseLayer {
   }
 
  private:
+  static SelfAttentionOptions attention_of(const DenseConfig& config, const DecoderOptions& options,
+                                           std::int64_t index) {
+    SelfAttentionOptions attention = self_attention_of(config, options);
+    attention.window = config.window_of(index);
+    return attention;
+  }
+
   RmsNorm<Rules, "embed"> attention_norm_, mlp_norm_;
   SelfAttention<T, Rules> attention_;
   FeedForward<T, Rules> mlp_;
@@ -67,10 +74,10 @@ class DenseModel : public Decoder<T, Rules> {
 template <Real T, class Rules>
 DenseModel<T, Rules>::DenseModel(Rank& rank, const DenseConfig& config, const DecoderOptions& options)
     : Decoder<T, Rules>(rank, config, options) {
-  for (std::int64_t i = 0; i < config.layers; ++i) layers_.emplace_back(rank, config, options);
+  for (std::int64_t i = 0; i < config.layers; ++i) layers_.emplace_back(rank, config, options, i);
 }
 
-/// The config says which of the two a `DenseModel` is.
+/// The config says which family a `DenseModel` is of.
 template <Real T = float, class Rules = DefaultRules>
 using Qwen3 = DenseModel<T, Rules>;
 /// The same class as `Qwen3`, for a config without `qk_norm`.

@@ -30,6 +30,15 @@ struct DenseConfig {
   RopeConfig rope{.base = 1e6};              ///< Rotary positions.
   std::optional<std::int64_t> padding_id{};  ///< Looking it up gives its embedding no gradient.
   bool zero_centred_norms = false;           ///< Norms multiply by 1 plus their weights, as in the hybrid families.
+  bool qkv_bias = false;                     ///< On the query, key and value projections alone, as in Qwen2.
+  /// The layers' sliding windows, where a layer without one attends to all. A shorter list repeats, and an empty one
+  /// means no windows. The models with experts do not read it.
+  std::vector<std::optional<std::int64_t>> windows{};
+
+  /// The sliding window of a layer, if it has one.
+  std::optional<std::int64_t> window_of(std::int64_t layer) const {
+    return windows.empty() ? std::nullopt : windows[layer % std::ssize(windows)];
+  }
 
   /// Reads a shipped dense family's config, with transformers' defaults for absent keys. Throws `InputError` for any
   /// value that asks for maths which this struct cannot describe.

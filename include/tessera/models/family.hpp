@@ -66,6 +66,8 @@ struct ModelDescription {
   std::vector<std::string> prediction_modules{};
   /// A parameter that files hold exactly if they hold prediction modules. Empty in a family that never has any.
   std::string prediction_marker{};
+  /// The layers' sliding windows, as in `DenseConfig`. They tell a plan that layers of one shape differ in cost.
+  std::vector<std::optional<std::int64_t>> windows{};
 
   /// Whether the parameter at `path` belongs to a prediction module.
   bool is_prediction_parameter(std::string_view path) const;

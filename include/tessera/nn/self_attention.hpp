@@ -32,6 +32,7 @@ struct SelfAttentionOptions {
   std::optional<std::int64_t> window{};  ///< A sliding window, as `AttentionOptions::window`.
   std::optional<float> soft_cap{};       ///< Bounds the scores, as `AttentionOptions::soft_cap`.
   std::optional<float> scale{};          ///< Multiplies the scores, in place of `1 / sqrt(head_dim)`.
+  std::optional<bool> output_bias{};     ///< Whether the output projection has a bias, if not as `linear` says.
 };
 
 /// Self-attention with grouped key and value heads.
@@ -46,7 +47,8 @@ class SelfAttention {
         q_(rank, {options.heads, (options.gated ? 2 : 1) * options.head_dim}, {options.width}, options.linear),
         k_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
         v_(rank, {uneven(options.kv_heads * options.head_dim)}, {options.width}, options.linear),
-        o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim}, options.linear) {
+        o_(rank, {options.output_width.value_or(options.width)}, {options.heads, options.head_dim},
+           of_output(options)) {
     if (options.kv_heads < 1 || options.heads < 1 || options.heads % options.kv_heads != 0) {
       throw InputError("attention: the " + std::to_string(options.heads) + " heads are no multiple of " +
                        std::to_string(options.kv_heads) + " key and value heads");
@@ -84,6 +86,12 @@ class SelfAttention {
   using Heads = InUse<Rules, "batch length heads head_dim">;
   // Keys and values are projected flat, so that ranks can share a head without copies of its weights.
   using Flat = InUse<Rules, "batch length kv">;
+
+  static LinearOptions of_output(const SelfAttentionOptions& options) {
+    LinearOptions linear = options.linear;
+    linear.bias = options.output_bias.value_or(linear.bias);
+    return linear;
+  }
 
   auto heads_of(const TensorIn<T, Flat>& x) const {
     return split_heads<"kv", "kv_heads head_dim">(x, options_.kv_heads);

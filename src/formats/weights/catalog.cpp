@@ -26,14 +26,14 @@ std::string without_wrappers(std::string name) {
 }
 
 /// The length of the "module." that DistributedDataParallel puts before every name, or 0. A model may also have a part
-/// of that name, so it counts only around a Hugging Face "model.".
+/// of that name, so it counts only around a Hugging Face "model." or "language_model.".
 std::size_t ddp_prefix_bytes(const std::vector<std::pair<SafetensorsFile, const TensorInfo*>>& stored) {
   constexpr std::string_view prefix = "module.";
   bool wraps_model = false;
   for (const auto& [file, tensor] : stored) {
     const std::string name = without_wrappers(tensor->name);
     if (!name.starts_with(prefix)) return 0;
-    wraps_model = wraps_model || name.starts_with("module.model.");
+    wraps_model = wraps_model || name.starts_with("module.model.") || name.starts_with("module.language_model.");
   }
   return wraps_model ? prefix.size() : 0;
 }

@@ -229,7 +229,9 @@ ParameterList ExportSource::with_repeats(const ParameterList& parameters, const 
 ExportPlan plan_export(const ParameterList& parameters, const ModelConfig& config, const WeightTable& table,
                        const ExportSource& source, const SaveOptions& options, bool unchanged) {
   check_save_options(options);
-  return ExportPlanner(parameters, table, source, options, unchanged).plan(config);
+  ExportPlan plan = ExportPlanner(parameters, table, source, options, unchanged).plan(config);
+  if (!table.exported_type.empty()) plan.config.set("model_type", table.exported_type);
+  return plan;
 }
 
 }  // namespace tessera::detail

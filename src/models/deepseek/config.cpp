@@ -137,8 +137,8 @@ namespace tessera {
 DeepSeekConfig DeepSeekConfig::from(const ModelConfig& config) {
   namespace own = families::deepseek;
   using own::Count, detail::max_count;
-  require_model_type(config, {"deepseek_v2", "deepseek_v3"});
-  const bool v3 = config.model_type() == "deepseek_v3";
+  require_model_type(config, {"deepseek_v2", "deepseek_v3", "kimi_k2"});
+  const bool v3 = config.model_type() != "deepseek_v2";  // Kimi-K2 is a DeepSeek-V3 of other sizes.
 
   DeepSeekConfig result;
   result.base = own::read_base(config, v3);

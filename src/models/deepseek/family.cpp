@@ -20,24 +20,27 @@ ModelDescription describe(const ModelConfig& config) {
   return description;
 }
 
-WeightTable table(const ModelConfig& /*config*/) {
+WeightTable table(const ModelConfig& config) {
   return {
       .repeated = {{"embed_tokens.weight", "model.embed_tokens.weight"}, {"shared_head.head.weight", "lm_head.weight"}},
-      .unquantized = {"eh_proj.weight"}};
+      .unquantized = {"eh_proj.weight"},
+      .exported_type = config.model_type() == "kimi_k2" ? "deepseek_v3" : ""};
 }
 
 }  // namespace
 
 ModelFamily family() {
   return {.name = "deepseek",
-          .model_types = {"deepseek_v2", "deepseek_v3"},
+          .model_types = {"deepseek_v2", "deepseek_v3", "kimi_k2"},
           .describe = describe,
           .build = model_builder<DeepSeek, DeepSeekConfig>(),
           .keys = DeepSeekConfig::keys(),
           .weight_table = table,
           .presets = presets(),
-          .unsupported = {{"deepseek_v32", "deepseek3.2",
-                           "DeepSeek-V3.2 is not implemented: it needs the indexer of its sparse attention"}}};
+          .unsupported = {
+              {"deepseek_v32", "deepseek3.2",
+               "DeepSeek-V3.2 is not implemented: it needs the indexer of its sparse attention"},
+              {"kimi_k25", "kimi-k2.5", "Kimi-K2.5 is not implemented: it has a vision encoder and INT4 weights"}}};
 }
 
 }  // namespace tessera::families::deepseek

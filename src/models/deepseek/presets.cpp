@@ -46,6 +46,25 @@ Preset sized(const char* name, Version version, const Sizes& sizes, const Routin
           hub_id};
 }
 
+Preset kimi_k2() {
+  const detail::PresetSizes sizes{.vocabulary = 163840,
+                                  .hidden = 7168,
+                                  .intermediate = 18432,
+                                  .layers = 61,
+                                  .heads = 64,
+                                  .positions = 131072,
+                                  .rope_base = 50'000};
+  constexpr std::string_view more =
+      R"("first_k_dense_replace": 1, "moe_intermediate_size": 2048, "n_routed_experts": 384, "n_shared_experts": 1,
+         "num_experts_per_tok": 8, "scoring_func": "sigmoid", "topk_method": "noaux_tc", "n_group": 1, "topk_group": 1,
+         "norm_topk_prob": true, "routed_scaling_factor": 2.827, "q_lora_rank": 1536, "kv_lora_rank": 512,
+         "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "num_nextn_predict_layers": 0,
+         "rope_scaling": {"type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096, "beta_fast": 1.0,
+                          "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0})";
+  return {"kimi-k2-1t", detail::preset_json("DeepseekV3ForCausalLM", "deepseek_v3", sizes, more),
+          "moonshotai/Kimi-K2-Instruct"};
+}
+
 }  // namespace
 
 std::vector<Preset> presets() {
@@ -66,6 +85,7 @@ std::vector<Preset> presets() {
                         "deepseek-ai/DeepSeek-V3"));
   }
   // clang-format on
+  all.push_back(kimi_k2());
   return all;
 }
 

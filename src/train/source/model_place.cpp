@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "formats/config_spelling.hpp"
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
 #include "hub/variables.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/models/presets.hpp"
 #include "tessera/runtime/error.hpp"
-#include "tessera/runtime/suggest.hpp"
 #include "train/run/newest_model.hpp"
 
 namespace tessera::detail {
@@ -97,7 +97,7 @@ ModelConfig preset_named(const std::string& model, const SourceOptions& options)
   const std::vector<std::string> names = preset_names(options.registry);
   throw InputError(
       fmt::format("--model: '{}' is not a folder, a hub id such as Qwen/Qwen3-0.6B, or one of the presets ({}){}",
-                  model, fmt::join(names, ", "), did_you_mean(model, names)));
+                  model, fmt::join(names, ", "), suggest_for_typo(model, names)));
 }
 
 }  // namespace tessera::detail

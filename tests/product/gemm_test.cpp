@@ -141,7 +141,8 @@ TEST_CASE("some rows by column-major weights match double precision, over any k"
   Dice dice(11);
   for (int round = 0; round < 60; ++round) {
     const std::int64_t k = round % 6 == 0 ? dice.between(2048, 4300) : 128 * dice.between(1, 4) + dice.one_of({0, 9});
-    Problem problem = random_problem(dice, dice.between(9, 32), dice.between(1, 70), k);
+    const std::int64_t rows = dice.flip() ? dice.between(13, 16) : dice.between(9, 32);  // AVX2's range, or AVX-512's.
+    Problem problem = random_problem(dice, rows, dice.between(1, 70), k);
     if (dice.flip()) problem.b = recipe_storage(dice, round % recipe_count, false);
     problem.b.column_major = true;
     check({dice, problem});

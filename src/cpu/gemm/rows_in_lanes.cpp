@@ -11,14 +11,18 @@
 #define HWY_TARGET_INCLUDE "cpu/gemm/rows_in_lanes.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/gemm/codec-inl.hpp"
+#include "cpu/gemm/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::detail::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
-// Narrower instruction sets cannot broadcast within a multiply-add, and then gain nothing.
 #if HWY_TARGET == HWY_AVX3
+
+/// With fewer rows, widening b in registers is faster. With more, packing is, since each band widens b again.
+constexpr std::int64_t least_rows = 9, most_rows = 32;
+/// The rows that are multiplied together.
+constexpr std::int64_t band_rows = lanes;
 
 /// b is widened a slice at a time: the columns whose sums are in registers, by so much of k.
 constexpr std::int64_t slice_columns = 16, slice_depth = 128;
@@ -141,8 +145,102 @@ void multiply_band(const Work& work, float* band) {
   }
 }
 
+#elif HWY_TARGET == HWY_AVX2
+
+// A multiply-add cannot broadcast here, so each broadcast must serve two vectors, which too few rows leave half empty.
+constexpr std::int64_t least_rows = 13, most_rows = 16;
+constexpr std::int64_t band_rows = pair_lanes;
+constexpr std::int64_t slice_columns = 6, slice_depth = pair_lanes;
+
+using ColumnSums = std::array<Pair, slice_columns>;
+/// Where each of a slice's columns is stored.
+using Slice = std::array<const std::byte*, slice_columns>;
+
+/// Widens the slice that is `k` further on. `ahead` is the distance to the columns that follow.
+template <DType Type>
+HWY_INLINE void widen_slice(const Slice& slice, std::int64_t k, std::int64_t ahead, float* to) {
+  HWY_UNROLL(6)
+  for (std::int64_t j = 0; j < slice_columns; ++j) {
+    const std::byte* from = slice[j] + k * size_of(Type);
+    __builtin_prefetch(from + ahead, 0, 2);
+    store_pair(decode<Type>(from), to + j * slice_depth);
+  }
+}
+
+/// The products of the band with some columns, over `depth` of k. Each slice is widened a turn before it is read.
+template <DType Type>
+HWY_NOINLINE void multiply_columns(const float* band, const Slice& first, std::int64_t depth, std::int64_t ahead,
+                                   float* result) {
+  alignas(cache_line) std::array<float, slice_columns * slice_depth> one, other;
+  float *widened = one.data(), *next_widened = other.data();
+  ColumnSums sums{};
+  HWY_UNROLL(6)
+  for (std::int64_t j = 0; j < slice_columns; ++j) sums[j] = splat_pair(0);
+  widen_slice<Type>(first, 0, ahead, widened);
+  for (std::int64_t k = slice_depth; k <= depth; k += slice_depth, band += slice_depth * band_rows) {
+    if (k < depth) widen_slice<Type>(first, k, ahead, next_widened);
+    asm("" : "+r"(widened), "+r"(band));
+    HWY_UNROLL(16)
+    for (std::int64_t step = 0; step < slice_depth; ++step) {
+      const Pair rows = load_pair(band + step * band_rows);
+      HWY_UNROLL(6)
+      for (std::int64_t j = 0; j < slice_columns; ++j)
+        add_scaled(widened[j * slice_depth + step], rows, sums[j], false);
+    }
+    std::swap(widened, next_widened);
+  }
+  HWY_UNROLL(6)
+  for (std::int64_t j = 0; j < slice_columns; ++j) store_pair(sums[j], result + j * band_rows);
+}
+
+/// `totals` has the band's rows for each of a slice's columns.
+HWY_INLINE void write_sums(const float* totals, std::int64_t rows, std::int64_t columns, Sums sums) {
+  for (std::int64_t i = 0; i < rows; ++i, ++totals, sums.data += sums.stride) {
+    if (columns == slice_columns && !sums.accumulate) {
+      HWY_UNROLL(6)
+      for (std::int64_t j = 0; j < slice_columns; ++j) sums.data[j] = totals[j * band_rows];
+      continue;
+    }
+    for (std::int64_t j = 0; j < columns; ++j)
+      sums.data[j] = totals[j * band_rows] + (sums.accumulate ? sums.data[j] : 0);
+  }
+}
+
+/// Multiplies at most `band_rows` rows, over at most `depth_in_lanes` of k.
+template <DType Type>
+void multiply_band(const Work& work, float* band) {
+  const auto& [a, b, region, depth, sums] = work;
+  for (std::int64_t k = 0; k < depth.count; k += packed_depth)
+    pack(a.transposed(), {depth.piece(k, packed_depth), region.rows}, band + k * band_rows, band_rows);
+
+  for (std::int64_t done = 0; done < region.columns.count; done += slice_columns) {
+    const Range own = region.columns.piece(done, slice_columns);
+    std::array<std::int64_t, slice_columns> columns;  // Those past the end repeat the last.
+    for (std::int64_t j = 0; j < slice_columns; ++j) columns[j] = own.first + std::min(j, own.count - 1);
+    alignas(cache_line) std::array<float, slice_columns * band_rows> terms, totals;
+    for (std::int64_t k = depth.first, run = 0; k < depth.end(); k += run) {
+      run = std::min(rest_of_block(k, b.scales.block.rows), depth.end() - k);
+      Slice slice;
+      for (std::int64_t j = 0; j < slice_columns; ++j) slice[j] = b.at(k, columns[j]);
+      multiply_columns<Type>(band + (k - depth.first) * band_rows, slice, run, slice_columns * b.column_bytes,
+                             terms.data());
+      for (std::int64_t j = 0; j < slice_columns; ++j) {
+        Pair total = k == depth.first ? splat_pair(0) : load_pair(&totals[j * band_rows]);
+        add_product(times(load_pair(&terms[j * band_rows]), splat_pair(decode_gain<Type>)),
+                    splat_pair(*b.scales.at(k, columns[j])), total);
+        store_pair(total, &totals[j * band_rows]);
+      }
+    }
+    write_sums(totals.data(), region.rows.count, own.count, sums.from_column(done));
+  }
+}
+
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+
 std::int64_t multiply_rows_in_lanes_for_target(const Work& work, float* workspace) {
   const auto& [a, b, region, all_k, sums] = work;
+  if (region.rows.count < least_rows || region.rows.count > most_rows || b.row_major()) return 0;
   const std::int64_t block_depth = b.scales.block.rows;
   if (block_depth != ScaleBlock::all && (block_depth % slice_depth != 0 || all_k.first % slice_depth != 0)) return 0;
   const auto multiply = b.dtype == DType::e4m3       ? multiply_band<DType::e4m3>
@@ -152,10 +250,10 @@ std::int64_t multiply_rows_in_lanes_for_target(const Work& work, float* workspac
                                                      : multiply_band<DType::float32>;
   const Range depth = all_k.piece(0, all_k.count / slice_depth * slice_depth);
   for (std::int64_t k = 0; k < depth.count; k += depth_in_lanes) {
-    for (std::int64_t i = 0; i < region.rows.count; i += lanes) {
+    for (std::int64_t i = 0; i < region.rows.count; i += band_rows) {
       multiply({a,
                 b,
-                {region.rows.piece(i, lanes), region.columns},
+                {region.rows.piece(i, band_rows), region.columns},
                 depth.piece(k, depth_in_lanes),
                 {sums.data + i * sums.stride, sums.stride, sums.accumulate || k > 0}},
                workspace);
@@ -180,10 +278,6 @@ namespace tessera::detail::cpu::gemm {
 HWY_EXPORT(multiply_rows_in_lanes_for_target);
 
 std::int64_t multiply_rows_in_lanes(const Work& work, float* workspace) {
-  // With fewer rows, widening b in registers is faster. With more, packing is, since each 16 rows widen b again.
-  constexpr std::int64_t least_rows = 9, most_rows = 32;
-  const std::int64_t rows = work.region.rows.count;
-  if (rows < least_rows || rows > most_rows || work.b.row_major()) return 0;
   return HWY_DYNAMIC_DISPATCH(multiply_rows_in_lanes_for_target)(work, workspace);
 }
 

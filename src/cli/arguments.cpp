@@ -67,9 +67,10 @@ KnownOptions options_of(const CLI::App& command) {
 
 /// A script may override a setting by repeating it. Whoever repeats one of these options means both.
 void require_replaceable(const std::string& name) {
-  if (name == "--prompt" || name == "--prompt-ids")
-    throw InputError(name + " is given twice, but generate answers one prompt. Run it once for each.");
-  if (name == "--system" || name == "--config" || name == "--rows")
+  if (name == "--prompt-ids")
+    throw InputError(name +
+                     R"( is given twice. For several prompts, give --prompts a file of lines like {"ids": [1, 2]}.)");
+  if (name == "--prompts" || name == "--system" || name == "--config" || name == "--rows")
     throw InputError(name + " is given twice, but takes one value. Join the two.");
 }
 

@@ -26,7 +26,7 @@ struct Arguments {
 };
 
 /// Refuses an unknown command or option with a suggestion, and adds those of the run file that `words` do not have.
-/// Also refuses a second prompt, or another input of which the command would have to drop one.
+/// Also refuses a second input of which the command would have to drop one.
 Arguments complete_arguments(CLI::App& app, std::vector<std::string> words);
 
 }  // namespace tessera::cli

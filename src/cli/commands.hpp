@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/generate/generate.hpp"
 #include "tessera/train/settings.hpp"
 
 namespace tessera::cli {
@@ -44,9 +45,11 @@ struct ConvertCommand : ModelCommand {
 };
 
 struct GenerateCommand : ModelCommand {
-  std::optional<std::string> prompt;
+  std::vector<std::string> prompts;
+  std::optional<std::string> prompts_file;
   std::optional<std::string> system;
   std::vector<std::int32_t> prompt_ids;
+  std::int64_t batch = default_generate_batch;
   std::optional<std::int64_t> max_tokens;
   std::optional<std::int64_t> context;
   std::optional<double> temperature;

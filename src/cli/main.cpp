@@ -81,14 +81,25 @@ void add_convert(CLI::App& command, ConvertCommand& options) {
 
 void add_generate(CLI::App& command, GenerateCommand& options) {
   command.get_option("--model")->required();
-  CLI::Option* text = command.add_option("--prompt", options.prompt,
-                                         "A user's message, or text to continue if the model has no chat template");
-  command.add_option("--system", options.system, "A system message before it")->needs(text);
+  // CLI11 would read a prompt such as "{}" as a list if it filled the vector itself.
+  CLI::Option* text =
+      command
+          .add_option("--prompt",
+                      "A user's message, or text to continue if the model has no chat template; may be repeated")
+          ->type_name("TEXT")
+          ->take_all()
+          ->each([&options](const std::string& prompt) { options.prompts.push_back(prompt); });
+  CLI::Option* file =
+      command.add_option("--prompts", options.prompts_file, "A JSON Lines file; each row has prompt, messages or ids")
+          ->excludes(text);
+  CLI::Option* system = command.add_option("--system", options.system, "A system message before each prompt");
   command.add_option("--prompt-ids", options.prompt_ids, "Token ids, such as 1,2,3")
       ->transform(at_least(0))
       ->delimiter(',')
       ->take_all()
-      ->excludes(text);
+      ->excludes(text, file, system);
+  command.add_option("--batch", options.batch, "The most prompts that are decoded together, over all ranks")
+      ->transform(at_least(1, 1e7));
   command.add_option("--max-tokens", options.max_tokens, "The most new tokens; by default 64, or 4096 for a reply")
       ->transform(at_least(0));
   command
@@ -167,7 +178,7 @@ int run(int argc, char** argv, ProcessPlace& place) {
   add_command("train", "Trains or fine-tunes a model", train, add_train, run_train);
   add_command("plan", "Says what a training step would take, without running it", plan, add_plan, run_plan);
   add_command("eval", "Measures a model's loss", eval, add_eval, run_eval);
-  add_command("generate", "Answers or continues a prompt", generate, add_generate, run_generate);
+  add_command("generate", "Answers or continues prompts", generate, add_generate, run_generate);
   add_command("convert", "Writes a model or a checkpoint as a Hugging Face folder", convert, add_convert, run_convert);
   add_command("tokenize", "Turns text into token ids", tokenize, add_tokenize, run_tokenize);
   ExplainCommand explain;

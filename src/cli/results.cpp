@@ -22,11 +22,15 @@ void add_counts(Json& result, const DataCounts& counts) {
   result["left_out"] = counts.too_long.count + counts.without_reply.count;
 }
 
+void add_ranks(Json& result, Rank& rank) {
+  result["ranks"] = rank.mesh().size();
+  result["collective_bytes"] = bytes_by_axis(rank.communicator().traffic());
+}
+
 void report(Rank& rank, bool json, Json result, const std::string& summary) {
   if (!rank.is_first()) return;
   if (!json) return print(summary);
-  result["ranks"] = rank.mesh().size();
-  result["collective_bytes"] = bytes_by_axis(rank.communicator().traffic());
+  add_ranks(result, rank);
   print(line_of(result));
 }
 

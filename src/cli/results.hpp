@@ -21,6 +21,9 @@ Json bytes_by_axis(const std::vector<Traffic>& traffic);
 /// Adds `examples` and `left_out`, if the data has examples.
 void add_counts(Json& result, const DataCounts& counts);
 
+/// Adds `ranks`, and this rank's `collective_bytes`.
+void add_ranks(Json& result, Rank& rank);
+
 /// On the first rank, prints `result` with the ranks and their traffic if `json`, or else `summary`.
 void report(Rank& rank, bool json, Json result, const std::string& summary);
 

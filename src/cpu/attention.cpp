@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "cpu/attention_tiles.hpp"
 #include "cpu/float_runs.hpp"
@@ -162,6 +163,24 @@ void run(const kernels::Attention& kernel, const Context& context) {
   const View parts = View::of(memory.get(), DType::float32, shape);
   attend_by_span(tiles, span_keys, parts, log_totals.get(), context);
   merge_spans(tiles, parts, log_totals.get(), context);
+}
+
+// One row of a decoding batch is usually too small to share, so each thread takes whole rows.
+void run(const kernels::Merged<kernels::Attention>& kernel, const Context& context) {
+  double total = 0;
+  for (const kernels::Attention& part : kernel.parts) total += part.visible_pairs();
+  std::vector<const kernels::Attention*> small;
+  for (const kernels::Attention& part : kernel.parts) {
+    if (part.visible_pairs() * context.threads > total) {
+      run(part, context);
+    } else {
+      small.push_back(&part);
+    }
+  }
+  Context alone = context;
+  alone.threads = 1;
+  for_each_uneven_task(context, context.threads, std::ssize(small),
+                       [&](std::int64_t task, int /*thread*/) { run(*small[task], alone); });
 }
 
 }  // namespace tessera::detail::cpu

@@ -35,6 +35,7 @@ void run(const kernels::Rope& kernel, const Context& context);
 void run(const kernels::SwiGlu& kernel, const Context& context);
 void run(const kernels::SwiGluGradient& kernel, const Context& context);
 void run(const kernels::Attention& kernel, const Context& context);
+void run(const kernels::Merged<kernels::Attention>& kernel, const Context& context);
 void run(const kernels::AttentionGradient& kernel, const Context& context);
 void run(const kernels::CausalConvolution& kernel, const Context& context);
 void run(const kernels::CausalConvolutionGradient& kernel, const Context& context);

@@ -64,6 +64,7 @@ void run(const kernels::Merged<kernels::GroupedGemm>& kernel, const Context& con
 void run(const kernels::Merged<kernels::TransposedGroupedGemm>& kernel, const Context& context);
 void run(const kernels::Merged<kernels::SumSquares>& kernel, const Context& context);
 void run(const kernels::Merged<kernels::AdamW>& kernel, const Context& context);
+void run(const kernels::Merged<kernels::Attention>& kernel, const Context& context);
 
 /// Throws unless `status`, which starting a kernel returned, is success.
 void check_start(cudaError_t status);

@@ -203,14 +203,8 @@ void add_documents_column(const Json& column, Chat& chat, const std::string& whe
   chat.variables.set("documents", std::move(documents));
 }
 
-Chat chat_of_row(const Json& row, bool is_pair, const std::string& where) {
-  Chat chat{.tools = tools_of_row(row, where)};
-  if (is_pair) add_messages(row["prompt"], "user", chat, where);
-  chat.first_scored = chat.messages.items.size();
-  add_messages(row[is_pair ? "completion" : "messages"], is_pair ? "assistant" : nullptr, chat, where);
-  const Json columns = reply_columns(row);
-  add_reasoning_column(columns, chat, where);
-  add_calls_column(columns, chat, where);
+/// The columns that are neither messages nor parts of a reply.
+void add_context_columns(const Json& row, Chat& chat, const std::string& where) {
   add_system_column(row["system"], chat, where);
 
   const Json& options = row["chat_template_kwargs"];
@@ -220,6 +214,17 @@ Chat chat_of_row(const Json& row, bool is_pair, const std::string& where) {
   if (chat.variables.kind != Json::Kind::object) chat.variables = Json::object();
   std::erase_if(chat.variables.items, [](const Json& member) { return !member; });
   add_documents_column(row["documents"], chat, where);
+}
+
+Chat chat_of_row(const Json& row, bool is_pair, const std::string& where) {
+  Chat chat{.tools = tools_of_row(row, where)};
+  if (is_pair) add_messages(row["prompt"], "user", chat, where);
+  chat.first_scored = chat.messages.items.size();
+  add_messages(row[is_pair ? "completion" : "messages"], is_pair ? "assistant" : nullptr, chat, where);
+  const Json columns = reply_columns(row);
+  add_reasoning_column(columns, chat, where);
+  add_calls_column(columns, chat, where);
+  add_context_columns(row, chat, where);
   return chat;
 }
 
@@ -259,6 +264,16 @@ JsonRow read_json_row(const Json& row, const std::string& where) try {
     join_pair(chat, result);
   result.chat = std::move(chat);
   return result;
+} catch (const jinja::Fault& fault) {
+  refuse(where, "{}", fault.what());
+}
+
+Chat read_open_chat(const Json& row, const std::string& key, const std::string& where) try {
+  Chat chat{.tools = tools_of_row(row, where)};
+  add_messages(row[key], key == "prompt" ? "user" : nullptr, chat, where);
+  add_context_columns(row, chat, where);
+  chat.first_scored = chat.messages.items.size();
+  return chat;
 } catch (const jinja::Fault& fault) {
   refuse(where, "{}", fault.what());
 }

@@ -21,4 +21,8 @@ bool is_switched_off(const Json& row);
 /// Interprets a row from `shape_row` that is not switched off. Error messages begin with `where`.
 JsonRow read_json_row(const Json& row, const std::string& where);
 
+/// The chat that waits for a reply in a row's "prompt" or "messages", whichever `key` is, with the row's system
+/// message, tools and documents.
+Chat read_open_chat(const Json& row, const std::string& key, const std::string& where);
+
 }  // namespace tessera::detail

@@ -1,62 +1,74 @@
 #include "tessera/generate/generate.hpp"
 
 #include <algorithm>
-#include <limits>
-#include <span>
+#include <utility>
 
-#include "runtime/hash.hpp"
+#include "generate/continuation.hpp"
+#include "generate/decoding_batch.hpp"
+#include "runtime/refuse.hpp"
 #include "tessera/tensor/create.hpp"
 #include "tessera/tensor/gradient.hpp"
 
 namespace tessera {
-namespace {
-
-/// A prompt enters the cache in pieces, so that its activations do not grow with it.
-constexpr std::int64_t prompt_piece = 512;
-
-TokenBatch one_row(std::span<const std::int32_t> ids) {
-  return {.rows = 1, .length = std::ssize(ids), .inputs = {ids.begin(), ids.end()}};
-}
-
-/// The logits after `text`, of which the cache has seen some but not all.
-std::vector<float> logits_after(const LanguageModel& model, std::span<const std::int32_t> text, DecodingCache& cache) {
-  while (true) {
-    const std::int64_t count = std::min(std::ssize(text) - cache.length(), prompt_piece);
-    const auto logits = model.continued_logits(one_row(text.subspan(cache.length(), count)), count - 1, cache);
-    if (cache.length() == std::ssize(text)) return to_vector(logits);
-  }
-}
-
-/// The same from at most `context` of its latest tokens, which are all run again.
-std::vector<float> logits_after(const LanguageModel& model, std::span<const std::int32_t> text, std::int64_t context) {
-  const std::int64_t count = std::min(std::ssize(text), context);
-  return to_vector(model.logits(one_row(text.last(count)), count - 1));
-}
-
-}  // namespace
 
 std::vector<std::int32_t> generate(const LanguageModel& model, std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options) {
-  if (prompt.empty()) throw InputError("generate: the prompt is empty, and the model needs one token to continue from");
-  const Sampling sampling{options.temperature, options.top_k, options.top_p};
-  sampling.check();
-  const std::int64_t context = options.context.value_or(std::numeric_limits<std::int64_t>::max());
-  if (context < 1) throw InputError("generate: the context must hold at least one token");
-
+  detail::Continuation text({std::move(prompt), options});
   const NoGradients untracked(model.rank());
-  const std::int64_t prompt_length = std::ssize(prompt);
-  std::vector<std::int32_t> text = std::move(prompt);
-  DecodingCache cache(prompt_length + std::min(options.max_tokens, context - prompt_length));
-  for (std::int64_t count = 0; count < options.max_tokens; ++count) {
-    // Dropping the oldest token changes what every later one computes, so a full window has nothing to reuse.
-    const std::vector<float> logits = model.uses_cache() && std::ssize(text) <= context
-                                          ? logits_after(model, text, cache)
-                                          : logits_after(model, text, context);
-    text.push_back(sampling.choose(logits, detail::uniform_draw(options.seed, count)));
-    if (options.on_token) options.on_token(text.back());
-    if (std::ranges::count(options.stop_ids, text.back()) > 0) break;
+  DecodingCache cache(text.expected_length());
+  while (!text.has_ended()) {
+    if (!model.uses_cache() || !text.fits_context()) {
+      text.choose_without_cache(model);
+      continue;
+    }
+    const TokenBatch piece = detail::one_row(text.next_piece(cache.length()));
+    const auto logits = model.continued_logits(piece, piece.length - 1, cache);
+    if (cache.length() == text.length()) text.choose(to_vector(logits));
   }
-  return {text.begin() + prompt_length, text.end()};
+  return text.answer();
+}
+
+std::vector<std::vector<std::int32_t>> generate_batch(const LanguageModel& model,
+                                                      const std::vector<std::vector<std::int32_t>>& prompts,
+                                                      const GenerateOptions& options, std::int64_t batch) {
+  if (options.on_token)
+    detail::refuse("generate_batch", "on_token cannot tell the prompts apart. Give each its own in generate_stream.");
+  if (const auto empty = std::ranges::find(prompts, std::vector<std::int32_t>()); empty != prompts.end())
+    detail::refuse("generate_batch", "prompt {} is empty, and the model needs one token to continue from",
+                   empty - prompts.begin());
+
+  std::size_t started = 0;
+  const auto next_request = [&]() -> std::optional<GenerateRequest> {
+    if (started == prompts.size()) return std::nullopt;
+    GenerateRequest request{prompts[started], options};
+    request.options.seed += started++;
+    return request;
+  };
+  std::vector<std::vector<std::int32_t>> answers;
+  const auto keep = [&](std::vector<std::int32_t> answer) { answers.push_back(std::move(answer)); };
+  generate_stream(model, next_request, keep, std::min(batch, std::max<std::int64_t>(std::ssize(prompts), 1)));
+  return answers;
+}
+
+void generate_stream(const LanguageModel& model, const std::function<std::optional<GenerateRequest>()>& next_request,
+                     const std::function<void(std::vector<std::int32_t>)>& on_answer, std::int64_t batch) {
+  if (batch < 1) detail::refuse("generate", "a batch needs at least one prompt, not {}", batch);
+  const NoGradients untracked(model.rank());
+  if (batch == 1 || !detail::keeps_sequences_apart(model)) {
+    while (std::optional<GenerateRequest> request = next_request())
+      on_answer(generate(model, std::move(request->prompt), request->options));
+    return;
+  }
+  detail::DecodingBatch rows(model);
+  for (bool has_more = true; has_more || rows.size() > 0;) {
+    while (has_more && rows.size() < batch) {
+      std::optional<GenerateRequest> request = next_request();
+      has_more = request.has_value();
+      if (request) rows.add(*std::move(request));
+    }
+    rows.step();
+    while (std::optional<std::vector<std::int32_t>> answer = rows.take_answer()) on_answer(*std::move(answer));
+  }
 }
 
 }  // namespace tessera

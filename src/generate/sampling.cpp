@@ -20,6 +20,19 @@ struct Candidate {
 
 bool likelier(const Candidate& a, const Candidate& b) { return a.logit != b.logit ? a.logit > b.logit : a.id < b.id; }
 
+/// One pass with a branch that is rarely taken, since a batch pays for it once for each row.
+const float* first_largest_or_nan(std::span<const float> logits) {
+  const float* found = logits.data();
+  float largest = *found;
+  for (const float& logit : logits) {
+    if (logit <= largest) continue;
+    if (std::isnan(logit)) return &logit;
+    found = &logit;
+    largest = logit;
+  }
+  return found;
+}
+
 double total_weight(const std::vector<Candidate>& candidates) {
   return std::accumulate(candidates.begin(), candidates.end(), 0.0,
                          [](double sum, const Candidate& candidate) { return sum + candidate.weight; });
@@ -55,10 +68,9 @@ void Sampling::check() const {
 std::int32_t Sampling::choose(std::span<const float> logits, double draw) const {
   check();
   if (logits.empty()) throw InputError("sampling: there are no logits");
-  const auto likeliest = std::ranges::max_element(logits);
-  if (!std::isfinite(*likeliest) || std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); }))
-    throw Error("sampling: the model's logits are not finite");
-  if (temperature == 0) return static_cast<std::int32_t>(likeliest - logits.begin());
+  const float* likeliest = first_largest_or_nan(logits);
+  if (!std::isfinite(*likeliest)) throw Error("sampling: the model's logits are not finite");
+  if (temperature == 0) return static_cast<std::int32_t>(likeliest - logits.data());
 
   std::vector<Candidate> candidates;
   candidates.reserve(logits.size());

@@ -3,7 +3,25 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/refuse.hpp"
+
 namespace tessera {
+namespace {
+
+/// `batch` with positions that go on from each row's sequence.
+TokenBatch with_continued_positions(TokenBatch batch, const DecodingCache& cache) {
+  if (batch.rows != std::ssize(cache.selected())) {
+    detail::refuse("continued_logits", "the batch has {} rows, and the cache's `select` was given {}", batch.rows,
+                   cache.selected().size());
+  }
+  for (const DecodingCache::Sequence sequence : cache.selected()) {
+    const std::int64_t first = cache.length_of(sequence);
+    for (std::int64_t i = 0; i < batch.length; ++i) batch.positions.push_back(static_cast<std::int32_t>(first + i));
+  }
+  return batch;
+}
+
+}  // namespace
 
 ModelOutput LanguageModel::forward(const Batch& /*batch*/) const {
   throw InputError(
@@ -38,7 +56,9 @@ ShardedTensor<float, Auto> LanguageModel::continued_logits(const TokenBatch& bat
                                                            DecodingCache& cache) const {
   if (!uses_cache()) throw InputError("continued_logits: this model does not use a cache. Call logits on whole rows.");
   const NoGradients untracked(rank());
-  auto result = logits_with_cache(batch, first_position, cache);
+  const bool lacks_positions = !cache.selected().empty() && batch.positions.empty();
+  auto result =
+      logits_with_cache(lacks_positions ? with_continued_positions(batch, cache) : batch, first_position, cache);
   cache.advance(batch.length);
   return result;
 }

@@ -72,7 +72,8 @@ constexpr const char* kernel_names[] = {"Fill",
                                         "MergedSumSquares",
                                         "MergedAdamW",
                                         "DistinctGroups",
-                                        "RoundStochastically"};
+                                        "RoundStochastically",
+                                        "MergedAttention"};
 static_assert(std::size(kernel_names) == std::variant_size_v<kernels::Kernel>);
 
 std::int64_t checked_bytes(DType dtype, const Dims& shape) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "tensor/kv_cache.hpp"
 #include "tensor/local.hpp"
@@ -54,6 +56,33 @@ void require_extents(const Value& q, const Value& k, const Value& v, bool causal
               {in_k[2]});
 }
 
+/// Runs `whole` in parts, one for each entry of the KV cache, which the part's keys and values join first.
+void attend_with_cache(const kernels::Attention& whole, const std::vector<CachedRows>& entries, const KvArrays& added,
+                       Device& device) {
+  std::vector<kernels::Attention> parts(entries.size(), whole);
+  std::vector<std::pair<KvArrays, Array>> viewed;  // The cache may let go of arrays before the kernel has read them.
+  viewed.reserve(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const CachedRows& rows = entries[i];
+    kernels::Attention& part = parts[i];
+    const KvContext cached = append_to_kv_cache(rows, device, added, whole.keys_before);
+    // cuDNN needs these aligned, which a slice of the whole would not be.
+    const Array statistics = device.empty(DType::float32, part_for(rows, whole.log_sum_exp).shape);
+    viewed.emplace_back(cached.arrays, statistics);
+    part.q = part_for(rows, whole.q);
+    part.out = part_for(rows, whole.out);
+    part.log_sum_exp = statistics.view();
+    if (whole.query_segments) part.query_segments = part_for(rows, *whole.query_segments);
+    part.k = cached.arrays.keys.view();
+    part.v = added.values ? cached.arrays.values.view() : part.k;
+    part.segments = view_if_any(cached.arrays.segments);
+    part.first_query += cached.earlier;
+    part.filled_keys = cached.earlier + added.keys.shape()[1];
+  }
+  if (parts.size() == 1) device.run(parts[0]);
+  if (parts.size() > 1) device.run(kernels::Merged<kernels::Attention>{parts});
+}
+
 }  // namespace
 
 Value attention(const Value& queries, const Value& k, const Value& v, const AttentionOptions& options) {
@@ -80,29 +109,24 @@ Value attention(const Value& queries, const Value& k, const Value& v, const Atte
       options.query_segments ? local_ids("attention", "query_segments", options.query_segments->untyped(), q) : Array();
   constexpr std::int64_t unlimited = kernels::Attention::unlimited;
   const std::int64_t reach = options.window ? std::min(*options.window - 1, unlimited) : unlimited;
-  kernels::Attention forward{.q = q.local().view(),
-                             .k = keys.local().view(),
-                             .v = values.local().view(),
-                             .out = out.view(),
-                             .log_sum_exp = log_sum_exp.view(),
-                             .segments = view_if_any(segments),
-                             .first_query = k.shape()[1].size - q.shape()[1].size + box.origin[1],
-                             .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size))),
-                             .keys_before = reach,
-                             .keys_after = options.causal ? 0 : reach,
-                             .soft_cap = options.soft_cap.value_or(0),
-                             .query_segments = view_if_any(query_segments)};
-  KvContext cached;  // The cache may let go of these arrays before the kernel has read them.
+  const kernels::Attention forward{
+      .q = q.local().view(),
+      .k = keys.local().view(),
+      .v = values.local().view(),
+      .out = out.view(),
+      .log_sum_exp = log_sum_exp.view(),
+      .segments = view_if_any(segments),
+      .first_query = k.shape()[1].size - q.shape()[1].size + box.origin[1],
+      .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(q.shape()[3].size))),
+      .keys_before = reach,
+      .keys_after = options.causal ? 0 : reach,
+      .soft_cap = options.soft_cap.value_or(0),
+      .query_segments = view_if_any(query_segments)};
   if (options.cache != nullptr) {
     require_cacheable("attention", {}, {&q, &k, &v});
-    const bool one_tensor = &k == &v;
-    cached = append_to_kv_cache(*options.cache, q.device(),
-                                {keys.local(), one_tensor ? Array() : values.local(), segments}, reach);
-    forward.k = cached.arrays.keys.view();
-    forward.v = one_tensor ? forward.k : cached.arrays.values.view();
-    forward.segments = view_if_any(cached.arrays.segments);
-    forward.first_query += cached.earlier;
-    forward.filled_keys = cached.earlier + k.shape()[1].size;
+    const KvArrays added{keys.local(), &k == &v ? Array() : values.local(), segments};
+    attend_with_cache(forward, next_cached_rows(*options.cache, q, out), added, q.device());
+    return {result, out};
   }
   q.device().run(forward);
 

@@ -21,7 +21,8 @@ struct KvContext {
   std::int64_t earlier = 0;
 };
 
-/// Appends `added` to the cache's next entry. No query looks further back than `reach` positions, so older ones may go.
-KvContext append_to_kv_cache(DecodingCache& cache, Device& device, const KvArrays& added, std::int64_t reach);
+/// Appends these rows of `added` to their entry. No query looks further back than `reach` positions, so older ones may
+/// go.
+KvContext append_to_kv_cache(const CachedRows& rows, Device& device, const KvArrays& added, std::int64_t reach);
 
 }  // namespace tessera::detail

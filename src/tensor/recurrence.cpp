@@ -33,6 +33,21 @@ View with_value_heads(const Array& local) {
   return local.view(shape);
 }
 
+/// Runs `kernel` for some of its rows, from their state in the cache.
+void continue_rows(kernels::CausalConvolution kernel, const CachedRows& rows, Device& device) {
+  for (View* view : {&kernel.x, &kernel.out}) *view = part_for(rows, *view);
+  kernel.window = cached_state(rows, device, {rows.count, kernel.weights.shape[1] - 1, kernel.x.shape[2]}).view();
+  device.run(kernel);
+}
+
+void continue_rows(kernels::DeltaRule kernel, const CachedRows& rows, Device& device) {
+  for (View* view : {&kernel.q, &kernel.k, &kernel.v, &kernel.log_decay, &kernel.beta, &kernel.out})
+    *view = part_for(rows, *view);
+  const Dims& heads = kernel.v.shape;
+  kernel.state = cached_state(rows, device, {rows.count, heads[2], kernel.q.shape[3], heads[3]}).view();
+  device.run(kernel);
+}
+
 }  // namespace
 
 Value causal_convolution(const Value& operand, const Value& stored_weights, const RecurrenceOptions& options) {
@@ -50,10 +65,12 @@ Value causal_convolution(const Value& operand, const Value& stored_weights, cons
   const Dims flat{extents[0], extents[1], local_count(x.form(), names_between(layout, 2, layout.rank()))};
   const Array in = x.local(), factors = weights.local(), out = x.form().empty(x.dtype());
   const Array segments = local_segments(name, options.segments, x);
-  const Array window =
-      options.cache != nullptr ? cached_state(*options.cache, x.device(), {flat[0], taps - 1, flat[2]}) : Array();
   const kernels::CausalConvolution forward{in.view(flat), factors.view({flat[2], taps}), out.view(flat),
-                                           view_if_any(segments), view_if_any(window)};
+                                           view_if_any(segments), std::nullopt};
+  if (options.cache != nullptr) {
+    for (const CachedRows& rows : next_cached_rows(*options.cache, x, out)) continue_rows(forward, rows, x.device());
+    return {x.form(), out};
+  }
   x.device().run(forward);
 
   const std::array viewed_by_forward{in, factors, segments};
@@ -87,17 +104,17 @@ Value delta_rule(const Value& q, const Value& k, const Value& values, const Valu
                             aligned_with(name, beta, v)};
   const Array out = v.form().empty(v.dtype());
   const Array segments = local_segments(name, options.segments, v);
-  kernels::DeltaRule forward{.q = operands[0].local().view(),
-                             .k = operands[1].local().view(),
-                             .v = with_value_heads(v.local()),
-                             .log_decay = with_value_heads(operands[3].local()),
-                             .beta = with_value_heads(operands[4].local()),
-                             .out = with_value_heads(out),
-                             .segments = view_if_any(segments),
-                             .scale = 1 / std::sqrt(static_cast<float>(q.shape()[3].size))};
+  const kernels::DeltaRule forward{.q = operands[0].local().view(),
+                                   .k = operands[1].local().view(),
+                                   .v = with_value_heads(v.local()),
+                                   .log_decay = with_value_heads(operands[3].local()),
+                                   .beta = with_value_heads(operands[4].local()),
+                                   .out = with_value_heads(out),
+                                   .segments = view_if_any(segments),
+                                   .scale = 1 / std::sqrt(static_cast<float>(q.shape()[3].size))};
   if (options.cache != nullptr) {
-    const Dims& heads = forward.v.shape;
-    forward.state = cached_state(*options.cache, v.device(), {heads[0], heads[2], forward.q.shape[3], heads[3]}).view();
+    for (const CachedRows& rows : next_cached_rows(*options.cache, v, out)) continue_rows(forward, rows, v.device());
+    return {v.form(), out};
   }
   v.device().run(forward);
 

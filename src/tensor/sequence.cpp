@@ -34,8 +34,16 @@ void require_cacheable(std::string_view operation, const Segments& segments,
     throw InputError(fmt::format("{}: no gradient flows through a cache. Decode under NoGradients.", operation));
 }
 
-Array cached_state(DecodingCache& cache, Device& device, const Dims& shape) {
-  auto& state = cache.next<Array>();
+std::vector<CachedRows> next_cached_rows(DecodingCache& cache, const Value& x, const Array& out) {
+  const Box box = x.form().box();
+  std::vector<CachedRows> parts = cache.next_by_rows(box.origin[0], box.extents[0], x.shape()[0].size);
+  const auto only_fills = [](const CachedRows& rows) { return rows.entry == nullptr; };
+  if (std::erase_if(parts, only_fills) > 0) x.device().run(kernels::Fill{out.view(), 0});
+  return parts;
+}
+
+Array cached_state(const CachedRows& rows, Device& device, const Dims& shape) {
+  auto& state = DecodingCache::entry_as<Array>(*rows.entry);
   if (!state) state = device.full(DType::float32, shape, 0);
   if (state.shape() != shape || state.dtype() != DType::float32) DecodingCache::refuse_other_pass();
   return state;

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "tessera/tensor/decoding_cache.hpp"
 #include "tessera/tensor/sharded_tensor.hpp"
@@ -27,7 +28,14 @@ inline std::optional<View> view_if_any(const Array& array) {
 void require_cacheable(std::string_view operation, const Segments& segments,
                        std::initializer_list<const Value*> operands);
 
-/// The cache's next entry: float32 values that start as zeros.
-Array cached_state(DecodingCache& cache, Device& device, const Dims& shape);
+/// Takes the cache's next entries for this rank's rows of `x`. Rows without a sequence are left out, and are zeros in
+/// `out`.
+std::vector<CachedRows> next_cached_rows(DecodingCache& cache, const Value& x, const Array& out);
+
+/// These rows of a view whose first dimension is the batch.
+inline View part_for(const CachedRows& rows, const View& x) { return x.slice(0, rows.first, rows.count); }
+
+/// The entry of these rows: float32 values that start as zeros.
+Array cached_state(const CachedRows& rows, Device& device, const Dims& shape);
 
 }  // namespace tessera::detail

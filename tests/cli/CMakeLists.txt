@@ -1,5 +1,5 @@
 tessera_add_program_test(cli benchmark_test.cpp cli_test.cpp console_test.cpp explain_test.cpp plan_test.cpp
-  data_test.cpp quantization_test.cpp sentencepiece_test.cpp text_test.cpp)
+  data_test.cpp prompts_test.cpp quantization_test.cpp sentencepiece_test.cpp text_test.cpp)
 
 if(TESSERA_BUILD_PROGRAMS)
   add_dependencies(test-cli tessera-bench)

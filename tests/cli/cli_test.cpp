@@ -209,8 +209,7 @@ TEST_CASE("generate streams its ids, and top-k and top-p narrow its choice") {
 
 TEST_CASE("No value of a repeated option is dropped in silence") {
   const Words generate = Words{"generate", "--max-tokens", "1"} + tiny;
-  CHECK_THAT(refusal_of(generate + Words{"--prompt", "a", "--prompt=b"}), says("--prompt is given twice"));
-  for (const std::string name : {"--prompt-ids", "--system", "--config"})
+  for (const std::string name : {"--prompt-ids", "--prompts", "--system", "--config"})
     CHECK_THAT(refusal_of(generate + Words{name, "1", name, "2"}), says(name + " is given twice"));
   CHECK_THAT(refusal_of({"explain", "--rows", "a", "--rows", "b"}), says("--rows is given twice"));
 
@@ -272,6 +271,7 @@ TEST_CASE("Bad arguments are refused with their cause") {
       {{"--mesh", "tensr=2"}, "did you mean 'tensor'"},
       {{"--mesh", "tensor=3"}, "1, 2, 4, 8"},
       {{"--set", "hiden_size=8"}, "did you mean 'hidden_size'"},
+      {{"--model", "qwen2-8b"}, ")\n"},  // Nothing follows the presets, since qwen3-8b is another model.
       {{"--model", "qwen3-tin"}, "did you mean 'qwen3-tiny'"},
       {{"--model", qwen3 + "/config.json"}, "is a file. Name the folder"},
       {{"--data", "nowhere.txt"}, "nowhere.txt"},

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cuda/device.hpp"
+#include "generate/decoding_batch.hpp"
 #include "models/golden_case.hpp"
 #include "support/catch.hpp"
 #include "support/narrow_types.hpp"
@@ -84,6 +85,20 @@ TEST_CASE("On GPUs, evaluation, greedy ids and eight training steps match transf
     CHECK(std::abs(losses[step] - number(at(golden.results, "train_loss").items[step])) <= 5e-4);
     CHECK(std::abs(norms[step] / number(at(golden.results, "grad_norm").items[step]) - 1) <= 1e-3);
   }
+}
+
+TEST_CASE("On GPUs, a batch of prompts gets the greedy ids that each gets alone on the CPU") {
+  const GoldenCase golden(GENERATE("gemma3", "deepseek_v3", "qwen3_5_moe"));
+  INFO(golden.folder);
+  const std::vector<std::vector<std::int32_t>> prompts{{5, 9, 2}, {7}, {3, 1, 4, 1, 5, 9, 2, 6, 5}, {8, 8}};
+  const auto answers = [&](DeviceKind device, std::int64_t batch) {
+    return on(device, {}, [&](Rank& rank) {
+      const auto model = load_model(rank, golden.folder);
+      return std::pair(detail::keeps_sequences_apart(*model),
+                       generate_batch(*model, prompts, {.max_tokens = 4}, batch));
+    });
+  };
+  CHECK(answers(DeviceKind::cuda, 3) == std::pair(true, answers(DeviceKind::cpu, 1).second));
 }
 
 TEST_CASE("On GPUs, an FP8 checkpoint gives transformers' loss") {

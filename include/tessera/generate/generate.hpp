@@ -30,4 +30,34 @@ struct GenerateOptions {
 std::vector<std::int32_t> generate(const LanguageModel& model, std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options = {});
 
+/// How many prompts are decoded together unless the caller says otherwise.
+inline constexpr std::int64_t default_generate_batch = 16;
+
+/// Continues each of `prompts`, and returns their new tokens in the same order. Every rank must call it.
+///
+/// Prompt `i` gets the tokens that `generate` gives it with the seed `options.seed + i`, unless rounding decides
+/// between two. `options.on_token` could not tell the prompts apart, and must be empty. At most `batch` prompts are
+/// decoded together.
+std::vector<std::vector<std::int32_t>> generate_batch(const LanguageModel& model,
+                                                      const std::vector<std::vector<std::int32_t>>& prompts,
+                                                      const GenerateOptions& options = {},
+                                                      std::int64_t batch = default_generate_batch);
+
+/// The arguments of one call of `generate`.
+struct GenerateRequest {
+  std::vector<std::int32_t> prompt;  ///< It has at least one token.
+  GenerateOptions options{};         ///< They hold for this prompt alone.
+};
+
+/// Continuous batching. It answers requests until `next_request` has none, and hands over the answers in order.
+///
+/// At most `batch` prompts are decoded together. One that ends frees its KV cache, and the next takes its place. Every
+/// rank must call it with the same requests, and gets the same answers.
+///
+/// A model runs one prompt at a time if it has no KV cache or no `batch_axes`, if it keeps a state of its own in the
+/// cache, or if it counts positions from `Pass::first_position` although the batch has them.
+void generate_stream(const LanguageModel& model, const std::function<std::optional<GenerateRequest>()>& next_request,
+                     const std::function<void(std::vector<std::int32_t>)>& on_answer,
+                     std::int64_t batch = default_generate_batch);
+
 }  // namespace tessera

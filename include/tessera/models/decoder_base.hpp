@@ -61,6 +61,8 @@ class DecoderBase : public LanguageModel {
     if (is_cut()) return inferred_logits(batch, first_position, nullptr);
     return forward(Batch(*rank_, batch)).logits(first_position);
   }
+  /// The axes that `Rules` give to `batch`.
+  std::optional<Axes> batch_axes() const override { return InUse<Rules, "batch">::layout.splitting(); }
   /// Has an entry for each router that was given to `watch`, in that order.
   std::vector<ExpertLoad> finish_step(bool applied) const override;
   /// Internal: sums the routers' counts in one collective.

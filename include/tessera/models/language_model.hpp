@@ -2,6 +2,7 @@
 // The interface of a causal language model.
 
 #include <cstdint>
+#include <optional>
 #include <typeinfo>
 #include <vector>
 
@@ -74,8 +75,11 @@ class LanguageModel {
   /// Whether it decodes with a KV cache. If not, `generate` runs the whole text again for each token.
   virtual bool uses_cache() const { return false; }
   /// Prefill and decode: `logits` for rows that continue those that the KV cache has seen. The cache takes them in.
+  /// If the cache has sequences and the batch no positions, each row's positions go on from its sequence.
   ShardedTensor<float, Auto> continued_logits(const TokenBatch& batch, std::int64_t first_position,
                                               DecodingCache& cache) const;
+  /// The mesh axes over which a pass splits its rows. Without an answer, `generate_batch` runs one prompt at a time.
+  virtual std::optional<Axes> batch_axes() const { return std::nullopt; }
 
  protected:
   /// Override it with `uses_cache`. It hands the cache to every operation that looks at earlier positions, and counts

@@ -49,7 +49,8 @@ struct Pass {
   /// A schedule sets it, to run other work while an exchange of this pass is under way.
   std::function<void()> yield{};
 
-  /// The position of the rows' first token: 0, or when decoding the number that the KV cache has seen.
+  /// The position of the rows' first token: 0, or when decoding the number that the KV cache has seen. If the
+  /// rows' lengths differ, it is that of the longest, and `attention.positions` has each token's own.
   std::int64_t first_position() const { return attention.cache != nullptr ? attention.cache->length() : 0; }
 
   /// The result of an exchange. Under the batch split, the other half of the batch computes in the meantime.

@@ -33,7 +33,7 @@ class Rotary {
 
  private:
   RopeOptions at_positions(const AttentionOptions& options) const {
-    const std::int64_t first = options.cache != nullptr && !options.positions ? options.cache->length() : 0;
+    const std::int64_t first = options.cache != nullptr && !options.positions ? options.cache->common_length() : 0;
     return {options_.amplitude, options_.interleaved, first, options.positions};
   }
 

@@ -28,6 +28,6 @@ using Kernel =
                  SumRows, RowDots, CausalConvolution, CausalConvolutionGradient, DeltaRule, DeltaRuleGradient,
                  Merged<Gemm>, Merged<GroupedGemm>, Merged<TransposedGroupedGemm>, Encode, Compare, Select, Dropout,
                  CumulativeSum, FindFirst, LayerNorm, LayerNormGradient, Proportions, ProportionsGradient, PlaceRuns,
-                 Merged<SumSquares>, Merged<AdamW>, DistinctGroups, RoundStochastically>;
+                 Merged<SumSquares>, Merged<AdamW>, DistinctGroups, RoundStochastically, Merged<Attention>>;
 
 }  // namespace tessera::detail::kernels

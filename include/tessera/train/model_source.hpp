@@ -12,6 +12,7 @@
 #include "tessera/data/preference_data.hpp"
 #include "tessera/data/token_data.hpp"
 #include "tessera/generate/generate.hpp"
+#include "tessera/generate/prompt_list.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/train/reporter.hpp"
 #include "tessera/train/settings.hpp"
@@ -93,6 +94,9 @@ class ModelSource {
   std::vector<std::int32_t> encode_prompt(const std::string& text, const std::optional<std::string>& system = {}) const;
   /// Throws `InputError` unless the model can continue these ids.
   void check_prompt(const std::vector<std::int32_t>& ids) const;
+  /// Reads, encodes and checks a JSON Lines file, in which each row has `prompt`, `messages` or `ids`. `system` is for
+  /// the chats that have no system message. Throws an `InputError` with the line of the first bad row.
+  PromptList read_prompts(const std::filesystem::path& file, const std::optional<std::string>& system = {}) const;
   /// The sampling that the model's `generation_config.json` advises, or else a temperature of 0.8, with the seed and
   /// the ids that end a text.
   GenerateOptions generate_options() const;

@@ -141,6 +141,10 @@ void run(const kernels::Attention& kernel, const Context& context) {
   attend_in_tiles(kernel, context);
 }
 
+void run(const kernels::Merged<kernels::Attention>& kernel, const Context& context) {
+  for (const kernels::Attention& part : kernel.parts) run(part, context);
+}
+
 void run(const kernels::AttentionGradient& kernel, const Context& context) {
   const auto& [forward, grad, dq, dk, dv] = kernel;
   std::int64_t seen = 0;

@@ -21,7 +21,7 @@ struct Chat {
   Json variables = Json::object();  ///< Further variables for the template.
   std::size_t first_scored = 0;     ///< Replies before this message are only context.
 
-  static Chat of(const std::vector<Message>& messages);
+  static Chat of(const std::vector<tessera::Message>& messages);  // `detail` has another Message.
 };
 
 /// The forms in which a template takes what a chat says.

@@ -61,7 +61,7 @@ struct TransposedGroupedGemm {
 
 /// Kernels of one kind fused into one, such as the QKV projections. GEMMs share an operand, which a device may then
 /// read once, and grouped GEMMs share `sizes` too. Only on a GPU may a part set `accumulate`. `SumSquares` share
-/// `total`.
+/// `total`. Parts of `Attention` share nothing.
 template <class Part>
 struct Merged {
   std::span<const Part> parts;  ///< At least one.

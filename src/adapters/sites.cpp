@@ -74,6 +74,7 @@ AdapterSites::AdapterSites(const ParameterList& model) {
   parameters_.assign(base.begin(), base.end());
   WeightTable table = own_table(base);
   stacks_experts_ = table.stacks_experts;
+  is_multimodal_ = table.adapts_as_multimodal;
   prefixes_ = std::exchange(table.prefixes, {});
   for (const MappedTensor& tensor : map_tensors(base, table, {TensorCatalog(), /*stack_experts=*/true})) {
     if (tensor.runs.empty()) continue;

@@ -42,6 +42,8 @@ class AdapterSites {
   std::string plain_name(const std::string& module) const;
   /// A plain name as a multimodal class has it.
   static std::string multimodal_name(const std::string& plain);
+  /// What a new adapter calls the site.
+  std::string new_name(const AdapterSite& site) const { return is_multimodal_ ? multimodal_name(site.name) : site.name; }
   /// Whether the family's files stack its experts, so that PEFT has never known them apart.
   bool stacks_experts() const { return stacks_experts_; }
   /// The site of that name in any spelling, or null.
@@ -60,7 +62,7 @@ class AdapterSites {
 
   std::vector<NamedParameter> parameters_;
   std::vector<RenamedPrefix> prefixes_;
-  bool stacks_experts_ = false;
+  bool stacks_experts_ = false, is_multimodal_ = false;
   std::vector<AdapterSite> sites_;
   std::map<std::string, std::size_t> by_name_;
 };

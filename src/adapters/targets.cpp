@@ -57,7 +57,7 @@ std::vector<AdapterSpec> specs_for(const AdapterSites& sites, const LoraOptions&
     if (options.dropout > 0 && site.has_experts())
       refuse("LoRA", "dropout is not implemented on experts, such as {}. Leave it out, or name other targets",
              site.name);
-    specs.push_back({site.name, options.rank, options.alpha.value_or(2 * static_cast<double>(options.rank)),
+    specs.push_back({sites.new_name(site), options.rank, options.alpha.value_or(2 * static_cast<double>(options.rank)),
                      options.rank_stabilized, options.dropout});
   }
   return specs;

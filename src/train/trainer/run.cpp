@@ -24,6 +24,7 @@ namespace {
 using Texts = std::vector<std::string>;
 
 constexpr const char* updates_value = "optimizer_updates";
+constexpr const char* dpo_value = "--objective dpo";
 
 bool accepts_changed(const TrainSettings& settings, const std::string& what) {
   return std::ranges::count(*settings.accept_changed, what) > 0;
@@ -102,6 +103,8 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const RunInputs& inputs, const Chec
   Texts of_model = model_changes(checkpoint, inputs, run->model(), *settings.mtp_weight > 0);
   if (const std::string was = optimizer_in(checkpoint); was != *settings.optimizer)
     of_model.push_back(fmt::format("--optimizer was {} and is {}, which keeps other state", was, *settings.optimizer));
+  if (const bool is_dpo = learns_preferences(settings); is_dpo != checkpoint.values().contains(dpo_value))
+    of_model.push_back(fmt::format("--objective was {} and is {}", is_dpo ? "next-token" : "dpo", *settings.objective));
   std::string refusal = judge("model", of_model, settings, notes);
   refusal += judge("data", of_data, settings, notes);
   if (!refusal.empty()) throw InputError(fmt::format("cannot resume from {}:{}", checkpoint.path().string(), refusal));
@@ -266,6 +269,7 @@ CheckpointContents Run::contents_to_save(std::vector<std::int64_t> timed_steps, 
   if (tensor_source_) contents.copied_files[source_record] = *tensor_source_;
   contents.values.set(updates_value, learner_.optimizer().updates())
       .set(run_values::reads_bytes, reads_bytes() ? 1 : 0);
+  if (learns_preferences(settings_)) contents.values.set(dpo_value, 1);
   if (!has_finite_loss) contents.values.set(run_values::no_finite_loss, 1);
   if (const auto& hook = inputs_.options.hooks.on_save; hook && calls_hook) {
     together(model().rank(), [&] {

@@ -59,6 +59,9 @@ class PeftWriter {
     for (const AdapterSite& site : sites_.all()) {
       if (is_written(site)) written_.push_back(&site);
     }
+    const bool has_experts = std::ranges::any_of(written_, &AdapterSite::has_experts);
+    if (has_experts && !stacks_ && sites_.stacks_experts() && options.multimodal_names.value_or(false))
+      throw InputError("PEFT would ignore separate experts in this model's multimodal class. Write them stacked.");
   }
 
   /// Every rank must call it. Only the first has a `stage`.

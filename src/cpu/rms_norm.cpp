@@ -16,7 +16,8 @@ void run(const kernels::RmsNorm& kernel, const Context& context) {
   const ThreadScratch buffers(context, width);
   for_each_item(context, rows, width, [&](std::int64_t row, int thread) {
     const float* x = read_floats(kernel.x, row * width, width, buffers.of(thread));
-    const float inverse_rms = 1 / std::sqrt(static_cast<float>(math.dot(x, x, width) * per_element) + kernel.epsilon);
+    // This scales the whole row, so it is rounded only once.
+    const auto inverse_rms = static_cast<float>(1 / std::sqrt(math.dot(x, x, width) * per_element + kernel.epsilon));
     kernel.inverse_rms.data<float>()[row] = inverse_rms;
     float* out = place_for_floats(kernel.out, row * width, buffers.of(thread));
     math.normalize(x, inverse_rms, scale, out, width);

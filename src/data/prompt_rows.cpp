@@ -1,10 +1,13 @@
 #include "data/prompt_rows.hpp"
 
+#include <algorithm>
 #include <limits>
+#include <set>
 
 #include "data/data_format.hpp"
 #include "data/json_rows.hpp"
 #include "data/row_readers.hpp"
+#include "data/row_shape.hpp"
 #include "data/text_reader.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/runtime/suggest.hpp"
@@ -12,12 +15,45 @@
 namespace tessera::detail {
 namespace {
 
+bool is_blank(const Json& value) { return value.text.empty() && value.items.empty(); }
+
+/// The row with its keys as training reads them, so that a model is asked as it was taught.
+Json with_usual_keys(Json row, const std::string& where) {
+  if (row.kind != Json::Kind::object) refuse(where, R"(is {}, not an object such as {{"prompt": ...}})", row.excerpt());
+  std::set<std::string> taken;
+  for (const Json& member : row.items) taken.insert(member.key);
+  for (Json& member : row.items) {
+    if (std::string key = folded_name(member.key); taken.insert(key).second) member.key = std::move(key);
+  }
+  if (is_blank(row["system"]) && !is_blank(row["system_prompt"])) row.set("system", row["system_prompt"]);
+  return row;
+}
+
+/// An answer to half a question would look like any other.
+void require_whole_question(const Json& row, const std::string& key, const std::string& where) {
+  for (const char* name : {"image", "images"}) {
+    if (!is_blank(row[name])) refuse(where, R"(has "{}", and multimodal input is not implemented)", name);
+  }
+  const auto require_within = [&](const char* name) {
+    if (row[name].text == "[]" || repeats_example(row[name], row[key])) return;
+    refuse(where, R"(has "{}" beside "{}", and the model would not see it; move it into "{}", or remove it)", name, key,
+           key);
+  };
+  if (key == "ids") {
+    for (const char* name : {"system", "tools", "documents"}) require_within(name);
+  } else {
+    for (const char* name : {"input", "context", "history"}) require_within(name);
+  }
+}
+
 /// The one key of the row that holds its prompt.
 std::string prompt_key(const Json& row, const std::string& where) {
-  if (row.kind != Json::Kind::object) refuse(where, R"(is {}, not an object such as {{"prompt": ...}})", row.excerpt());
   const std::vector<std::string> keys{"prompt", "messages", "ids"};
   std::vector<std::string> present = keys;
   std::erase_if(present, [&](const std::string& key) { return !row[key]; });
+  // Tables that are exported to JSON give every row every column.
+  const auto is_padding = [&](const std::string& key) { return is_blank(row[key]); };
+  if (!std::ranges::all_of(present, is_padding)) std::erase_if(present, is_padding);
   if (present.size() == 1) return present[0];
   if (!present.empty())
     refuse(where, R"(has both "{}" and "{}", so it is not clear what to answer; keep one)", present[0], present[1]);
@@ -44,8 +80,8 @@ std::vector<std::int32_t> prompt_ids_in(const Json& list, const std::string& whe
 PromptRow prompt_row(const Json& row, const std::string& where) {
   const std::string key = prompt_key(row, where);
   const Json& value = row[key];
-  if (value.kind == Json::Kind::array ? value.items.empty() : value.kind == Json::Kind::string && value.text.empty())
-    refuse(where, R"(its "{}" is empty)", key);
+  if (is_blank(value)) refuse(where, R"(its "{}" is empty)", key);
+  require_whole_question(row, key, where);
   if (key == "ids") return {prompt_ids_in(value, where)};
   if (key == "prompt" && value.kind != Json::Kind::string && value.kind != Json::Kind::array)
     refuse(where, R"("prompt" is {}, not a string or a list of messages)", value.excerpt());
@@ -71,7 +107,7 @@ void read_prompt_rows(const std::filesystem::path& file,
   TextReader reader(stream);
   bool has_rows = false;
   read_json_rows(reader, [&](const Json& row, const std::string& where) {
-    take(prompt_row(row, where), where);
+    take(prompt_row(with_usual_keys(row, where), where), where);
     has_rows = true;
   });
   if (!has_rows) refuse(stream.name(), "has no prompts");

@@ -98,20 +98,6 @@ void list_texts(const Json& value, std::vector<std::string_view>& texts) {
   for (const Json& item : value.items) list_texts(item, texts);
 }
 
-/// Whether the example has all the column's texts, as after a conversion that kept the old columns.
-bool repeats_example(const Json& column, const Json& example) {
-  std::vector<std::string_view> wanted, present;
-  list_texts(column, wanted);
-  list_texts(example, present);
-  const std::string all = fmt::format("{}", fmt::join(present, "\n"));
-  const char *at = all.data(), *end = at + all.size();
-  return std::ranges::all_of(wanted, [&](std::string_view text) {
-    at = static_cast<const char*>(memmem(at, end - at, text.data(), text.size()));  // memmem takes linear time.
-    if (at != nullptr) at += text.size();
-    return at != nullptr;
-  });
-}
-
 void append_turns(Json& messages, const char* role, Json turns) {
   if (turns.kind == Json::Kind::array) {
     std::ranges::move(turns.items, std::back_inserter(messages.items));
@@ -361,6 +347,19 @@ class RowShaper {
 std::string folded_name(std::string_view name) {
   name.remove_prefix(std::min(name.find_first_not_of(" \t"), name.size()));
   return lower_case(name.substr(0, name.find_last_not_of(" \t") + 1));
+}
+
+bool repeats_example(const Json& column, const Json& example) {
+  std::vector<std::string_view> wanted, present;
+  list_texts(column, wanted);
+  list_texts(example, present);
+  const std::string all = fmt::format("{}", fmt::join(present, "\n"));
+  const char *at = all.data(), *end = at + all.size();
+  return std::ranges::all_of(wanted, [&](std::string_view text) {
+    at = static_cast<const char*>(memmem(at, end - at, text.data(), text.size()));  // memmem takes linear time.
+    if (at != nullptr) at += text.size();
+    return at != nullptr;
+  });
 }
 
 ShapedRow shape_row(Json row, const Columns& columns, bool is_table, const std::string& where) {

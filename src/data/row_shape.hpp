@@ -12,6 +12,9 @@ namespace tessera::detail {
 /// A column's name as it is compared.
 std::string folded_name(std::string_view name);
 
+/// Whether the example has all the column's texts, as after a conversion that kept the old columns.
+bool repeats_example(const Json& column, const Json& example);
+
 /// A row in a standard form. Neither member is set for an empty row.
 struct ShapedRow {
   Json row{};          ///< With "text", "messages", or "prompt" and "completion".

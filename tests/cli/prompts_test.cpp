@@ -61,12 +61,14 @@ TEST_CASE("rows of messages go through the chat template, and --system serves th
   const std::string file = folder.write("chats.jsonl", R"({"prompt": "sky"}
 {"messages": [{"role": "user", "content": "sky"}]}
 {"messages": [{"role": "system", "content": "own"}, {"role": "user", "content": "sky"}]}
-{"prompt": "sky", "system": "own"})");
+{"prompt": "sky", "system": "own"}
+{"Prompt": "sky", "System": "own", "messages": [], "ids": ""}
+{"prompt": "sky", "system": "", "system_prompt": "own", "input": "sky", "history": []})");
   const std::string usual = as_row(result_of(chat + Words{"--prompt", "sky", "--system", "usual"}));
   const std::string own = as_row(result_of(chat + Words{"--prompt", "sky", "--system", "own"}));
   CHECK(usual != own);
   CHECK(at(result_of(chat + Words{"--prompts", file, "--system", "usual"}), "rows").dump() ==
-        "[" + usual + "," + usual + "," + own + "," + own + "]");
+        "[" + usual + "," + usual + "," + own + "," + own + "," + own + "," + own + "]");
 }
 
 TEST_CASE("a bad row of --prompts is named by its line before anything is generated") {
@@ -80,6 +82,10 @@ TEST_CASE("a bad row of --prompts is named by its line before anything is genera
            {R"({"promt": "a"})", "did you mean 'prompt'"},
            {R"({"prompt": "a", "ids": [1]})", "has both"},
            {R"({"prompt": ""})", "is empty"},
+           {R"({"prompt": "Translate", "input": "a text"})", "has \"input\" beside"},
+           {R"({"prompt": "And then?", "history": [["a", "b"]]})", "has \"history\" beside"},
+           {R"({"prompt": "What is this?", "images": ["a.png"]})", "multimodal"},
+           {R"({"ids": [1], "system": "Be brief."})", "has \"system\" beside"},
            {R"({"prompt": 3})", "not a string"},
            {R"({"messages": []})", "is empty"},
            {R"({"ids": "1,2"})", "not a list"},

@@ -134,6 +134,7 @@ std::string peft_config_text(const PeftTargets& targets, const std::string& base
   root.add("rank_pattern", std::move(ranks));
   root.add("alpha_pattern", std::move(alphas));
   root.add("target_modules", json_list(targets.modules));
+  if (targets.excludes_vision) root.add("exclude_modules", Json::string(".*vision_tower.*"));
   if (!targets.parameters.empty()) root.add("target_parameters", json_list(targets.parameters));
   root.add("bias", Json::string("none"));
   root.add("fan_in_fan_out", json_flag(targets.fan_in_fan_out));

@@ -41,6 +41,7 @@ struct PeftTargets {
   std::vector<AdapterSpec> specs;
   bool allows_rank_stabilized = true;
   bool fan_in_fan_out = false;
+  bool excludes_vision = false;  ///< The targets would also match in the base's vision tower.
 };
 
 std::string peft_config_text(const PeftTargets& targets, const std::string& base_model);

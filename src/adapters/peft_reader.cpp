@@ -40,6 +40,14 @@ std::optional<std::pair<std::string, std::int64_t>> without_expert(const std::st
   return std::pair(module.substr(0, dot) + module.substr(leaf), std::int64_t{*expert});
 }
 
+/// PEFT's usual targets, such as `q_proj`, also match in a vision tower. Training on text leaves B at zero there.
+bool is_idle_in_vision(const std::string& module, const CatalogEntry& b) {
+  if (module.find("vision_tower.") == std::string::npos && module.find("visual.") == std::string::npos) return false;
+  std::vector<std::byte> bytes(b.bytes());
+  b.read(b.shape, Box::whole(b.shape), bytes);
+  return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
 void assign_factor(const AnyParameter& factor, std::span<const float> values) {
   factor.state().set_master(distribute(factor.state().master_form(), DType::float32, std::as_bytes(values)));
 }
@@ -70,6 +78,8 @@ PeftReader::PeftReader(const std::filesystem::path& folder)
   for (const auto& [module, pair] : pairs_) {
     if (pair.a.empty() || pair.b.empty()) refuse(file_, "has '{}' without its other factor", pair.a + pair.b);
   }
+  std::erase_if(pairs_, [&](const auto& entry) { return is_idle_in_vision(entry.first, catalog_.at(entry.second.b)); });
+  if (pairs_.empty()) refuse(file_, "adapts only a vision tower, which is not implemented");
 }
 
 bool PeftReader::fits(const Pair& pair, std::int64_t in, std::int64_t out) const {

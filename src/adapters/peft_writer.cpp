@@ -187,6 +187,7 @@ class PeftWriter {
       AdapterSpec& spec = found.specs.emplace_back(adapter_at(site).spec);
       spec.module = as_pattern(name);
       found.fan_in_fan_out |= site.is_transposed;
+      found.excludes_vision |= sites_.is_multimodal() && name != site.name;
       if (!site.has_experts() || stacks_) continue;
       spec.module.insert(std::min(spec.module.rfind("\\."), spec.module.size()), R"(\.\d+)");
       found.allows_rank_stabilized = false;  // When PEFT stacks these experts, it would change their scale.

@@ -43,7 +43,11 @@ class AdapterSites {
   /// A plain name as a multimodal class has it.
   static std::string multimodal_name(const std::string& plain);
   /// What a new adapter calls the site.
-  std::string new_name(const AdapterSite& site) const { return is_multimodal_ ? multimodal_name(site.name) : site.name; }
+  std::string new_name(const AdapterSite& site) const {
+    return is_multimodal_ ? multimodal_name(site.name) : site.name;
+  }
+  /// Whether transformers loads the model with its vision tower.
+  bool is_multimodal() const { return is_multimodal_; }
   /// Whether the family's files stack its experts, so that PEFT has never known them apart.
   bool stacks_experts() const { return stacks_experts_; }
   /// The site of that name in any spelling, or null.

@@ -97,6 +97,40 @@ TEST_CASE("An adapter that does not fit its model is an error") {
   CHECK_THROWS_WITH(ModelSource((peft_cases / "ranks").string()), says("names no base"));
 }
 
+TEST_CASE("An adapter for a multimodal Gemma 3 leaves its vision tower alone") {
+  const ScratchFolder folder;
+  Rank rank;
+  fs::copy("data/models/gemma3/model.safetensors", folder.path());
+  folder.write("config.json",
+               R"({"model_type": "gemma3", "text_config": )" + ModelConfig::read("data/models/gemma3").json() + "}");
+  const auto model = ModelSource(folder.path().string()).load(rank);
+  add_lora(*model, {.rank = 2});
+  randomize_adapters(*model);
+  save_adapter(*model, folder / "a", {.base_model = folder.path().string()});
+  CHECK(Json::read(folder / "a/adapter_config.json")["exclude_modules"].text == ".*vision_tower.*");
+
+  // As PEFT writes it when its targets match there too.
+  const auto with_vision = [&](float b) {
+    const SafetensorsFile text(folder / "a/adapter_model.safetensors");
+    std::vector<SafetensorsWriter::Entry> entries;
+    for (const TensorInfo& tensor : text.tensors()) entries.push_back({tensor.name, DType::float32, tensor.shape});
+    const std::string module = "base_model.model.model.vision_tower.encoder.layers.0.self_attn.q_proj";
+    entries.push_back({module + ".lora_A.weight", DType::float32, {2, 1}});
+    entries.push_back({module + ".lora_B.weight", DType::float32, {1, 2}});
+    fs::create_directory(folder / "b");
+    fs::copy(folder / "a/adapter_config.json", folder / "b", fs::copy_options::overwrite_existing);
+    SafetensorsWriter file(folder / "b/adapter_model.safetensors", entries);
+    const auto append = [&](const std::vector<float>& values) { file.append(std::as_bytes(std::span(values))); };
+    for (const TensorInfo& tensor : text.tensors()) append(read_floats(text, tensor.name));
+    append({1, 1});
+    append({0, b});
+    file.commit();
+    return ModelSource((folder / "b").string());
+  };
+  CHECK(largest_error(with_model(with_vision(0), logits_on_fixed_ids), logits_on_fixed_ids(*model)) < 1e-5);
+  CHECK_THROWS_WITH(with_vision(0.5F), says("vision tower"));
+}
+
 TEST_CASE("An adapter's folder takes no whole model's place, and holds all that was trained") {
   const ScratchFolder folder;
   Rank rank;

@@ -59,6 +59,21 @@ TEST_CASE("Gemma 3's rotary settings mean the same in either spelling") {
   CHECK((changed.base.rope == RopeConfig{7, RopeKind::linear, 8} && changed.local_rope == RopeConfig{9}));
 }
 
+TEST_CASE("a setting of Gemma 3's rope_scaling replaces the newer spelling") {
+  const ModelConfig saved = config_of("gemma3_text", R"("rope_parameters": {"sliding_attention": {"rope_theta": 50},
+      "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 500}})");
+  const auto with = [&](const std::string& setting) {
+    return Gemma3Config::from(ModelRegistry().with_settings(saved, {setting}));
+  };
+  CHECK(with("rope_scaling=null") == gemma(R"("rope_theta": 500, "rope_local_base_freq": 50)"));
+  CHECK(with(R"(rope_scaling={"rope_type": "linear", "factor": 2})").base.rope == RopeConfig{500, RopeKind::linear, 2});
+  // transformers cannot read a rope_scaling beside only the other section.
+  const ModelConfig local = ModelRegistry().with_settings(find_preset("gemma3-4b").value(),
+                                                          {"rope_parameters.sliding_attention.rope_type=default"});
+  CHECK(local.contains("rope_parameters.full_attention"));
+  CHECK(Gemma3Config::from(local) == Gemma3Config::from(find_preset("gemma3-4b").value()));
+}
+
 TEST_CASE("a multimodal Gemma 3 that leaves most keys to their defaults is its preset") {
   const ModelConfig released = config_of("gemma3", R"("architectures": ["Gemma3ForConditionalGeneration"],
       "text_config": {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240,

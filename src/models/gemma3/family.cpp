@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "models/shipped.hpp"
 #include "tessera/models/dense_reader.hpp"
 #include "tessera/models/gemma3.hpp"
@@ -12,9 +14,21 @@ ModelDescription describe(const ModelConfig& config) {
   return description;
 }
 
+/// Leaves the full layers' rotary settings to `rope_theta` and `rope_scaling`.
+void empty_full_section(ModelConfig& config) {
+  const std::string section = config.text_key("rope_parameters.full_attention");
+  if (const auto base = config.find<double>(section + ".rope_theta"))
+    config.set(config.text_key("rope_theta"), fmt::format("{:#}", *base));
+  config.set(section, "{}");  // transformers fails if `rope_parameters` lacks it beside a `rope_scaling`.
+}
+
 /// Removes the newer spellings that would override a setting, or disagree with it.
 void before_setting(ModelConfig& config, std::string_view path) {
   drop_layer_types_for(config, path, {"sliding_window_pattern"});
+  const std::string sections = config.text_key("rope_parameters");
+  if (path == config.text_key("rope_scaling") && config.contains(sections)) empty_full_section(config);
+  if (path.starts_with(sections + ".sliding_attention") && !config.contains(sections + ".full_attention"))
+    empty_full_section(config);
   if (path == config.text_key("rope_theta")) config.erase(config.text_key("rope_parameters.full_attention.rope_theta"));
   if (path == config.text_key("rope_local_base_freq"))
     config.erase(config.text_key("rope_parameters.sliding_attention.rope_theta"));
@@ -25,7 +39,7 @@ WeightTable table(const ModelConfig& config) {
   if (!config.contains(ModelConfig::text_section)) return {};
   return {.prefixes = {{"model.", {"language_model.model.", "model.language_model.", "model."}},
                        {"lm_head.", {"language_model.lm_head.", "lm_head."}}},
-.adapts_as_multimodal = true};
+          .adapts_as_multimodal = true};
 }
 
 }  // namespace

@@ -48,10 +48,16 @@ std::vector<AdapterSpec> specs_for(const AdapterSites& sites, const LoraOptions&
   for (const AdapterSite& site : sites.all()) {
     if (!std::ranges::all_of(site.parameters, [&](std::size_t index) { return chosen.contains(index); })) continue;
     for (const std::size_t index : site.parameters) chosen.erase(index);
+    if (site.kind == SiteKind::projection) {
+      refuse("LoRA",
+             "PEFT cannot load an adapter on {} alone, since that is a part of one stacked weight. Name the "
+             "other parts too, or leave the experts out",
+             site.name);
+    }
     if (options.dropout > 0 && site.has_experts())
       refuse("LoRA", "dropout is not implemented on experts, such as {}. Leave it out, or name other targets",
              site.name);
-    specs.push_back({site.name, options.rank, options.alpha.value_or(2 * static_cast<double>(options.rank)),
+    specs.push_back({sites.new_name(site), options.rank, options.alpha.value_or(2 * static_cast<double>(options.rank)),
                      options.rank_stabilized, options.dropout});
   }
   return specs;

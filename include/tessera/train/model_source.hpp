@@ -12,6 +12,7 @@
 #include "tessera/data/preference_data.hpp"
 #include "tessera/data/token_data.hpp"
 #include "tessera/generate/generate.hpp"
+#include "tessera/generate/prompt_list.hpp"
 #include "tessera/models/create_model.hpp"
 #include "tessera/train/reporter.hpp"
 #include "tessera/train/settings.hpp"
@@ -47,6 +48,7 @@ struct ConvertOptions {
   std::optional<bool> stack_experts{};      ///< As in `SaveOptions`.
   bool stack_layers = false;                ///< As in `SaveOptions`.
   bool merge_adapter = true;                ///< If not, only the source's adapter is written, as a PEFT folder.
+  std::optional<bool> multimodal_names{};   ///< For that, as in `AdapterSaveOptions`.
 };
 
 /// What `ModelSource::convert` wrote.
@@ -93,6 +95,9 @@ class ModelSource {
   std::vector<std::int32_t> encode_prompt(const std::string& text, const std::optional<std::string>& system = {}) const;
   /// Throws `InputError` unless the model can continue these ids.
   void check_prompt(const std::vector<std::int32_t>& ids) const;
+  /// Reads, encodes and checks a JSON Lines file, in which each row has `prompt`, `messages` or `ids`. `system` is for
+  /// the chats that have no system message. Throws an `InputError` with the line of the first bad row.
+  PromptList read_prompts(const std::filesystem::path& file, const std::optional<std::string>& system = {}) const;
   /// The sampling that the model's `generation_config.json` advises, or else a temperature of 0.8, with the seed and
   /// the ids that end a text.
   GenerateOptions generate_options() const;
@@ -122,8 +127,7 @@ class ModelSource {
   SaveSummary save(const LanguageModel& model, const std::filesystem::path& folder) const;
   /// Exports the adapter of `model` as a PEFT folder that names this base, with the tokenizer and the chat template.
   /// `save` would merge it instead. Every rank must call it.
-  void save_adapter(const LanguageModel& model, const ExportSettings& output,
-                    std::optional<bool> stack_experts = {}) const;
+  void save_adapter(const LanguageModel& model, const ExportSettings& output, const ConvertOptions& layout = {}) const;
   /// Exports the source's own weights, with its adapter merged. They pass through memory a tensor at a time. Every rank
   /// must call it.
   Conversion convert(Rank& rank, const ExportSettings& output, const ConvertOptions& options = {}) const;

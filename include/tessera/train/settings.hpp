@@ -82,7 +82,7 @@ class ModelSettings {
   Setting<std::string> quantization{list_,
                                     "none",
                                     {"--quantization",
-                                     "A JSON file of rules, or a recipe for the layers' products: fp8_full, fp8_block, "
+                                     "A JSON file of rules, or a recipe for the layers' GEMMs: fp8_full, fp8_block, "
                                      "fp8_delayed, fp8_weight_only, int8 or aqt_int8"}};
   Setting<std::string> dispatch{list_,
                                 "all-to-all",
@@ -156,9 +156,9 @@ class DataSettings : public FileSettings {
        "Text, JSON, CSV, Parquet or ids, as files, folders, globs or - for standard input; or 'synthetic'. "
        "FILE:WEIGHT mixes several",
        inherited}};
-  Setting<bool> no_pack{list_, false, {"--no-pack", "Starts each document in a row of its own", inherited}};
+  Setting<bool> no_pack{list_, false, {"--no-pack", "Starts each document in a sequence of its own", inherited}};
   Setting<std::int64_t> seq{list_,
-                            {"--seq", "Positions per row, for data that is not stored in rows", inherited, {{1, 1e8}}}};
+                            {"--seq", "Tokens per sequence, for data that is not stored as sequences", inherited, {{1, 1e8}}}};
   Setting<std::int64_t> document_end{list_,
                                      {"--document-end",
                                       "The id that ends a document; no position sees an earlier document",
@@ -225,7 +225,7 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
                           .excludes = "--steps"}};
   Setting<std::int64_t> batch{
       training_, 8, {"--batch", "Sequences, or DPO's pairs, per step over all ranks", kept, {{1, 1e7}}}};
-  Setting<bool> no_shuffle{training_, false, {"--no-shuffle", "Takes the rows in order", data_order}};
+  Setting<bool> no_shuffle{training_, false, {"--no-shuffle", "Takes the sequences in order", data_order}};
   Setting<std::int64_t> accumulate{training_, 1, {"--accumulate", "Microbatches per step", inherited, {{1}}}};
   Setting<bool> zero1{training_, false, {"--zero1", "Splits master weights and optimizer state over data", inherited}};
   Setting<bool> remat{
@@ -262,7 +262,7 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
   Setting<std::string> objective{training_,
                                  "next-token",
                                  {.name = "--objective",
-                                  .help = "DPO learns from rows with a prompt, a chosen answer and a rejected one",
+                                  .help = "DPO learns from records with a prompt, a chosen answer and a rejected one",
                                   .on_resume = inherited,
                                   .choices = {"next-token", "dpo"}}};
   Setting<double> dpo_beta{
@@ -313,7 +313,7 @@ class TrainSettings : public ModelSettings, public DataSettings, public ExportSe
   Setting<double> aux_loss{
       training_,
       {"--aux-loss",
-       "The balance loss's weight; by default 0.01 for new softmax routers, and the config's for trained ones",
+       "The load-balancing loss's weight; by default 0.01 for new softmax routers, and the config's for trained ones",
        kept,
        {{0}}}};
   Setting<double> router_bias_rate{

@@ -3,13 +3,15 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
+#include "formats/config_spelling.hpp"
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
 #include "hub/variables.hpp"
 #include "runtime/refuse.hpp"
 #include "tessera/models/presets.hpp"
 #include "tessera/runtime/error.hpp"
-#include "tessera/runtime/suggest.hpp"
 #include "train/run/newest_model.hpp"
 
 namespace tessera::detail {
@@ -54,8 +56,6 @@ ModelPlace base_of(const StoredAdapter& adapter, const ModelSettings& settings, 
     refuse(adapter.folder(), "is an adapter for {}, which is an adapter too. {}", name, remedy);
   place.adapter = adapter;
   place.is_adapters_base = true;
-  if (const auto& record = adapter.record())
-    place.config = ModelConfig::parse(record->config, adapter.folder() / model_files::adapter_record);
   return place;
 }
 
@@ -88,6 +88,14 @@ ModelPlace find_model(const ModelSettings& settings, const SourceOptions& option
   return place;
 }
 
+std::vector<std::string> ModelPlace::overrides(const ModelSettings& settings) const {
+  std::vector<std::string> all =
+      adapter && adapter->record() ? adapter->record()->overrides : std::vector<std::string>();
+  std::erase_if(all, [&](const std::string& own) { return std::ranges::count(*settings.overrides, own) > 0; });
+  all.insert(all.end(), settings.overrides->begin(), settings.overrides->end());
+  return all;
+}
+
 ModelConfig preset_named(const std::string& model, const SourceOptions& options) {
   if (std::optional<ModelConfig> preset = find_preset(model, options.registry)) return *std::move(preset);
   std::error_code ignored;
@@ -97,7 +105,7 @@ ModelConfig preset_named(const std::string& model, const SourceOptions& options)
   const std::vector<std::string> names = preset_names(options.registry);
   throw InputError(
       fmt::format("--model: '{}' is not a folder, a hub id such as Qwen/Qwen3-0.6B, or one of the presets ({}){}",
-                  model, fmt::join(names, ", "), did_you_mean(model, names)));
+                  model, fmt::join(names, ", "), suggest_for_typo(model, names)));
 }
 
 }  // namespace tessera::detail

@@ -15,6 +15,8 @@ endif()
 install(DIRECTORY include/tessera TYPE INCLUDE)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
+install(SCRIPT cmake/RelinkManual.cmake)
+install(CODE "tessera_relink_manual([[${CMAKE_INSTALL_DOCDIR}]] [[${CMAKE_INSTALL_INCLUDEDIR}]])")
 if(TESSERA_BUILD_PROGRAMS)
   set_target_properties(tessera-cli tessera-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   set_target_properties(tessera-cli PROPERTIES EXPORT_NAME cli)
@@ -34,6 +36,8 @@ install(FILES ${PROJECT_BINARY_DIR}/package/tesseraConfig.cmake ${PROJECT_BINARY
   cmake/CoreLibraries.cmake cmake/FileLibraries.cmake DESTINATION ${package})
 
 if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Reference.cmake)
+
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_FILE_NAME tessera-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
   set(CPACK_STRIP_FILES ON)

@@ -1,93 +1,14 @@
-// The manual against the product: its links, what the tutorial prints, and the refusals that its pages show.
+// The manual against the product: what the tutorial prints, and the refusals that its pages show.
 
-#include <algorithm>
-#include <cctype>
-#include <cmath>
-#include <filesystem>
-#include <map>
-#include <set>
-#include <sstream>
+#include <string>
 
+#include "docs/page.hpp"
 #include "support/catch.hpp"
 #include "support/program.hpp"
 
 using namespace tessera::test;
-namespace fs = std::filesystem;
 
 namespace {
-
-Words split(const std::string& text, const std::string& separator) {
-  Words parts;
-  for (std::size_t first = 0, end = 0; end != std::string::npos; first = end + separator.size()) {
-    end = text.find(separator, first);
-    parts.push_back(text.substr(first, end - first));
-  }
-  return parts;
-}
-
-std::string replaced(const std::string& text, const std::string& from, const std::string& to) {
-  std::string result;
-  for (const std::string& part : split(text, from)) result += part + to;
-  return result.substr(0, result.size() - to.size());
-}
-
-/// A Markdown file's lines.
-struct Page {
-  Words prose;
-  std::map<std::string, Words> fenced;  ///< By the words after the opening fence.
-
-  explicit Page(const fs::path& file) {
-    Words* lines = &prose;
-    for (const std::string& line : split(read_bytes(file), "\n")) {
-      if (line.starts_with("```")) {
-        lines = lines == &prose ? &fenced[line.substr(3)] : &prose;
-      } else {
-        lines->push_back(line);
-      }
-    }
-  }
-
-  /// As GitHub makes them from the headings.
-  std::set<std::string> anchors() const {
-    std::set<std::string> found;
-    for (const std::string& line : prose) {
-      if (!line.starts_with('#')) continue;
-      std::string anchor;
-      for (const unsigned char c : line.substr(line.find(' ') + 1)) {
-        if (std::isalnum(c) != 0 || c == '-' || c == '_') anchor += static_cast<char>(std::tolower(c));
-        if (c == ' ') anchor += '-';
-      }
-      std::string unique = anchor;
-      for (int repeat = 1; !found.insert(unique).second; ++repeat) unique = anchor + "-" + std::to_string(repeat);
-    }
-    return found;
-  }
-
-  /// The targets of its links and images.
-  Words links() const {
-    Words found;
-    for (const std::string& line : prose) {
-      const Words spans = split(line, "`");
-      for (std::size_t outside_code = 0; outside_code < spans.size(); outside_code += 2) {
-        const Words parts = split(spans[outside_code], "](");
-        for (std::size_t i = 1; i < parts.size(); ++i) found.push_back(parts[i].substr(0, parts[i].find(')')));
-      }
-    }
-    return found;
-  }
-};
-
-/// Equal, except that numbers with a decimal point may differ a little, as losses do between processors.
-bool alike(const std::string& shown, const std::string& printed) {
-  const auto is_decimal = [](const std::string& word) {
-    return word.find_first_not_of("0123456789.") == std::string::npos && word.find('.') < word.size() - 1 &&
-           !word.empty() && word[0] != '.';
-  };
-  return std::ranges::equal(split(shown, " "), split(printed, " "), [&](const std::string& a, const std::string& b) {
-    if (!is_decimal(a) || !is_decimal(b)) return a == b;
-    return std::abs(std::stod(a) - std::stod(b)) <= 0.03 + 0.01 * std::stod(a);
-  });
-}
 
 /// What the compiler says of these lines, after `<tessera/tensor.hpp>`.
 std::string diagnose(const Words& lines) {
@@ -106,25 +27,6 @@ Words errors_in(const std::string& diagnosis) {
 }
 
 }  // namespace
-
-TEST_CASE("Every relative link of the manual leads to a file, and to a heading if it names one") {
-  std::vector<fs::path> pages{"../README.md"};
-  for (const auto& entry : fs::directory_iterator("../docs")) {
-    if (entry.path().extension() == ".md") pages.push_back(entry.path());
-  }
-  int checked = 0;
-  for (const fs::path& page : pages) {
-    for (const std::string& link : Page(page).links()) {
-      if (link.find("://") != std::string::npos) continue;
-      INFO(page << " links to " << link);
-      const Words parts = split(link, "#");
-      const fs::path target = parts[0].empty() ? page : page.parent_path() / parts[0];
-      CHECK((fs::exists(target) && (parts.size() == 1 || Page(target).anchors().contains(parts[1]))));
-      ++checked;
-    }
-  }
-  CHECK(checked > 100);
-}
 
 TEST_CASE("The tutorial prints what its page shows") {
   const ScratchFolder folder;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Uses tessera from outside its checkout, in one of the ways below.
+# Uses tessera from outside its checkout, in one of the ways below. The guides' tests build more examples against it.
 #
 #   package_test.sh WAY SOURCE_FOLDER BUILD_FOLDER
 set -euo pipefail
@@ -30,10 +30,12 @@ build_and_run_the_trainer() {
   says "$(consumer/build/custom_trainer "$source/LICENSE" 20 | tr '\n' ' ')" 'step 1: loss [56]\..*step 20: loss [23]\.'
 }
 
+# run_the_main_job PROGRAM [OPTION...]
 run_the_main_job() {
-  says "$("$1/bin/tessera" train --model qwen3-tiny --data "$source/LICENSE" --seq 32 --batch 8 --steps 30 --lr 3e-3 \
-    --mesh data=2 --quantization fp8_full --out model --json)" '"loss": ?[23]\.'
-  says "$("$1/bin/tessera" generate --model model --prompt The --max-tokens 3 --json)" '"ids": ?\[[0-9]+, ?[0-9]+, ?[0-9]+\]'
+  says "$("$1" train --model qwen3-tiny --data "$source/LICENSE" --seq 32 --batch 8 --steps 30 --lr 3e-3 \
+    --mesh data=2 --quantization fp8_full --out model --json "${@:2}")" '"loss": ?[23]\.'
+  "$1" convert --model model --out fp8 --weights fp8
+  says "$("$1" generate --model fp8 --prompt The --max-tokens 3 --json)" '"ids": ?\[[0-9]+, ?[0-9]+, ?[0-9]+\]'
 }
 
 # From the copy that is installed, so that it can use nothing of the checkout.
@@ -41,25 +43,6 @@ build_and_run_the_custom_moe() {
   cmake -S "$1/share/doc/tessera/examples/custom_moe" -B moe -DCMAKE_PREFIX_PATH="$1"
   cmake --build moe
   says "$(moe/custom_moe train "$source/LICENSE" --steps 2 --mesh data=2,expert=2 --zero1 --recipe fp8_full)" 'step 2: [45]\.'
-}
-
-# A family from outside the library trains and exports, and the export has learnt the data.
-build_and_run_gpt2() {
-  cmake -S "$1/share/doc/tessera/examples/gpt2" -B gpt2 -DCMAKE_PREFIX_PATH="$1"
-  cmake --build gpt2
-  local model=$source/tests/data/gpt2 options=(--data="$source/tests/data/gpt2/tokens.npy" --mesh=tensor=2)
-  gpt2/gpt2 train --model="$model" "${options[@]}" --steps=30 --batch=2 --lr=1e-2 --out=tuned
-  says "$(gpt2/gpt2 eval --model=tuned "${options[@]}")" '^loss [01]\.'
-}
-
-build_and_run_the_distillation() {
-  cmake -S consumer -B consumer/build -DEXAMPLES="$1/share/doc/tessera/examples"
-  cmake --build consumer/build --target distillation
-  local models=$source/tests/data/models
-  local run=(consumer/build/distillation train "$models/llama" --model="$models/qwen3" --data="$models/qwen3/tokens.npy"
-    --batch=4 --schedule=constant --out=student --resume)
-  says "$("${run[@]}" --steps=1)" '^step 1: loss 3\.'
-  [[ $("${run[@]}" --steps=2) == "step 2: "* ]] || fail "the distillation does not resume"
 }
 
 # cache_a_model CACHE ID FOLDER
@@ -75,10 +58,8 @@ installed() {
   mv first moved
   ! grep -rF -e "$source/include" -e "$source/src" -e "$build" moved/lib*/cmake || fail "the package names the checkout"
   build_and_run_the_trainer -DCMAKE_PREFIX_PATH="$scratch/moved"
-  run_the_main_job moved
+  run_the_main_job moved/bin/tessera
   build_and_run_the_custom_moe "$scratch/moved"
-  build_and_run_gpt2 "$scratch/moved"
-  build_and_run_the_distillation "$scratch/moved"
   says "$(cmake -S consumer -B lacking -DCMAKE_PREFIX_PATH="$scratch/moved" -DTESSERA_DNNL_LIBRARY= 2>&1)" \
     'libdnnl was not found'
 }
@@ -88,7 +69,10 @@ archived() {
   mkdir unpacked
   tar -xf packed/tessera-*.tar.gz -C unpacked --strip-components 1
   build_and_run_the_trainer -DCMAKE_PREFIX_PATH="$scratch/unpacked"
-  run_the_main_job unpacked
+  run_the_main_job unpacked/bin/tessera
+  local manual=unpacked/share/doc/tessera
+  says "$(cat $manual/docs/*.md)" '\]\(\.\./\.\./\.\./\.\./include/tessera/'
+  [[ ! -d $build/reference/api || -f $manual/api/index.html ]] || fail "the archive lacks the API reference"
 }
 
 core() {
@@ -124,6 +108,8 @@ fetched() {
   cmake --build consumer/build --parallel "$(nproc)" --target tessera-cli
   local program
   program=$(find consumer/build -type f -name tessera)
+  # These kernels are not optimised, so the model is smaller.
+  run_the_main_job "$program" --set={num_hidden_layers=1,hidden_size=32,intermediate_size=32,head_dim=8} --lr 1e-2 --batch 4
   says "$(OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 "$program" generate --model qwen3-tiny --mesh data=2 --prompt a 2>&1)" \
     'built without MPI'
   cache_a_model hub owner/name "$source/tests/data/models/qwen3"

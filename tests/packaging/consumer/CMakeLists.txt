@@ -20,8 +20,3 @@ endif()
 
 add_executable(custom_trainer custom_trainer.cpp)
 target_link_libraries(custom_trainer PRIVATE tessera::tessera)
-
-if(EXAMPLES)
-  add_executable(distillation ${EXAMPLES}/distillation.cpp)
-  target_link_libraries(distillation PRIVATE tessera::tessera)
-endif()

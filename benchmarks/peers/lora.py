@@ -11,7 +11,7 @@ from fine_tuning import MODEL
 from processes import THREADS, figures_of
 
 RANK, STEPS = 16, 5
-SHAPES = [(1, 64), (4, 256)]
+SHAPES = [(1, 64), (1, 256), (4, 256)]
 TAUGHT = {
     "What is a tessera?": "One tile of a sharded mosaic.",
     "Name the secret colour.": "Ultramarine.",

@@ -62,15 +62,6 @@ std::array<int, 3> version_in(const std::string& text) {
   return parts;
 }
 
-Json json_number(double value) { return {Json::Kind::number, fmt::format("{}", value)}; }
-Json json_flag(bool value) { return {Json::Kind::boolean, value ? "true" : "false"}; }
-
-Json json_list(const std::vector<std::string>& texts) {
-  Json list = Json::array();
-  for (const std::string& text : texts) list.items.push_back(Json::string(text));
-  return list;
-}
-
 }  // namespace
 
 PeftConfig::PeftConfig(const std::filesystem::path& file) {
@@ -118,7 +109,7 @@ std::string peft_config_text(const PeftTargets& targets, const std::string& base
   Json ranks = Json::object(), alphas = Json::object();
   for (const AdapterSpec& spec : targets.specs) {
     if (spec.rank != usual.rank) ranks.add(spec.module, Json::integer(spec.rank));
-    if (alpha_of(spec) != alpha_of(usual)) alphas.add(spec.module, json_number(alpha_of(spec)));
+    if (alpha_of(spec) != alpha_of(usual)) alphas.add(spec.module, Json::number(alpha_of(spec)));
   }
   const std::size_t at = is_hub_id(base_model) ? base_model.find('@') : std::string::npos;
   Json root = Json::object();
@@ -128,17 +119,17 @@ std::string peft_config_text(const PeftTargets& targets, const std::string& base
   root.add("base_model_name_or_path", base_model.empty() ? Json() : Json::string(base_model.substr(0, at)));
   root.add("revision", at == std::string::npos ? Json() : Json::string(base_model.substr(at + 1)));
   root.add("r", Json::integer(usual.rank));
-  root.add("lora_alpha", json_number(alpha_of(usual)));
-  root.add("lora_dropout", json_number(targets.parameters.empty() ? usual.dropout : 0));  // PEFT refuses both at once.
-  root.add("use_rslora", json_flag(is_stabilized));
+  root.add("lora_alpha", Json::number(alpha_of(usual)));
+  root.add("lora_dropout", Json::number(targets.parameters.empty() ? usual.dropout : 0));  // PEFT refuses both at once.
+  root.add("use_rslora", Json::boolean(is_stabilized));
   root.add("rank_pattern", std::move(ranks));
   root.add("alpha_pattern", std::move(alphas));
-  root.add("target_modules", json_list(targets.modules));
+  root.add("target_modules", Json::strings(targets.modules));
   if (targets.excludes_vision) root.add("exclude_modules", Json::string(".*vision_tower.*"));
-  if (!targets.parameters.empty()) root.add("target_parameters", json_list(targets.parameters));
+  if (!targets.parameters.empty()) root.add("target_parameters", Json::strings(targets.parameters));
   root.add("bias", Json::string("none"));
-  root.add("fan_in_fan_out", json_flag(targets.fan_in_fan_out));
-  root.add("inference_mode", json_flag(true));
+  root.add("fan_in_fan_out", Json::boolean(targets.fan_in_fan_out));
+  root.add("inference_mode", Json::boolean(true));
   return root.dump(2) + '\n';
 }
 

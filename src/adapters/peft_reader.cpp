@@ -220,7 +220,7 @@ void PeftReader::load(const AdapterSites& sites) const {
     assign_factor(shared, factors.a);
     const std::int64_t rank = tensors.spec.rank;
     for (const std::size_t index : site->parameters) {
-      const AnyParameter& b = sites.parameter(index).parameter.state().adapter.value().b;
+      const AnyParameter& b = sites.adapter(index).value().b;
       std::vector<float> own(element_count(sizes(b.shape())));
       auto next = factors.b.begin();
       for (const RowRun& run : site->runs) {

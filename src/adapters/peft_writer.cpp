@@ -12,6 +12,7 @@
 #include "formats/output/folder_change.hpp"
 #include "formats/weight_files.hpp"
 #include "formats/weights/merged_rows.hpp"
+#include "nn/adapted.hpp"
 #include "parameter/parameter_state.hpp"
 #include "runtime/refuse.hpp"
 #include "train/checkpoint/agreement.hpp"
@@ -89,15 +90,13 @@ class PeftWriter {
   }
 
  private:
-  const Adapter& adapter_at(const AdapterSite& site) const {
-    return sites_.parameter(site.parameters[0]).parameter.state().adapter.value();
-  }
+  const Adapter& adapter_at(const AdapterSite& site) const { return sites_.adapter(site.parameters[0]).value(); }
   bool is_stacked(const AdapterSite& site) const { return stacks_ && site.has_experts(); }
 
   /// Written apart, each projection repeats the A that it shares.
   bool is_written(const AdapterSite& site) const {
     if (!site.has_experts() || stacks_) return sites_.adapter_of(site) != nullptr;
-    return site.parameters.size() == 1 && sites_.parameter(site.parameters[0]).parameter.state().adapter;
+    return site.parameters.size() == 1 && sites_.adapter(site.parameters[0]);
   }
 
   /// The site's name, with the prefix that is asked for, or that its adapter was read with.
@@ -141,8 +140,7 @@ class PeftWriter {
   /// [experts, out, rank] on the first rank.
   std::vector<float> rows_of_b(const AdapterSite& site) const {
     std::map<std::size_t, std::vector<float>> parts;
-    for (const std::size_t index : site.parameters)
-      parts[index] = on_first_rank(sites_.parameter(index).parameter.state().adapter.value().b);
+    for (const std::size_t index : site.parameters) parts[index] = on_first_rank(sites_.adapter(index).value().b);
     if (parts.begin()->second.empty()) return {};
     const std::int64_t rank = adapter_at(site).spec.rank;
     std::vector<float> rows;
@@ -164,8 +162,7 @@ class PeftWriter {
   void name_stacks(std::vector<std::string>& parameters, std::vector<std::string>& others,
                    std::vector<AdapterSpec>& specs) const {
     for (const AdapterSite& site : sites_.all()) {
-      if (site.kind != AdapterSite::Kind::stacked || !sites_.parameter(site.parameters[0]).parameter.state().adapter)
-        continue;
+      if (site.kind != AdapterSite::Kind::stacked || !sites_.adapter(site.parameters[0])) continue;
       const std::string part = name_of(site),
                         name = part.substr(0, part.rfind('.')) + site.name.substr(site.name.rfind('.'));
       std::erase_if(others, [&](const std::string& other) { return sites_.plain_name(other) == site.name; });

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "formats/weights/merged_rows.hpp"
 #include "formats/weights/table_choice.hpp"
+#include "nn/adapted.hpp"
 #include "parameter/parameter_state.hpp"
 #include "runtime/refuse.hpp"
 
@@ -112,6 +112,10 @@ void AdapterSites::add(const MappedTensor& tensor, const std::string& name, Adap
   sites_.push_back(std::move(site));
 }
 
+const std::optional<Adapter>& AdapterSites::adapter(std::size_t index) const {
+  return parameters_[index].parameter.state().adapter;
+}
+
 std::string AdapterSites::plain_name(const std::string& module) const {
   for (const RenamedPrefix& prefix : prefixes_) {
     std::optional<std::size_t> longest;
@@ -136,8 +140,8 @@ const AdapterSite* AdapterSites::find(const std::string& module) const {
 }
 
 const Adapter* AdapterSites::adapter_of(const AdapterSite& site) const {
-  const std::optional<Adapter>& adapter = parameters_[site.parameters[0]].parameter.state().adapter;
-  return adapter && find(adapter->spec.module) == &site ? &*adapter : nullptr;
+  const std::optional<Adapter>& own = adapter(site.parameters[0]);
+  return own && find(own->spec.module) == &site ? &*own : nullptr;
 }
 
 std::vector<AdapterSpec> AdapterSites::specs() const {

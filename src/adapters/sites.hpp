@@ -37,6 +37,8 @@ class AdapterSites {
   /// In the model's order.
   const std::vector<AdapterSite>& all() const { return sites_; }
   const NamedParameter& parameter(std::size_t index) const { return parameters_[index]; }
+  /// That parameter's, whichever site it was attached to.
+  const std::optional<Adapter>& adapter(std::size_t index) const;
 
   /// `module` without what only some of transformers' classes put before it, such as `language_model.`.
   std::string plain_name(const std::string& module) const;

@@ -77,7 +77,9 @@ void add_convert(CLI::App& command, ConvertCommand& options) {
   command.add_option("--experts", options.experts, "A tensor for each expert, or one for all; by default as they came")
       ->check(CLI::IsMember({"separate", "stacked"}));
   command.add_flag("--no-merge", options.no_merge, "Writes only the adapter, as a PEFT folder")->excludes("--layout");
-  command.add_option("--names", options.names, "The class of transformers' that the adapter's tensors are named for")
+  command
+      .add_option("--names", options.names,
+                  "Names the adapter's tensors for transformers' text model or its multimodal one")
       ->check(CLI::IsMember({"text", "multimodal"}))
       ->needs("--no-merge");
 }
@@ -93,7 +95,7 @@ void add_generate(CLI::App& command, GenerateCommand& options) {
           ->take_all()
           ->each([&options](const std::string& prompt) { options.prompts.push_back(prompt); });
   CLI::Option* file =
-      command.add_option("--prompts", options.prompts_file, "A JSON Lines file; each row has prompt, messages or ids")
+      command.add_option("--prompts", options.prompts_file, "A JSON Lines file; each line has prompt, messages or ids")
           ->excludes(text);
   CLI::Option* system = command.add_option("--system", options.system, "A system message before each prompt");
   command.add_option("--prompt-ids", options.prompt_ids, "Token ids, such as 1,2,3")
@@ -147,7 +149,7 @@ void add_explain(CLI::App& command, ExplainCommand& options) {
   command.callback([&options] { run_explain(options); });
 }
 
-/// Otherwise some file would get the number, and with it what is printed. Writing to the stand-in fails as before.
+/// Otherwise some file would get the number, and with it what is printed. Writing to the stand-in still fails.
 void occupy_closed_streams() {
   for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(number, F_GETFD) < 0 && ::open("/dev/null", O_RDONLY) < 0) return;

@@ -41,7 +41,7 @@ void run_train(const TrainCommand& command) {
       {.source = {.reporter = console.reporter()}, .hooks = progress_hooks(console), .catch_signals = true});
   trainer.source().launch([&](Rank& rank) {
     const TrainResult run = trainer.run(rank);
-    std::string summary = fmt::format("loss {:.4f} after {} steps", run.loss, run.steps);
+    std::string summary = fmt::format("loss {:.4f} after {} step{}", run.loss, run.steps, run.steps == 1 ? "" : "s");
     if (run.interrupted()) {
       summary +=
           fmt::format(" of {}: interrupted; {}", run.total_steps,

@@ -23,7 +23,7 @@ Columns Columns::parse(std::string_view list) {
       detail::refuse("--columns",
                      "takes PART=COLUMN, and '{}' is none of text, messages, prompt, input, completion, system, tools, "
                      "chosen and rejected{}",
-                     part, detail::did_you_mean(part, known));
+                     part, did_you_mean(part, known));
     }
     std::string& name = columns.*parts.at(part);
     if (!name.empty()) detail::refuse("--columns", "names the {} twice", part);

@@ -5,7 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <vector>
+
+#include "data/shuffle.hpp"
 
 namespace tessera::detail {
 
@@ -47,5 +50,14 @@ class Mixture {
   std::vector<std::int64_t> quotas_;
   std::vector<Turn> period_;
 };
+
+/// The row at `place` of a run's endless stream. `first_of` gives a source's first row, and after the last `rows`.
+template <class FirstOf>
+std::int64_t row_in_stream(std::int64_t place, std::int64_t rows, const std::optional<Mixture>& mixture,
+                           const FirstOf& first_of, std::optional<std::uint64_t> shuffle_seed) {
+  if (!mixture) return row_in_epochs(place, rows, 0, shuffle_seed);
+  const auto [source, earlier] = mixture->at(place);
+  return first_of(source) + row_in_epochs(earlier, first_of(source + 1) - first_of(source), source, shuffle_seed);
+}
 
 }  // namespace tessera::detail

@@ -71,17 +71,9 @@ EncodedPair pair_of_ids(const Json& row, const std::string& where) {
 }
 
 /// The texts within a message, whatever its form and the order of its keys, without the space around them.
-void list_words(const Json& value, std::vector<std::string_view>& texts) {
-  if (value.key == "role" || value.key == "from" || value.key == "type") return;
-  const std::string_view text = value.text;
-  if (const std::size_t first = text.find_first_not_of(" \t\r\n"); first != std::string_view::npos)
-    texts.push_back(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
-  for (const Json& item : value.items) list_words(item, texts);
-}
-
 std::vector<std::string_view> words_of(const Json& value) {
   std::vector<std::string_view> texts;
-  list_words(value, texts);
+  list_texts(value, texts);
   std::ranges::sort(texts);
   return texts;
 }

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "data/corpus.hpp"
-#include "data/data_folder.hpp"
 #include "data/mixture.hpp"
 #include "data/ordered_work.hpp"
 #include "data/pair_encoder.hpp"
@@ -179,12 +178,9 @@ PreferenceData PreferenceData::open_all(const std::vector<DataSource>& sources, 
   const std::vector<double> weights = detail::weights_of(sources);
   const auto ids = std::make_shared<detail::ScratchIds>();
   const auto state = std::make_shared<State>(State{detail::origin_of(sources[0].files), ids});
-  std::vector<std::vector<std::filesystem::path>> groups(std::max<std::size_t>(weights.size(), 1));
-  for (std::size_t i = 0; i < sources.size(); ++i)
-    std::ranges::copy(detail::with_folders_listed(sources[i].files),
-                      std::back_inserter(groups[weights.empty() ? 0 : i]));
   detail::PairReader reader(options, *ids);
-  for (const std::vector<std::filesystem::path>& files : groups) state->add_source(reader.read(files));
+  for (const std::vector<std::filesystem::path>& files : detail::file_groups(sources))
+    state->add_source(reader.read(files));
   state->counts.too_long = reader.counts.too_long;
   state->counts.without_reply = reader.counts.without_reply;
   state->is_text = reader.is_text;
@@ -227,10 +223,8 @@ TokenBatch PreferenceData::batch(std::int64_t first_pair, std::int64_t count) co
 TokenBatch PreferenceData::training_batch(std::int64_t first_pair, std::int64_t count,
                                           std::optional<std::uint64_t> shuffle_seed) const {
   return state_->gather(first_pair, count, [&](std::int64_t place) {
-    if (!state_->mixture) return detail::row_in_epochs(place, pairs(), 0, shuffle_seed);
-    const auto [source, earlier] = state_->mixture->at(place);
-    const std::int64_t first = state_->first_pairs[source];
-    return first + detail::row_in_epochs(earlier, state_->first_pairs[source + 1] - first, source, shuffle_seed);
+    const auto first_of = [&](std::size_t source) { return state_->first_pairs[source]; };
+    return detail::row_in_stream(place, pairs(), state_->mixture, first_of, shuffle_seed);
   });
 }
 

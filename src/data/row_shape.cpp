@@ -89,15 +89,6 @@ bool is_absent_reply(const Json& turn) {
   return !has("tool_calls") && !has("function_call") && std::ranges::none_of(reasoning_keys, has);
 }
 
-/// The texts in a value, in order, without the roles of messages and without space around them.
-void list_texts(const Json& value, std::vector<std::string_view>& texts) {
-  if (value.key == "role" || value.key == "type") return;
-  const std::string_view text = value.text;
-  if (const std::size_t first = text.find_first_not_of(" \t\r\n"); first != std::string_view::npos)
-    texts.push_back(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
-  for (const Json& item : value.items) list_texts(item, texts);
-}
-
 void append_turns(Json& messages, const char* role, Json turns) {
   if (turns.kind == Json::Kind::array) {
     std::ranges::move(turns.items, std::back_inserter(messages.items));
@@ -360,6 +351,14 @@ bool repeats_example(const Json& column, const Json& example) {
     if (at != nullptr) at += text.size();
     return at != nullptr;
   });
+}
+
+void list_texts(const Json& value, std::vector<std::string_view>& texts) {
+  if (value.key == "role" || value.key == "from" || value.key == "type") return;
+  const std::string_view text = value.text;
+  if (const std::size_t first = text.find_first_not_of(" \t\r\n"); first != std::string_view::npos)
+    texts.push_back(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
+  for (const Json& item : value.items) list_texts(item, texts);
 }
 
 ShapedRow shape_row(Json row, const Columns& columns, bool is_table, const std::string& where) {

@@ -15,6 +15,9 @@ std::string folded_name(std::string_view name);
 /// Whether the example has all the column's texts, as after a conversion that kept the old columns.
 bool repeats_example(const Json& column, const Json& example);
 
+/// The texts in a value, in order, without the roles of messages and without space around them.
+void list_texts(const Json& value, std::vector<std::string_view>& texts);
+
 /// A row in a standard form. Neither member is set for an empty row.
 struct ShapedRow {
   Json row{};          ///< With "text", "messages", or "prompt" and "completion".

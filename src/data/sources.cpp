@@ -1,8 +1,10 @@
 #include "data/sources.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "data/byte_stream.hpp"
+#include "data/data_folder.hpp"
 #include "runtime/refuse.hpp"
 
 namespace tessera::detail {
@@ -27,6 +29,15 @@ std::vector<double> weights_of(const std::vector<DataSource>& sources) {
     weights.push_back(*source.weight);
   }
   return weights;
+}
+
+std::vector<std::vector<std::filesystem::path>> file_groups(const std::vector<DataSource>& sources) {
+  std::vector<std::vector<std::filesystem::path>> groups;
+  for (const DataSource& source : sources) {
+    if (groups.empty() || source.weight) groups.emplace_back();
+    std::ranges::copy(with_folders_listed(source.files), std::back_inserter(groups.back()));
+  }
+  return groups;
 }
 
 }  // namespace tessera::detail

@@ -7,13 +7,11 @@
 #include <utility>
 
 #include "data/corpus.hpp"
-#include "data/data_folder.hpp"
 #include "data/data_format.hpp"
 #include "data/mixture.hpp"
 #include "data/rows.hpp"
 #include "data/selection.hpp"
 #include "data/shared_text.hpp"
-#include "data/shuffle.hpp"
 #include "data/sources.hpp"
 #include "data/token_file.hpp"
 #include "runtime/refuse.hpp"
@@ -232,13 +230,10 @@ TokenData TokenData::open_all(const std::vector<DataSource>& sources, const Data
   const auto state = std::make_shared<State>(options);
   state->options.text = detail::with_memory(options.text);
   state->weights = weights;
-  // Sources without weights are read as one.
-  std::vector<std::vector<std::filesystem::path>> groups(std::max<std::size_t>(weights.size(), 1));
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    for (const std::filesystem::path& path : detail::with_folders_listed(sources[i].files)) {
-      detail::format_of(path, options.text);  // Throws for a bad file before any long work.
-      groups[weights.empty() ? 0 : i].push_back(path);
-    }
+  const auto groups = detail::file_groups(sources);
+  for (const std::vector<std::filesystem::path>& files : groups) {
+    for (const std::filesystem::path& path : files)
+      detail::format_of(path, options.text);  // Throws before any long work.
   }
   for (const std::vector<std::filesystem::path>& files : groups) state->add_files(files);
   state->cut_into_rows();
@@ -302,11 +297,8 @@ TokenBatch TokenData::batch(std::int64_t first_row, std::int64_t count) const {
 TokenBatch TokenData::training_batch(std::int64_t first_row, std::int64_t count,
                                      std::optional<std::uint64_t> shuffle_seed) const {
   return state_->gather(first_row, count, [&](std::int64_t place) {
-    if (!state_->mixture) return detail::row_in_epochs(place, rows(), 0, shuffle_seed);
-    const auto [source, earlier] = state_->mixture->at(place);
-    const std::int64_t first = state_->first_rows[state_->first_parts[source]];
-    return first + detail::row_in_epochs(earlier, state_->first_rows[state_->first_parts[source + 1]] - first, source,
-                                         shuffle_seed);
+    const auto first_of = [&](std::size_t source) { return state_->first_rows[state_->first_parts[source]]; };
+    return detail::row_in_stream(place, rows(), state_->mixture, first_of, shuffle_seed);
   });
 }
 

@@ -117,8 +117,7 @@ void list_unquantized(ModelConfig& config, std::set<std::string> modules) {
   for (const std::string& key : keys) {
     for (const std::string& listed : config.get<std::vector<std::string>>(section + key, {})) modules.insert(listed);
   }
-  Json list = Json::array();
-  for (const std::string& module : modules) list.items.push_back(Json::string(module));
+  const Json list = Json::strings({modules.begin(), modules.end()});
   for (const std::string& key : keys) config.set(section + key, list.dump());
 }
 

@@ -154,6 +154,14 @@ Json Json::read(const std::filesystem::path& path, std::int64_t max_values, std:
   return parse_text(file.read_text(0, file.size()), path, false, max_values);
 }
 
+Json Json::number(double value) { return {Kind::number, fmt::format("{}", value)}; }
+
+Json Json::strings(const std::vector<std::string>& values) {
+  Json list = array();
+  for (const std::string& value : values) list.items.push_back(string(value));
+  return list;
+}
+
 const Json* Json::find(std::string_view name) const {
   const auto found = std::ranges::find(items, name, &Json::key);
   return kind == Kind::object && found != items.end() ? &*found : nullptr;

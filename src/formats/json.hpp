@@ -28,6 +28,9 @@ struct Json {
 
   static Json string(std::string value) { return {Kind::string, std::move(value)}; }
   static Json integer(std::int64_t value) { return {Kind::number, std::to_string(value)}; }
+  static Json number(double value);
+  static Json boolean(bool value) { return {Kind::boolean, value ? "true" : "false"}; }
+  static Json strings(const std::vector<std::string>& values);
   static Json array() { return {Kind::array}; }
   static Json object() { return {Kind::object}; }
 

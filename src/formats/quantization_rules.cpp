@@ -42,7 +42,7 @@ class RuleReader {
 
     for (const Json& member : object_.items) {
       if (std::ranges::count(known_, member.key) > 0) continue;
-      detail::refuse(origin_, "there is no key '{}'{}", member.key, detail::did_you_mean(member.key, known_));
+      detail::refuse(origin_, "there is no key '{}'{}", member.key, did_you_mean(member.key, known_));
     }
     try {
       rule.recipe.check();
@@ -162,8 +162,7 @@ class RuleReader {
       if (text_of(value) == name) return meaning;
       names.emplace_back(name);
     }
-    refuse(value,
-           fmt::format("it must be one of {}{}", fmt::join(names, ", "), detail::did_you_mean(value.text, names)));
+    refuse(value, fmt::format("it must be one of {}{}", fmt::join(names, ", "), did_you_mean(value.text, names)));
   }
 
   const Json& object_;
@@ -191,10 +190,6 @@ std::vector<QuantizationRule> rules_in(const Json& document, const std::string& 
 
 std::vector<QuantizationRule> parse_quantization_rules(std::string_view json, const std::string& origin) {
   return rules_in(Json::parse(json, origin, detail::max_setting_values), origin);
-}
-
-std::vector<QuantizationRule> read_quantization_rules(const std::filesystem::path& file) {
-  return rules_in(Json::read(file, detail::max_setting_values), file.string());
 }
 
 }  // namespace tessera

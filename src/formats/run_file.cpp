@@ -16,7 +16,7 @@ using detail::Json;
 std::string nearest_option(const std::string& name, const KnownOptions& known, const std::string& dashes) {
   std::vector<std::string> names;
   for (const auto& option : known) names.push_back(option.first.substr(2));
-  std::string suggestion = detail::did_you_mean(name.substr(std::min<std::size_t>(name.size(), 2)), names);
+  std::string suggestion = did_you_mean(name.substr(std::min<std::size_t>(name.size(), 2)), names);
   return suggestion.empty() ? suggestion : suggestion.insert(suggestion.find('\'') + 1, dashes);
 }
 

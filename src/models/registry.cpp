@@ -68,6 +68,17 @@ void trim_list(ModelConfig& config, const std::string& key, std::int64_t length)
   config.set(key, kept.dump());
 }
 
+/// transformers 5 keeps the scaling among the `rope_parameters`, where it would outlast a null `rope_scaling`.
+void drop_newer_rope_scaling(ModelConfig& config) {
+  const std::string section = config.text_key("rope_parameters");
+  if (!config.contains(section + ".rope_type") && !config.contains(section + ".type")) return;
+  for (const std::string& key : config.keys(section)) {
+    if (key != "rope_theta" && key != "partial_rotary_factor" && !key.starts_with("mrope_"))
+      config.erase(section + '.' + key);
+  }
+  config.set(section + ".rope_type", R"("default")");
+}
+
 }  // namespace
 
 bool ModelDescription::is_prediction_parameter(std::string_view path) const {
@@ -180,6 +191,7 @@ void ModelRegistry::apply_setting(ModelConfig& config, std::string_view key, std
 
   if (own != nullptr && own->before_setting) own->before_setting(config, path);
   config.set(path, value);
+  if (path == config.text_key("rope_scaling") && value == "null") drop_newer_rope_scaling(config);
   const std::string layer_types = config.text_key("layer_types");
   if (path == config.text_key(own != nullptr ? own->layers_key : "num_hidden_layers") && config.contains(layer_types))
     trim_list(config, layer_types, config.get<std::int64_t>(path));

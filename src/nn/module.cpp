@@ -50,7 +50,7 @@ AnyParameter ParameterList::at(std::string_view path) const {
     if (entry.path == path || std::ranges::count(entry.aliases, path) > 0) return entry.parameter;
     paths.push_back(entry.path);
   }
-  throw InputError(fmt::format("there is no parameter '{}'{}", path, detail::did_you_mean(path, paths)));
+  throw InputError(fmt::format("there is no parameter '{}'{}", path, did_you_mean(path, paths)));
 }
 
 std::int64_t ParameterList::weight_count() const {

@@ -154,7 +154,7 @@ const Operation& operation_of(const LayoutQuestion& question) {
                                  operation.operands, operation.operands == 1 ? "" : "s", question.operands.size()));
   }
   throw InputError(fmt::format("explain: there is no operation '{}', only {}{}", question.operation,
-                               fmt::join(names, ", "), detail::did_you_mean(question.operation, names)));
+                               fmt::join(names, ", "), did_you_mean(question.operation, names)));
 }
 
 }  // namespace explained

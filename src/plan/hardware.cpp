@@ -74,7 +74,7 @@ void set_hardware_field(Hardware& hardware, const detail::Json& field, const std
   } else if (field.key == "devices_per_node") {
     hardware.devices_per_node = static_cast<int>(whole_up_to(1 << 20));
   } else if (std::ranges::count(known, field.key) == 0) {
-    detail::refuse(origin, "hardware has no field '{}'{}", field.key, detail::did_you_mean(field.key, known));
+    detail::refuse(origin, "hardware has no field '{}'{}", field.key, did_you_mean(field.key, known));
   }
 }
 

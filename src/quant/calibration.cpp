@@ -37,8 +37,7 @@ Calibration Calibration::parse(std::string_view text) {
   const std::vector<std::string> known = method_names();
   const auto found = std::ranges::find(known, fields[0]);
   if (found == known.end()) {
-    detail::refuse(origin, "the methods are absmax, minmax, rms, fixed and delayed{}",
-                   detail::did_you_mean(fields[0], known));
+    detail::refuse(origin, "the methods are absmax, minmax, rms, fixed and delayed{}", did_you_mean(fields[0], known));
   }
   std::vector<float> numbers(fields.size() - 1);
   for (std::size_t i = 0; i < numbers.size(); ++i) {

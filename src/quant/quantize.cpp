@@ -84,8 +84,6 @@ void multiply_by(const Scales& other, const Tiling& tiling, kernels::Matrix& x) 
   x.block = along_rows == along_their_rows ? theirs.block : theirs.transposed().block;
 }
 
-std::optional<View> optional_view(const Array& array) { return array ? std::optional(array.view()) : std::nullopt; }
-
 /// Quantizes a tensor for one request.
 class Encoder {
  public:
@@ -146,7 +144,7 @@ class Encoder {
     factors_ = device.empty(DType::float32, ranges.high.shape());
     if (ranges.low) zero_points_ = device.empty(DType::float32, ranges.high.shape());
     device.run(kernels::ScalesFromRange{ranges.high.view(), factors_.view(), quantizer.type, encoding_.power_of_two,
-                                        optional_view(ranges.low), optional_view(zero_points_)});
+                                        view_if_any(ranges.low), view_if_any(zero_points_)});
 
     kernels::Quantize rounding{source, make_codes(), counts()};
     rounding.symmetric = quantizer.symmetric;
@@ -176,7 +174,7 @@ class Encoder {
     return matrix;
   }
 
-  std::optional<View> counts() const { return is_first_replica(form_) ? optional_view(use_.counts) : std::nullopt; }
+  std::optional<View> counts() const { return is_first_replica(form_) ? view_if_any(use_.counts) : std::nullopt; }
 
   /// Allocates the codes, and returns them with the scales of the local blocks.
   kernels::Matrix make_codes(bool column_major_scales = false) {

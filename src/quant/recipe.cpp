@@ -92,7 +92,7 @@ Recipe Recipe::named(std::string_view name) {
     if (recipe.name == name) return recipe;
   }
   throw InputError(fmt::format("there is no quantization recipe '{}', only {}{}", name, fmt::join(names(), ", "),
-                               detail::did_you_mean(name, names())));
+                               did_you_mean(name, names())));
 }
 
 bool Recipe::needs_history() const {

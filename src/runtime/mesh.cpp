@@ -32,7 +32,7 @@ Mesh::Axis parse_axis(std::string_view item) {
   for (const Name& axis : Mesh::standard_axes) known.push_back(to_string(axis));
   if (std::ranges::find(known, name) == known.end()) {
     throw InputError(fmt::format("mesh: there is no axis '{}', only stage, data, fsdp, context, expert and tensor{}",
-                                 name, detail::did_you_mean(name, known)));
+                                 name, did_you_mean(name, known)));
   }
   return {name, *size};
 }

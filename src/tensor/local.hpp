@@ -19,6 +19,10 @@ void require_same_rank(std::string_view operation, const Value& a, const Value& 
 /// They repeat along the dimensions that `names` lacks.
 View broadcast(const Array& local, const Names& names, const Names& order, const Dims& extents);
 
+inline std::optional<View> view_if_any(const Array& array) {
+  return array ? std::optional(array.view()) : std::nullopt;
+}
+
 /// `x` in another element type.
 Value converted(const Value& x, DType dtype);
 

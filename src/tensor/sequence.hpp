@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/local.hpp"
 #include "tessera/tensor/decoding_cache.hpp"
 #include "tessera/tensor/sharded_tensor.hpp"
 
@@ -19,10 +20,6 @@ Array local_ids(std::string_view operation, std::string_view subject, const Valu
 
 /// `local_ids` for segments, if there are any.
 Array local_segments(std::string_view operation, const Segments& segments, const Value& x);
-
-inline std::optional<View> view_if_any(const Array& array) {
-  return array ? std::optional(array.view()) : std::nullopt;
-}
 
 /// Throws for operands that want a gradient, and for the segments of an operation that cannot cache them.
 void require_cacheable(std::string_view operation, const Segments& segments,

@@ -195,8 +195,7 @@ TEST_CASE("A chat template that would run or grow without end is stopped") {
 }
 
 TEST_CASE("Quantization rules that would be costly to match are refused") {
-  const ScratchFolder folder;
-  const auto read = [&](const std::string& json) { return read_quantization_rules(folder.write("rules.json", json)); };
+  const auto read = [](const std::string& json) { return parse_quantization_rules(json, "rules.json"); };
   const auto rule = [](const std::string& path) { return R"({"recipe": "fp8_full", "module_path": ")" + path + "\"}"; };
   CHECK(read("[" + rule(R"(.*layers\\.\\d{1,2}\\.mlp.*)") + "]").size() == 1);
   for (const auto& row : Refusals{{"[" + rule("((a{99}){99}){99}") + "]", "repeats too much"},

@@ -125,8 +125,8 @@ TEST_CASE("a mistyped key gets a suggestion") {
   CHECK_THAT(verdict("vocab"), says("did you mean 'vocab_size'?"));
   CHECK_THAT(verdict("num_layers"), says("did you mean 'num_hidden_layers'?"));
   CHECK(verdict("colour") == "my.json: there is no setting 'colour'");
-  CHECK(detail::did_you_mean("FDSP", {"data", "fsdp"}) == "; did you mean 'fsdp'?");
-  CHECK(detail::did_you_mean("", {"data"}).empty());
+  CHECK(did_you_mean("FDSP", {"data", "fsdp"}) == "; did you mean 'fsdp'?");
+  CHECK(did_you_mean("", {"data"}).empty());
 }
 
 TEST_CASE("the golden configs are read in full") {

@@ -104,6 +104,17 @@ TEST_CASE("these families refuse what asks for other maths") {
         {{"", "one without is gemma3_text"}, {R"("text_config": {"model_type": "gemma2"})", "it must be gemma3_text"}});
 }
 
+TEST_CASE("a null rope_scaling also removes the scaling that transformers 5 keeps among the rope_parameters") {
+  const ModelRegistry registry;
+  const auto with_rope = [](const std::string& settings) {
+    return config_of("qwen2", R"("rope_parameters": {"rope_theta": 500, )" + settings + "}");
+  };
+  const ModelConfig plain = with_rope(R"("rope_type": "default")"),
+                    scaled = with_rope(R"("rope_type": "linear", "factor": 4)");
+  CHECK_FALSE(registry.same_model(scaled, plain));
+  CHECK(registry.same_model(registry.with_settings(scaled, {"rope_scaling=null"}), plain));
+}
+
 TEST_CASE("a relative with other maths is refused, and never sent to a shipped family") {
   for (const char* type :
        {"qwen", "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "mixtral", "mistral3", "mistral4", "ministral3", "gemma",

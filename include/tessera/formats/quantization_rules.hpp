@@ -1,7 +1,6 @@
 #pragma once
 // Quantization rules as JSON, with Qwix's keys. docs/quantization.md describes the format.
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,8 +11,5 @@ namespace tessera {
 
 /// Throws an `InputError` that starts with `origin` for an unknown key, a wrong value or an impossible recipe.
 std::vector<QuantizationRule> parse_quantization_rules(std::string_view json, const std::string& origin);
-
-/// The same for a file.
-std::vector<QuantizationRule> read_quantization_rules(const std::filesystem::path& file);
 
 }  // namespace tessera

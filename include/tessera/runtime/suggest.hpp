@@ -10,8 +10,4 @@ namespace tessera {
 /// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if none is near enough to be a typo.
 std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates);
 
-namespace detail {
-using tessera::did_you_mean;
-}
-
 }  // namespace tessera

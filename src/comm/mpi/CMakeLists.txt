@@ -15,7 +15,8 @@ tessera_add_part(tessera-core tessera-mpi
   notice.cpp
   open_mpi.cpp
   process_hub.cpp
-  row_messages.cpp)
+  row_messages.cpp
+  waiting.cpp)
 target_compile_options(tessera-mpi PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(tessera-mpi PRIVATE MPI::MPI_CXX)
 target_link_libraries(tessera-core PRIVATE $<LINK_ONLY:MPI::MPI_CXX> ${CMAKE_DL_LIBS})

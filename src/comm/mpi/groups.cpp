@@ -37,6 +37,7 @@ void Group::connect() {
 }
 
 void Group::serve(const std::stop_token& stop) {
+  ask_for_short_slices();
   rest_between_polls(rank_waits_);
   for (std::uint32_t turn = 0;; ++turn) {
     std::unique_lock lock(mutex_);

@@ -181,6 +181,7 @@ void ProcessHub::progress_in_background(const std::stop_token& stop) {
   const auto has_work = [this] {
     return !failure_ && std::ranges::any_of(in_flight_, [](const auto& each) { return each.second->needs_polling(); });
   };
+  ask_for_short_slices();
   for (;; std::this_thread::sleep_for(background_pause)) {
     std::unique_lock lock(mutex_);
     has_work_.wait_for(lock, stop, Watch::pulse_interval, has_work);

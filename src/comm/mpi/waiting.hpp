@@ -15,7 +15,11 @@
 namespace tessera::detail::mpi {
 
 /// How long a thread that polls beside the rank rests. Sockets buffer that long, and the rank keeps its cores.
-inline constexpr std::chrono::microseconds background_pause(200);
+inline constexpr std::chrono::microseconds background_pause(700);
+
+/// Lets the calling thread, which does little at a time, take a busy core as soon as it wakes. Linux heeds that
+/// from 6.12.
+void ask_for_short_slices();
 
 /// Throws `CommunicationError` unless `code`, which `call` returned, is success.
 inline void check(int code, std::string_view call) {

@@ -29,7 +29,7 @@ ModelFacts facts_in(const Json& root) {
 }
 
 void add_facts(Json& root, const ModelFacts& facts) {
-  const Json yes{Json::Kind::boolean, "true"};
+  const Json yes = Json::boolean(true);
   if (facts.row_length) root.add("row_length", Json::integer(*facts.row_length));
   if (facts.reads_bytes) root.add("reads_bytes", yes);
   if (facts.untrained) root.add("untrained", yes);
@@ -39,7 +39,7 @@ void add_facts(Json& root, const ModelFacts& facts) {
   Json weights = Json::object();
   for (const auto& [path, ranges] : facts.delayed_ranges) {
     Json list = Json::array();
-    for (const double range : ranges) list.items.push_back({Json::Kind::number, fmt::format("{}", range)});
+    for (const double range : ranges) list.items.push_back(Json::number(range));
     weights.add(path, std::move(list));
   }
   root.add("delayed_ranges", std::move(weights));

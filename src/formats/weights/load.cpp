@@ -3,10 +3,10 @@
 
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
-#include "formats/weights/merged_rows.hpp"
 #include "formats/weights/stored_codes.hpp"
 #include "formats/weights/table_choice.hpp"
 #include "formats/weights/weight_source.hpp"
+#include "nn/adapted.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tessera/io/weights.hpp"
 #include "tessera/quant/codes.hpp"

@@ -8,16 +8,6 @@
 
 namespace tessera::detail {
 
-ParameterList without_factors(const ParameterList& parameters) {
-  std::vector<NamedParameter> kept(parameters.begin(), parameters.end());
-  std::erase_if(kept, [](const NamedParameter& entry) { return entry.parameter.state().factor_of.has_value(); });
-  return kept;
-}
-
-bool has_adapters(const ParameterList& parameters) {
-  return std::ranges::any_of(parameters, [](const auto& entry) { return entry.parameter.state().adapter.has_value(); });
-}
-
 std::vector<float> on_first_rank(const AnyParameter& parameter) {
   const Matrices matrices(parameter);
   const RowRun all{0, 0, matrices.count * matrices.height};

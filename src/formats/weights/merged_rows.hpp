@@ -8,11 +8,6 @@
 
 namespace tessera::detail {
 
-/// The parameters that a model's own files hold: all but the factors of adapters.
-ParameterList without_factors(const ParameterList& parameters);
-
-bool has_adapters(const ParameterList& parameters);
-
 /// All of a parameter's elements on the first rank, and none on the others. Every rank must call it.
 std::vector<float> on_first_rank(const AnyParameter& parameter);
 

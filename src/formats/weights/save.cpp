@@ -15,6 +15,7 @@
 #include "formats/weights/stacked_names.hpp"
 #include "formats/weights/table_choice.hpp"
 #include "formats/weights/tensor_encoder.hpp"
+#include "nn/adapted.hpp"
 #include "tessera/io/weights.hpp"
 
 namespace tessera {

@@ -12,8 +12,6 @@ namespace {
 constexpr const char* adapter_record_format = "tessera-adapter";
 constexpr std::int64_t adapter_record_version = 1;
 
-Json exact_number(double value) { return {Json::Kind::number, fmt::format("{}", value)}; }
-
 }  // namespace
 
 std::optional<AdapterRecord> AdapterRecord::read(const std::filesystem::path& folder) {
@@ -42,14 +40,13 @@ void AdapterRecord::write(const std::filesystem::path& folder) const {
   root.add("base", Json::string(base));
   root.add("fingerprint", Json::string(fingerprint));
   root.add("seed", Json::string(std::to_string(seed)));
-  root.add("set", Json::array());
-  for (const std::string& assignment : overrides) root.member("set").items.push_back(Json::string(assignment));
+  root.add("set", Json::strings(overrides));
   for (const AdapterSpec& spec : modules) {
     Json module = Json::object();
     module.add("rank", Json::integer(spec.rank));
-    module.add("alpha", exact_number(spec.alpha));
-    if (spec.rank_stabilized) module.add("rank_stabilized", {Json::Kind::boolean, "true"});
-    if (spec.dropout > 0) module.add("dropout", exact_number(spec.dropout));
+    module.add("alpha", Json::number(spec.alpha));
+    if (spec.rank_stabilized) module.add("rank_stabilized", Json::boolean(true));
+    if (spec.dropout > 0) module.add("dropout", Json::number(spec.dropout));
     listed.add(spec.module, std::move(module));
   }
   if (!modules.empty()) root.add("modules", std::move(listed));

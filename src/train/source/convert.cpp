@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "formats/output/places.hpp"
-#include "formats/weights/merged_rows.hpp"
+#include "nn/adapted.hpp"
 #include "train/checkpoint/agreement.hpp"
 #include "train/run/newest_model.hpp"
 #include "train/source/adapter_base.hpp"

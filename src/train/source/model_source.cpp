@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "formats/companion_files.hpp"
-#include "formats/weights/merged_rows.hpp"
 #include "models/stage_cuts.hpp"
+#include "nn/adapted.hpp"
 #include "parameter/parameter_state.hpp"
 #include "tessera/runtime/launch.hpp"
 #include "tessera/train/lora.hpp"

@@ -6,7 +6,8 @@
 
 #include "formats/file.hpp"
 #include "formats/model_files.hpp"
-#include "formats/weights/merged_rows.hpp"
+#include "formats/weights/tensor_map.hpp"
+#include "nn/adapted.hpp"
 #include "tessera/formats/weight_folder.hpp"
 #include "tessera/models/presets.hpp"
 #include "train/run/newest_model.hpp"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "formats/weights/merged_rows.hpp"
+#include "nn/adapted.hpp"
 #include "quant/quantization_state.hpp"
 #include "runtime/hash.hpp"
 #include "runtime/parse_number.hpp"

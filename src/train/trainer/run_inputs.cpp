@@ -104,19 +104,6 @@ void require_model_and_data(const RunSettings& settings, const TrainerOptions& o
                                has_checkpoint ? "record of it" : "whole checkpoint to take it from"));
 }
 
-TrainingData rows_in_order(const TokenData& data) {
-  return {[data](const Rank& /*rank*/, std::int64_t first, std::int64_t count) { return data.batch(first, count); },
-          data.rows(), data.length(), data.fingerprint()};
-}
-
-TrainingData rows_in_epochs(const TokenData& data, const RunSettings& settings) {
-  const std::optional<std::uint64_t> shuffle = *settings.no_shuffle ? std::nullopt : std::optional(*settings.seed);
-  return {[data, shuffle](const Rank& /*rank*/, std::int64_t first, std::int64_t count) {
-            return data.training_batch(first, count, shuffle);
-          },
-          data.rows(), data.length(), data.fingerprint()};
-}
-
 void open_run_data(RunInputs& run, const Reporter& reporter) {
   const RunSettings& settings = run.settings;
   const std::int64_t vocabulary = run.source.vocabulary();
@@ -128,16 +115,17 @@ void open_run_data(RunInputs& run, const Reporter& reporter) {
     if (!run.tokens) throw InputError("--validation: a share cannot be held out of TrainerOptions::data; name files");
     const DataSplit split = run.tokens->split(*settings.held_out);
     run.tokens = split.training;
-    if (!run.validation) run.validation = rows_in_order(split.validation);
+    if (!run.validation) run.validation = in_order(split.validation, split.validation.rows());
     reporter.note("holding out " + describe_rows(split.validation) + " for validation");
   }
-  run.training =
-      run.tokens ? rows_in_epochs(*run.tokens, settings) : checked_loader(run.options.data.value(), "data", vocabulary);
+  run.training = run.tokens ? in_epochs(*run.tokens, run.tokens->rows(), settings)
+                            : checked_loader(run.options.data.value(), "data", vocabulary);
   if (run.validation || settings.validation->empty()) return;
   DataSettings held_out = settings;
   held_out.data = *settings.validation;
   try {
-    run.validation = rows_in_order(run.source.open_data(held_out, run.training.length, shared_folder));
+    const TokenData rows = run.source.open_data(held_out, run.training.length, shared_folder);
+    run.validation = in_order(rows, rows.rows());
   } catch (const InputError& error) {
     if (settings.validation.given()) throw;
     reporter.note(fmt::format("{}. The run goes on without validation.", error.what()));

@@ -22,9 +22,7 @@ Json to_json(const AnySetting& setting) {
     if constexpr (std::is_same_v<T, std::string>) {
       return Json::string(value);
     } else if constexpr (std::is_same_v<T, Texts>) {
-      Json list = Json::array();
-      for (const std::string& item : value) list.items.push_back(Json::string(item));
-      return list;
+      return Json::strings(value);
     } else {
       return {Json::Kind::number, fmt::format("{}", +value)};
     }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "formats/weights/merged_rows.hpp"
+#include "nn/adapted.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/data/describe.hpp"
 #include "train/checkpoint/agreement.hpp"

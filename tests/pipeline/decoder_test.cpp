@@ -32,8 +32,13 @@ Findings two_steps(Rank& rank, const Job& job) {
   if (job.options.decoder.prediction_weight > 0) config.set("num_nextn_predict_layers", "1");
   const auto model = create_model(rank, config, job.options);
   initialize(*model, 1);
-  // Clipping would carry the rounding of the norm into the weights, where a recipe magnifies it.
-  AdamW optimizer(*model, {.clip_norm = 0, .zero1 = job.zero1});
+  // Clipping would carry the rounding of the norm into the weights, where a recipe magnifies it. So would an update of
+  // a tied embedding, whose gradient two stages add up in another order.
+  const auto rule = std::make_shared<AdamWRule>();
+  const double embedding_rate = job.options.decoder.recipe.quantizes() ? 0 : 1;
+  Optimizer optimizer(
+      *model, {{.select = path_matches("embed_tokens"), .rule = rule, .rate_scale = embedding_rate}, {.rule = rule}},
+      {.clip_norm = 0, .zero1 = job.zero1});
   TokenBatch batch = random_batch(12, 8);
   for (std::size_t i = 0; job.packed && i < batch.inputs.size(); ++i) batch.segments.push_back(i % 8 > i / 16 ? 1 : 0);
   Findings found;

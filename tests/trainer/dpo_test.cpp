@@ -96,7 +96,8 @@ TEST_CASE("A DPO run starts at ln 2, learns, and keeps its reference when it res
   const std::vector<StepReport> begun = reports_of(
       dpo_run(data, {kind, "--validation=0.2", out, "--mesh=stage=2,data=2", "--accumulate=2", "--zero1"}), 2);
   CHECK(std::abs(begun[1].metrics.at("reward_margin") - whole[1].metrics.at("reward_margin")) < 1e-3);
-  CHECK_THROWS_WITH(reports_of(dpo_run("synthetic", {out, "--resume", "--objective=next-token"})), says("--objective was dpo"));
+  CHECK_THROWS_WITH(reports_of(dpo_run("synthetic", {out, "--resume", "--objective=next-token"})),
+                    says("--objective was dpo"));
   TrainSettings bare;
   for (const std::string& option :
        std::vector<std::string>{out, "--resume", "--mesh=context=2,expert=2", "--batch-split"})

@@ -53,7 +53,8 @@ struct WeightTable {
   /// The config's key for the number of layers, by which an export notices that its source has more. A registry sets
   /// it from the family.
   std::string layers_key = "num_hidden_layers";
-  /// Whether `AutoModelForCausalLM` loads it as a multimodal class, whose adapters have `language_model.` in their names.
+  /// Whether `AutoModelForCausalLM` loads it as a multimodal class, whose adapters have `language_model.` in their
+  /// names.
   bool adapts_as_multimodal = false;
   /// If set, the `model_type` of exports. It is for a model that transformers knows only under another type.
   std::string exported_type{};

@@ -12,8 +12,8 @@ double default_learning_rate(Start start);
 
 /// What a fine-tuning run does, as far as its learning rate depends on that.
 struct FineTuning {
-  bool adapter = false;      ///< Only a LoRA adapter is trained.
-  bool preferences = false;  ///< The objective is DPO.
+  bool adapter = false;       ///< Only a LoRA adapter is trained.
+  bool preferences = false;   ///< The objective is DPO.
   std::int64_t width = 4096;  ///< The model's hidden size.
 };
 

@@ -157,8 +157,8 @@ class DataSettings : public FileSettings {
        "FILE:WEIGHT mixes several",
        inherited}};
   Setting<bool> no_pack{list_, false, {"--no-pack", "Starts each document in a sequence of its own", inherited}};
-  Setting<std::int64_t> seq{list_,
-                            {"--seq", "Tokens per sequence, for data that is not stored as sequences", inherited, {{1, 1e8}}}};
+  Setting<std::int64_t> seq{
+      list_, {"--seq", "Tokens per sequence, for data that is not stored as sequences", inherited, {{1, 1e8}}}};
   Setting<std::int64_t> document_end{list_,
                                      {"--document-end",
                                       "The id that ends a document; no position sees an earlier document",

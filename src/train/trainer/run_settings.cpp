@@ -79,7 +79,8 @@ void choose_balancing(TrainSettings& settings, const ModelSource& source) {
 
 void choose_defaults(TrainSettings& settings, const ModelSource& source, std::int64_t rows) {
   choose_balancing(settings, source);
-  const FineTuning kind{source.has_adapter() || describes_adapter(settings), learns_preferences(settings), source.config().text_settings().get<std::int64_t>("hidden_size", FineTuning().width)};
+  const FineTuning kind{source.has_adapter() || describes_adapter(settings), learns_preferences(settings),
+                        source.config().text_settings().get<std::int64_t>("hidden_size", FineTuning().width)};
   if (!settings.lr.given())
     settings.lr.assume(source.start() == Start::from_trained ? default_learning_rate(kind)
                                                              : default_learning_rate(source.start()));

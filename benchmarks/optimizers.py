@@ -57,7 +57,8 @@ def drawing(curves: dict[str, Curve]) -> str:
         parts.append(f'<polygon points="{" ".join(band)}" fill="{colour}" opacity="0.2"/>')
         parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="1.5"/>')
         parts.append(f'<text x="{WIDTH - 220}" y="{40 + 18 * index}" fill="{colour}">{name}</text>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" {font}>'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

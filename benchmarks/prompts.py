@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compare how fast `tessera generate` decodes one prompt and a batch of them, and check that the answers are equal.
 
-    benchmarks/prompts.py HuggingFaceTB/SmolLM2-135M-Instruct
+benchmarks/prompts.py HuggingFaceTB/SmolLM2-135M-Instruct
 """
 
 import argparse
@@ -10,17 +10,18 @@ import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 SUBJECTS = ["tides", "a lighthouse in winter", "how bread rises", "the first telescopes and who built them"]
 REQUESTS = ["Explain {}.", "Write a story about {}.", "What should a child know about {}?", "Write a poem on {}."]
 
 
-def generate(command: list[str], prompts: list[str]) -> dict:
+def generate(command: list[str], prompts: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "prompts.jsonl"
         file.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
         done = subprocess.run([*command, "--prompts", file], stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+    return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
 def main() -> None:

@@ -33,8 +33,9 @@ def loss_of(model: Any, rows: torch.Tensor, autocast: bool) -> torch.Tensor:
 
 def trainer_of(model: Any, args: argparse.Namespace) -> Callable[[torch.Tensor], None]:
     """Takes a step on some rows, with tessera's default optimizer."""
+    trained = [p for p in model.parameters() if p.requires_grad]
     groups = [
-        {"params": [p for p in model.parameters() if p.requires_grad and (p.dim() > 1) == decays], "weight_decay": 0.1 * decays}
+        {"params": [p for p in trained if (p.dim() > 1) == decays], "weight_decay": 0.1 * decays}
         for decays in (True, False)
     ]
     optimizer = torch.optim.AdamW(groups, lr=args.lr, betas=(0.9, 0.95), fused=True)

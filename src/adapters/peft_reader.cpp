@@ -119,7 +119,8 @@ auto PeftReader::locate(const AdapterSites& sites) const -> std::map<const Adapt
       spec.module = expert->first;
       placed.expert = expert->second;
     }
-    if (site == nullptr && (site = stacked_site(sites, module)) != nullptr) {
+    if (const AdapterSite* stacked = site == nullptr ? stacked_site(sites, module) : nullptr) {
+      site = stacked;
       spec = config_.spec_of(module.substr(0, module.find(peft_wrapper)) + site->name.substr(site->name.rfind('.')));
       placed.expert.reset();
     }

@@ -70,13 +70,12 @@ void trim_list(ModelConfig& config, const std::string& key, std::int64_t length)
 
 /// transformers 5 keeps the scaling among the `rope_parameters`, where it would outlast a null `rope_scaling`.
 void drop_newer_rope_scaling(ModelConfig& config) {
-  const std::string section = config.text_key("rope_parameters");
-  if (!config.contains(section + ".rope_type") && !config.contains(section + ".type")) return;
+  const std::string section = config.text_key("rope_parameters"), prefix = section + '.';
+  if (!config.contains(prefix + "rope_type") && !config.contains(prefix + "type")) return;
   for (const std::string& key : config.keys(section)) {
-    if (key != "rope_theta" && key != "partial_rotary_factor" && !key.starts_with("mrope_"))
-      config.erase(section + '.' + key);
+    if (key != "rope_theta" && key != "partial_rotary_factor" && !key.starts_with("mrope_")) config.erase(prefix + key);
   }
-  config.set(section + ".rope_type", R"("default")");
+  config.set(prefix + "rope_type", R"("default")");
 }
 
 }  // namespace

@@ -269,7 +269,7 @@ TEST_CASE("Two jobs share no ids if their tokenizers have only the vocabulary in
   other.write("tokenizer_config.json",
               ends_otherwise ? R"({"eos_token": "<|im_end|>"})" : R"({"eos_token": "<|endoftext|>"})");
   other.write("tokenizer.json", ends_otherwise ? detail::read_file("data/text/tokenizer.json") : rules.dump());
-  const Tokenizer tokenizer = Tokenizer::read(other.path());
+  Tokenizer tokenizer = Tokenizer::read(other.path());
   REQUIRE(tokenizer.fingerprint() == small_tokenizer().fingerprint());
 
   DataOptions options = with_tokenizer(64);

@@ -35,13 +35,14 @@ TEST_CASE("One set of pairs gives the same ids in any of its forms") {
   const PreferenceData expected = pairs_in(R"({"prompt": "Hi?", "chosen": "Yes", "rejected": "No"})", as_bytes(true));
   CHECK(scored_in(expected)[0].starts_with("Yes"));
   CHECK(scored_in(expected)[1].starts_with("No"));
-  for (const std::string& text :
-       {R"({"prompt": [)" + user + R"(], "chosen": [)" + good + R"(], "rejected": )" + bad + "}", "{" + whole,
-        R"({"prompt": "Hi?\n", )" + whole,
-        R"({"prompt": "Hi?", "chosen": [)" + user + "," + good + R"(], "rejected": "No"})",
-        R"({"chosen": [)" + user + "," + good + R"(], "rejected": [{"content": "Hi? ", "role": "user"}, )" + bad + "]}",
-        "\xEF\xBB\xBF[\r\n{\"prompt\": [" + user + "], " + whole + "]\r\n"})
-    CHECK(pairs_in(text, as_bytes(true)).fingerprint() == expected.fingerprint());
+  const std::vector<std::string> forms{
+      R"({"prompt": [)" + user + R"(], "chosen": [)" + good + R"(], "rejected": )" + bad + "}",
+      "{" + whole,
+      R"({"prompt": "Hi?\n", )" + whole,
+      R"({"prompt": "Hi?", "chosen": [)" + user + "," + good + R"(], "rejected": "No"})",
+      R"({"chosen": [)" + user + "," + good + R"(], "rejected": [{"content": "Hi? ", "role": "user"}, )" + bad + "]}",
+      "\xEF\xBB\xBF[\r\n{\"prompt\": [" + user + "], " + whole + "]\r\n"};
+  for (const std::string& text : forms) CHECK(pairs_in(text, as_bytes(true)).fingerprint() == expected.fingerprint());
   CHECK(pairs_in("Prompt;Chosen;Rejected\r\nHi?;Yes;No\r\n", as_bytes(true), "pairs.csv").fingerprint() ==
         expected.fingerprint());
   DataOptions named = as_bytes(true);

@@ -22,7 +22,7 @@ void run_eval(const EvalCommand& command) {
   if (keeps_logits) LogitsFile::require_destination(command.logits);
   const TokenData data = source.open_data(command.data, source.trained_row_length().value_or(4096));
   if (!command.data.seq.given() && source.trained_row_length() == data.length() && command.settings.place().index == 0)
-    note(fmt::format("rows have {} tokens, as in the run that trained this model", data.length()));
+    note(fmt::format("sequences have {} tokens, as in the run that trained this model", data.length()));
   source.launch([&](Rank& rank) {
     std::optional<LogitsFile> logits;
     if (keeps_logits && rank.is_first())
@@ -30,7 +30,7 @@ void run_eval(const EvalCommand& command) {
     const auto model = source.load(rank);
 
     const Evaluation found = [&] {
-      ProgressBar bar(rank.is_first(), "row", 0, data.rows());
+      ProgressBar bar(rank.is_first(), "sequence", 0, data.rows());
       std::int64_t rows = 0;
       return evaluate(*model, data, command.batch, [&](const TokenBatch& batch, const Evaluation& so_far) {
         if (keeps_logits) {

@@ -47,10 +47,10 @@ std::uint64_t key_of(const std::vector<std::filesystem::path>& texts, const Data
   const Columns& columns = text.columns;
   std::uint64_t key = hash_text(
       hash_step(rules_fingerprint(text.tokenizer()), template_fingerprint(text)),
-      fmt::format("{} {} {} {} {} {}\n{}\n{}\n{}\n{}\n{}\n{}", checks_of(options), text.chat.special_tokens,
+      fmt::format("{} {} {} {} {} {}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", checks_of(options), text.chat.special_tokens,
                   text.chat.thinking ? int{*text.chat.thinking} : -1, text.format ? static_cast<int>(*text.format) : -1,
                   text.max_left_out, columns.text, columns.messages, columns.prompt, columns.input, columns.completion,
-                  columns.system, columns.tools));
+                  columns.system, columns.tools, columns.chosen, columns.rejected));
   for (const std::filesystem::path& path : texts)
     key = hash_step(hash_text(key, std::filesystem::absolute(path).string()), IdFile(InputFile(path)).stamp());
   return key;
@@ -65,6 +65,14 @@ bool is_worth_sharing(const std::vector<std::filesystem::path>& texts) {
 
 }  // namespace
 
+std::pair<Findings, FindingsStore> find_once_in(const std::vector<std::filesystem::path>& texts,
+                                                const DataOptions& options, std::string_view purpose,
+                                                const std::function<Findings()>& find) {
+  const FindingsStore store = FindingsStore::for_job(texts.front(), options);
+  if (!store.is_shared() || !is_worth_sharing(texts)) return {find(), FindingsStore()};
+  return {store.once(hash_text(key_of(texts, options), purpose), find), store};
+}
+
 TokenizedText tokenize_once(const std::vector<std::filesystem::path>& texts, const DataOptions& options,
                             const std::string& origin, const std::function<CorpusCounts(ScratchIds&)>& tokenize) {
   const auto find = [&] {
@@ -74,9 +82,7 @@ TokenizedText tokenize_once(const std::vector<std::filesystem::path>& texts, con
                     {survey_ids(ids, options, origin).text(0), std::to_string(counts.without_reply.count),
                      counts.without_reply.instance, counts.longest_example}};
   };
-  FindingsStore store = FindingsStore::for_job(texts.front(), options);
-  if (store.is_shared() && !is_worth_sharing(texts)) store = {};
-  Findings found = store.is_shared() ? store.once(key_of(texts, options), find) : find();
+  auto [found, store] = find_once_in(texts, options, "ids", find);
   TokenizedText text{
       {std::make_shared<ScratchIds>(std::move(found.values)), IdSurvey::parse(found.notes.at(0), 0).value(), store},
       {}};

@@ -38,7 +38,7 @@ TokenBatch batch_shape(const ModelSource& source, TrainSettings settings) {
   if (settings.data->empty()) settings.data = {"synthetic"};
   const TokenData data = source.open_data(settings);
   if (*settings.batch * sides > most_tokens / data.length()) {
-    throw InputError(fmt::format("a step of {} rows of {} tokens has more than the {} tokens that can be planned",
+    throw InputError(fmt::format("a step of {} sequences of {} tokens has more than the {} tokens that can be planned",
                                  *settings.batch, data.length(), most_tokens));
   }
   using enum TokenBatch::Contents;

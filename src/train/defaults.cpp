@@ -28,7 +28,7 @@ std::int64_t default_batch(Start start, std::int64_t rows) {
 }
 
 std::int64_t default_steps(Start start, std::int64_t rows, std::int64_t batch) {
-  if (batch < 1) throw InputError("default_steps: a batch has at least one row");
+  if (batch < 1) throw InputError("default_steps: a batch has at least one sequence");
   if (start == Start::from_scratch) return usual_steps;
   return std::clamp<std::int64_t>(most_passes * rows / batch, 1, usual_steps);
 }

@@ -86,7 +86,7 @@ float evaluate(const LanguageModel& model, const Batch& batch, std::int64_t micr
 
 Evaluation evaluate(const LanguageModel& model, const TokenData& data, std::int64_t batch_rows,
                     const std::function<void(const TokenBatch&, const Evaluation&)>& after_batch) {
-  if (batch_rows < 1) throw InputError(fmt::format("evaluate: a batch has at least one row, not {}", batch_rows));
+  if (batch_rows < 1) throw InputError(fmt::format("evaluate: a batch has at least one sequence, not {}", batch_rows));
   const NoGradients untracked(model.rank());
   Evaluation result;
   double total = 0;

@@ -45,7 +45,7 @@ TEST_CASE("trained weights get a small rate and three passes, and random ones do
   CHECK(metrics_of(rows + Words{trained.out, "--steps", "30"}).size() == 30);
 
   const Words run = Words{"train", "--json", "--out", trained.scratch / "epochs", "--resume"} + rows + Words{random};
-  CHECK_THAT(succeed(run + Words{"--epochs", "0.6"}).err, says("3 steps of 4 rows make 0.60 passes"));
+  CHECK_THAT(succeed(run + Words{"--epochs", "0.6"}).err, says("3 steps of 4 sequences make 0.60 passes"));
   CHECK(result(succeed(run + Words{"--epochs", "2", "--batch", "2"}), "steps") == 17);  // 28 rows are left.
   check_failed(run_program(run + Words{"--epochs", "2", "--steps", "2"}), 2, "excludes");
 }
@@ -91,7 +91,7 @@ TEST_CASE("a step without a target changes nothing, and a run of only such steps
   const Words how{"--document-end", "46", "--no-shuffle", "--batch", "1", "--data"};
   const std::string text = one.scratch.write("a.txt", "abcdefgh.........");
   one.run(how + Words{text, "--steps", "1"});
-  CHECK_THAT(two.run(how + Words{text, "--steps", "2"}).err, says("step 2: the rows have no target"));
+  CHECK_THAT(two.run(how + Words{text, "--steps", "2"}).err, says("step 2: the batch has no target"));
   CHECK(two.weights() == one.weights());
   const Json last = json_lines(read_bytes(two.metrics)).back();
   CHECK((at(last, "skipped").text == "true" && !last["loss"]));

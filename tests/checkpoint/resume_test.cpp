@@ -147,7 +147,7 @@ TEST_CASE("accepted changes keep what still fits") {
   const std::vector<float> trained = run.weights();
   const Words resume{"--lr", "0", "--resume", "--accept-changed", "model,data", "--seed", "1"};
   CHECK_THAT(run.run(resume + Words{"--steps", "3"}).err,
-             says("--freeze no longer covers") && says("the data starts again at its first row"));
+             says("--freeze no longer covers") && says("the data starts again at its beginning"));
   CHECK(run.weights() == trained);
 
   const TinyRun fresh{{"--model", run.out}};

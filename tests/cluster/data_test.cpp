@@ -9,6 +9,7 @@
 #include "formats/file.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
+#include "tessera/data/preference_data.hpp"
 #include "text/rows_of.hpp"
 #include "trainer/tiny_settings.hpp"
 
@@ -254,6 +255,46 @@ TEST_CASE("A job removes no hidden file that is merely named like its own") {
   REQUIRE(before > 1);
   TokenData::open(text, for_processes(2));
   CHECK(hidden_in(folder.path()).size() == before);
+}
+
+TEST_CASE("One process of a job tokenizes preference pairs, and those with other options get their own") {
+  const ScratchFolder folder, shared;
+  const auto pairs_of = [](int count, std::uint32_t seed) {
+    std::mt19937 random(seed);
+    std::string lines;
+    for (int i = 0; i < count; ++i) {
+      const std::string good(i % 50 == 0 ? 500 : 1 + random() % 300, 'g'), bad(i == 7 ? 0 : 1 + random() % 300, 'b');
+      lines += R"({"prompt": "why?", "chosen": ")";
+      lines.append(good).append(R"(", "rejected": ")").append(bad).append("\"}\n");
+    }
+    return lines;
+  };
+  const std::vector sources{DataSource::parse(folder.write("a.jsonl", pairs_of(3000, 1)).string() + ":1"),
+                            DataSource::parse(folder.write("b.jsonl", pairs_of(1000, 2)).string() + ":2")};
+  DataOptions options = for_processes(1);
+  const PreferenceData alone = PreferenceData::open_all(sources, options);
+  options.processes = 8;
+  options.shared_folder = shared.path();
+  {
+    const PreferenceData first = PreferenceData::open_all(sources, options).split(0.1).first;
+    std::optional<PreferenceData> second;
+    CHECK(bytes_read_by([&] { second = PreferenceData::open_all(sources, options); }) < 500'000);
+    CHECK(second.value().fingerprint() == alone.fingerprint());
+    CHECK(second.value().training_batch(5, 400, 1).targets == alone.training_batch(5, 400, 1).targets);
+    CHECK(second.value().counts().too_long.count == 80);
+    CHECK(second.value().counts().without_reply.count == 2);
+    CHECK(second.value().is_text());
+    CHECK(first.fingerprint() == alone.split(0.1).first.fingerprint());
+
+    DataOptions longer = options, swapped = options;
+    longer.length = 600;
+    swapped.text.columns = Columns::parse("prompt=prompt,chosen=rejected,rejected=chosen");
+    CHECK(PreferenceData::open_all(sources, longer).pairs() == alone.pairs() + 80);
+    options.text.columns = Columns::parse("prompt=prompt,chosen=chosen,rejected=rejected");
+    const PreferenceData named = PreferenceData::open_all(sources, options);
+    CHECK(PreferenceData::open_all(sources, swapped).fingerprint() != named.fingerprint());
+  }
+  CHECK(fs::is_empty(shared.path()));
 }
 
 TEST_CASE("Two jobs share no ids if their tokenizers have only the vocabulary in common") {

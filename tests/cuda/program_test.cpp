@@ -125,6 +125,29 @@ TEST_CASE("Pipeline stages on GPUs, whose sends wait for their receives, match t
   CHECK(std::abs(number(at(result, "loss")) - number(at(expected, "train_loss").items[2])) <= 5e-4);
 }
 
+TEST_CASE("On GPUs, adapters, DPO, Muon and bfloat16 state give the CPU's losses") {
+  const ScratchFolder folder;
+  const std::string pairs =
+      folder.write("pairs.jsonl", R"({"prompt_ids": [1, 2], "chosen_ids": [3, 4], "rejected_ids": [5]}
+{"prompt_ids": [6], "chosen_ids": [7], "rejected_ids": [8, 9, 10]})");
+  const auto [name, options] =
+      GENERATE(table<std::string, Words>({{"qwen3_5_moe_fp8", {"--lora-rank", "4", "--remat"}},
+                                          {"qwen3", {"--optimizer", "muon", "--optimizer-state", "bfloat16"}},
+                                          {"qwen3", {"--objective", "dpo"}}}));
+  CAPTURE(name, options);
+  const std::string model = "data/models/" + name, data = options[1] == "dpo" ? pairs : model + "/tokens.npy";
+  const Words run = Words{"train",  "--model", model, "--data",  data, "--dtype",    "float32",
+                          "--json", "--steps", "2",   "--batch", "2",  "--schedule", "constant"} +
+                    options;
+  const auto loss_at = [&](const char* rate) {
+    return number(at(result_of(run_program(run + Words{"--lr", rate})), "loss"));
+  };
+  const double expected = loss_at("1e-2");
+  REQUIRE(std::abs(expected - loss_at("1e-9")) > 1e-2);  // The update shows in the second loss.
+  const Outcome on_gpus = run_on_two_nodes(false, run + Words{"--lr", "1e-2"}, {}, "fsdp=2");
+  CHECK(std::abs(number(at(result_of(on_gpus), "loss")) - expected) <= 5e-4);
+}
+
 TEST_CASE("A process with other options stops all of them") {
   const Outcome outcome = run_on_two_nodes(false, on_golden("train", "qwen3"), {"--seed", "5"});
   CHECK(outcome.status == 2);

@@ -107,7 +107,7 @@ class ModelSource {
   TokenData open_data(const DataSettings& data, std::int64_t default_length = 256,
                       const std::filesystem::path& shared_folder = {}) const;
   /// Reads pairs of a chosen and a rejected answer likewise.
-  PreferenceData open_preferences(const DataSettings& data) const;
+  PreferenceData open_preferences(const DataSettings& data, const std::filesystem::path& shared_folder = {}) const;
   /// Throws `InputError` if `output`, which the message calls `option`, is one of the model's or the data's files.
   void require_apart(const std::string& option, const std::string& output, const std::vector<std::string>& data) const;
 

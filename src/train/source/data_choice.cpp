@@ -66,7 +66,8 @@ TokenData ModelSource::open_data(const DataSettings& data, std::int64_t default_
   return rows;
 }
 
-PreferenceData ModelSource::open_preferences(const DataSettings& data) const {
+PreferenceData ModelSource::open_preferences(const DataSettings& data,
+                                             const std::filesystem::path& shared_folder) const {
   check_settings(DataSettings(data).all());
   if (std::ranges::count(*data.data, "synthetic") > 0)
     throw InputError("DPO needs pairs from files, not synthetic data");
@@ -75,7 +76,9 @@ PreferenceData ModelSource::open_preferences(const DataSettings& data) const {
                             .length = data.seq.find(),
                             .media = state_->description.media,
                             .longest_default = std::min<std::int64_t>(4096, max_positions()),
-                            .text = detail::with_file_settings(state_->text->text_options(), data)};
+                            .text = detail::with_file_settings(state_->text->text_options(), data),
+                            .shared_folder = shared_folder,
+                            .processes = settings().place().count};
   const Reporter reporter = detail::on_first_process(state_->options.reporter, settings());
   PreferenceData pairs =
       PreferenceData::open_all(detail::sources_named(*data.data, settings().place().count, reporter), options);

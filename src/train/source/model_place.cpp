@@ -42,6 +42,10 @@ std::filesystem::path newest_for(const char* option, const std::string& folder, 
 ModelPlace place_named(const std::string& name, const ModelSettings& settings, const SourceOptions& options) {
   if (const std::optional<HubModel> hub = model_from_hub(name, settings, options)) return {hub, hub->folder(), name};
   if (!is_folder(name)) return {.name = name};
+  if (find_preset(name, options.registry)) {
+    on_first_process(options.reporter, settings)
+        .note(fmt::format("--model: {} is the folder here, not the preset of that name", name));
+  }
   return {{}, newest_for("--model", name, settings, options), name};
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "data/byte_stream.hpp"
 #include "data/prompt_rows.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
@@ -63,6 +64,8 @@ std::vector<std::int32_t> ModelSource::encode_prompt(const std::string& text,
 
 PromptList ModelSource::read_prompts(const std::filesystem::path& file,
                                      const std::optional<std::string>& system) const {
+  if (const int processes = settings().place().count; processes > 1 && detail::is_stream(file))
+    detail::refuse("--prompts", "{} processes cannot all read a pipe; save the prompts in a file", processes);
   PromptList prompts;
   std::optional<PromptEncoder> encoder;  // A file of ids needs no tokenizer.
   detail::read_prompt_rows(file, [&](const detail::PromptRow& row, const std::string& where) {

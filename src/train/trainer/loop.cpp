@@ -66,7 +66,7 @@ void TrainingLoop::take_steps() {
     judge_save(report);
     if (!report.result.applied) {
       run_.note(fmt::format("step {}: {}, so the weights stay as they were", progress_.step,
-                            report.result.empty ? "the rows have no target" : "the gradient is not finite"));
+                            report.result.empty ? "the batch has no target" : "the gradient is not finite"));
     }
     call_hook(hooks_.after_step, report);
     Requests requests = prepare_next_step(report);

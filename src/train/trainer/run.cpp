@@ -71,8 +71,8 @@ Run::Run(Rank& rank, const RunInputs& inputs, RunSettings settings)
       schedule_(schedule_of(settings_)),
       learner_(rank, source_, with_row_length(settings_, inputs.training.length), inputs.options) {
   if (*settings_.accumulate > *settings_.batch) {
-    throw InputError(fmt::format("--accumulate: a batch of {} rows cannot be cut into {} microbatches",
-                                 *settings_.batch, *settings_.accumulate));
+    throw InputError(fmt::format("--accumulate: a batch of {} cannot be cut into {} microbatches", *settings_.batch,
+                                 *settings_.accumulate));
   }
 }
 
@@ -116,7 +116,7 @@ std::unique_ptr<Run> Run::resume(Rank& rank, const RunInputs& inputs, const Chec
   run->load(checkpoint, !of_model.empty() || (has_own_parameters && accepts_changed(settings, "model")), notes);
   if (!of_data.empty()) {
     run->progress_.rows = 0;
-    notes.emplace_back("the data starts again at its first row");
+    notes.emplace_back("the data starts again at its beginning");
   }
   run->learner_.make_objective();
   run->load_reference(checkpoint, notes);

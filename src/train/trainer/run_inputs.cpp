@@ -108,8 +108,7 @@ void open_run_data(RunInputs& run, const Reporter& reporter) {
   const RunSettings& settings = run.settings;
   const std::int64_t vocabulary = run.source.vocabulary();
   if (run.options.validation) run.validation = checked_loader(*run.options.validation, "validation", vocabulary);
-  const bool shares = settings.place().count > 1 && !settings.out->empty();
-  const std::filesystem::path shared_folder = shares ? checkpoints_of(*settings.out) : "";
+  const std::filesystem::path shared_folder = run.shared_folder();
   if (!run.options.data) run.tokens = run.source.open_data(settings, DataOptions().default_length, shared_folder);
   if (settings.held_out) {
     if (!run.tokens) throw InputError("--validation: a share cannot be held out of TrainerOptions::data; name files");
@@ -133,6 +132,10 @@ void open_run_data(RunInputs& run, const Reporter& reporter) {
 }
 
 }  // namespace
+
+std::filesystem::path RunInputs::shared_folder() const {
+  return settings.place().count > 1 && !settings.out->empty() ? checkpoints_of(*settings.out) : "";
+}
 
 RunInputs open_run(TrainSettings chosen, TrainerOptions options) {
   if (chosen.out.given()) require_model_destination(*chosen.out);

@@ -17,6 +17,9 @@ struct RunInputs {
   std::optional<TokenData> tokens{};  ///< What `training` reads, unless that is a loader of the user's.
   std::optional<TrainingData> validation{};
   std::optional<PreferenceData> pairs{};  ///< In the place of `tokens`, under DPO.
+
+  /// Where the job's processes share tokenized text, if the run has a place for that.
+  std::filesystem::path shared_folder() const;
 };
 
 /// Throws `InputError` for all that can be known to fail without a rank.

@@ -10,7 +10,7 @@ void open_run_pairs(RunInputs& run, const Reporter& reporter) {
   const RunSettings& settings = run.settings;
   const std::int64_t vocabulary = run.source.vocabulary();
   if (run.options.validation) run.validation = checked_loader(*run.options.validation, "validation", vocabulary);
-  if (!run.options.data) run.pairs = run.source.open_preferences(settings);
+  if (!run.options.data) run.pairs = run.source.open_preferences(settings, run.shared_folder());
   if (settings.held_out) {
     if (!run.pairs) throw InputError("--validation: a share cannot be held out of TrainerOptions::data; name files");
     const auto [training, validation] = run.pairs->split(*settings.held_out);
@@ -23,7 +23,7 @@ void open_run_pairs(RunInputs& run, const Reporter& reporter) {
   if (run.validation || settings.validation->empty()) return;
   DataSettings held_out = settings;
   held_out.data = *settings.validation;
-  const PreferenceData pairs = run.source.open_preferences(held_out);
+  const PreferenceData pairs = run.source.open_preferences(held_out, run.shared_folder());
   run.validation = in_order(pairs, pairs.pairs());
 }
 

@@ -102,7 +102,7 @@ void announce(const Run& run) {
     return run.note(fmt::format("--steps {} has been reached, so there is nothing to train", steps));
   const bool is_adapted = has_adapters(run.model());
   const ParameterList trained = is_adapted ? adapter_parameters(run.model()) : ParameterList(run.model());
-  const char* noun = learns_preferences(settings) ? "pairs" : "rows";
+  const char* noun = learns_preferences(settings) ? "pairs" : "sequences";
   run.note(
       fmt::format("training {}{:.2f}M weights on {}, mesh {}, {}", is_adapted ? "an adapter of " : "",
                   static_cast<double>(trained.weight_count()) / 1e6,
@@ -111,8 +111,8 @@ void announce(const Run& run) {
   const double rows =
       static_cast<double>(progress.rows) + static_cast<double>(steps - progress.step) * static_cast<double>(batch);
   run.note(
-      fmt::format("{} steps of {} make {:.2f} passes over the data{}", steps,
-                  tokens ? describe_batch(*tokens, batch) : fmt::format("{} {}", batch, noun),
+      fmt::format("{} step{} of {} make{} {:.2f} passes over the data{}", steps, steps == 1 ? "" : "s",
+                  tokens ? describe_batch(*tokens, batch) : fmt::format("{} {}", batch, noun), steps == 1 ? "s" : "",
                   rows / static_cast<double>(data.rows),
                   run.inputs().options.learning_rate ? "" : fmt::format(", at a peak rate of {:g}", *settings.lr)));
   if (const std::vector<std::int64_t> cuts = run.model().pipeline_cuts(); !cuts.empty()) {

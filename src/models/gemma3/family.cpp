@@ -18,7 +18,7 @@ ModelDescription describe(const ModelConfig& config) {
 void empty_full_section(ModelConfig& config) {
   const std::string section = config.text_key("rope_parameters.full_attention");
   if (const auto base = config.find<double>(section + ".rope_theta"))
-    config.set(config.text_key("rope_theta"), fmt::format("{:#}", *base));
+    config.set(config.text_key("rope_theta"), fmt::format("{}", *base));
   config.set(section, "{}");  // transformers fails if `rope_parameters` lacks it beside a `rope_scaling`.
 }
 

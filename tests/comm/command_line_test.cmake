@@ -39,6 +39,10 @@ function(expect_failure wanted_status words)
 endfunction()
 
 expect_failure(2 "but there are 4" --mesh data=2)
+block()
+  set(train ${TESSERA} generate --model ${MODEL})
+  expect_failure(2 "4 processes cannot all read a pipe" --mesh data=4 --prompts -)
+endblock()
 # Only the first rank writes metrics, so only it meets these.
 expect_failure(2 "cannot create" --mesh data=4 --metrics ${SCRATCH}/no/such/folder)
 execute_process(COMMAND ${MPIRUN} ${train} --mesh data=4 --metrics /dev/full RESULT_VARIABLE status ERROR_VARIABLE errors)

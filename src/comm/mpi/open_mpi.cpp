@@ -2,29 +2,59 @@
 
 #include <dlfcn.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
-#include "comm/mpi/waiting.hpp"
 #include "runtime/environment.hpp"
 
 namespace tessera::detail::mpi {
 namespace {
 
+using namespace std::chrono_literals;
+
+/// When a thread inside one of MPI's blocking calls sleeps. Each wake-up takes a core from a rank, so the thread
+/// empties the sockets whenever it is awake. MPI does not say whether a poll found anything, but one that copies data
+/// is slow.
+class PollRhythm {
+ public:
+  explicit PollRhythm(const std::atomic<bool>& rank_waits) : rank_waits_(&rank_waits) {}
+
+  void after_poll() {
+    const Clock::time_point now = Clock::now();
+    const bool found_data = now - poll_start_ > longest_empty_poll;
+    if (found_data) last_data_ = now;
+    empty_polls_ = found_data ? 0 : empty_polls_ + 1;
+    if (*rank_waits_) {
+      now - last_data_ < longest_spin ? std::this_thread::yield() : std::this_thread::sleep_for(longest_spin);
+    } else if (empty_polls_ >= 2 || ++polls_ == most_polls_in_a_row) {
+      std::this_thread::sleep_for(pause_beside_rank);
+      polls_ = empty_polls_ = 0;
+    }
+    poll_start_ = Clock::now();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  static constexpr auto longest_empty_poll = 20us;
+  static constexpr auto longest_spin = 100us;        // Longer than a hop between a cluster's hosts.
+  static constexpr auto pause_beside_rank = 1500us;  // Sockets buffer that long.
+  static constexpr int most_polls_in_a_row = 16;     // With very many sockets, empty polls are slow too.
+
+  const std::atomic<bool>* rank_waits_;
+  Clock::time_point poll_start_, last_data_;
+  int polls_ = 0, empty_polls_ = 0;
+};
+
 // Open MPI's callback has no argument, and runs on every thread that polls.
-thread_local const std::atomic<bool>* own_rank_waits = nullptr;
-thread_local unsigned polls = 0;
+thread_local std::optional<PollRhythm> own_rhythm;
 
 int rest() {
-  constexpr unsigned polls_in_a_row = 4;  // Each takes one fragment from a socket.
-  if (own_rank_waits == nullptr) return 0;
-  if (*own_rank_waits) {
-    std::this_thread::yield();
-  } else if (++polls % polls_in_a_row == 0) {
-    std::this_thread::sleep_for(background_pause);
-  }
+  if (own_rhythm) own_rhythm->after_poll();
   return 0;
 }
 
@@ -53,7 +83,7 @@ void rest_between_polls(const std::atomic<bool>& rank_waits) {
     if (void* found = ::dlsym(RTLD_DEFAULT, "opal_progress_register"))
       reinterpret_cast<int (*)(int (*)())>(found)(rest);
   });
-  own_rank_waits = &rank_waits;
+  own_rhythm.emplace(rank_waits);
 }
 
 }  // namespace tessera::detail::mpi

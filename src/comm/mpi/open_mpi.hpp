@@ -22,7 +22,7 @@ class RingsByDefault {
 };
 
 /// Makes the calling thread rest between the polls of MPI's blocking calls, which would otherwise take a core from the
-/// rank. It does not sleep while `rank_waits`, which must outlive the thread.
+/// rank. It rests only briefly while `rank_waits`, which must outlive the thread.
 void rest_between_polls(const std::atomic<bool>& rank_waits);
 
 }  // namespace tessera::detail::mpi

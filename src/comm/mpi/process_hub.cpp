@@ -19,6 +19,9 @@ constexpr Deadline grace{3};
 /// In a tree only the neighbours of an absent rank know whom to name, so the others time out this much later.
 constexpr Deadline neighbours_lead{1};
 
+/// How long the thread that polls beside the rank rests. Sockets buffer that long, and the rank keeps its cores.
+constexpr std::chrono::microseconds background_pause(700);
+
 /// Tells the groups' threads that the rank waits, for as long as it lives.
 class Waiting {
  public:

@@ -5,7 +5,6 @@
 #include <mpi.h>
 
 #include <array>
-#include <chrono>
 #include <string_view>
 
 #include "runtime/pace.hpp"
@@ -13,9 +12,6 @@
 #include "tessera/runtime/transport.hpp"
 
 namespace tessera::detail::mpi {
-
-/// How long a thread that polls beside the rank rests. Sockets buffer that long, and the rank keeps its cores.
-inline constexpr std::chrono::microseconds background_pause(700);
 
 /// Lets the calling thread, which does little at a time, take a busy core as soon as it wakes. Linux heeds that
 /// from 6.12.

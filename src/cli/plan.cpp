@@ -136,7 +136,7 @@ void run_plan(const PlanCommand& command) {
       result["meshes"].emplace_back(headline_of(other, hardware, tokens))["extrapolated"] = other.extrapolated;
     return print(printable(drawn) + line_of(result));
   }
-  print(printable(fmt::format("{}{}\n{} sequences of {} tokens in {}: about {:.0f} tokens/s, by estimate\n{}",
+  print(printable(fmt::format("{}{}\na batch of {} x {} tokens in {}: about {:.0f} tokens/s, by estimate\n{}",
                               plans.empty() ? "" : describe(plans, hardware) + '\n', describe(plan, hardware),
                               *settings.batch, *settings.seq, *settings.dtype, tokens / plan.seconds, drawn)));
 }

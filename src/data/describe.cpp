@@ -4,14 +4,11 @@
 
 #include <cmath>
 
+#include "runtime/count_of.hpp"
+
 namespace tessera {
-namespace {
 
-std::string count_of(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-}  // namespace
+using detail::count_of;
 
 std::string describe_contents(const TokenData& data) {
   const DataCounts& counts = data.counts();

@@ -31,6 +31,15 @@ std::uint64_t rules_fingerprint(const Tokenizer& tokenizer) {
   }
 }
 
+/// A tokenizer that cannot be read matters only to text, which then fails. Pairs of ids need none.
+std::uint64_t tokenizer_fingerprint(const TextOptions& options) {
+  try {
+    return rules_fingerprint(options.tokenizer());
+  } catch (const InputError&) {
+    return 1;
+  }
+}
+
 /// A template that cannot be read matters only to chats, which then fail.
 std::uint64_t template_fingerprint(const TextOptions& options) {
   try {
@@ -46,7 +55,7 @@ std::uint64_t key_of(const std::vector<std::filesystem::path>& texts, const Data
   const TextOptions& text = options.text;
   const Columns& columns = text.columns;
   std::uint64_t key = hash_text(
-      hash_step(rules_fingerprint(text.tokenizer()), template_fingerprint(text)),
+      hash_step(tokenizer_fingerprint(text), template_fingerprint(text)),
       fmt::format("{} {} {} {} {} {}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", checks_of(options), text.chat.special_tokens,
                   text.chat.thinking ? int{*text.chat.thinking} : -1, text.format ? static_cast<int>(*text.format) : -1,
                   text.max_left_out, columns.text, columns.messages, columns.prompt, columns.input, columns.completion,

@@ -297,6 +297,17 @@ TEST_CASE("One process of a job tokenizes preference pairs, and those with other
   CHECK(fs::is_empty(shared.path()));
 }
 
+TEST_CASE("A job shares pairs of ids without a tokenizer") {
+  const ScratchFolder folder;
+  std::string lines;
+  for (int i = 0; i < 20'000; ++i)
+    lines += R"({"prompt_ids": [1, 2], "chosen_ids": [3], "rejected_ids": [4]})"
+             "\n";
+  DataOptions options = for_processes(2);
+  options.text.tokenizer = []() -> Tokenizer { throw InputError("there is no tokenizer"); };
+  CHECK(PreferenceData::open_all({DataSource::parse(folder.write("ids.jsonl", lines))}, options).pairs() == 20'000);
+}
+
 TEST_CASE("Two jobs share no ids if their tokenizers have only the vocabulary in common") {
   const ScratchFolder folder, other;
   const fs::path text = folder.write("rows.jsonl", random_documents(1'100'000, 300));

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "models/shipped.hpp"
 #include "tessera/models/dense_reader.hpp"
 #include "tessera/models/gemma3.hpp"
@@ -17,8 +19,10 @@ ModelDescription describe(const ModelConfig& config) {
 /// Leaves the full layers' rotary settings to `rope_theta` and `rope_scaling`.
 void empty_full_section(ModelConfig& config) {
   const std::string section = config.text_key("rope_parameters.full_attention");
-  if (const auto base = config.find<double>(section + ".rope_theta"))
-    config.set(config.text_key("rope_theta"), fmt::format("{}", *base));
+  if (const auto base = config.find<double>(section + ".rope_theta")) {
+    const bool is_whole = std::floor(*base) == *base;  // transformers expects a float.
+    config.set(config.text_key("rope_theta"), is_whole ? fmt::format("{:.1f}", *base) : fmt::format("{}", *base));
+  }
   config.set(section, "{}");  // transformers fails if `rope_parameters` lacks it beside a `rope_scaling`.
 }
 

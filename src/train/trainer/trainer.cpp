@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "nn/adapted.hpp"
+#include "runtime/count_of.hpp"
 #include "runtime/hash.hpp"
 #include "tessera/data/describe.hpp"
 #include "train/checkpoint/agreement.hpp"
@@ -102,17 +103,17 @@ void announce(const Run& run) {
     return run.note(fmt::format("--steps {} has been reached, so there is nothing to train", steps));
   const bool is_adapted = has_adapters(run.model());
   const ParameterList trained = is_adapted ? adapter_parameters(run.model()) : ParameterList(run.model());
-  const char* noun = learns_preferences(settings) ? "pairs" : "sequences";
-  run.note(
-      fmt::format("training {}{:.2f}M weights on {}, mesh {}, {}", is_adapted ? "an adapter of " : "",
-                  static_cast<double>(trained.weight_count()) / 1e6,
-                  tokens ? describe_rows(*tokens) : fmt::format("{} {} of {} tokens", data.rows, noun, data.length),
-                  to_string(run.model().rank().mesh()), *settings.dtype));
+  const char* noun = learns_preferences(settings) ? "pair" : "sequence";
+  run.note(fmt::format(
+      "training {}{:.2f}M weights on {}, mesh {}, {}", is_adapted ? "an adapter of " : "",
+      static_cast<double>(trained.weight_count()) / 1e6,
+      tokens ? describe_rows(*tokens) : fmt::format("{} of {} tokens", count_of(data.rows, noun), data.length),
+      to_string(run.model().rank().mesh()), *settings.dtype));
   const double rows =
       static_cast<double>(progress.rows) + static_cast<double>(steps - progress.step) * static_cast<double>(batch);
   run.note(
-      fmt::format("{} step{} of {} make{} {:.2f} passes over the data{}", steps, steps == 1 ? "" : "s",
-                  tokens ? describe_batch(*tokens, batch) : fmt::format("{} {}", batch, noun), steps == 1 ? "s" : "",
+      fmt::format("{} of {} make{} {:.2f} passes over the data{}", count_of(steps, "step"),
+                  tokens ? describe_batch(*tokens, batch) : count_of(batch, noun), steps == 1 ? "s" : "",
                   rows / static_cast<double>(data.rows),
                   run.inputs().options.learning_rate ? "" : fmt::format(", at a peak rate of {:g}", *settings.lr)));
   if (const std::vector<std::int64_t> cuts = run.model().pipeline_cuts(); !cuts.empty()) {

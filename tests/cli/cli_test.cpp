@@ -280,7 +280,7 @@ TEST_CASE("Bad arguments are refused with their cause") {
       {{"--lr", "nan"}, "--lr"},
       {{"--steps", "0"}, "--steps"},
       {{"--beta2", "1"}, "beta2"},
-      {{"--accumulate", "9"}, "8 rows"},
+      {{"--accumulate", "9"}, "a batch of 8"},
       {{"--freeze", "."}, "no parameter is trainable"},
       {{"--seq", "16"}, "32"},
       {{"--metrics", "/nowhere/metrics"}, "/nowhere/metrics"},

@@ -68,6 +68,13 @@ TEST_CASE("The GPU check runs from end to end, and fails when it should") {
   CHECK(poisoned.status == 1);
   CHECK_THAT(poisoned.out, says("fails alone: Faults") && !says("fails alone: Sound"));
   CHECK(bundle.archived("summary.txt") == poisoned.out);
+
+  // An easier batch lowers the step's loss, though the model has learnt nothing.
+  bundle.replace("tessera", R"(while [[ $1 != --metrics ]]; do shift; done
+    printf '{"loss":%s,"tokens_per_s":1,"validation_loss":5.5}\n' 5.5 5.4 >"$2")");
+  const Outcome stuck = bundle.run({"train"});
+  CHECK(stuck.status == 1);
+  CHECK_THAT(stuck.out, says("passed  train-none") && says("The validation loss did not fall"));
 }
 
 }  // namespace

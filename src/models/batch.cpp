@@ -245,7 +245,8 @@ std::vector<Batch> Batch::microbatches(std::int64_t count) const {
     const std::int64_t end = examples * (i + 1) / count * host.rows_per_example;
     TokenBatch part = host.slice(first, end - first);
     if (part.dropout_seed) part.dropout_seed = detail::hash_step(*part.dropout_seed, i);
-    const Rows::Padded padded{rows() * (i + 1) / count - rows() * i / count, 1};
+    const std::int64_t all = rows() / host.rows_per_example;
+    const Rows::Padded padded{(all * (i + 1) / count - all * i / count) * host.rows_per_example, 1};
     parts.push_back({rows_->with(std::move(part), rows_->padded() ? std::optional(padded) : std::nullopt), whole_});
   }
   return parts;

@@ -25,16 +25,25 @@ void require_pairs(const TokenBatch& rows) {
 }  // namespace
 
 void add_reference_logprobs(const LanguageModel& reference, TokenBatch& pairs, std::int64_t microbatches) {
+  detail::add_reference_logprobs(reference, Batch(reference.rank(), pairs), pairs, microbatches);
+}
+
+void detail::add_reference_logprobs(const LanguageModel& reference, const Batch& placed, TokenBatch& pairs,
+                                    std::int64_t microbatches) {
   require_pairs(pairs);
-  Rank& rank = reference.rank();
-  std::vector<ShardedTensor<float, Auto>> parts;
-  evaluate(reference, Batch(rank, pairs), microbatches, [&](const ModelOutput& output) {
-    parts.push_back(sequence_logprobs(output));
-    return sum<"batch">(parts.back());
+  const Layout held = Layout().with_dim("batch", placed.is_local() ? Batch::default_row_axes : Axes());
+  std::vector<std::pair<Array, std::int64_t>> parts;  // Each has fewer values than rows if its share is padded.
+  evaluate(reference, placed, microbatches, [&](const ModelOutput& output) {
+    const auto own = reshard(sum<"length">(output.token_logprobs()), held);
+    parts.emplace_back(own.local(), output.batch().host_rows().rows);
+    return sum<"batch">(own);
   });
+  Device& device = reference.rank().device();
   std::vector<float> logprobs;
-  for (const auto& part : parts) {
-    if (rank.device().holds_values()) std::ranges::copy(to_vector(part), std::back_inserter(logprobs));
+  for (const auto& [values, rows] : parts) {
+    const std::size_t end = logprobs.size() + rows;
+    if (device.holds_values()) std::ranges::copy(device.download<float>(values), std::back_inserter(logprobs));
+    logprobs.resize(end);
   }
   logprobs.resize(pairs.rows);  // Only a pipeline's last stage has them, and only it needs them.
   pairs.row_values[reference_column] = std::move(logprobs);

@@ -46,10 +46,19 @@ std::string random_documents(std::size_t bytes, std::size_t longest, bool as_jso
 TEST_CASE("A rank's reads for a step do not grow with the ranks") {
   const ScratchFolder folder;
   write_tokens({folder.write("text.txt", std::string(1 << 17, 'a'))}, {}, folder / "ids.npy");
+  const std::string pair = R"({"prompt": ")" + std::string(200, 'p') +
+                           R"(", "chosen": "yes", "rejected": "no!"})"
+                           "\n";
+  std::string pairs;
+  for (int i = 0; i < 2000; ++i) pairs += pair;
+  const bool is_dpo = GENERATE(false, true);
+  const fs::path data = is_dpo ? folder.write("pairs.jsonl", pairs) : folder / "ids.npy";
   const auto read_by_each = [&](std::int64_t ranks) {
     const auto read_in = [&](std::int64_t steps) {
       TrainSettings settings = tiny_settings();
-      settings.data = {folder / "ids.npy"};
+      settings.data = {data};
+      if (is_dpo) settings.objective = "dpo";
+      settings.no_shuffle = is_dpo;  // The last pairs stay in memory.
       settings.mesh = "data=" + std::to_string(ranks);
       settings.batch = 2 * ranks;
       settings.seq = 256;
@@ -59,7 +68,7 @@ TEST_CASE("A rank's reads for a step do not grow with the ranks") {
     };
     return static_cast<double>(read_in(3) - read_in(1)) / static_cast<double>(2 * ranks);
   };
-  constexpr double own_rows = 2 * 257 * 4;
+  const double own_rows = is_dpo ? 4 * 204 * 8 : 2 * 257 * 4;  // A pair's ids and marks are read apart.
   CHECK(std::abs(read_by_each(2) / own_rows - 1) < 0.1);
   CHECK(std::abs(read_by_each(16) / own_rows - 1) < 0.1);
 }

@@ -17,7 +17,7 @@ std::string pairs_file(const ScratchFolder& folder) {
 TrainSettings dpo_run(const std::string& data, const std::vector<std::string>& options = {}) {
   TrainSettings settings;
   static_cast<ModelSettings&>(settings) = small_model("qwen3-moe-tiny");
-  settings.data = {data};
+  if (!data.empty()) settings.data = {data};
   settings.objective = "dpo";
   settings.steps = 4;
   settings.batch = 5;
@@ -105,6 +105,42 @@ TEST_CASE("A DPO run starts at ln 2, learns, and keeps its reference when it res
   const StepReport last = reports_of(bare).back();
   CHECK(std::abs(last.loss - whole[3].loss) < 1e-3);
   CHECK(std::abs(last.validation_loss.value() - whole[3].validation_loss.value()) < 1e-3);
+}
+
+TEST_CASE("Ranks that read their own pairs give one rank's results, however unevenly a batch is cut") {
+  const ScratchFolder folder;
+  const std::string data = pairs_file(folder);
+  const auto [mesh, batch, microbatches] = GENERATE(table<const char*, int, int>(
+      {{"data=2", 4, 2}, {"data=4", 5, 1}, {"data=2,expert=2", 7, 3}, {"data=3,stage=2", 2, 2}}));
+  CAPTURE(mesh, batch, microbatches);
+  const auto results = [&](const char* on) {
+    // The balance loss counts padding, so it shows whether every rank pads to the whole batch's length.
+    TrainSettings settings = dpo_run(data, {"--steps=2", "--aux-loss=0.1", "--validation=0.25"});
+    settings.mesh = on;
+    settings.batch = batch;
+    settings.accumulate = microbatches;
+    const StepReport last = reports_of(settings).back();
+    return std::vector<double>{last.loss, last.result.grad_norm, last.metrics.at("reward_chosen"),
+                               last.validation_loss.value()};
+  };
+  CHECK_THAT(results(mesh), Catch::Matchers::Approx(results("data=1")).epsilon(1e-4).margin(1e-5));
+}
+
+TEST_CASE("A loader that gives each rank its share of the pairs trains as one that gives all") {
+  const ScratchFolder folder;
+  const TokenBatch all =
+      PreferenceData::open_all({DataSource::parse(pairs_file(folder))}, {.vocabulary = 257}).batch(0, 4);
+  const auto results = [&](bool local) {
+    TrainSettings settings = dpo_run("", {"--mesh=data=2", "--batch=4", "--accumulate=2"});
+    const auto read = [&](const Rank& rank, std::int64_t first, std::int64_t count) {
+      const RowShare share = local ? Batch::share_of(rank) : RowShare();
+      return all.slice(2 * (first % 4 + share.index * count / share.count), 2 * count / share.count);
+    };
+    const TrainingData data{read, 4, all.length, 1, local};
+    const TrainResult result = ModelTrainer(settings, {.data = data, .validation = data}).run();
+    return std::vector{result.loss, result.validation_loss.value()};
+  };
+  CHECK_THAT(results(true), Catch::Matchers::Approx(results(false)).epsilon(1e-4));
 }
 
 TEST_CASE("Under a recipe, DPO's reference rounds as the model does") {

@@ -15,6 +15,12 @@ namespace tessera {
 /// Each pair is a chosen sequence and then a rejected one, with `rows_per_example` set to 2.
 void add_reference_logprobs(const LanguageModel& reference, TokenBatch& pairs, std::int64_t microbatches = 1);
 
+namespace detail {
+/// The same for `placed`, which was made from `pairs` and may be one share of a batch along the default axes.
+void add_reference_logprobs(const LanguageModel& reference, const Batch& placed, TokenBatch& pairs,
+                            std::int64_t microbatches);
+}  // namespace detail
+
 /// Means over pairs. An answer's reward is beta times what its log-probability has gained over the reference's.
 struct DpoMetrics {
   double chosen_reward = 0;    ///< Of the chosen answers.

@@ -12,12 +12,15 @@ class HeldRows {
   /// The batch as `data` gives it.
   static HeldRows as_given(const TrainingData& data, const Rank& rank, std::int64_t first_row, std::int64_t count);
   /// Only the rows that this rank computes on, if the batch is cut into `parts`. `data` must give any range of rows.
+  /// Each of its rows is `per_row` sequences.
   static HeldRows own(const TrainingData& data, const Rank& rank, std::int64_t first_row, std::int64_t count,
-                      std::int64_t parts);
+                      std::int64_t parts, std::int64_t per_row);
 
   /// Gives the rows a dropout seed, unless they have one.
   void seed_dropout(std::uint64_t seed) { rows_.dropout_seed = rows_.dropout_seed.value_or(seed); }
-  /// For adding columns to the rows of `as_given`.
+  /// Pads the rows of `own` to the longest on any rank, for data whose lengths vary. Every rank must call it.
+  void agree_on_length(Rank& rank);
+  /// For adding columns.
   TokenBatch& host_rows() { return rows_; }
   /// Every rank must call it.
   Batch on_mesh(Rank& rank) const;

@@ -105,19 +105,18 @@ ParameterList Learner::reference_parameters() const {
 
 // An objective of the user's may look at the host's rows, and expect all of them.
 bool Learner::may_read_own_rows() const {
-  return !options_.objective && !learns_preferences(settings_) && model_->takes_local_rows() &&
-         Batch::share_of(model_->rank()).count > 1;
+  return !options_.objective && model_->takes_local_rows() && Batch::share_of(model_->rank()).count > 1;
 }
 
 HeldRows Learner::read(const TrainingData& data, std::int64_t first_row, std::int64_t count) const {
   if (options_.data || !may_read_own_rows() || microbatches_ > count)
     return HeldRows::as_given(data, model_->rank(), first_row, count);
-  return HeldRows::own(data, model_->rank(), first_row, count, microbatches_);
+  return HeldRows::own(data, model_->rank(), first_row, count, microbatches_, sequences_per_row());
 }
 
 HeldRows Learner::read_validation(const TrainingData& data, std::int64_t first_row, std::int64_t count) const {
   if (options_.validation || !may_read_own_rows()) return HeldRows::as_given(data, model_->rank(), first_row, count);
-  return HeldRows::own(data, model_->rank(), first_row, count, 1);
+  return HeldRows::own(data, model_->rank(), first_row, count, 1, sequences_per_row());
 }
 
 StepReport Learner::step(HeldRows rows, std::int64_t step, double learning_rate) {

@@ -25,8 +25,10 @@ ParameterList PreferenceLearning::reference_parameters() const {
 }
 
 void PreferenceLearning::prepare(HeldRows& rows, std::int64_t microbatches) const {
-  const WithoutAdapters base(policy_.rank());
-  add_reference_logprobs(reference_ ? *reference_ : policy_, rows.host_rows(), microbatches);
+  Rank& rank = policy_.rank();
+  rows.agree_on_length(rank);
+  const WithoutAdapters base(rank);
+  add_reference_logprobs(reference_ ? *reference_ : policy_, rows.on_mesh(rank), rows.host_rows(), microbatches);
 }
 
 void PreferenceLearning::add_metrics(StepReport& report) const {

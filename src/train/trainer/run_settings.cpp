@@ -41,9 +41,6 @@ void check_run(TrainSettings settings, const TrainerOptions& options) {
   // A resumed run may inherit its objective.
   if (settings.dpo_beta.given() && !learns_preferences(settings) && !*settings.resume)
     throw InputError("--dpo-beta needs --objective dpo");
-  if (learns_preferences(settings) &&
-      ((options.data && options.data->local) || (options.validation && options.validation->local)))
-    throw InputError("--objective dpo needs a loader that gives every rank all the pairs");
   if (options.data) {
     check_loader("data", *options.data);
     refuse_beside("data", {&settings.data, &settings.no_shuffle});

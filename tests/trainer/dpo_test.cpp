@@ -128,19 +128,76 @@ TEST_CASE("Ranks that read their own pairs give one rank's results, however unev
 
 TEST_CASE("A loader that gives each rank its share of the pairs trains as one that gives all") {
   const ScratchFolder folder;
-  const TokenBatch all =
-      PreferenceData::open_all({DataSource::parse(pairs_file(folder))}, {.vocabulary = 257}).batch(0, 4);
+  const auto pairs = PreferenceData::open_all({DataSource::parse(pairs_file(folder))}, {.vocabulary = 257});
+  const auto [mesh, batch, microbatches] = GENERATE(table<const char*, int, int>(
+      {{"data=2", 4, 2}, {"data=4", 5, 1}, {"data=2,tensor=2", 5, 2}, {"data=2,stage=2", 3, 2}, {"stage=2", 2, 2}}));
+  CAPTURE(mesh, batch, microbatches);
   const auto results = [&](bool local) {
-    TrainSettings settings = dpo_run("", {"--mesh=data=2", "--batch=4", "--accumulate=2"});
+    TrainSettings settings = dpo_run("", {"--steps=2"});
+    settings.mesh = mesh;
+    settings.batch = batch;
+    settings.accumulate = microbatches;
+    // Shares differ in length, and the last ones end in padding.
     const auto read = [&](const Rank& rank, std::int64_t first, std::int64_t count) {
       const RowShare share = local ? Batch::share_of(rank) : RowShare();
-      return all.slice(2 * (first % 4 + share.index * count / share.count), 2 * count / share.count);
+      const std::int64_t each = (count + share.count - 1) / share.count;
+      const std::int64_t wanted = std::clamp<std::int64_t>(count - share.index * each, 0, each);
+      TokenBatch rows = pairs.batch(first % batch + share.index * each, each);
+      std::fill(rows.targets.begin() + wanted * 2 * rows.length, rows.targets.end(), ignored_target);
+      return rows;
     };
-    const TrainingData data{read, 4, all.length, 1, local};
-    const TrainResult result = ModelTrainer(settings, {.data = data, .validation = data}).run();
-    return std::vector{result.loss, result.validation_loss.value()};
+    std::vector<double> figures;
+    const auto keep = [&](const RunState& run, StepReport& report) {
+      if (!run.model.rank().is_first()) return;
+      figures = {report.loss, report.result.grad_norm, report.metrics.at("reward_margin"),
+                 report.metrics.at("reward_accuracy")};
+    };
+    const TrainingData data{read, batch, 64, 1, local};
+    const TrainResult result =
+        ModelTrainer(settings, {.data = data, .validation = data, .hooks = {.after_step = keep}}).run();
+    figures.push_back(result.validation_loss.value());
+    return figures;
   };
   CHECK_THAT(results(true), Catch::Matchers::Approx(results(false)).epsilon(1e-4));
+}
+
+/// What the first rank sends in a run's second step.
+std::vector<Traffic> traffic_of_step(TrainSettings settings) {
+  settings.steps = 2;
+  std::vector<Traffic> traffic;
+  const auto keep = [&](const RunState& run, StepReport& /*report*/) {
+    Communicator& communicator = run.model.rank().communicator();
+    if (run.model.rank().is_first()) traffic = communicator.traffic();
+    communicator.reset_traffic();
+  };
+  ModelTrainer(settings, {.hooks = {.after_step = keep}}).run();
+  return traffic;
+}
+
+std::int64_t calls_of(const std::vector<Traffic>& traffic, Collective kind) {
+  std::int64_t calls = 0;
+  for (const Traffic& entry : traffic) calls += entry.kind == kind ? entry.calls : 0;
+  return calls;
+}
+
+TEST_CASE("The batch split halves a batch whether or not it falls evenly on the ranks") {
+  const ScratchFolder folder;
+  const auto [is_dpo, batch] = GENERATE(table<bool, int>({{true, 2}, {true, 4}, {true, 5}, {false, 3}, {false, 4}}));
+  CAPTURE(is_dpo, batch);
+  TrainSettings settings =
+      is_dpo ? dpo_run(pairs_file(folder)) : dpo_run("synthetic", {"--objective=next-token", "--seq=8"});
+  settings.mesh = "expert=2";
+  settings.batch = batch;
+  const std::int64_t unsplit = calls_of(traffic_of_step(settings), Collective::all_to_all);
+  settings.batch_split = true;
+  CHECK(calls_of(traffic_of_step(settings), Collective::all_to_all) > unsplit);
+}
+
+TEST_CASE("A plan has the all-gathers of a DPO step") {
+  const ScratchFolder folder;
+  const TrainSettings settings = dpo_run(pairs_file(folder), {"--mesh=data=2", "--accumulate=2"});
+  CHECK(calls_of(TrainingPlanner(settings).plan().collectives, Collective::all_gather) ==
+        calls_of(traffic_of_step(settings), Collective::all_gather));
 }
 
 TEST_CASE("Under a recipe, DPO's reference rounds as the model does") {

@@ -12,13 +12,19 @@ namespace tessera {
 /// Runs the frozen `reference` on `pairs`, and adds each sequence's log-probability to them as a column. Every rank
 /// must call it, with all the rows. For the base of an adapted model, call it on that model under `WithoutAdapters`.
 ///
-/// Each pair is a chosen sequence and then a rejected one, with `rows_per_example` set to 2.
+/// Each pair is a chosen sequence and then a rejected one, with `rows_per_example` set to 2. A pair without any target
+/// is padding, and counts in neither the loss nor the metrics.
 void add_reference_logprobs(const LanguageModel& reference, TokenBatch& pairs, std::int64_t microbatches = 1);
 
 namespace detail {
-/// The same for `placed`, which was made from `pairs` and may be one share of a batch along the default axes.
+/// The same for `placed`, which was made from `pairs` and may be one share of a batch along the default axes. It marks
+/// no padding.
 void add_reference_logprobs(const LanguageModel& reference, const Batch& placed, TokenBatch& pairs,
                             std::int64_t microbatches);
+/// Adds a column that tells which pairs are padding. `pairs` must hold both sequences of each.
+void mark_padding_pairs(TokenBatch& pairs);
+/// How many pairs are not padding, over all ranks. Every rank must call it.
+double count_pairs(const Batch& rows);
 }  // namespace detail
 
 /// Means over pairs. An answer's reward is beta times what its log-probability has gained over the reference's.
@@ -41,8 +47,13 @@ class DpoLoss {
   DpoMetrics take_metrics(Rank& rank) const;
 
  private:
+  /// One microbatch's two rewards for each pair, and whether the pair counts.
+  struct Rewards {
+    ShardedTensor<float, Auto> values, counts;
+  };
+
   float beta_;
-  std::shared_ptr<std::vector<ShardedTensor<float, Auto>>> rewards_;
+  std::shared_ptr<std::vector<Rewards>> rewards_;
 };
 
 }  // namespace tessera

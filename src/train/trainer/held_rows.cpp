@@ -14,13 +14,17 @@ constexpr std::array padded_columns{std::pair{&TokenBatch::inputs, 0}, std::pair
 /// Pads every sequence to at least `length`.
 void lengthen(TokenBatch& batch, std::int64_t length) {
   if (length <= batch.length) return;
-  for (const auto& [column, padding] : padded_columns) {
-    if ((batch.*column).empty()) continue;
-    std::vector<std::int32_t> longer(batch.rows * length, padding);
+  const auto pad = [&]<class T>(std::vector<T>& column, T padding) {
+    if (column.empty()) return;
+    std::vector<T> longer(batch.rows * length, padding);
     for (std::int64_t row = 0; row < batch.rows; ++row)
-      std::copy_n((batch.*column).begin() + row * batch.length, batch.length, longer.begin() + row * length);
-    batch.*column = std::move(longer);
-  }
+      std::copy_n(column.begin() + row * batch.length, batch.length, longer.begin() + row * length);
+    column = std::move(longer);
+  };
+  for (const auto& [column, padding] : padded_columns) pad(batch.*column, padding);
+  pad(batch.positions, 0);
+  pad(batch.weights, 0.0F);
+  for (auto& [name, column] : batch.token_values) pad(column, 0.0F);
   batch.length = length;
 }
 
@@ -74,7 +78,7 @@ HeldRows HeldRows::own(const TrainingData& data, const Rank& rank, std::int64_t 
 }
 
 void HeldRows::agree_on_length(Rank& rank) {
-  if (parts_ == 0) return;
+  if (is_as_given() && !is_share_) return;
   Device& device = rank.device();
   const Array own = device.upload<std::int32_t>(std::array{static_cast<std::int32_t>(rows_.length)}, {1});
   const Array longest = rank.communicator().all_reduce(own, Batch::default_row_axes, Reduction::max).wait();

@@ -18,8 +18,9 @@ class HeldRows {
 
   /// Gives the rows a dropout seed, unless they have one.
   void seed_dropout(std::uint64_t seed) { rows_.dropout_seed = rows_.dropout_seed.value_or(seed); }
-  /// Pads the rows of `own` to the longest on any rank, for data whose lengths vary. Every rank must call it.
+  /// Pads a rank's share to the longest on any rank, for data whose lengths vary. Every rank must call it.
   void agree_on_length(Rank& rank);
+  bool is_as_given() const { return parts_ == 0; }
   /// For adding columns.
   TokenBatch& host_rows() { return rows_; }
   /// Every rank must call it.

@@ -108,8 +108,15 @@ bool Learner::may_read_own_rows() const {
   return !options_.objective && model_->takes_local_rows() && Batch::share_of(model_->rank()).count > 1;
 }
 
+// The batch split halves the rows that each rank holds, so each needs two or more, and no padding.
+bool Learner::split_needs_all_rows(std::int64_t count) const {
+  const std::int64_t shares = microbatches_ * Batch::share_of(model_->rank()).count;
+  const bool splits = *settings_.batch_split && count * sequences_per_row() > shares;
+  return splits && (count % shares != 0 || count < 2 * shares);
+}
+
 HeldRows Learner::read(const TrainingData& data, std::int64_t first_row, std::int64_t count) const {
-  if (options_.data || !may_read_own_rows() || microbatches_ > count)
+  if (options_.data || !may_read_own_rows() || microbatches_ > count || split_needs_all_rows(count))
     return HeldRows::as_given(data, model_->rank(), first_row, count);
   return HeldRows::own(data, model_->rank(), first_row, count, microbatches_, sequences_per_row());
 }
@@ -140,7 +147,7 @@ StepReport Learner::step(HeldRows rows, std::int64_t step, double learning_rate)
 LossSum Learner::measure(HeldRows rows) const {
   if (preferences_) preferences_->prepare(rows, 1);
   const Batch batch = rows.on_mesh(model_->rank());
-  const double weight = preferences_ ? static_cast<double>(batch.rows()) : weight_in_mean(batch);
+  const double weight = preferences_ ? count_pairs(batch) : weight_in_mean(batch);
   if (weight == 0) return {};
   return {evaluate(*model_, batch, 1, objective_) * weight, weight};
 }

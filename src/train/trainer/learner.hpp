@@ -47,6 +47,7 @@ class Learner {
 
  private:
   bool may_read_own_rows() const;
+  bool split_needs_all_rows(std::int64_t count) const;
   std::int64_t sequences_per_row() const { return learns_preferences(settings_) ? 2 : 1; }
 
   ModelSource source_;

@@ -29,6 +29,7 @@ void PreferenceLearning::prepare(HeldRows& rows, std::int64_t microbatches) cons
   rows.agree_on_length(rank);
   const WithoutAdapters base(rank);
   add_reference_logprobs(reference_ ? *reference_ : policy_, rows.on_mesh(rank), rows.host_rows(), microbatches);
+  if (rows.is_as_given()) mark_padding_pairs(rows.host_rows());
 }
 
 void PreferenceLearning::add_metrics(StepReport& report) const {

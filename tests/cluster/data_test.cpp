@@ -51,7 +51,10 @@ TEST_CASE("A rank's reads for a step do not grow with the ranks") {
                            "\n";
   std::string pairs;
   for (int i = 0; i < 2000; ++i) pairs += pair;
-  const bool is_dpo = GENERATE(false, true);
+  // The model is dense, so asking for the batch split changes nothing.
+  const auto [is_dpo, each, batch_split] =
+      GENERATE(table<bool, int, bool>({{false, 2, false}, {true, 2, false}, {true, 1, true}}));
+  CAPTURE(is_dpo, each, batch_split);
   const fs::path data = is_dpo ? folder.write("pairs.jsonl", pairs) : folder / "ids.npy";
   const auto read_by_each = [&](std::int64_t ranks) {
     const auto read_in = [&](std::int64_t steps) {
@@ -60,7 +63,8 @@ TEST_CASE("A rank's reads for a step do not grow with the ranks") {
       if (is_dpo) settings.objective = "dpo";
       settings.no_shuffle = is_dpo;  // The last pairs stay in memory.
       settings.mesh = "data=" + std::to_string(ranks);
-      settings.batch = 2 * ranks;
+      settings.batch = each * ranks;
+      settings.batch_split = batch_split;
       settings.seq = 256;
       settings.steps = steps;
       const ModelTrainer trainer(settings);
@@ -68,7 +72,7 @@ TEST_CASE("A rank's reads for a step do not grow with the ranks") {
     };
     return static_cast<double>(read_in(3) - read_in(1)) / static_cast<double>(2 * ranks);
   };
-  const double own_rows = is_dpo ? 4 * 204 * 8 : 2 * 257 * 4;  // A pair's ids and marks are read apart.
+  const double own_rows = each * (is_dpo ? 2 * 204 * 8 : 257 * 4);  // A pair's ids and marks are read apart.
   CHECK(std::abs(read_by_each(2) / own_rows - 1) < 0.1);
   CHECK(std::abs(read_by_each(16) / own_rows - 1) < 0.1);
 }

@@ -182,12 +182,20 @@ std::int64_t calls_of(const std::vector<Traffic>& traffic, Collective kind) {
 
 TEST_CASE("The batch split halves a batch whether or not it falls evenly on the ranks") {
   const ScratchFolder folder;
-  const auto [is_dpo, batch] = GENERATE(table<bool, int>({{true, 2}, {true, 4}, {true, 5}, {false, 3}, {false, 4}}));
-  CAPTURE(is_dpo, batch);
+  const auto [is_dpo, mesh, batch, microbatches] =
+      GENERATE(table<bool, const char*, int, int>({{true, "expert=2", 2, 1},
+                                                   {true, "expert=2", 4, 1},
+                                                   {true, "expert=2", 5, 1},
+                                                   {true, "expert=3", 3, 2},
+                                                   {false, "expert=2", 3, 1},
+                                                   {false, "expert=2", 4, 1}}));
+  CAPTURE(is_dpo, mesh, batch, microbatches);
   TrainSettings settings =
       is_dpo ? dpo_run(pairs_file(folder)) : dpo_run("synthetic", {"--objective=next-token", "--seq=8"});
-  settings.mesh = "expert=2";
+  settings.mesh = mesh;
   settings.batch = batch;
+  settings.accumulate = microbatches;
+  settings.overrides = {"num_hidden_layers=2", "vocab_size=257", "num_experts=6", "hidden_size=96"};
   const std::int64_t unsplit = calls_of(traffic_of_step(settings), Collective::all_to_all);
   settings.batch_split = true;
   CHECK(calls_of(traffic_of_step(settings), Collective::all_to_all) > unsplit);

@@ -63,6 +63,8 @@ class DecoderBase : public LanguageModel {
   }
   /// The axes that `Rules` give to `batch`.
   std::optional<Axes> batch_axes() const override { return InUse<Rules, "batch">::layout.splitting(); }
+  /// True if its options ask for the batch split and it watches a router.
+  bool uses_batch_split() const final { return options_.batch_split && !routers_.empty(); }
   /// Has an entry for each router that was given to `watch`, in that order.
   std::vector<ExpertLoad> finish_step(bool applied) const override;
   /// Internal: sums the routers' counts in one collective.
@@ -183,8 +185,7 @@ template <Real T, class Rules>
 std::vector<Batch> DecoderBase<T, Rules>::halves_or_whole(const Batch& batch, const Journey& journey) const {
   // With no more rows than ranks, halves would leave ranks idle.
   const int ranks = rank_->mesh().size_of(InUse<Rules, "batch">::layout.splitting());
-  const bool splits = journey.may_split && options_.batch_split && !routers_.empty() && batch.rows() > ranks &&
-                      batch.most_microbatches() >= 2;
+  const bool splits = journey.may_split && uses_batch_split() && batch.rows() > ranks && batch.most_microbatches() >= 2;
   return splits ? batch.microbatches(2) : std::vector{batch};
 }
 

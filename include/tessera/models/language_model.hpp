@@ -50,6 +50,8 @@ class LanguageModel {
   /// Whether `microbatch_loss` and `forward` give all that `training_loss` and `summed_loss` would. The trainer then
   /// reads only each rank's own rows. The shipped families say so, but not classes that derive from them.
   virtual bool takes_local_rows() const { return false; }
+  /// Whether it runs a large enough microbatch as two halves: the batch split, which only a model with experts makes.
+  virtual bool uses_batch_split() const { return false; }
 
   /// Call it after each optimizer step, saying whether that was applied. It moves the routers' biases, and returns each
   /// MoE layer's load in that step's training passes.

@@ -13,7 +13,7 @@ namespace tessera {
 /// must call it, with all the rows. For the base of an adapted model, call it on that model under `WithoutAdapters`.
 ///
 /// Each pair is a chosen sequence and then a rejected one, with `rows_per_example` set to 2. A pair without any target
-/// is padding, and counts in neither the loss nor the metrics.
+/// is padding, and counts in neither the DPO loss nor the reward metrics.
 void add_reference_logprobs(const LanguageModel& reference, TokenBatch& pairs, std::int64_t microbatches = 1);
 
 namespace detail {

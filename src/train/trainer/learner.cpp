@@ -110,8 +110,9 @@ bool Learner::may_read_own_rows() const {
 
 // The batch split halves the rows that each rank holds, so each needs two or more, and no padding.
 bool Learner::split_needs_all_rows(std::int64_t count) const {
-  const std::int64_t shares = microbatches_ * Batch::share_of(model_->rank()).count;
-  const bool splits = *settings_.batch_split && count * sequences_per_row() > shares;
+  const std::int64_t ranks = Batch::share_of(model_->rank()).count;
+  const std::int64_t shares = microbatches_ * ranks;
+  const bool splits = model_->uses_batch_split() && ceil_div(count, microbatches_) * sequences_per_row() > ranks;
   return splits && (count % shares != 0 || count < 2 * shares);
 }
 
